@@ -1,0 +1,122 @@
+"""The one idea: a kernel bound to two encoded collections is a function from a tile to a block of the matrix.
+
+Engines implement `Bound`; `tiles` cuts the matrix into `Tile`s and runs them. Neither imports the other.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gapkernel.wide import Wide, ldexp
+
+if TYPE_CHECKING:
+    from gapkernel.encoding.collection import Encoded
+    from gapkernel.settings import Options
+
+# The cells of a pulse, the array through which a running block and its caller talk.
+STOP = 0  # set by the caller; the engine polls it and may then return anything
+DONE = 1  # set by the engine: the share of this block that is finished
+
+
+def new_pulse() -> np.ndarray:
+    return np.zeros(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """Items of one collection that are computed together."""
+
+    indices: np.ndarray  # int64 positions in the collection, by ascending size
+    key: bytes  # equal for equal indices, so that engines can cache what they pack
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """A request for block[i, j] = K(rows[i], columns[j]) · row_scale[i] · column_scale[j].
+
+    The scales are how a value that fits no float stays right: normalising multiplies them by 1 / sqrt(K(x, x)) and
+    passes the tile on, and the engine applies them while it still knows each value's exponent.
+    """
+
+    rows: Band
+    columns: Band
+    row_scale: Wide
+    column_scale: Wide
+    diagonal: bool = False  # the bands are one band of a symmetric matrix: entries with j > i may be left 0
+    pulse: np.ndarray = field(default_factory=new_pulse)
+
+    def rescaled(self, rows: Wide, columns: Wide) -> Tile:
+        """This tile with its scales multiplied by these."""
+        return replace(self, row_scale=self.row_scale * rows, column_scale=self.column_scale * columns)
+
+    def scale(self, values: np.ndarray, exponent: ArrayLike = 0) -> np.ndarray:
+        """The block for raw values K = values · 2^exponent. It may overwrite `values`; an overflow is inf."""
+        rows, columns = self.row_scale, self.column_scale
+        if np.ndim(exponent) == 0:
+            shifted = rows.exponent + exponent
+            if max(np.abs(shifted).max(), np.abs(columns.exponent).max()) < np.finfo(values.dtype).maxexp // 2 - 4:
+                left = np.ldexp(rows.mantissa, shifted).astype(values.dtype, copy=False)
+                right = np.ldexp(columns.mantissa, columns.exponent).astype(values.dtype, copy=False)
+                with np.errstate(over="ignore", under="ignore"):
+                    values *= np.multiply.outer(left, right)
+                return values
+        mantissa, own = np.frexp(values)
+        exponents = np.add.outer(rows.exponent, columns.exponent) + own + exponent
+        return ldexp(mantissa * np.multiply.outer(rows.mantissa, columns.mantissa), exponents)
+
+
+class Bound(ABC):
+    """A kernel bound to its rows and columns. Building one is cheap and computes nothing; it pickles.
+
+    Nothing here may depend on `n_jobs`, timings or free memory: the same call must give the same bits.
+    """
+
+    engine = "dp"
+    device = "cpu"
+    least_items = 1  # a band is cut smaller than this only to obey max_memory
+    most_items = 512  # a power of two
+    ceiling = np.inf  # no true value exceeds this in magnitude, so rounding must not either
+    shared_bytes = 0  # working memory held for the whole job
+    scratch_bytes = 0  # working memory of one running block, beside the block
+
+    def __init__(self, rows: Encoded, columns: Encoded, options: Options) -> None:
+        self.rows, self.columns, self.options = rows, columns, replace(options, client=None)
+
+    @property
+    def symmetric(self) -> bool:
+        return self.rows is self.columns
+
+    @property
+    def size_products(self) -> float:
+        """Σ size(s) · size(t) over the pairs that are computed."""
+        if self.symmetric:
+            return (float(self.rows.total) ** 2 + float(np.square(self.rows.sizes, dtype=np.float64).sum())) / 2
+        return float(self.rows.total) * self.columns.total
+
+    @property
+    def pairs(self) -> int:
+        return len(self.rows) * (len(self.rows) + 1) // 2 if self.symmetric else len(self.rows) * len(self.columns)
+
+    @property
+    @abstractmethod
+    def seconds(self) -> float:
+        """An estimate of the whole matrix's time on one thread, from sizes alone."""
+
+    def ready(self) -> None:  # noqa: B027
+        """Do the work that all blocks share. Called once, on the caller's thread, before the first block."""
+
+    @abstractmethod
+    def block(self, tile: Tile) -> np.ndarray:
+        """A new float32 or float64 array with the tile's values. Called from several threads at once."""
+
+    @abstractmethod
+    def self_values(self, items: Any, band: Band, pulse: np.ndarray) -> Wide:
+        """K(x, x) for a band of `items`, which is `rows` or `columns`. It must work without `ready`."""

@@ -1,0 +1,93 @@
+"""What every collection of items has in common, before and after it is encoded."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+Items = Any  # a list, or a table as it was given: a 2-D array, a sparse matrix or a data frame
+
+
+def as_items(collection: Any, name: str) -> Items:
+    """A collection that can be read twice, by position. `name` is the argument's, for errors."""
+    if isinstance(collection, str | bytes | bytearray):
+        raise TypeError(
+            f"{name} must be a collection of items, but is one {type(collection).__name__}; "
+            f"use kernel.pair(s, t) to compare two items, or put it in a list"
+        )
+    if isinstance(collection, Mapping):
+        raise TypeError(f"{name} must be a collection of items, but is a mapping; pass its .values() or its .keys()")
+    if is_table(collection):
+        return collection
+    if not isinstance(collection, Iterable) or getattr(collection, "ndim", 1) == 0:
+        raise TypeError(f"{name} must be a collection of items, such as a list, not {type(collection).__name__}")
+    items = list(collection)
+    if not set(map(type, items)) <= {str, bytes, list, tuple}:
+        for position, item in enumerate(items):
+            check_present(item, f"item {position} of {name}")
+    return items
+
+
+def is_table(items: Items) -> bool:
+    return len(getattr(items, "shape", ())) == 2
+
+
+def check_present(item: Any, where: str) -> None:
+    missing = item is None or type(item).__name__ in ("NAType", "NaTType")
+    if missing or (isinstance(item, float | np.floating) and np.isnan(item)):
+        raise MissingItemError(f"{where} is missing ({item}); drop it, or replace it with an empty item")
+
+
+class MissingItemError(TypeError, ValueError):
+    """None or NaN stands where an item should: a wrong type to some callers, a wrong value to others."""
+
+
+class Encoded(ABC):
+    """One collection as arrays. It is made by one kernel, and without regard to any other collection."""
+
+    sizes: np.ndarray  # int64: the work on a pair grows with the product of its two sizes
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def total(self) -> int:
+        return int(self.sizes.sum())
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.sizes.max(initial=0))
+
+    @abstractmethod
+    def take(self, indices: np.ndarray) -> Self:
+        """The collection of these items."""
+
+    @abstractmethod
+    def identities(self) -> list[Hashable]:
+        """A value per item, equal for two items of this collection exactly when their encodings are."""
+
+    @abstractmethod
+    def fingerprint(self) -> bytes:
+        """A SHA-256 of the tokenised items. Stored matrices hold it, so it never changes between releases."""
+
+    def check_comparable(self, other: Self) -> None:  # noqa: B027
+        """Raise if the two collections must not meet in one call."""
+
+    def memo(self, key: Hashable, build: Callable[[], T]) -> T:
+        """`build()`, once for as long as this collection lives. This is what `prepare` keeps between calls."""
+        memos = self.__dict__.setdefault("_memos", {})
+        if key not in memos:
+            with self.__dict__.setdefault("_locks", {}).setdefault(key, threading.Lock()):
+                if key not in memos:
+                    memos[key] = build()
+        return memos[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name not in ("_memos", "_locks")}

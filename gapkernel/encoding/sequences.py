@@ -1,0 +1,190 @@
+"""Strings, bytes, token lists and integer arrays, as one array of codes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from functools import cached_property
+from itertools import chain
+from typing import Any, Literal
+
+import numpy as np
+
+from gapkernel.encoding.collection import Encoded, Items, check_present, is_table
+
+Token = str | int | bytes | tuple[Any, ...]
+Tokenizer = Literal["words"] | Callable[[str], Iterable[Token]] | None
+
+ABSENT = -1  # the translation of a token that the other collection lacks
+
+
+class Sequences(Encoded):
+    """Item i is `codes[offsets[i]:offsets[i + 1]]`, and code c stands for `tokens[c]`."""
+
+    def __init__(self, codes: np.ndarray, sizes: np.ndarray, tokens: list[Token], kinds: Set[type] = frozenset()):
+        self.codes, self.sizes, self.tokens = codes, sizes, tokens  # int32, int64
+        self.offsets = np.zeros(len(sizes) + 1, np.int64)
+        np.cumsum(sizes, out=self.offsets[1:])
+        self.kinds = kinds  # which of str and bytes were among the items
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.codes[self.offsets[index] : self.offsets[index + 1]]
+
+    @cached_property
+    def code_of(self) -> dict[Token, int]:
+        return {token: code for code, token in enumerate(self.tokens)}
+
+    def translation(self, other: Sequences) -> np.ndarray:
+        """For each code here, the same token's code in `other`, or ABSENT."""
+        if other.tokens is self.tokens:
+            return np.arange(len(self.tokens), dtype=np.int32)
+        return np.array([other.code_of.get(token, ABSENT) for token in self.tokens], np.int32)
+
+    def translated(self, other: Sequences) -> Sequences:
+        """These items with the codes of `other`."""
+        if other.tokens == self.tokens:
+            return self
+        return Sequences(self.translation(other)[self.codes], self.sizes, other.tokens, self.kinds)
+
+    def take(self, indices: np.ndarray) -> Sequences:
+        """The collection of these items, with the same codes for the same tokens."""
+        sizes = self.sizes[indices]
+        shifts = self.offsets[indices] - (np.cumsum(sizes) - sizes)
+        return Sequences(self.codes[np.repeat(shifts, sizes) + np.arange(sizes.sum())], sizes, self.tokens, self.kinds)
+
+    def identities(self) -> list[Hashable]:
+        data, ends = self.codes.tobytes(), (self.offsets * self.codes.itemsize).tolist()
+        return [data[start:end] for start, end in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+
+    def fingerprint(self) -> bytes:
+        # Codes are renumbered by their tokens' order, since "ab" and ["a", "b"] need not get the same ones.
+        used = np.zeros(len(self.tokens), bool)
+        used[self.codes] = True
+        names = sorted((ascii(self.tokens[code]), code) for code in np.flatnonzero(used))
+        ranks = np.zeros(len(self.tokens), "<i4")
+        ranks[[code for _, code in names]] = np.arange(len(names))
+        digest = hashlib.sha256(ascii([len(self), *(name for name, _ in names)]).encode())
+        digest.update(self.sizes.astype("<i8").data)
+        digest.update(ranks[self.codes].data)
+        return digest.digest()
+
+    def check_comparable(self, other: Sequences) -> None:
+        _check_one_kind(self.kinds | other.kinds)
+
+
+def encode_sequences(items: Items, tokenizer: Tokenizer, name: str) -> Sequences:
+    if is_table(items):
+        items = _table_rows(items, name)
+    types = set(map(type, items))
+    kinds = {kind for kind, bases in ((str, str), (bytes, bytes | bytearray)) for t in types if issubclass(t, bases)}
+    _check_one_kind(kinds)
+    if tokenizer is None and all(issubclass(kind, str) for kind in types):
+        points = np.frombuffer("".join(items).encode("utf-32-le", "surrogatepass"), "<u4")
+        codes, used = renumber(points)
+        return Sequences(codes, _sizes(items), list(map(chr, used)), kinds)
+    if all(issubclass(kind, bytes) for kind in types):
+        codes, used = renumber(np.frombuffer(b"".join(items), np.uint8))
+        return Sequences(codes, _sizes(items), list(used), kinds)
+    if types == {np.ndarray} and _are_integer_arrays(items):
+        codes, used = renumber(np.concatenate(items))
+        return Sequences(codes, _sizes(items), list(used), kinds)
+    return _encode_tokens(items, tokenizer, name, kinds)
+
+
+def check_tokenizer(tokenizer: Any) -> Tokenizer:
+    if tokenizer is None or callable(tokenizer) or (isinstance(tokenizer, str) and tokenizer == "words"):
+        return tokenizer
+    error = ValueError if isinstance(tokenizer, str) else TypeError
+    raise error(f"tokenizer must be None, 'words' or a function from a string to its tokens, not {tokenizer!r}")
+
+
+def plain_token(token: Any) -> Token:
+    """The token in Python's own types, so that NumPy's 3 and Python's 3 have one name."""
+    if isinstance(token, tuple):
+        return tuple(map(plain_token, token))
+    if isinstance(token, str):
+        return str.__str__(token)
+    if isinstance(token, bytes):
+        return bytes(token)
+    if isinstance(token, int | np.integer):
+        return int(token)
+    raise TypeError(f"a token must be a str, an integer, bytes or a tuple of these, not {token!r}")
+
+
+def _encode_tokens(items: Items, tokenizer: Tokenizer, name: str, kinds: Set[type]) -> Sequences:
+    code_of: dict[Token, int] = {}
+    codes, sizes = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)]
+    batch = 1024  # only this many items exist as Python tokens at a time
+    for start in range(0, len(items), batch):
+        lists = [_tokens(item, tokenizer, i, name) for i, item in enumerate(items[start : start + batch], start)]
+        tokens = list(chain.from_iterable(lists))
+        if not set(map(type, tokens)) <= {str, int, bytes}:
+            tokens = [token for i, some in enumerate(lists, start) for token in _plain_tokens(some, i, name)]
+        for token in dict.fromkeys(tokens):
+            code_of.setdefault(token, len(code_of))
+        codes.append(np.fromiter(map(code_of.__getitem__, tokens), np.int32, len(tokens)))
+        sizes.append(_sizes(lists))
+    return Sequences(np.concatenate(codes), np.concatenate(sizes), list(code_of), kinds)
+
+
+def _tokens(item: Any, tokenizer: Tokenizer, position: int, name: str) -> Any:
+    if isinstance(item, str) and tokenizer is not None:
+        if tokenizer == "words":
+            return item.split()
+        tokens = tokenizer(item)
+        if isinstance(tokens, Set | Mapping) or not isinstance(tokens, Iterable):
+            raise TypeError(
+                f"the tokenizer must return tokens in order, but gave {type(tokens).__name__} "
+                f"for item {position} of {name}"
+            )
+        return list(tokens)
+    if isinstance(item, str | bytes | bytearray | list | tuple):
+        return item
+    check_present(item, f"item {position} of {name}")
+    if len(getattr(item, "shape", ())) == 1:
+        return np.asarray(item).tolist()
+    raise TypeError(
+        f"item {position} of {name} is {type(item).__name__}; "
+        f"a sequence must be a str, bytes, a list of tokens or a 1-D integer array"
+    )
+
+
+def _plain_tokens(tokens: Iterable[Any], position: int, name: str) -> list[Token]:
+    try:
+        return list(map(plain_token, tokens))
+    except TypeError as error:
+        raise TypeError(f"item {position} of {name}: {error}") from None
+
+
+def _table_rows(table: Items, name: str) -> list[np.ndarray]:
+    # A single column of text would otherwise pass for sequences of one token each, and score 0 throughout.
+    if not isinstance(table, np.ndarray) or (table.shape[1] == 1 and table.dtype.kind in "OUST"):
+        raise TypeError(f"{name} is a table; pass the column that holds the sequences, or use kernel.on(column)")
+    return list(np.asarray(table))
+
+
+def _are_integer_arrays(arrays: list[np.ndarray]) -> bool:
+    """Whether they join without loss: int64 with uint64 would become floats."""
+    types = {(array.ndim, array.dtype) for array in arrays}
+    plain = all(ndim == 1 and dtype.kind in "iu" for ndim, dtype in types)
+    return plain and np.result_type(*(dtype for _, dtype in types)).kind in "iu"
+
+
+def renumber(values: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """Each value's rank among the distinct values, and those values."""
+    top = int(values.max(initial=0))
+    if top > max(len(values), 4096) or values.min(initial=0) < 0:
+        used, codes = np.unique(values, return_inverse=True)
+        return codes.astype(np.int32), used.tolist()
+    seen = np.zeros(top + 1, bool)
+    seen[values] = True
+    return (seen.cumsum(dtype=np.int32) - 1)[values], np.flatnonzero(seen).tolist()
+
+
+def _sizes(items: list[Any]) -> np.ndarray:
+    return np.fromiter(map(len, items), np.int64, len(items))
+
+
+def _check_one_kind(kinds: Set[type]) -> None:
+    if len(kinds) > 1:
+        raise TypeError("str and bytes items share no symbol, so one call cannot mix them; decode the bytes first")

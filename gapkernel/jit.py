@@ -1,0 +1,35 @@
+"""Numba's `njit`, as every compiled function here wants it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+
+def jit(function: Callable[..., Any] | None = None, *, variant: str = "", **flags: Any) -> Any:
+    """Compile on first call, without the GIL, and cache the machine code where a folder can be written.
+
+    A closure names its constants in `variant`, so that each specialisation has a cache file of its own.
+    """
+    if function is None:
+        return lambda function: jit(function, variant=variant, **flags)
+    # Numba checks only the function's own file for changes. The name also ties the cache to the files it calls into.
+    function.__qualname__ = f"{function.__name__}_{variant}_{_source_digest(function.__code__.co_filename)}"
+    flags = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | flags
+    try:
+        return njit(function, cache=True, **flags)
+    except RuntimeError:  # neither the installation nor the home folder can be written
+        return njit(function, **flags)
+
+
+@cache
+def _source_digest(filename: str) -> str:
+    """A digest of the file's folder, and of the primitives that all compiled code may call."""
+    primitives = (Path(__file__).parent / "engines" / "cpu" / name for name in ("pulse.py", "scalars.py", "vectors.py"))
+    sources = sorted({*Path(filename).parent.glob("*.py"), *primitives})
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]

@@ -1,0 +1,1 @@
+"""Which blocks are computed, where they run, and what becomes of them."""

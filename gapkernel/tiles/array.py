@@ -1,0 +1,87 @@
+"""The sink that fills an array in memory."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gapkernel.blocks import Bound, Tile
+from gapkernel.jit import jit
+from gapkernel.settings import Options, format_bytes
+from gapkernel.tiles.cutting import cut
+from gapkernel.tiles.running import run
+
+ALWAYS_FITS = 2**26  # bytes
+
+
+def fill_array(bound: Bound, out: Any, options: Options) -> Any:
+    out = result_array((len(bound.rows), len(bound.columns)), options.dtype, out)
+    layout = cut(bound)
+    run(bound, layout, layout.tiles(), ArraySink(out, bound.symmetric), options)
+    return out
+
+
+class ArraySink:
+    def __init__(self, out: np.ndarray, symmetric: bool) -> None:
+        self.out, self.symmetric = np.asarray(out), symmetric
+
+    def digest(self, tile: Tile, block: np.ndarray) -> None:
+        mirror = self.symmetric and not tile.diagonal
+        _scatter(np.ascontiguousarray(block), tile.rows.indices, tile.columns.indices, mirror, self.out)
+
+    def collect(self, piece: None) -> None:
+        pass
+
+
+def result_array(shape: tuple[int, int], dtype: str, out: Any) -> np.ndarray:
+    """`out`, checked, or a new array if there is none."""
+    if out is None:
+        check_fits(shape, dtype)
+        return np.empty(shape, dtype)
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be an array, or a path ending in .zarr or .npy, not {type(out).__name__}")
+    if out.shape != shape:
+        raise ValueError(f"out must have the matrix's shape {shape}, not {out.shape}")
+    if out.dtype != np.dtype(dtype):
+        raise ValueError(f"out must be an array of {dtype}, the result's dtype, not of {out.dtype}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    return out
+
+
+def check_fits(shape: tuple[int, int], dtype: str) -> None:
+    """Refuse now what the system would allocate lazily and kill the process for later."""
+    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+    if size > ALWAYS_FITS and size > (free := available_memory()):
+        raise MemoryError(
+            f"a {shape[0]:,} × {shape[1]:,} matrix of {dtype} takes {format_bytes(size)}, and "
+            f"{format_bytes(free)} of memory is available; write it to disk with out='K.zarr', or use nearest or matvec"
+        )
+
+
+def available_memory() -> float:
+    """The system's available memory, or the container's limit if that is lower."""
+    limits = [np.inf]
+    if Path("/proc/meminfo").exists():
+        fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+        limits.append(1024 * (int(fields["MemAvailable:"]) + int(fields["SwapFree:"])))
+    elif hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
+        if path.exists() and (limit := path.read_text().strip()).isdecimal():
+            limits.append(int(limit))
+    return min(limits)
+
+
+@jit
+def _scatter(block: np.ndarray, rows: np.ndarray, columns: np.ndarray, mirror: bool, out: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for j in range(len(columns)):
+            out[np.uint64(rows[i]), np.uint64(columns[j])] = block[i, j]
+    if mirror:
+        for j in range(len(columns)):
+            for i in range(len(rows)):
+                out[np.uint64(columns[j]), np.uint64(rows[i])] = block[i, j]

@@ -1,0 +1,143 @@
+"""Cutting a matrix into tiles.
+
+Each side is cut into panels, runs of consecutive items, so that a tile's values land close together in the result.
+Each panel is sorted by size and cut into bands, so that a tile's items fill vectors evenly. A tile is two bands.
+The cuts depend on the job alone, never on the number of threads.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gapkernel.blocks import Band, Bound, Tile
+from gapkernel.encoding.collection import Encoded
+from gapkernel.settings import format_bytes
+from gapkernel.wide import Wide
+
+SHORTEST_TILE = 4e-3  # seconds; below this, Python's share of a tile shows
+ENOUGH_TILES = 128  # to keep a large machine's threads busy to the end
+GRANULE = 16  # the most lanes that a vector has
+ENTRY_BYTES = 32  # an entry of a running block, with its temporaries
+WIDEST_PANEL = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Items `start` to `stop` of a collection."""
+
+    start: int
+    stop: int
+    bands: list[Band]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """All the tiles of one matrix. Of a symmetric matrix, only those on and below the diagonal."""
+
+    rows: list[Panel]
+    columns: list[Panel]
+    symmetric: bool
+    tile_bytes: int  # the working memory of one running tile
+
+    def panel_pairs(self) -> Iterator[tuple[Panel, Panel]]:
+        for i, rows in enumerate(self.rows):
+            for columns in self.columns[: i + 1] if self.symmetric else self.columns:
+                yield rows, columns
+
+    def tiles_of(self, rows: Panel, columns: Panel) -> Iterator[Tile]:
+        mirrored = self.symmetric and rows is columns
+        for i, left in enumerate(rows.bands):
+            for j, right in enumerate(columns.bands[: i + 1] if mirrored else columns.bands):
+                yield Tile(left, right, Wide.ones(len(left)), Wide.ones(len(right)), mirrored and i == j)
+
+    def tiles(self) -> Iterator[Tile]:
+        for rows, columns in self.panel_pairs():
+            yield from self.tiles_of(rows, columns)
+
+
+def cut(bound: Bound) -> Layout:
+    """Panels hold a power of two of items, but for the last."""
+    rows, columns, edge = bound.rows, bound.columns, _edge(bound)
+    parts = min(max(bound.seconds / SHORTEST_TILE, 1), ENOUGH_TILES)
+    if bound.symmetric:
+        height = width = edge
+        row_parts = column_parts = math.sqrt(2 * parts - 1)
+    else:
+        # When one side is short, the other's panels grow to keep the tile's area.
+        height, width = (
+            max(edge, min(_power_of_two(edge * edge / max(len(other), 1)), WIDEST_PANEL)) for other in (columns, rows)
+        )
+        row_parts = min(max(math.sqrt(parts * (rows.total + 1) / (columns.total + 1)), 1), parts, max(len(rows), 1))
+        column_parts = parts / row_parts
+    entries = min(height, len(rows)) * min(width, len(columns))
+    return Layout(
+        panels(rows, height, row_parts, bound.least_items),
+        panels(columns, width, column_parts, bound.least_items),
+        bound.symmetric,
+        entries * ENTRY_BYTES + bound.scratch_bytes,
+    )
+
+
+def panels(items: Encoded, width: int, parts: float, least: int = 1) -> list[Panel]:
+    """Panels of `width` items, in about `parts` bands of equal work over all."""
+    per_panel = _power_of_two(parts * min(width / max(len(items), 1), 1))
+
+    def build() -> list[Panel]:
+        spans = [(start, min(start + width, len(items))) for start in range(0, len(items), width)]
+        work = (items.total + len(items)) / max(len(items) / width, 1) / per_panel if per_panel > 1 else math.inf
+        return [Panel(start, stop, _bands(items.sizes, start, stop, work, least)) for start, stop in spans]
+
+    return items.memo(("panels", width, per_panel, least), build)
+
+
+def band(indices: np.ndarray) -> Band:
+    return Band(indices, hashlib.sha256(indices.tobytes()).digest())
+
+
+def work(bound: Bound, tile: Tile) -> float:
+    """The tile's share of the job, from 0 to about 1."""
+    if not bound.symmetric:
+        return _share(bound.rows, tile.rows) * _share(bound.columns, tile.columns)
+    return _share(bound.rows, tile.rows) * _share(bound.rows, tile.columns) * (1 if tile.diagonal else 2)
+
+
+def _share(items: Encoded, some: Band) -> float:
+    return items.memo(
+        ("share", some.key), lambda: (int(items.sizes[some.indices].sum()) + len(some)) / (items.total + len(items))
+    )
+
+
+def _bands(sizes: np.ndarray, start: int, stop: int, work: float, least: int) -> list[Band]:
+    order = start + np.argsort(sizes[start:stop], kind="stable")
+    ends = np.cumsum(sizes[order] + 1)
+    bands, first = [], 0
+    while first < len(order):
+        count = max(int(np.searchsorted(ends, (ends[first - 1] if first else 0) + work)) + 1 - first, least)
+        count += -count % GRANULE if count > GRANULE // 4 else 0
+        bands.append(band(order[first : first + count]))
+        first += count
+    return bands
+
+
+def _edge(bound: Bound) -> int:
+    """The most items on a side of a square tile."""
+    limit = bound.options.max_memory
+    if limit is None:
+        return bound.most_items
+    fixed, smallest = bound.shared_bytes + bound.scratch_bytes, GRANULE**2 * ENTRY_BYTES
+    if limit < fixed + smallest:
+        raise MemoryError(
+            f"this job needs at least {format_bytes(1.005 * (fixed + smallest))} of working memory, "
+            f"but max_memory is {format_bytes(limit)}; raise it"
+        )
+    return min(bound.most_items, _power_of_two(math.sqrt((limit - fixed) / ENTRY_BYTES)))
+
+
+def _power_of_two(limit: float) -> int:
+    """The largest one up to `limit`, and at least 1."""
+    return 1 << max(int(limit).bit_length() - 1, 0)

@@ -1,0 +1,2 @@
+def matvec(bind, rows, columns, V, options):  # PLACEHOLDER
+    raise NotImplementedError

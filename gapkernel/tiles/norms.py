@@ -1,0 +1,83 @@
+"""Self-values, and normalising by them."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from gapkernel.blocks import Band, Bound, Tile, new_pulse
+from gapkernel.encoding.collection import Encoded
+from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, panels
+from gapkernel.tiles.progress import Progress
+from gapkernel.tiles.threads import Task, run_tasks
+from gapkernel.wide import Wide
+
+
+def self_values(bound: Bound, items: Encoded, progress: bool | None = False) -> Wide:
+    """K(x, x) for each of `items`, which is the bound kernel's rows or columns."""
+    options = bound.options
+
+    def compute() -> Wide:
+        squares = np.square(items.sizes + 1.0)
+        seconds = float(squares.sum()) * 1e-9 + len(items) * 1e-7  # rough, but of these items alone
+        parts = min(seconds / SHORTEST_TILE, ENOUGH_TILES)
+        bands = [band for panel in panels(items, WIDEST_PANEL, parts) for band in panel.bands]
+        tasks = []
+        for band in bands:
+            pulse, share = new_pulse(), squares[band.indices].sum() / squares.sum()
+            tasks.append(Task(partial(bound.self_values, items, band, pulse), share, pulse))
+        found: list[Wide] = []
+        threads = options.threads
+        if options.max_memory is not None:
+            threads = max(1, min(threads, options.max_memory // max(bound.scratch_bytes, 1)))
+        run_tasks(tasks, found.append, threads=threads, seconds=seconds, progress=Progress(progress, "norms"))
+        place = np.zeros(len(items), np.int64)
+        for band, start in zip(bands, np.cumsum([0, *map(len, bands)]), strict=False):
+            place[band.indices] = start + np.arange(len(band))
+        return Wide.concatenate(found)[place]
+
+    return items.memo(("self-values", type(bound), bound.engine, bound.device, options.dtype), compute)
+
+
+def inverse_norms(bound: Bound, items: Encoded) -> Wide:
+    """1 / sqrt(K(x, x)), and 0 for an item without features."""
+    quiet = False if bound.options.progress is False else None
+    values = self_values(bound, items, quiet)
+    return items.memo(("inverse norms", values), lambda: Wide.ones(len(items)) / values.sqrt())
+
+
+class Normalized(Bound):
+    """K(s, t) / sqrt(K(s, s) · K(t, t)), by adding the norms to each tile's scales."""
+
+    ceiling = 1.0
+
+    def __init__(self, raw: Bound) -> None:
+        super().__init__(raw.rows, raw.columns, raw.options)
+        self.raw = raw
+        self.engine, self.device = raw.engine, raw.device
+        self.least_items, self.most_items = raw.least_items, raw.most_items
+        self.shared_bytes, self.scratch_bytes = raw.shared_bytes, raw.scratch_bytes
+
+    @property
+    def seconds(self) -> float:
+        return self.raw.seconds
+
+    def ready(self) -> None:
+        self.raw.ready()
+        self.row_factors = inverse_norms(self.raw, self.rows)
+        self.column_factors = inverse_norms(self.raw, self.columns)
+
+    def block(self, tile: Tile) -> np.ndarray:
+        rows, columns = self.row_factors[tile.rows.indices], self.column_factors[tile.columns.indices]
+        block = self.raw.block(tile.rescaled(rows, columns))
+        if tile.diagonal:
+            block[np.diag_indices(len(block))] = (tile.row_scale * tile.column_scale * _ones_unless_zero(rows)).floats()
+        return block
+
+    def self_values(self, items: Encoded, band: Band, pulse: np.ndarray) -> Wide:
+        return _ones_unless_zero(self.raw.self_values(items, band, pulse))
+
+
+def _ones_unless_zero(values: Wide) -> Wide:
+    return Wide.of(values.mantissa != 0)

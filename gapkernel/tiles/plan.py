@@ -1,0 +1,39 @@
+"""What a call would do, said before it runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gapkernel.blocks import Bound
+from gapkernel.settings import Options, format_bytes
+from gapkernel.tiles.cutting import cut
+from gapkernel.tiles.running import threads
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The engine and device of a `gram` call, with estimates of its time and of its memory, the result included."""
+
+    shape: tuple[int, int]
+    dtype: str
+    engine: str
+    device: str
+    threads: int
+    seconds: float
+    bytes: int
+
+    @staticmethod
+    def of(bound: Bound, options: Options) -> Plan:
+        layout, shape = cut(bound), (len(bound.rows), len(bound.columns))
+        count = threads(bound, layout, options)
+        size = shape[0] * shape[1] * np.dtype(options.dtype).itemsize + bound.shared_bytes + count * layout.tile_bytes
+        seconds = bound.seconds / (count if bound.device == "cpu" else 1)
+        return Plan(shape, options.dtype, bound.engine, bound.device, count, seconds, size)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.shape[0]:,} × {self.shape[1]:,} {self.dtype} by the {self.engine} engine on {self.device}, "
+            f"{self.threads} thread{'s' * (self.threads != 1)}: about {self.seconds:.2g} s, {format_bytes(self.bytes)}"
+        )

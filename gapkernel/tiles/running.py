@@ -1,0 +1,65 @@
+"""From a bound kernel to finished blocks, and from those to a sink."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from gapkernel.blocks import STOP, Bound, Tile
+from gapkernel.settings import Options
+from gapkernel.tiles.cutting import Layout, work
+from gapkernel.tiles.progress import Progress
+from gapkernel.tiles.threads import Task, run_tasks
+
+
+class Sink(Protocol):
+    """What becomes of blocks. A block off the diagonal of a symmetric matrix also stands for its mirror image."""
+
+    def digest(self, tile: Tile, block: np.ndarray) -> Any:
+        """Use a finished block, on the thread that made it."""
+
+    def collect(self, piece: Any) -> None:
+        """Take what `digest` returned, on the caller's thread and in the tiles' order."""
+
+
+def run(bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options) -> None:
+    """Compute these tiles of the layout into the sink."""
+    bound.ready()
+
+    def compute(tile: Tile) -> Any:
+        block = bound.block(tile)
+        return None if tile.pulse[STOP] else sink.digest(tile, finish(bound, tile, block))
+
+    tasks = (Task(partial(compute, tile), work(bound, tile), tile.pulse) for tile in tiles)
+    progress = Progress(options.progress, "kernel")
+    run_tasks(tasks, sink.collect, threads=threads(bound, layout, options), seconds=bound.seconds, progress=progress)
+
+
+def threads(bound: Bound, layout: Layout, options: Options) -> int:
+    """As many as were asked for and `max_memory` has room for."""
+    if options.max_memory is None:
+        return options.threads
+    return max(1, min(options.threads, (options.max_memory - bound.shared_bytes) // max(layout.tile_bytes, 1)))
+
+
+def finish(bound: Bound, tile: Tile, block: np.ndarray) -> np.ndarray:
+    """The block as the user gets it: whole, in range and in the result's type."""
+    if tile.diagonal:
+        block = np.where(np.tri(len(block), dtype=bool), block, block.T)
+    return in_range(block, bound.options.dtype, bound.ceiling)
+
+
+def in_range(values: np.ndarray, dtype: str, ceiling: float = np.inf) -> np.ndarray:
+    peak = max(values.max(initial=0), -values.min(initial=0))
+    if not peak <= np.finfo(dtype).max:
+        wider = ", or dtype='float64'" if np.isfinite(peak) or values.dtype == np.float32 else ""
+        raise OverflowError(
+            f"a raw kernel value is too large for {dtype}; use normalize=True or a smaller decay{wider}"
+        )
+    if peak > ceiling:
+        values = np.clip(values, -ceiling, ceiling)
+    with np.errstate(under="ignore"):
+        return values.astype(dtype, copy=False)

@@ -1,0 +1,75 @@
+"""Arrays of numbers that may fit no float, such as the 10^6000 subsequences two long strings share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_NO_EXPONENT = -(2**60)
+
+
+@dataclass(frozen=True, eq=False)
+class Wide:
+    """mantissa · 2^exponent, elementwise. Build one with `of`, which keeps |mantissa| in [1/2, 1) or 0."""
+
+    mantissa: np.ndarray
+    exponent: np.ndarray
+
+    @staticmethod
+    def of(values: ArrayLike, exponent: ArrayLike = 0) -> Wide:
+        """values · 2^exponent."""
+        mantissa, own = np.frexp(np.asarray(values, np.float64))
+        return Wide(mantissa, (own + np.asarray(exponent, np.int64)) * (mantissa != 0))
+
+    @staticmethod
+    def ones(count: int) -> Wide:
+        return Wide(np.full(count, 0.5), np.ones(count, np.int64))
+
+    @staticmethod
+    def concatenate(parts: Sequence[Wide]) -> Wide:
+        parts = parts or [Wide.ones(0)]
+        return Wide(np.concatenate([p.mantissa for p in parts]), np.concatenate([p.exponent for p in parts]))
+
+    def __len__(self) -> int:
+        return len(self.mantissa)
+
+    def __getitem__(self, index: Any) -> Wide:
+        return Wide(self.mantissa[index], self.exponent[index])
+
+    def __mul__(self, other: Wide) -> Wide:
+        return Wide.of(self.mantissa * other.mantissa, self.exponent + other.exponent)
+
+    def __truediv__(self, other: Wide) -> Wide:
+        """The quotient, with x / 0 = 0: an item without features scores 0."""
+        return Wide.of(self.mantissa / np.where(other.mantissa, other.mantissa, np.inf), self.exponent - other.exponent)
+
+    def __add__(self, other: Wide) -> Wide:
+        top = np.maximum(*(np.where(x.mantissa, x.exponent, _NO_EXPONENT) for x in (self, other)))
+        return Wide.of(ldexp(self.mantissa, self.exponent - top) + ldexp(other.mantissa, other.exponent - top), top)
+
+    def __pow__(self, powers: ArrayLike) -> Wide:
+        """Non-negative integer powers, by squaring."""
+        left = np.asarray(powers, np.int64)
+        result, square = Wide.of(np.ones(np.broadcast(self.mantissa, left).shape)), self
+        while left.any():
+            odd = left % 2
+            result = result * Wide(np.where(odd, square.mantissa, 1.0), square.exponent * odd)
+            square, left = square * square, left // 2
+        return result
+
+    def sqrt(self) -> Wide:
+        return Wide.of(np.sqrt(self.mantissa * (1 + (self.exponent & 1))), self.exponent >> 1)
+
+    def floats(self) -> np.ndarray:
+        """The nearest float64s: 0 where too small and inf where too large."""
+        return ldexp(self.mantissa, self.exponent)
+
+
+def ldexp(values: np.ndarray, exponent: ArrayLike) -> np.ndarray:
+    """values · 2^exponent for any int64 exponent; an overflow is inf, without a warning."""
+    with np.errstate(over="ignore", under="ignore"):
+        return np.ldexp(values, np.maximum(np.minimum(exponent, 4096), -4096).astype(np.int32))
