@@ -1,0 +1,30 @@
+"""Run benchmark suites. Each is a module in `suites` with a function `run(data)` that yields rows of a table."""
+
+import pkgutil
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from benchmarks.measuring import Data, machine
+
+SUITES = sorted(module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("suites"))]))
+
+
+@click.command(epilog=f"Suites: {', '.join(SUITES)}.")
+@click.argument("suites", nargs=-1, type=click.Choice(SUITES), metavar="[SUITE]...")
+@click.option("--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="A folder of corpora.")
+def main(suites: tuple[str, ...], data: Path | None) -> None:
+    """Print each suite's results as a Markdown table. Without --data, the input is generated."""
+    click.echo(machine())
+    for suite in suites or SUITES:
+        click.echo(f"\n## {suite}")
+        header: list[str] = []
+        for row in import_module(f"benchmarks.suites.{suite}").run(Data(data)):
+            if list(row) != header:
+                header = list(row)
+                click.echo(f"\n| {' | '.join(header)} |\n|{' --- |' * len(header)}")
+            click.echo(f"| {' | '.join(f'{v:.3g}' if isinstance(v, float) else str(v) for v in row.values())} |")
+
+
+main()

@@ -1,0 +1,74 @@
+"""The clock and the corpora that all suites use."""
+
+from __future__ import annotations
+
+import csv
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import binding
+
+Row = dict[str, Any]
+
+
+def seconds(job: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = time.process_time) -> float:
+    """The best of several runs. CPU time suits one thread; pass `time.perf_counter` for more."""
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        job()
+        times.append(clock() - start)
+    return min(times)
+
+
+def random_strings(count: int, size: int | np.ndarray, alphabet: str, seed: int = 0) -> list[str]:
+    rng, letters = np.random.default_rng(seed), np.array(list(alphabet))
+    return ["".join(rng.choice(letters, n)) for n in np.broadcast_to(size, count)]
+
+
+def machine() -> str:
+    return f"{binding.get_host_cpu_name()}, {os.cpu_count()} CPUs, Numba {numba.__version__}, NumPy {np.__version__}"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    items: list[str]
+    labels: list[str]
+    splits: list[str]
+
+    def split(self, which: str) -> tuple[list[str], list[str]]:
+        """The items and labels of "train" or "test"."""
+        chosen = [i for i, split in enumerate(self.splits) if split == which]
+        return [self.items[i] for i in chosen], [self.labels[i] for i in chosen]
+
+
+@dataclass(frozen=True)
+class Data:
+    """A folder of corpora: unquoted TSV with the columns label, text and split, or FASTA with those in its titles."""
+
+    folder: Path | None
+
+    def corpus(self, name: str) -> Corpus | None:
+        if self.folder is None or not (path := self.folder / name).exists():
+            return None
+        if path.suffix == ".fasta":
+            records = []
+            for entry in path.read_text().split(">")[1:]:
+                title, *lines = entry.splitlines()
+                records.append({"text": "".join(lines), **dict(field.split("=") for field in title.split()[1:])})
+        else:
+            with path.open(encoding="utf-8", newline="") as file:
+                records = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+        return Corpus(name, *([record.get(column, "") for record in records] for column in ("text", "label", "split")))
+
+    def items(self, name: str, generate: Callable[[], list[str]]) -> tuple[str, list[str]]:
+        """The corpus's name and items, or generated ones of the same shape under a name that says so."""
+        corpus = self.corpus(name)
+        return (name, corpus.items) if corpus else (f"generated, like {name}", generate())

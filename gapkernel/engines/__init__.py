@@ -1,0 +1,1 @@
+"""Integer arrays to blocks of the matrix."""

@@ -1,0 +1,110 @@
+"""Running a program over every query and pack."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.cpu.dp.packs import CHUNK, COUNT, FIRST, HEIGHT, PADDING, START, STRIPED, Packs
+from gapkernel.engines.cpu.dp.sweep import OWN, SHARED, STRIPES, Job, Sweeps
+from gapkernel.engines.cpu.dp.variants import Program, Variant
+from gapkernel.engines.cpu.vectors import aligned_empty, flush_denormals, restore_denormals
+from gapkernel.jit import jit
+
+# Which queries meet which targets. Under the last two, query i is target i.
+RECTANGLE, TRIANGLE, DIAGONAL = range(3)
+
+
+def run(
+    program: Program,
+    queries: Sequences,
+    indices: np.ndarray,
+    packs: Packs,
+    shape: int,
+    matches: np.ndarray | None,
+    pulse: np.ndarray,
+) -> np.ndarray:
+    """The sums by [total · part, query, target], with a single row of queries for DIAGONAL.
+
+    `queries` has the targets' codes or, with soft `matches`, the rows of that table.
+    """
+    variant, table, sizes = program.variant, packs.table, queries.sizes[indices]
+    lanes, size = variant.lanes, variant.lanes * variant.parts
+    side_by_side = table[table[:, STRIPED] == 0]
+    tallest = int(side_by_side[:, HEIGHT].max(initial=0))
+    columns = int(sizes[-1]) + 2 * lanes * variant.strip
+    if tallest > program.chunk:
+        columns = max(columns, lanes * ((tallest if shape == DIAGONAL else int(sizes[-1])) + 2 * variant.strip))
+    edge = aligned_empty(program.states * variant.parts * columns, variant.dtype)
+    carry = aligned_empty(program.chunk * program.states * size, variant.dtype)
+    state = aligned_empty(3 * program.levels * variant.strip * size, variant.dtype)
+    sums = aligned_empty(2 * program.totals * size, np.float64)
+    padded = (
+        np.zeros((0, 0), variant.dtype) if matches is None else np.pad(matches.astype(variant.dtype), (-PADDING, 0))
+    )
+    profile = aligned_empty(len(padded) * tallest * lanes * (shape != DIAGONAL), variant.dtype)
+
+    targets = int(table[-1, FIRST] + table[-1, COUNT])
+    out = np.zeros((program.totals * variant.parts, 1 if shape == DIAGONAL else len(indices), targets))
+    rows = float(table[:, HEIGHT].sum()) * (1, 0.5, 1 / len(indices))[shape] * len(indices)
+    _compiled(variant)(
+        shape, queries.codes, queries.offsets, indices, packs.symbols, table, program.constants, program.levels,
+        program.period, padded, profile, carry, edge, state, sums, pulse, 1 / max(rows, 1), out,
+    )  # fmt: skip
+    return out
+
+
+@cache
+def _compiled(variant: Variant) -> Any:
+    # Numba's cache needs a closure over plain values, and its own types are quickest to find for a string.
+    name, lanes, soft = variant.name, variant.lanes, variant.soft
+    _VARIANTS[name] = variant
+
+    @jit(variant=name, _nrt=False)
+    def compare(  # type: ignore[no-untyped-def]
+        shape, codes, offsets, queries, symbols, table, constants, levels,
+        period, matches, profile, carry, edge, state, sums, pulse, progress, out,
+    ):  # fmt: skip
+        float_mode = flush_denormals()
+        for p in range(len(table)):
+            top, height, first, count = table[p, START], table[p, HEIGHT], table[p, FIRST], table[p, COUNT]
+            mode = STRIPES if table[p, STRIPED] else OWN if shape == DIAGONAL else SHARED
+            if soft and mode == SHARED:
+                for symbol in range(len(matches)):
+                    for k in range(height * lanes):
+                        profile[symbol * height * lanes + k] = matches[symbol, symbols[top * lanes + k] - PADDING]
+            for i in range(0 if shape == RECTANGLE else first, first + 1 if shape == DIAGONAL else len(queries)):
+                start = offsets[queries[i]]
+                length = height if mode == OWN else offsets[queries[i] + 1] - start
+                _query_against_pack(
+                    name, mode, codes, start, length, symbols, top, height, table[p, CHUNK], constants, levels, period,
+                    matches, matches.shape[1], profile, carry, edge, state, sums, pulse, progress,
+                )  # fmt: skip
+                for plane in range(len(out)):
+                    for lane in range(count):
+                        out[plane, 0 if shape == DIAGONAL else i, first + lane] = sums[plane * lanes + lane]
+        restore_denormals(float_mode)
+
+    return compare
+
+
+_VARIANTS: dict[str, Variant] = {}
+
+
+@intrinsic(prefer_literal=True)
+def _query_against_pack(_: Any, name: Any, *arguments: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = (
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, args[1]), strict=True)
+        )
+        Sweeps(builder, _VARIANTS[name.literal_value], Job(*values)).query_against_pack()
+        return context.get_dummy_value()
+
+    return types.void(name, types.StarArgTuple.from_types(arguments)), codegen

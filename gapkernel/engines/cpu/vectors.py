@@ -1,0 +1,152 @@
+"""Explicit SIMD for Numba: what this CPU's vectors are, and how to emit LLVM instructions on them."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+Value = Any  # an llvmlite value
+
+
+class Machine(NamedTuple):
+    vector_bytes: int
+    registers: int
+    masks: bool  # whether an addition can skip lanes at no cost
+
+    def lanes(self, dtype: str) -> int:
+        return self.vector_bytes // np.dtype(dtype).itemsize
+
+
+AVX512, AVX2, NEON, SSE = Machine(64, 32, True), Machine(32, 16, False), Machine(16, 32, False), Machine(16, 16, False)
+_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_ARM = platform.machine().lower() in ("aarch64", "arm64")
+
+
+@cache
+def host() -> Machine:
+    """The vectors that Numba compiles for. Any `Machine` gives right values anywhere, but only this one is fast."""
+    features = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+    return AVX512 if "+avx512f" in features else AVX2 if "+avx2" in features else NEON if _ARM else SSE
+
+
+def aligned_empty(size: int, dtype: Any) -> np.ndarray:
+    """A flat array that starts on a cache line, so that no vector in it straddles two."""
+    item = np.dtype(dtype).itemsize
+    raw = np.empty(size + 64 // item, dtype)
+    start = -raw.__array_interface__["data"][0] % 64 // item
+    return raw[start : start + size]
+
+
+class Emitter:
+    """Emits instructions on vectors of `lanes` elements. Indices are Python ints or int64 values."""
+
+    def __init__(self, builder: ir.IRBuilder, lanes: int) -> None:
+        self.builder, self.lanes = builder, lanes
+
+    def constant(self, element: ir.Type, value: float) -> Value:
+        return ir.Constant(ir.VectorType(element, self.lanes), [element(value)] * self.lanes)
+
+    def splat(self, scalar: Value) -> Value:
+        first = self.builder.insert_element(self.constant(scalar.type, 0), scalar, I32(0))
+        return self.shuffle(first, first, [0] * self.lanes)
+
+    def shuffle(self, low: Value, high: Value, picks: Sequence[int]) -> Value:
+        return self.builder.shuffle_vector(low, high, ir.Constant(ir.VectorType(I32, self.lanes), list(picks)))
+
+    def index(self, *terms: Any) -> Value:
+        """The sum of the terms; a tuple is the product of its factors."""
+        total = I64(0)
+        for term in terms:
+            product = I64(1)
+            for factor in term if isinstance(term, tuple) else (term,):
+                product = self.builder.mul(product, I64(factor) if isinstance(factor, int) else factor)
+            total = self.builder.add(total, product)
+        return total
+
+    def at(self, pointer: Value, *terms: Any) -> Value:
+        return self.builder.gep(pointer, [self.index(*terms)])
+
+    def load(self, pointer: Value) -> Value:
+        return self.builder.load(self._to_vector(pointer), align=4)
+
+    def store(self, vector: Value, pointer: Value) -> None:
+        self.builder.store(vector, self._to_vector(pointer), align=4)
+
+    def gather(self, pointer: Value, indices: Value) -> Value:
+        vector = self.constant(pointer.type.pointee, 0)
+        for lane in map(I32, range(self.lanes)):
+            element = self.builder.load(self.builder.gep(pointer, [self.builder.extract_element(indices, lane)]))
+            vector = self.builder.insert_element(vector, element, lane)
+        return vector
+
+    def fma(self, a: Value, b: Value, c: Value) -> Value:
+        """a · b + c, in one instruction where the CPU has it."""
+        name = f"llvm.fmuladd.v{self.lanes}f{32 if a.type.element == ir.FloatType() else 64}"
+        fused = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(a.type, [a.type] * 3), name)
+        return self.builder.call(fused, [a, b, c])
+
+    def variable(self, value: Value) -> Value:
+        """A pointer to a value that LLVM keeps in a register if it can."""
+        return cgutils.alloca_once_value(self.builder, value)
+
+    @contextmanager
+    def loop(self, count: Value) -> Iterator[Value]:
+        """A loop that stays as it is written: unrolling would cost compile time and registers."""
+        builder, module = self.builder, self.builder.module
+        with cgutils.for_range(builder, count) as loop:
+            yield loop.index
+            last = builder.block
+        # LLVM wants a loop's hints in a node that starts with itself.
+        hints = module.add_metadata([f"loop {len(module.metadata)}"])
+        hints.operands = (hints, module.add_metadata(["llvm.loop.unroll.disable"]))
+        last.terminator.set_metadata("llvm.loop", hints)
+
+    def fence(self) -> None:
+        """Keep loads and stores on their side of this point. Loading early would push the state out of registers."""
+        self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
+    def _to_vector(self, pointer: Value) -> Value:
+        return self.builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, self.lanes).as_pointer())
+
+
+def _float_mode(builder: ir.IRBuilder, new: Value | None = None) -> Value:
+    """Read this thread's floating-point mode, or set it."""
+    if _X86:
+        slot = cgutils.alloca_once_value(builder, builder.trunc(I64(0) if new is None else new, I32))
+        name = "llvm.x86.sse.stmxcsr" if new is None else "llvm.x86.sse.ldmxcsr"
+        access = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), [slot.type]), name)
+        builder.call(access, [slot])
+        return builder.zext(builder.load(slot), I64)
+    if _ARM and new is None:
+        return builder.asm(ir.FunctionType(I64, []), "mrs $0, fpcr", "=r", [], side_effect=True)
+    if _ARM:
+        builder.asm(ir.FunctionType(ir.VoidType(), [I64]), "msr fpcr, $0", "r,~{memory}", [new], side_effect=True)
+    return I64(0)
+
+
+@intrinsic
+def flush_denormals(_: Any) -> Any:
+    """Make denormals 0 on this thread, and return the mode to restore. Intel takes 40 times longer over them."""
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
+        mode = _float_mode(builder)
+        _float_mode(builder, builder.or_(mode, I64(0x8040 if _X86 else 1 << 24)))
+        return mode
+
+    return types.int64(), codegen
+
+
+@intrinsic
+def restore_denormals(_: Any, mode: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: _float_mode(builder, args[0])

@@ -1,0 +1,2 @@
+def read():  # PLACEHOLDER
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+class GappedKmer:  # PLACEHOLDER
+    pass

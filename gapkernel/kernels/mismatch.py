@@ -1,0 +1,2 @@
+class Mismatch:  # PLACEHOLDER
+    pass

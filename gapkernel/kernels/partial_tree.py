@@ -1,0 +1,2 @@
+class PartialTree:  # PLACEHOLDER
+    pass

@@ -1,0 +1,2 @@
+class Polynomial:  # PLACEHOLDER
+    pass

@@ -1,0 +1,60 @@
+"""The gap-weighted subsequence kernel."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+
+from gapkernel.blocks import Bound
+from gapkernel.encoding.collection import Items
+from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
+from gapkernel.encoding.similarity import Similarity, check_similarity
+from gapkernel.engines.planner import bind_subsequence
+from gapkernel.engines.recurrence import Recurrence
+from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.parameters import check_flag, check_number
+from gapkernel.lengths import Length, Lengths, check_length
+from gapkernel.settings import Options
+
+
+class Subsequence(Kernel):
+    """K(s, t) = Σ_u φ_u(s) · φ_u(t), over subsequences u, contiguous or not (Lodhi et al. 2002).
+
+    φ_u(s) sums match_decay^len(u) · decay^(symbols skipped) over the ways to spell u in s.
+
+    Args:
+        length: n for subsequences of exactly n symbols, (low, high), {n: weight} or "all".
+        decay: the factor for each skipped symbol, up to 1. It may be 0 if `match_decay` is given.
+        match_decay: the factor for each matched symbol; `decay` if None.
+        tokenizer: None for characters, "words" to split at whitespace, or a function. It applies to str items.
+        similarity: soft matches between tokens.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+    """
+
+    length: Length = 3
+    _: KW_ONLY
+    decay: float = 0.5
+    match_decay: float | None = None
+    tokenizer: Tokenizer = None
+    similarity: Similarity | None = None
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        separate = self.match_decay is not None
+        self._set(
+            length=check_length("length", self.length),
+            decay=check_number("decay", self.decay, most=1, zero=separate),
+            match_decay=check_number("match_decay", self.match_decay, most=1) if separate else None,
+            tokenizer=check_tokenizer(self.tokenizer),
+            similarity=check_similarity(self.similarity),
+            normalize=check_flag("normalize", self.normalize),
+        )
+
+    @property
+    def _recurrence(self) -> Recurrence:
+        return Recurrence(Lengths.of(self.length), self.decay, self.match_decay or self.decay, self.similarity)
+
+    def _encode(self, items: Items, name: str) -> Sequences:
+        return encode_sequences(items, self.tokenizer, name)
+
+    def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:
+        return bind_subsequence(self._recurrence, rows, columns, options)

@@ -1,0 +1,2 @@
+class SubsetTree:  # PLACEHOLDER
+    pass

@@ -1,0 +1,2 @@
+class Subsets:  # PLACEHOLDER
+    pass

@@ -1,0 +1,2 @@
+class Substring:  # PLACEHOLDER
+    pass

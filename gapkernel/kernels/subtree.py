@@ -1,0 +1,2 @@
+class Subtree:  # PLACEHOLDER
+    pass

@@ -1,0 +1,101 @@
+"""A kernel as a value: it holds parameters only, compares by them, pickles, and prints as the call that builds it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from types import MappingProxyType
+from typing import Any, Self, dataclass_transform
+
+from gapkernel.lengths import Weights
+from gapkernel.settings import check_options
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Value:
+    """Subclasses are frozen dataclasses. A field that holds another value nests its parameters as `field__name`."""
+
+    _options = MappingProxyType[str, Any]({})
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, repr=False, eq=False)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Each parameter by its path: `decay`, or inside a sum of kernels `k1__decay`."""
+        found: dict[str, Any] = {}
+        for name, value in self._fields().items():
+            if isinstance(value, Value):
+                found |= {f"{name}__{path}": inner for path, inner in value.parameters.items()}
+            else:
+                found[name] = value
+        return found
+
+    def replace(self, **paths: Any) -> Self:
+        """A copy with these parameters changed."""
+        own = self._fields()
+        for path in paths.keys() - self.parameters.keys() - own.keys():
+            raise TypeError(f"{self!r} has no parameter {path!r}; it has {', '.join(self.parameters)}")
+        changes = {path: value for path, value in paths.items() if path in own}
+        for name in own:
+            prefix = f"{name}__"
+            if inner := {path.removeprefix(prefix): value for path, value in paths.items() if path.startswith(prefix)}:
+                changes[name] = changes.get(name, own[name]).replace(**inner)
+        changed = replace(self, **changes)  # type: ignore[type-var]
+        changed._set(_options=self._options)
+        return changed
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy whose calls take these options by default, in other processes too."""
+        changed = copy.copy(self)
+        changed._set(_options=MappingProxyType({**self._options, **check_options(options)}))
+        return changed
+
+    def _set(self, **checked: Any) -> None:
+        """Store parameters in their checked form, while the value is being built."""
+        self.__dict__.update(checked)
+
+    def _fields(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+        return {name: dict(value) if isinstance(value, Weights) else value for name, value in values.items()}
+
+    def _key(self) -> tuple[Any, ...]:
+        """What decides the kernel's values."""
+        values = (getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
+        return type(self), *(_key(value) for value in values)
+
+    def _expression(self) -> str:
+        """The call that builds it, without its options. The first parameter and those that were changed are shown."""
+        shown = [
+            f"{field.name}={getattr(self, field.name)!r}"
+            for place, field in enumerate(fields(self))  # type: ignore[arg-type]
+            if place == 0 or getattr(self, field.name) != field.default
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __repr__(self) -> str:
+        carried = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
+        return self._expression() + (f".with_options({carried})" if carried else "")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Value) and (self._key(), self._options) == (other._key(), other._options)
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"parameters": self._fields(), "options": dict(self._options)}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        # Through the constructor, so that a parameter added by a later release gets its default.
+        self.__init__(**state["parameters"])  # type: ignore[misc]
+        self._set(_options=MappingProxyType(state["options"]))
+
+
+def _key(value: Any) -> Any:
+    if isinstance(value, Value):
+        return value._key()
+    if callable(value) and type(value).__hash__ is None:
+        return id(value)
+    return value

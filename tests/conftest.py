@@ -1,0 +1,7 @@
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", parent=settings.get_profile("seeded"), derandomize=False, max_examples=500)
+settings.load_profile("seeded")
