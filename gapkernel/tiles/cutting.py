@@ -24,6 +24,8 @@ ENOUGH_TILES = 128  # to keep a large machine's threads busy to the end
 GRANULE = 16  # the most lanes that a vector has
 ENTRY_BYTES = 32  # an entry of a running block, with its temporaries
 WIDEST_PANEL = 2**16
+LONGEST_STRETCH = 60.0  # seconds for a pair of panels, which is the least that a stored matrix saves at a time
+NARROWEST_PANEL = 64  # that time alone may ask for; fewer items leave lanes empty
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +62,8 @@ class Layout:
             yield from self.tiles_of(rows, columns)
 
 
-def cut(bound: Bound) -> Layout:
-    """Panels hold a power of two of items, but for the last."""
+def cut(bound: Bound, tallest: int | None = None, widest: int | None = None) -> Layout:
+    """Panels hold a power of two of items, but for the last. `tallest` and `widest` are such powers."""
     rows, columns, edge = bound.rows, bound.columns, _edge(bound)
     parts = min(max(bound.seconds / SHORTEST_TILE, 1), ENOUGH_TILES)
     if bound.symmetric:
@@ -74,6 +76,7 @@ def cut(bound: Bound) -> Layout:
         )
         row_parts = min(max(math.sqrt(parts * (rows.total + 1) / (columns.total + 1)), 1), parts, max(len(rows), 1))
         column_parts = parts / row_parts
+    height, width = min(height, tallest or height), min(width, widest or width)
     entries = min(height, len(rows)) * min(width, len(columns))
     return Layout(
         panels(rows, height, row_parts, bound.least_items),
@@ -106,6 +109,16 @@ def work(bound: Bound, tile: Tile) -> float:
     return _share(bound.rows, tile.rows) * _share(bound.rows, tile.columns) * (1 if tile.diagonal else 2)
 
 
+def check_budget(bound: Bound, tile_bytes: int) -> None:
+    """Refuse a `max_memory` without room for one such tile."""
+    limit, needed = bound.options.max_memory, bound.shared_bytes + tile_bytes
+    if limit is not None and limit < needed:
+        raise MemoryError(
+            f"this job needs at least {format_bytes(1.005 * needed)} of working memory, "
+            f"but max_memory is {format_bytes(limit)}; raise it"
+        )
+
+
 def _share(items: Encoded, some: Band) -> float:
     return items.memo(
         ("share", some.key), lambda: (int(items.sizes[some.indices].sum()) + len(some)) / (items.total + len(items))
@@ -126,16 +139,14 @@ def _bands(sizes: np.ndarray, start: int, stop: int, work: float, least: int) ->
 
 def _edge(bound: Bound) -> int:
     """The most items on a side of a square tile."""
-    limit = bound.options.max_memory
-    if limit is None:
-        return bound.most_items
-    fixed, smallest = bound.shared_bytes + bound.scratch_bytes, GRANULE**2 * ENTRY_BYTES
-    if limit < fixed + smallest:
-        raise MemoryError(
-            f"this job needs at least {format_bytes(1.005 * (fixed + smallest))} of working memory, "
-            f"but max_memory is {format_bytes(limit)}; raise it"
-        )
-    return min(bound.most_items, _power_of_two(math.sqrt((limit - fixed) / ENTRY_BYTES)))
+    edge = float(bound.most_items)
+    if bound.seconds > LONGEST_STRETCH:
+        timely = math.sqrt(LONGEST_STRETCH * bound.pairs / bound.seconds)
+        edge = min(edge, max(timely, NARROWEST_PANEL, 2 * bound.least_items - 1))
+    if (limit := bound.options.max_memory) is not None:
+        check_budget(bound, bound.scratch_bytes + GRANULE**2 * ENTRY_BYTES)
+        edge = min(edge, math.sqrt((limit - bound.shared_bytes - bound.scratch_bytes) / ENTRY_BYTES))
+    return _power_of_two(edge)
 
 
 def _power_of_two(limit: float) -> int:

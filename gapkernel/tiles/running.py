@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from gapkernel.blocks import STOP, Bound, Tile
+from gapkernel.encoding.collection import Encoded
 from gapkernel.settings import Options
 from gapkernel.tiles.cutting import Layout, work
 from gapkernel.tiles.progress import Progress
+from gapkernel.tiles.sinks import Sink
 from gapkernel.tiles.threads import Task, run_tasks
 
-
-class Sink(Protocol):
-    """What becomes of blocks. A block off the diagonal of a symmetric matrix also stands for its mirror image."""
-
-    def digest(self, tile: Tile, block: np.ndarray) -> Any:
-        """Use a finished block, on the thread that made it."""
-
-    def collect(self, piece: Any) -> None:
-        """Take what `digest` returned, on the caller's thread and in the tiles' order."""
+Bind = Callable[[Encoded, Encoded, Options], Bound]
 
 
-def run(bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options) -> None:
-    """Compute these tiles of the layout into the sink."""
+@contextmanager
+def placed(bind: Bind, rows: Encoded, columns: Encoded, options: Options) -> Iterator[Bound]:
+    yield bind(rows, columns, options)
+
+
+def run(bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, done: float = 0) -> None:
+    """Compute these tiles of the layout into the sink. `done` is the share of the matrix that they leave out."""
     bound.ready()
 
     def compute(tile: Tile) -> Any:
@@ -34,7 +34,7 @@ def run(bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options
         return None if tile.pulse[STOP] else sink.digest(tile, finish(bound, tile, block))
 
     tasks = (Task(partial(compute, tile), work(bound, tile), tile.pulse) for tile in tiles)
-    progress = Progress(options.progress, "kernel")
+    progress = Progress(options.progress, "kernel", done)
     run_tasks(tasks, sink.collect, threads=threads(bound, layout, options), seconds=bound.seconds, progress=progress)
 
 

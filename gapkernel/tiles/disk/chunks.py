@@ -1,0 +1,173 @@
+"""Filling a stored matrix chunk by chunk, from wherever an earlier run stopped.
+
+A chunk is a few whole panels each way, so its tiles, and so its bits, are those of the matrix in memory.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gapkernel.blocks import Bound, Tile
+from gapkernel.extras import require
+from gapkernel.jit import jit
+from gapkernel.settings import Options
+from gapkernel.tiles.cutting import LONGEST_STRETCH, Layout, Panel, check_budget, cut
+from gapkernel.tiles.disk.description import describe, fingerprint
+from gapkernel.tiles.disk.files import check_room
+from gapkernel.tiles.disk.store import METADATA, Store
+from gapkernel.tiles.running import run
+from gapkernel.tiles.sinks import PortableSink
+
+USUAL_SIDE = 1024  # of a chunk; smaller ones make too many files
+LARGEST_SIDE = 4096  # larger ones are awkward to read
+ENOUGH_CHUNKS = 8  # on a side, so that a killed job keeps most of its work
+
+
+def fill_zarr(bound: Bound, path: Path, options: Options, kernel: object) -> Any:
+    """Compute the chunks that the store lacks, and return it as a read-only Zarr array."""
+    zarr = require("zarr", "zarr")
+    shape = len(bound.rows), len(bound.columns)
+    identity = {"kernel": describe(kernel), "fingerprint": fingerprint(bound.rows, bound.columns)}
+    found = Store.find(path, shape, options.dtype, identity)
+    store = found or Store(path, shape, options.dtype, _chunk_shape(bound))
+    missing = _missing(store, bound.symmetric)
+    layout = _layout(bound, store)
+    check_room(path, int(np.count_nonzero(~store.present())) * store.chunk_bytes, options.dtype)
+    if not found:
+        store.create(identity | {"plan": {"engine": bound.engine, "device": bound.device}})
+    if missing.any():
+        store.mark(complete=False)
+        sink = ChunkSink(store, layout)
+        tiles = (
+            tile for i, j in np.argwhere(np.tril(missing) if bound.symmetric else missing) for tile in sink.tiles(i, j)
+        )
+        run(bound, layout, tiles, sink, options, done=1 - missing.mean())
+        if lost := np.count_nonzero(~store.present()):
+            raise FileNotFoundError(f"{lost:,} chunks of {path} are gone after they were written; run the call again")
+    store.remove_drafts()
+    store.mark(complete=True)
+    return zarr.open_array(path, mode="r")
+
+
+@dataclass
+class _OpenChunk:
+    values: np.ndarray
+    tiles_left: int
+
+
+class ChunkSink(PortableSink):
+    """Gathers tiles into chunks. The thread that brings a chunk's last tile writes it, and then its mirror."""
+
+    def __init__(self, store: Store, layout: Layout) -> None:
+        self.store, self.layout = store, layout
+        self._rows, self._columns = _by_chunk(layout.rows, store.chunk[0]), _by_chunk(layout.columns, store.chunk[1])
+        self._open: dict[tuple[int, int], _OpenChunk] = {}
+        self._lock = threading.Lock()
+
+    def tiles(self, i: int, j: int) -> Iterator[Tile]:
+        for rows in self._rows[i]:
+            for columns in self._columns[j]:
+                if not self.layout.symmetric or columns.start <= rows.start:
+                    yield from self.layout.tiles_of(rows, columns)
+
+    def group(self, tile: Tile) -> tuple[int, int]:
+        height, width = self.store.chunk
+        return int(tile.rows.indices[0]) // height, int(tile.columns.indices[0]) // width
+
+    def digest(self, tile: Tile, block: np.ndarray) -> None:
+        (i, j), (height, width), symmetric = self.group(tile), self.store.chunk, self.layout.symmetric
+        with self._lock:
+            if (i, j) not in self._open:
+                self._open[i, j] = _OpenChunk(self._blank(i, j), sum(1 for _ in self.tiles(i, j)))
+            chunk = self._open[i, j]
+        rows, columns = tile.rows.indices - i * height, tile.columns.indices - j * width
+        _place(np.ascontiguousarray(block), rows, columns, chunk.values)
+        if symmetric and i == j and not tile.diagonal:
+            _place(np.ascontiguousarray(block.T), columns, rows, chunk.values)
+        with self._lock:
+            chunk.tiles_left -= 1
+            if chunk.tiles_left:
+                return
+            del self._open[i, j]
+        if symmetric and i != j:
+            self.store.remove(j, i)  # a mirror that other hardware wrote may differ in its last bits
+            self.store.write(i, j, chunk.values)
+            self.store.write(j, i, _transposed(chunk.values))
+        else:
+            self.store.write(i, j, chunk.values)
+
+    def collect(self, piece: None) -> None:
+        pass
+
+    def _blank(self, i: int, j: int) -> np.ndarray:
+        """Zarr stores a chunk at the matrix's edge whole."""
+        values = np.empty(self.store.chunk, self.store.dtype)
+        values[self.store.shape[0] - i * len(values) :] = np.nan
+        values[:, self.store.shape[1] - j * values.shape[1] :] = np.nan
+        return values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _on_worker, (self.store, self.layout)
+
+
+def _on_worker(store: Store, layout: Layout) -> ChunkSink:
+    if not (store.path / METADATA).exists():
+        raise FileNotFoundError(f"a worker cannot see {store.path}; put it on a file system that all workers share")
+    return ChunkSink(store, layout)
+
+
+def _missing(store: Store, symmetric: bool) -> np.ndarray:
+    present = store.present()
+    return ~(present & present.T) if symmetric else ~present
+
+
+def _by_chunk(panels: list[Panel], side: int) -> dict[int, list[Panel]]:
+    grouped: dict[int, list[Panel]] = {}
+    for panel in panels:
+        grouped.setdefault(panel.start // side, []).append(panel)
+    return grouped
+
+
+def _chunk_shape(bound: Bound) -> tuple[int, int]:
+    """The panels' shape, doubled while that leaves enough chunks, each soon computed and small beside max_memory."""
+    layout, shape = cut(bound), (len(bound.rows), len(bound.columns))
+    height, width = (panels[0].stop if panels else 1 for panels in (layout.rows, layout.columns))
+    if height * width > LARGEST_SIDE**2:
+        return min(height, LARGEST_SIDE), min(width, LARGEST_SIDE)
+    spare = (bound.options.max_memory or np.inf) - bound.shared_bytes - layout.tile_bytes
+    most_entries = min(USUAL_SIDE**2, LONGEST_STRETCH * bound.pairs / (bound.seconds or 1), spare / 256)
+    while 4 * height * width <= most_entries and min(shape[0] / height, shape[1] / width) >= 2 * ENOUGH_CHUNKS:
+        height, width = 2 * height, 2 * width
+    return height, width
+
+
+def _layout(bound: Bound, store: Store) -> Layout:
+    """Tiles that lie within the store's chunks, which another release or other options may have chosen."""
+    height, width = (side if side < whole else None for side, whole in zip(store.chunk, store.shape, strict=True))
+    layout = cut(bound, height, width)
+    if len(layout.rows) * len(layout.columns) > store.grid[0] * store.grid[1]:
+        # A chunk of a single panel pair, with its mirror, fits where the tile's temporaries were.
+        layout = replace(layout, tile_bytes=layout.tile_bytes + 2 * store.chunk_bytes)
+        check_budget(bound, layout.tile_bytes)
+    return layout
+
+
+@jit
+def _place(block: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for j in range(len(columns)):
+            values[np.uint64(rows[i]), np.uint64(columns[j])] = block[i, j]
+
+
+def _transposed(values: np.ndarray) -> np.ndarray:
+    """Strip by strip: rows that lie a power of two apart compete for the same few lines of the cache."""
+    mirror = np.empty(values.shape[::-1], values.dtype)
+    for start in range(0, len(values), 16):
+        mirror[:, start : start + 16] = values[start : start + 16].T
+    return mirror

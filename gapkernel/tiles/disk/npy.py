@@ -1,0 +1,38 @@
+"""The matrix as one .npy file, which has its name only once it is complete."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from gapkernel.blocks import Bound
+from gapkernel.settings import Options
+from gapkernel.tiles.array import fill_array
+from gapkernel.tiles.disk.files import check_room, drafting, drafts
+
+
+def fill_npy(bound: Bound, path: Path, options: Options) -> np.ndarray:
+    """Replace the file, as `numpy.save` does, and return it mapped read-only."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; give out the name of a file")
+    shape = len(bound.rows), len(bound.columns)
+    for abandoned in drafts(path.parent, path.name):
+        abandoned.unlink(missing_ok=True)
+    check_room(path, shape[0] * shape[1] * np.dtype(options.dtype).itemsize, options.dtype)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with drafting(path) as draft:
+        mapped = np.lib.format.open_memmap(draft, "w+", options.dtype, shape)
+        _reserve(draft)
+        fill_array(bound, mapped, options)
+        mapped.flush()
+        del mapped  # Windows does not rename a mapped file
+    return np.load(path, mmap_mode="r")
+
+
+def _reserve(path: Path) -> None:
+    """Claim the file's blocks: a write through a map that finds the disk full kills the process."""
+    if hasattr(os, "posix_fallocate"):
+        with path.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, path.stat().st_size)

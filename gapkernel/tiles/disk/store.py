@@ -1,0 +1,134 @@
+"""Format 1 of a stored matrix: a Zarr array of uncompressed chunks. docs/scaling.md specifies it.
+
+The files are written here and not through Zarr, so that the format does not follow that library's defaults.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gapkernel.tiles.disk.files import drafting, drafts
+
+FORMAT = 1
+METADATA = "zarr.json"
+
+_ARRAY = {
+    "zarr_format": 3,
+    "node_type": "array",
+    "fill_value": "NaN",  # what a reader sees of a chunk that is not there yet
+    "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+    "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+}
+
+
+class OccupiedError(FileExistsError, ValueError):
+    """The path holds something other than this matrix."""
+
+
+@dataclass(frozen=True)
+class Store:
+    """The folder of one matrix. A chunk's side is a power of two, or the matrix's whole side."""
+
+    path: Path
+    shape: tuple[int, int]
+    dtype: str
+    chunk: tuple[int, int]
+
+    @staticmethod
+    def find(path: Path, shape: tuple[int, int], dtype: str, identity: dict[str, Any]) -> Store | None:
+        """The store of this matrix, or None if the path is free. `identity` holds the attributes that must match."""
+        if not path.exists() or (path.is_dir() and set(path.iterdir()) <= set(drafts(path, METADATA))):
+            return None
+        metadata = _own_metadata(path)
+        attributes = metadata["attributes"]
+        if attributes["kernel"] != identity["kernel"]:
+            raise _occupied(path, f"holds the matrix of another kernel, {json.dumps(attributes['kernel'])}")
+        if attributes["fingerprint"] != identity["fingerprint"] or metadata["shape"] != list(shape):
+            raise _occupied(path, "holds the matrix of another input")
+        if metadata["data_type"] != dtype:
+            raise _occupied(path, f"holds this matrix with the dtype {metadata['data_type']}, not {dtype}")
+        height, width = metadata["chunk_grid"]["configuration"]["chunk_shape"]
+        if any(side < whole and side.bit_count() != 1 for side, whole in zip((height, width), shape, strict=True)):
+            raise _occupied(path, "was cut into other chunks after gapkernel wrote it")
+        return Store(path, shape, dtype, (height, width))
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return -(-self.shape[0] // self.chunk[0]), -(-self.shape[1] // self.chunk[1])
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self.chunk[0] * self.chunk[1] * np.dtype(self.dtype).itemsize
+
+    def create(self, attributes: dict[str, Any]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._save(
+            _ARRAY
+            | {
+                "shape": self.shape,
+                "data_type": self.dtype,
+                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk}},
+                "attributes": {"gapkernel_format": FORMAT, **attributes, "complete": False},
+            }
+        )
+
+    def mark(self, complete: bool) -> None:
+        """Set the `complete` attribute, and keep any that the user added."""
+        metadata = _own_metadata(self.path)
+        if metadata["attributes"]["complete"] != complete:
+            metadata["attributes"]["complete"] = complete
+            self._save(metadata)
+
+    def present(self) -> np.ndarray:
+        """Which chunks are there in full. A power cut can leave a file shorter than it was written."""
+        present = np.zeros(self.grid, bool)
+        for i, row in enumerate(present):
+            if (folder := self._file(i, 0).parent).is_dir():
+                whole = {entry.name for entry in os.scandir(folder) if entry.stat().st_size == self.chunk_bytes}
+                row[:] = [str(j) in whole for j in range(len(row))]
+        return present
+
+    def write(self, i: int, j: int, values: np.ndarray) -> None:
+        with drafting(self._file(i, j), self.path) as draft:
+            draft.write_bytes(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+            self._file(i, j).parent.mkdir(parents=True, exist_ok=True)
+
+    def remove(self, i: int, j: int) -> None:
+        self._file(i, j).unlink(missing_ok=True)
+
+    def remove_drafts(self) -> None:
+        for abandoned in drafts(self.path):
+            abandoned.unlink(missing_ok=True)
+
+    def _file(self, i: int, j: int) -> Path:
+        return self.path / f"c/{i}/{j}"
+
+    def _save(self, metadata: dict[str, Any]) -> None:
+        with drafting(self.path / METADATA) as draft, draft.open("w") as file:
+            json.dump(metadata, file, indent=2)
+            file.flush()
+            os.fsync(file.fileno())  # a lost chunk is computed again, but without this file all of them are lost
+
+
+def _own_metadata(path: Path) -> dict[str, Any]:
+    try:
+        metadata = json.loads((path / METADATA).read_bytes())
+        version = metadata["attributes"]["gapkernel_format"]
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        raise _occupied(path, "exists and is not a matrix that gapkernel wrote") from None
+    if version != FORMAT:
+        raise OccupiedError(f"{path} is in format {version}, and this release knows format {FORMAT}; upgrade gapkernel")
+    whole = {"kernel", "fingerprint", "complete"} <= metadata["attributes"].keys()
+    if not whole or any(metadata.get(key) != value for key, value in _ARRAY.items()):
+        raise _occupied(path, "was changed after gapkernel wrote it")
+    return metadata
+
+
+def _occupied(path: Path, cause: str) -> OccupiedError:
+    return OccupiedError(f"{path} {cause}; choose another path, or delete it")
