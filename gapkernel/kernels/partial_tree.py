@@ -1,2 +1,42 @@
-class PartialTree:  # PLACEHOLDER
-    pass
+"""The partial-tree kernel."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+
+from gapkernel.encoding.similarity import Similarity, check_similarity
+from gapkernel.engines.tree_recurrence import TreeRecurrence
+from gapkernel.kernels.parameters import check_flag, check_number
+from gapkernel.kernels.trees import TreeKernel
+
+
+class PartialTree(TreeKernel):
+    """K(s, t) = Σ depth_decay^nodes · decay^(2 · leaves + skipped), over pairs of equal fragments (Moschitti).
+
+    A fragment keeps any subsequence of a node's children. `skipped` counts the children left out between two kept
+    ones, in both trees.
+
+    Args:
+        decay: the factor for each skipped child, up to 1. Each leaf of a fragment takes it twice.
+        depth_decay: the factor for each node, up to 1.
+        similarity: soft matches between labels. Fragments of one shape then match, times their labels' similarities.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+    """
+
+    decay: float = 0.4
+    _: KW_ONLY
+    depth_decay: float = 0.4
+    similarity: Similarity | None = None
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            decay=check_number("decay", self.decay, most=1),
+            depth_decay=check_number("depth_decay", self.depth_decay, most=1),
+            similarity=check_similarity(self.similarity),
+            normalize=check_flag("normalize", self.normalize),
+        )
+
+    @property
+    def _recurrence(self) -> TreeRecurrence:
+        return TreeRecurrence("label", self.decay, self.depth_decay, similarity=self.similarity)

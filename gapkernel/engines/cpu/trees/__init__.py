@@ -1,0 +1,127 @@
+"""The tree recurrences on the CPU.
+
+`index` groups the columns' distinct subtrees, `steps` orders the rows' nodes, `walk` runs one against the other, and
+`comparison` picks the `arithmetic`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+import numpy as np
+
+from gapkernel.blocks import STOP, Band, Bound, Tile
+from gapkernel.encoding.forest import Forest
+from gapkernel.engines.cpu.trees.comparison import Comparison
+from gapkernel.engines.cpu.trees.index import Index, build_index
+from gapkernel.engines.recurrence import TOLERANCE
+from gapkernel.engines.tree_recurrence import TreeRecurrence
+from gapkernel.settings import Options
+from gapkernel.wide import Wide
+
+RUN_NODES = 2**14  # of the trees that are indexed or walked together, so that an index stays in the cache
+SOFT_RUN_NODES = 2**11  # fewer with a similarity, whose table has the square of this
+INDEX_BYTES = 48  # for each node
+
+
+class CpuTrees(Bound):
+    rows: Forest
+    columns: Forest
+
+    def __init__(self, recurrence: TreeRecurrence, rows: Forest, columns: Forest, options: Options) -> None:
+        super().__init__(rows, columns, options)
+        self.recurrence = recurrence
+        self.run_nodes = RUN_NODES if recurrence.similarity is None else SOFT_RUN_NODES
+        while self.run_nodes > 64 and self._scratch_bytes() > (options.max_memory or np.inf) / 4:
+            self.run_nodes //= 2
+        self.shared_bytes, self.scratch_bytes = INDEX_BYTES * columns.total, self._scratch_bytes()
+
+    @property
+    def seconds(self) -> float:
+        cells, tallies = self._work
+        share = self.pairs / max(len(self.rows) * len(self.columns), 1)
+        cell = 2e-9 if self._comparison.floats else 10e-9
+        return (
+            share * (cells * cell + tallies * 1e-9) + self.pairs * 15e-9 + (self.rows.total + self.columns.total) * 2e-7
+        )
+
+    def block(self, tile: Tile) -> np.ndarray:
+        values, exponents = np.zeros((len(tile.rows), len(tile.columns))), None
+        key = self.recurrence, tile.columns.key, self.run_nodes
+        indexes = self.columns.memo(key, partial(self._indexes, tile.columns))
+        row_runs = list(self._runs(self.rows, tile.rows))
+        for right, index in indexes:
+            for left, trees in row_runs:
+                if tile.pulse[STOP] or (tile.diagonal and left.stop <= right.start):
+                    continue
+                width, share = right.stop - right.start, 1 / len(indexes) / len(row_runs)
+                values[left, right], powers = self._comparison.values(trees, index, width, 0, tile.pulse, share)
+                if powers is not None:
+                    exponents = np.zeros(values.shape, np.int64) if exponents is None else exponents
+                    exponents[left, right] = powers
+        return tile.scale(values, 0 if exponents is None else exponents)
+
+    def self_values(self, items: Forest, band: Band, pulse: np.ndarray) -> Wide:
+        comparison = self._alike(items)
+        values = self._diagonal(comparison, items, band, pulse)
+        if comparison.matches is None or not comparison.matches.signed:
+            return values
+        # Negative similarities can cancel, and what is left within the error bound is rounding.
+        bound = self._diagonal(comparison.unsigned(), items, band, pulse)
+        return values * Wide.of((values / bound).floats() > TOLERANCE[self.options.dtype])
+
+    def _diagonal(self, comparison: Comparison, items: Forest, band: Band, pulse: np.ndarray) -> Wide:
+        values, exponents, stride = np.zeros(len(band)), np.zeros(len(band), np.int64), len(items.subtrees) + 1
+        for run, trees in self._runs(items, band):
+            if pulse[STOP]:
+                return Wide.ones(len(band))
+            index = build_index(trees, comparison.column_keys, stride)
+            found, powers = comparison.values(trees, index, 1, stride, pulse, len(trees) / len(band))
+            values[run], exponents[run] = found[:, 0], 0 if powers is None else powers[:, 0]
+        return Wide.of(values, exponents)
+
+    def _indexes(self, band: Band) -> list[tuple[slice, Index]]:
+        keys = self._comparison.column_keys
+        return [(run, build_index(trees, keys, 0)) for run, trees in self._runs(self.columns, band)]
+
+    def _runs(self, items: Forest, band: Band) -> Iterator[tuple[slice, Forest]]:
+        """The band's trees, `run_nodes` nodes or one tree at a time. Empty trees come first, and are left out."""
+        ends = np.cumsum(items.sizes[band.indices])
+        start = int(np.searchsorted(ends, 1))
+        while start < len(band):
+            limit = (ends[start - 1] if start else 0) + self.run_nodes
+            run = slice(start, max(int(np.searchsorted(ends, limit, "right")), start + 1))
+            yield run, items.take(band.indices[run])
+            start = run.stop
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return self._alike(self.rows) if self.symmetric else Comparison.of(self.recurrence, self.rows, self.columns)
+
+    def _alike(self, items: Forest) -> Comparison:
+        return items.memo(self.recurrence, partial(Comparison.of, self.recurrence, items, items))
+
+    @cached_property
+    def _work(self) -> tuple[float, float]:
+        """For the whole rectangle: the cells that the walk visits, and the column nodes that it tallies."""
+        comparison, table = self._comparison, self.columns.subtrees
+        uses, row_uses, runs = self.columns.uses, self.rows.uses, self.columns.total / self.run_nodes + 1
+        grid = table.children.sizes if self.recurrence.partial else 0
+        # ABSENT, as an index, finds the 0 at the end.
+        members, children, nodes = (
+            np.bincount(comparison.column_keys, weights, len(table) + 2)[comparison.row_keys]
+            for weights in (np.minimum(uses, runs), np.minimum(uses, runs) * grid, uses)
+        )
+        cells = members + (members + children) * self.rows.subtrees.children.sizes
+        return float((cells * row_uses).sum()), min(
+            float((nodes * row_uses).sum()), len(self.rows) * self.columns.total
+        )
+
+    def _scratch_bytes(self) -> int:
+        """The steps, the index while it is sorted, three wide arrays a level, and the table of similarities."""
+        longest = max(self.rows.longest, self.columns.longest)
+        nodes = min(max(self.run_nodes, longest), max(self.rows.total, self.columns.total))
+        soft = 0 if self.recurrence.similarity is None else min(len(self.recurrence.similarity.symbols), nodes)
+        labels = max(len(side.subtrees.labels.code_of) for side in (self.rows, self.columns)) if soft else 0
+        return nodes * (200 + 48 * (longest.bit_length() + 1)) + 48 * min(soft, labels) ** 2

@@ -1,0 +1,107 @@
+"""Raw values between the trees of two collections: in floats where those are enough, and otherwise in wide numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gapkernel.blocks import STOP
+from gapkernel.encoding.forest import Forest
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.encoding.similarity import Matches
+from gapkernel.engines.cpu.trees.arithmetic import pack, unpack
+from gapkernel.engines.cpu.trees.index import Index
+from gapkernel.engines.cpu.trees.steps import steps_of
+from gapkernel.engines.cpu.trees.walk import Rows, Rule, Soft, new_scratch, walk
+from gapkernel.engines.tree_recurrence import TreeRecurrence
+from gapkernel.wide import Wide
+
+# Where no self-value is below this, whatever underflows a float is far inside the error bound.
+SAFE_FLOOR = 1e-150
+NO_KEY = ABSENT - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Two nodes are compared if their keys are equal. All labels that a similarity knows have one key, `soft_key`."""
+
+    recurrence: TreeRecurrence
+    row_keys: np.ndarray  # by subtree
+    column_keys: np.ndarray
+    row_leaves: np.ndarray
+    column_labels: np.ndarray  # by subtree, if there are `matches`
+    matches: Matches | None
+    soft_key: int
+    floats: bool  # whether to try floats first
+
+    @staticmethod
+    def of(recurrence: TreeRecurrence, rows: Forest, columns: Forest) -> Comparison:
+        left, right, match = rows.subtrees, columns.subtrees, recurrence.match
+        row_keys, column_keys, leaves = (
+            left.codes_in(right, match),
+            right.classes(match).codes,
+            left.children.sizes == 0,
+        )
+        labels, matches, soft_key, least = column_keys, None, NO_KEY, recurrence.least
+        if not recurrence.leaves:
+            row_keys = np.where(leaves, ABSENT, row_keys)
+        if recurrence.similarity is not None:
+            matches, soft_key = (
+                recurrence.similarity.matches(*(list(s.labels.code_of) for s in (left, right))),
+                len(right),
+            )
+            row_keys = np.where(matches.left[left.labels.codes] >= 0, soft_key, row_keys)
+            column_keys = np.where(matches.right[labels] >= 0, soft_key, column_keys)
+            least *= matches.weakest(left.labels.codes, labels)
+        return Comparison(recurrence, row_keys, column_keys, leaves, labels, matches, soft_key, least > SAFE_FLOOR)
+
+    def unsigned(self) -> Comparison:
+        return replace(self, matches=self.matches and replace(self.matches, absolute=True))
+
+    def values(
+        self, trees: Forest, index: Index, width: int, stride: int, pulse: np.ndarray, share: float
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """`trees` against the `width` columns of the index, as values and, if any needs one, their exponents."""
+        values = np.full((len(trees), width), np.nan)
+        if self.floats:
+            values = self._walk(trees, index, width, stride, pulse, share, np.float64)
+        # An overflow anywhere reaches the sum, as inf or NaN.
+        again = np.flatnonzero(~np.isfinite(values).all(axis=1))
+        if len(again) == 0 or pulse[STOP]:
+            return values, None
+        if stride:  # a row's place decides what it meets
+            again = np.arange(len(trees))
+        exact = unpack(self._walk(trees.take(again), index, width, stride, pulse, share * (not self.floats), complex))
+        exponents = np.zeros(values.shape, np.int64)
+        values[again], exponents[again] = exact.mantissa, exact.exponent
+        return values, exponents
+
+    def _walk(
+        self, trees: Forest, index: Index, width: int, stride: int, pulse: np.ndarray, share: float, dtype: type
+    ) -> np.ndarray:
+        steps = steps_of(trees.nodes.codes, trees.subtrees.sizes)
+        rows, out = Rows(steps, self.row_keys, stride, self.row_leaves), np.zeros((len(trees), width), dtype)
+        soft, scratch = self._soft(trees, index, dtype), new_scratch(index, trees.longest, dtype)
+        walk(self._rule(dtype), rows, index, soft, scratch, out, pulse, share / len(steps))
+        return out
+
+    def _rule(self, dtype: type) -> Rule:
+        recurrence, decay = self.recurrence, self.recurrence.decay
+        start, gain = (decay, recurrence.depth_decay) if recurrence.partial else (1, decay)
+        numbers = Wide.of([0, 1, decay, recurrence.match == "production", start, gain]) * Wide.of(
+            [1, 1, 1, 1, start, 1]
+        )
+        return Rule(recurrence.partial, *(pack(numbers) if dtype is complex else numbers.floats()).tolist())
+
+    def _soft(self, trees: Forest, index: Index, dtype: type) -> Soft:
+        """The similarities of just the labels that these trees and this index hold."""
+        if self.matches is None:
+            return Soft(NO_KEY, np.zeros((0, 0), dtype), np.zeros(0, np.int64), np.zeros(0, np.int64))
+        rows, columns = np.empty(len(self.row_keys), np.int64), np.zeros(len(index.subtrees), np.int64)
+        nodes = trees.nodes.codes[self.row_keys[trees.nodes.codes] == self.soft_key]
+        members = self.column_keys[index.subtrees] == self.soft_key
+        left, rows[nodes] = np.unique(trees.subtrees.labels.codes[nodes], return_inverse=True)
+        right, columns[members] = np.unique(self.column_labels[index.subtrees[members]], return_inverse=True)
+        table = self.matches.table(left, right)
+        return Soft(self.soft_key, pack(Wide.of(table)) if dtype is complex else table, rows, columns)
