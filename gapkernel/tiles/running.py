@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -20,13 +20,21 @@ from gapkernel.tiles.threads import Task, run_tasks
 Bind = Callable[[Encoded, Encoded, Options], Bound]
 
 
-@contextmanager
-def placed(bind: Bind, rows: Encoded, columns: Encoded, options: Options) -> Iterator[Bound]:
-    yield bind(rows, columns, options)
+def placed(bind: Bind, rows: Encoded, columns: Encoded, options: Options) -> AbstractContextManager[Bound]:
+    """The kernel, bound where its tiles will run: here, or on the workers of `options.client`."""
+    if options.client is None:
+        return nullcontext(bind(rows, columns, options))
+    from gapkernel.tiles.cluster.remote import on_cluster
+
+    return on_cluster(bind, rows, columns, options)
 
 
 def run(bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, done: float = 0) -> None:
     """Compute these tiles of the layout into the sink. `done` is the share of the matrix that they leave out."""
+    if options.client is not None:
+        from gapkernel.tiles.cluster.batches import run_on_cluster
+
+        return run_on_cluster(bound, layout, tiles, sink, options, Progress(options.progress, "kernel", done))
     bound.ready()
 
     def compute(tile: Tile) -> Any:
@@ -40,9 +48,14 @@ def run(bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options
 
 def threads(bound: Bound, layout: Layout, options: Options) -> int:
     """As many as were asked for and `max_memory` has room for."""
+    return min(options.threads, tiles_in_budget(bound, layout, options) or options.threads)
+
+
+def tiles_in_budget(bound: Bound, layout: Layout, options: Options) -> int | None:
+    """How many tiles may run at once, or None without a `max_memory`."""
     if options.max_memory is None:
-        return options.threads
-    return max(1, min(options.threads, (options.max_memory - bound.shared_bytes) // max(layout.tile_bytes, 1)))
+        return None
+    return max(1, (options.max_memory - bound.shared_bytes) // max(layout.tile_bytes, 1))
 
 
 def finish(bound: Bound, tile: Tile, block: np.ndarray) -> np.ndarray:

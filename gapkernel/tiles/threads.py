@@ -6,9 +6,10 @@ yield to Ctrl-C.
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -43,27 +44,36 @@ def run_tasks(
             for task in tasks:
                 collect(task.run())
         else:
-            _run_on_pool(tasks, collect, threads, progress)
+            with ThreadPoolExecutor(threads, "gapkernel") as pool:
+                run_in_order(tasks, collect, pool, lambda: threads, progress)
         progress.update(1)
 
 
-def _run_on_pool(tasks: Iterable[Task], collect: Callable[[Any], object], threads: int, progress: Progress) -> None:
-    waiting, finished = iter(tasks), 0.0
+def run_in_order(
+    tasks: Iterable[Task],
+    collect: Callable[[Any], object],
+    executor: Executor,
+    threads: Callable[[], int],
+    progress: Progress,
+) -> None:
+    """Keep a few tasks submitted for each of the executor's threads, and stop them all on an error or Ctrl-C."""
+    waiting, finished, next_look = iter(tasks), 0.0, 0.0
     running: deque[tuple[Task, Future[Any]]] = deque()
-    with ThreadPoolExecutor(threads, "gapkernel") as pool:
-        try:
-            while True:
-                for task in islice(waiting, AHEAD * threads - len(running)):
-                    running.append((task, pool.submit(task.run)))
-                if not running:
-                    return
-                task, future = running[0]
-                if wait([future], POLL).done:
-                    collect(future.result())
-                    running.popleft()
-                    finished += task.share
+    try:
+        while True:
+            for task in islice(waiting, max(AHEAD * threads() - len(running), 0)):
+                running.append((task, executor.submit(task.run)))
+            if not running:
+                return
+            task, future = running[0]
+            if future.done() or wait([future], POLL).done:
+                collect(future.result())
+                running.popleft()
+                finished += task.share
+            if (now := time.monotonic()) >= next_look:
+                next_look = now + POLL
                 progress.update(finished + sum(t.share * (1 if f.done() else t.pulse[DONE]) for t, f in running))
-        finally:
-            for task, future in running:
-                future.cancel()
-                task.pulse[STOP] = 1
+    finally:
+        for task, future in running:
+            future.cancel()
+            task.pulse[STOP] = 1

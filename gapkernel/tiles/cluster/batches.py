@@ -1,0 +1,116 @@
+"""Tiles in batches that are worth a Dask task each."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, nullcontext
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from distributed import Reschedule
+
+from gapkernel.blocks import STOP, Bound, Tile
+from gapkernel.settings import Options
+from gapkernel.tiles.cluster.parcels import delivered, parcel
+from gapkernel.tiles.cluster.remote import Remote, on_cluster
+from gapkernel.tiles.cutting import Layout, work
+from gapkernel.tiles.progress import Progress
+from gapkernel.tiles.running import finish, tiles_in_budget
+from gapkernel.tiles.sinks import PortableSink, Sink
+from gapkernel.tiles.threads import Task, run_in_order
+
+SHORTEST_BATCH, LONGEST_BATCH = 0.03, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds
+BATCHES_PER_THREAD = 24  # at least, so that all threads end at about the same time
+RETURNED_ENTRIES = 2**22  # of a batch whose blocks travel back whole
+RECOUNT = 5.0  # seconds between looks at the cluster's size
+
+
+def run_on_cluster(
+    bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, progress: Progress
+) -> None:
+    if not isinstance(bound, Remote):
+        with on_cluster(lambda *_: bound, bound.rows, bound.columns, options) as remote:
+            return run_on_cluster(remote, layout, tiles, sink, options, progress)
+    traveller = sink if isinstance(sink, PortableSink) else _Courier()
+
+    def collect(pieces: list[Any]) -> None:
+        for piece in pieces:
+            sink.collect(piece if traveller is sink else sink.digest(*piece))
+
+    size = _ThreadCount(options.client)
+    room = tiles_in_budget(bound, layout, options)
+    with delivered(options.client, partial(_Station, traveller, room)) as station, closing(progress):
+        # Pickled here, a batch is opaque to Dask, which would otherwise search it for keys.
+        tasks = (
+            Task(partial(compute_tiles, bound.name, station, pickle.dumps(batch)), share)
+            for batch, share in _batches(bound, tiles, traveller, size)
+        )
+        run_in_order(tasks, collect, options.client.get_executor(pure=False), size, progress)
+        progress.update(1)
+
+
+def compute_tiles(resident: str, station: str, batch: bytes) -> list[Any]:
+    """The pieces of a batch, on a worker."""
+    job, here = parcel(resident), parcel(station).contents()
+    bound, pieces = job.contents().readied(), []
+    with here.room:
+        for tile in pickle.loads(batch):
+            job.watch(tile.pulse)
+            block = bound.block(tile)
+            if tile.pulse[STOP]:
+                raise Reschedule  # the call ended, or this worker is leaving and another must take over
+            pieces.append(here.sink.digest(tile, finish(bound, tile, block)))
+    return pieces
+
+
+class _Station:
+    """A worker's copy of the sink, and its room under `max_memory` for running tiles."""
+
+    def __init__(self, sink: PortableSink, room: int | None) -> None:
+        self.sink, self.room = sink, threading.Semaphore(room) if room else nullcontext()
+
+
+class _Courier(PortableSink):
+    """Brings whole blocks to a sink that cannot leave the caller."""
+
+    def digest(self, tile: Tile, block: np.ndarray) -> tuple[Tile, np.ndarray]:
+        return tile, block
+
+    def collect(self, piece: Any) -> None:
+        pass
+
+
+class _ThreadCount:
+    """The cluster's threads, which change as workers join and die."""
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._count, self._counted = client, 1, -np.inf
+
+    def __call__(self) -> int:
+        if time.monotonic() - self._counted > RECOUNT:
+            self._count, self._counted = max(sum(self._client.nthreads().values()), 1), time.monotonic()
+        return self._count
+
+
+def _batches(
+    bound: Bound, tiles: Iterable[Tile], sink: PortableSink, size: _ThreadCount
+) -> Iterator[tuple[list[Tile], float]]:
+    """Whole groups of tiles, and their share of the job. Pieces stay apart, so batching changes no bit."""
+    batch: list[Tile] = []
+    share, entries = 0.0, 0
+    for _, group in groupby(tiles, sink.group):
+        for tile in group:
+            batch.append(tile)
+            share += work(bound, tile)
+            entries += len(tile.rows) * len(tile.columns)
+        seconds = min(max(bound.seconds / size() / BATCHES_PER_THREAD, SHORTEST_BATCH), LONGEST_BATCH)
+        if share * bound.seconds >= seconds or (isinstance(sink, _Courier) and entries >= RETURNED_ENTRIES):
+            yield batch, share
+            batch, share, entries = [], 0.0, 0
+    if batch:
+        yield batch, share
