@@ -6,6 +6,7 @@ Engines implement `Bound`; `tiles` cuts the matrix into `Tile`s and runs them. N
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -59,18 +60,28 @@ class Tile:
 
     def scale(self, values: np.ndarray, exponent: ArrayLike = 0) -> np.ndarray:
         """The block for raw values K = values · 2^exponent. It may overwrite `values`; an overflow is inf."""
-        rows, columns = self.row_scale, self.column_scale
-        if np.ndim(exponent) == 0:
-            shifted = rows.exponent + exponent
-            if max(np.abs(shifted).max(), np.abs(columns.exponent).max()) < np.finfo(values.dtype).maxexp // 2 - 4:
-                left = np.ldexp(rows.mantissa, shifted).astype(values.dtype, copy=False)
-                right = np.ldexp(columns.mantissa, columns.exponent).astype(values.dtype, copy=False)
-                with np.errstate(over="ignore", under="ignore"):
-                    values *= np.multiply.outer(left, right)
-                return values
-        mantissa, own = np.frexp(values)
-        exponents = np.add.outer(rows.exponent, columns.exponent) + own + exponent
-        return ldexp(mantissa * np.multiply.outer(rows.mantissa, columns.mantissa), exponents)
+        return scaled(values, self.row_scale, self.column_scale, exponent)
+
+
+def scaled(values: np.ndarray, rows: Wide, columns: Wide, exponent: ArrayLike = 0) -> np.ndarray:
+    """values[..., i, j] · rows[i] · columns[j] · 2^exponent, with no overflow on the way."""
+    if np.shape(exponent)[-2:] in ((), (1, 1)):
+        shifted, half = rows.exponent[:, None] + exponent, np.finfo(values.dtype).maxexp // 2 - 4
+        middle = int(np.max(exponent)) // 2  # a large exponent is shared between the two sides
+        if max(np.abs(shifted - middle).max(initial=0), np.abs(columns.exponent + middle).max(initial=0)) < half:
+            left = np.ldexp(rows.mantissa[:, None], shifted - middle).astype(values.dtype, copy=False)
+            right = np.ldexp(columns.mantissa, columns.exponent + middle).astype(values.dtype, copy=False)
+            with np.errstate(over="ignore", under="ignore"):
+                values *= left * right
+            return values
+    mantissa, own = np.frexp(values)
+    exponents = np.add.outer(rows.exponent, columns.exponent) + own + exponent
+    return ldexp(mantissa * np.multiply.outer(rows.mantissa, columns.mantissa), exponents)
+
+
+def mirrored(block: np.ndarray) -> np.ndarray:
+    """A diagonal tile's block made whole."""
+    return np.where(np.tri(len(block), dtype=bool), block, block.T)
 
 
 class Bound(ABC):
@@ -93,6 +104,11 @@ class Bound(ABC):
     @property
     def symmetric(self) -> bool:
         return self.rows is self.columns
+
+    @property
+    def identity(self) -> Hashable:
+        """What tells this from other bound kernels on the same encoded items, whose self-values may differ."""
+        return type(self), self.engine, self.device, self.options.dtype
 
     @property
     def size_products(self) -> float:

@@ -23,7 +23,8 @@ class Wide:
     def of(values: ArrayLike, exponent: ArrayLike = 0) -> Wide:
         """values · 2^exponent."""
         mantissa, own = np.frexp(np.asarray(values, np.float64))
-        return Wide(mantissa, (own + np.asarray(exponent, np.int64)) * (mantissa != 0))
+        exponents = (own + np.asarray(exponent, np.int64)) * (mantissa != 0)
+        return Wide(mantissa if mantissa.shape == exponents.shape else np.full(exponents.shape, mantissa), exponents)
 
     @staticmethod
     def ones(count: int) -> Wide:
@@ -60,6 +61,10 @@ class Wide:
             result = result * Wide(np.where(odd, square.mantissa, 1.0), square.exponent * odd)
             square, left = square * square, left // 2
         return result
+
+    def inverse(self) -> Wide:
+        """1 / x, and 0 for 0."""
+        return Wide.of(1.0) / self
 
     def sqrt(self) -> Wide:
         return Wide.of(np.sqrt(self.mantissa * (1 + (self.exponent & 1))), self.exponent >> 1)

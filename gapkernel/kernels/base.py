@@ -112,13 +112,8 @@ class Kernel(Value, ABC):
 
     def features(self, X: Collection) -> tuple[csr_array, list[Any]]:
         """(matrix, names): a sparse row per item, with `matrix @ matrix.T` equal to `gram(X)`."""
-        if type(self)._features is Kernel._features:
-            raise self._unsupported("features")
-        items, scale = self._encoded(X, "X"), None
-        if self._normalizes:
-            options = self._resolve({"dtype": "float64", "device": "cpu", "engine": "auto"})
-            scale = inverse_norms(self._bind(items, items, options), items)
-        features, names = self._features(items, Wide.ones(len(items)) if scale is None else scale)
+        items = self._encoded(X, "X")
+        features, names = self._scaled_features(items, Wide.ones(len(items)))
         in_range(features.data, "float64")
         return features, names
 
@@ -129,26 +124,27 @@ class Kernel(Value, ABC):
 
     def normalized(self) -> Kernel:
         """K(s, t) / sqrt(K(s, s) · K(t, t))."""
-        return _algebra().normalized(self)
+        if hasattr(self, "normalize"):
+            return self.replace(normalize=True)
+        return self if self._normalizes else _algebra().wrap(_algebra().Normalized, self)
 
     def on(self, key: Any) -> Kernel:
-        """This kernel on `item[key]`."""
-        return _algebra().on(self, key)
+        """This kernel on `item[key]`, or on a data frame's column."""
+        return _algebra().wrap(_algebra().On, self, key)
 
     def __add__(self, other: Kernel | float) -> Kernel:
-        return _algebra().add(self, other)
+        return _algebra().combine(_algebra().Sum, self, other)
 
     def __radd__(self, other: float) -> Kernel:
-        return _algebra().add(other, self)
+        return self if type(other) is int and other == 0 else self + other  # `sum` starts from 0
 
     def __mul__(self, other: Kernel | float) -> Kernel:
-        return _algebra().multiply(self, other)
+        return _algebra().combine(_algebra().Product, self, other)
 
-    def __rmul__(self, other: float) -> Kernel:
-        return _algebra().multiply(other, self)
+    __rmul__ = __mul__
 
     def __pow__(self, exponent: int) -> Kernel:
-        return _algebra().power(self, exponent)
+        return _algebra().wrap(_algebra().Power, self, exponent)
 
     @abstractmethod
     def _encode(self, items: Items, name: str) -> Encoded:
@@ -161,6 +157,18 @@ class Kernel(Value, ABC):
     def _features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
         """The raw features in float64, row i times scale[i], and their names."""
         raise self._unsupported("features")
+
+    def _scaled_features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
+        """`_features`, normalised if this kernel is."""
+        if self._normalizes and type(self)._features is not Kernel._features:
+            scale = scale * inverse_norms(self._bind(items, items, self._exact_options()), items)
+        return self._features(items, scale)
+
+    def _norms(self, items: Encoded) -> Wide:
+        return self_values(self._bound(items, items, self._exact_options()), items).sqrt()
+
+    def _exact_options(self) -> Options:
+        return self._resolve({"dtype": "float64", "device": "cpu", "engine": "auto"})
 
     def _sketch(self, items: Any, dim: int, seed: int, options: Options) -> np.ndarray:
         raise self._unsupported("sketch")

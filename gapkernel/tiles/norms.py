@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,38 +15,48 @@ from gapkernel.tiles.progress import Progress
 from gapkernel.tiles.threads import Task, run_tasks
 from gapkernel.wide import Wide
 
+T = TypeVar("T")
+
 
 def self_values(bound: Bound, items: Encoded, progress: bool | None = False) -> Wide:
     """K(x, x) for each of `items`, which is the bound kernel's rows or columns."""
-    options = bound.options
 
     def compute() -> Wide:
-        squares = np.square(items.sizes + 1.0)
-        seconds = float(squares.sum()) * 1e-9 + len(items) * 1e-7  # rough, but of these items alone
-        parts = min(seconds / SHORTEST_TILE, ENOUGH_TILES)
-        bands = [band for panel in panels(items, WIDEST_PANEL, parts) for band in panel.bands]
-        tasks = []
-        for band in bands:
-            pulse, share = new_pulse(), squares[band.indices].sum() / squares.sum()
-            tasks.append(Task(partial(bound.self_values, items, band, pulse), share, pulse))
-        found: list[Wide] = []
-        threads = options.threads
-        if options.max_memory is not None:
-            threads = max(1, min(threads, options.max_memory // max(bound.scratch_bytes, 1)))
-        run_tasks(tasks, found.append, threads=threads, seconds=seconds, progress=Progress(progress, "norms"))
-        place = np.zeros(len(items), np.int64)
-        for band, start in zip(bands, np.cumsum([0, *map(len, bands)]), strict=False):
-            place[band.indices] = start + np.arange(len(band))
-        return Wide.concatenate(found)[place]
+        values = Wide.ones(len(items))
+        for band, found in map_bands(bound, items, partial(bound.self_values, items), progress):
+            values.mantissa[band.indices], values.exponent[band.indices] = found.mantissa, found.exponent
+        return values
 
-    return items.memo(("self-values", type(bound), bound.engine, bound.device, options.dtype), compute)
+    return items.memo(("self-values", bound.identity), compute)
+
+
+def map_bands(
+    bound: Bound, items: Encoded, compute: Callable[[Band, np.ndarray], T], progress: bool | None = False
+) -> Iterator[tuple[Band, T]]:
+    """Run `compute(band, pulse)`, which costs a pair for each item, over bands that cover `items`."""
+    options, squares = bound.options, np.square(items.sizes + 1.0)
+    total = float(squares.sum())
+    seconds = total * 1e-9 + len(items) * 1e-7  # rough, but of these items alone
+    bands = [
+        b for panel in panels(items, WIDEST_PANEL, min(seconds / SHORTEST_TILE, ENOUGH_TILES)) for b in panel.bands
+    ]
+    tasks = []
+    for band in bands:
+        pulse = new_pulse()
+        tasks.append(Task(partial(compute, band, pulse), squares[band.indices].sum() / total, pulse))
+    found: list[T] = []
+    threads = options.threads
+    if options.max_memory is not None:
+        threads = max(1, min(threads, options.max_memory // max(bound.scratch_bytes, 1)))
+    run_tasks(tasks, found.append, threads=threads, seconds=seconds, progress=Progress(progress, "norms"))
+    return zip(bands, found, strict=True)
 
 
 def inverse_norms(bound: Bound, items: Encoded) -> Wide:
     """1 / sqrt(K(x, x)), and 0 for an item without features."""
     quiet = False if bound.options.progress is False else None
     values = self_values(bound, items, quiet)
-    return items.memo(("inverse norms", values), lambda: Wide.ones(len(items)) / values.sqrt())
+    return items.memo(("inverse norms", values), lambda: values.sqrt().inverse())
 
 
 class Normalized(Bound):
@@ -62,6 +74,10 @@ class Normalized(Bound):
     @property
     def seconds(self) -> float:
         return self.raw.seconds
+
+    @property
+    def identity(self) -> Hashable:
+        return Normalized, self.raw.identity
 
     def ready(self) -> None:
         self.raw.ready()

@@ -113,9 +113,19 @@ class Comparison:
         else:
             packs = pack(self.targets, columns, packing)
         sums = run(chosen, self.queries, rows, packs, shape, table, pulse)
+        if chosen.variant.each_length and chosen.variant.scaled:
+            self._undo_gains(sums.reshape(chosen.levels, -1, *sums.shape[1:]))
         if chosen.variant.precision != "wide":
             return Values(sums, chosen.exponent)
         return Values(sums[::2], np.where(sums[::2], sums[1::2], 0).astype(np.int64) + chosen.exponent)
+
+    def _undo_gains(self, totals: np.ndarray) -> None:
+        """In the scaled form, a total k levels below the last is too large by decay^−k."""
+        g, below = self.recurrence.decay, np.arange(len(totals))[::-1].reshape(-1, 1, 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.derivative is not None:
+                totals[:, 1] += below / g * totals[:, 0]
+            totals *= g ** below[:, None]
 
     def _soft(self, matches: Matches, rows: np.ndarray, columns: np.ndarray, shape: int, pulse: np.ndarray) -> Values:
         """Compute with a table of only the symbols that these items hold."""

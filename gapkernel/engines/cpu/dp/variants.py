@@ -141,13 +141,13 @@ def program(
 
     dual, levels, bits = derivative is not None, len(weights), -math.log2(g) if g else math.inf
     held = levels if levels == 1 or (precision != "wide" and levels <= machine.registers - 4) else 0
-    weighted = len(counted) > 1 or (not held and not each_length)
+    weighted = len(counted) > 1
     variant = Variant(
         machine, precision, held, weighted, feeds_back, False, bool(recurrence.similarity), dual, each_length
     )
     period = int(min(COLUMN_BITS[precision] / max(bits, 1e-9), DUAL_PERIOD if dual else LONGEST_PERIOD))
     period -= period % variant.strip
-    if period and levels * bits <= spare_bits and (not dual or g >= 0.05):
+    if period and levels * bits <= min(spare_bits, 900) and (not dual or g >= 0.05):
         variant = variant._replace(scaled=True)
     else:
         period = variant.strip

@@ -1,0 +1,65 @@
+"""The encodings of the algebra: one collection as two kernels read it, and the fields of records."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from gapkernel.encoding.collection import Encoded, Items, as_items, is_table
+
+
+class Operands(Encoded):
+    def __init__(self, first: Encoded, second: Encoded) -> None:
+        self.first, self.second, self.sizes = first, second, first.sizes + second.sizes
+
+    def take(self, indices: np.ndarray) -> Operands:
+        return Operands(self.first.take(indices), self.second.take(indices))
+
+    def identities(self) -> list[Hashable]:
+        return list(zip(self.first.identities(), self.second.identities(), strict=True))
+
+    def fingerprint(self) -> bytes:
+        return hashlib.sha256(self.first.fingerprint() + self.second.fingerprint()).digest()
+
+    def check_comparable(self, other: Operands) -> None:
+        self.first.check_comparable(other.first)
+        self.second.check_comparable(other.second)
+
+
+class Count(Encoded):
+    """A collection as a constant reads it."""
+
+    def __init__(self, count: int) -> None:
+        self.sizes = np.zeros(count, np.int64)
+
+    def take(self, indices: np.ndarray) -> Count:
+        return Count(len(indices))
+
+    def identities(self) -> list[Hashable]:
+        return [None] * len(self)
+
+    def fingerprint(self) -> bytes:
+        return hashlib.sha256(str(len(self)).encode()).digest()
+
+
+def select(records: Items, key: Any, name: str) -> Items:
+    """record[key] for each record, or a data frame's column."""
+    if hasattr(records, "columns"):
+        if isinstance(key, slice) or key not in records.columns:
+            raise ValueError(f"{name} has no column {key!r}; it has {', '.join(map(repr, records.columns))}")
+        return as_items(records[key], f"{name}[{key!r}]")
+    if is_table(records) and not isinstance(records, np.ndarray):
+        return records.tocsr()[:, key if isinstance(key, slice) else [key]]
+    fields = []
+    for position, record in enumerate(records):
+        # An index into a string would quietly compare single letters.
+        if isinstance(record, str | bytes) and not isinstance(key, slice):
+            raise TypeError(f"item {position} of {name} is a string, but .on({key!r}) reads a field of a record")
+        try:
+            fields.append(record[key])
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"item {position} of {name} has no field {key!r} ({error!r})") from error
+    return as_items(fields, f"{name}[{key!r}]")
