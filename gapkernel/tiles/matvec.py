@@ -53,6 +53,9 @@ class ProductSink(PortableSink):
             for items, terms in piece:
                 self.product[items] += terms
 
+    def piece_bytes(self, tile: Tile) -> int:
+        return 8 * self.weights.shape[1] * (len(tile.rows) + self.symmetric * len(tile.columns))
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"product": None}
 

@@ -63,6 +63,10 @@ class NearestSink(PortableSink):
             merge(items, *heaps, *self.best)
             self.floors[items] = self.best.values[items, 0]
 
+    def piece_bytes(self, tile: Tile) -> int:
+        rows, columns = len(tile.rows), len(tile.columns)
+        return 16 * (rows * min(self.k, columns) + self.symmetric * columns * min(self.k, rows))
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"best": None}
 

@@ -28,6 +28,10 @@ class PortableSink(ABC):
     @abstractmethod
     def collect(self, piece: Any) -> None: ...
 
+    @abstractmethod
+    def piece_bytes(self, tile: Tile) -> int:
+        """At most how large this tile's piece is."""
+
     def group(self, tile: Tile) -> Hashable:
         """Consecutive tiles of one group are digested by the same copy."""
         return tile

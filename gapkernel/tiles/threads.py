@@ -6,10 +6,11 @@ yield to Ctrl-C.
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -44,36 +45,47 @@ def run_tasks(
             for task in tasks:
                 collect(task.run())
         else:
-            with ThreadPoolExecutor(threads, "gapkernel") as pool:
-                run_in_order(tasks, collect, pool, lambda: threads, progress)
+            pool = ThreadPoolExecutor(threads, "gapkernel")
+            try:
+                run_in_order(tasks, collect, pool.submit, lambda: threads, progress)
+            finally:
+                pool.shutdown(cancel_futures=True)
         progress.update(1)
 
 
 def run_in_order(
     tasks: Iterable[Task],
     collect: Callable[[Any], object],
-    executor: Executor,
+    submit: Callable[[Callable[[], Any]], Any],
     threads: Callable[[], int],
     progress: Progress,
 ) -> None:
-    """Keep a few tasks submitted for each of the executor's threads, and stop them all on an error or Ctrl-C."""
+    """Keep a few tasks submitted for each thread, and tell them all to stop on an error or Ctrl-C.
+
+    `submit` returns a future, of the standard library or of Dask.
+    """
     waiting, finished, next_look = iter(tasks), 0.0, 0.0
-    running: deque[tuple[Task, Future[Any]]] = deque()
+    running: deque[tuple[Task, Any]] = deque()
+    news = threading.Event()
     try:
         while True:
             for task in islice(waiting, max(AHEAD * threads() - len(running), 0)):
-                running.append((task, executor.submit(task.run)))
+                running.append((task, None))  # first, so that Ctrl-C finds every task that has started
+                running[-1] = task, submit(task.run)
+                running[-1][1].add_done_callback(lambda _: news.set())
             if not running:
                 return
             task, future = running[0]
-            if future.done() or wait([future], POLL).done:
+            if future.done():
                 collect(future.result())
                 running.popleft()
                 finished += task.share
+            else:
+                news.wait(POLL)
+                news.clear()
             if (now := time.monotonic()) >= next_look:
                 next_look = now + POLL
                 progress.update(finished + sum(t.share * (1 if f.done() else t.pulse[DONE]) for t, f in running))
     finally:
-        for task, future in running:
-            future.cancel()
+        for task, _ in running:
             task.pulse[STOP] = 1

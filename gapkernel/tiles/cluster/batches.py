@@ -5,14 +5,15 @@ from __future__ import annotations
 import pickle
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext
 from functools import partial
 from itertools import groupby
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
-from distributed import Reschedule
+from distributed import Future, Reschedule
 
 from gapkernel.blocks import STOP, Bound, Tile
 from gapkernel.settings import Options
@@ -26,7 +27,7 @@ from gapkernel.tiles.threads import Task, run_in_order
 
 SHORTEST_BATCH, LONGEST_BATCH = 0.03, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds
 BATCHES_PER_THREAD = 24  # at least, so that all threads end at about the same time
-RETURNED_ENTRIES = 2**22  # of a batch whose blocks travel back whole
+RETURNED_BYTES = 2**25  # a batch ends when its pieces reach this
 RECOUNT = 5.0  # seconds between looks at the cluster's size
 
 
@@ -37,6 +38,11 @@ def run_on_cluster(
         with on_cluster(lambda *_: bound, bound.rows, bound.columns, options) as remote:
             return run_on_cluster(remote, layout, tiles, sink, options, progress)
     traveller = sink if isinstance(sink, PortableSink) else _Courier()
+    in_flight: WeakSet[Future] = WeakSet()
+
+    def submit(task: Callable[[], Any]) -> Future:
+        in_flight.add(future := options.client.submit(task, pure=False))
+        return future
 
     def collect(pieces: list[Any]) -> None:
         for piece in pieces:
@@ -50,7 +56,10 @@ def run_on_cluster(
             Task(partial(compute_tiles, bound.name, station, pickle.dumps(batch)), share)
             for batch, share in _batches(bound, tiles, traveller, size)
         )
-        run_in_order(tasks, collect, options.client.get_executor(pure=False), size, progress)
+        try:
+            run_in_order(tasks, collect, submit, size, progress)
+        finally:
+            options.client.cancel(list(in_flight))
         progress.update(1)
 
 
@@ -63,7 +72,7 @@ def compute_tiles(resident: str, station: str, batch: bytes) -> list[Any]:
             job.watch(tile.pulse)
             block = bound.block(tile)
             if tile.pulse[STOP]:
-                raise Reschedule  # the call ended, or this worker is leaving and another must take over
+                raise Reschedule  # the parcel was withdrawn, and the block may hold anything
             pieces.append(here.sink.digest(tile, finish(bound, tile, block)))
     return pieces
 
@@ -84,6 +93,9 @@ class _Courier(PortableSink):
     def collect(self, piece: Any) -> None:
         pass
 
+    def piece_bytes(self, tile: Tile) -> int:
+        return 8 * len(tile.rows) * len(tile.columns)
+
 
 class _ThreadCount:
     """The cluster's threads, which change as workers join and die."""
@@ -102,15 +114,15 @@ def _batches(
 ) -> Iterator[tuple[list[Tile], float]]:
     """Whole groups of tiles, and their share of the job. Pieces stay apart, so batching changes no bit."""
     batch: list[Tile] = []
-    share, entries = 0.0, 0
+    share, returned = 0.0, 0
     for _, group in groupby(tiles, sink.group):
         for tile in group:
             batch.append(tile)
             share += work(bound, tile)
-            entries += len(tile.rows) * len(tile.columns)
+            returned += sink.piece_bytes(tile)
         seconds = min(max(bound.seconds / size() / BATCHES_PER_THREAD, SHORTEST_BATCH), LONGEST_BATCH)
-        if share * bound.seconds >= seconds or (isinstance(sink, _Courier) and entries >= RETURNED_ENTRIES):
+        if share * bound.seconds >= seconds or returned >= RETURNED_BYTES:
             yield batch, share
-            batch, share, entries = [], 0.0, 0
+            batch, share, returned = [], 0.0, 0
     if batch:
         yield batch, share

@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from distributed import Client, SchedulerPlugin, WorkerPlugin, get_worker
+from distributed import Client, Reschedule, SchedulerPlugin, WorkerPlugin, get_worker
 
 from gapkernel.blocks import STOP
 
@@ -41,7 +41,9 @@ def delivered(client: Client, build: Callable[[], Any]) -> Iterator[str]:
 
 def parcel(name: str) -> Parcel:
     """The parcel of this name, on a worker."""
-    return get_worker().plugins[name]
+    if (found := get_worker().plugins.get(name)) is None:
+        raise Reschedule  # the call ended, or this worker is leaving and another must take over
+    return found
 
 
 class Parcel(WorkerPlugin):

@@ -105,6 +105,9 @@ class ChunkSink(PortableSink):
     def collect(self, piece: None) -> None:
         pass
 
+    def piece_bytes(self, tile: Tile) -> int:
+        return 0
+
     def _blank(self, i: int, j: int) -> np.ndarray:
         """Zarr stores a chunk at the matrix's edge whole."""
         values = np.empty(self.store.chunk, self.store.dtype)
