@@ -14,13 +14,14 @@ SUITES = sorted(module.name for module in pkgutil.iter_modules([str(Path(__file_
 @click.command(epilog=f"Suites: {', '.join(SUITES)}.")
 @click.argument("suites", nargs=-1, type=click.Choice(SUITES), metavar="[SUITE]...")
 @click.option("--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="A folder of corpora.")
-def main(suites: tuple[str, ...], data: Path | None) -> None:
+@click.option("--prototype", type=click.Path(exists=True, path_type=Path), help="Another loop to compare dp with.")
+def main(suites: tuple[str, ...], data: Path | None, prototype: Path | None) -> None:
     """Print each suite's results as a Markdown table. Without --data, the input is generated."""
     click.echo(machine())
     for suite in suites or SUITES:
         click.echo(f"\n## {suite}")
         header: list[str] = []
-        for row in import_module(f"benchmarks.suites.{suite}").run(Data(data)):
+        for row in import_module(f"benchmarks.suites.{suite}").run(Data(data, prototype)):
             if list(row) != header:
                 header = list(row)
                 click.echo(f"\n| {' | '.join(header)} |\n|{' --- |' * len(header)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,11 @@ def seconds(job: Callable[[], object], repeats: int = 3, clock: Callable[[], flo
         job()
         times.append(clock() - start)
     return min(times)
+
+
+def race(jobs: Sequence[Callable[[], object]], rounds: int = 3) -> list[float]:
+    """Each job's best CPU time. They take turns, so that a slow spell of the machine falls on all of them."""
+    return np.min([[seconds(job, 1) for job in jobs] for _ in range(rounds)], axis=0).tolist()
 
 
 def random_strings(count: int, size: int | np.ndarray, alphabet: str, seed: int = 0) -> list[str]:
@@ -54,6 +59,7 @@ class Data:
     """A folder of corpora: unquoted TSV with the columns label, text and split, or FASTA with those in its titles."""
 
     folder: Path | None
+    prototype: Path | None = None  # a file that defines gram(X, Y, length, decay, dtype) on arrays of symbols
 
     def corpus(self, name: str) -> Corpus | None:
         if self.folder is None or not (path := self.folder / name).exists():

@@ -91,6 +91,23 @@ def encode_sequences(items: Items, tokenizer: Tokenizer, name: str) -> Sequences
     return _encode_tokens(items, tokenizer, name, kinds)
 
 
+def encode_pair(s: Any, t: Any, tokenizer: Tokenizer) -> tuple[np.ndarray, int] | None:
+    """Codes of two strings or two lists of plain tokens, and where the second starts; None for other items.
+
+    Two strings are put in their own order, so that K(s, t) and K(t, s) are rounded alike.
+    """
+    if type(s) is type(t) is str:
+        s, t = sorted((s, t))
+        if tokenizer is None:
+            return np.frombuffer(bytearray(s + t, "utf-32-le", "surrogatepass"), "<i4"), len(s)
+        if tokenizer == "words":
+            s, t = s.split(), t.split()
+    if not (type(s) is type(t) is list and set(map(type, s + t)) <= {str, int}):
+        return None
+    code_of: dict[Token, int] = {}
+    return np.array([code_of.setdefault(token, len(code_of)) for token in s + t], np.int32), len(s)
+
+
 def check_tokenizer(tokenizer: Any) -> Tokenizer:
     if tokenizer is None or callable(tokenizer) or (isinstance(tokenizer, str) and tokenizer == "words"):
         return tokenizer

@@ -46,6 +46,13 @@ class Recurrence:
         """Whether the one-level recurrence serves items no longer than `longest`."""
         return self.lengths.high > 16 and self.lengths.covers(longest)
 
+    def horizon(self, longest: int) -> int:
+        """One size for all those that need the same levels as `longest`, so that they can share a cache entry."""
+        if self.feeds_back(longest):
+            return 1
+        # A few levels too many cost less than compiling for each size.
+        return int(self.lengths.high + 1) if self.lengths.high <= max(longest, 16) else longest
+
     def levels(self, longest: int) -> int:
         return 1 if self.feeds_back(longest) else len(self.lengths.weights(longest))
 

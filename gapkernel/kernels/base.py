@@ -57,7 +57,10 @@ class Kernel(Value, ABC):
 
     def pair(self, s: Any, t: Any) -> float:
         """K(s, t) for two items."""
-        return float(self.gram([s], [t], client=None)[0, 0])
+        options = self._resolve({})
+        plain = options.dtype == "float64" and options.device in ("auto", "cpu") and options.engine != "features"
+        value = self._short_pair(s, t) if plain else None
+        return float(self.gram([s], [t], client=None)[0, 0]) if value is None else value
 
     def diag(self, X: Collection, **options: Any) -> np.ndarray:
         """K(x, x) for each item, at the cost of one pair each."""
@@ -153,6 +156,10 @@ class Kernel(Value, ABC):
     @abstractmethod
     def _bind(self, rows: Any, columns: Any, options: Options) -> Bound:
         """The raw kernel on two results of `_encode`, which are one object for a symmetric matrix."""
+
+    def _short_pair(self, s: Any, t: Any) -> float | None:
+        """`pair` in float64 by a way that skips the tiles, or None where there is none."""
+        return None
 
     def _features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
         """The raw features in float64, row i times scale[i], and their names."""

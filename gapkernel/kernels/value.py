@@ -6,7 +6,7 @@ import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from types import MappingProxyType
-from typing import Any, Self, dataclass_transform
+from typing import Any, NoReturn, Self, dataclass_transform
 
 from gapkernel.lengths import Weights
 from gapkernel.settings import check_options
@@ -52,6 +52,13 @@ class Value:
         changed._set(_options=MappingProxyType({**self._options, **check_options(options)}))
         return changed
 
+    def set_params(self, **paths: Any) -> NoReturn:
+        """What a scikit-learn search calls on `SVC`'s kernel. Returning a copy would be ignored without a word."""
+        raise TypeError(
+            f"a kernel cannot change in place, so {', '.join(paths)} cannot be set; search over kernel=[...], "
+            f"or put gapkernel.sklearn.GramTransformer ahead of kernel='precomputed'"
+        )
+
     def _set(self, **checked: Any) -> None:
         """Store parameters in their checked form, while the value is being built."""
         self.__dict__.update(checked)
@@ -83,6 +90,9 @@ class Value:
 
     def __hash__(self) -> int:
         return hash(self._key())
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # it cannot change, and scikit-learn copies it for every fold
 
     def __getstate__(self) -> dict[str, Any]:
         return {"parameters": self._fields(), "options": dict(self._options)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -44,7 +45,7 @@ def aligned_empty(size: int, dtype: Any) -> np.ndarray:
     """A flat array that starts on a cache line, so that no vector in it straddles two."""
     item = np.dtype(dtype).itemsize
     raw = np.empty(size + 64 // item, dtype)
-    start = -raw.__array_interface__["data"][0] % 64 // item
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64 // item
     return raw[start : start + size]
 
 

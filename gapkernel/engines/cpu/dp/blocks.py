@@ -75,7 +75,7 @@ class Comparison:
     ) -> Values:
         """Compute in the first precision, and what overflows there again in the next."""
         precision, *wider = precisions
-        longest = int(min(self.longest, self.recurrence.lengths.high + 1))  # so that the cache of programs hits
+        longest = self.recurrence.horizon(self.longest)
         chosen = program(
             self.recurrence, longest, precision, self.machine, self.derivative, self.each_length, lost_bits
         )

@@ -34,30 +34,48 @@ def run(
 
     `queries` has the targets' codes or, with soft `matches`, the rows of that table.
     """
-    variant, table, sizes = program.variant, packs.table, queries.sizes[indices]
-    lanes, size = variant.lanes, variant.lanes * variant.parts
-    side_by_side = table[table[:, STRIPED] == 0]
-    tallest = int(side_by_side[:, HEIGHT].max(initial=0))
-    columns = int(sizes[-1]) + 2 * lanes * variant.strip
-    if tallest > program.chunk:
-        columns = max(columns, lanes * ((tallest if shape == DIAGONAL else int(sizes[-1])) + 2 * variant.strip))
-    edge = aligned_empty(program.states * variant.parts * columns, variant.dtype)
-    carry = aligned_empty(program.chunk * program.states * size, variant.dtype)
-    state = aligned_empty(3 * program.levels * variant.strip * size, variant.dtype)
-    sums = aligned_empty(2 * program.totals * size, np.float64)
-    padded = (
-        np.zeros((0, 0), variant.dtype) if matches is None else np.pad(matches.astype(variant.dtype), (-PADDING, 0))
-    )
-    profile = aligned_empty(len(padded) * tallest * lanes * (shape != DIAGONAL), variant.dtype)
-
+    table = packs.table
+    tallest = int(table[table[:, STRIPED] == 0, HEIGHT].max(initial=0))
     targets = int(table[-1, FIRST] + table[-1, COUNT])
-    out = np.zeros((program.totals * variant.parts, 1 if shape == DIAGONAL else len(indices), targets))
+    out = np.zeros((program.totals * program.variant.parts, 1 if shape == DIAGONAL else len(indices), targets))
     rows = float(table[:, HEIGHT].sum()) * (1, 0.5, 1 / len(indices))[shape] * len(indices)
-    _compiled(variant)(
-        shape, queries.codes, queries.offsets, indices, packs.symbols, table, program.constants, program.levels,
-        program.period, padded, profile, carry, edge, state, sums, pulse, 1 / max(rows, 1), out,
-    )  # fmt: skip
+    longest = int(queries.sizes[indices].max())
+    launch(program, queries.codes, queries.offsets, indices, packs, shape, matches, pulse, out, longest, tallest, rows)
     return out
+
+
+def launch(
+    program: Program,
+    codes: np.ndarray,
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    packs: Packs,
+    shape: int,
+    matches: np.ndarray | None,
+    pulse: np.ndarray,
+    out: np.ndarray,
+    longest: int,
+    tallest: int = 0,
+    rows: float = 1,
+) -> None:
+    """Fill `out`. `longest` is of the queries, `tallest` of the packs that are not striped, `rows` all to be swept."""
+    variant, lanes = program.variant, program.variant.lanes
+    compare, strip, size = _compiled(variant), variant.strip, lanes * variant.parts
+    edge_columns = (longest + 2 * strip) * lanes if tallest > program.chunk else longest + 2 * lanes * strip
+    if matches is None:
+        matches = np.zeros((0, 0), variant.dtype)
+    else:
+        matches = np.pad(matches.astype(variant.dtype), (-PADDING, 0))
+    # One allocation holds these in turn, each a whole number of vectors but the last.
+    state = program.chunk * program.states * size
+    profile = state + 3 * program.levels * strip * size
+    edge = profile + len(matches) * tallest * lanes * (shape != DIAGONAL)
+    scratch = aligned_empty(edge + program.states * variant.parts * edge_columns, variant.dtype)
+    compare(
+        shape, codes, offsets, indices, packs.symbols, packs.table, program.constants, program.levels, program.period,
+        matches, scratch[profile:], scratch, scratch[edge:], scratch[state:], np.empty(2 * program.totals * size),
+        pulse, 1 / max(rows, 1), out,
+    )  # fmt: skip
 
 
 @cache

@@ -57,8 +57,19 @@ def pack(items: Sequences, indices: np.ndarray, packing: Packing) -> Packs:
     table = _group(items.sizes[indices], packing)
     size = int(table[-1, START] + table[-1, HEIGHT]) * packing.lanes
     symbols = aligned_empty(size, np.int32 if packing.dtype == "float32" else np.int64)
-    symbols.fill(PADDING)
     _fill(items.codes, items.offsets, indices, table, packing.lanes, symbols)
+    return Packs(symbols, table)
+
+
+def striped(codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, ...], lanes: int) -> Packs:
+    """The first few items of `codes` for float64, each striped in a single chunk."""
+    rows, top = [], 0
+    for place, size in enumerate(sizes):
+        height = -(-size // lanes)
+        rows.append((top, height, height, place, 1, True))
+        top += height
+    table, symbols = np.array(rows), np.empty(top * lanes, np.int64)
+    _fill(codes, offsets, np.arange(len(sizes)), table, lanes, symbols)
     return Packs(symbols, table)
 
 
@@ -91,6 +102,8 @@ def _group(sizes: np.ndarray, packing: Packing) -> np.ndarray:
 def _fill(
     codes: np.ndarray, offsets: np.ndarray, indices: np.ndarray, table: np.ndarray, lanes: int, symbols: np.ndarray
 ) -> None:
+    for k in range(len(symbols)):
+        symbols[k] = PADDING
     for p in range(len(table)):
         for member in range(table[p, COUNT]):
             item, chunk = indices[table[p, FIRST] + member], table[p, CHUNK]
