@@ -12,7 +12,7 @@ import numpy as np
 
 from gapkernel.encoding.collection import Encoded, Items, is_table
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.encoding.trees import Tree, as_tree
+from gapkernel.encoding.trees import Tree, as_tree, show_label
 
 Match = Literal["label", "production", "subtree"]  # what two nodes must have in common to share a fragment
 
@@ -62,6 +62,14 @@ class Subtrees:
             order.append(self.entries[waiting.pop()])
             waiting += order[-1][:0:-1]
         return Tree(tuple(entry[0] for entry in order), tuple(len(entry) - 1 for entry in order))
+
+    def names(self) -> list[str]:
+        """The bracketed form of each."""
+        inside: list[str] = []  # as it stands in its parent, where a leaf needs no brackets
+        for label, *children in self.entries:
+            text = " ".join([show_label(label), *map(inside.__getitem__, children)])
+            inside.append(f"({text})" if children else text)
+        return [name if len(entry) > 1 else f"({name})" for name, entry in zip(inside, self.entries, strict=True)]
 
     @cached_property
     def entries(self) -> list[tuple[Any, ...]]:

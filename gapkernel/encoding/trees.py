@@ -43,10 +43,9 @@ class Tree:
         return Tree(tuple(named[node] for node in order), tuple(len(children[node]) for node in order))
 
     def __str__(self) -> str:
-        """The bracketed form. A label that brackets cannot hold is quoted."""
         pieces, missing = [], []  # the children that each open bracket still lacks
         for label, arity in zip(self.labels, self.arities, strict=True):
-            shown = label if isinstance(label, str) and _WORD.fullmatch(label) else repr(label)
+            shown = show_label(label)
             pieces.append(f" ({shown}" if arity else f" {shown}" if missing else f"({shown})")
             missing.append(arity)
             while len(missing) > 1 and not missing[-1]:
@@ -57,6 +56,11 @@ class Tree:
 
     def __repr__(self) -> str:
         return f"<Tree {self}>"
+
+
+def show_label(label: Token) -> str:
+    """The label as it stands between brackets: quoted, if it could not be read back from there."""
+    return label if isinstance(label, str) and _WORD.fullmatch(label) else repr(label)
 
 
 def as_tree(item: Any) -> Tree:

@@ -1,2 +1,76 @@
-class Polynomial:  # PLACEHOLDER
-    pass
+"""The polynomial kernel."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gapkernel.blocks import Bound
+from gapkernel.encoding.collection import Items
+from gapkernel.encoding.vectors import Vectors, encode_vectors
+from gapkernel.engines.cpu.powers import Powers
+from gapkernel.engines.monomials import monomials
+from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.listing import check_listable
+from gapkernel.kernels.parameters import check_flag, check_number, check_whole
+from gapkernel.settings import Options
+from gapkernel.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class Polynomial(Kernel):
+    """K(x, z) = (gamma · x·z + coef0)^degree, on the rows of a dense or sparse matrix.
+
+    The features are the conjunctions, or products, of up to `degree` coordinates, named like "x0^2 x3".
+
+    Args:
+        degree: a whole number from 1.
+        gamma: the factor of the dot product, above 0.
+        coef0: the constant, from 0. With 0, every conjunction has exactly `degree` factors.
+        normalize: divide by sqrt(K(x, x) · K(z, z)).
+    """
+
+    degree: int = 2
+    _: KW_ONLY
+    gamma: float = 1.0
+    coef0: float = 1.0
+    normalize: bool = False
+
+    def __post_init__(self) -> None:
+        self._set(
+            degree=check_whole("degree", self.degree),
+            gamma=check_number("gamma", self.gamma),
+            coef0=check_number("coef0", self.coef0, zero=True),
+            normalize=check_flag("normalize", self.normalize),
+        )
+
+    def _encode(self, items: Items, name: str) -> Vectors:
+        return encode_vectors(items, name)
+
+    def _bind(self, rows: Vectors, columns: Vectors, options: Options) -> Bound:
+        return Powers(self.degree, self.gamma, self.coef0, rows, columns, options)
+
+    def _features(self, items: Vectors, scale: Wide) -> tuple[csr_array, list[Any]]:
+        from scipy.sparse import csr_array, hstack
+
+        # The kernel is a plain power of the dot product of (√gamma · x, √coef0).
+        matrix = hstack([items.sparse(), csr_array(np.full((len(items), 1), float(self.coef0 > 0)))], format="csr")
+        values = Wide.of(matrix.data) * Wide.of(np.where(matrix.indices < items.width, self.gamma, self.coef0)).sqrt()
+        entries = Counter(np.diff(matrix.indptr).tolist())
+        count = sum(math.comb(size + self.degree - 1, self.degree) * times for size, times in entries.items())
+        check_listable(count, count * (200 + 24 * self.degree), "a smaller degree")
+        rows, columns, products, factors = monomials(matrix.indptr, matrix.indices, values, self.degree)
+        features = csr_array(((products * scale[rows]).floats(), (rows, columns)), (len(items), len(factors)))
+        return features, [_name(monomial, items) for monomial in factors.tolist()]
+
+
+def _name(factors: list[int], items: Vectors) -> str:
+    powers = Counter(column for column in factors if column < items.width)
+    names = ((items.names[column] if items.names else f"x{column}", power) for column, power in powers.items())
+    return " ".join(f"{name}^{power}" if power > 1 else name for name, power in names) or "1"

@@ -1,2 +1,85 @@
-class Subsets:  # PLACEHOLDER
-    pass
+"""The kernel that counts shared subsets of words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import KW_ONLY
+from decimal import Decimal
+from itertools import combinations, islice
+from typing import TYPE_CHECKING, Any
+
+from gapkernel.blocks import Bound
+from gapkernel.decimals import to_decimals, to_wide, unbounded
+from gapkernel.encoding.collection import Items
+from gapkernel.encoding.sequences import Tokenizer, check_tokenizer
+from gapkernel.encoding.sets import Sets, encode_sets
+from gapkernel.engines.cpu.overlaps import Overlaps
+from gapkernel.engines.subset_sums import SubsetSums
+from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.listing import check_listable, stack_rows
+from gapkernel.kernels.parameters import check_flag, check_number
+from gapkernel.lengths import Length, Lengths, check_length
+from gapkernel.settings import Options
+from gapkernel.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class Subsets(Kernel):
+    """K(s, t) = Σ_j decay^(2j) · C(c, j) over the sizes j, where c distinct tokens are in both items.
+
+    The features are the subsets of an item's tokens. With the defaults, the raw value is 2^c − 1.
+
+    Args:
+        size: j for subsets of exactly j tokens, (low, high), {j: weight} or "all".
+        decay: the factor for each token of a subset, up to 1.
+        tokenizer: "words" to split at whitespace, None for characters, or a function. It applies to str items.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+    """
+
+    size: Length = "all"
+    _: KW_ONLY
+    decay: float = 1.0
+    tokenizer: Tokenizer = "words"
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            size=check_length("size", self.size),
+            decay=check_number("decay", self.decay, most=1),
+            tokenizer=check_tokenizer(self.tokenizer),
+            normalize=check_flag("normalize", self.normalize),
+        )
+
+    @property
+    def _sums(self) -> SubsetSums:
+        return SubsetSums(Lengths.of(self.size), self.decay)
+
+    def _encode(self, items: Items, name: str) -> Sets:
+        return encode_sets(items, self.tokenizer, name)
+
+    def _bind(self, rows: Sets, columns: Sets, options: Options) -> Bound:
+        return Overlaps(self._sums, rows, columns, options)
+
+    def _features(self, items: Sets, scale: Wide) -> tuple[csr_array, list[Any]]:
+        weights, items = self._sums.weights(items.longest), items.alphabetical()
+
+        def row(index: int, factor: Decimal) -> dict[Any, float]:
+            tokens, found = [items.tokens[code] for code in items[index].tolist()], {}
+            for size, weight in weights.items():
+                found |= dict.fromkeys(combinations(tokens, size), float(weight.sqrt() * factor))
+            return found
+
+        with unbounded():
+            count = sum(self._sums.count(size) * times for size, times in Counter(items.sizes.tolist()).items())
+            check_listable(count, count * (200 + 8 * max(weights, default=0)), "a smaller size")
+            return stack_rows(row(index, factor) for index, factor in enumerate(to_decimals(scale)))
+
+    def _shared_features(self, s: Any, t: Any, top: int) -> list[tuple[Any, Wide]]:
+        """The `top` subsets that add most to the raw value, with what each adds."""
+        left, right = self._sides([s], [t])
+        shared = sorted(set(left.tokens) & set(right.tokens), key=ascii)  # type: ignore[attr-defined]
+        by_weight = sorted(self._sums.weights(len(shared)).items(), key=lambda entry: entry[1], reverse=True)
+        subsets = ((subset, weight) for size, weight in by_weight for subset in combinations(shared, size))
+        return [(subset, to_wide([weight])[0]) for subset, weight in islice(subsets, top)]

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any
 
 from gapkernel.blocks import Bound
+from gapkernel.decimals import to_decimals, to_wide, unbounded
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.forest import Forest, encode_trees
+from gapkernel.encoding.forest import Forest, Subtrees, encode_trees
+from gapkernel.encoding.trees import as_tree
 from gapkernel.engines.cpu.trees import CpuTrees
+from gapkernel.engines.fragments.listing import list_fragments, most_fragments
+from gapkernel.engines.fragments.search import best_fragments
 from gapkernel.engines.tree_recurrence import TreeRecurrence
-from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.base import Kernel, UnsupportedError
+from gapkernel.kernels.listing import check_listable, stack_rows
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.settings import Options
+from gapkernel.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class TreeKernel(Kernel):
@@ -27,6 +37,25 @@ class TreeKernel(Kernel):
 
     def _bind(self, rows: Forest, columns: Forest, options: Options) -> Bound:
         return CpuTrees(self._recurrence, rows, columns, options)
+
+    def _features(self, items: Forest, scale: Wide) -> tuple[csr_array, list[Any]]:
+        recurrence, fragments = self._recurrence, Subtrees()
+        if recurrence.similarity is not None:
+            raise UnsupportedError("features is not available with a similarity, as no fragment then stands alone")
+        with unbounded():
+            most, sizes = most_fragments(recurrence, items.subtrees), items.subtrees.sizes.tolist()
+            count = sum(most[subtree] for tree in range(len(items)) for subtree in set(items.nodes[tree].tolist()))
+            held = sum(built * (400 + 8 * size) for built, size in zip(most, sizes, strict=True))
+            check_listable(count, 32 * count + held, "explain, which finds the best that two trees share")
+            rows = zip(list_fragments(recurrence, items, fragments), to_decimals(scale), strict=True)
+            matrix, columns = stack_rows({key: float(w * factor) for key, w in row.items()} for row, factor in rows)
+        names = fragments.names()
+        return matrix, [names[fragment] for fragment in columns]
+
+    def _shared_features(self, s: Any, t: Any, top: int) -> list[tuple[Any, Wide]]:
+        """The `top` fragments that add most to the raw value, with what each adds. A soft match reads "cat~dog"."""
+        best = best_fragments(self._recurrence, as_tree(s), as_tree(t), top)
+        return [(str(fragment), to_wide([value])[0]) for fragment, value in best]
 
 
 class ProductionKernel(TreeKernel):

@@ -1,0 +1,47 @@
+"""Documents as sets of tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+import numpy as np
+
+from gapkernel.encoding.collection import Items, is_table
+from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences
+
+
+class Sets(Sequences):
+    """Sequences whose codes ascend, without repeats."""
+
+    @staticmethod
+    def of(items: Sequences) -> Sets:
+        pairs = np.repeat(np.arange(len(items)) << 32, items.sizes) | items.codes
+        pairs.sort()
+        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+        return Sets(pairs.astype(np.int32), np.bincount(pairs >> 32, minlength=len(items)), items.tokens, items.kinds)
+
+    def take(self, indices: np.ndarray) -> Sets:
+        taken = super().take(indices)
+        return Sets(taken.codes, taken.sizes, self.tokens, self.kinds)
+
+    def alphabetical(self) -> Sets:
+        """The same sets with codes in their tokens' order, which is the same in every process; a set's own is not."""
+        order = sorted(range(len(self.tokens)), key=lambda code: ascii(self.tokens[code]))
+        codes = np.argsort(order).astype(np.int32)[self.codes]
+        return Sets.of(Sequences(codes, self.sizes, [self.tokens[code] for code in order], self.kinds))
+
+    def fingerprint(self) -> bytes:
+        return Sequences.fingerprint(self.alphabetical())
+
+
+def encode_sets(items: Items, tokenizer: Tokenizer, name: str) -> Sets:
+    """Order means nothing here, so an item, or what the tokenizer returns, may also be a set."""
+
+    def listed(tokens: object) -> object:
+        return list(tokens) if isinstance(tokens, Set) else tokens
+
+    def tokenize(text: str) -> object:
+        return listed(tokenizer(text))  # type: ignore[operator, misc]
+
+    items = items if is_table(items) else list(map(listed, items))
+    return Sets.of(encode_sequences(items, tokenize if callable(tokenizer) else tokenizer, name))  # type: ignore[arg-type]

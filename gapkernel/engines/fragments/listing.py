@@ -1,0 +1,84 @@
+"""Every fragment of some trees, with its weight. Run these under `decimals.unbounded`."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import product
+from math import prod
+
+from gapkernel.encoding.forest import Forest, Subtrees
+from gapkernel.engines.tree_recurrence import TreeRecurrence
+
+Weighted = dict[int, Decimal]  # by fragment
+ZERO, ONE = Decimal(0), Decimal(1)
+
+
+def most_fragments(recurrence: TreeRecurrence, subtrees: Subtrees) -> list[Decimal]:
+    """For each subtree, a bound on the fragments that `list_fragments` builds at its root."""
+    distinct: list[Decimal] = []
+    built = []
+    for _, *children in subtrees.entries:
+        total = work = ONE
+        if recurrence.partial:
+            ending: dict[int, Decimal] = {}  # the sequences of fragments that end in each distinct child
+            for child in children:
+                longer = total * distinct[child]
+                total, work, ending[child] = total + longer - ending.get(child, 0), work + longer, longer
+        elif recurrence.match == "production":
+            total = work = prod((1 + distinct[c] for c in children if len(subtrees.entries[c]) > 1), start=ONE)
+        distinct.append(total)
+        built.append(work)
+    return built
+
+
+def list_fragments(recurrence: TreeRecurrence, trees: Forest, fragments: Subtrees) -> Iterator[Weighted]:
+    """The raw features of each tree. Its fragments are added to `fragments`, which numbers them."""
+    entries, rooted = trees.subtrees.entries, []
+    for entry in entries:
+        grow = _partial if recurrence.partial else _whole
+        rooted.append(grow(recurrence, entry, entries, rooted, fragments))
+    for tree in range(len(trees)):
+        features: Weighted = defaultdict(Decimal)
+        for subtree, times in sorted(Counter(trees.nodes[tree].tolist()).items()):
+            if recurrence.leaves or len(entries[subtree]) > 1:
+                for fragment, weight in rooted[subtree].items():
+                    features[fragment] += times * weight
+        yield features
+
+
+def _whole(
+    recurrence: TreeRecurrence, entry: tuple, entries: list[tuple], rooted: list[Weighted], fragments: Subtrees
+) -> Weighted:
+    """The fragments at a node that keep productions whole: each child is grown, or stays a bare label."""
+    choices = []
+    for child in entry[1:]:
+        leaf = len(entries[child]) == 1
+        bare = [(fragments.add(entries[child][:1]), ONE)] if leaf or recurrence.match == "production" else []
+        choices.append(bare if leaf else [*bare, *rooted[child].items()])
+    gain = Decimal(recurrence.decay).sqrt()
+    return {
+        fragments.add((entry[0], *(child for child, _ in chosen))): prod((weight for _, weight in chosen), start=gain)
+        for chosen in product(*choices)
+    }
+
+
+def _partial(
+    recurrence: TreeRecurrence, entry: tuple, entries: list[tuple], rooted: list[Weighted], fragments: Subtrees
+) -> Weighted:
+    """The fragments at a node that keep any subsequence of its children."""
+    decay, gain = Decimal(recurrence.decay), Decimal(recurrence.depth_decay).sqrt()
+    totals = defaultdict(Decimal, {entry[:1]: decay})
+    reaching: dict[tuple, Decimal] = {}  # what ends before this child, with the decay of the children skipped since
+    for child in entry[1:]:
+        ending = {
+            (*start, fragment): before * weight
+            for start, before in [(entry[:1], ONE), *reaching.items()]
+            for fragment, weight in rooted[child].items()
+        }
+        reaching = {start: decay * before for start, before in reaching.items()}
+        for grown, weight in ending.items():
+            reaching[grown] = reaching.get(grown, ZERO) + weight
+            totals[grown] += weight
+    return {fragments.add(grown): gain * weight for grown, weight in totals.items()}

@@ -1,0 +1,139 @@
+"""The fragments that add most to the value of a pair of trees, by best-first search."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from decimal import Context, Decimal
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gapkernel.decimals import unbounded
+from gapkernel.encoding.forest import Subtrees
+from gapkernel.encoding.sequences import Token
+from gapkernel.encoding.trees import Tree
+from gapkernel.engines.fragments.cursors import (
+    CHILD,
+    END,
+    ONE,
+    ZERO,
+    Cursor,
+    Move,
+    PartialCursor,
+    Places,
+    ProductionCursor,
+)
+from gapkernel.engines.tree_recurrence import TreeRecurrence
+
+MOST_STEPS = 2_000_000  # beyond what the trees' sizes explain; the search can take exponential time
+TIE_DIGITS = 25  # bounds that agree this far are equal, and the search then goes depth first
+
+Partners = dict[Token, list[tuple[Token, Decimal]]]  # for a label of s, the labels of t that it matches, and how well
+
+
+class Prefix(NamedTuple):
+    """The start of a fragment, spelt in both trees."""
+
+    left: Places
+    right: Places
+    match: Decimal  # the product of its labels' cosines
+    last: int | None
+    depth: int
+    nodes: Any  # (label, depth, the nodes before it), or None
+
+
+def best_fragments(recurrence: TreeRecurrence, s: Tree, t: Tree, top: int) -> list[tuple[Tree, Decimal]]:
+    """The `top` shared fragments and what each adds to the raw value, largest first."""
+    with unbounded():
+        if recurrence.match == "subtree":
+            return _best_subtrees(recurrence, s, t, top)
+        partners: Partners = {label: [(label, ONE)] for label in s.labels}
+        if not recurrence.partial:
+            left, right = (ProductionCursor(tree, recurrence.decay, recurrence.leaves) for tree in (s, t))
+            return _search(left, right, partners, top)
+        gains = defaultdict[Token, Decimal](Decimal(recurrence.depth_decay).sqrt)
+        if recurrence.similarity is not None:
+            _soften(recurrence.similarity, s, t, gains, partners)
+        return _search(
+            PartialCursor(s, recurrence.decay, gains), PartialCursor(t, recurrence.decay, gains), partners, top
+        )
+
+
+def _best_subtrees(recurrence: TreeRecurrence, s: Tree, t: Tree, top: int) -> list[tuple[Tree, Decimal]]:
+    subtrees, decay = Subtrees(), Decimal(recurrence.decay)
+    left, right = Counter(subtrees.add_tree(s)), Counter(subtrees.add_tree(t))
+    inner: list[int] = []
+    for _, *children in subtrees.entries:
+        inner.append(bool(children) + sum(inner[child] for child in children))
+    shared = [n for n in sorted(left.keys() & right.keys()) if inner[n] or recurrence.leaves]
+    values = {n: left[n] * right[n] * decay ** max(inner[n], 1) for n in shared}
+    return [(subtrees.tree(n), values[n]) for n in heapq.nlargest(top, shared, values.__getitem__)]
+
+
+def _soften(similarity: Any, s: Tree, t: Tree, gains: dict[Token, Decimal], partners: Partners) -> None:
+    """Split each similarity into the labels' norms, which go into `gains`, and a cosine, which never raises a bound."""
+    known = set(similarity.symbols)
+    left, right = ([label for label in dict.fromkeys(tree.labels) if label in known] for tree in (s, t))
+    labels = list(dict.fromkeys(left + right))
+    codes = np.arange(len(labels))
+    table = dict(zip(labels, similarity.matches(labels, labels).table(codes, codes), strict=True))
+    norms = {label: Decimal(max(table[label][code], 0.0)).sqrt() for code, label in enumerate(labels)}
+    columns = [(label, labels.index(label)) for label in right if norms[label]]
+    for label, norm in norms.items():
+        gains[label] *= norm
+    for a in left:
+        partners[a] = [(b, Decimal(table[a][j]) / norms[a] / norms[b]) for b, j in columns if norms[a] and table[a][j]]
+
+
+def _search(left: Cursor, right: Cursor, partners: Partners, top: int) -> list[tuple[Tree, Decimal]]:
+    rounding, order = Context(TIE_DIGITS, Emin=-(10**15), Emax=10**15), count(0, -1)
+    waiting = [(ZERO, next(order), ZERO, Prefix({}, {}, ONE, None, 0, None))]
+    allowed = MOST_STEPS + 10 * top * (len(left.labels) + len(right.labels))
+    found: list[tuple[Tree, Decimal]] = []
+    while waiting and len(found) < top:
+        _, _, value, prefix = heapq.heappop(waiting)
+        if _whole(prefix):
+            found.append((_spelt(prefix.nodes), value))
+            continue
+        for longer in _extensions(left, right, partners, prefix):
+            value = longer.match * left.bound(longer.left, longer.last) * right.bound(longer.right, longer.last)
+            rank = rounding.minus(value if _whole(longer) else abs(value))
+            heapq.heappush(waiting, (rank, next(order), value, longer))
+        if left.steps + right.steps + len(waiting) > allowed:
+            raise ValueError(
+                f"too many fragments of these trees come close to the best {top} to rank them in {allowed:,} steps; "
+                f"ask for fewer with top={len(found)}, or use a smaller decay"
+            )
+    return found
+
+
+def _extensions(left: Cursor, right: Cursor, partners: Partners, prefix: Prefix) -> Iterator[Prefix]:
+    """Ending comes last, so that among equals it is taken first, and small fragments lead."""
+    ours = left.moves(prefix.left, prefix.last, prefix.depth)
+    theirs = right.moves(prefix.right, prefix.last, prefix.depth)
+    end = ours.pop(Move(END), None)
+    for move, places in reversed(ours.items()):
+        depth = prefix.depth + (move.action == CHILD)
+        for label, cosine in partners[move.label]:
+            if other := theirs.get(Move(move.action, label, move.production)):
+                name = label if label == move.label else f"{move.label}~{label}"
+                yield Prefix(places, other, prefix.match * cosine, move.action, depth, (name, depth, prefix.nodes))
+    if end and Move(END) in theirs:
+        yield Prefix(end, theirs[Move(END)], prefix.match, END, prefix.depth - (prefix.last == END), prefix.nodes)
+
+
+def _whole(prefix: Prefix) -> bool:
+    return prefix.last == END and prefix.depth == 0
+
+
+def _spelt(nodes: Any) -> Tree:
+    labels, arities, below = [], [], Counter[int]()
+    while nodes:
+        label, depth, nodes = nodes
+        labels.append(label)
+        arities.append(below.pop(depth + 1, 0))
+        below[depth] += 1
+    return Tree(tuple(reversed(labels)), tuple(reversed(arities)))

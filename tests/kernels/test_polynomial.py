@@ -1,0 +1,125 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.metrics.pairwise import polynomial_kernel
+
+import gapkernel as gk
+from gapkernel.encoding.vectors import encode_vectors
+from tests import naive_sets
+from tests.contract import Contract, assert_within_promise
+
+kernels = st.builds(
+    gk.Polynomial,
+    st.integers(1, 3),
+    gamma=st.sampled_from([1.0, 0.3, 5.0]),
+    coef0=st.sampled_from([0.0, 1.0, 2.5]),
+    normalize=st.booleans(),
+)
+items = st.lists(st.sampled_from([0.0, 0.0, 1.0, -2.0, 0.3, 70.0]), min_size=3, max_size=3)
+FORMS = [np.asarray, sparse.csr_array, sparse.coo_matrix, pd.DataFrame, lambda X: list(sparse.csr_matrix(X))]
+
+
+class TestContract(Contract):
+    kernels, items = kernels, items
+
+
+def test_the_worked_example():
+    assert gk.Polynomial(2).pair((1, 2), (3, 4)) == 144
+    matrix, names = gk.Polynomial(2).features([(3, 5)])
+    root = math.sqrt(2)
+    expected = {"x0^2": 9, "x1^2": 25, "x0 x1": 15 * root, "x0": 3 * root, "x1": 5 * root, "1": 1}
+    assert dict(zip(names, matrix.toarray()[0], strict=True)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("left", FORMS)
+@pytest.mark.parametrize("right", FORMS[:3])
+def test_equals_scikit_learn(left, right):
+    rng = np.random.default_rng(0)
+    X, Y = (rng.normal(size=(count, 40)) * (rng.random((count, 40)) < 0.2) for count in (70, 5))
+    kernel = gk.Polynomial(5, gamma=0.1, coef0=0.5)
+    np.testing.assert_allclose(kernel.gram(left(X), right(Y)), polynomial_kernel(X, Y, 5, 0.1, 0.5), atol=1e-12)
+    np.testing.assert_allclose(kernel.gram(left(X)), polynomial_kernel(X, X, 5, 0.1, 0.5), atol=1e-12)
+
+
+def test_prepared_rows_do_not_change_with_their_source():
+    X = sparse.csr_array([[1.0, 2.0]])
+    prepared = gk.Polynomial().prepare(X)
+    X.data[:] = 0
+    assert gk.Polynomial().gram(sparse.csr_array([[3, 4]]), prepared) == 144
+
+
+def test_sparse_rows_of_any_width_with_repeated_entries():
+    X = sparse.coo_array(([100, 100, 3], ([0, 0, 1], [2**40] * 3)), (2, 2**41))
+    assert gk.Polynomial(1, coef0=0).gram(X).tolist() == [[40000, 600], [600, 9]]
+
+
+@pytest.mark.parametrize("form", FORMS[:2])
+@pytest.mark.parametrize("coef0", [0, 1e-300, 1])
+def test_normalises_past_the_range_of_floats(form, coef0):
+    X = [[1e300, 1e300], [-1e300, 0], [1e-300, 2e-300], [1.0, 2.0], [0.0, 0.0], [1e50, 1e49]]
+    kernel = gk.Polynomial(5, coef0=coef0, normalize=True)
+    assert_within_promise(kernel.gram(form(X)), kernel, X)
+    with pytest.raises(OverflowError, match="normalize=True"):
+        kernel.replace(normalize=False).gram(form(X))
+
+
+def test_a_high_degree():
+    value = gk.Polynomial(2001, normalize=True).pair([100], [101])
+    assert value == pytest.approx((10101**2 / 10001 / 10202) ** 1000.5, abs=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("X", "Y", "message"),
+    [
+        ([[1, 2], [3]], None, "item 1 of X has 1 numbers"),
+        ([[1, 2]], [[1, 2, 3]], "rows of 2 numbers cannot be compared with rows of 3"),
+        ([[1, 2]], [[1, 2], [math.nan, 2]], "item 1 of Y holds NaN"),
+        (sparse.csr_array([[0, 0], [0, math.inf]]), None, "item 1 of X holds NaN"),
+        ([1, 2], None, "item 0 of X must be one row"),
+        (["12"], None, "item 0 of X must hold real numbers"),
+        (np.array([[1j]]), None, "X must hold real numbers"),
+        (pd.DataFrame({"a": [1], "b": [2]}), pd.DataFrame({"b": [2], "a": [1]}), "column names"),
+    ],
+)
+def test_bad_rows(X, Y, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        gk.Polynomial().gram(X, Y)
+
+
+@pytest.mark.parametrize("bad", [{"degree": 0}, {"degree": 1.5}, {"gamma": 0}, {"coef0": -1}])
+def test_what_is_no_kernel_is_refused(bad):
+    with pytest.raises((TypeError, ValueError), match=next(iter(bad))):
+        gk.Polynomial(**bad)
+
+
+def test_an_encoding_depends_on_the_numbers_alone():
+    dense, compressed = (encode_vectors(form([[0.0, 1], [-0.0, 1], [1, 0]]), "X") for form in FORMS[:2])
+    assert dense.fingerprint() == compressed.fingerprint() != dense.take(np.array([2, 1, 0])).fingerprint()
+    for rows in (dense, compressed):
+        assert [rows.identities().index(key) for key in rows.identities()] == [0, 0, 2]
+
+
+@given(kernels, st.lists(items, max_size=3))
+def test_features_are_the_conjunctions(kernel, X):
+    matrix, names = kernel.features(X)
+    assert_within_promise((matrix @ matrix.T).toarray(), kernel, X)
+    powers = ([[*part[1:].split("^"), "1"][:2] for part in name.split() if part != "1"] for name in names)
+    keys = [tuple(int(column) for column, power in parts for _ in range(int(power))) for parts in powers]
+    for row, item in zip(kernel.replace(normalize=False).features(X)[0].toarray(), X, strict=True):
+        expected = naive_sets.conjunction_features(kernel, item)
+        np.testing.assert_allclose(row, [float(expected[key]) for key in keys], rtol=1e-12)
+
+
+def test_features_take_a_data_frames_names():
+    _, names = gk.Polynomial(coef0=0).features(pd.DataFrame({"mass": [2.0], "speed": [3.0]}))
+    assert names == ["mass^2", "mass speed", "speed^2"]
+
+
+def test_too_many_features_are_refused_with_their_number():
+    with pytest.raises(MemoryError, match=r"2.91e\+23 features"):
+        gk.Polynomial(10).features(np.ones((1, 1000)))
