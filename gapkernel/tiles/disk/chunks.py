@@ -19,7 +19,7 @@ from gapkernel.jit import jit
 from gapkernel.settings import Options
 from gapkernel.tiles.cutting import LONGEST_STRETCH, Layout, Panel, check_budget, cut
 from gapkernel.tiles.disk.description import describe, fingerprint
-from gapkernel.tiles.disk.files import check_room
+from gapkernel.tiles.disk.files import check_room, claimed
 from gapkernel.tiles.disk.store import METADATA, Store
 from gapkernel.tiles.running import run
 from gapkernel.tiles.sinks import PortableSink
@@ -34,25 +34,31 @@ def fill_zarr(bound: Bound, path: Path, options: Options, kernel: object) -> Any
     zarr = require("zarr", "zarr")
     shape = len(bound.rows), len(bound.columns)
     identity = {"kernel": describe(kernel), "fingerprint": fingerprint(bound.rows, bound.columns)}
-    found = Store.find(path, shape, options.dtype, identity)
-    store = found or Store(path, shape, options.dtype, _chunk_shape(bound))
-    missing = _missing(store, bound.symmetric)
-    layout = _layout(bound, store)
-    check_room(path, int(np.count_nonzero(~store.present())) * store.chunk_bytes, options.dtype)
-    if not found:
-        store.create(identity | {"plan": {"engine": bound.engine, "device": bound.device}})
-    if missing.any():
-        store.mark(complete=False)
-        sink = ChunkSink(store, layout)
-        tiles = (
-            tile for i, j in np.argwhere(np.tril(missing) if bound.symmetric else missing) for tile in sink.tiles(i, j)
+
+    def find() -> Store:
+        return Store.find(path, shape, options.dtype, identity) or Store(
+            path, shape, options.dtype, _chunk_shape(bound)
         )
-        run(bound, layout, tiles, sink, options, done=1 - missing.mean())
-        if lost := np.count_nonzero(~store.present()):
-            raise FileNotFoundError(f"{lost:,} chunks of {path} are gone after they were written; run the call again")
-    store.remove_drafts()
-    store.mark(complete=True)
+
+    if not (store := find()).is_complete():
+        check_room(path, int(np.count_nonzero(~store.present())) * store.chunk_bytes, options.dtype)
+        with claimed(path):
+            store = find()  # again, since another run may have begun it meanwhile
+            layout = _layout(bound, store)
+            store.begin(identity | {"plan": {"engine": bound.engine, "device": bound.device}})
+            _fill(store, bound, layout, options)
+            store.finish()
     return zarr.open_array(path, mode="r")
+
+
+def _fill(store: Store, bound: Bound, layout: Layout, options: Options) -> None:
+    missing = ~store.present()
+    if bound.symmetric:
+        missing = missing | missing.T
+    if missing.any():
+        sink, places = ChunkSink(store, layout), np.argwhere(np.tril(missing) if bound.symmetric else missing)
+        tiles = (tile for i, j in places for tile in sink.tiles(i, j))
+        run(bound, layout, tiles, sink, options, done=1 - missing.mean())
 
 
 @dataclass
@@ -123,11 +129,6 @@ def _on_worker(store: Store, layout: Layout) -> ChunkSink:
     if not (store.path / METADATA).exists():
         raise FileNotFoundError(f"a worker cannot see {store.path}; put it on a file system that all workers share")
     return ChunkSink(store, layout)
-
-
-def _missing(store: Store, symmetric: bool) -> np.ndarray:
-    present = store.present()
-    return ~(present & present.T) if symmetric else ~present
 
 
 def _by_chunk(panels: list[Panel], side: int) -> dict[int, list[Panel]]:

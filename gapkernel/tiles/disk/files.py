@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import errno
+import os
 import re
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gapkernel.settings import format_bytes
@@ -32,6 +34,30 @@ def drafts(folder: Path, name: str | None = None) -> list[Path]:
     """What killed processes left of the file `name` in this folder, or of any file."""
     pattern = re.compile((re.escape(name) if name else ".+") + r"\.[0-9a-f]{32}\.partial")
     return [path for path in folder.glob("*.partial") if pattern.fullmatch(path.name)]
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other runs out of it. The system lifts the claim of a killed process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BlockingIOError(f"another run is writing {folder}; wait for it to end, or stop it") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        yield
+    finally:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough once the process has forked
+        os.close(descriptor)
 
 
 def check_room(path: Path, size: int, dtype: str) -> None:

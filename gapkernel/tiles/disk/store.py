@@ -66,24 +66,28 @@ class Store:
     def chunk_bytes(self) -> int:
         return self.chunk[0] * self.chunk[1] * np.dtype(self.dtype).itemsize
 
-    def create(self, attributes: dict[str, Any]) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        self._save(
-            _ARRAY
-            | {
-                "shape": self.shape,
-                "data_type": self.dtype,
-                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk}},
-                "attributes": {"gapkernel_format": FORMAT, **attributes, "complete": False},
-            }
-        )
+    def is_complete(self) -> bool:
+        begun = (self.path / METADATA).exists()
+        return begun and _own_metadata(self.path)["attributes"]["complete"] is True and bool(self.present().all())
 
-    def mark(self, complete: bool) -> None:
-        """Set the `complete` attribute, and keep any that the user added."""
-        metadata = _own_metadata(self.path)
-        if metadata["attributes"]["complete"] != complete:
-            metadata["attributes"]["complete"] = complete
-            self._save(metadata)
+    def begin(self, attributes: dict[str, Any]) -> None:
+        """Mark the matrix as unfinished, and clear away what killed runs left. Only a new one gets `attributes`."""
+        for abandoned in drafts(self.path):
+            abandoned.unlink(missing_ok=True)
+        new = _ARRAY | {
+            "shape": self.shape,
+            "data_type": self.dtype,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk}},
+            "attributes": {"gapkernel_format": FORMAT, **attributes},
+        }
+        self._save(_own_metadata(self.path) if (self.path / METADATA).exists() else new, complete=False)
+
+    def finish(self) -> None:
+        if lost := np.count_nonzero(~self.present()):
+            raise FileNotFoundError(
+                f"{lost:,} chunks of {self.path} were written but are not there; run the call again"
+            )
+        self._save(_own_metadata(self.path), complete=True)
 
     def present(self) -> np.ndarray:
         """Which chunks are there in full. A power cut can leave a file shorter than it was written."""
@@ -102,14 +106,11 @@ class Store:
     def remove(self, i: int, j: int) -> None:
         self._file(i, j).unlink(missing_ok=True)
 
-    def remove_drafts(self) -> None:
-        for abandoned in drafts(self.path):
-            abandoned.unlink(missing_ok=True)
-
     def _file(self, i: int, j: int) -> Path:
         return self.path / f"c/{i}/{j}"
 
-    def _save(self, metadata: dict[str, Any]) -> None:
+    def _save(self, metadata: dict[str, Any], complete: bool) -> None:
+        metadata["attributes"]["complete"] = complete
         with drafting(self.path / METADATA) as draft, draft.open("w") as file:
             json.dump(metadata, file, indent=2)
             file.flush()

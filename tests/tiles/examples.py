@@ -1,0 +1,149 @@
+"""Kernels and corpora for the tests of the tiles, which must serve every kernel alike."""
+
+import os
+import time
+import traceback
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gapkernel as gk
+from gapkernel.blocks import DONE, STOP, Bound
+from gapkernel.encoding.sequences import encode_sequences
+from gapkernel.wide import Wide
+
+
+def words(count, seed=0, alphabet="abcd", sizes=(0, 12)):
+    rng = np.random.default_rng(seed)
+    return ["".join(rng.choice(list(alphabet), rng.integers(*sizes))) for _ in range(count)]
+
+
+def distinct_words(count):
+    return [f"{word}{i}" for i, word in enumerate(words(count))]
+
+
+def trees(count, seed):
+    return [f"(S {' '.join(f'({c.upper()} {c})' for c in word)})" for word in words(count, seed, sizes=(1, 4))]
+
+
+def records(count, seed):
+    return [{"text": s, "tree": t} for s, t in zip(words(count, seed, sizes=(1, 4)), trees(count, seed), strict=True)]
+
+
+every_kernel = pytest.mark.parametrize(
+    ("kernel", "corpus"),
+    [
+        (gk.Subsequence(3), words),
+        (gk.SubsetTree(), trees),
+        ((gk.Subsequence(3).on("text") + 2.0 * gk.SubsetTree().on("tree") + 1.0) ** 2, records),
+    ],
+    ids=lambda value: type(value).__name__ if isinstance(value, gk.Kernel) else "",
+)
+
+
+class Letters(gk.Kernel):
+    """The product of letter counts. Its values are exact, and it can be slowed down and watched.
+
+    Each block waits `pause` seconds, and writes its process and its number of entries to the file `log`.
+    """
+
+    side: int = 16
+    pause: float = 0.0
+    log: str | None = None
+
+    def _encode(self, items, name):
+        return encode_sequences(items, None, name)
+
+    def _bind(self, rows, columns, options):
+        self.note("bound")
+        return LettersBound(self, rows, columns, options)
+
+    def note(self, event, count=0):
+        if self.log:
+            with open(self.log, "a") as file:
+                file.write(f"{event} {os.getpid()} {count}\n")
+
+    def notes(self, event):
+        """(process, count) for each time that this happened."""
+        lines = map(str.split, Path(self.log).read_text().splitlines() if Path(self.log).exists() else [])
+        return [(int(line[1]), int(line[2])) for line in lines if line[0] == event]
+
+    def entries(self):
+        return sum(count for _, count in self.notes("block"))
+
+
+class LettersBound(Bound):
+    def __init__(self, kernel, rows, columns, options):
+        super().__init__(rows, columns, options)
+        self.kernel, self.most_items = kernel, kernel.side
+
+    @property
+    def seconds(self):
+        return min(self.pairs / self.most_items**2 * max(self.kernel.pause, 0.002), 50.0)
+
+    def ready(self):
+        self.left, self.right = (_counts(side) for side in (self.rows, self.columns))
+
+    def block(self, tile):
+        self.kernel.note("block", len(tile.rows) * len(tile.columns))
+        start = time.monotonic()
+        while (waited := time.monotonic() - start) < self.kernel.pause:
+            if tile.pulse[STOP]:
+                self.kernel.note("stopped")
+                return np.full((len(tile.rows), len(tile.columns)), np.nan)
+            tile.pulse[DONE] = waited / self.kernel.pause
+            time.sleep(0.005)
+        block = self.left[tile.rows.indices] @ self.right[tile.columns.indices].T
+        return tile.scale(np.tril(block) if tile.diagonal else block)
+
+    def self_values(self, items, band, pulse):
+        return Wide.of(np.square(_counts(items)[band.indices]).sum(axis=1))
+
+
+def _counts(items):
+    counts, letters = np.zeros((len(items), 4)), np.array(["abcd".find(token) for token in items.tokens], int)
+    known = letters[items.codes] >= 0
+    np.add.at(counts, (np.repeat(np.arange(len(items)), items.sizes)[known], letters[items.codes][known]), 1)
+    return counts
+
+
+def letter_products(X, Y=None):
+    """The matrix of `Letters`, by its definition."""
+    left, right = (np.array([[s.count(c) for c in "abcd"] for s in side], float) for side in (X, Y or X))
+    return left @ right.T
+
+
+def peak_bytes(job):
+    """The most memory that the job held, once it is compiled."""
+    job()
+    tracemalloc.start()
+    try:
+        job()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def fork(job):
+    """The id of a copy of this process that runs the job, and exits with 0 unless it raises."""
+    if child := os.fork():
+        return child
+    try:
+        job()
+        os._exit(0)
+    finally:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def exit_code(child):
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def wait_until(condition, poll=0.01):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(poll)

@@ -1,0 +1,97 @@
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+import gapkernel as gk
+from gapkernel.tiles.progress import Progress
+from gapkernel.tiles.threads import AHEAD, Task, run_tasks
+from tests.tiles.examples import Letters, distinct_words, exit_code, fork, letter_products, peak_bytes, words
+
+run = partial(run_tasks, seconds=1.0, progress=Progress(False, ""))
+
+
+def test_results_come_in_order_on_the_calling_thread():
+    second_is_done, collected = threading.Event(), []
+    tasks = [
+        Task(lambda: second_is_done.wait(60) and "first", 0.5),
+        Task(lambda: second_is_done.set() or "second", 0.5),
+    ]
+    run(tasks, lambda result: collected.append((result, threading.get_ident())), threads=2)
+    assert collected == [("first", threading.get_ident()), ("second", threading.get_ident())]
+
+
+def test_tasks_are_drawn_only_a_little_ahead():
+    drawn, leads = [], []
+    tasks = (drawn.append(i) or Task(partial(int, i), 0.01) for i in range(100))
+    run(tasks, lambda i: leads.append(len(drawn) - i), threads=2)
+    assert len(leads) == 100 and max(leads) <= 2 * AHEAD
+
+
+def test_an_error_stops_the_other_tasks_and_leaves_no_thread():
+    slow = Task(lambda: [time.sleep(0.01) for _ in iter(lambda: slow.pulse[0], 1)], 0.5)
+    with pytest.raises(ZeroDivisionError):
+        run([Task(lambda: 1 / 0, 0.5), slow], print, threads=2)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("gapkernel")]
+
+
+@pytest.mark.parametrize("operation", ["gram", "nearest", "matvec", "K.zarr", "K.npy"])
+def test_ctrl_c_stops_a_long_pair_within_a_second(operation, tmp_path):
+    kernel = gk.Subsequence(3, normalize=False).with_options(engine="dp", device="cpu")
+    job = {
+        "gram": kernel.gram,
+        "nearest": partial(kernel.nearest, k=1),
+        "matvec": partial(kernel.matvec, Y=None, V=[1, 1]),
+    }.get(operation, lambda X: kernel.gram(X, out=tmp_path / str(len(X[0])) / operation))
+    job(["ab" * 500, "ba" * 500])
+    pressed, main = [], threading.get_ident()
+
+    def press():
+        pressed.append(time.process_time())  # CPU time, so that a busy machine does not fail the test
+        signal.pthread_kill(main, signal.SIGINT)
+
+    X, timer = ["ab" * 300_000, "ba" * 300_000], threading.Timer(0.2, press)
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        job(X)
+    assert time.process_time() - pressed[0] < 1
+    assert not list(tmp_path.glob("600000/*.npy*")) and not list(tmp_path.glob("600000/K.zarr/c"))
+
+
+def test_a_forked_child_can_use_threads_after_its_parent_did():
+    kernel, X = gk.Subsequence(3), words(600, sizes=(5, 30))
+    K = kernel.gram(X, n_jobs=2)
+    assert exit_code(fork(lambda: np.testing.assert_array_equal(kernel.gram(X, n_jobs=2), K))) == 0
+
+
+def test_several_threads_can_share_a_kernel_and_a_prepared_collection():
+    kernel, Y = gk.Subsequence(3), words(2000, sizes=(5, 30))
+    queries, prepared = [words(30, seed, sizes=(3, 10 * seed)) for seed in range(1, 7)], kernel.prepare(Y)
+    with ThreadPoolExecutor(6) as pool:
+        found = list(pool.map(lambda X: (kernel.gram(X, prepared, n_jobs=2), kernel.nearest(X, prepared)), queries))
+    for X, (K, neighbours) in zip(queries, found, strict=True):
+        np.testing.assert_array_equal(K, kernel.gram(X, Y))
+        np.testing.assert_array_equal(neighbours, kernel.nearest(X, Y))
+
+
+@pytest.mark.parametrize("name", [None, "K.zarr"])
+def test_max_memory_bounds_the_working_memory_on_many_threads(name, tmp_path):
+    kernel, X, out = gk.Subsequence(3), distinct_words(1000), np.empty((1000, 1000))
+    paths = (tmp_path / str(attempt) / str(name) for attempt in range(4))
+
+    def job(max_memory):
+        kernel.gram(X, out=next(paths) if name else out, n_jobs=8, max_memory=max_memory)
+
+    assert peak_bytes(lambda: job("1MB")) < 1e6 < peak_bytes(lambda: job(None))
+
+
+def test_too_small_a_max_memory_names_one_that_works():
+    X = words(40)
+    with pytest.raises(MemoryError, match=r"at least .* but max_memory is 100 bytes") as refusal:
+        Letters().gram(X, max_memory=100)
+    enough = " ".join(str(refusal.value).split()[5:7])
+    assert (Letters().gram(X, max_memory=enough) == letter_products(X)).all()
