@@ -34,8 +34,8 @@ def delivered(client: Client, build: Callable[[], Any]) -> Iterator[str]:
         payload.close()
         yield name
     finally:
-        # A worker that died, or that never got the parcel, must not hide the call's result or its error.
-        with suppress(OSError, KeyError, ValueError):
+        # A closed client, or a worker that died or never got the parcel, must not hide the call's result or error.
+        with suppress(RuntimeError, OSError, KeyError, ValueError):
             client.unregister_worker_plugin(name)
 
 

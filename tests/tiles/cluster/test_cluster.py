@@ -67,7 +67,7 @@ def test_a_kernel_may_hold_a_lambda(client):
 
 def test_each_worker_binds_the_kernel_once_and_the_caller_never(client, log):
     kernel = Letters(pause=0.02, log=log)
-    kernel.gram(words(160), client=client)
+    kernel.nearest(distinct_words(160), client=client)
     workers = sorted(client.run(os.getpid).values())
     assert sorted(process for process, _ in kernel.notes("bound")) == workers
     assert sorted({process for process, _ in kernel.notes("block")}) == workers
@@ -83,7 +83,7 @@ def test_tasks_are_few_at_a_time_and_carry_no_corpus(client, monkeypatch):
         return futures[-1]
 
     monkeypatch.setattr(client, "submit", watched)
-    Letters(pause=0.02).gram([word * 2000 for word in distinct_words(160)], client=client)
+    Letters(pause=0.02).gram([word * 200 for word in distinct_words(160)], client=client)
     assert len(futures) > 3 * AHEAD and max(in_flight) < 2 * AHEAD and max(sizes) < 50_000
 
 

@@ -1,0 +1,112 @@
+"""The sinks against `gram` in memory, one query against a batch, and a cluster against threads."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import gapkernel as gk
+from benchmarks.measuring import Data, Row, random_strings, seconds
+
+NAMES = 171_075
+SAMPLE = 8_000  # distinct names, whose matrix fits in memory
+LETTERS = "abcdefghijklmnopqrstuvwxyz "
+
+
+def run(data: Data) -> Iterator[Row]:
+    source, names = place_names(data)
+    kernel = gk.Subsequence(3).with_options(device="cpu", n_jobs=1)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = (Path(folder, str(number)) for number in itertools.count())
+        yield from _sinks(kernel, source, sample(names, SAMPLE), paths)
+        yield from _queries(kernel, source, names)
+        yield from _cluster(data, names, paths)
+
+
+def place_names(data: Data) -> tuple[str, list[str]]:
+    sizes = np.random.default_rng(0).gamma(4, 2.2, NAMES).astype(int) + 1
+    return data.items("geonames_cities.tsv", lambda: random_strings(NAMES, sizes, LETTERS))
+
+
+def sample(names: list[str], count: int) -> list[str]:
+    """Distinct names from all over the list, so that skipping duplicates flatters no rate."""
+    distinct = list(dict.fromkeys(names))
+    return distinct[:: len(distinct) // count][:count]
+
+
+def _sinks(kernel: gk.Kernel, source: str, X: list[str], paths: Iterator[Path]) -> Iterator[Row]:
+    pairs, vector, vectors = len(X) * (len(X) + 1) / 2, np.ones(len(X)), np.ones((len(X), 16))
+    jobs = {
+        "gram": lambda: kernel.gram(X),
+        "nearest, k = 10": lambda: kernel.nearest(X),
+        "matvec, 1 vector": lambda: kernel.matvec(X, None, vector),
+        "matvec, 16 vectors": lambda: kernel.matvec(X, None, vectors),
+        "gram to .zarr": lambda: kernel.gram(X, out=next(paths) / "K.zarr"),
+        "gram to .npy": lambda: kernel.gram(X, out=next(paths) / "K.npy"),
+    }
+    times = {name: seconds(job, 2) for name, job in jobs.items()}
+    for name, taken in times.items():
+        yield {
+            "input": f"{len(X):,} of {source}",
+            "one thread": name,
+            "M pairs/s": pairs / taken / 1e6,
+            "of gram's rate": times["gram"] / taken,
+            "target": "≥ 0.8" if name.startswith("nearest") else "",
+        }
+
+
+def _queries(kernel: gk.Kernel, source: str, names: list[str]) -> Iterator[Row]:
+    prepared, queries = kernel.prepare(names), sample(names, 100)
+    for name, ask in (("nearest", kernel.nearest), ("gram", kernel.gram)):
+        batch = seconds(partial(ask, queries, prepared)) / len(queries)
+        single = seconds(lambda ask=ask: [ask([query], prepared) for query in queries], 2) / len(queries)
+        yield {
+            "prepared": f"{len(names):,} of {source}",
+            "one thread": name,
+            "ms, one query": single * 1e3,
+            f"ms, in a batch of {len(queries)}": batch * 1e3,
+            "ratio": single / batch,
+            "target": "≤ 2",
+        }
+
+
+def _cluster(data: Data, names: list[str], paths: Iterator[Path]) -> Iterator[Row]:
+    from distributed import Client, LocalCluster
+
+    sizes = np.random.default_rng(0).gamma(2, 350, 300).astype(int) + 1
+    source, documents = data.items("reuters_lodhi470.tsv", lambda: random_strings(len(sizes), sizes, LETTERS))
+    documents, names = documents[:300], sample(names, 20_000)
+    long, short = (gk.Subsequence(length).with_options(device="cpu", engine="dp") for length in (5, 3))
+    jobs = {
+        f"gram, {len(documents)} of {source}": partial(long.gram, documents),
+        f"nearest, {len(names):,} names": partial(short.nearest, names),
+        "gram to .zarr, 12,000 names": lambda **options: short.gram(
+            names[:12_000], out=next(paths) / "K.zarr", **options
+        ),
+    }
+    # Every address is given, since Dask's defaults listen on all interfaces and look for an outside route.
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
+    with cluster, Client(cluster) as client:
+        for name, job in jobs.items():
+            threads = seconds(partial(job, n_jobs=2), 2, time.perf_counter)
+            workers = seconds(partial(job, client=client), 2, time.perf_counter)
+            yield {
+                "job": name,
+                "s, 2 threads": threads,
+                "s, 2 workers": workers,
+                "of the threads' rate": threads / workers,
+                "target": "≥ 0.85",
+            }
