@@ -1,0 +1,115 @@
+"""`explain` and `attribute`: each term of the kernel is divided by its own family, and the results are added."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gapkernel.encoding.sequences import Token
+from gapkernel.explain import subsequences, substrings, windows
+from gapkernel.explain.explanation import Explanation
+from gapkernel.explain.terms import Features, Shares, Term, plain_terms
+from gapkernel.kernels.algebra import Constant
+from gapkernel.kernels.base import Collection, Kernel, UnsupportedError
+from gapkernel.kernels.gapped_kmer import GappedKmer
+from gapkernel.kernels.mismatch import Mismatch
+from gapkernel.kernels.subsequence import Subsequence
+from gapkernel.kernels.substring import Substring
+from gapkernel.tiles.running import in_range
+from gapkernel.wide import Wide
+
+# Each module has `shares(term)` and `features(term, top)`.
+SEQUENCE_FAMILIES = {Subsequence: subsequences, Substring: substrings, Mismatch: windows, GappedKmer: windows}
+
+
+def explain(kernel: Kernel, s: Any, t: Any, top: int = 10) -> Explanation:
+    """What `kernel.explain(s, t, top=top)` returns."""
+    terms = list(plain_terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1)), "explain"))
+    for term in terms:
+        if not (_family(term) or isinstance(term.kernel, Constant) or hasattr(term.kernel, "_shared_features")):
+            raise term.kernel._unsupported("explain")
+    shares = [_shares(term) for term in terms]
+    features: Features = []
+    for term, share in zip(terms, shares, strict=True):
+        if top and (share is None or share[0].any()):
+            features += _features(term, s, t, top)
+    in_range(np.array([contribution for _, contribution in features]), "float64")
+    features = sorted((feature for feature in features if feature[1]), key=lambda feature: -feature[1])[:top]
+
+    tokens = _common_tokens(terms, both=True)
+    if tokens is None:
+        return Explanation(kernel.with_options(dtype="float64").pair(s, t), features)
+    left, right = (_added(terms, shares, side, len(tokens[side])) for side in (0, 1))
+    letters = all(isinstance(token, str) and len(token) == 1 for side in tokens for token in side)
+    spelt = letters and not any(getattr(term.kernel, "tokenizer", None) for term in terms)
+    value = float(in_range(left.sum(keepdims=True), "float64")[0]) if len(left) else _constant(terms)
+    return Explanation(value, features, left, right, *tokens, _separator="" if spelt else " ")
+
+
+def attribute(kernel: Kernel, s: Any, Y: Collection, weights: Any) -> np.ndarray:
+    """What `kernel.attribute(s, Y, weights)` returns."""
+    row, columns = kernel._sides([s], Y)
+    whole = Term(kernel, row, columns, Wide.of(_checked_weights(weights, len(columns))))
+    terms = list(plain_terms(whole, "attribute"))
+    for term in terms:
+        if not (_family(term) or isinstance(term.kernel, Constant)):
+            raise term.kernel._unsupported("attribute")
+    tokens = _common_tokens(terms, both=False)
+    if tokens is None:
+        raise UnsupportedError(f"the terms of {kernel!r} read different tokens, so call attribute on each of them")
+    return _added(terms, [_shares(term) for term in terms], 0, len(tokens[0]))
+
+
+def _family(term: Term) -> ModuleType | None:
+    return next((family for kind, family in SEQUENCE_FAMILIES.items() if isinstance(term.kernel, kind)), None)
+
+
+def _shares(term: Term) -> Shares | None:
+    family = _family(term)
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"):  # `_added` reports an overflow
+        return family.shares(term) if family else None
+
+
+def _features(term: Term, s: Any, t: Any, top: int) -> Features:
+    if family := _family(term):
+        return family.features(term, top)
+    if isinstance(term.kernel, Constant):
+        return [((), _constant([term]))]
+    found = term.kernel._shared_features(term.field_of(s), term.field_of(t), top)
+    return [(name, float((raw * term.scales[0]).floats())) for name, raw in found]
+
+
+def _constant(terms: Sequence[Term]) -> float:
+    constants = [term.scales * Wide.of(term.kernel.scale) for term in terms if isinstance(term.kernel, Constant)]
+    return float(sum(constant.floats().sum() for constant in constants))
+
+
+def _added(terms: Sequence[Term], shares: Sequence[Shares | None], side: int, size: int) -> np.ndarray:
+    """The weights of one side. A constant belongs to no position, so all of them share it."""
+    even = np.full(size, _constant(terms) / max(size, 1))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return in_range(sum((share[side] for share in shares if share is not None), even), "float64")
+
+
+def _common_tokens(terms: Sequence[Term], both: bool) -> tuple[tuple[Token, ...], ...] | None:
+    """The tokens of s, and with `both` those of t, if every term reads the same ones."""
+    readings = set()
+    for term in terms:
+        if _family(term):
+            sides = (term.row, term.columns) if both else (term.row,)
+            readings.add(tuple(tuple(map(side.tokens.__getitem__, side[0].tolist())) for side in sides))
+        elif not isinstance(term.kernel, Constant):
+            return None
+    return readings.pop() if len(readings) == 1 else None
+
+
+def _checked_weights(weights: Any, count: int) -> np.ndarray:
+    numbers = np.asarray(weights, np.float64)
+    if numbers.shape not in ((count,), (1, count)):  # the second is an SVM's dual_coef_
+        raise ValueError(f"weights must hold one number for each of the {count} items of Y, not {numbers.shape}")
+    if not np.isfinite(numbers).all():
+        raise ValueError("weights must hold no NaN or infinity")
+    return numbers.ravel()

@@ -1,0 +1,45 @@
+"""Explaining `Subsequence`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.engines.cpu.shares.positions import Positions
+from gapkernel.engines.cpu.shares.search import Matched, best_subsequences
+from gapkernel.explain.terms import Features, Shares, Term
+
+
+def shares(term: Term) -> Shares:
+    row, columns, similarity = term.row, term.columns, term.kernel.similarity
+    positions = Positions(term.kernel._recurrence, min(row.longest, columns.longest))
+    if similarity is None:
+        s, matches = row.translated(columns)[0], None
+    else:
+        s, matches = row[0], similarity.matches(row.tokens, columns.tokens)
+    own = np.arange(len(row.tokens))
+    left, right = np.zeros(len(s)), np.zeros(columns.total)
+    for j in np.flatnonzero(term.scales.mantissa):
+        t, table, weakest = columns[j], None, 1.0
+        if matches is not None:
+            used, t = np.unique(t, return_inverse=True)
+            table, weakest = matches.table(own, used), matches.weakest(own, used)
+        found = positions.shares(s, t.astype(np.int32), table, weakest, term.scales[j])
+        left += found[: len(s)]
+        right[columns.offsets[j] : columns.offsets[j + 1]] = found[len(s) :][::-1]
+    return left, right
+
+
+def features(term: Term, top: int) -> Features:
+    """With soft matches a feature is a subsequence of s, and contributes all its matches in t."""
+    row, column, similarity = term.row, term.columns, term.kernel.similarity
+    if similarity is None:
+        symbols = column.translation(row)
+        codes = np.flatnonzero(symbols != ABSENT)
+        matched = Matched(codes, symbols[codes], np.ones(len(codes)))
+    else:
+        everything = np.arange(len(column.tokens)), np.arange(len(row.tokens))
+        table = similarity.matches(column.tokens, row.tokens).table(*everything)
+        matched = Matched(*table.nonzero(), table[table != 0])
+    found = best_subsequences(term.kernel._recurrence, row[0], column[0], matched, top)
+    return [(tuple(row.tokens[c] for c in codes), float((raw * term.scales[0]).floats())) for codes, raw in found]
