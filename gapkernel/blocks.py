@@ -65,14 +65,14 @@ class Tile:
 
 def scaled(values: np.ndarray, rows: Wide, columns: Wide, exponent: ArrayLike = 0) -> np.ndarray:
     """values[..., i, j] · rows[i] · columns[j] · 2^exponent, with no overflow on the way."""
-    if np.shape(exponent)[-2:] in ((), (1, 1)):
-        shifted, half = rows.exponent[:, None] + exponent, np.finfo(values.dtype).maxexp // 2 - 4
-        middle = int(np.max(exponent)) // 2  # a large exponent is shared between the two sides
-        if max(np.abs(shifted - middle).max(initial=0), np.abs(columns.exponent + middle).max(initial=0)) < half:
-            left = np.ldexp(rows.mantissa[:, None], shifted - middle).astype(values.dtype, copy=False)
-            right = np.ldexp(columns.mantissa, columns.exponent + middle).astype(values.dtype, copy=False)
+    room = np.finfo(values.dtype).maxexp - 4
+    if np.shape(exponent)[-2:] in ((), (1, 1)) and columns.span < room:
+        left = Wide(rows.mantissa[:, None], rows.exponent[:, None] + exponent)
+        if left.span + columns.span < room:
             with np.errstate(over="ignore", under="ignore"):
-                values *= left * right
+                values *= left.floats().astype(values.dtype, copy=False) * columns.plain.astype(
+                    values.dtype, copy=False
+                )
             return values
     mantissa, own = np.frexp(values)
     exponents = np.add.outer(rows.exponent, columns.exponent) + own + exponent

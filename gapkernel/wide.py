@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 _NO_EXPONENT = -(2**60)
+_ONE = np.float64(0.5), np.int64(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class Wide:
 
     @staticmethod
     def ones(count: int) -> Wide:
-        return Wide(np.full(count, 0.5), np.ones(count, np.int64))
+        return _Ones(*(np.ndarray(count, value.dtype, value, strides=(0,)) for value in _ONE))
 
     @staticmethod
     def concatenate(parts: Sequence[Wide]) -> Wide:
@@ -69,9 +71,26 @@ class Wide:
     def sqrt(self) -> Wide:
         return Wide.of(np.sqrt(self.mantissa * (1 + (self.exponent & 1))), self.exponent >> 1)
 
+    @cached_property
+    def span(self) -> int:
+        """The largest magnitude of an exponent."""
+        return int(np.abs(self.exponent).max(initial=0))
+
+    @cached_property
+    def plain(self) -> np.ndarray:
+        """`floats`, kept and shared: do not write to it."""
+        return self.floats()
+
     def floats(self) -> np.ndarray:
         """The nearest float64s: 0 where too small and inf where too large."""
         return ldexp(self.mantissa, self.exponent)
+
+
+class _Ones(Wide):
+    """The scale that every tile starts with. It takes no memory, and no time to multiply by."""
+
+    def __mul__(self, other: Wide) -> Wide:
+        return other if other.mantissa.shape == self.mantissa.shape else super().__mul__(other)
 
 
 def ldexp(values: np.ndarray, exponent: ArrayLike) -> np.ndarray:

@@ -14,7 +14,7 @@ from gapkernel.kernels.parameters import check_whole
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.kernels.value import Value
 from gapkernel.settings import Options, resolve_options
-from gapkernel.tiles.matrix import matrix
+from gapkernel.tiles.matrix import gram
 from gapkernel.tiles.matvec import matvec
 from gapkernel.tiles.nearest import nearest
 from gapkernel.tiles.norms import Normalized, inverse_norms, self_values
@@ -50,7 +50,7 @@ class Kernel(Value, ABC):
         if getattr(out, "dtype", None) in (np.float32, np.float64):
             options = {"dtype": out.dtype} | options
         resolved = self._resolve(options)
-        return matrix(self._bound(*self._sides(X, Y), resolved), out, resolved, self)
+        return gram(self._bound, *self._sides(X, Y), out, resolved, self)
 
     def __call__(self, X: Collection, Y: Collection | None = None, **options: Any) -> Any:
         return self.gram(X, Y, **options)

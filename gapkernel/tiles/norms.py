@@ -22,7 +22,7 @@ def self_values(bound: Bound, items: Encoded, progress: bool | None = False) -> 
     """K(x, x) for each of `items`, which is the bound kernel's rows or columns."""
 
     def compute() -> Wide:
-        values = Wide.ones(len(items))
+        values = Wide.of(np.ones(len(items)))
         for band, found in map_bands(bound, items, partial(bound.self_values, items), progress):
             values.mantissa[band.indices], values.exponent[band.indices] = found.mantissa, found.exponent
         return values
@@ -85,7 +85,7 @@ class Normalized(Bound):
         self.column_factors = inverse_norms(self.raw, self.columns)
 
     def block(self, tile: Tile) -> np.ndarray:
-        rows, columns = self.row_factors[tile.rows.indices], self.column_factors[tile.columns.indices]
+        rows, columns = self._factors(self.rows, tile.rows), self._factors(self.columns, tile.columns)
         block = self.raw.block(tile.rescaled(rows, columns))
         if tile.diagonal:
             block[np.diag_indices(len(block))] = (tile.row_scale * tile.column_scale * _ones_unless_zero(rows)).floats()
@@ -93,6 +93,10 @@ class Normalized(Bound):
 
     def self_values(self, items: Encoded, band: Band, pulse: np.ndarray) -> Wide:
         return _ones_unless_zero(self.raw.self_values(items, band, pulse))
+
+    def _factors(self, items: Encoded, band: Band) -> Wide:
+        factors = self.row_factors if items is self.rows else self.column_factors
+        return items.memo(("inverse norms", self.identity, band.key), lambda: factors[band.indices])
 
 
 def _ones_unless_zero(values: Wide) -> Wide:

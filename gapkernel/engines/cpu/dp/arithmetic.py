@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -43,6 +44,16 @@ class Arithmetic(ABC):
     def add_matched(self, total: Number, match: Match, x: Number, fused: bool) -> Number:
         """total + match · x. `fused` asks for the multiplier, to spare the other units."""
         return self.add(total, self.matched(match, x))
+
+    def decayed(self, decay: Number, x: Number, plus: Number) -> Number:
+        """decay · x + plus."""
+        return self.fma(decay, x, plus)
+
+    def sum_of_lanes(self, number: Number) -> Number:
+        for bit in range(self.emit.lanes.bit_length() - 1):
+            partners = [lane ^ 1 << bit for lane in range(self.emit.lanes)]
+            number = self.add(number, tuple(self.emit.shuffle(part, part, partners) for part in number))
+        return number
 
     def load(self, pointer: Value, stride: Value | int) -> Number:
         """A number whose parts lie `stride` elements apart."""
@@ -134,30 +145,37 @@ class Wides(Arithmetic):
 
 
 class Duals(Arithmetic):
-    """A number and its derivative."""
+    """A number, its derivative by the decay and, if `count` is 2, one by something that leaves the decay fixed."""
 
-    def __init__(self, inner: Arithmetic) -> None:
-        self.inner, self.emit, self.parts, self.zero = inner, inner.emit, 2 * inner.parts, inner.zero * 2
+    def __init__(self, inner: Arithmetic, count: int) -> None:
+        self.inner, self.emit = inner, inner.emit
+        self.parts, self.zero = inner.parts * (1 + count), inner.zero * (1 + count)
 
     def add(self, a: Number, b: Number) -> Number:
-        (a, da), (b, db) = self._split(a), self._split(b)
-        return self.inner.add(a, b) + self.inner.add(da, db)
+        return _join(map(self.inner.add, self._split(a), self._split(b)))
 
     def fma(self, a: Number, b: Number, c: Number) -> Number:
-        (a, da), (b, db), (c, dc), fma = self._split(a), self._split(b), self._split(c), self.inner.fma
-        return fma(a, b, c) + fma(a, db, fma(da, b, dc))
+        (a, *da), (b, *db), (c, *dc), fma = self._split(a), self._split(b), self._split(c), self.inner.fma
+        return _join([fma(a, b, c), *(fma(a, y, fma(x, b, z)) for x, y, z in zip(da, db, dc, strict=True))])
 
     def multiply(self, a: Number, b: Number) -> Number:
-        (a, da), (b, db) = self._split(a), self._split(b)
-        return self.inner.multiply(a, b) + self.inner.fma(a, db, self.inner.multiply(da, b))
+        return self.fma(a, b, self.zero)
+
+    def decayed(self, decay: Number, x: Number, plus: Number) -> Number:
+        decay, xs, addends = self._split(decay)[0], self._split(x), self._split(plus)
+        addends[1] = self.inner.add(addends[1], xs[0])
+        return _join(self.inner.fma(decay, part, addend) for part, addend in zip(xs, addends, strict=True))
 
     def matched(self, match: Match, x: Number) -> Number:
-        x, dx = self._split(x)
-        return self.inner.matched(match, x) + self.inner.matched(match, dx)
+        return _join(self.inner.matched(match, part) for part in self._split(x))
 
     def add_matched(self, total: Number, match: Match, x: Number, fused: bool) -> Number:
-        (total, dtotal), (x, dx), add = self._split(total), self._split(x), self.inner.add_matched
-        return add(total, match, x, False) + add(dtotal, match, dx, False)
+        pairs = zip(self._split(total), self._split(x), strict=True)
+        return _join(self.inner.add_matched(mine, match, part, fused) for mine, part in pairs)
 
-    def _split(self, number: Number) -> tuple[Number, Number]:
-        return number[: self.inner.parts], number[self.inner.parts :]
+    def _split(self, number: Number) -> list[Number]:
+        return [number[start : start + self.inner.parts] for start in range(0, self.parts, self.inner.parts)]
+
+
+def _join(numbers: Iterable[Number]) -> Number:
+    return tuple(part for number in numbers for part in number)

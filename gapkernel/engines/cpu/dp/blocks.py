@@ -12,12 +12,13 @@ from gapkernel.blocks import STOP
 from gapkernel.encoding.sequences import Sequences, renumber
 from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.cpu.dp.driver import DIAGONAL, RECTANGLE, TRIANGLE, run
-from gapkernel.engines.cpu.dp.packs import Packing, Packs, pack
-from gapkernel.engines.cpu.dp.variants import Derivative, Precision, Program, program
+from gapkernel.engines.cpu.dp.packs import Packing, pack
+from gapkernel.engines.cpu.dp.program import Derivative, Program, program
+from gapkernel.engines.cpu.dp.variants import Precision
 from gapkernel.engines.cpu.vectors import Machine
 from gapkernel.engines.recurrence import Recurrence
 
-KEPT_SYMBOLS = 2**22  # a collection up to this size keeps its packs
+KEPT_QUERIES = 16  # packs are kept for a call with this few queries, where making them would show
 TABLE_ENTRIES = 2**21  # a block is split until its table of soft matches is this small
 LARGEST_TABLE = 2**27  # of a single pair
 
@@ -46,7 +47,7 @@ class Comparison:
     dtype: str
     machine: Machine
     longest: int  # no shared subsequence is longer
-    derivative: Derivative | None = None
+    derivatives: tuple[Derivative, ...] = ()
     each_length: bool = False
 
     def values(self, rows: np.ndarray, columns: np.ndarray, shape: int, pulse: np.ndarray, key: bytes = b"") -> Values:
@@ -77,7 +78,7 @@ class Comparison:
         precision, *wider = precisions
         longest = self.recurrence.horizon(self.longest)
         chosen = program(
-            self.recurrence, longest, precision, self.machine, self.derivative, self.each_length, lost_bits
+            self.recurrence, longest, precision, self.machine, self.derivatives, self.each_length, lost_bits
         )
         if chosen is None:
             return self._widening(wider, rows, columns, shape, pulse, key, table, lost_bits)
@@ -105,11 +106,8 @@ class Comparison:
     ) -> Values:
         sizes = self.queries.sizes[rows]
         packing = Packing.of(chosen, sizes[len(sizes) // 2], int(sizes[-1]), 0 if table is None else len(table))
-        if key and self.targets.total <= KEPT_SYMBOLS:
-            kept: dict[Packing, Packs] = self.targets.memo(("packs", key), dict)  # the latest packing alone
-            if (packs := kept.get(packing)) is None:
-                kept.clear()
-                packs = kept[packing] = pack(self.targets, columns, packing)
+        if key and len(self.queries) <= KEPT_QUERIES:
+            packs = self.targets.memo(("packs", key, packing), lambda: pack(self.targets, columns, packing))
         else:
             packs = pack(self.targets, columns, packing)
         sums = run(chosen, self.queries, rows, packs, shape, table, pulse)
@@ -123,7 +121,7 @@ class Comparison:
         """In the scaled form, a total k levels below the last is too large by decay^−k."""
         g, below = self.recurrence.decay, np.arange(len(totals))[::-1].reshape(-1, 1, 1)
         with np.errstate(over="ignore", invalid="ignore"):
-            if self.derivative is not None:
+            if self.derivatives:
                 totals[:, 1] += below / g * totals[:, 0]
             totals *= g ** below[:, None]
 
@@ -162,7 +160,7 @@ class Comparison:
 
     def _zeros(self, rows: np.ndarray, columns: np.ndarray, shape: int) -> Values:
         totals = self.recurrence.levels(self.longest) if self.each_length else 1
-        planes = totals * (1 + (self.derivative is not None))
+        planes = totals * (1 + len(self.derivatives))
         return Values(np.zeros((planes, 1 if shape == DIAGONAL else len(rows), len(columns))), 0)
 
 

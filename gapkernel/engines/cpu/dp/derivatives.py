@@ -13,7 +13,7 @@ from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.cpu.dp import CpuDP
 from gapkernel.engines.cpu.dp.blocks import Comparison, Values
 from gapkernel.engines.cpu.dp.driver import DIAGONAL
-from gapkernel.engines.cpu.dp.variants import Derivative
+from gapkernel.engines.cpu.dp.program import Derivative
 from gapkernel.engines.recurrence import Recurrence
 from gapkernel.lengths import Lengths
 from gapkernel.settings import Options
@@ -64,15 +64,11 @@ class CpuDerivatives(CpuDP):
         return np.stack([found.get(path, np.zeros(shape)) for path in [(), *self.paths]])
 
     def _feeding_back(self, planes: Planes) -> dict[tuple[Any, ...], np.ndarray]:
-        found = {}
+        derivatives = (Derivative(1, self.tied), Derivative(0, 1))[: 1 + (("match_decay",) in self.paths)]
         # Normalising cancels a term of 2 / match_decay, which float32 cannot afford once that is large.
         dtype = self.options.dtype if self.recurrence.match_decay >= 0.05 else "float64"
-        for path in self.paths:
-            if path == ("decay",) or path == ("match_decay",):
-                direction = Derivative(path == ("decay",), self.tied or path == ("match_decay",))
-                comparison = replace(self._comparison, derivative=direction, dtype=dtype)
-                found[()], found[path] = planes(comparison, Wide.ones(2))
-        return found
+        found = planes(replace(self._comparison, derivatives=derivatives, dtype=dtype), Wide.ones(1))
+        return dict(zip([(), ("decay",), ("match_decay",)], found, strict=False))
 
     def _by_length(self, planes: Planes) -> dict[tuple[Any, ...], np.ndarray]:
         """One sweep gives each K_n and its derivative by decay. The other derivatives are multiples of those."""
@@ -88,7 +84,7 @@ class CpuDerivatives(CpuDP):
         comparison = replace(
             self._comparison,
             recurrence=replace(recurrence, lengths=Lengths(top, top), match_decay=1.0),
-            derivative=Derivative(1, 0) if dual else None,
+            derivatives=(Derivative(1, 0),) * dual,
             each_length=each_length,
         )
         factors = Wide.of(recurrence.match_decay) ** np.repeat(2 * lengths, 1 + dual)

@@ -11,9 +11,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.cpu.dp.job import OWN, SHARED, STRIPES, Job
 from gapkernel.engines.cpu.dp.packs import CHUNK, COUNT, FIRST, HEIGHT, PADDING, START, STRIPED, Packs
-from gapkernel.engines.cpu.dp.sweep import OWN, SHARED, STRIPES, Job, Sweeps
-from gapkernel.engines.cpu.dp.variants import Program, Variant
+from gapkernel.engines.cpu.dp.program import Program
+from gapkernel.engines.cpu.dp.sweep import Sweeps
+from gapkernel.engines.cpu.dp.variants import Variant
 from gapkernel.engines.cpu.vectors import aligned_empty, flush_denormals, restore_denormals
 from gapkernel.jit import jit
 
@@ -34,13 +36,9 @@ def run(
 
     `queries` has the targets' codes or, with soft `matches`, the rows of that table.
     """
-    table = packs.table
-    tallest = int(table[table[:, STRIPED] == 0, HEIGHT].max(initial=0))
-    targets = int(table[-1, FIRST] + table[-1, COUNT])
-    out = np.zeros((program.totals * program.variant.parts, 1 if shape == DIAGONAL else len(indices), targets))
-    rows = float(table[:, HEIGHT].sum()) * (1, 0.5, 1 / len(indices))[shape] * len(indices)
-    longest = int(queries.sizes[indices].max())
-    launch(program, queries.codes, queries.offsets, indices, packs, shape, matches, pulse, out, longest, tallest, rows)
+    shape_of_out = program.totals * program.variant.parts, 1 if shape == DIAGONAL else len(indices), packs.targets
+    out, longest = np.zeros(shape_of_out), int(queries.sizes[indices[-1]])
+    launch(program, queries.codes, queries.offsets, indices, packs, shape, matches, pulse, out, longest)
     return out
 
 
@@ -55,11 +53,10 @@ def launch(
     pulse: np.ndarray,
     out: np.ndarray,
     longest: int,
-    tallest: int = 0,
-    rows: float = 1,
 ) -> None:
-    """Fill `out`. `longest` is of the queries, `tallest` of the packs that are not striped, `rows` all to be swept."""
-    variant, lanes = program.variant, program.variant.lanes
+    """Fill `out`. `longest` is the size of the longest query."""
+    variant, lanes, tallest = program.variant, program.variant.lanes, packs.tallest
+    rows = len(packs.symbols) / lanes * (len(indices), (len(indices) + 1) / 2, 1)[shape]
     compare, strip, size = _compiled(variant), variant.strip, lanes * variant.parts
     edge_columns = (longest + 2 * strip) * lanes if tallest > program.chunk else longest + 2 * lanes * strip
     if matches is None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.cpu.dp.variants import Program
+from gapkernel.engines.cpu.dp.program import Program
 from gapkernel.engines.cpu.vectors import aligned_empty
 from gapkernel.jit import jit
 
@@ -27,6 +27,8 @@ START, HEIGHT, CHUNK, FIRST, COUNT, STRIPED = range(6)
 class Packs(NamedTuple):
     symbols: np.ndarray  # rows of lanes, as wide as the floats so that a comparison is their mask
     table: np.ndarray  # of each pack: its first row, its rows, the rows of a chunk, its targets, whether it is striped
+    targets: int
+    tallest: int  # of the packs that are not striped
 
 
 class Packing(NamedTuple):
@@ -43,7 +45,10 @@ class Packing(NamedTuple):
         """`symbols` is the number of rows in a table of soft matches."""
         variant = program.variant
         # Stripes start one after the other, so a query takes lanes − 1 more sweeps.
-        delay = (variant.lanes - 1) * variant.strip / 2 ** int(typical_query + 1).bit_length() * 1.5
+        # Queries count as one of three sizes, so that a prepared collection needs few packings.
+        delay = (
+            (variant.lanes - 1) * variant.strip / (16 if typical_query < 40 else 100 if typical_query < 300 else 1000)
+        )
         edge_bytes = longest_query * program.states * variant.parts * variant.machine.vector_bytes
         tallest = EDGE_BYTES // max(symbols * variant.machine.vector_bytes, 1)
         if edge_bytes > EDGE_BYTES:
@@ -54,11 +59,13 @@ class Packing(NamedTuple):
 
 def pack(items: Sequences, indices: np.ndarray, packing: Packing) -> Packs:
     """Pack these items, which come by ascending size."""
-    table = _group(items.sizes[indices], packing)
+    table = np.empty((len(indices), 6), np.int64)
+    first, tallest = _group(items.sizes[indices], *packing[1:], np.empty(len(indices) + packing.lanes), table)
+    table = table[first:].copy()
     size = int(table[-1, START] + table[-1, HEIGHT]) * packing.lanes
     symbols = aligned_empty(size, np.int32 if packing.dtype == "float32" else np.int64)
     _fill(items.codes, items.offsets, indices, table, packing.lanes, symbols)
-    return Packs(symbols, table)
+    return Packs(symbols, table, len(indices), tallest)
 
 
 def striped(codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, ...], lanes: int) -> Packs:
@@ -70,35 +77,40 @@ def striped(codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, ...], lane
         top += height
     table, symbols = np.array(rows), np.empty(top * lanes, np.int64)
     _fill(codes, offsets, np.arange(len(sizes)), table, lanes, symbols)
-    return Packs(symbols, table)
+    return Packs(symbols, table, len(sizes), 0)
 
 
-def _group(sizes: np.ndarray, packing: Packing) -> np.ndarray:
-    """The cheapest way to put consecutive targets side by side or stripe them."""
-    lanes = packing.lanes
-    side_by_side = np.where(sizes <= packing.tallest, sizes + SWEEP_OVERHEAD, np.inf)
-    striped = (sizes / lanes + SWEEP_OVERHEAD) * packing.stripe_cost
-    stripes = np.zeros(len(sizes), bool)
-    if sizes[-1] > 4 * SWEEP_OVERHEAD:
-        best = [0.0] * lanes
-        for i, (together, alone) in enumerate(zip(side_by_side.tolist(), striped.tolist(), strict=True)):
-            together, alone = best[-lanes] + together, best[-1] + alone
-            best.append(min(together, alone))
-            stripes[i] = alone < together
-    lasts, last = [], len(sizes) - 1
-    while last >= 0:
-        lasts.append(last)
-        last -= 1 if stripes[last] else lanes
-    ends = np.array(lasts[::-1]) + 1
-    counts, stripes = np.diff(ends, prepend=0), stripes[ends - 1]
-    heights = -(-sizes[ends - 1] // np.where(stripes, lanes, 1))
-    chunks = np.maximum(-(-heights // packing.chunk), 1)
-    chunk = np.maximum(-(-heights // chunks), 1)
-    heights = np.where(stripes, chunks * chunk, heights)
-    return np.stack([np.cumsum(heights) - heights, heights, chunk, ends - counts, counts, stripes], axis=1)
+@jit(_nrt=False)
+def _group(
+    sizes: np.ndarray, lanes: int, chunk: int, stripe_cost: float, limit: int, best: np.ndarray, table: np.ndarray
+) -> tuple[int, int]:
+    """Put the cheapest grouping in the last rows of `table`. Returns the first of those, and the tallest pack."""
+    for i in range(-lanes, len(sizes)):  # best[lanes + i] is the least cost of targets 0 to i
+        best[lanes + i] = 0
+        if i >= 0:
+            together = best[i] + sizes[i] + SWEEP_OVERHEAD
+            alone = best[lanes + i - 1] + (sizes[i] / lanes + SWEEP_OVERHEAD) * stripe_cost
+            table[i, STRIPED] = alone < together or sizes[i] > limit
+            best[lanes + i] = alone if table[i, STRIPED] else together
+    p, end, tallest = len(sizes), len(sizes), 0
+    while end > 0:
+        p, height, stripes = p - 1, sizes[end - 1], table[end - 1, STRIPED]
+        count = 1 if stripes else lanes if end > lanes else end
+        if stripes:
+            height = (height + lanes - 1) // lanes
+        elif height > tallest:
+            tallest = height
+        chunks = (height + chunk - 1) // chunk + (height == 0)
+        table[p, CHUNK] = (height + chunks - 1) // chunks + (height == 0)
+        table[p, HEIGHT] = chunks * table[p, CHUNK] if stripes else height
+        end -= count
+        table[p, FIRST], table[p, COUNT], table[p, STRIPED] = end, count, stripes
+    for k in range(p, len(sizes)):
+        table[k, START] = table[k - 1, START] + table[k - 1, HEIGHT] if k > p else 0
+    return p, tallest
 
 
-@jit
+@jit(_nrt=False)
 def _fill(
     codes: np.ndarray, offsets: np.ndarray, indices: np.ndarray, table: np.ndarray, lanes: int, symbols: np.ndarray
 ) -> None:

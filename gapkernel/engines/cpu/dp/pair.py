@@ -10,7 +10,7 @@ from gapkernel.blocks import new_pulse
 from gapkernel.engines.cpu import vectors
 from gapkernel.engines.cpu.dp.driver import RECTANGLE, TRIANGLE, launch
 from gapkernel.engines.cpu.dp.packs import striped
-from gapkernel.engines.cpu.dp.variants import program
+from gapkernel.engines.cpu.dp.program import program
 from gapkernel.engines.recurrence import Recurrence
 
 _BOTH = np.arange(2)
