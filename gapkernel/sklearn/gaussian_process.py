@@ -1,0 +1,132 @@
+"""A kernel in the form that scikit-learn's Gaussian processes fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.gaussian_process import kernels
+
+from gapkernel.kernels.base import Collection, Kernel
+from gapkernel.kernels.gradients import continuous
+from gapkernel.kernels.parameters import check_number
+from gapkernel.sklearn.parameters import PREFIX, KernelParameters, check_kernel
+
+DECAY_BOUNDS = 1e-3, 1.0
+FACTOR_BOUNDS = 1e-5, 1e5  # of scales, constants and length weights, as for scikit-learn's ConstantKernel
+
+
+class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
+    """`kernel` for `GaussianProcessRegressor` and `GaussianProcessClassifier`, which fit it by its exact gradient.
+
+    `theta` holds the logarithms of the differentiable parameters, in alphabetical order of path and then by length.
+    A parameter or a length weight of 0 has no logarithm, and stays 0. Results are float64 whatever the kernel's dtype,
+    since a Cholesky factor needs that.
+
+    Args:
+        kernel: the starting point. After a fit, the fitted copy of this object holds the result here.
+        bounds: {path: (low, high)}. The default is (1e-3, 1) for a decay and (1e-5, 1e5) for the rest.
+        fixed: the paths that keep their values.
+    """
+
+    def __init__(
+        self, kernel: Kernel, bounds: Mapping[str, tuple[float, float]] | None = None, fixed: Sequence[str] = ()
+    ) -> None:
+        self.kernel = kernel
+        self.bounds = bounds
+        self.fixed = fixed
+        self._check()
+
+    def __call__(self, X: Collection, Y: Collection | None = None, eval_gradient: bool = False) -> Any:
+        """The Gram matrix, and with `eval_gradient` also its derivatives by `theta`, stacked on a last axis."""
+        if eval_gradient and Y is not None:
+            raise ValueError("the gradient is only evaluated when Y is None")
+        free = self._free() if eval_gradient else {}
+        gram, by_path = self.kernel.gradient(X, wrt=list(free)) if free else (self.kernel.gram(X, Y), {})
+        gram = gram.astype(np.float64, copy=False)
+        if not eval_gradient:
+            return gram
+        by_theta = [
+            value * np.atleast_3d(by_path[path])[:, :, place]
+            for path, values in free.items()
+            for place, value in enumerate(values)
+            if value > 0
+        ]
+        return gram, np.stack(by_theta, axis=-1) if free else np.empty((*gram.shape, 0))
+
+    def diag(self, X: Collection) -> np.ndarray:
+        return self.kernel.diag(X).astype(np.float64, copy=False)
+
+    def is_stationary(self) -> bool:
+        return False
+
+    @property
+    def hyperparameters(self) -> list[kernels.Hyperparameter]:
+        free = self._free()
+        return [
+            kernels.Hyperparameter(PREFIX + path, "numeric", self._range(path), int(np.count_nonzero(free[path])))
+            if path in free
+            else kernels.Hyperparameter(PREFIX + path, "numeric", "fixed")
+            for path in sorted(continuous(self.kernel))
+        ]
+
+    @property
+    def theta(self) -> np.ndarray:
+        return np.log([value for values in self._free().values() for value in values if value > 0])
+
+    @theta.setter
+    def theta(self, theta: np.ndarray) -> None:
+        if len(theta) != self.n_dims:
+            raise ValueError(f"theta must have {self.n_dims} entries, not {len(theta)}")
+        supply, changes = iter(np.exp(theta)), {}
+        for path, values in self._free().items():
+            new = [next(supply) if value > 0 else 0.0 for value in values]
+            old = self.kernel.parameters[path]
+            changes[path] = dict(zip(old, new, strict=True)) if isinstance(old, Mapping) else new[0]
+        self.kernel = self.kernel.replace(**changes)
+
+    @property
+    def bounds(self) -> Any:
+        """The bounds of `theta`, which is what scikit-learn reads here. Those given by path are in `get_params()`."""
+        return super().bounds
+
+    @bounds.setter
+    def bounds(self, by_path: Mapping[str, tuple[float, float]] | None) -> None:
+        self._bounds = by_path
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return super().get_params(deep) | {"bounds": self._bounds}
+
+    def __repr__(self) -> str:
+        given = {"bounds": self._bounds, "fixed": self.fixed}
+        return f"GPKernel({self.kernel!r}{''.join(f', {name}={value!r}' for name, value in given.items() if value)})"
+
+    def _free(self) -> dict[str, np.ndarray]:
+        """The values under each path that is fitted."""
+        found = {}
+        for path in sorted(set(continuous(self.kernel)) - set(self.fixed)):
+            value = self.kernel.parameters[path]
+            if value:
+                found[path] = np.array(list(value.values()) if isinstance(value, Mapping) else [value], np.float64)
+        return found
+
+    def _range(self, path: str) -> tuple[float, float]:
+        return (self._bounds or {}).get(path, DECAY_BOUNDS if path.endswith("decay") else FACTOR_BOUNDS)
+
+    def _check(self) -> None:
+        paths = list(continuous(check_kernel(self.kernel)))
+        if isinstance(self.fixed, str) or not isinstance(self.fixed, Container):
+            raise TypeError(f"fixed must be a list of paths, such as ['decay'], not {self.fixed!r}")
+        if not isinstance(self._bounds, Mapping | None):
+            raise TypeError(f"bounds must map paths to ranges, as in {{'decay': (0.1, 0.9)}}, not {self._bounds!r}")
+        for path in sorted({*self.fixed, *(self._bounds or ())} - set(self.kernel.parameters)):
+            raise ValueError(f"{self.kernel!r} has no parameter {path!r}; it can fit {', '.join(paths) or 'none'}")
+        for path, ends in (self._bounds or {}).items():
+            if path not in paths:
+                raise ValueError(f"{path} takes no bounds, since {self.kernel!r} has no gradient by it")
+            if np.shape(ends) != (2,):
+                raise ValueError(f"the bounds of {path} must be (low, high), not {ends!r}")
+            high = check_number(f"the upper bound of {path}", ends[1], most=1 if path.endswith("decay") else math.inf)
+            check_number(f"the lower bound of {path}", ends[0], most=high)
