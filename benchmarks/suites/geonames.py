@@ -1,4 +1,4 @@
-"""The 10 nearest neighbours of each of 171,075 place names, whose matrix would take 117 GB in float32. Takes minutes."""
+"""The 10 nearest neighbours of each of 171,075 place names, without their 117 GB matrix. It takes minutes."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ from gapkernel.tiles.running import finish, tiles_in_budget
 from gapkernel.tiles.sinks import PortableSink, Sink
 from gapkernel.tiles.threads import Task, run_in_order
 
-SHORTEST_BATCH, LONGEST_BATCH = 0.03, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds
+SHORTEST_BATCH, LONGEST_BATCH = 0.1, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds
 BATCHES_PER_THREAD = 24  # at least, so that all threads end at about the same time
 RETURNED_BYTES = 2**25  # a batch ends when its pieces reach this
 RECOUNT = 5.0  # seconds between looks at the cluster's size

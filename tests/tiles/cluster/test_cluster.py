@@ -83,7 +83,7 @@ def test_tasks_are_few_at_a_time_and_carry_no_corpus(client, monkeypatch):
         return futures[-1]
 
     monkeypatch.setattr(client, "submit", watched)
-    Letters(pause=0.02).gram([word * 200 for word in distinct_words(160)], client=client)
+    Letters(pause=0.05).gram([word * 200 for word in distinct_words(160)], client=client)
     assert len(futures) > 3 * AHEAD and max(in_flight) < 2 * AHEAD and max(sizes) < 50_000
 
 
