@@ -1,8 +1,9 @@
-"""The sink that fills an array in memory."""
+"""The sinks that fill an array, in the host's memory or a GPU's."""
 
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ ALWAYS_FITS = 2**26  # bytes
 def fill_array(bound: Bound, out: Any, options: Options) -> Any:
     out = result_array((len(bound.rows), len(bound.columns)), options.dtype, out)
     layout = cut(bound)
-    run(bound, layout, layout.tiles(), ArraySink(out, bound.symmetric), options)
+    sink = DeviceSink if _on_device(out) else ArraySink
+    run(bound, layout, layout.tiles(), sink(out, bound.symmetric), options)
     return out
 
 
@@ -36,18 +38,38 @@ class ArraySink:
         pass
 
 
-def result_array(shape: tuple[int, int], dtype: str, out: Any) -> np.ndarray:
+class DeviceSink:
+    """Fills a CuPy array, a block at a time, so that the host never holds the matrix."""
+
+    def __init__(self, out: Any, symmetric: bool) -> None:
+        self.out, self.symmetric = out, symmetric
+        out.device.synchronize()  # the caller's own streams may still be using it
+
+    def digest(self, tile: Tile, block: np.ndarray) -> None:
+        cupy = sys.modules["cupy"]
+        with self.out.device:
+            values, rows, columns = map(cupy.asarray, (block, tile.rows.indices[:, None], tile.columns.indices))
+            self.out[rows, columns] = values
+            if self.symmetric and not tile.diagonal:
+                self.out[columns, rows] = values
+            cupy.cuda.get_current_stream().synchronize()
+
+    def collect(self, piece: None) -> None:
+        pass
+
+
+def result_array(shape: tuple[int, int], dtype: str, out: Any) -> Any:
     """`out`, checked, or a new array if there is none."""
     if out is None:
         check_fits(shape, dtype)
         return np.empty(shape, dtype)
-    if not isinstance(out, np.ndarray):
+    if not (isinstance(out, np.ndarray) or _on_device(out)):
         raise TypeError(f"out must be an array, or a path ending in .zarr or .npy, not {type(out).__name__}")
     if out.shape != shape:
         raise ValueError(f"out must have the matrix's shape {shape}, not {out.shape}")
     if out.dtype != np.dtype(dtype):
         raise ValueError(f"out must be an array of {dtype}, the result's dtype, not of {out.dtype}")
-    if not out.flags.writeable:
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out is read-only")
     return out
 
@@ -74,6 +96,11 @@ def available_memory() -> float:
         if path.exists() and (limit := path.read_text().strip()).isdecimal():
             limits.append(int(limit))
     return min(limits)
+
+
+def _on_device(out: Any) -> bool:
+    """Whoever has a CuPy array has imported CuPy."""
+    return isinstance(out, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 @jit

@@ -1,0 +1,106 @@
+"""What the GPU engines share: which card takes a tile, and what happens when it cannot."""
+
+from __future__ import annotations
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gapkernel.blocks import STOP, Band, Bound, Tile
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.cuda.cards import Card, CudaError, least_busy, named_cards
+from gapkernel.wide import Wide
+
+Compute = Callable[[Tile], np.ndarray]
+
+
+class CudaBound(Bound):
+    """A kernel whose blocks are computed on `cards`, and by `on_cpu` where those cannot.
+
+    It keeps only the cards' names and speeds, so it pickles.
+    """
+
+    rows: Sequences
+    columns: Sequences
+    least_items = 512  # with fewer, a tile does not fill a large card
+    most_items = 2048
+
+    def __init__(self, on_cpu: Bound, cards: list[Card]) -> None:
+        super().__init__(on_cpu.rows, on_cpu.columns, on_cpu.options)
+        self.on_cpu, self.names = on_cpu, [card.name for card in cards]
+        self.device = "cuda" if self.options.device == "auto" else self.options.device
+        self.shared_bytes, self.scratch_bytes = on_cpu.shared_bytes, on_cpu.scratch_bytes
+        # The processors of all the cards, as if each were as quick in this precision as in float32.
+        self.power = {p: sum(card.processors / card.slowdown[p] for card in cards) for p in ("float32", "float64")}
+
+    def block(self, tile: Tile) -> np.ndarray:
+        try:
+            return self._block(tile)
+        except CudaError as error:
+            if self.options.device != "auto":
+                raise
+            warnings.warn(f"{error}; using the CPU", RuntimeWarning, stacklevel=1)
+            return self.on_cpu.block(tile)
+
+    def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
+        """One pair an item is a sliver of a job that repays a GPU."""
+        return self.on_cpu.self_values(items, band, pulse)
+
+    @abstractmethod
+    def _block(self, tile: Tile) -> np.ndarray: ...
+
+    def _on_card(self, compute: Callable[[Card, Tile], np.ndarray], tile: Tile) -> np.ndarray:
+        """Compute on the least busy card, in smaller parts if its memory runs out."""
+        with least_busy([named_cards(name)[0] for name in self.names]) as card, card.stream():
+
+            def shrinking(tile: Tile) -> np.ndarray:
+                if tile.pulse[STOP]:
+                    return np.zeros((len(tile.rows), len(tile.columns)))
+                try:
+                    return compute(card, tile)
+                except MemoryError as error:
+                    if len(tile.rows) == len(tile.columns) == 1:
+                        raise MemoryError(
+                            f"{card.name} has too little free memory for one pair; free some, or use device='cpu'"
+                        ) from error
+                # Only out here has the traceback let go of the arrays.
+                return in_halves(shrinking, tile)
+
+            return shrinking(tile)
+
+
+def in_halves(compute: Compute, tile: Tile) -> np.ndarray:
+    """The block of a tile with more than one pair, from smaller tiles."""
+    block, i, j = np.zeros((len(tile.rows), len(tile.columns))), np.arange(len(tile.rows)), np.arange(len(tile.columns))
+    if tile.diagonal:
+        low, high = np.array_split(i, 2)
+        parts = [(low, low), (high, low), (high, high)]
+    elif len(i) > len(j):
+        parts = [(half, j) for half in np.array_split(i, 2)]
+    else:
+        parts = [(i, half) for half in np.array_split(j, 2)]
+    for i, j in parts:
+        block[np.ix_(i, j)] = compute(part(tile, i, j))
+    return block
+
+
+def mended(block: np.ndarray, wider: Compute, tile: Tile) -> np.ndarray:
+    """The block with its NaNs, which mark an overflow, computed again."""
+    failed = np.isnan(block)
+    if failed.any() and not tile.pulse[STOP]:
+        i, j = np.flatnonzero(failed.any(axis=1)), np.flatnonzero(failed.any(axis=0))
+        if tile.diagonal:
+            i = j = np.union1d(i, j)
+        place = np.ix_(i, j)
+        block[place] = np.where(failed[place], wider(part(tile, i, j)), block[place])
+    return block
+
+
+def part(tile: Tile, i: np.ndarray, j: np.ndarray) -> Tile:
+    """These rows and columns of the tile. Their bands have no key, so nothing is cached for them."""
+    rows, columns = Band(tile.rows.indices[i], b""), Band(tile.columns.indices[j], b"")
+    scales = {"row_scale": tile.row_scale[i], "column_scale": tile.column_scale[j]}
+    return replace(tile, rows=rows, columns=columns, diagonal=tile.diagonal and np.array_equal(i, j), **scales)

@@ -1,0 +1,123 @@
+"""The GPUs of this process: finding them, compiling for them and sharing them among threads."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+STREAMS = 3  # tiles on a card at once: while one is copied, the others compute and fill each other's gaps
+FLAGS = ("-std=c++17", "--fmad=false")  # only the FMAs that are written, so that all cards give the same bits
+NO_DEVICE = 100  # cudaErrorNoDevice
+
+
+class CudaError(RuntimeError):
+    """A GPU is missing, or cannot be trusted."""
+
+
+class Card:
+    """One GPU. It lives as long as the process, and is never pickled."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        runtime = cupy.cuda.runtime
+        self.cupy, self.index, self.name = cupy, index, f"cuda:{index}"
+        self.processors: int = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index)
+        ratio = runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index)
+        self.slowdown: dict[str, int] = {"float32": 1, "float64": ratio}
+        self.memory: int = runtime.getDeviceProperties(index)["totalGlobalMem"]
+        self.users = 0
+        self._streams: list[Any] = []  # idle ones, kept because CuPy pools memory by stream
+        self._kernels: dict[tuple[str, tuple[str, ...]], Any] = {}
+        self._vacancies, self._compiling = threading.Semaphore(STREAMS), threading.Lock()
+
+    @contextmanager
+    def stream(self) -> Iterator[Any]:
+        """Make this card, and a stream that no other thread has, current."""
+        with self._vacancies, self.cupy.cuda.Device(self.index):
+            try:
+                stream = self._streams.pop()
+            except IndexError:
+                stream = self.cupy.cuda.Stream(non_blocking=True)
+            try:
+                with stream:
+                    yield stream
+            finally:
+                self._streams.append(stream)
+
+    def kernel(self, name: str, macros: tuple[str, ...]) -> Any:
+        """The function `name` of `name`.cu. This card must be current."""
+        with self._compiling:
+            if (name, macros) not in self._kernels:
+                kernel = self.cupy.RawKernel(source(name), name, options=compiler_options(macros))
+                try:
+                    kernel.compile()
+                except self.cupy.cuda.compiler.CompileException as error:
+                    raise CudaError(f"{name}.cu does not compile for {self.name}: {error}") from error
+                self._kernels[name, macros] = kernel
+            return self._kernels[name, macros]
+
+
+def source(name: str) -> str:
+    """The file in ASCII, since CuPy writes it to disk in the locale's encoding. Only comments hold anything else."""
+    return files(__package__).joinpath(f"{name}.cu").read_text("ascii", "ignore")
+
+
+def compiler_options(macros: tuple[str, ...]) -> tuple[str, ...]:
+    return *FLAGS, *(f"-D{macro}" for macro in macros)
+
+
+@contextmanager
+def least_busy(cards: Sequence[Card]) -> Iterator[Card]:
+    with _choosing:
+        card = min(cards, key=lambda card: card.users)
+        card.users += 1
+    try:
+        yield card
+    finally:
+        with _choosing:
+            card.users -= 1
+
+
+def named_cards(device: str) -> list[Card]:
+    """The cards that a `device` option stands for. If there are none, the error says what is missing."""
+    with _choosing:
+        cards = _survey(os.getpid())
+    if isinstance(cards, str):
+        raise CudaError(f"device={device!r} needs {cards}, or use device='cpu'")
+    _, _, index = device.partition(":")
+    if index and int(index) >= len(cards):
+        raise CudaError(f"there is no {device}; this machine has {', '.join(card.name for card in cards)}")
+    return [cards[int(index)]] if index else cards
+
+
+_choosing = threading.Lock()
+
+
+@cache
+def _survey(process: int) -> list[Card] | str:
+    """The cards, or what is missing. A forked process cannot use its parent's, and so looks again."""
+    try:
+        import cupy
+    except ImportError as error:
+        state = "is not installed" if error.name == "cupy" else f"cannot be imported ({str(error).strip()})"
+        return (
+            f'CuPy, which {state}; run pip install ".[cuda13]" in a clone of gapkernel '
+            f'(".[cuda12]" if nvidia-smi shows CUDA 12)'
+        )
+    runtime = cupy.cuda.runtime
+    no_card = "an NVIDIA GPU, and the driver sees none; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    try:
+        if not runtime.driverGetVersion():
+            return "an NVIDIA driver, and none is installed; install one (in a container, pass --gpus all)"
+        return [Card(cupy, index) for index in range(runtime.getDeviceCount())] or no_card
+    except runtime.CUDARuntimeError as error:
+        if error.status == NO_DEVICE:
+            return no_card
+        return (
+            f"a working NVIDIA driver, but CUDA reports {error}; update the driver or install the extra for its CUDA "
+            f"version, and start worker processes with 'spawn', not 'fork'"
+        )

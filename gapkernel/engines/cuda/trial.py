@@ -1,0 +1,44 @@
+"""The check of a card against the CPU, before its first use."""
+
+from __future__ import annotations
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gapkernel.blocks import Band, Tile
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.cpu.dp import CpuDP
+from gapkernel.engines.cuda.cards import Card
+from gapkernel.engines.cuda.dp import CudaDP
+from gapkernel.engines.recurrence import TOLERANCE, Recurrence
+from gapkernel.lengths import Lengths
+from gapkernel.settings import Options
+from gapkernel.wide import Wide
+
+SIZES = np.arange(1, 100, 3)  # more items than a warp has lanes, and longer than two strips
+
+_verdicts: WeakKeyDictionary[Card, str | None] = WeakKeyDictionary()
+
+
+def fault(card: Card) -> str | None:
+    """Why this card must not be used, if so."""
+    if card not in _verdicts:
+        try:
+            _verdicts[card] = _mismatch(card)
+        except MemoryError:  # this may pass, so it is not remembered
+            return f"{card.name} has no free memory"
+        except Exception as error:  # CuPy's errors for a broken installation have no common base
+            _verdicts[card] = f"{card.name} cannot run gapkernel's code ({type(error).__name__}: {error})"
+    return _verdicts[card]
+
+
+def _mismatch(card: Card) -> str | None:
+    items = Sequences((np.arange(SIZES.sum()) ** 2 // 7 % 4).astype(np.int32), SIZES, list("ACGT"))
+    on_cpu = CpuDP(Recurrence(Lengths.of(3), 0.5, 0.5), items, items, Options("float32", card.name))
+    band, ones = Band(np.arange(len(items)), b""), Wide.ones(len(items))
+    expected, found = (bound.block(Tile(band, band, ones, ones)) for bound in (on_cpu, CudaDP(on_cpu, [card])))
+    allowed = TOLERANCE["float32"] * np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
+    if (np.abs(found - expected) <= allowed).all():
+        return None
+    return f"{card.name} disagrees with the CPU on test pairs, which points to a fault in the card, driver or compiler"

@@ -1,0 +1,55 @@
+import shutil
+import sys
+
+import pytest
+
+import gapkernel as gk
+from gapkernel.engines.cuda import cards
+from tests.engines.cuda.emulator import Emulator
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """A function that puts a module in CuPy's place, as if the process had just begun."""
+
+    def install(module):
+        monkeypatch.setitem(sys.modules, "cupy", module)
+        cards._survey.cache_clear()
+        return module
+
+    yield install
+    cards._survey.cache_clear()
+
+
+@pytest.fixture
+def emulate(install):
+    """A function that installs emulated cards. They have had their trial, and note each later launch."""
+    if not shutil.which("g++"):
+        pytest.skip("emulating a GPU needs g++")
+
+    def emulate(tried=True, **machine):
+        cupy = install(Emulator(**machine))
+        if tried:
+            assert len(gk.devices()) == 1 + machine.get("cards", 1)
+        cupy.launches = []
+        cupy.on_launch = cupy.launches.append
+        return cupy
+
+    return emulate
+
+
+@pytest.fixture
+def cupy(emulate):
+    return emulate()
+
+
+@pytest.fixture(params=["emulated", "real"])
+def gpu(request):
+    """CuPy with a card behind it: the emulator, and then the real thing if this machine has one."""
+    if request.param == "emulated":
+        return request.getfixturevalue("cupy")
+    try:
+        cards.named_cards("cuda")
+    except cards.CudaError as error:
+        pytest.skip(str(error))
+    return sys.modules["cupy"]

@@ -1,0 +1,197 @@
+"""A stand-in for CuPy that runs the shipped .cu files through g++.
+
+It is strict where a GPU would be silently wrong: a kernel's arguments must have its parameters' exact types, arrays of
+the host and of different cards never mix, and new memory holds NaN.
+"""
+
+import ctypes
+import operator
+import subprocess
+import tempfile
+import threading
+import weakref
+from functools import cache
+from itertools import count, takewhile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+HEADER = Path(__file__).with_name("emulation.h")
+_current = threading.local()
+
+
+class CompileException(Exception):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"status {status}")
+        self.status = status
+
+
+@cache
+def build(code, name, options):
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["g++", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-include", HEADER, "-o", f"{folder}/k.so"]
+        command += [option for option in options if option != "--fmad=false"] + ["-xc++", "-"]
+        done = subprocess.run(command, input=f"{code}\nEXPORT({name})", text=True, capture_output=True)
+        if done.returncode:
+            raise CompileException(done.stderr)
+        library = ctypes.CDLL(f"{folder}/k.so")
+    library.parameter.restype = ctypes.c_char_p
+    return library, [name.decode() for name in takewhile(bool, map(library.parameter, count()))]
+
+
+class Current:
+    """A device or a stream: `with` makes it the thread's current one."""
+
+    def __enter__(self):
+        vars(_current).setdefault(type(self), []).append(self)
+        return self
+
+    def __exit__(self, *error):
+        vars(_current)[type(self)].pop()
+
+    @classmethod
+    def current(cls):
+        return (vars(_current).get(cls) or [cls()])[-1]
+
+    def synchronize(self):
+        pass
+
+
+class Device(Current):
+    def __init__(self, device=0):
+        self.id = device
+
+
+class Stream(Current):
+    def __init__(self, non_blocking=False):
+        self.device_id = Device.current().id
+
+
+class ndarray:
+    """An array on a card. Like CuPy's, it does not turn into a NumPy array unasked."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, values, emulator, base=None):
+        self.values, self.emulator, self.base = values, emulator, base
+        self.shape, self.dtype, self.device = values.shape, values.dtype, Device.current()
+        if base is None:
+            emulator.allocate(self)
+
+    def __array__(self, *arguments, **keywords):
+        raise TypeError("an array on a card needs .get()")
+
+    def __len__(self):
+        return len(self.values)
+
+    def __getitem__(self, index):
+        return ndarray(self.values[unwrapped(index)], self.emulator, self)
+
+    def __setitem__(self, index, values):
+        unwrapped(self)[unwrapped(index)] = unwrapped(values)
+
+    def __eq__(self, other):
+        return self.emulator.apply(operator.eq, self, other)
+
+    def __matmul__(self, other):
+        assert self.dtype == other.dtype == np.float64, "CUPY_TF32 would make a float32 product inexact"
+        return self.emulator.apply(operator.matmul, self, other)
+
+    @property
+    def T(self):
+        return ndarray(self.values.T, self.emulator, self)
+
+    def get(self):
+        return self.values.copy()
+
+
+def unwrapped(value):
+    if isinstance(value, tuple):
+        return tuple(map(unwrapped, value))
+    assert not isinstance(value, np.ndarray), "an array of the host was used on a card"
+    if not isinstance(value, ndarray):
+        return value
+    assert value.device.id == Device.current().id, "an array of another card was used"
+    return value.values
+
+
+class Kernel:
+    num_regs = 255
+
+    def __init__(self, emulator, code, name, options):
+        self.emulator, self.key = emulator, (emulator.edit(code), name, (*options, *emulator.flags))
+
+    def compile(self):
+        self.library, self.parameters = build(*self.key)
+
+    def __call__(self, grid, block, args):
+        assert all(type(size) is int for size in (*grid, *block)) and min(*grid, *block) > 0
+        assert grid[0] < 2**31 and max(grid[1:], default=1) < 2**16 and block[0] <= 1024
+        assert Stream.current().device_id == Device.current().id
+        assert [f"{arg.dtype}{'*' * isinstance(arg, ndarray)}" for arg in args] == self.parameters
+        values = unwrapped(args)
+        assert all(value.flags.c_contiguous for value in values)
+        cells = [np.array(v.ctypes.data, np.uintp) if isinstance(v, np.ndarray) else np.array(v) for v in values]
+        addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
+        launch = SimpleNamespace(card=Device.current().id, stream=Stream.current(), grid=grid, args=values)
+        launch.name, launch.options = self.key[1:]
+        self.emulator.on_launch(launch)
+        self.library.launch(*(*grid, 1)[:2], *block, addresses)
+
+
+class Emulator:
+    """Put one in `sys.modules["cupy"]`. `free` is in bytes, and `edit` changes the source before it is compiled."""
+
+    ndarray = ndarray
+
+    def __init__(self, cards=1, processors=1, memory=2**30, free=np.inf, slowdown=2, edit=str, flags=()):
+        self.free, self.edit, self.flags = free, edit, flags
+        self.on_launch, self.refusals, self._lock = lambda launch: None, 0, threading.RLock()
+        runtime = SimpleNamespace(
+            CUDARuntimeError=CUDARuntimeError,
+            driverGetVersion=lambda: 13000,
+            getDeviceCount=lambda: cards,
+            getDeviceProperties=lambda device: {"totalGlobalMem": memory},
+            deviceGetAttribute=lambda attrib, device: {16: processors, 87: slowdown}[attrib],
+            cudaDevAttrMultiProcessorCount=16,
+            cudaDevAttrSingleToDoublePrecisionPerfRatio=87,
+        )
+        compiler = SimpleNamespace(CompileException=CompileException)
+        self.cuda = SimpleNamespace(
+            Device=Device, Stream=Stream, get_current_stream=Stream.current, runtime=runtime, compiler=compiler
+        )
+
+    def RawKernel(self, code, name, options=()):
+        return Kernel(self, code, name, options)
+
+    def asarray(self, a):
+        return ndarray(np.array(a), self)
+
+    def zeros(self, shape, dtype):
+        return ndarray(np.zeros(shape, dtype), self)
+
+    def empty(self, shape, dtype):
+        return ndarray(np.full(shape, np.nan, dtype), self)
+
+    def where(self, condition, x, y):
+        return self.apply(np.where, condition, x, y)
+
+    def apply(self, function, *operands):
+        return ndarray(function(*unwrapped(operands)), self)
+
+    def allocate(self, array):
+        with self._lock:
+            if array.values.nbytes > self.free:
+                self.refusals += 1
+                raise MemoryError
+            self.free -= array.values.nbytes
+        weakref.finalize(array, self._release, array.values.nbytes)
+
+    def _release(self, size):
+        with self._lock:
+            self.free += size

@@ -1,0 +1,122 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import gapkernel as gk
+from gapkernel.engines import cuda
+from tests.engines.cuda.cases import assert_same_as_cpu, strings
+from tests.engines.cuda.emulator import CUDARuntimeError, Emulator
+
+KERNEL = gk.Subsequence(5).with_options(engine="dp")
+SMALL, LARGE = strings([12] * 6), strings([200]) * 4000
+H100 = {"processors": 132, "memory": 80 * 2**30}
+
+
+def without(**functions):
+    cupy = Emulator()
+    vars(cupy.cuda.runtime).update(functions)
+    return cupy
+
+
+def failing(status):
+    def call():
+        raise CUDARuntimeError(status)
+
+    return call
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Makes "auto" want a GPU for any job."""
+    monkeypatch.setattr(cuda, "START_SECONDS", -1e9)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (None, r'CuPy, which is not installed; run pip install "\.\[cuda13\]"'),
+        (without(driverGetVersion=lambda: 0), "an NVIDIA driver, and none is installed"),
+        (without(getDeviceCount=failing(35)), "update the driver"),
+        (without(getDeviceCount=failing(100)), "an NVIDIA GPU, and the driver sees none"),
+    ],
+)
+def test_auto_is_quiet_and_cuda_says_what_is_missing(install, module, message):
+    install(module)
+    assert gk.devices() == ["cpu"]
+    assert KERNEL.plan(LARGE).device == "cpu"
+    with pytest.raises(RuntimeError, match=message):
+        KERNEL.gram(SMALL, device="cuda")
+
+
+def test_a_small_job_does_not_import_cupy():
+    script = "import sys, gapkernel as gk; gk.Subsequence().plan(['abcd'] * 100); sys.exit('cupy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_auto_takes_a_gpu_when_the_job_repays_it(emulate):
+    emulate(**H100)
+    assert [KERNEL.plan(items).device for items in (SMALL, LARGE)] == ["cpu", "cuda"]
+    assert KERNEL.plan(["abcd" * 25_000] * 3).device == "cpu"  # too few pairs
+    assert KERNEL.plan(LARGE, device="cpu").device == "cpu"
+    emulate(processors=20, slowdown=64)
+    assert [KERNEL.plan(LARGE, dtype=dtype).device for dtype in ("float32", "float64")] == ["cuda", "cpu"]
+
+
+def test_a_card_is_chosen_by_name(emulate):
+    cupy = emulate(cards=2)
+    assert gk.devices() == ["cpu", "cuda:0", "cuda:1"]
+    assert_same_as_cpu(KERNEL, SMALL, device="cuda:1")
+    assert {launch.card for launch in cupy.launches} == {1}
+    with pytest.raises(RuntimeError, match="there is no cuda:2; this machine has cuda:0, cuda:1"):
+        KERNEL.gram(SMALL, device="cuda:2")
+
+
+def test_tiles_run_at_once_on_every_card_and_on_streams_of_their_own(emulate, monkeypatch):
+    cupy, items = emulate(cards=2), strings([12] * 40)
+    expected = KERNEL.gram(items, items[:32], device="cuda:0")
+    monkeypatch.setattr(cuda.CudaDP, "most_items", 16)
+    monkeypatch.setattr(cuda.CudaDP, "seconds", 0.01)
+    together, met = threading.Barrier(4, timeout=20), []
+
+    def meet(launch):
+        if len(met) < 4:
+            met.append(launch)
+            together.wait()
+
+    cupy.on_launch = meet
+    assert (KERNEL.gram(items, items[:32], device="cuda", n_jobs=4) == expected).all()
+    assert sorted(launch.card for launch in met) == [0, 0, 1, 1] and len({launch.stream for launch in met}) == 4
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda code: code.replace("Q[i] *= rescale", "Q[i] *= g"), "cuda:0 disagrees with the CPU"),
+        (lambda code: f"#error broken\n{code}", "does not compile for cuda:0"),
+    ],
+)
+def test_a_card_that_fails_its_trial_is_not_used(emulate, eager, edit, message):
+    emulate(tried=False, edit=edit)
+    assert gk.devices() == ["cpu"]
+    with pytest.warns(RuntimeWarning, match=message):
+        assert (KERNEL.gram(SMALL) == KERNEL.gram(SMALL, device="cpu")).all()
+    with pytest.raises(RuntimeError, match=message):
+        KERNEL.gram(SMALL, device="cuda")
+
+
+def test_a_later_compile_failure_warns_under_auto_and_raises_under_cuda(emulate, eager):
+    emulate(edit=lambda code: f"#if LEVELS == 5\n#error broken\n#endif\n{code}")
+    with pytest.warns(RuntimeWarning, match="does not compile"):
+        assert_same_as_cpu(KERNEL, SMALL, device="auto")
+    with pytest.raises(RuntimeError, match="does not compile"):
+        KERNEL.gram(SMALL, device="cuda")
+
+
+def test_a_full_card_is_tried_again(emulate):
+    cupy = emulate(tried=False, free=0)
+    assert gk.devices() == ["cpu"]
+    cupy.free = 2**30
+    assert gk.devices() == ["cpu", "cuda:0"]

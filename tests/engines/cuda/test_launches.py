@@ -1,0 +1,29 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gapkernel as gk
+from gapkernel.engines.cuda.launches import schedule
+from tests.engines.cuda.cases import assert_same_as_cpu, strings
+
+sizes = st.integers(1, 300)
+
+
+@given(st.lists(st.tuples(sizes, sizes), min_size=1, max_size=40), st.integers(1, 6), st.integers(1, 100_000))
+def test_launches_cover_each_column_once_and_stay_short(units, blocks, cells):
+    widths, heights = np.array(sorted(units, key=lambda unit: -unit[0] * unit[1])).T
+    reached = np.zeros_like(widths)
+    for start, stop, first, last, _ in schedule(widths, heights, blocks, cells, 8):
+        own = widths[start:stop]
+        assert first % 8 == 0 and (reached[start:stop] == np.minimum(own, first)).all()
+        reached[start:stop] = np.minimum(own, last)
+        work = (reached[start:stop] - np.minimum(own, first)) * heights[start:stop]
+        assert np.bincount(np.arange(len(own)) % blocks, work).max() <= max(cells, 8 * heights.max())
+        assert stop - start <= blocks or (first == 0 and last >= own.max())  # a carry that is kept has one owner
+    assert (reached == widths).all()
+
+
+def test_one_long_target_does_not_take_the_blocks_from_the_rest(emulate):
+    cupy = emulate(memory=2**24)
+    assert_same_as_cpu(gk.Subsequence(5), strings([30] * 128), strings([30] * 32 + [1500], seed=1) + ["ab"] * 96)
+    assert {launch.grid for launch in cupy.launches} == {(8,), (1,)}
