@@ -1,7 +1,7 @@
 """The subsequence kernel on NVIDIA GPUs, through CuPy.
 
-`cards` finds the GPUs and `trial` checks them. `bound` gives a tile to a card, `dp` picks the arithmetic, `variants` the
-compiled form, `packs` lays out the items, `launches` schedules them, and `subsequence.cu` is the inner loop.
+`cards` finds the GPUs and `trial` checks them. `bound` gives a tile to a card, `dp` picks the arithmetic, `variants`
+the compiled form, `packs` lays out the items, `launches` schedules them, and `subsequence.cu` is the inner loop.
 """
 
 from __future__ import annotations

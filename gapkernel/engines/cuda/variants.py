@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gapkernel.engines.cpu.dp.variants import COLUMN_BITS, UNIT, WEIGHT_BITS
+from gapkernel.engines.cpu.dp.program import COLUMN_BITS, UNIT, WEIGHT_BITS
 from gapkernel.engines.recurrence import Recurrence
 from gapkernel.wide import Wide
 
