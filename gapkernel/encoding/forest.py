@@ -80,13 +80,12 @@ class Subtrees:
         arities = np.fromiter(map(len, self.entries), np.int64, len(self)) - 1
         return Sequences(np.fromiter(chain.from_iterable(entry[1:] for entry in self.entries), np.int32), arities, [])
 
-    @cached_property
-    def sizes(self) -> np.ndarray:
+    def sizes(self) -> list[int]:
         """The number of nodes in each."""
         sizes: list[int] = []
         for entry in self.entries:
             sizes.append(1 + sum(map(sizes.__getitem__, entry[1:])))
-        return np.array(sizes, np.int64)
+        return sizes
 
     @cached_property
     def labels(self) -> Classes:
@@ -96,7 +95,8 @@ class Subtrees:
     def productions(self) -> Classes:
         """A production is a node's label and its children's labels."""
         labels = [entry[0] for entry in self.entries]
-        return _classes((entry[0], *map(labels.__getitem__, entry[1:])) for entry in self.entries)
+        below, ends = tuple(map(labels.__getitem__, self.children.codes.tolist())), self.children.offsets.tolist()
+        return _classes(zip(labels, map(below.__getitem__, map(slice, ends, ends[1:])), strict=True))
 
     def classes(self, match: Match) -> Classes:
         if match == "subtree":

@@ -43,7 +43,7 @@ class TreeKernel(Kernel):
         if recurrence.similarity is not None:
             raise UnsupportedError("features is not available with a similarity, as no fragment then stands alone")
         with unbounded():
-            most, sizes = most_fragments(recurrence, items.subtrees), items.subtrees.sizes.tolist()
+            most, sizes = most_fragments(recurrence, items.subtrees), items.subtrees.sizes()
             count = sum(most[subtree] for tree in range(len(items)) for subtree in set(items.nodes[tree].tolist()))
             held = sum(built * (400 + 8 * size) for built, size in zip(most, sizes, strict=True))
             check_listable(count, 32 * count + held, "explain, which finds the best that two trees share")

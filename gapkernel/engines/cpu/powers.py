@@ -54,10 +54,7 @@ class Powers(Bound):
 
     def block(self, tile: Tile) -> np.ndarray:
         (left, right), rows, columns = map(_scaled, (self.rows, self.columns)), tile.rows.indices, tile.columns.indices
-        if self.dense:
-            dots = left.matrix[rows] @ right.matrix[columns].T
-        else:
-            dots = sparse_product(*self._sparse_rows, tile)
+        dots = left.matrix[rows] @ right.matrix[columns].T if self.dense else sparse_product(*self._sparse_rows, tile)
         if self._plain(self.rows)[rows].all() and self._plain(self.columns)[columns].all():
             with np.errstate(under="ignore"):
                 dots *= self.gamma

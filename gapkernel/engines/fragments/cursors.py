@@ -18,7 +18,7 @@ from gapkernel.encoding.trees import Tree
 Places = dict[int, Decimal]  # the weight of the occurrences whose last node is each node of the tree
 ZERO, ONE = Decimal(0), Decimal(1)
 
-# A node that was just opened gets a first child, or ends as a leaf. One that has ended gets a sibling, or ends its parent.
+# A node just opened gets a first child, or ends as a leaf. One that has ended gets a sibling, or ends its parent.
 ROOT, CHILD, SIBLING, END = range(4)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from decimal import Context, Decimal
+from collections.abc import Hashable, Iterator
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -29,7 +29,9 @@ from gapkernel.engines.fragments.cursors import (
 from gapkernel.engines.tree_recurrence import TreeRecurrence
 
 MOST_STEPS = 2_000_000  # beyond what the trees' sizes explain; the search can take exponential time
-TIE_DIGITS = 25  # bounds that agree this far are equal, and the search then goes depth first
+TIES = Context(
+    25, Emin=MIN_EMIN, Emax=MAX_EMAX
+)  # bounds that agree to these digits are equal, and are searched depth first
 
 Partners = dict[Token, list[tuple[Token, Decimal]]]  # for a label of s, the labels of t that it matches, and how well
 
@@ -89,18 +91,25 @@ def _soften(similarity: Any, s: Tree, t: Tree, gains: dict[Token, Decimal], part
 
 
 def _search(left: Cursor, right: Cursor, partners: Partners, top: int) -> list[tuple[Tree, Decimal]]:
-    rounding, order = Context(TIE_DIGITS, Emin=-(10**15), Emax=10**15), count(0, -1)
+    order = count(0, -1)
     waiting = [(ZERO, next(order), ZERO, Prefix({}, {}, ONE, None, 0, None))]
     allowed = MOST_STEPS + 10 * top * (len(left.labels) + len(right.labels))
+    signed = any(cosine < 0 for matches in partners.values() for _, cosine in matches)
     found: list[tuple[Tree, Decimal]] = []
+    grown: Counter[Hashable] = Counter()
     while waiting and len(found) < top:
         _, _, value, prefix = heapq.heappop(waiting)
         if _whole(prefix):
             found.append((_spelt(prefix.nodes), value))
             continue
+        # Prefixes with one outlook have the same endings and come best first, so `top` of them are enough.
+        if not signed:
+            grown[outlook := _outlook(prefix)] += 1
+            if grown[outlook] > top:
+                continue
         for longer in _extensions(left, right, partners, prefix):
             value = longer.match * left.bound(longer.left, longer.last) * right.bound(longer.right, longer.last)
-            rank = rounding.minus(value if _whole(longer) else abs(value))
+            rank = TIES.minus(value if _whole(longer) else abs(value))
             heapq.heappush(waiting, (rank, next(order), value, longer))
         if left.steps + right.steps + len(waiting) > allowed:
             raise ValueError(
@@ -123,6 +132,16 @@ def _extensions(left: Cursor, right: Cursor, partners: Partners, prefix: Prefix)
                 yield Prefix(places, other, prefix.match * cosine, move.action, depth, (name, depth, prefix.nodes))
     if end and Move(END) in theirs:
         yield Prefix(end, theirs[Move(END)], prefix.match, END, prefix.depth - (prefix.last == END), prefix.nodes)
+
+
+def _outlook(prefix: Prefix) -> Hashable:
+    """What decides how the prefix can go on, and by what factor each ending changes its weight."""
+
+    def proportions(places: Places) -> frozenset[tuple[int, Decimal]]:
+        total = sum(places.values(), ZERO)
+        return frozenset((node, TIES.divide(weight, total)) for node, weight in places.items())
+
+    return prefix.last == END, prefix.depth, proportions(prefix.left), proportions(prefix.right)
 
 
 def _whole(prefix: Prefix) -> bool:

@@ -80,7 +80,7 @@ class Comparison:
     def _walk(
         self, trees: Forest, index: Index, width: int, stride: int, pulse: np.ndarray, share: float, dtype: type
     ) -> np.ndarray:
-        steps = steps_of(trees.nodes.codes, trees.subtrees.sizes)
+        steps = steps_of(trees.nodes.codes, trees.subtrees.children.sizes)
         rows, out = Rows(steps, self.row_keys, stride, self.row_leaves), np.zeros((len(trees), width), dtype)
         soft, scratch = self._soft(trees, index, dtype), new_scratch(index, trees.longest, dtype)
         walk(self._rule(dtype), rows, index, soft, scratch, out, pulse, share / len(steps))

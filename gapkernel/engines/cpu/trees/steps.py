@@ -16,9 +16,20 @@ CLOSE = 3  # finish the subtree `argument`, and leave its result on this level
 TALLY = 4  # the tree is done
 
 
-@jit
-def plan_steps(nodes: np.ndarray, sizes: np.ndarray, steps: np.ndarray, starts: np.ndarray, levels: np.ndarray) -> None:
-    """Fill three steps a node, for whole trees in bracket order. `sizes` is by node, and the last two are scratch."""
+def steps_of(nodes: np.ndarray, arities: np.ndarray) -> np.ndarray:
+    """Three steps a node, for whole trees in bracket order. `arities` is by subtree."""
+    steps = np.empty((3 * len(nodes), 3), np.int32)
+    _plan(nodes, arities, steps, np.empty((3, len(nodes)), np.int64))
+    return steps
+
+
+@jit(_nrt=False)
+def _plan(nodes: np.ndarray, arities: np.ndarray, steps: np.ndarray, scratch: np.ndarray) -> None:
+    sizes, starts, levels = scratch[0], scratch[1], scratch[2]
+    for node in range(len(nodes) - 1, -1, -1):
+        sizes[node] = 1
+        for _ in range(arities[nodes[node]]):
+            sizes[node] += sizes[node + sizes[node]]
     tree_end = 0
     for node in range(len(nodes)):
         end = node + sizes[node]
@@ -44,13 +55,7 @@ def plan_steps(nodes: np.ndarray, sizes: np.ndarray, steps: np.ndarray, starts: 
         _put(steps, at, CLOSE, nodes[node], level)
 
 
-@jit(inline="always")
+@jit(_nrt=False)
 def _put(steps: np.ndarray, at: int, action: int, argument: int, level: int) -> int:
     steps[at, 0], steps[at, 1], steps[at, 2] = action, argument, level
     return at + 1
-
-
-def steps_of(nodes: np.ndarray, subtree_sizes: np.ndarray) -> np.ndarray:
-    steps = np.empty((3 * len(nodes), 3), np.int32)
-    plan_steps(nodes, subtree_sizes[nodes], steps, np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64))
-    return steps
