@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import os
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import gapkernel as gk
-from benchmarks.measuring import Data, Row, random_strings, seconds
+from benchmarks.measuring import Data, Row, race, random_strings, seconds
 
 NAMES = 171_075
 SAMPLE = 8_000  # distinct names, whose matrix fits in memory
@@ -40,6 +44,26 @@ def sample(names: list[str], count: int) -> list[str]:
     return distinct[:: len(distinct) // count][:count]
 
 
+@contextmanager
+def loopback_cluster() -> Iterator[Any]:
+    """The client of two worker processes with a thread each."""
+    from distributed import Client, LocalCluster
+
+    # Dask sets OMP_NUM_THREADS=1 in this process too, which would slow whatever runs next.
+    with mock.patch.dict(os.environ):
+        # Every address is given, since Dask's defaults listen on all interfaces and look for an outside route.
+        cluster = LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            protocol="tcp://",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        )
+        with cluster, Client(cluster, set_as_default=False) as client:
+            yield client
+
+
 def _sinks(kernel: gk.Kernel, source: str, X: list[str], paths: Iterator[Path]) -> Iterator[Row]:
     pairs, vector, vectors = len(X) * (len(X) + 1) / 2, np.ones(len(X)), np.ones((len(X), 16))
     jobs = {
@@ -50,7 +74,7 @@ def _sinks(kernel: gk.Kernel, source: str, X: list[str], paths: Iterator[Path]) 
         "gram to .zarr": lambda: kernel.gram(X, out=next(paths) / "K.zarr"),
         "gram to .npy": lambda: kernel.gram(X, out=next(paths) / "K.npy"),
     }
-    times = {name: seconds(job, 2) for name, job in jobs.items()}
+    times = dict(zip(jobs, race(list(jobs.values()), 2), strict=True))
     for name, taken in times.items():
         yield {
             "input": f"{len(X):,} of {source}",
@@ -64,8 +88,8 @@ def _sinks(kernel: gk.Kernel, source: str, X: list[str], paths: Iterator[Path]) 
 def _queries(kernel: gk.Kernel, source: str, names: list[str]) -> Iterator[Row]:
     prepared, queries = kernel.prepare(names), sample(names, 100)
     for name, ask in (("nearest", kernel.nearest), ("gram", kernel.gram)):
-        batch = seconds(partial(ask, queries, prepared)) / len(queries)
-        single = seconds(lambda ask=ask: [ask([query], prepared) for query in queries], 2) / len(queries)
+        jobs = [partial(ask, queries, prepared), lambda ask=ask: [ask([query], prepared) for query in queries]]
+        batch, single = (taken / len(queries) for taken in race(jobs))
         yield {
             "prepared": f"{len(names):,} of {source}",
             "one thread": name,
@@ -77,8 +101,6 @@ def _queries(kernel: gk.Kernel, source: str, names: list[str]) -> Iterator[Row]:
 
 
 def _cluster(data: Data, names: list[str], paths: Iterator[Path]) -> Iterator[Row]:
-    from distributed import Client, LocalCluster
-
     sizes = np.random.default_rng(0).gamma(2, 350, 300).astype(int) + 1
     source, documents = data.items("reuters_lodhi470.tsv", lambda: random_strings(len(sizes), sizes, LETTERS))
     documents, names = documents[:300], sample(names, 20_000)
@@ -90,16 +112,7 @@ def _cluster(data: Data, names: list[str], paths: Iterator[Path]) -> Iterator[Ro
             names[:12_000], out=next(paths) / "K.zarr", **options
         ),
     }
-    # Every address is given, since Dask's defaults listen on all interfaces and look for an outside route.
-    cluster = LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        protocol="tcp://",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    )
-    with cluster, Client(cluster) as client:
+    with loopback_cluster() as client:
         for name, job in jobs.items():
             threads = seconds(partial(job, n_jobs=2), 2, time.perf_counter)
             workers = seconds(partial(job, client=client), 2, time.perf_counter)

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import gapkernel as gk
+from benchmarks.suites.scale import loopback_cluster
 from gapkernel.tiles.cluster.parcels import delivered
 from gapkernel.tiles.disk.store import Store
 from gapkernel.tiles.threads import AHEAD
@@ -16,16 +17,7 @@ from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_p
 
 @pytest.fixture(scope="module")
 def client():
-    # Every address is given, since Dask's defaults listen on all interfaces and look for an outside route.
-    cluster = LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        protocol="tcp://",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    )
-    with cluster, Client(cluster, set_as_default=False) as client:
+    with loopback_cluster() as client:
         yield client
 
 
