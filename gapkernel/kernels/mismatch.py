@@ -1,2 +1,47 @@
-class Mismatch:  # PLACEHOLDER
-    pass
+"""The mismatch kernel."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+from typing import Literal
+
+from gapkernel.encoding.alphabet import Symbols
+from gapkernel.engines.neighborhoods import Substitutions
+from gapkernel.kernels.parameters import check_whole
+from gapkernel.kernels.window_kernel import WindowKernel
+
+
+class Mismatch(WindowKernel):
+    """K(s, t) = Σ_u φ_u(s) · φ_u(t), over all words u of `length` symbols (Leslie et al. 2004).
+
+    φ_u(s) counts the windows of s that differ from u in at most `mismatches` positions.
+
+    Args:
+        length: the number of symbols in a window.
+        mismatches: from 0, which is the spectrum kernel, to `length`.
+        alphabet: the symbols, as a string or a list of tokens. It is required, since the value depends on their number.
+        reverse_complement: add K(s, reverse complement of t). The alphabet is then "ACGT", by default, or "ACGU".
+        unknown: "error" refuses a symbol outside the alphabet, and "skip" drops the windows that hold it.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+    """
+
+    length: int = 5
+    _: KW_ONLY
+    mismatches: int = 1
+    alphabet: Symbols | None = None
+    reverse_complement: bool = False
+    unknown: Literal["error", "skip"] = "error"
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(mismatches=check_whole("mismatches", self.mismatches, least=0))
+        if self.mismatches > self.length:
+            raise ValueError(f"mismatches must be at most the length, {self.length}, not {self.mismatches}")
+        if self._alphabet is None:
+            raise TypeError("Mismatch needs an alphabet, such as alphabet='ACGT': its value depends on the symbols")
+
+    @property
+    def _neighborhood(self) -> Substitutions:
+        assert self._alphabet is not None
+        return Substitutions(self.length, self.mismatches, len(self._alphabet.symbols))

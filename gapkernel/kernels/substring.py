@@ -1,2 +1,53 @@
-class Substring:  # PLACEHOLDER
-    pass
+"""The substring kernel, of which the spectrum kernel is one length."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+
+from gapkernel.blocks import Bound
+from gapkernel.encoding.collection import Items
+from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
+from gapkernel.engines.cpu.substrings import bind_substring
+from gapkernel.engines.spectrum import Spectrum
+from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.parameters import check_flag, check_number
+from gapkernel.lengths import Length, Lengths, check_length
+from gapkernel.settings import Options
+
+
+class Substring(Kernel):
+    """K(s, t) = Σ_u decay^(2 · len(u)) · count_u(s) · count_u(t), over contiguous u.
+
+    Args:
+        length: n for substrings of exactly n symbols (the spectrum kernel), (low, high), {n: weight} or "all".
+        decay: the factor for each symbol of a substring, up to 1.
+        binary: count a substring once, however often an item has it.
+        tokenizer: None for characters, "words" to split at whitespace, or a function. It applies to str items.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+    """
+
+    length: Length = "all"
+    _: KW_ONLY
+    decay: float = 1.0
+    binary: bool = False
+    tokenizer: Tokenizer = None
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            length=check_length("length", self.length),
+            decay=check_number("decay", self.decay, most=1),
+            binary=check_flag("binary", self.binary),
+            tokenizer=check_tokenizer(self.tokenizer),
+            normalize=check_flag("normalize", self.normalize),
+        )
+
+    @property
+    def _spectrum(self) -> Spectrum:
+        return Spectrum(Lengths.of(self.length), self.decay, self.binary)
+
+    def _encode(self, items: Items, name: str) -> Sequences:
+        return encode_sequences(items, self.tokenizer, name)
+
+    def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:
+        return bind_substring(self._spectrum, rows, columns, options)

@@ -1,0 +1,82 @@
+"""The symbols that a window kernel counts over, and what becomes of the others."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gapkernel.encoding.sequences import ABSENT, Sequences, Token, plain_token
+
+Symbols = str | bytes | Iterable[Token]
+
+# In these orders, a base's complement is its mirror image.
+_BASES = [tuple(bases) for bases in ("ACGT", "ACGU", b"ACGT", b"ACGU")]
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    symbols: tuple[Token, ...]
+    stranded: bool  # whether code c has the complement 3 − c, and both strands count
+
+    @staticmethod
+    def of(symbols: Symbols | None, reverse_complement: bool) -> Alphabet | None:
+        if not reverse_complement:
+            return None if symbols is None else Alphabet(tuple(symbols), False)
+        for bases in _BASES:
+            if symbols is None or set(symbols) == set(bases):
+                return Alphabet(bases, True)
+        raise ValueError(f"reverse_complement needs the alphabet 'ACGT' or 'ACGU', not {symbols!r}")
+
+    def translation(self, items: Sequences) -> np.ndarray:
+        """For each of the items' codes, its symbol's place here, or ABSENT."""
+        places = {symbol: place for place, symbol in enumerate(self.symbols)}
+        return np.array([places.get(token, ABSENT) for token in items.tokens], np.int32)
+
+    def check(self, items: Sequences, name: str) -> None:
+        """Raise for the first symbol that is not in the alphabet."""
+        outside = self.translation(items) == ABSENT
+        if not outside.any():
+            return
+        first = int(outside[items.codes].argmax())
+        item = int(np.searchsorted(items.offsets, first, "right")) - 1
+        symbol, way_out = items.tokens[items.codes[first]], "add it to the alphabet"
+        if isinstance(symbol, str) and symbol.swapcase() in self.symbols:
+            way_out = f"convert the items to {'upper' if symbol.islower() else 'lower'} case"
+        elif bytes in items.kinds and all(isinstance(known, str) for known in self.symbols):
+            way_out = "give the alphabet as bytes, like the items"
+        elif self.stranded:
+            way_out = "give alphabet='ACGU' for RNA" if symbol == "U" else "replace it with a base"
+        listed = ", ".join(map(repr, self.symbols[:30])) + ", …" * (len(self.symbols) > 30)
+        raise ValueError(
+            f"item {item} of {name} has {symbol!r} at position {first - items.offsets[item]}, which is not in the "
+            f"alphabet ({listed}); {way_out}, or pass unknown='skip' to drop the windows that hold it"
+        )
+
+
+def check_alphabet(symbols: Any, reverse_complement: bool) -> Symbols | None:
+    """`alphabet` in its plain, hashable form."""
+    if symbols is not None:
+        if not isinstance(symbols, Iterable):
+            raise TypeError(f"alphabet must list the symbols, as 'ACGT' or a list of tokens does, not {symbols!r}")
+        if isinstance(symbols, str | bytes):
+            symbols = plain_token(symbols)
+        else:
+            tokens = map(plain_token, symbols)
+            symbols = tuple(sorted(tokens, key=ascii) if isinstance(symbols, Set) else tokens)
+        if not symbols:
+            raise ValueError("alphabet must list at least one symbol")
+        symbol, count = Counter(symbols).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"alphabet lists {symbol!r} {count} times; list each symbol once")
+    Alphabet.of(symbols, reverse_complement)
+    return symbols
+
+
+def check_unknown(unknown: Any) -> str:
+    if not (isinstance(unknown, str) and unknown in ("error", "skip")):
+        raise ValueError(f"unknown must be 'error' or 'skip', not {unknown!r}")
+    return str(unknown)

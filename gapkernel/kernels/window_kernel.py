@@ -1,0 +1,50 @@
+"""What the mismatch and gapped k-mer kernels have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+from gapkernel.blocks import Bound
+from gapkernel.encoding.alphabet import Alphabet, check_alphabet, check_unknown
+from gapkernel.encoding.collection import Items
+from gapkernel.encoding.sequences import Sequences, encode_sequences
+from gapkernel.engines.cpu.windows import bind_windows
+from gapkernel.engines.neighborhoods import Neighborhood
+from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.parameters import check_flag, check_whole
+from gapkernel.settings import Options
+
+
+class WindowKernel(Kernel):
+    """A kernel whose features are the neighbours of each window.
+
+    A subclass has the fields `length`, `alphabet`, `reverse_complement`, `unknown` and `normalize`.
+    """
+
+    def __post_init__(self: Any) -> None:
+        stranded = check_flag("reverse_complement", self.reverse_complement)
+        self._set(
+            length=check_whole("length", self.length),
+            alphabet=check_alphabet(self.alphabet, stranded),
+            reverse_complement=stranded,
+            unknown=check_unknown(self.unknown),
+            normalize=check_flag("normalize", self.normalize),
+        )
+
+    @property
+    @abstractmethod
+    def _neighborhood(self) -> Neighborhood: ...
+
+    @property
+    def _alphabet(self: Any) -> Alphabet | None:
+        return Alphabet.of(self.alphabet, self.reverse_complement)
+
+    def _encode(self: Any, items: Items, name: str) -> Sequences:
+        sequences = encode_sequences(items, None, name)
+        if self.unknown == "error" and self._alphabet is not None:
+            self._alphabet.check(sequences, name)
+        return sequences
+
+    def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:
+        return bind_windows(self._neighborhood, self._alphabet, rows, columns, options)
