@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import csv
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -30,6 +32,26 @@ def seconds(job: Callable[[], object], repeats: int = 3, clock: Callable[[], flo
 def race(jobs: Sequence[Callable[[], object]], rounds: int = 3) -> list[float]:
     """Each job's best CPU time. They take turns, so that a slow spell of the machine falls on all of them."""
     return np.min([[seconds(job, 1) for job in jobs] for _ in range(rounds)], axis=0).tolist()
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_bytes: float
+    grown_bytes: float  # what the job added to the peak of its setup
+
+
+def in_new_process(job: str, setup: str = "", **variables: str) -> Usage:
+    """Run these statements in a new interpreter, on Linux, and measure `job` alone."""
+    script = f"""
+import time
+peak = lambda: 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+{setup}
+before, start = peak(), time.perf_counter()
+{job}
+print(time.perf_counter() - start, peak(), peak() - before)
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | variables, text=True)
+    return Usage(*map(float, output.split()))
 
 
 def random_strings(count: int, size: int | np.ndarray, alphabet: str, seed: int = 0) -> list[str]:

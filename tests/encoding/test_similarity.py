@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+import gapkernel as gk
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda: gk.Similarity("ab", [[1, 0.5], [0.4, 1]]), "symmetric"),
+        (lambda: gk.Similarity("ab", [[1, 2], [2, 1]]), "eigenvalue -1"),
+        (lambda: gk.Similarity("ab", [[1]]), "2 symbols"),
+        (lambda: gk.Similarity("aa", np.eye(2)), "twice"),
+        (lambda: gk.Similarity("a", [[np.nan]]), "NaN"),
+        (lambda: gk.Similarity.from_vectors({"a": [1], "b": [1, 2]}), "same size"),
+        (lambda: gk.Similarity.from_vectors({"a": [0, 0]}), "'a' is zero"),
+        (lambda: gk.Similarity.from_vectors({}), "at least one"),
+    ],
+)
+def test_what_is_no_similarity_is_refused(build, cause):
+    with pytest.raises(ValueError, match=cause):
+        build()
+
+
+def test_vectors_give_cosines_and_other_tokens_match_themselves():
+    similarity = gk.Similarity.from_vectors({"a": [3e200, 4e200], "b": [1e-200, 0]})
+    table = similarity.matches("abxy", "yba").table(np.arange(4), np.arange(3))
+    np.testing.assert_allclose(table, [[0, 0.6, 1], [0, 1, 0.6], [0, 0, 0], [1, 0, 0]])
