@@ -3,115 +3,60 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from functools import cached_property
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
+from gapkernel.encoding.brackets import BracketError, parse_brackets
 from gapkernel.encoding.collection import Encoded, Items, is_table
-from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.encoding.trees import Tree, as_tree, show_label
+from gapkernel.encoding.numbering import Numbering
+from gapkernel.encoding.sequences import Sequences, encode_sequences
+from gapkernel.encoding.trees import Tree, as_tree
+from gapkernel.jit import jit
 
 Match = Literal["label", "production", "subtree"]  # what two nodes must have in common to share a fragment
 
 
-class Classes(NamedTuple):
-    """Subtrees grouped by what they have in common."""
-
-    codes: np.ndarray  # of each subtree
-    code_of: dict[Any, int]
-
-
 class Subtrees:
-    """Distinct subtrees. Subtree i is `entries[i]`, (label, child, ...), and its children have lower numbers.
+    """Subtree i has the label `labels.codes[i]` and the children `children[i]`, which have lower numbers."""
 
-    The arrays are made on first use, so add nothing after that.
-    """
-
-    def __init__(self) -> None:
-        self.number_of: dict[tuple[Any, ...], int] = {}
+    def __init__(self, labels: Sequences, children: Sequences, numbering: Numbering) -> None:
+        self.labels, self.children, self._numbering = labels, children, numbering
+        self.code_count = max(len(children), len(labels.tokens))  # above every result of `codes`
 
     def __len__(self) -> int:
-        return len(self.number_of)
+        return len(self.children)
 
-    def add(self, entry: tuple[Any, ...]) -> int:
-        return self.number_of.setdefault(entry, len(self.number_of))
-
-    def add_tree(self, tree: Tree) -> list[int]:
-        """The subtree at each of its nodes."""
-        known, nodes = self.number_of, []
-        orphans: list[int] = []
-        for label, arity in zip(reversed(tree.labels), reversed(tree.arities), strict=True):
-            if arity == 0:
-                entry: tuple[Any, ...] = (label,)
-            elif arity == 1:
-                entry = (label, orphans.pop())
-            else:
-                entry = (label, *orphans[: -arity - 1 : -1])
-                del orphans[-arity:]
-            node = known.setdefault(entry, len(known))
-            orphans.append(node)
-            nodes.append(node)
-        return nodes[::-1]
-
-    def tree(self, subtree: int) -> Tree:
-        order, waiting = [], [subtree]
-        while waiting:
-            order.append(self.entries[waiting.pop()])
-            waiting += order[-1][:0:-1]
-        return Tree(tuple(entry[0] for entry in order), tuple(len(entry) - 1 for entry in order))
-
-    def names(self) -> list[str]:
-        """The bracketed form of each."""
-        inside: list[str] = []  # as it stands in its parent, where a leaf needs no brackets
-        for label, *children in self.entries:
-            text = " ".join([show_label(label), *map(inside.__getitem__, children)])
-            inside.append(f"({text})" if children else text)
-        return [name if len(entry) > 1 else f"({name})" for name, entry in zip(inside, self.entries, strict=True)]
-
-    @cached_property
-    def entries(self) -> list[tuple[Any, ...]]:
-        return list(self.number_of)
-
-    @cached_property
-    def children(self) -> Sequences:
-        arities = np.fromiter(map(len, self.entries), np.int64, len(self)) - 1
-        return Sequences(np.fromiter(chain.from_iterable(entry[1:] for entry in self.entries), np.int32), arities, [])
-
-    def sizes(self) -> list[int]:
-        """The number of nodes in each."""
-        sizes: list[int] = []
-        for entry in self.entries:
-            sizes.append(1 + sum(map(sizes.__getitem__, entry[1:])))
-        return sizes
-
-    @cached_property
-    def labels(self) -> Classes:
-        return _classes(entry[0] for entry in self.entries)
-
-    @cached_property
-    def productions(self) -> Classes:
-        """A production is a node's label and its children's labels."""
-        labels = [entry[0] for entry in self.entries]
-        below, ends = tuple(map(labels.__getitem__, self.children.codes.tolist())), self.children.offsets.tolist()
-        return _classes(zip(labels, map(below.__getitem__, map(slice, ends, ends[1:])), strict=True))
-
-    def classes(self, match: Match) -> Classes:
+    def codes(self, match: Match) -> np.ndarray:
+        """A code for each subtree, equal for those that have `match` in common."""
         if match == "subtree":
-            return Classes(np.arange(len(self)), self.number_of)
-        return self.labels if match == "label" else self.productions
+            return np.arange(len(self), dtype=np.int32)
+        return self.labels.codes if match == "label" else self._productions.codes
 
     def codes_in(self, other: Subtrees, match: Match) -> np.ndarray:
-        """For each subtree here, the code of its class in `other`, or ABSENT."""
-        own, theirs = self.classes(match), other.classes(match).code_of
+        """For each subtree here, the code that it would have in `other`, or ABSENT."""
         if other is self:
-            return own.codes
-        found: list[int] = []
-        for key in own.code_of:
-            found.append(theirs.get((key[0], *map(found.__getitem__, key[1:])) if match == "subtree" else key, ABSENT))
-        return np.array(found, np.int64)[own.codes]
+            return self.codes(match)
+        labels = self.labels.translation(other.labels)[self.labels.codes]
+        if match == "subtree":
+            return other._numbering.find(labels, self.children)
+        return labels if match == "label" else other._productions.find(labels, self._of_children(labels))
+
+    def entries(self) -> list[tuple[Any, ...]]:
+        """Each subtree as (label, child, ...)."""
+        labels = self.labels
+        return [(labels.tokens[code], *self.children[i].tolist()) for i, code in enumerate(labels.codes.tolist())]
+
+    @cached_property
+    def _productions(self) -> Numbering:
+        """A production is a node's label and its children's labels."""
+        return Numbering(self.labels.codes, len(self.labels.tokens), self._of_children(self.labels.codes), False)
+
+    def _of_children(self, values: np.ndarray) -> Sequences:
+        return Sequences(values[self.children.codes], self.children.sizes, [])
 
 
 class Forest(Encoded):
@@ -119,6 +64,19 @@ class Forest(Encoded):
 
     def __init__(self, subtrees: Subtrees, nodes: Sequences) -> None:
         self.subtrees, self.nodes, self.sizes = subtrees, nodes, nodes.sizes
+
+    @staticmethod
+    def of(labels: Sequences, arities: np.ndarray) -> Forest:
+        # Backwards, every node comes after its children.
+        heads, arities = labels.codes[::-1].copy(), arities[::-1].copy()
+        tails = Sequences(np.empty(arities.sum(), np.int32), arities, [])
+        _link(tails.offsets, tails.codes, np.empty(len(arities), np.int32))
+        numbering = Numbering(heads, len(labels.tokens), tails, True)
+        codes = numbering.codes
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        children = Sequences(codes[tails.codes], arities, []).take(firsts)
+        subtrees = Subtrees(Sequences(heads[firsts], np.ones_like(firsts), labels.tokens), children, numbering)
+        return Forest(subtrees, Sequences(codes[::-1].copy(), labels.sizes, []))
 
     @cached_property
     def uses(self) -> np.ndarray:
@@ -133,7 +91,7 @@ class Forest(Encoded):
 
     def fingerprint(self) -> bytes:
         labels, nodes = self.subtrees.labels, self.nodes.codes
-        digest = hashlib.sha256(Sequences(labels.codes[nodes], self.sizes, list(labels.code_of)).fingerprint())
+        digest = hashlib.sha256(Sequences(labels.codes[nodes], self.sizes, labels.tokens).fingerprint())
         digest.update(self.subtrees.children.sizes[nodes].astype("<i8").data)
         return digest.digest()
 
@@ -141,18 +99,25 @@ class Forest(Encoded):
 def encode_trees(items: Items, name: str) -> Forest:
     if is_table(items):
         raise TypeError(f"{name} is a table; pass the column that holds the trees, or use kernel.on(column)")
-    subtrees, sizes = Subtrees(), []
-    nodes: list[int] = []
-    for position, item in enumerate(items):
-        try:
-            tree = as_tree(item)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"item {position} of {name} is not a tree: {error}") from None
-        nodes += subtrees.add_tree(tree)
-        sizes.append(len(tree.labels))
-    return Forest(subtrees, Sequences(np.array(nodes, np.int32), np.array(sizes, np.int64), []))
+    trees: list[Tree] = []
+    try:
+        if all(isinstance(item, str) for item in items):
+            return Forest.of(*parse_brackets(items))
+        trees.extend(map(as_tree, items))
+    except (TypeError, ValueError) as error:
+        position = len(trees) + (error.item if isinstance(error, BracketError) else 0)
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"item {position} of {name} is not a tree: {error}") from None
+    arities = np.fromiter(chain.from_iterable(tree.arities for tree in trees), np.int64)
+    return Forest.of(encode_sequences([tree.labels for tree in trees], None, name), arities)
 
 
-def _classes(keys: Iterable[Hashable]) -> Classes:
-    code_of: dict[Any, int] = {}
-    return Classes(np.array([code_of.setdefault(key, len(code_of)) for key in keys], np.int64), code_of)
+@jit(_nrt=False)
+def _link(offsets: np.ndarray, children: np.ndarray, orphans: np.ndarray) -> None:
+    """Fill in each node's children, for nodes in the reverse of their brackets' order."""
+    waiting = 0
+    for node in range(len(offsets) - 1):
+        for k in range(offsets[node], offsets[node + 1]):
+            waiting -= 1
+            children[k] = orphans[waiting]
+        orphans[waiting], waiting = node, waiting + 1

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, pairwise
+from operator import gt
 from typing import Any
 
+from gapkernel.encoding.brackets import parse_brackets
 from gapkernel.encoding.sequences import Token, plain_token
 
 _WORD = re.compile(r"[^\s()]+")
-_PIECE = re.compile(r"[()]|[^\s()]+")
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,6 +21,15 @@ class Tree:
 
     labels: tuple[Token, ...]
     arities: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        # Compiled code relies on this: the nodes promised so far run out at the last node, and not before.
+        promised = list(accumulate(self.arities, initial=1))
+        whole = promised[-1] == len(self.labels) == len(self.arities) and all(
+            map(gt, promised, range(len(self.labels)))
+        )
+        if (self.labels or self.arities) and not (whole and min(self.arities) >= 0):
+            raise ValueError("these arities do not describe one tree with these labels")
 
     @staticmethod
     def from_parents(labels: Sequence[Token], parents: Sequence[int], root: Token = "ROOT") -> Tree:
@@ -68,7 +78,7 @@ def as_tree(item: Any) -> Tree:
     if isinstance(item, Tree):
         return item
     if isinstance(item, str):
-        return next(_parse(item, several=False), Tree((), ()))
+        return _parsed(item, several=False)[0]
     if isinstance(item, tuple | list):
         return _flatten(item)
     raise TypeError(f"a tree must be a bracketed string, nested tuples or an nltk.Tree, not {type(item).__name__}")
@@ -76,54 +86,13 @@ def as_tree(item: Any) -> Tree:
 
 def parse_trees(text: str) -> list[Tree]:
     """Every bracketed tree of a text. A fault is a ValueError that gives its line and column."""
-    return list(_parse(text, several=True))
+    return _parsed(text, several=True)
 
 
-def _parse(text: str, several: bool) -> Iterator[Tree]:
-    pieces = text.replace("(", " ( ").replace(")", " ) ").split()
-    labels: list[Token] = []
-    arities: list[int] = []
-    inside: list[int] = []  # the nodes whose brackets are open
-    start, opening = 0, False
-    for place, piece in enumerate(pieces):
-        if opening:
-            opening = False
-            if piece == ")" or (piece == "(" and len(inside) > 1):
-                raise _fault(text, place - 1, "this bracket has no label")
-            if piece != "(":
-                labels.append(piece)
-                continue
-            labels.append("")
-        if piece == ")":
-            if not inside:
-                raise _fault(text, place, "this ')' closes no bracket")
-            inside.pop()
-            if not inside and (several or place + 1 == len(pieces)):
-                yield _unwrapped(labels, arities)
-                labels, arities = [], []
-            continue
-        if inside:
-            arities[inside[-1]] += 1
-        elif labels:
-            raise _fault(text, place, "the tree has ended, but text follows; give each tree as an item of its own")
-        elif piece == "(":
-            start = place
-        else:
-            raise _fault(text, place, f"a tree starts with '(', as in (S (N cats) (V purr)), not with {piece[:40]!r}")
-        if piece == "(":
-            inside.append(len(arities))
-            opening = True
-        else:
-            labels.append(piece)
-        arities.append(0)
-    if inside:
-        raise _fault(text, start, f"this bracket is never closed; the text ends with {len(inside)} ')' missing")
-
-
-def _fault(text: str, place: int, cause: str) -> ValueError:
-    position = next(islice(_PIECE.finditer(text), place, None)).start()
-    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
-    return ValueError(f"line {line}, column {column} (position {position}): {cause}")
+def _parsed(text: str, several: bool) -> list[Tree]:
+    labels, arities = parse_brackets([text], several)
+    words, counts = tuple(map(labels.tokens.__getitem__, labels.codes.tolist())), tuple(arities.tolist())
+    return [Tree(words[start:end], counts[start:end]) for start, end in pairwise(labels.offsets.tolist())]
 
 
 def _flatten(root: tuple[Any, ...] | list[Any]) -> Tree:
@@ -134,31 +103,29 @@ def _flatten(root: tuple[Any, ...] | list[Any]) -> Tree:
     arities: list[int] = []
     inside: dict[int, None] = {}  # the ids of the node's ancestors
     waiting: list[tuple[Any, int]] = [(root, 0)] if root or from_nltk else []
+
+    def fault(cause: str) -> ValueError:
+        return ValueError(f"node {len(labels)}, at depth {len(inside)}, {cause}")
+
     while waiting:
         node, depth = waiting.pop()
         while len(inside) > depth:
             inside.popitem()
-        where = f"node {len(labels)}, at depth {depth},"
         if not isinstance(node, branching):
             label, children = node, []
         elif hasattr(node, "label") and isinstance(node, list):
             label, children = node.label(), list(node)
         elif not node or isinstance(node[0], tuple | list):
-            raise ValueError(f"{where} has no label; a node is (label, child, ...)")
+            raise fault("has no label; a node is (label, child, ...)")
         else:
             label, *children = node
         if id(node) in inside:
-            raise ValueError(f"{where} contains itself")
-        inside[id(node)] = None
+            raise fault("contains itself")
         if not isinstance(label, str | tuple | bytes) and not hasattr(label, "__index__"):
-            raise ValueError(f"{where} has the label {label!r}; a label must be a str, an integer or bytes")
+            raise fault(f"has the label {label!r}; a label must be a str, an integer or bytes")
+        inside[id(node)] = None
         labels.append(plain_token(label))
         arities.append(len(children))
         waiting += [(child, depth + 1) for child in reversed(children)]
-    return _unwrapped(labels, arities)
-
-
-def _unwrapped(labels: list[Token], arities: list[int]) -> Tree:
-    """The tree without the unlabelled bracket that the Penn Treebank puts around it."""
-    wrapped = labels[:1] == [""] and arities[0] == 1
+    wrapped = labels[:1] == [""] and arities[0] == 1  # nltk keeps the Penn Treebank's outer bracket
     return Tree(tuple(labels[wrapped:]), tuple(arities[wrapped:]))

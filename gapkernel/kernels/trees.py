@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from gapkernel.blocks import Bound
 from gapkernel.decimals import to_decimals, to_wide, unbounded
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.forest import Forest, Subtrees, encode_trees
+from gapkernel.encoding.forest import Forest, encode_trees
 from gapkernel.encoding.trees import as_tree
 from gapkernel.engines.cpu.trees import CpuTrees
-from gapkernel.engines.fragments.listing import list_fragments, most_fragments
+from gapkernel.engines.fragments.listing import Fragments, list_fragments, listing_cost
 from gapkernel.engines.fragments.search import best_fragments
 from gapkernel.engines.tree_recurrence import TreeRecurrence
 from gapkernel.kernels.base import Kernel, UnsupportedError
@@ -39,14 +39,11 @@ class TreeKernel(Kernel):
         return CpuTrees(self._recurrence, rows, columns, options)
 
     def _features(self, items: Forest, scale: Wide) -> tuple[csr_array, list[Any]]:
-        recurrence, fragments = self._recurrence, Subtrees()
+        recurrence, fragments = self._recurrence, Fragments()
         if recurrence.similarity is not None:
             raise UnsupportedError("features is not available with a similarity, as no fragment then stands alone")
         with unbounded():
-            most, sizes = most_fragments(recurrence, items.subtrees), items.subtrees.sizes()
-            count = sum(most[subtree] for tree in range(len(items)) for subtree in set(items.nodes[tree].tolist()))
-            held = sum(built * (400 + 8 * size) for built, size in zip(most, sizes, strict=True))
-            check_listable(count, 32 * count + held, "explain, which finds the best that two trees share")
+            check_listable(*listing_cost(recurrence, items), "explain, which finds the best that two trees share")
             rows = zip(list_fragments(recurrence, items, fragments), to_decimals(scale), strict=True)
             matrix, columns = stack_rows({key: float(w * factor) for key, w in row.items()} for row, factor in rows)
         names = fragments.names()

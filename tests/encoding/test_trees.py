@@ -74,6 +74,12 @@ def test_a_fault_is_placed(item, message):
         as_tree(item)
 
 
+@pytest.mark.parametrize("arities", [(0, 1, 1), (1, 1, 1), (1, 0, 0), (3, -1, 0), (2, 0), ()])
+def test_arities_that_make_no_tree(arities):
+    with pytest.raises(ValueError, match="one tree"):
+        Tree(("a", "b", "c"), arities)
+
+
 def test_a_list_that_contains_itself():
     loop = ["a"]
     loop.append(["b", loop])

@@ -92,6 +92,8 @@ def test_larger_trees_in_several_runs(kernel, monkeypatch):
 def test_a_malformed_tree_is_named_and_placed():
     with pytest.raises(ValueError, match=r"item 1 of Y .* line 2, column 7 \(position 9\)"):
         gk.SubsetTree().gram(["(S x)"], ["(S x)", "(S\n(N x)))"])
+    with pytest.raises(ValueError, match=r"item 2 of X .* column 1 .* never closed"):
+        gk.SubsetTree().gram([("S", "x"), "(S x)", "(S"])
     with pytest.raises(TypeError, match=r"item 0 of X .* not int"):
         gk.SubsetTree().gram([3])
 

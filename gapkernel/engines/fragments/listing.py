@@ -7,19 +7,39 @@ from collections.abc import Iterator
 from decimal import Decimal
 from itertools import product
 from math import prod
+from typing import Any
 
-from gapkernel.encoding.forest import Forest, Subtrees
+from gapkernel.encoding.forest import Forest
+from gapkernel.encoding.trees import show_label
 from gapkernel.engines.tree_recurrence import TreeRecurrence
 
+Entry = tuple[Any, ...]  # (label, child, ...), where a child is the number of an earlier entry
 Weighted = dict[int, Decimal]  # by fragment
 ZERO, ONE = Decimal(0), Decimal(1)
 
 
-def most_fragments(recurrence: TreeRecurrence, subtrees: Subtrees) -> list[Decimal]:
-    """For each subtree, a bound on the fragments that `list_fragments` builds at its root."""
-    distinct: list[Decimal] = []
-    built = []
-    for _, *children in subtrees.entries:
+class Fragments(dict[Entry, int]):
+    """A number for each distinct fragment."""
+
+    def add(self, entry: Entry) -> int:
+        return self.setdefault(entry, len(self))
+
+    def names(self) -> list[str]:
+        """The bracketed form of each."""
+        inside: list[str] = []  # as it stands in its parent, where a leaf needs no brackets
+        for label, *children in self:
+            text = " ".join([show_label(label), *map(inside.__getitem__, children)])
+            inside.append(f"({text})" if children else text)
+        return [name if len(entry) > 1 else f"({name})" for name, entry in zip(inside, self, strict=True)]
+
+
+def listing_cost(recurrence: TreeRecurrence, trees: Forest) -> tuple[Decimal, Decimal]:
+    """Bounds on the number of features over all the trees, and on the bytes that listing and naming them takes."""
+    entries = trees.subtrees.entries()
+    distinct: list[Decimal] = []  # the fragments at each subtree's root
+    sizes: list[int] = []
+    held = ZERO
+    for _, *children in entries:
         total = work = ONE
         if recurrence.partial:
             ending: dict[int, Decimal] = {}  # the sequences of fragments that end in each distinct child
@@ -27,15 +47,17 @@ def most_fragments(recurrence: TreeRecurrence, subtrees: Subtrees) -> list[Decim
                 longer = total * distinct[child]
                 total, work, ending[child] = total + longer - ending.get(child, 0), work + longer, longer
         elif recurrence.match == "production":
-            total = work = prod((1 + distinct[c] for c in children if len(subtrees.entries[c]) > 1), start=ONE)
+            total = work = prod((1 + distinct[c] for c in children if len(entries[c]) > 1), start=ONE)
         distinct.append(total)
-        built.append(work)
-    return built
+        sizes.append(1 + sum(sizes[child] for child in children))
+        held += work * (400 + 8 * sizes[-1])
+    count = sum((distinct[subtree] for tree in range(len(trees)) for subtree in set(trees.nodes[tree].tolist())), ZERO)
+    return count, 32 * count + held
 
 
-def list_fragments(recurrence: TreeRecurrence, trees: Forest, fragments: Subtrees) -> Iterator[Weighted]:
+def list_fragments(recurrence: TreeRecurrence, trees: Forest, fragments: Fragments) -> Iterator[Weighted]:
     """The raw features of each tree. Its fragments are added to `fragments`, which numbers them."""
-    entries, rooted = trees.subtrees.entries, []
+    entries, rooted = trees.subtrees.entries(), list[Weighted]()
     for entry in entries:
         grow = _partial if recurrence.partial else _whole
         rooted.append(grow(recurrence, entry, entries, rooted, fragments))
@@ -49,7 +71,7 @@ def list_fragments(recurrence: TreeRecurrence, trees: Forest, fragments: Subtree
 
 
 def _whole(
-    recurrence: TreeRecurrence, entry: tuple, entries: list[tuple], rooted: list[Weighted], fragments: Subtrees
+    recurrence: TreeRecurrence, entry: Entry, entries: list[Entry], rooted: list[Weighted], fragments: Fragments
 ) -> Weighted:
     """The fragments at a node that keep productions whole: each child is grown, or stays a bare label."""
     choices = []
@@ -65,12 +87,12 @@ def _whole(
 
 
 def _partial(
-    recurrence: TreeRecurrence, entry: tuple, entries: list[tuple], rooted: list[Weighted], fragments: Subtrees
+    recurrence: TreeRecurrence, entry: Entry, entries: list[Entry], rooted: list[Weighted], fragments: Fragments
 ) -> Weighted:
     """The fragments at a node that keep any subsequence of its children."""
     decay, gain = Decimal(recurrence.decay), Decimal(recurrence.depth_decay).sqrt()
     totals = defaultdict(Decimal, {entry[:1]: decay})
-    reaching: dict[tuple, Decimal] = {}  # what ends before this child, with the decay of the children skipped since
+    reaching: dict[Entry, Decimal] = {}  # what ends before this child, with the decay of the children skipped since
     for child in entry[1:]:
         ending = {
             (*start, fragment): before * weight

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapkernel.decimals import unbounded
-from gapkernel.encoding.forest import Subtrees
+from gapkernel.encoding.forest import encode_trees
 from gapkernel.encoding.sequences import Token
 from gapkernel.encoding.trees import Tree
 from gapkernel.engines.fragments.cursors import (
@@ -65,14 +65,17 @@ def best_fragments(recurrence: TreeRecurrence, s: Tree, t: Tree, top: int) -> li
 
 
 def _best_subtrees(recurrence: TreeRecurrence, s: Tree, t: Tree, top: int) -> list[tuple[Tree, Decimal]]:
-    subtrees, decay = Subtrees(), Decimal(recurrence.decay)
-    left, right = Counter(subtrees.add_tree(s)), Counter(subtrees.add_tree(t))
+    trees, decay = encode_trees([s, t], "the pair"), Decimal(recurrence.decay)
+    left, right = (Counter(trees.nodes[side].tolist()) for side in (0, 1))
     inner: list[int] = []
-    for _, *children in subtrees.entries:
+    sizes: list[int] = []
+    for _, *children in trees.subtrees.entries():
         inner.append(bool(children) + sum(inner[child] for child in children))
-    shared = [n for n in sorted(left.keys() & right.keys()) if inner[n] or recurrence.leaves]
-    values = {n: left[n] * right[n] * decay ** max(inner[n], 1) for n in shared}
-    return [(subtrees.tree(n), values[n]) for n in heapq.nlargest(top, shared, values.__getitem__)]
+        sizes.append(1 + sum(sizes[child] for child in children))
+    values = {n: left[n] * right[n] * decay ** max(inner[n], 1) for n in left if inner[n] or recurrence.leaves}
+    places = {n: slice(node, node + sizes[n]) for node, n in enumerate(trees.nodes[0].tolist())}
+    best = heapq.nlargest(top, filter(values.get, values), values.__getitem__)
+    return [(Tree(s.labels[places[n]], s.arities[places[n]]), values[n]) for n in best]
 
 
 def _soften(similarity: Any, s: Tree, t: Tree, gains: dict[Token, Decimal], partners: Partners) -> None:

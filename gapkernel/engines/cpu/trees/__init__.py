@@ -72,7 +72,7 @@ class CpuTrees(Bound):
         return values * Wide.of((values / bound).floats() > TOLERANCE[self.options.dtype])
 
     def _diagonal(self, comparison: Comparison, items: Forest, band: Band, pulse: np.ndarray) -> Wide:
-        values, exponents, stride = np.zeros(len(band)), np.zeros(len(band), np.int64), len(items.subtrees) + 1
+        values, exponents, stride = np.zeros(len(band)), np.zeros(len(band), np.int64), items.subtrees.code_count + 1
         for run, trees in self._runs(items, band):
             if pulse[STOP]:
                 return Wide.ones(len(band))
@@ -110,7 +110,7 @@ class CpuTrees(Bound):
         grid = table.children.sizes if self.recurrence.partial else 0
         # ABSENT, as an index, finds the 0 at the end.
         members, children, nodes = (
-            np.bincount(comparison.column_keys, weights, len(table) + 2)[comparison.row_keys]
+            np.bincount(comparison.column_keys, weights, table.code_count + 2)[comparison.row_keys]
             for weights in (np.minimum(uses, runs), np.minimum(uses, runs) * grid, uses)
         )
         cells = members + (members + children) * self.rows.subtrees.children.sizes
@@ -123,5 +123,5 @@ class CpuTrees(Bound):
         longest = max(self.rows.longest, self.columns.longest)
         nodes = min(max(self.run_nodes, longest), max(self.rows.total, self.columns.total))
         soft = 0 if self.recurrence.similarity is None else min(len(self.recurrence.similarity.symbols), nodes)
-        labels = max(len(side.subtrees.labels.code_of) for side in (self.rows, self.columns)) if soft else 0
+        labels = max(len(side.subtrees.labels.tokens) for side in (self.rows, self.columns)) if soft else 0
         return nodes * (200 + 48 * (longest.bit_length() + 1)) + 48 * min(soft, labels) ** 2

@@ -40,7 +40,7 @@ class Comparison:
         left, right, match = rows.subtrees, columns.subtrees, recurrence.match
         row_keys, column_keys, leaves = (
             left.codes_in(right, match),
-            right.classes(match).codes,
+            right.codes(match),
             left.children.sizes == 0,
         )
         labels, matches, soft_key, least = column_keys, None, NO_KEY, recurrence.least
@@ -48,8 +48,8 @@ class Comparison:
             row_keys = np.where(leaves, ABSENT, row_keys)
         if recurrence.similarity is not None:
             matches, soft_key = (
-                recurrence.similarity.matches(*(list(s.labels.code_of) for s in (left, right))),
-                len(right),
+                recurrence.similarity.matches(*(s.labels.tokens for s in (left, right))),
+                right.code_count,
             )
             row_keys = np.where(matches.left[left.labels.codes] >= 0, soft_key, row_keys)
             column_keys = np.where(matches.right[labels] >= 0, soft_key, column_keys)
