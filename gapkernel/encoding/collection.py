@@ -22,10 +22,10 @@ def as_items(collection: Any, name: str) -> Items:
             f"{name} must be a collection of items, but is one {type(collection).__name__}; "
             f"use kernel.pair(s, t) to compare two items, or put it in a list"
         )
-    if isinstance(collection, Mapping):
-        raise TypeError(f"{name} must be a collection of items, but is a mapping; pass its .values() or its .keys()")
     if is_table(collection):
         return collection.tocsr() if hasattr(collection, "tocsr") else collection
+    if isinstance(collection, Mapping):
+        raise TypeError(f"{name} must be a collection of items, but is a mapping; pass its .values() or its .keys()")
     if not isinstance(collection, Iterable) or getattr(collection, "ndim", 1) == 0:
         raise TypeError(f"{name} must be a collection of items, such as a list, not {type(collection).__name__}")
     items = list(collection)
