@@ -36,6 +36,7 @@ def run(data: Data) -> Iterator[Row]:
 
 
 def _search(names: list[str]) -> tuple[float, int]:
+    KERNEL.nearest(names[:1000])  # loads the compiled code, as `gram` has
     taken = seconds(lambda: KERNEL.nearest(names, k=10), 1, time.perf_counter)
     if sys.platform != "linux":
         return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

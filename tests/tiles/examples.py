@@ -28,6 +28,10 @@ def trees(count, seed):
     return [f"(S {' '.join(f'({c.upper()} {c})' for c in word)})" for word in words(count, seed, sizes=(1, 4))]
 
 
+def vectors(count, seed):
+    return np.random.default_rng(seed).integers(-2, 3, (count, 3)) / 3
+
+
 def records(count, seed):
     return [{"text": s, "tree": t} for s, t in zip(words(count, seed, sizes=(1, 4)), trees(count, seed), strict=True)]
 
@@ -36,6 +40,10 @@ every_kernel = pytest.mark.parametrize(
     ("kernel", "corpus"),
     [
         (gk.Subsequence(3), words),
+        (gk.Substring(3), words),
+        (gk.GappedKmer(4, informative=2), words),
+        (gk.Subsets(tokenizer=None), words),
+        (gk.Polynomial(), vectors),
         (gk.SubsetTree(), trees),
         ((gk.Subsequence(3).on("text") + 2.0 * gk.SubsetTree().on("tree") + 1.0) ** 2, records),
     ],
