@@ -24,6 +24,10 @@ class Windows:
             return Windows(items.translated(partner), Windows.of(items, length, None, items).runs)
         return items.memo(("windows", length, alphabet), lambda: _windows(items, length, alphabet))
 
+    def item(self, index: int) -> Windows:
+        start, stop = self.strands.offsets[index : index + 2]
+        return Windows(self.strands.take(np.array([index])), self.runs[start:stop])
+
 
 def _windows(items: Sequences, length: int, alphabet: Alphabet | None) -> Windows:
     codes, sizes, tokens, ends = items.codes, items.sizes, items.tokens, items.offsets

@@ -16,3 +16,7 @@ class TestAutomaton(Contract):
     )
     items = strategies.sequences | st.text("ab", min_size=5, max_size=20)
     options = {"engine": "dp"}  # noqa: RUF012
+
+
+class TestIndex(TestAutomaton):
+    options = {"engine": "features"}  # noqa: RUF012

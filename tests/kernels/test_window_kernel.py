@@ -28,3 +28,11 @@ class TestPairsOfAnyTokens(Contract):
     kernels = st.builds(gk.GappedKmer, st.integers(2, 4), informative=st.integers(1, 2), normalize=st.booleans())
     items = strategies.sequences
     options = {"engine": "dp"}  # noqa: RUF012
+
+
+class TestIndex(TestPairs):
+    options = {"engine": "features"}  # noqa: RUF012
+
+
+class TestIndexOfAnyTokens(TestPairsOfAnyTokens):
+    options = {"engine": "features"}  # noqa: RUF012

@@ -18,6 +18,7 @@ from gapkernel.engines.cpu.pulse import stopped
 from gapkernel.jit import jit
 
 COMMON = 6  # a feature is dense in a band where one item in this many has it
+PART = 4096  # features of a row that are summed apart, so that rounding does not grow with its length
 
 
 class Postings(NamedTuple):
@@ -73,7 +74,7 @@ def sparse_product(left: SparseRows, right: SparseRows, tile: Tile, weights: np.
     picked = np.empty(len(postings.dense) + 4, np.int64), np.empty(len(postings.dense) + 4)
     _multiply(
         left.offsets, left.features, left.values, np.zeros(0) if weights is None else weights, tile.rows.indices,
-        tile.diagonal, *postings, *picked, tile.pulse, out,
+        tile.diagonal, *postings, *picked, np.zeros(len(tile.columns)), tile.pulse, out,
     )  # fmt: skip
     return out
 
@@ -122,31 +123,35 @@ def _post(  # type: ignore[no-untyped-def]
 @jit(_nrt=False, fastmath={"contract"})
 def _multiply(  # type: ignore[no-untyped-def]
     offsets, features, values, weights, indices, triangle,
-    present, before, starts, places, posted, dense_rows, dense, picks, factors, pulse, out,
+    present, before, starts, places, posted, dense_rows, dense, picks, factors, sums, pulse, out,
 ):  # fmt: skip
     for i in range(len(indices)):
-        if stopped(pulse):
-            return
-        pulse[DONE] = i / len(indices)
-        sums, picked = out[i], 0
-        for k in range(offsets[indices[i]], offsets[indices[i] + 1]):
-            feature = features[np.uint64(k)]
-            slot = _slot(present, before, feature) if feature >= 0 else -1
-            if slot < 0:
-                continue
-            factor = values[np.uint64(k)] * (weights[np.uint64(feature)] if len(weights) else 1.0)
-            start, stop = np.uint64(starts[np.uint64(slot)]), np.uint64(starts[np.uint64(slot + 1)])
-            if start == stop:
-                picks[picked], factors[picked] = dense_rows[slot], factor
+        pulse[DONE], last = i / len(indices), offsets[indices[i] + 1]
+        for first in range(offsets[indices[i]], last, PART):
+            if stopped(pulse):
+                return
+            picked = 0
+            for k in range(first, min(first + PART, last)):
+                feature = features[np.uint64(k)]
+                slot = _slot(present, before, feature) if feature >= 0 else -1
+                if slot < 0:
+                    continue
+                factor = values[np.uint64(k)] * (weights[np.uint64(feature)] if len(weights) else 1.0)
+                start, stop = np.uint64(starts[np.uint64(slot)]), np.uint64(starts[np.uint64(slot + 1)])
+                if start == stop:
+                    picks[picked], factors[picked] = dense_rows[slot], factor
+                    picked += 1
+                for p in range(start, stop):
+                    sums[places[p]] += factor * posted[p]
+            # Four dense rows at a time, so that the sums are loaded and stored less often.
+            while picked % 4:
+                picks[picked], factors[picked] = picks[0], 0.0
                 picked += 1
-            for p in range(start, stop):
-                sums[places[p]] += factor * posted[p]
-        # Four dense rows at a time, so that the sums are loaded and stored less often.
-        while picked % 4:
-            picks[picked], factors[picked] = picks[0], 0.0
-            picked += 1
-        for k in range(0, picked, 4):
-            a, b, c, d = dense[picks[k]], dense[picks[k + 1]], dense[picks[k + 2]], dense[picks[k + 3]]
-            fa, fb, fc, fd = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
-            for j in range(i + 1 if triangle else len(sums)):
-                sums[j] = sums[j] + fa * a[j] + fb * b[j] + fc * c[j] + fd * d[j]
+            for k in range(0, picked, 4):
+                a, b, c, d = dense[picks[k]], dense[picks[k + 1]], dense[picks[k + 2]], dense[picks[k + 3]]
+                fa, fb, fc, fd = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+                for j in range(i + 1 if triangle else len(sums)):
+                    sums[j] = sums[j] + fa * a[j] + fb * b[j] + fc * c[j] + fd * d[j]
+            for j in range(len(sums)):
+                out[i, j] += sums[j]
+                sums[j] = 0.0

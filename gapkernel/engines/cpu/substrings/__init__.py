@@ -1,5 +1,56 @@
-"""Kernels that count shared substrings."""
+"""Kernels that count shared substrings: pair by pair in `matching`, or through an index of them all."""
 
-from gapkernel.engines.cpu.substrings.matching import Matching as bind_substring
+from __future__ import annotations
 
-__all__ = ["bind_substring"]
+import math
+
+import numpy as np
+
+from gapkernel.blocks import Bound, new_pulse
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.cpu.grams.index import Index, Pattern, Side, build_index
+from gapkernel.engines.cpu.grams.indexed import (
+    STEP,
+    Indexed,
+    Work,
+    choose,
+    considers_index,
+    match_chance,
+    product_seconds,
+)
+from gapkernel.engines.cpu.substrings.matching import Matching
+from gapkernel.engines.spectrum import Spectrum
+from gapkernel.settings import Options
+
+
+def bind_substring(spectrum: Spectrum, rows: Sequences, columns: Sequences, options: Options) -> Bound:
+    direct = Matching(spectrum, rows, columns, options)
+    return choose(IndexedSubstrings(direct)) if considers_index(direct) and len(direct.terms) == 1 else direct
+
+
+class IndexedSubstrings(Indexed):
+    def __init__(self, direct: Matching) -> None:
+        self.binary, rows, columns = direct.spectrum.binary, direct.rows, direct.columns
+        self.term, self.exponent = direct.terms[0], direct.terms[0].exponent
+        positions, chance = rows.total + columns.total * (not direct.symmetric), match_chance(columns)
+        # Random symbols would leave no gram shared past this depth. Real ones have common phrases.
+        depth = 1 + math.log(min(rows.total, columns.total)) / -math.log(min(chance, 0.5))
+        lengths = np.flatnonzero(self.term.weights)
+        shared = lengths[lengths <= 2 * depth].tolist()
+        work = Work(
+            positions,
+            steps=positions * min(lengths[-1], 1.5 * depth),
+            entries=positions * min(len(lengths), depth / 2) * (1 if shared else 0.1),
+            most_entries=positions * min(len(lengths), depth + 4),
+            product_seconds=sum(product_seconds(direct, chance ** min(n, 1.5 + n / 2.5)) for n in shared),
+        )
+        super().__init__(direct, work)
+
+    def build(self) -> Index | None:
+        """Long repeats make splitting quadratic, so it may take no longer than the linear engine would."""
+        sides = [self.rows] if self.symmetric else [self.rows.translated(self.columns), self.columns]
+        pattern = Pattern(np.arange(len(self.term.weights) - 1), self.term)
+        most_steps = 64 * self.work.positions + self.direct.seconds / STEP
+        return build_index(
+            [Side(items) for items in sides], [pattern], self.binary, new_pulse(), most_steps, self.work.most_entries
+        )

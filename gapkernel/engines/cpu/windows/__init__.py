@@ -1,5 +1,39 @@
-"""Kernels that count pairs of windows by their Hamming distance."""
+"""Kernels that count pairs of windows by their Hamming distance: one by one in `direct`, or through `gapped` grams."""
 
-from gapkernel.engines.cpu.windows.direct import WindowPairs as bind_windows
+from __future__ import annotations
 
-__all__ = ["bind_windows"]
+from gapkernel.blocks import Bound, new_pulse
+from gapkernel.encoding.alphabet import Alphabet
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.cpu.grams.index import Index
+from gapkernel.engines.cpu.grams.indexed import Indexed, Work, choose, considers_index, match_chance, product_seconds
+from gapkernel.engines.cpu.windows.direct import WindowPairs
+from gapkernel.engines.cpu.windows.gapped import PATTERN_SECONDS, index_windows
+from gapkernel.engines.neighborhoods import Neighborhood
+from gapkernel.settings import Options
+
+
+def bind_windows(
+    neighborhood: Neighborhood, alphabet: Alphabet | None, rows: Sequences, columns: Sequences, options: Options
+) -> Bound:
+    direct = WindowPairs(neighborhood, alphabet, rows, columns, options)
+    indexable = considers_index(direct) and not direct.empty and direct.patterns
+    return choose(IndexedWindows(direct)) if indexable else direct
+
+
+class IndexedWindows(Indexed):
+    direct: WindowPairs
+
+    def __init__(self, direct: WindowPairs) -> None:
+        self.exponent, chance = 1 - direct.strands, match_chance(direct.columns)
+        sides = [direct.rows] if direct.symmetric else [direct.rows, direct.columns]
+        positions, steps, entries, seconds = direct.strands * sum(side.total for side in sides), 0, 0, 0.0
+        windows = direct.strands * sum(int((side.sizes - direct.length + 1).clip(0).sum()) for side in sides)
+        for kept, count in direct.patterns.items():
+            steps += count * windows * kept
+            entries += count * min(windows, sum(map(len, sides)) * direct.symbols ** min(kept, 64))
+            seconds += count * (PATTERN_SECONDS + product_seconds(direct, chance**kept, direct.strands))
+        super().__init__(direct, Work(positions, steps, entries, entries, seconds))
+
+    def build(self) -> Index | None:
+        return index_windows(self.direct.neighborhood, list(self.direct.sides[self.symmetric :]), new_pulse())

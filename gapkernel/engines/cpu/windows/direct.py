@@ -10,7 +10,10 @@ from gapkernel.blocks import Band, Bound, Tile
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import Windows
+from gapkernel.engines.cpu.grams.index import POSITION_BYTES
+from gapkernel.engines.cpu.grams.indexed import STEP
 from gapkernel.engines.cpu.windows import diagonals
+from gapkernel.engines.cpu.windows.gapped import index_windows, pattern_counts
 from gapkernel.engines.neighborhoods import Neighborhood
 from gapkernel.settings import Options
 from gapkernel.wide import Wide
@@ -36,7 +39,7 @@ class WindowPairs(Bound):
         self.symbols = len(columns.tokens if alphabet is None else alphabet.symbols)
         self.empty = min(rows.longest, columns.longest) < self.length
         self.shared_bytes = WINDOW_BYTES * self.strands * (rows.total + columns.total * (not self.symmetric))
-        self.scratch_bytes = 8 * (self.strands + 2) * max(rows.longest, columns.longest) + 2**12
+        self.scratch_bytes = POSITION_BYTES * self.strands * max(rows.longest, columns.longest) + 2**12
 
     @property
     def seconds(self) -> float:
@@ -82,10 +85,27 @@ class WindowPairs(Bound):
         return tile.scale(values, exponent)
 
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
-        if items.longest < self.length:
-            return Wide.of(np.zeros(len(band)))
+        values, sizes = np.zeros(len(band)), items.sizes[band.indices]
+        if sizes.max() < self.length:
+            return Wide.of(values)
         windows, (weights, exponent) = self.windows(items, items), self.neighborhood.weights
-        values = diagonals.weighted_pairs(
-            windows, band.indices, windows, band.indices, self.length, self.strands, weights, diagonals.DIAGONAL, pulse
-        )
-        return Wide.of(values[0], exponent)
+        indexed = sizes > self._longest_direct(int(sizes.max()))
+        if len(short := band.indices[~indexed]):
+            values[~indexed] = diagonals.weighted_pairs(
+                windows, short, windows, short, self.length, self.strands, weights, diagonals.DIAGONAL, pulse
+            )[0]
+        for place in np.flatnonzero(indexed):
+            if index := index_windows(self.neighborhood, [windows.item(band.indices[place])], pulse):
+                values[place] = index.private[0] / self.strands
+        return Wide.of(values, exponent)
+
+    @cached_property
+    def patterns(self) -> dict[int, int]:
+        return pattern_counts(self.neighborhood)
+
+    def _longest_direct(self, longest: int) -> float:
+        """The size past which an item's own value is quicker by its grams, whose cost is only linear."""
+        if longest < 1000 or self.options.engine == "dp" or not self.patterns:
+            return np.inf
+        cell = self.seconds_for(np.array([1000]), np.array([1000])) / 1000**2
+        return max(1000, self.strands * STEP * sum(kept * count for kept, count in self.patterns.items()) / cell)

@@ -1,0 +1,111 @@
+"""The engine that multiplies an index's rows, and the choice between it and a direct engine."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from gapkernel.blocks import Band, Bound, Tile
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.cpu.grams.index import ENTRY_BYTES, MOST_POSITIONS, POSITION_BYTES, Index
+from gapkernel.engines.cpu.sparse_rows import sparse_product
+from gapkernel.wide import Wide
+
+AUTO_BYTES = 2**32  # the largest index that "auto" builds without a max_memory
+BRIEF = 5e-4  # seconds; no index is quicker than this
+STEP, ENTRY, LOOKUP = 5e-9, 20e-9, 3e-9  # seconds to split a position, to store a count, and to seek one in a band
+
+
+class Work(NamedTuple):
+    """What an index takes, estimated without building it."""
+
+    positions: int
+    steps: float
+    entries: float
+    most_entries: float  # what memory is set aside for
+    product_seconds: float
+
+
+class Indexed(Bound):
+    """`direct` gives the self-values, and the blocks too if the index outgrows its limits."""
+
+    engine = "features"
+    least_items = 256
+    rows: Sequences
+    columns: Sequences
+    exponent = 0  # of the index's weights
+
+    def __init__(self, direct: Bound, work: Work) -> None:
+        super().__init__(direct.rows, direct.columns, direct.options)
+        self.direct, self.work = direct, work
+        self.index: Index | None = None
+        self.scratch_bytes = direct.scratch_bytes
+        own = POSITION_BYTES * work.positions + ENTRY_BYTES * work.most_entries + 128 * len(self.rows)
+        self.shared_bytes = direct.shared_bytes + int(own) + 128 * len(self.columns)
+
+    @abstractmethod
+    def build(self) -> Index | None: ...
+
+    @property
+    def seconds(self) -> float:
+        work, bands = self.work, math.ceil(len(self.columns) / self.most_items)
+        sought = work.entries * (0.5 if self.symmetric else self.rows.total / max(work.positions, 1))
+        building = work.positions * 15e-9 + work.steps * STEP + work.entries * ENTRY
+        return BRIEF + building + sought * bands * LOOKUP + work.product_seconds + self.pairs * 8e-9
+
+    def ready(self) -> None:
+        if self.index is None and self.engine == "features":
+            self.index = self.build()
+        if self.index is None:
+            self.engine = self.direct.engine
+            self.direct.ready()
+
+    def block(self, tile: Tile) -> np.ndarray:
+        if self.index is None:
+            return self.direct.block(tile)
+        values = sparse_product(self.index.rows, self.index.columns, tile, self.index.weights)
+        if self.symmetric:
+            same, i, j = np.intersect1d(tile.rows.indices, tile.columns.indices, True, return_indices=True)
+            values[i, j] += self.index.private[same]
+        return tile.scale(values, self.exponent)
+
+    def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
+        return self.direct.self_values(items, band, pulse)
+
+
+def considers_index(direct: Bound) -> bool:
+    engine = direct.options.engine
+    wanted = engine == "features" or (engine == "auto" and direct.seconds > BRIEF)
+    return wanted and direct.pairs > 0
+
+
+def choose(indexed: Indexed) -> Bound:
+    """The index, if it was asked for or is quicker and fits; otherwise its direct engine."""
+    options, direct = indexed.options, indexed.direct
+    if max(indexed.work.positions + len(indexed.rows) + len(indexed.columns), indexed.work.entries) > MOST_POSITIONS:
+        return direct
+    if options.engine == "features":
+        return indexed
+    room = AUTO_BYTES if options.max_memory is None else 0.9 * options.max_memory - indexed.scratch_bytes - 2**13
+    return indexed if indexed.shared_bytes <= room and indexed.seconds < direct.seconds else direct
+
+
+def match_chance(items: Sequences) -> float:
+    """The chance that two of the items' symbols are equal, from a sample."""
+
+    def measure() -> float:
+        sample = items.codes[np.arange(min(items.total, 2**14)) * 1_000_003 % max(items.total, 1)]
+        return float(np.square(np.bincount(sample) / max(len(sample), 1)).sum()) or 1.0
+
+    return items.memo("match chance", measure)
+
+
+def product_seconds(bound: Bound, chance: float, strands: int = 1) -> float:
+    """The time to multiply the counts of one family of grams, of which two match by this chance."""
+    sizes = strands * (bound.rows.total / len(bound.rows)), strands * (bound.columns.total / len(bound.columns))
+    kinds = 1 / max(chance, 1e-30)
+    left, right = (-math.expm1(-size / kinds) for size in sizes)  # the share of the grams that an item has
+    return bound.pairs * kinds * left * min(right * 1.2e-9, 0.15e-9)
