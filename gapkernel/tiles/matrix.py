@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gapkernel.blocks import Bound
 from gapkernel.encoding.collection import Encoded
 from gapkernel.settings import Options
 from gapkernel.tiles.array import fill_array
@@ -17,21 +16,19 @@ from gapkernel.tiles.running import Bind, placed
 
 def gram(bind: Bind, rows: Encoded, columns: Encoded, out: Any, options: Options, kernel: object) -> Any:
     """`kernel` is only described, in the attributes of a stored matrix."""
+    path = _path(os.fsdecode(out)) if isinstance(out, str | os.PathLike) else None
     with placed(bind, rows, columns, options) as bound:
-        return matrix(bound, out, options, kernel)
+        if path is None:
+            return fill_array(bound, out, options)
+        # The path is made absolute for workers, whose current folder is another.
+        if path.suffix.lower() == ".zarr":
+            return fill_zarr(bound, path.resolve(), options, kernel)
+        return fill_npy(bound, path.resolve(), options)
 
 
-def matrix(bound: Bound, out: Any, options: Options, kernel: object) -> Any:
-    if not isinstance(out, str | os.PathLike):
-        return fill_array(bound, out, options)
-    name = os.fsdecode(out)
+def _path(name: str) -> Path:
     if "://" in name:
         raise ValueError(f"out must be a path on a mounted file system, not the URL {name!r}")
-    path = Path(name).expanduser()
-    # The path is made absolute for workers, whose current folder is another.
-    match path.suffix.lower():
-        case ".zarr":
-            return fill_zarr(bound, path.resolve(), options, kernel)
-        case ".npy":
-            return fill_npy(bound, path.resolve(), options)
-    raise ValueError(f"out must be an array, or a path ending in .zarr or .npy, not {name!r}")
+    if Path(name).suffix.lower() not in (".zarr", ".npy"):
+        raise ValueError(f"out must be an array, or a path ending in .zarr or .npy, not {name!r}")
+    return Path(name).expanduser()

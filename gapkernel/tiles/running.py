@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.blocks import STOP, Bound, Tile
+from gapkernel.blocks import STOP, Bound, Tile, mirrored
 from gapkernel.encoding.collection import Encoded
 from gapkernel.settings import Options
 from gapkernel.tiles.cutting import Layout, work
@@ -31,10 +31,11 @@ def placed(bind: Bind, rows: Encoded, columns: Encoded, options: Options) -> Abs
 
 def run(bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, done: float = 0) -> None:
     """Compute these tiles of the layout into the sink. `done` is the share of the matrix that they leave out."""
+    progress = Progress(options.progress, "kernel", done)
     if options.client is not None:
         from gapkernel.tiles.cluster.batches import run_on_cluster
 
-        return run_on_cluster(bound, layout, tiles, sink, options, Progress(options.progress, "kernel", done))
+        return run_on_cluster(bound, layout, tiles, sink, options, progress)
     bound.ready()
 
     def compute(tile: Tile) -> Any:
@@ -42,7 +43,6 @@ def run(bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options
         return None if tile.pulse[STOP] else sink.digest(tile, finish(bound, tile, block))
 
     tasks = (Task(partial(compute, tile), work(bound, tile), tile.pulse) for tile in tiles)
-    progress = Progress(options.progress, "kernel", done)
     run_tasks(tasks, sink.collect, threads=threads(bound, layout, options), seconds=bound.seconds, progress=progress)
 
 
@@ -60,9 +60,7 @@ def tiles_in_budget(bound: Bound, layout: Layout, options: Options) -> int | Non
 
 def finish(bound: Bound, tile: Tile, block: np.ndarray) -> np.ndarray:
     """The block as the user gets it: whole, in range and in the result's type."""
-    if tile.diagonal:
-        block = np.where(np.tri(len(block), dtype=bool), block, block.T)
-    return in_range(block, bound.options.dtype, bound.ceiling)
+    return in_range(mirrored(block) if tile.diagonal else block, bound.options.dtype, bound.ceiling)
 
 
 def in_range(values: np.ndarray, dtype: str, ceiling: float = np.inf) -> np.ndarray:

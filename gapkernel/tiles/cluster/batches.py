@@ -34,7 +34,7 @@ RECOUNT = 5.0  # seconds between looks at the cluster's size
 def run_on_cluster(
     bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, progress: Progress
 ) -> None:
-    if not isinstance(bound, Remote):
+    if not isinstance(bound, Remote):  # the caller bound the kernel itself, so the workers get copies of that
         with on_cluster(lambda *_: bound, bound.rows, bound.columns, options) as remote:
             return run_on_cluster(remote, layout, tiles, sink, options, progress)
     traveller = sink if isinstance(sink, PortableSink) else _Courier()

@@ -9,8 +9,12 @@ from distributed import Client
 
 import gapkernel as gk
 from benchmarks.suites.scale import loopback_cluster
+from gapkernel.settings import Options
+from gapkernel.tiles.array import fill_array
 from gapkernel.tiles.cluster.parcels import delivered
 from gapkernel.tiles.disk.store import Store
+from gapkernel.tiles.norms import self_values
+from gapkernel.tiles.running import placed
 from gapkernel.tiles.threads import AHEAD
 from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_products, wait_until, words
 
@@ -52,6 +56,15 @@ def test_many_tiles_reach_every_sink(client, tmp_path):
     assert kernel.gram([]).shape == (0, 0) and not parcels(client)
 
 
+def test_a_bound_kernel_serves_on_either_side_of_the_cluster(client):
+    X, options = words(10), Options(client=client)
+    K, items = letter_products(X), Letters()._encoded(X, "X")
+    assert (fill_array(Letters()._bound(items, items, options), None, options) == K).all()
+    with placed(Letters()._bound, items, items, options) as remote:
+        assert (fill_array(remote, None, Options()) == K).all()
+        assert (self_values(remote, items).floats() == K.diagonal()).all()
+
+
 def test_a_kernel_may_hold_a_lambda(client):
     kernel = gk.Subsequence(3, tokenizer=lambda text: text.lower())
     assert kernel.nearest(["CAT"], ["dog", "cat"], k=1, client=client)[0].tolist() == [[1]]
@@ -59,7 +72,7 @@ def test_a_kernel_may_hold_a_lambda(client):
 
 def test_each_worker_binds_the_kernel_once_and_the_caller_never(client, log):
     kernel = Letters(pause=0.02, log=log)
-    kernel.nearest(distinct_words(160), client=client)
+    kernel.gram(words(160), client=client)
     workers = sorted(client.run(os.getpid).values())
     assert sorted(process for process, _ in kernel.notes("bound")) == workers
     assert sorted({process for process, _ in kernel.notes("block")}) == workers
