@@ -18,7 +18,7 @@ def shares(term: Term) -> Shares:
     else:
         s, matches = row[0], similarity.matches(row.tokens, columns.tokens)
     own = np.arange(len(row.tokens))
-    left, right = np.zeros(len(s)), np.zeros(columns.total)
+    left, right = np.zeros(len(s)), np.zeros(columns.longest)
     for j in np.flatnonzero(term.scales.mantissa):
         t, table, weakest = columns[j], None, 1.0
         if matches is not None:
@@ -26,7 +26,7 @@ def shares(term: Term) -> Shares:
             table, weakest = matches.table(own, used), matches.weakest(own, used)
         found = positions.shares(s, t.astype(np.int32), table, weakest, term.scales[j])
         left += found[: len(s)]
-        right[columns.offsets[j] : columns.offsets[j + 1]] = found[len(s) :][::-1]
+        right = found[len(s) :][::-1]
     return left, right
 
 

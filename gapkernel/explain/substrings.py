@@ -8,7 +8,6 @@ import numpy as np
 
 from gapkernel.engines.cpu.shares.substrings import Shared, contributions, shared_substrings, spread
 from gapkernel.explain.terms import Features, Shares, Term
-from gapkernel.lengths import Lengths
 from gapkernel.wide import Wide
 
 
@@ -34,7 +33,7 @@ def features(term: Term, top: int) -> Features:
 def _by_length(term: Term) -> Iterator[tuple[Shared, np.ndarray]]:
     """The shared substrings of each length that counts, and what each contributes."""
     kernel, others = term.kernel, term.columns.translated(term.row)
-    weights = Lengths.of(kernel.length).weights(min(term.row.longest, others.longest))
+    weights = kernel._spectrum.lengths.weights(kernel._spectrum.top(min(term.row.longest, others.longest)))
     coefficients = Wide.of(weights) * Wide.of(kernel.decay) ** (2 * np.arange(1, len(weights) + 1))
     for shared in shared_substrings(term.row[0], others, len(weights)):
         if weights[shared.length - 1]:

@@ -15,7 +15,7 @@ from gapkernel.tiles.norms import inverse_norms
 from gapkernel.wide import Wide
 
 Features = list[tuple[Any, float]]
-Shares = tuple[np.ndarray, np.ndarray]  # of the positions of the row, and of the columns' positions end to end
+Shares = tuple[np.ndarray, np.ndarray]  # of the row's positions and, if there is just one column, of its positions
 
 
 @dataclass(frozen=True, eq=False)
