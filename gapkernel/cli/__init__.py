@@ -1,0 +1,5 @@
+"""The `gapkernel` command."""
+
+from gapkernel.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,73 @@
+"""What goes to standard error: errors on one line, warnings, and the rate."""
+
+from __future__ import annotations
+
+import io
+import re
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from numba.core.event import install_timer
+
+from gapkernel.printable import printable
+
+T = TypeVar("T")
+
+EXPECTED = (ValueError, TypeError, OSError, MemoryError, OverflowError, ImportError, RuntimeError)
+
+
+class Command(click.Command):
+    """A command whose errors and warnings are a line each, and name flags where the library names arguments."""
+
+    def invoke(self, context: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for a console that lacks some of the user's letters
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: note(f"Warning: {self._with_flags(str(message))}")
+            try:
+                return super().invoke(context)
+            except (BrokenPipeError, click.Abort, click.exceptions.Exit):
+                raise
+            except EXPECTED as error:
+                raise click.ClickException(printable(self._with_flags(_reason(error)))) from None
+
+    def _with_flags(self, message: str) -> str:
+        """Only the way out, after the last semicolon, is rewritten: what comes before may quote a user's text."""
+        options = {option.name: option for option in self.params if isinstance(option, click.Option)}
+
+        def flag(found: re.Match[str]) -> str:
+            if found[1] not in options:
+                return found[0]
+            option, value = options[found[1]], re.sub(r"^'([\w.-]+)'$", r"\1", found[2])
+            name = option.secondary_opts[-1] if value == "False" and option.secondary_opts else option.opts[-1]
+            return name if option.is_flag or not value else f"{name} {value}"
+
+        cause, semicolon, way_out = message.rpartition("; ")
+        return cause + semicolon + re.sub(r"\b(\w+)=('[^']*'|\w*)", flag, way_out) if semicolon else message
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def timed(job: Callable[[], T], pairs: int | None) -> tuple[T, str]:
+    """The job's result, and its time in words. Compiling, or loading what was compiled before, is counted apart."""
+    compiling: list[float] = []
+    start = time.perf_counter()
+    with install_timer("numba:compiler_lock", compiling.append):
+        result = job()
+    seconds = max(time.perf_counter() - start - sum(compiling), 1e-6)
+    words = f"in {seconds:.{0 if seconds >= 100 else 1 if seconds >= 1 else 3}f} s"
+    if pairs:
+        words += f", {float(f'{pairs / seconds:.3g}'):,.0f} pairs a second"
+    return result, words + (f" (and {sum(compiling):.2f} s to compile or load code)" if compiling else "")
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__

@@ -1,0 +1,75 @@
+"""Results as text: tables with ids, and LIBSVM's precomputed kernels."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
+
+import numpy as np
+
+from gapkernel.formats.records import Records, shown
+from gapkernel.printable import printable
+
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+
+def matrix_rows(K: np.ndarray, rows: Records, columns: Records) -> Iterator[list[str]]:
+    yield ["id", *map(_inert, columns.ids)]
+    for name, values in zip(rows.ids, K, strict=True):
+        yield [_inert(name), *_numbers(values)]
+
+
+def neighbour_rows(indices: np.ndarray, values: np.ndarray, rows: Records, columns: Records) -> Iterator[list[str]]:
+    yield ["id", "rank", "neighbour", "value"]
+    names = list(map(_inert, columns.ids))
+    for name, places, scores in zip(map(_inert, rows.ids), indices, values, strict=True):
+        for rank, (place, score) in enumerate(zip(places, _numbers(scores), strict=True), 1):
+            yield [name, str(rank), names[place], score]
+
+
+def write_table(file: TextIO, rows: Iterable[list[str]], format: str) -> None:
+    if format == "csv":
+        csv.writer(file, lineterminator="\n").writerows(rows)
+    else:
+        file.writelines("\t".join(row) + "\n" for row in rows)
+
+
+def write_libsvm(file: TextIO, K: np.ndarray, targets: Sequence[str]) -> None:
+    """`target 0:row 1:K(x, x_1) …`, with rows numbered from 1 and zeros written out."""
+    for row, (target, values) in enumerate(zip(targets, K, strict=True), 1):
+        # LIBSVM refuses a whole file for one denormal number.
+        numbers = _numbers(np.where(np.abs(values) < np.finfo(values.dtype).tiny, 0, values))
+        file.write(f"{target} 0:{row} {' '.join(f'{j}:{number}' for j, number in enumerate(numbers, 1))}\n")
+
+
+def libsvm_targets(rows: Records, training: Records) -> tuple[list[str], dict[str, int]]:
+    """Each row's label as the number that LIBSVM needs, and the numbers given to classes with names.
+
+    The training labels decide the numbers, so that a file of test rows agrees with the training file.
+    """
+    if rows.labels is None:
+        return ["0"] * len(rows), {}
+    known = training.labels or rows.labels
+    numeric = all(_NUMBER.fullmatch(label) for label in known if label)
+    for name, label in zip(rows.ids, rows.labels, strict=True):
+        if not label or (numeric and not _NUMBER.fullmatch(label)):
+            needed = "a number, like the training labels" if label else "a label on every row"
+            raise ValueError(f"item {shown(name)} has the label {shown(label)}, but LIBSVM needs {needed}")
+    if numeric:
+        return rows.labels, {}
+    classes = dict.fromkeys([*sorted(set(known)), *sorted(set(rows.labels))])
+    numbers = {label: number for number, label in enumerate(classes, 1)}
+    return [str(numbers[label]) for label in rows.labels], numbers
+
+
+def _numbers(values: np.ndarray) -> list[str]:
+    """The fewest digits that read back as the same numbers."""
+    return list(map(str, values.tolist() if values.dtype == np.float64 else values))
+
+
+def _inert(name: str) -> str:
+    """An id on one line, behind an apostrophe if a spreadsheet would take it for a formula."""
+    text = printable(name)
+    return f"'{text}" if re.match(r"[\s\"]*[-=+@＝＋－＠]", text) and not _NUMBER.fullmatch(text) else text

@@ -1,0 +1,56 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+
+from gapkernel.formats import Records
+from gapkernel.formats.writing import libsvm_targets, matrix_rows, neighbour_rows, write_libsvm, write_table
+
+
+def labelled(*labels):
+    return Records(list(labels), [f"row{n}" for n in range(len(labels))], list(labels))
+
+
+@pytest.mark.parametrize("format", ["csv", "tsv"])
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("=1+1", "'=1+1"),
+        ("+A1", "'+A1"),
+        ("-2+3", "'-2+3"),
+        (" @SUM(A1)", "' @SUM(A1)"),
+        ('"=1"', '\'"=1"'),
+        ("a\t=1\r\n=2", r"a\t=1\r\n=2"),
+        ("-7", "-7"),
+        ('é, "b"', 'é, "b"'),
+    ],
+)
+def test_an_id_stays_one_cell_and_is_no_formula(format, name, written):
+    records, file = Records(["a"], [name]), io.StringIO()
+    write_table(file, matrix_rows(np.ones((1, 1)), records, records), format)
+    write_table(file, neighbour_rows(np.zeros((1, 1), int), np.ones((1, 1)), records, records), format)
+    lines = file.getvalue().splitlines()
+    rows = list(csv.reader(lines)) if format == "csv" else [line.split("\t") for line in lines]
+    assert rows[:2] == [["id", written], [written, "1.0"]] and rows[3] == [written, "1", written, "1.0"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_numbers_read_back_exactly(dtype):
+    K, records = np.random.default_rng(0).lognormal(0, 9, (3, 3)).astype(dtype), labelled(*"abc")
+    assert (np.array([row[1:] for row in matrix_rows(K, records, records)][1:], dtype) == K).all()
+
+
+def test_libsvm_rows_are_numbered_and_hold_zeros_but_no_denormals():
+    file = io.StringIO()
+    write_libsvm(file, np.array([[1, 0], [1e-310, 0.5]]), ["+1", "-1"])
+    assert file.getvalue() == "+1 0:1 1:1.0 2:0.0\n-1 0:2 1:0.0 2:0.5\n"
+
+
+def test_the_training_labels_decide_the_class_numbers():
+    assert libsvm_targets(labelled("spam", "eggs"), labelled("spam", "ham"))[0] == ["2", "3"]
+    assert libsvm_targets(labelled("7"), labelled("7", "x"))[0] == ["1"]
+    assert libsvm_targets(labelled("-1.5e3"), labelled("2")) == (["-1.5e3"], {})
+    for rows, training in [(labelled("x"), labelled("1")), (labelled("1", ""),) * 2]:
+        with pytest.raises(ValueError, match="LIBSVM needs"):
+            libsvm_targets(rows, training)
