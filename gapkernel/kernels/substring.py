@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any
 
 from gapkernel.blocks import Bound
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
 from gapkernel.engines.cpu.substrings import bind_substring
+from gapkernel.engines.cpu.substrings.listing import list_substrings, listing_size
 from gapkernel.engines.spectrum import Spectrum
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.listing import check_listable
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.lengths import Length, Lengths, check_length
 from gapkernel.settings import Options
+from gapkernel.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Substring(Kernel):
@@ -51,3 +58,7 @@ class Substring(Kernel):
 
     def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:
         return bind_substring(self._spectrum, rows, columns, options)
+
+    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
+        check_listable(*listing_size(self._spectrum, items), "fewer lengths")
+        return list_substrings(self._spectrum, items, scale)

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gapkernel.blocks import Bound
 from gapkernel.encoding.alphabet import Alphabet, check_alphabet, check_unknown
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, encode_sequences
+from gapkernel.encoding.windows import Windows
 from gapkernel.engines.cpu.windows import bind_windows
+from gapkernel.engines.cpu.windows.listing import list_neighbours, listing_size
 from gapkernel.engines.neighborhoods import Neighborhood
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.listing import check_listable
 from gapkernel.kernels.parameters import check_flag, check_whole
 from gapkernel.settings import Options
+from gapkernel.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class WindowKernel(Kernel):
@@ -48,3 +55,11 @@ class WindowKernel(Kernel):
 
     def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:
         return bind_windows(self._neighborhood, self._alphabet, rows, columns, options)
+
+    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
+        neighborhood, alphabet = self._neighborhood, self._alphabet
+        windows = Windows.of(items, neighborhood.length, alphabet, items)
+        check_listable(*listing_size(neighborhood, windows), "a smaller length")
+        if alphabet is not None and alphabet.stranded:
+            scale = scale * Wide.of(0.5).sqrt()  # both strands of both items meet, which makes twice the kernel
+        return list_neighbours(neighborhood, windows, scale)

@@ -1,8 +1,16 @@
+from math import comb
+
+import numpy as np
+import pytest
+from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from tests import naive_substrings, strategies  # noqa: F401
-from tests.contract import Contract
+from gapkernel.engines.cpu import vectors
+from tests import naive, naive_substrings, strategies
+from tests.contract import Contract, assert_within_promise
+
+engines = pytest.mark.parametrize("engine", ["dp", "features"])
 
 
 @st.composite
@@ -24,15 +32,144 @@ class TestPairs(Contract):
     options = {"engine": "dp"}  # noqa: RUF012
 
 
-class TestPairsOfAnyTokens(Contract):
-    kernels = st.builds(gk.GappedKmer, st.integers(2, 4), informative=st.integers(1, 2), normalize=st.booleans())
-    items = strategies.sequences
-    options = {"engine": "dp"}  # noqa: RUF012
-
-
 class TestIndex(TestPairs):
     options = {"engine": "features"}  # noqa: RUF012
 
 
-class TestIndexOfAnyTokens(TestPairsOfAnyTokens):
-    options = {"engine": "features"}  # noqa: RUF012
+any_tokens = st.builds(gk.GappedKmer, st.integers(2, 4), informative=st.integers(1, 2), normalize=st.booleans())
+
+
+@engines
+@given(any_tokens, st.lists(strategies.sequences, max_size=4), st.lists(strategies.sequences, max_size=4))
+def test_without_an_alphabet_any_token_counts(engine, kernel, X, Y):
+    assert_within_promise(kernel.gram(X, Y, engine=engine), kernel, X, Y)
+
+
+def dna(*sizes, letters="ACGT"):
+    rng = np.random.default_rng(sizes)
+    return ["".join(rng.choice(list(letters), size)) for size in sizes]
+
+
+@engines
+@pytest.mark.parametrize(("length", "mismatches", "expected"), [(3, 1, 248), (4, 1, 109), (4, 2, 2151)])
+def test_mismatch_agrees_with_other_tools(engine, length, mismatches, expected):
+    kernel = gk.Mismatch(length, mismatches=mismatches, alphabet="ACGT", normalize=False).with_options(engine=engine)
+    assert kernel.pair("ACGTTGCAACGTAG", "TTGACGTACGATCA") == expected
+    assert kernel.plan(["ACGTA"]).engine == engine
+
+
+@engines
+@pytest.mark.parametrize(("length", "informative", "expected"), [(4, 2, 0.701693), (6, 4, 0.117369), (6, 3, 0.285277)])
+def test_gapped_kmer_agrees_with_ls_gkm(engine, length, informative, expected):
+    kernel = gk.GappedKmer(length, informative=informative, reverse_complement=True).with_options(engine=engine)
+    s, t = "ACGTTGCAACGTAGCT", "TTGACGTACGATCA"
+    assert kernel.pair(s, t) == pytest.approx(expected, abs=1e-6)
+    assert kernel.replace(alphabet=b"ACGT").pair(s.encode(), t.encode()) == kernel.pair(s, t)
+    assert kernel.replace(alphabet="ACGU").pair(s.replace("T", "U"), t.replace("T", "U")) == kernel.pair(s, t)
+
+
+def by_distances(kernel, s, t):
+    """`naive.raw` for GappedKmer, on arrays."""
+    left, right = (np.array(naive_substrings.windows(kernel, item)).reshape(-1, kernel.length) for item in (s, t))
+    distances = np.bincount((left[:, None] != right).sum(axis=2).ravel())
+    return sum(int(count) * comb(kernel.length - d, kernel.informative) for d, count in enumerate(distances))
+
+
+@pytest.mark.parametrize(
+    ("machine", "length", "informative"),
+    [
+        *((None, *shape) for shape in [(10, 6), (15, 7), (16, 12), (120, 1), (121, 60)]),
+        (vectors.NEON, 10, 8),
+        (vectors.AVX512, 16, 5),
+    ],
+)
+def test_every_form_of_the_sweep_on_items_longer_than_one_sweep(monkeypatch, machine, length, informative):
+    if machine:
+        monkeypatch.setattr(vectors, "host", lambda: machine)
+    kernel = gk.GappedKmer(length, informative=informative, alphabet="AC", unknown="skip", normalize=False)
+    items = ["A" * 390, *dna(128, 129, 33, letters="AAC"), "N".join(dna(280, 3, 125, letters="AAAC"))]
+    expected = np.array([[by_distances(kernel, s, t) for t in items] for s in items], float)
+    np.testing.assert_allclose(kernel.gram(items, engine="dp"), expected, rtol=1e-13)
+
+
+@engines
+@pytest.mark.parametrize("symbols", [255, 256, 300])
+def test_symbols_past_a_byte_stay_apart(engine, symbols):
+    kernel = gk.GappedKmer(2, informative=1, normalize=False)
+    s, t = [1000, symbols - 1, 0, 256, 1, 1001], list(range(symbols))
+    assert kernel.gram([s], [t], engine=engine) == naive.raw(kernel, s, t)
+
+
+def test_a_value_past_the_range_of_floats_is_still_normalised():
+    kernel, (s,) = gk.GappedKmer(1100, informative=550), dna(1101)
+    t = s[:500] + "N" + s[501:]
+    assert kernel.pair(s, t) == pytest.approx(0.5, abs=1e-12)  # C(1099, 550) / C(1100, 550)
+    with pytest.raises(OverflowError, match="normalize=True"):
+        kernel.replace(normalize=False).pair(s, s)
+
+
+@pytest.mark.parametrize("stranded", [False, True])
+def test_long_items_are_indexed_and_keep_their_exact_values(stranded):
+    kernel = gk.Mismatch(8, alphabet="ACGT", reverse_complement=stranded, unknown="skip", normalize=False)
+    items = ["N".join(dna(30_000, 20_000)), *dna(50)]
+    assert kernel.plan(dna(*[5000] * 40)).engine == "features"
+    expected = kernel.gram(items, engine="dp")
+    assert (kernel.gram(items, engine="features") == expected).all()
+    assert (kernel.diag(items) == expected.diagonal()).all()
+
+
+@given(kernels_with_alphabets(), st.lists(TestPairs.items, max_size=4))
+def test_features_multiply_to_the_matrix(kernel, X):
+    features, names = kernel.features(X)
+    assert len(set(names)) == len(names) == features.shape[1]
+    assert_within_promise((features @ features.T).toarray(), kernel, X)
+
+
+def test_features_are_named_by_their_words():
+    def named(kernel, item):
+        features, names = kernel.features([item])
+        return dict(zip(("".join(x or "." for x in name) for name in names), features.toarray()[0], strict=True))
+
+    assert named(gk.GappedKmer(2, informative=1, normalize=False), "aab") == {"a.": 2, ".a": 1, ".b": 1}
+    assert named(gk.Mismatch(2, alphabet="ab", normalize=False), "aab") == {"aa": 2, "ab": 2, "ba": 1, "bb": 1}
+    assert len(named(gk.GappedKmer(70, informative=69), "a" + "b" * 70)) == 139  # words past 64 bits
+
+
+def test_too_many_features_are_refused_with_their_size():
+    with pytest.raises(MemoryError, match=r"features, which take .*B with their names"):
+        gk.GappedKmer(40, informative=20).features(dna(100))
+
+
+@pytest.mark.parametrize(
+    ("options", "item", "message"),
+    [
+        ({"alphabet": "ACGT"}, "ACNG", r"item 2 of Y has 'N' at position 2.*unknown='skip'"),
+        ({"alphabet": "ACGT"}, "acgt", "'a' at position 0.*upper case"),
+        ({"alphabet": "ACGT"}, b"ACGT", "alphabet as bytes"),
+        ({"reverse_complement": True}, "ACGU", "alphabet='ACGU'"),
+    ],
+)
+@pytest.mark.parametrize("kind", [gk.Mismatch, gk.GappedKmer])
+def test_a_symbol_outside_the_alphabet_is_named_with_its_item_and_the_way_out(kind, options, item, message):
+    with pytest.raises(ValueError, match=message):
+        kind(**options).gram([], [item[:0], item[:0], item])
+
+
+@pytest.mark.parametrize(
+    ("kind", "parameters", "message"),
+    [
+        (gk.Mismatch, {}, "needs an alphabet"),
+        (gk.Mismatch, {"alphabet": 4}, "must list the symbols"),
+        (gk.Mismatch, {"alphabet": ""}, "at least one symbol"),
+        (gk.Mismatch, {"alphabet": "ACGA"}, "'A' 2 times"),
+        (gk.Mismatch, {"alphabet": "AC", "mismatches": 6}, "at most the length, 5"),
+        (gk.Mismatch, {"alphabet": "AC", "mismatches": -1}, "at least 0"),
+        (gk.GappedKmer, {"alphabet": "ACGTN", "reverse_complement": True}, "'ACGT' or 'ACGU'"),
+        (gk.GappedKmer, {"length": 5}, "at most the length, 5"),
+        (gk.GappedKmer, {"length": (6, 8)}, "whole number"),
+        (gk.GappedKmer, {"unknown": "ignore"}, "'error' or 'skip'"),
+    ],
+)
+def test_bad_parameters_are_refused_when_the_kernel_is_built(kind, parameters, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        kind(**parameters)

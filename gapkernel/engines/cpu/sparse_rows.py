@@ -11,14 +11,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gapkernel.blocks import DONE, Band, Tile
 from gapkernel.engines.cpu.pulse import stopped
+from gapkernel.engines.cpu.vectors import I32
 from gapkernel.jit import jit
 
 COMMON = 6  # a feature is dense in a band where one item in this many has it
 PART = 4096  # features of a row that are summed apart, so that rounding does not grow with its length
+AHEAD = 8  # features between fetching postings and using them
 
 
 class Postings(NamedTuple):
@@ -71,10 +76,11 @@ def sparse_product(left: SparseRows, right: SparseRows, tile: Tile, weights: np.
     A left feature that is negative is one that the right matrix lacks.
     """
     postings, out = right.postings(tile.columns), np.zeros((len(tile.rows), len(tile.columns)))
-    picked = np.empty(len(postings.dense) + 4, np.int64), np.empty(len(postings.dense) + 4)
+    room = PART + AHEAD
+    scratch = *np.empty((2, room), np.uint64), np.zeros((room, 2), np.uint64), np.empty(room), np.zeros(out.shape[1])
     _multiply(
         left.offsets, left.features, left.values, np.zeros(0) if weights is None else weights, tile.rows.indices,
-        tile.diagonal, *postings, *picked, np.zeros(len(tile.columns)), tile.pulse, out,
+        tile.diagonal, *postings, *scratch, tile.pulse, out,
     )  # fmt: skip
     return out
 
@@ -84,12 +90,26 @@ def _bits_set(_: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *map(I32, (0, 3, 1))]
+        )
+        return context.get_dummy_value()
+
+    return types.void(array, index), codegen
+
+
 @jit(_nrt=False, forceinline=True)
 def _slot(present: np.ndarray, before: np.ndarray, feature: int) -> int:
     """The feature's slot, or −1 if the band lacks it."""
     word = np.uint64(feature >> 6)
     lower = present[word] << np.uint64(63 - (feature & 63))
-    return before[word] + np.int64(_bits_set(lower)) - 1 if np.int64(lower) < 0 else -1
+    return (before[word] + np.int64(_bits_set(lower)) - 1) | ~(np.int64(lower) >> 63)
 
 
 @jit(_nrt=False)
@@ -123,25 +143,30 @@ def _post(  # type: ignore[no-untyped-def]
 @jit(_nrt=False, fastmath={"contract"})
 def _multiply(  # type: ignore[no-untyped-def]
     offsets, features, values, weights, indices, triangle,
-    present, before, starts, places, posted, dense_rows, dense, picks, factors, sums, pulse, out,
+    present, before, starts, places, posted, dense_rows, dense, slots, picks, spans, factors, sums, pulse, out,
 ):  # fmt: skip
     for i in range(len(indices)):
         pulse[DONE], last = i / len(indices), offsets[indices[i] + 1]
         for first in range(offsets[indices[i]], last, PART):
             if stopped(pulse):
                 return
-            picked = 0
-            for k in range(first, min(first + PART, last)):
-                feature = features[np.uint64(k)]
-                slot = _slot(present, before, feature) if feature >= 0 else -1
-                if slot < 0:
-                    continue
-                factor = values[np.uint64(k)] * (weights[np.uint64(feature)] if len(weights) else 1.0)
-                start, stop = np.uint64(starts[np.uint64(slot)]), np.uint64(starts[np.uint64(slot + 1)])
-                if start == stop:
-                    picks[picked], factors[picked] = dense_rows[slot], factor
+            # The band's slots are found first and without a branch, so that their postings can be fetched ahead.
+            hits, picked = np.uint64(0), 0
+            for k in range(np.uint64(first), np.uint64(min(first + PART, last))):
+                feature = max(features[k], 0)
+                slot = _slot(present, before, feature)
+                slots[hits], factors[hits] = slot, values[k] * (weights[np.uint64(feature)] if len(weights) else 1.0)
+                hits += np.uint64((slot | features[k]) >= 0)
+            for k in range(hits):
+                spans[k, 0], spans[k, 1] = starts[slots[k]], starts[slots[k] + np.uint64(1)]
+            for k in range(hits):
+                _prefetch(places, spans[k + np.uint64(AHEAD), 0])
+                _prefetch(posted, spans[k + np.uint64(AHEAD), 0])
+                factor = factors[k]
+                if spans[k, 0] == spans[k, 1]:
+                    picks[picked], factors[picked] = dense_rows[slots[k]], factor
                     picked += 1
-                for p in range(start, stop):
+                for p in range(spans[k, 0], spans[k, 1]):
                     sums[places[p]] += factor * posted[p]
             # Four dense rows at a time, so that the sums are loaded and stored less often.
             while picked % 4:

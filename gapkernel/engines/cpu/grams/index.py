@@ -36,7 +36,7 @@ class Index(NamedTuple):
     rows: SparseRows
     columns: SparseRows
     weights: np.ndarray  # of each feature
-    private: np.ndarray  # with one side, what each item's own value has beyond its row's
+    own: np.ndarray  # with one side, each item's value with itself; its row lacks the grams that no other has
 
 
 def build_index(
@@ -50,7 +50,7 @@ def build_index(
     sizes, used = np.zeros((2, max(symbols, BUCKETS) + 2), np.int32)
     stack, tally = np.empty((len(starts) // 2 + 1, 4), np.int32), np.zeros(2, np.int64)
     room = len(ends) + min(len(starts), 2**18)
-    entries, weights, private = np.empty((room, 3), np.int32), np.empty(room), np.zeros((len(ends), 2))
+    entries, weights, own = np.empty((room, 3), np.int32), np.empty(room), np.zeros((len(ends), 2))
     found, found_weights, row_sizes = [], [np.zeros(0)], np.zeros(len(ends), np.int64)
     for offsets, term in patterns:
         below, shortest = np.concatenate([np.zeros((1, 2)), term.cumulative()]), int((term.weights != 0).argmax())
@@ -60,7 +60,7 @@ def build_index(
             allowance = int(min(most_steps, STEPS_AT_ONCE))
             steps, filled, made = split_groups(
                 text, ends, symbols, offsets, below, shortest, first_column, binary, allowance,
-                places, moved, keys, sizes, used, stack, tally, private, entries, weights,
+                places, moved, keys, sizes, used, stack, tally, own, entries, weights,
             )  # fmt: skip
             most_steps, most_entries = most_steps - steps, most_entries - filled
             if most_steps < 1 or most_entries < 0 or pulse[STOP]:
@@ -68,8 +68,7 @@ def build_index(
             found.append(entries[:filled].copy())
             found_weights.append(weights[:made].copy())
             row_sizes += np.bincount(entries[:filled, ITEM], minlength=len(ends))
-    feature_weights = np.concatenate(found_weights)
-    return Index(*_rows(found, row_sizes, first_column, len(feature_weights)), feature_weights, private.sum(axis=1))
+    return _by_item(found, np.concatenate(found_weights), row_sizes, first_column, own)
 
 
 def _joined(sides: list[Side]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -86,9 +85,12 @@ def _joined(sides: list[Side]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return text, np.cumsum(sizes + 1) - 1, positions
 
 
-def _rows(found: list[np.ndarray], sizes: np.ndarray, first_column: int, width: int) -> tuple[SparseRows, SparseRows]:
+def _by_item(
+    found: list[np.ndarray], weights: np.ndarray, sizes: np.ndarray, first_column: int, own: np.ndarray
+) -> Index:
     offsets = np.concatenate([[0], sizes.cumsum()])
     features, counts, free = np.empty(offsets[-1], np.int32), np.empty(offsets[-1]), offsets[:-1].copy()
     for entries in found:
-        distribute(entries, free, features, counts)
-    return SparseRows(offsets, features, counts, width), SparseRows(offsets[first_column:], features, counts, width)
+        distribute(entries, weights, free, features, counts, own)
+    rows, columns = (SparseRows(offsets[first:], features, counts, len(weights)) for first in (0, first_column))
+    return Index(rows, columns, weights, own.sum(axis=1))

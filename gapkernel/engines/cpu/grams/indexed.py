@@ -33,7 +33,7 @@ class Indexed(Bound):
     """`direct` gives the self-values, and the blocks too if the index outgrows its limits."""
 
     engine = "features"
-    least_items = 256
+    least_items = 512
     rows: Sequences
     columns: Sequences
     exponent = 0  # of the index's weights
@@ -69,7 +69,7 @@ class Indexed(Bound):
         values = sparse_product(self.index.rows, self.index.columns, tile, self.index.weights)
         if self.symmetric:
             same, i, j = np.intersect1d(tile.rows.indices, tile.columns.indices, True, return_indices=True)
-            values[i, j] += self.index.private[same]
+            values[i, j] = self.index.own[same]
         return tile.scale(values, self.exponent)
 
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:

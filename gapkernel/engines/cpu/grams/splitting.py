@@ -23,15 +23,15 @@ POSITION = 2**32 - 1  # a mask: a place is item · 2^32 + position
 @jit(_nrt=False)
 def split_groups(  # type: ignore[no-untyped-def]
     text, ends, symbols, offsets, below, shortest, first_column, binary, allowance,
-    places, moved, keys, sizes, used, stack, tally, private, entries, weights,
+    places, moved, keys, sizes, used, stack, tally, own, entries, weights,
 ):  # fmt: skip
     """Work until the stack is empty, `entries` is full or `allowance` steps are spent; count the work.
 
     It returns the numbers of steps, of entries and of features, whose `weights` it fills.
 
     `below[n]` is the weight of the lengths below n, in two parts, and is 0 up to `shortest`. A negative symbol ends a
-    gram. Items from `first_column` on are columns; if it is 0, all items meet all, and `private` gets the weight of
-    the grams that only one item has.
+    gram. Items from `first_column` on are columns; if it is 0, all items meet all, and the grams that only one item
+    has go straight to its `own` value.
     """
     top, steps, filled, made = len(offsets), 0, 0, 0
     while tally[GROUPS] and steps < allowance and filled + len(ends) <= len(entries):
@@ -62,7 +62,7 @@ def split_groups(  # type: ignore[no-untyped-def]
 
         weight = _weight(below, unpaid, depth)
         if weight and not first_column and places[start] >> 32 == places[stop - 1] >> 32:
-            _add(private[places[start] >> 32], weight if binary else weight * float(stop - start) ** 2)
+            _add(own[places[start] >> 32], weight if binary else weight * float(stop - start) ** 2)
         elif weight:
             item, count = -1, 0
             for k in range(np.uint64(start), np.uint64(stop)):
@@ -92,7 +92,7 @@ def split_groups(  # type: ignore[no-untyped-def]
                 group[START], group[STOP], group[DEPTH], group[UNPAID] = start, stop, depth + stride, depth + 1
                 tally[GROUPS] += 1
             elif used[kind] and not first_column:
-                _add(private[first], _weight(below, depth + 1, min(top, ends[first] - (places[start] & POSITION))))
+                _add(own[first], _weight(below, depth + 1, min(top, ends[first] - (places[start] & POSITION))))
             start = stop
     return steps, filled, made
 
@@ -110,9 +110,10 @@ def _add(total: np.ndarray, value: float) -> None:
 
 
 @jit(_nrt=False)
-def distribute(entries: np.ndarray, free: np.ndarray, features: np.ndarray, counts: np.ndarray) -> None:
-    """Append each entry to its item's row, whose next place is free[item]."""
+def distribute(entries, weights, free, features, counts, own):  # type: ignore[no-untyped-def]
+    """Append each entry to its item's row, whose next place is free[item], and add it to the item's own value."""
     for k in range(len(entries)):
-        place = np.uint64(free[np.uint64(entries[k, ITEM])])
-        features[place], counts[place] = entries[k, FEATURE], entries[k, COUNT]
-        free[np.uint64(entries[k, ITEM])] += 1
+        item, feature, count = np.uint64(entries[k, ITEM]), np.uint64(entries[k, FEATURE]), float(entries[k, COUNT])
+        features[np.uint64(free[item])], counts[np.uint64(free[item])] = feature, count
+        free[item] += 1
+        _add(own[item], weights[feature] * count * count)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gapkernel.blocks import Bound, new_pulse
+from gapkernel.blocks import Band, Bound, new_pulse
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.cpu.grams.index import Index, Pattern, Side, build_index
 from gapkernel.engines.cpu.grams.indexed import (
@@ -21,6 +21,7 @@ from gapkernel.engines.cpu.grams.indexed import (
 from gapkernel.engines.cpu.substrings.matching import Matching
 from gapkernel.engines.spectrum import Spectrum
 from gapkernel.settings import Options
+from gapkernel.wide import Wide
 
 
 def bind_substring(spectrum: Spectrum, rows: Sequences, columns: Sequences, options: Options) -> Bound:
@@ -30,7 +31,7 @@ def bind_substring(spectrum: Spectrum, rows: Sequences, columns: Sequences, opti
 
 class IndexedSubstrings(Indexed):
     def __init__(self, direct: Matching) -> None:
-        self.binary, rows, columns = direct.spectrum.binary, direct.rows, direct.columns
+        self.spectrum, rows, columns = direct.spectrum, direct.rows, direct.columns
         self.term, self.exponent = direct.terms[0], direct.terms[0].exponent
         positions, chance = rows.total + columns.total * (not direct.symmetric), match_chance(columns)
         # Random symbols would leave no gram shared past this depth. Real ones have common phrases.
@@ -52,5 +53,18 @@ class IndexedSubstrings(Indexed):
         pattern = Pattern(np.arange(len(self.term.weights) - 1), self.term)
         most_steps = 64 * self.work.positions + self.direct.seconds / STEP
         return build_index(
-            [Side(items) for items in sides], [pattern], self.binary, new_pulse(), most_steps, self.work.most_entries
+            [Side(items) for items in sides],
+            [pattern],
+            self.spectrum.binary,
+            new_pulse(),
+            most_steps,
+            self.work.most_entries,
         )
+
+    def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
+        # Whole numbers are exact either way, so the bits do not depend on whether the index was built.
+        if self.index and self.symmetric and self.spectrum.decay == 1 and self.spectrum.lengths.given is None:
+            own = self.index.own[band.indices]
+            if own.max() < 2**50:
+                return Wide.of(own, self.exponent)
+        return super().self_values(items, band, pulse)

@@ -58,7 +58,7 @@ class Matching(Bound):
 
     @cached_property
     def _sums(self) -> list[tuple[np.ndarray, int]]:
-        return [(term.cumulative(), term.exponent) for term in self.terms]
+        return _running_sums(self.terms)
 
     @cached_property
     def _sides(self) -> tuple[Sequences, Sequences]:
@@ -83,15 +83,19 @@ class Matching(Bound):
 
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
         total = Wide.of(np.zeros(len(band)))
-        for term in self.spectrum.terms(int(items.sizes[band.indices].max())):
-            total += Wide.of(self_sums(items, band.indices, term, self.spectrum.binary, pulse), term.exponent)
+        for sums, exponent in items.memo(self.spectrum, lambda: _running_sums(self.spectrum.terms(items.longest))):
+            total += Wide.of(self_sums(items, band.indices, sums, self.spectrum.binary, pulse), exponent)
         return total
 
 
-def self_sums(items: Sequences, indices: np.ndarray, term: Term, binary: bool, pulse: np.ndarray) -> np.ndarray:
-    """For each of these items, Σ weights[len(u)] · count_u² over its substrings u."""
+def _running_sums(terms: list[Term]) -> list[tuple[np.ndarray, int]]:
+    return [(term.cumulative(), term.exponent) for term in terms]
+
+
+def self_sums(items: Sequences, indices: np.ndarray, sums: np.ndarray, binary: bool, pulse: np.ndarray) -> np.ndarray:
+    """For each of these items, Σ weight[len(u)] · count_u² over its substrings u, given the weights' running sums."""
     out, memory = np.zeros(len(indices)), automaton_memory(int(items.sizes[indices].max(initial=0)))
-    _compare_with_self(items.codes, items.offsets, indices, term.cumulative(), binary, *memory, pulse, out)
+    _compare_with_self(items.codes, items.offsets, indices, sums, binary, *memory, pulse, out)
     return out
 
 

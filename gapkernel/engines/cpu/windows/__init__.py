@@ -31,7 +31,7 @@ class IndexedWindows(Indexed):
         windows = direct.strands * sum(int((side.sizes - direct.length + 1).clip(0).sum()) for side in sides)
         for kept, count in direct.patterns.items():
             steps += count * windows * kept
-            entries += count * min(windows, sum(map(len, sides)) * direct.symbols ** min(kept, 64))
+            entries += count * min(windows, sum(map(len, sides)) * direct.symbols(direct.columns) ** min(kept, 64))
             seconds += count * (PATTERN_SECONDS + product_seconds(direct, chance**kept, direct.strands))
         super().__init__(direct, Work(positions, steps, entries, entries, seconds))
 

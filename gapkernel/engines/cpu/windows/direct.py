@@ -12,13 +12,14 @@ from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import Windows
 from gapkernel.engines.cpu.grams.index import POSITION_BYTES
 from gapkernel.engines.cpu.grams.indexed import STEP
-from gapkernel.engines.cpu.windows import diagonals
+from gapkernel.engines.cpu.windows.diagonals import DIAGONAL, RECTANGLE, TRIANGLE, Counting
 from gapkernel.engines.cpu.windows.gapped import index_windows, pattern_counts
 from gapkernel.engines.neighborhoods import Neighborhood
 from gapkernel.settings import Options
 from gapkernel.wide import Wide
 
 WINDOW_BYTES = 32  # for each symbol of each strand, while its windows are found
+SHORT = 2000  # symbols; no index is quicker for an item's own value
 
 
 class WindowPairs(Bound):
@@ -36,31 +37,28 @@ class WindowPairs(Bound):
         super().__init__(rows, columns, options)
         self.neighborhood, self.alphabet, self.length = neighborhood, alphabet, neighborhood.length
         self.strands = 2 if alphabet is not None and alphabet.stranded else 1
-        self.symbols = len(columns.tokens if alphabet is None else alphabet.symbols)
         self.empty = min(rows.longest, columns.longest) < self.length
         self.shared_bytes = WINDOW_BYTES * self.strands * (rows.total + columns.total * (not self.symmetric))
-        self.scratch_bytes = POSITION_BYTES * self.strands * max(rows.longest, columns.longest) + 2**12
+        self.scratch_bytes = (POSITION_BYTES + 24) * self.strands * max(rows.longest, columns.longest) + 2**12
 
-    @property
+    @cached_property
     def seconds(self) -> float:
-        sweeps = self.pairs / max(len(self.rows) * len(self.columns), 1)
+        if self.empty:
+            return self.pairs * 8e-9
         rows, columns = (items.sizes[items.sizes >= self.length] for items in (self.rows, self.columns))
-        return sweeps * self.seconds_for(rows, columns) + self.pairs * 8e-9
-
-    def seconds_for(self, queries: np.ndarray, targets: np.ndarray) -> float:
-        """The time for all pairs of items of these sizes."""
-        distances = self.neighborhood.reach + 1
-        levels = diagonals.distances_per_sweep(distances)
-        lanes = 32 // np.dtype(diagonals.lane_type(self.length, self.symbols)).itemsize
-        sweeps = np.ceil(self.strands * targets / lanes).sum() * -(-distances // levels)
-        return float(sweeps * (queries + 12.0).sum() * (0.55 + 0.16 * levels) * 1e-9)
+        rectangle = self._counting(self.columns).seconds(rows, self.strands * columns)
+        return self.pairs * (rectangle / (len(self.rows) * len(self.columns)) + 30e-9)
 
     @cached_property
     def sides(self) -> tuple[Windows, Windows]:
-        return self.windows(self.rows, self.columns), self.windows(self.columns, self.columns)
+        return self._windows(self.rows, self.columns), self._windows(self.columns, self.columns)
 
-    def windows(self, items: Sequences, partner: Sequences) -> Windows:
-        return Windows.of(items, self.length, self.alphabet, partner)
+    @cached_property
+    def patterns(self) -> dict[int, int]:
+        return pattern_counts(self.neighborhood)
+
+    def symbols(self, items: Sequences) -> int:
+        return len(items.tokens if self.alphabet is None else self.alphabet.symbols)
 
     def ready(self) -> None:
         if not self.empty:
@@ -69,43 +67,35 @@ class WindowPairs(Bound):
     def block(self, tile: Tile) -> np.ndarray:
         if self.empty:
             return np.zeros((len(tile.rows), len(tile.columns)))
-        (rows, columns), (weights, exponent) = self.sides, self.neighborhood.weights
-        shape = diagonals.TRIANGLE if tile.diagonal else diagonals.RECTANGLE
-        values = diagonals.weighted_pairs(
-            rows,
-            tile.rows.indices,
-            columns,
-            tile.columns.indices,
-            self.length,
-            self.strands,
-            weights,
-            shape,
-            tile.pulse,
+        (rows, columns), shape = self.sides, TRIANGLE if tile.diagonal else RECTANGLE
+        values = self._counting(self.columns).values(
+            rows, tile.rows.indices, columns, tile.columns.indices, self.strands, shape, tile.pulse
         )
-        return tile.scale(values, exponent)
+        return tile.scale(values, self.neighborhood.weights[1])
 
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
         values, sizes = np.zeros(len(band)), items.sizes[band.indices]
         if sizes.max() < self.length:
             return Wide.of(values)
-        windows, (weights, exponent) = self.windows(items, items), self.neighborhood.weights
-        indexed = sizes > self._longest_direct(int(sizes.max()))
+        windows, counting = self._windows(items, items), self._counting(items)
+        indexed = np.array([size > SHORT and self._index_is_quicker(counting, size) for size in sizes.tolist()])
         if len(short := band.indices[~indexed]):
-            values[~indexed] = diagonals.weighted_pairs(
-                windows, short, windows, short, self.length, self.strands, weights, diagonals.DIAGONAL, pulse
-            )[0]
+            values[~indexed] = counting.values(windows, short, windows, short, self.strands, DIAGONAL, pulse)[0]
         for place in np.flatnonzero(indexed):
             if index := index_windows(self.neighborhood, [windows.item(band.indices[place])], pulse):
-                values[place] = index.private[0] / self.strands
-        return Wide.of(values, exponent)
+                values[place] = index.own[0] / self.strands
+        return Wide.of(values, self.neighborhood.weights[1])
 
-    @cached_property
-    def patterns(self) -> dict[int, int]:
-        return pattern_counts(self.neighborhood)
+    def _index_is_quicker(self, counting: Counting, size: int) -> bool:
+        """For an item's own value. One genome among short reads would otherwise cost more than all the pairs."""
+        steps = self.strands * size * sum(kept * count for kept, count in self.patterns.items())
+        direct = counting.seconds(np.array([size]), np.array([self.strands * size]))
+        return self.options.engine != "dp" and bool(self.patterns) and steps * STEP < direct
 
-    def _longest_direct(self, longest: int) -> float:
-        """The size past which an item's own value is quicker by its grams, whose cost is only linear."""
-        if longest < 1000 or self.options.engine == "dp" or not self.patterns:
-            return np.inf
-        cell = self.seconds_for(np.array([1000]), np.array([1000])) / 1000**2
-        return max(1000, self.strands * STEP * sum(kept * count for kept, count in self.patterns.items()) / cell)
+    def _windows(self, items: Sequences, partner: Sequences) -> Windows:
+        return Windows.of(items, self.length, self.alphabet, partner)
+
+    def _counting(self, targets: Sequences) -> Counting:
+        return targets.memo(
+            self.neighborhood, lambda: Counting.of(self.length, self.symbols(targets), self.neighborhood.weights[0])
+        )

@@ -1,0 +1,117 @@
+"""Substring, Mismatch and GappedKmer against their peers, on one thread. Each peer's matrix is checked against ours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numba
+import numpy as np
+
+import gapkernel as gk
+from benchmarks.measuring import Data, Row, random_strings, seconds
+
+AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
+EP300 = "dna_tf_ep300.fasta"
+
+
+def run(data: Data) -> Iterator[Row]:
+    dna = data.items(EP300, lambda: random_strings(4000, 100, "ACGT"))
+    text = data.items("reuters_lodhi470.tsv", lambda: random_strings(470, 550, "   eeettaaooiinnsshrdlcumwfgypb"))
+    protein = data.items("protein_scop_2.19.fasta", lambda: random_strings(2560, 160, AMINO_ACIDS))
+    with gk.options(n_jobs=1):
+        for corpus, lengths in ((dna, (3, 6, 10)), (text, (3, 5, (1, 5))), (protein, (3,))):
+            for length in lengths:
+                yield spectrum(*corpus, length)
+        yield mismatch(*dna, "ACGT", 5)
+        yield mismatch(*protein, AMINO_ACIDS, 3)
+        yield from gapped_kmer(*dna)
+        yield from all_lengths()
+        for kernel, (name, items) in (
+            (gk.Substring(), text),
+            (gk.Substring(), (dna[0], dna[1][:700])),
+            (gk.Mismatch(alphabet="ACGT"), (dna[0], dna[1][:1500])),
+            (gk.Mismatch(alphabet=AMINO_ACIDS, unknown="skip"), (protein[0], protein[1][:1000])),
+        ):
+            yield engines(kernel, name, items)
+    yield from accuracy(data)
+
+
+def spectrum(name: str, items: list[str], length: int | tuple[int, int]) -> Row:
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    items = [" ".join(item.split()) for item in items]  # the peer joins runs of spaces
+    span = length if isinstance(length, tuple) else (length, length)
+
+    def peer(some: list[str]) -> np.ndarray:
+        counts = CountVectorizer(analyzer="char", ngram_range=span, lowercase=False).fit_transform(some)
+        return (counts @ counts.T).toarray()
+
+    kernel = gk.Substring(length, normalize=False)
+    np.testing.assert_array_equal(kernel.gram(items[:100]), peer(items[:100]))
+    ours, theirs = seconds(lambda: kernel.gram(items)), seconds(lambda: peer(items), 2)
+    return {"corpus": name, "length": length, "s": ours, "CountVectorizer s": theirs, "ratio, target 3": theirs / ours}
+
+
+def mismatch(name: str, items: list[str], alphabet: str, length: int) -> Row:
+    """The peer takes items of one size, and its time allows only a few."""
+    from strkernel.mismatch_kernel import MismatchKernel
+
+    items = [item[:100] for item in items if len(item) >= 100 and set(item) <= set(alphabet)][:40]
+    codes, found = [[alphabet.index(symbol) for symbol in item] for item in items], []
+    theirs = seconds(lambda: found.append(MismatchKernel(l=len(alphabet), k=length, m=1).get_kernel(codes).kernel), 1)
+    kernel = gk.Mismatch(length, alphabet=alphabet)
+    np.testing.assert_allclose(kernel.gram(items), found[0], atol=1e-9)
+    ours = seconds(lambda: kernel.gram(items))
+    row = {"corpus": f"40 of {name}", "length": length, "s": ours}
+    return row | {"strkernel s": theirs, "ratio, target 100": theirs / ours}
+
+
+def gapped_kmer(name: str, items: list[str]) -> Iterator[Row]:
+    """Both compute every pair of a rectangle, so symmetry helps neither."""
+    from gkmsvm.codec import encode_batch
+    from gkmsvm.kernels.direct import DirectGkmKernel
+
+    threads = numba.get_num_threads()
+    numba.set_num_threads(1)
+    (left, _), (right, _) = encode_batch(items[:100]), encode_batch(items[-300:])
+    for stranded in (False, True):
+        kernel, peer = gk.GappedKmer(reverse_complement=stranded), DirectGkmKernel(10, 6, include_rc=stranded)
+        np.testing.assert_allclose(kernel.gram(items[:5], items[-300:]), peer.pairwise(left[:5], right), rtol=1e-6)
+        ours = 300 * len(items) / seconds(partial(kernel.gram, items[:300], items), 2)
+        theirs = 100 * 300 / seconds(partial(peer.pairwise, left, right), 2)
+        row = {"corpus": name, "reverse complement": stranded, "pairs/s": ours}
+        yield row | {"gkmsvm-lite pairs/s": theirs, "ratio, target 20": ours / theirs}
+    numba.set_num_threads(threads)
+
+
+def all_lengths() -> Iterator[Row]:
+    """Linear time makes the ratio 10, and more once the automaton leaves the cache. Quadratic time makes it 100."""
+    for name, text in (
+        ("random DNA", random_strings(1, 200_000, "ACGT")[0]),
+        ("one letter", "a" * 200_000),
+        ("a repeat of 50", random_strings(1, 50, "ACGT")[0] * 4000),
+    ):
+        short, long = (seconds(partial(gk.Substring().pair, text[:n], text[1:n])) for n in (20_000, 200_000))
+        yield {"'all' on a pair of": name, "20,000 s": short, "200,000 s": long, "ratio": long / short}
+
+
+def engines(kernel: gk.Kernel, name: str, items: list[str]) -> Row:
+    row: Row = {"kernel": type(kernel).__name__, "corpus": f"{len(items)} of {name}", "auto": kernel.plan(items).engine}
+    for engine in ("dp", "features"):
+        kernel.gram(items[:2], engine=engine)
+        row[f"{engine} s"] = seconds(partial(kernel.gram, items, engine=engine), 2)
+        row[f"{engine} planned s"] = kernel.plan(items, engine=engine).seconds
+    return row
+
+
+def accuracy(data: Data) -> Iterator[Row]:
+    from sklearn.metrics import roc_auc_score
+    from sklearn.svm import SVC
+
+    if corpus := data.corpus(EP300):
+        (train, labels), (test, truth) = corpus.split("train"), corpus.split("test")
+        for stranded in (False, True):
+            model = SVC(kernel=gk.GappedKmer(reverse_complement=stranded)).fit(train, labels)
+            score = roc_auc_score(truth, model.decision_function(test))
+            yield {"corpus": EP300, "reverse complement": stranded, "AUC of SVC(C=1)": f"{score:.4f}", "FastSK": 0.991}
