@@ -16,7 +16,7 @@ from gapkernel.wide import Wide
 
 AUTO_BYTES = 2**32  # the largest index that "auto" builds without a max_memory
 BRIEF = 5e-4  # seconds; no index is quicker than this
-STEP, ENTRY, LOOKUP = 5e-9, 20e-9, 3e-9  # seconds to split a position, to store a count, and to seek one in a band
+STEP, ENTRY, LOOKUP = 7e-9, 35e-9, 8e-9  # seconds to split a position, to store a count, and to seek one in a band
 
 
 class Work(NamedTuple):
@@ -53,8 +53,8 @@ class Indexed(Bound):
     def seconds(self) -> float:
         work, bands = self.work, math.ceil(len(self.columns) / self.most_items)
         sought = work.entries * (0.5 if self.symmetric else self.rows.total / max(work.positions, 1))
-        building = work.positions * 15e-9 + work.steps * STEP + work.entries * ENTRY
-        return BRIEF + building + sought * bands * LOOKUP + work.product_seconds + self.pairs * 8e-9
+        building = work.positions * 25e-9 + work.steps * STEP + work.entries * ENTRY
+        return BRIEF + building + sought * bands * LOOKUP + work.product_seconds + self.pairs * 15e-9
 
     def ready(self) -> None:
         if self.index is None and self.engine == "features":

@@ -8,8 +8,9 @@ import numpy as np
 
 from gapkernel.blocks import Band, Bound, new_pulse
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.cpu.grams.index import Index, Pattern, Side, build_index
+from gapkernel.engines.cpu.grams.index import ENTRY_BYTES, Index, Pattern, Side, build_index
 from gapkernel.engines.cpu.grams.indexed import (
+    AUTO_BYTES,
     STEP,
     Indexed,
     Work,
@@ -51,14 +52,11 @@ class IndexedSubstrings(Indexed):
         """Long repeats make splitting quadratic, so it may take no longer than the linear engine would."""
         sides = [self.rows] if self.symmetric else [self.rows.translated(self.columns), self.columns]
         pattern = Pattern(np.arange(len(self.term.weights) - 1), self.term)
-        most_steps = 64 * self.work.positions + self.direct.seconds / STEP
+        most_steps, most_entries = 64 * self.work.positions + self.direct.seconds / STEP, self.work.most_entries
+        if self.options.max_memory is None:  # near copies of one text share more than was expected
+            most_entries = max(most_entries, min(64 * self.work.positions, AUTO_BYTES / ENTRY_BYTES / 4))
         return build_index(
-            [Side(items) for items in sides],
-            [pattern],
-            self.spectrum.binary,
-            new_pulse(),
-            most_steps,
-            self.work.most_entries,
+            list(map(Side, sides)), [pattern], self.spectrum.binary, new_pulse(), most_steps, most_entries
         )
 
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:

@@ -112,3 +112,20 @@ def _count(states: np.ndarray, size: int) -> None:
         if states[link, MARK] == 0:
             states[done, ORDER] = link
             done += 1
+
+
+@jit(_nrt=False)
+def tabulate(states: np.ndarray, edges: np.ndarray, size: int, moves: np.ndarray) -> None:
+    """moves[state, symbol + 1] = (the next state, the longest that a match can then be), with the links followed."""
+    for place in range(size - 1, -1, -1):
+        state = states[place, ORDER] if place < size - 1 else ROOT
+        own, inherited = moves[state], moves[max(states[state, LINK], ROOT)]
+        for symbol in range(len(own)):
+            own[symbol, 0], own[symbol, 1] = (inherited[symbol, 0], inherited[symbol, 1]) if state else (ROOT, 0)
+        edge = states[state, EDGES]
+        while edge != NONE:
+            own[edges[edge, SYMBOL] + 1, 0], own[edges[edge, SYMBOL] + 1, 1] = (
+                edges[edge, TARGET],
+                states[state, LENGTH] + 1,
+            )
+            edge = edges[edge, NEXT]

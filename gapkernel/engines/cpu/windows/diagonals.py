@@ -49,7 +49,7 @@ class Counting:
     def seconds(self, queries: np.ndarray, targets: np.ndarray) -> float:
         """The time for all pairs of items of these sizes."""
         sweeps = np.ceil(targets / self.lanes).sum() * -(-len(self.factors) // max(self.levels, 1))
-        return float(sweeps * (queries + 12.0).sum() * (0.8 + 0.14 * self.levels) * 1e-9)
+        return float(sweeps * (queries + 12.0).sum() * (1 + 0.12 * self.levels) * 1e-9)
 
     def values(
         self, queries: Windows, query_items: np.ndarray, targets: Windows, target_items: np.ndarray,
