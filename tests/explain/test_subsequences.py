@@ -56,7 +56,7 @@ def test_attribute_agrees_with_the_definition(kernel, s, Y):
 @given(subsequence_kernels | soft_kernels, soft_items, soft_items)
 def test_wide_arithmetic_and_nested_checkpoints_agree_with_the_definition(kernel, s, t):
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("FLOAT_BITS", "STRETCH_BYTES", "CHECKPOINT_BYTES"):
+        for name in ("FLOAT_BITS", "STACK_BYTES", "CHECKPOINT_BYTES"):
             patch.setattr(positions, name, -(10**9))
         assert_explains(kernel, s + "ab", t + "b", 2)
 

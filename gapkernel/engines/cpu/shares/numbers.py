@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from gapkernel.engines.cpu.scalars import ZERO_EXPONENT, wide_add
+from gapkernel.engines.cpu.scalars import ZERO_EXPONENT, wide, wide_add
 from gapkernel.jit import jit
 from gapkernel.wide import Wide
 
@@ -34,7 +34,12 @@ def plus(a: Any, b: Any) -> Any:
 
 
 def times(a: Any, b: Any) -> Any:
-    """a · b, in compiled code. A wide mantissa shrinks, so a long chain of products must pass through `plus`."""
+    """a · b, in compiled code. A wide mantissa shrinks, so a long chain of products must be `settled`."""
+    raise NotImplementedError
+
+
+def settled(a: Any) -> Any:
+    """The same number, with a wide mantissa back in [1/2, 1)."""
     raise NotImplementedError
 
 
@@ -52,6 +57,13 @@ def _times(a, b):  # type: ignore[no-untyped-def]
     return lambda a, b: complex(a.real * b.real, a.imag + b.imag)
 
 
+@overload(settled)
+def _settled(a):  # type: ignore[no-untyped-def]
+    if isinstance(a, types.Float):
+        return lambda a: a
+    return lambda a: complex(*wide(a.real, int(a.imag)))
+
+
 @jit
 def magnitude(a: complex) -> complex:
     return complex(abs(a.real), a.imag)
@@ -60,5 +72,5 @@ def magnitude(a: complex) -> complex:
 @jit
 def larger(a: complex, b: complex) -> complex:
     """The larger of two wide numbers that are not negative."""
-    a, b = plus(a, ZERO), plus(b, ZERO)
+    a, b = settled(a), settled(b)
     return a if (a.imag, a.real) > (b.imag, b.real) else b

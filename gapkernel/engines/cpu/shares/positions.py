@@ -12,13 +12,14 @@ from functools import cached_property
 
 import numpy as np
 
-from gapkernel.engines.cpu.shares.diagonals import Direction, Grid, sweep
 from gapkernel.engines.cpu.shares.numbers import paired, unpaired
+from gapkernel.engines.cpu.shares.rows import FEW_LEVELS, compiled_sweep
 from gapkernel.engines.recurrence import Recurrence
 from gapkernel.wide import Wide, ldexp
 
-STRETCH_BYTES = 2**21  # the endings that are held at once
-CHECKPOINT_BYTES = 2**26  # the states that one stretch of diagonals is resumed from
+STACK_BYTES = 2**24
+STEPS_PER_CALL = 2**24  # cells times levels; between two calls, Ctrl-C gets through
+CHECKPOINT_BYTES = 2**26  # the states that one stretch of rows is resumed from
 FLOAT_BITS = 500  # how far below the largest coefficient the least may lie, for floats to serve
 
 
@@ -26,30 +27,32 @@ class Positions:
     """The shares of pairs whose shorter item has at most `longest` symbols."""
 
     def __init__(self, recurrence: Recurrence, longest: int) -> None:
-        self.decay = Wide.of(recurrence.decay)
+        self.decay = recurrence.decay
         powers, factors = reciprocal_terms(max(longest, 1))
         if recurrence.feeds_back(longest) and longest > len(powers):
             # One level that feeds itself cannot know n, but it can weigh by x^(n − 1): a level for each x.
             self.unit, self.firsts = Wide.of(recurrence.match_decay) ** 2, Wide.ones(len(powers))
             self.gains, self.lasts = self.unit * Wide.of(powers), Wide.of(factors)
-            self.levels, self.steps = len(powers), (0, 0)
+            self.levels, self.shift = len(powers), 0
         else:
             coefficients = recurrence.coefficients(longest)
-            self.levels, self.steps = len(coefficients), (-1, 1)
+            if 0 < len(coefficients) < FEW_LEVELS:
+                coefficients = Wide.concatenate([coefficients, Wide.of(np.zeros(FEW_LEVELS - len(coefficients)))])
+            self.levels, self.shift = len(coefficients), 1
             lengths = np.arange(1, self.levels + 1)
             self.unit = Wide.of(1.0, max(coefficients.exponent[coefficients.mantissa != 0], default=0))
             self.gains, self.firsts = Wide.ones(self.levels), Wide.of(lengths == 1)
             self.lasts = coefficients / (self.unit * Wide.of(lengths))
 
     def shares(self, s: np.ndarray, t: np.ndarray, table: np.ndarray | None, weakest: float, scale: Wide) -> np.ndarray:
-        """The raw shares times `scale`, for the positions of s and then for those of t, last first.
+        """The raw shares times `scale`, for the positions of s and then for those of t, each last first.
 
         `table` holds soft matches by code, and `weakest` is the least match of a symbol with itself.
         """
         if not (self.levels and len(s) and len(t)):
             return np.zeros(len(s) + len(t))
         scale = scale * self.unit
-        lost_bits = -math.log2(weakest) * (self.levels if self.steps[0] else 1) if weakest else math.inf
+        lost_bits = -math.log2(weakest) * (self.levels if self.shift else 1) if weakest else math.inf
         if lost_bits - self.lasts.exponent.min() < FLOAT_BITS:
             floats = self._floats.run(s, t, table)
             if np.isfinite(floats).all():
@@ -80,43 +83,46 @@ class _Passes:
     """Both passes in one arithmetic."""
 
     def __init__(self, positions: Positions, convert: Callable[[Wide], np.ndarray]) -> None:
-        levels, gains = np.arange(positions.levels), convert(positions.gains)
+        self.levels, self.shift = positions.levels, positions.shift
+        scalars, gains = convert(Wide.of([positions.decay, 0, 1])), convert(positions.gains)
+        self.zero, width = scalars[1], max(self.levels, len(scalars))
         self.forward, self.backward = (
-            Direction(levels[:: step or 1].copy(), (levels + step) % (len(levels) + 1), convert(starts), gains)
-            for step, starts in zip(positions.steps, (positions.firsts, positions.lasts), strict=True)
+            np.stack([np.resize(row, width) for row in (convert(starts)[::step], gains[::step], scalars)])
+            for starts, step in ((positions.firsts, 1), (positions.lasts, -1))
         )
-        self.hard, self.decay = convert(Wide.of([[0, 1]])), convert(positions.decay).item()
 
     def run(self, s: np.ndarray, t: np.ndarray, table: np.ndarray | None) -> np.ndarray:
-        """The shares of s and then of t reversed.
+        """The shares of s and then of t, each last first.
 
-        The backward pass needs the forward one's endings, which are too many to keep. They are computed again, a
-        stretch of diagonals at a time, from checkpoints, so that memory grows with the lengths and not their product.
-        Each compiled call covers one stretch, which is what lets Ctrl-C through.
+        The matches of long items are too many for the stack. They are computed again, a stretch of rows at a time,
+        from checkpoints, so that memory grows with the lengths and not with their product.
         """
-        zero, levels, width = self.hard[0, 0], len(self.forward.levels), min(len(s), len(t))
-        grid = Grid(
-            s, t[::-1].copy(), self.hard if table is None else table, table is not None, self.decay, zero.item()
-        )
-        diagonals = len(s) + len(t) - 1
-        stretch = min(max(STRETCH_BYTES // (levels * width * zero.itemsize), 4), diagonals)
-        endings, scratch = np.empty((stretch, levels, width), zero.dtype), np.empty((2, width), zero.dtype)
-        following, shares = np.full((levels + 1, 2 * len(s) + len(t)), zero), np.full(len(s) + len(t), zero)
-        checkpoints = max(CHECKPOINT_BYTES // following.nbytes, 2)
+        zero, levels, reversed_t = self.zero, self.levels, t[::-1].copy()
+        sweep = compiled_sweep(levels == FEW_LEVELS and zero.dtype == np.float64)
+        row = levels * (int(np.bincount(t).max()) if table is None else len(t))  # the most that one pushes
+        stretch = max(min(STACK_BYTES // (row * zero.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
+        stack, shares = np.empty(stretch * row, zero.dtype), np.full(len(s) + len(t), zero)
+        following = np.full(len(t) * (levels - self.shift), zero)
+        checkpoints = max(CHECKPOINT_BYTES // max(following.nbytes, 1), 2)
+        table = np.empty((0, 0), zero.dtype) if table is None else table
+
+        def forward(state: np.ndarray, rows: np.ndarray) -> int:
+            return sweep(rows, t, table, self.forward, levels, self.shift, state, stack, 0, shares[:0], shares[:0])
 
         def there_and_back(state: np.ndarray, first: int, stop: int) -> None:
             if stop - first <= stretch:
-                sweep(grid, self.forward, state, (first, stop, 1), endings, scratch, shares)
-                sweep(grid, self.backward, following, (stop - 1, first - 1, -1), endings, scratch, shares)
+                top, rows = forward(state, s[first:stop]), s[first:stop][::-1].copy()
+                sides = shares[len(s) - stop :], shares[len(s) :]
+                sweep(rows, reversed_t, table, self.backward, levels, self.shift, following, stack, top, *sides)
                 return
             part = stretch * math.ceil((stop - first) / stretch / checkpoints)
             starts, states = range(first, stop, part), [state]
             for start in starts[:-1]:
                 states.append(states[-1].copy())
-                for d in range(start, start + part, stretch):
-                    sweep(grid, self.forward, states[-1], (d, d + stretch, 1), endings, scratch, shares)
+                for a in range(start, start + part, stretch):
+                    forward(states[-1], s[a : a + stretch])
             for start in reversed(starts):
                 there_and_back(states.pop(), start, min(start + part, stop))
 
-        there_and_back(following.copy(), 0, diagonals)
+        there_and_back(following.copy(), 0, len(s))
         return shares

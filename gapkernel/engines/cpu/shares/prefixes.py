@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.engines.cpu.shares.numbers import ZERO, larger, magnitude, plus, times
+from gapkernel.engines.cpu.shares.numbers import ZERO, larger, magnitude, plus, settled, times
 from gapkernel.jit import jit
 
 
@@ -40,7 +40,7 @@ def fill_prospects(side: Side, stopping: complex, later: np.ndarray, prospects: 
             earlier = times(sums[symbol], side.decays[seen[symbol] - a])
             sums[symbol], seen[symbol] = plus(earlier, times(magnitude(side.strengths[entry]), later[a])), a
             best = larger(best, sums[symbol])
-        best = plus(best, ZERO)
+        best = settled(best)
 
 
 @jit
@@ -72,5 +72,5 @@ def weigh(side: Side, reach: np.ndarray, prospects: np.ndarray, values: np.ndarr
             by_symbol[symbol, 0] = plus(by_symbol[symbol, 0], times(by_code[code, 0], strength))
             by_symbol[symbol, 1] = plus(by_symbol[symbol, 1], times(by_code[code, 1], magnitude(strength)))
     for symbol in range(side.symbol_count):
-        values[symbol] = plus(times(values[symbol], by_symbol[symbol, 0]), ZERO)
+        values[symbol] = settled(times(values[symbol], by_symbol[symbol, 0]))
         bounds[symbol] += math.log2(by_symbol[symbol, 1].real) + by_symbol[symbol, 1].imag
