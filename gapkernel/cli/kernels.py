@@ -71,7 +71,7 @@ def _flag(parameter: str, by_kernel: dict[str, Field[Any]]) -> click.Option:
     """Its type and help are those of the first kernel that has it. A default of None leaves each kernel's own."""
     first, field = next(iter(by_kernel.items()))
     annotation, name = re.split(r"\W", str(field.type))[0], flag_name(parameter)
-    settings = {"help": _description(KERNELS[first], parameter)} | _TYPES.get(annotation, {})
+    settings: dict[str, Any] = {"help": _description(KERNELS[first], parameter)} | _TYPES.get(annotation, {})
     settings["help"] += f"  [{_defaults(by_kernel)}]"
     return click.Option([f"{name}/--no-{name[2:]}" if annotation == "bool" else name], default=None, **settings)
 

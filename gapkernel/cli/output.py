@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -42,6 +43,9 @@ class Output:
                 raise ValueError(f"{path} is not a regular file; name a file, or use - for standard output")
             if not force:
                 raise FileExistsError(f"{path} exists; pass --force to replace it")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise ValueError(f"{folder} is not a folder that can be written to; choose another out=")
         return Output(path, format)
 
     @property

@@ -46,7 +46,7 @@ def explain(kernel: Kernel, s: Any, t: Any, top: int = 10) -> Explanation:
     letters = all(isinstance(token, str) and len(token) == 1 for side in tokens for token in side)
     spelt = letters and not any(getattr(term.kernel, "tokenizer", None) for term in terms)
     value = float(in_range(left.sum(keepdims=True), "float64")[0]) if len(left) else _constant(terms)
-    return Explanation(value, features, left, right, *tokens, _separator="" if spelt else " ")
+    return Explanation(value, features, left, right, tokens[0], tokens[1], "" if spelt else " ")
 
 
 def attribute(kernel: Kernel, s: Any, Y: Collection, weights: Any) -> np.ndarray:

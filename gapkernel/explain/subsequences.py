@@ -40,6 +40,7 @@ def features(term: Term, top: int) -> Features:
     else:
         everything = np.arange(len(column.tokens)), np.arange(len(row.tokens))
         table = similarity.matches(column.tokens, row.tokens).table(*everything)
-        matched = Matched(*table.nonzero(), table[table != 0])
+        codes, symbols = table.nonzero()
+        matched = Matched(codes, symbols, table[codes, symbols])
     found = best_subsequences(term.kernel._recurrence, row[0], column[0], matched, top)
     return [(tuple(row.tokens[c] for c in codes), float((raw * term.scales[0]).floats())) for codes, raw in found]

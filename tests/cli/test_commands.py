@@ -143,6 +143,7 @@ def test_every_parameter_has_a_flag_with_help(command):
         ("gram words.csv -o K.csv --out-format npy", "end it in .npy"),
         ("gram words.csv -o other.csv", "other.csv exists; pass --force"),
         ("gram words.csv -o words.csv --force", "is an input"),
+        ("gram words.csv -o query.txt/K.csv", "query.txt is not a folder"),
         ("gram trees.ptb", "item 0 of X is Tree"),
         ("nearest words.csv -k 3", r"\bk\b"),
         ("explain a b --kernel subtree", "starts with '\\('"),
@@ -192,6 +193,16 @@ def test_libsvm_trains_and_predicts_as_scikit_learn_does(run):
     guesses = model.predict(test.items)
     assert (model.classes_[np.loadtxt("guesses", int) - 1] == guesses).all()
     assert f"({(guesses == test.labels).sum()}/40)" in said.stdout
+
+
+def test_a_cluster_gives_the_same_matrix(run):
+    from distributed import LocalCluster
+
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **loopback) as cluster:
+        run(f"gram words.csv --client {cluster.scheduler_address} -o K.npy")
+        assert cluster.workers[0].state.executed_count > 0
+    assert (np.load("K.npy") == gk.Subsequence().gram(WORDS)).all()
 
 
 def test_explain_shades_or_draws_bars(run):

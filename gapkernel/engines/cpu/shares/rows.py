@@ -46,8 +46,8 @@ def compiled_sweep(few: bool) -> Any:
     ) -> int:
         """Advance the flat P over the rows of s, and return the stack's new top. An empty `table` means hard matches.
 
-        If `left` is empty, each match pushes m · before. Otherwise it pops that, multiplies it by its own `before`, which
-        is now what may follow it, and adds the product to left[a] and right[b].
+        If `left` is empty, each match pushes m · before. Otherwise it pops that, multiplies it by its own `before`,
+        which is now what may follow it, and adds the product to left[a] and right[b].
         """
         float_mode, u = flush_denormals(), np.uint64  # unsigned indices skip the test for negative ones
         if few:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class SearchTooLongError(ValueError):
 def best_subsequences(
     recurrence: Recurrence, s: np.ndarray, t: np.ndarray, matched: Matched, top: int
 ) -> list[tuple[Spelling, Wide]]:
-    """The `top` subsequences of s, in its codes, with their raw contributions. `matched` describes the codes of t."""
+    """The `top` subsequences of s, in the order of their codes, with their raw contributions. `matched` is of t."""
     longest, count = min(len(s), len(t)), int(s.max()) + 1
     shared = np.unique(matched.symbols)
     sides = [
@@ -71,7 +72,7 @@ def best_subsequences(
             best.offer((*prefix, symbol), values[symbol])
             if depth + 1 < len(weights):
                 stack.append((bound, (*prefix, symbol), reaches))
-    return [(spelling, unpaired(np.asarray(value))) for _, spelling, value in sorted(best.heap, reverse=True)]
+    return [(spelling, unpaired(np.asarray(value))) for _, spelling, value in sorted(best.heap, key=itemgetter(1))]
 
 
 class _Best:
