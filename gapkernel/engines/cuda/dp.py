@@ -32,7 +32,8 @@ class CudaDP(CudaBound):
 
     def __init__(self, on_cpu: CpuDP, cards: list[Card]) -> None:
         super().__init__(on_cpu, cards)
-        self.recurrence, self.longest, self.levels = on_cpu.recurrence, on_cpu.longest, on_cpu.levels
+        self.recurrence, self.longest = on_cpu.recurrence, on_cpu.recurrence.horizon(on_cpu.longest)
+        self.levels = self.recurrence.levels(self.longest)
         # Columns fill the lanes, unless they are too few.
         self.transposed = len(self.columns) < min(len(self.rows), 4 * LANES)
 

@@ -18,8 +18,8 @@ typedef REAL real;
 constexpr int ABSENT = -1;    // pads a query. It equals no target's symbol, and its row of soft matches is 0
 constexpr int SUM_ROWS = 32;  // totals move to a double this often, so that long sums do not drift
 
-// Places in `constants`. SCALES has PERIOD numbers, and so has UNSCALES; STARTS has one a level.
-enum { DECAY, FEEDBACK, RESCALE, SCALES, UNSCALES = SCALES + PERIOD, STARTS = UNSCALES + PERIOD };
+// Places in `constants`. SCALES has PERIOD numbers, and STARTS one a level.
+enum { DECAY, FEEDBACK, RESCALE, SCALES, STARTS = SCALES + PERIOD };
 
 struct Pair {
     const int* query;
@@ -121,7 +121,7 @@ __device__ inline void sweep(const Pair& pair, int first, double& sum) {
         }
         real total = 0;
 #pragma unroll
-        for (int j = 0; j < PERIOD; j++) total = fma(constants[UNSCALES + j], totals[j], total);
+        for (int j = PERIOD - 1; j >= 0; j--) total = fma(SCALED ? g : real(1), total, totals[j]);
         sum += total;
     }
 }
@@ -197,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(LANES) subsequence(
     real* __restrict__ carries, long long carry_size, double* __restrict__ out
 ) {
     for (int unit = blockIdx.x; unit < unit_count; unit += gridDim.x) {
-        const int query = units[2 * unit], pack = units[2 * unit + 1], target = pack * LANES + threadIdx.x;
+        int query = units[2 * unit], pack = units[2 * unit + 1], target = pack * LANES + threadIdx.x;
         const int width = int(query_starts[query + 1] - query_starts[query]);
         if (target >= target_count || first >= width) continue;
 
@@ -207,16 +207,18 @@ extern "C" __global__ void __launch_bounds__(LANES) subsequence(
             carries + blockIdx.x * carry_size + threadIdx.x,
             constants, levels, matches, symbols,
         };
-        const int entry = query * target_count + target;
-        double sum = out[entry];
+        double sum = out[query * target_count + target];
         for (int column = first; column < last && column < width; column += STRIP) sweep(pair, column, sum);
+
+        // Read again, so that the sweep has their registers.
+        const volatile int* again = units + 2 * unit;
+        query = again[0], target = again[1] * LANES + threadIdx.x;
         if (last >= width) {
-            // A scale is a mantissa and an exponent. Dividing spares the sweep the registers of `query` and `target`.
-            const double* left = query_scales + 2 * (entry / target_count);
-            const double* right = target_scales + 2 * (entry % target_count);
+            // A scale is a mantissa and an exponent.
+            const double *left = query_scales + 2 * query, *right = target_scales + 2 * target;
             const int shift = int(fmin(fmax(left[1] + right[1] + exponent, -4096.0), 4096.0));
             sum = ldexp(sum * (left[0] * right[0]), shift) + (sum - sum);  // NaN unless the sum is finite
         }
-        out[entry] = sum;
+        out[query * target_count + target] = sum;
     }
 }

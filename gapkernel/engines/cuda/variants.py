@@ -102,6 +102,6 @@ def program(recurrence: Recurrence, longest: int, precision: Precision, lost_bit
     exponent = int(counted.min()) - UNIT[precision] - lost_bits
     starts = Wide.of(weights.mantissa, weights.exponent - exponent) / Wide.of(step) ** np.arange(levels)
     first = [g, recurrence.match_decay**2 / step, step**variant.period]
-    constants = np.concatenate([first, step**-phases, step**phases, starts.floats()[::-1]])
+    constants = np.concatenate([first, step**-phases, starts.floats()[::-1]])
     with np.errstate(over="ignore", under="ignore"):
         return Program(variant, levels, constants.astype(precision), exponent)

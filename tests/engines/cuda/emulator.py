@@ -34,7 +34,7 @@ class CUDARuntimeError(RuntimeError):
 @cache
 def build(code, name, options):
     with tempfile.TemporaryDirectory() as folder:
-        command = ["g++", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-include", HEADER, "-o", f"{folder}/k.so"]
+        command = ["g++", "-O0", "-shared", "-fPIC", "-ffp-contract=off", "-include", HEADER, "-o", f"{folder}/k.so"]
         command += [option for option in options if option != "--fmad=false"] + ["-xc++", "-"]
         done = subprocess.run(command, input=f"{code}\nEXPORT({name})", text=True, capture_output=True)
         if done.returncode:
@@ -93,7 +93,8 @@ class ndarray:
         return ndarray(self.values[unwrapped(index)], self.emulator, self)
 
     def __setitem__(self, index, values):
-        unwrapped(self)[unwrapped(index)] = unwrapped(values)
+        with np.errstate(over="ignore"):
+            unwrapped(self)[unwrapped(index)] = unwrapped(values)
 
     def __eq__(self, other):
         return self.emulator.apply(operator.eq, self, other)

@@ -1,0 +1,66 @@
+"""What can be said of a CUDA kernel's speed without a GPU: its registers, and the contents of its inner loop."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from gapkernel.engines.cuda.cards import compiler_options, source
+from gapkernel.extras import require
+
+_WHEEL = Path(sysconfig.get_path("platlib"), "nvidia", "cu13", "bin")
+DISASSEMBLER = shutil.which("nvdisasm", path=_WHEEL) or shutil.which("nvdisasm")
+
+
+class Binary(NamedTuple):
+    cubin: bytes
+    registers: int
+    spilled_bytes: int
+
+
+@cache
+def compiled(name: str, macros: tuple[str, ...], architecture: str) -> Binary:
+    """The kernel as CuPy would compile it, which is by NVRTC and with -ftz=true."""
+    nvrtc = require("cuda.bindings.nvrtc", "dev")
+    flags = *compiler_options(macros), "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"
+    _, program = nvrtc.nvrtcCreateProgram(source(name).encode(), f"{name}.cu".encode(), 0, [], [])
+    (failed,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
+    if failed:
+        raise RuntimeError(log.decode())
+    cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+    nvrtc.nvrtcGetCUBIN(program, cubin)
+    nvrtc.nvrtcDestroyProgram(program)
+    registers, spilled = (int(re.findall(rb"(\d+) " + what, log)[0]) for what in (b"registers", b"bytes spill stores"))
+    return Binary(bytes(cubin), registers, spilled)
+
+
+def inner_loop(binary: Binary) -> list[str]:
+    """The opcodes of the longest loop that holds no other."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(binary.cubin)
+        listing = subprocess.run([str(DISASSEMBLER), "-c", path], capture_output=True, text=True, check=True).stdout
+    opcodes, labels, loops = [], {}, []
+    for label, opcode, operands in re.findall(r"(?m)^(?:(\.L_\w+):|\s+/\*\w+\*/\s+(?:@\S+ +)?([\w.]+)(.*);)", listing):
+        if label:
+            labels[label] = len(opcodes)
+            continue
+        opcodes.append(opcode)
+        if opcode.startswith("BRA"):
+            loops += [(labels[to], len(opcodes)) for to in re.findall(r"\.L_\w+", operands) if to in labels]
+    innermost = [(start, stop) for start, stop in loops if sum(start <= a and b <= stop for a, b in loops) == 1]
+    return max((opcodes[start:stop] for start, stop in innermost), key=len)
+
+
+def global_bytes(opcodes: list[str]) -> int:
+    """What one thread loads and stores, caches aside. Spills count too."""
+    accesses = (opcode.split(".") for opcode in opcodes if opcode.startswith(("LDG", "STG", "LDL", "STL")))
+    return sum(16 if "128" in parts else 8 if "64" in parts else 4 for parts in accesses)

@@ -1,0 +1,33 @@
+"""Run by `test_sanitizer` in a process with AddressSanitizer: first the shipped kernels, then one with a fault."""
+
+import sys
+
+from gapkernel.engines.cpu.dp import CpuDP
+from gapkernel.engines.cuda import cards, launches
+from gapkernel.engines.cuda.dp import CudaDP
+from gapkernel.engines.cuda.variants import Program
+from gapkernel.settings import Options
+from gapkernel.tiles.cutting import cut
+from tests.engines.cuda.cases import FORMS, strings
+from tests.engines.cuda.emulator import Emulator
+
+
+def compute(kernel, X, Y):
+    options = Options("float32", "cuda")
+    on_cpu = CpuDP(kernel._recurrence, kernel._encoded(X, "X"), kernel._encoded(Y, "Y"), options)
+    bound = CudaDP(on_cpu, cards.named_cards("cuda"))
+    assert all(bound.block(tile).any() for tile in cut(bound).tiles())
+
+
+if __name__ == "__main__":
+    # With this little memory there is one block, whose carry ends where its array does.
+    sys.modules["cupy"] = Emulator(memory=2**12, flags=("-fsanitize=address",))
+    launches.LAUNCH_WORK = 2**14
+    sides = strings([0, 1, 33, 81]), strings([0, 2, 7, 8, 9, 40, 41] * 5, "abce")
+    for form in ("one length", "all", "levels in memory", "soft"):
+        compute(FORMS[form], *sides)
+    print("clean", flush=True)
+
+    carry_size = Program.carry_size
+    Program.carry_size = lambda self, height: carry_size(self, height - 1)
+    compute(FORMS["one length"], *sides)

@@ -1,0 +1,37 @@
+"""The .cu files under NVIDIA's compiler, which needs no GPU."""
+
+import pytest
+
+from benchmarks.cuda_counts import DISASSEMBLER, compiled, global_bytes, inner_loop
+from gapkernel.engines.cuda.variants import Variant
+
+pytest.importorskip("cuda.bindings.nvrtc")
+
+ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
+MAIN = Variant("float32", 5, scaled=True)
+
+# Between them these take every branch of the source. Narrow strips compile sooner.
+VARIANTS = [
+    MAIN,
+    Variant("float64", 5, scaled=True),
+    Variant("float32", 10, weighted=True, soft=True),
+    Variant("float64", 1, feeds_back=True, scaled=True),
+    Variant("float64", 1, scaled=True, soft=True),
+    Variant("float32", 0),
+    Variant("float64", 0, soft=True),
+]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: " ".join(variant.macros))
+def test_the_recurrence_compiles_without_spills(variant, architecture):
+    assert compiled("subsequence", variant.macros, architecture).spilled_bytes == 0
+
+
+@pytest.mark.skipif(not DISASSEMBLER, reason="nvdisasm is not installed")
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_inner_loop_is_lean(architecture):
+    loop, cell_levels = inner_loop(compiled("subsequence", MAIN.macros, architecture)), MAIN.strip * MAIN.levels
+    assert sum(opcode.startswith("FFMA") for opcode in loop) == 9 * MAIN.strip  # so it is the right loop
+    assert len(loop) / cell_levels <= 2.6
+    assert 0 < global_bytes(loop) / cell_levels <= 0.25

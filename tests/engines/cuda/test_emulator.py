@@ -1,0 +1,53 @@
+"""The emulator must refuse what a GPU would, and offer nothing that CuPy lacks."""
+
+import inspect
+import re
+from operator import attrgetter
+
+import numpy as np
+import pytest
+
+import gapkernel as gk
+from benchmarks.suites import cuda as suite
+from tests.engines.cuda.cases import strings
+from tests.engines.cuda.emulator import Emulator
+
+FUNCTIONS = ["RawKernel", "asarray", "zeros", "empty", "where", "cuda.Stream", "cuda.Device"]
+
+
+def parameters(function):
+    """Some of Cython's classes have their signatures only in their docstrings."""
+    if inspect.isclass(function) and function.__module__.startswith("cupy"):
+        first, *rest = function.__doc__.splitlines()
+        return re.findall(r"[(,] ?(?:\w+ )?(\w+)", first) or re.findall(r"(?m)^ +(\w+) \(", "\n".join(rest))
+    return list(inspect.signature(function).parameters)
+
+
+def test_cupy_has_all_that_is_emulated():
+    real, emulated = pytest.importorskip("cupy"), Emulator()
+    for name in FUNCTIONS:
+        theirs, ours = (parameters(attrgetter(name)(module)) for module in (real, emulated))
+        assert ours == [parameter for parameter in theirs if parameter in ours], name
+    for name, value in vars(emulated.cuda.runtime).items():
+        found = getattr(real.cuda.runtime, name)
+        assert callable(found) if callable(value) else found == value
+    assert attrgetter("RawKernel.num_regs", "RawKernel.compile", "cuda.compiler.CompileException")(real)
+    assert issubclass(real.cuda.memory.OutOfMemoryError, MemoryError)
+
+
+def test_a_wrong_argument_is_refused(cupy):
+    kernel = cupy.RawKernel('extern "C" __global__ void put(int value, double* out) { *out = value; }', "put")
+    kernel.compile()
+    out = cupy.zeros(1, "float64")
+    kernel((1,), (1,), (np.int32(7), out))
+    assert out.get() == 7
+    for arguments in (np.int64(7), out), (np.int32(7), cupy.zeros(1, "float32")), (np.int32(7), np.zeros(1)):
+        with pytest.raises(AssertionError):
+            kernel((1,), (1,), arguments)
+
+
+def test_the_benchmark_runs_and_its_baseline_computes_the_kernel(gpu):
+    items = strings([suite.SIZE] * 3)
+    expected = gk.Subsequence(suite.LENGTH, decay=suite.DECAY, normalize=False).gram(items, device="cpu", engine="dp")
+    assert np.allclose(suite.plain_loop(items, "float64", "cuda:0"), np.tril(expected), rtol=1e-12, atol=0)
+    assert [row["dtype"] for row in suite.rates(3, 3, 3)] == ["float32", "float64"]
