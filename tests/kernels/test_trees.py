@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.blocks import STOP, Tile
+from gapkernel.blocks import STOP, new_pulse
 from gapkernel.encoding.forest import encode_trees
 from gapkernel.engines.cpu import trees as engine
+from gapkernel.engines.cpu.trees import comparison
 from gapkernel.engines.fragments import search
 from gapkernel.tiles.cutting import band
-from gapkernel.wide import Wide
 from tests import naive, naive_trees, strategies
 from tests.contract import Contract, assert_within_promise
 
@@ -144,16 +144,26 @@ class TestSize:
         kernel = gk.PartialTree(normalize=False)
         forest = encode_trees([chain(100)], "X")
         bound, one = kernel._bind(forest, forest, kernel._resolve({})), band(np.arange(1))
-        (_, index), pulse = bound._indexes(one)[0], Tile(one, one, Wide.ones(1), Wide.ones(1)).pulse
+        (_, index), pulse = bound._indexes(one)[0], new_pulse()
         assert bound._comparison.values(forest, index, 1, 0, pulse, 1.0)[0] > 0
         pulse[STOP] = 1
         assert bound._comparison.values(forest, index, 1, 0, pulse, 1.0)[0] == 0
 
 
 def test_similarities_that_cancel_leave_no_features():
-    # Only the weights of whole fragments cancel: the root is null, and its two leaves are opposites.
-    opposite = gk.Similarity("abr", [[0.3, -0.3, 0], [-0.3, 0.3, 0], [0, 0, 0]])
-    assert gk.PartialTree(similarity=opposite).gram(["(r a b)", "(r a)"]).tolist() == [[0, 0], [0, 1]]
+    # The root matches nothing, and its leaves' vectors add up to 0 but for rounding.
+    vector = np.array([0.1, 0.2, -0.3, 0])
+    kernel = gk.PartialTree(similarity=gk.Similarity("abcr", np.outer(vector, vector)))
+    assert kernel.gram(["(r a b c)", "(r a)"]).tolist() == [[0, 0], [0, 1]]
+
+
+def test_a_table_of_similarities_is_filled_in_parts_and_has_a_limit(monkeypatch):
+    monkeypatch.setattr(comparison, "TABLE_ROWS", 2)
+    kernel, X = gk.PartialTree(similarity=SIMILARITIES[1]), ["(a b z)", "(z (b a) c)"]
+    assert_within_promise(kernel.gram(X), kernel, X)
+    monkeypatch.setattr(comparison, "LARGEST_TABLE", 8)
+    with pytest.raises(MemoryError, match="3 and 3 distinct labels"):
+        kernel.gram(X)
 
 
 def test_an_encoding_depends_on_the_trees_alone():
@@ -209,8 +219,16 @@ class TestSharedFeatures:
         tree = ("r", *((f"a{i}", f"x{i}") for i in range(200)))
         assert [value.floats() for _, value in kernel._shared_features(tree, tree, 10)] == [1] * 10
 
+    def test_equal_labels_over_unequal_children_do_not_stall_the_search(self):
+        # The bound takes (c x) and (c y) for one fragment, so countless prefixes look better than the best.
+        tree = ("r", *((f"a{i}", (f"b{i}", (f"c{i}", f"x{i}"), (f"c{i}", f"y{i}"))) for i in range(30)))
+        found = gk.PartialTree(1, depth_decay=1)._shared_features(tree, tree, 2)
+        assert [value.floats() for _, value in found] == [4**30, 4**29]
+
     def test_a_search_past_the_limit_says_so(self, monkeypatch):
         monkeypatch.setattr(search, "MOST_STEPS", 0)
         s, t = (random_tree(random.Random(seed), 200, "ab") for seed in (0, 1))
         with pytest.raises(ValueError, match="smaller decay"):
             gk.PartialTree(1, depth_decay=1)._shared_features(s, t, 3)
+        with pytest.raises(ValueError, match="4 pairs of similar labels"):
+            gk.PartialTree(similarity=SIMILARITIES[0])._shared_features(s, t, 3)

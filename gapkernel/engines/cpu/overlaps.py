@@ -35,7 +35,7 @@ class Overlaps(Bound):
         longest = max(self.rows.longest, self.columns.longest)
         terms = 0 if self.sums.sizes.covers(longest) else min(self.sums.sizes.high, longest)
         table = min(longest, len(self.rows) + len(self.columns)) * (terms * 5e-7 + 1e-5)
-        return self.pairs * (12e-9 + tokens * 2e-11) + (self.rows.total + self.columns.total) * 4e-8 + table
+        return self.pairs * (25e-9 + tokens * 4e-11) + (self.rows.total + self.columns.total) * 4e-8 + table
 
     def block(self, tile: Tile) -> np.ndarray:
         overlaps = sparse_product(*self._incidences, tile).astype(np.intp)

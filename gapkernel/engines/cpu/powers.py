@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gapkernel.blas import one_blas_thread
 from gapkernel.blocks import Band, Bound, Tile
 from gapkernel.encoding.vectors import Vectors
 from gapkernel.engines.cpu.sparse_rows import SparseRows, sparse_product
@@ -49,12 +50,16 @@ class Powers(Bound):
     @property
     def seconds(self) -> float:
         entries = min(side.matrix.size / max(len(side), 1) for side in (self.rows, self.columns))
-        pair = 10e-9 + entries * (6e-11 if self.rows.dense and self.columns.dense else 2e-10)
+        pair = 20e-9 + entries * (6e-11 if self.rows.dense and self.columns.dense else 2e-10)
         return self.pairs * pair + (self.rows.matrix.size + self.columns.matrix.size) * 5e-9
 
     def block(self, tile: Tile) -> np.ndarray:
         (left, right), rows, columns = map(_scaled, (self.rows, self.columns)), tile.rows.indices, tile.columns.indices
-        dots = left.matrix[rows] @ right.matrix[columns].T if self.dense else sparse_product(*self._sparse_rows, tile)
+        if self.dense:
+            with one_blas_thread:
+                dots = left.matrix[rows] @ right.matrix[columns].T
+        else:
+            dots = sparse_product(*self._sparse_rows, tile)
         if self._plain(self.rows)[rows].all() and self._plain(self.columns)[columns].all():
             with np.errstate(under="ignore"):
                 dots *= self.gamma
@@ -116,7 +121,9 @@ def _scaled(items: Vectors) -> Scaled:
         elif exponents.any():
             matrix = matrix.copy()
             matrix.data = ldexp(matrix.data, -exponents[owners])
-        squares = np.vecdot(matrix, matrix) if items.dense else np.bincount(owners, matrix.data**2, len(items))
+        squares = (
+            np.einsum("ij,ij->i", matrix, matrix) if items.dense else np.bincount(owners, matrix.data**2, len(items))
+        )
         return Scaled(matrix, exponents, Wide.of(squares, 2 * exponents))
 
     return items.memo("scaled", scale)

@@ -14,6 +14,7 @@ import numpy as np
 from gapkernel.decimals import unbounded
 from gapkernel.encoding.forest import encode_trees
 from gapkernel.encoding.sequences import Token
+from gapkernel.encoding.similarity import Similarity
 from gapkernel.encoding.trees import Tree
 from gapkernel.engines.fragments.cursors import (
     CHILD,
@@ -78,19 +79,24 @@ def _best_subtrees(recurrence: TreeRecurrence, s: Tree, t: Tree, top: int) -> li
     return [(Tree(s.labels[places[n]], s.arities[places[n]]), values[n]) for n in best]
 
 
-def _soften(similarity: Any, s: Tree, t: Tree, gains: dict[Token, Decimal], partners: Partners) -> None:
+def _soften(similarity: Similarity, s: Tree, t: Tree, gains: dict[Token, Decimal], partners: Partners) -> None:
     """Split each similarity into the labels' norms, which go into `gains`, and a cosine, which never raises a bound."""
     known = set(similarity.symbols)
     left, right = ([label for label in dict.fromkeys(tree.labels) if label in known] for tree in (s, t))
-    labels = list(dict.fromkeys(left + right))
-    codes = np.arange(len(labels))
-    table = dict(zip(labels, similarity.matches(labels, labels).table(codes, codes), strict=True))
-    norms = {label: Decimal(max(table[label][code], 0.0)).sqrt() for code, label in enumerate(labels)}
-    columns = [(label, labels.index(label)) for label in right if norms[label]]
+    if len(left) * len(right) > MOST_STEPS:
+        raise ValueError(
+            f"these trees have {len(left) * len(right):,} pairs of similar labels, too many to rank their fragments "
+            f"in {MOST_STEPS:,} steps; explain their parts instead"
+        )
+    labels, codes = left + right, np.arange(len(left) + len(right))
+    table = similarity.matches(labels, labels).table
+    squares = (max(table(code, code).item(), 0.0) for code in codes[:, None])
+    norms = {label: Decimal(square).sqrt() for label, square in zip(labels, squares, strict=True)}
     for label, norm in norms.items():
         gains[label] *= norm
-    for a in left:
-        partners[a] = [(b, Decimal(table[a][j]) / norms[a] / norms[b]) for b, j in columns if norms[a] and table[a][j]]
+    for a, row in zip(left, table(codes[: len(left)], codes[len(left) :]).tolist(), strict=True):
+        matches = zip(right, map(Decimal, row), strict=True)
+        partners[a] = [(b, match / norms[a] / norms[b]) for b, match in matches if match * norms[a] * norms[b]]
 
 
 def _search(left: Cursor, right: Cursor, partners: Partners, top: int) -> list[tuple[Tree, Decimal]]:

@@ -1,7 +1,7 @@
 """The tree recurrences on the CPU.
 
 `index` groups the columns' distinct subtrees, `steps` orders the rows' nodes, `walk` runs one against the other, and
-`comparison` picks the `arithmetic`.
+`comparison` picks the `arithmetic`. `costs` says what that will take.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import numpy as np
 from gapkernel.blocks import STOP, Band, Bound, Tile
 from gapkernel.encoding.forest import Forest
 from gapkernel.engines.cpu.trees.comparison import Comparison
+from gapkernel.engines.cpu.trees.costs import INDEX_BYTES, rectangle_seconds, scratch_bytes
 from gapkernel.engines.cpu.trees.index import Index, build_index
 from gapkernel.engines.recurrence import TOLERANCE
 from gapkernel.engines.tree_recurrence import TreeRecurrence
@@ -22,7 +23,6 @@ from gapkernel.wide import Wide
 
 RUN_NODES = 2**14  # of the trees that are indexed or walked together, so that an index stays in the cache
 SOFT_RUN_NODES = 2**11  # fewer with a similarity, whose table has the square of this
-INDEX_BYTES = 48  # for each node
 
 
 class CpuTrees(Bound):
@@ -33,18 +33,16 @@ class CpuTrees(Bound):
         super().__init__(rows, columns, options)
         self.recurrence = recurrence
         self.run_nodes = RUN_NODES if recurrence.similarity is None else SOFT_RUN_NODES
-        while self.run_nodes > 64 and self._scratch_bytes() > (options.max_memory or np.inf) / 4:
+        scratch = partial(scratch_bytes, recurrence, rows, columns)
+        while self.run_nodes > 64 and scratch(self.run_nodes) > (options.max_memory or np.inf) / 4:
             self.run_nodes //= 2
-        self.shared_bytes, self.scratch_bytes = INDEX_BYTES * columns.total, self._scratch_bytes()
+        self.shared_bytes, self.scratch_bytes = INDEX_BYTES * columns.total, scratch(self.run_nodes)
 
-    @property
+    @cached_property
     def seconds(self) -> float:
-        cells, tallies = self._work
         share = self.pairs / max(len(self.rows) * len(self.columns), 1)
-        cell = 2e-9 if self._comparison.floats else 10e-9
-        return (
-            share * (cells * cell + tallies * 1e-9) + self.pairs * 15e-9 + (self.rows.total + self.columns.total) * 2e-7
-        )
+        indexing = (self.rows.total + self.columns.total) * 2e-7
+        return share * rectangle_seconds(self._comparison, self.rows, self.columns, self.run_nodes) + indexing
 
     def block(self, tile: Tile) -> np.ndarray:
         values, exponents = np.zeros((len(tile.rows), len(tile.columns))), None
@@ -101,27 +99,3 @@ class CpuTrees(Bound):
 
     def _alike(self, items: Forest) -> Comparison:
         return items.memo(self.recurrence, partial(Comparison.of, self.recurrence, items, items))
-
-    @cached_property
-    def _work(self) -> tuple[float, float]:
-        """For the whole rectangle: the cells that the walk visits, and the column nodes that it tallies."""
-        comparison, table = self._comparison, self.columns.subtrees
-        uses, row_uses, runs = self.columns.uses, self.rows.uses, self.columns.total / self.run_nodes + 1
-        grid = table.children.sizes if self.recurrence.partial else 0
-        # ABSENT, as an index, finds the 0 at the end.
-        members, children, nodes = (
-            np.bincount(comparison.column_keys, weights, table.code_count + 2)[comparison.row_keys]
-            for weights in (np.minimum(uses, runs), np.minimum(uses, runs) * grid, uses)
-        )
-        cells = members + (members + children) * self.rows.subtrees.children.sizes
-        return float((cells * row_uses).sum()), min(
-            float((nodes * row_uses).sum()), len(self.rows) * self.columns.total
-        )
-
-    def _scratch_bytes(self) -> int:
-        """The steps, the index while it is sorted, three wide arrays a level, and the table of similarities."""
-        longest = max(self.rows.longest, self.columns.longest)
-        nodes = min(max(self.run_nodes, longest), max(self.rows.total, self.columns.total))
-        soft = 0 if self.recurrence.similarity is None else min(len(self.recurrence.similarity.symbols), nodes)
-        labels = max(len(side.subtrees.labels.tokens) for side in (self.rows, self.columns)) if soft else 0
-        return nodes * (200 + 48 * (longest.bit_length() + 1)) + 48 * min(soft, labels) ** 2

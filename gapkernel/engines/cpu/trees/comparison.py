@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
+from gapkernel.blas import one_blas_thread
 from gapkernel.blocks import STOP
 from gapkernel.encoding.forest import Forest
 from gapkernel.encoding.sequences import ABSENT
@@ -20,6 +22,8 @@ from gapkernel.wide import Wide
 # Where no self-value is below this, whatever underflows a float is far inside the error bound.
 SAFE_FLOOR = 1e-150
 NO_KEY = ABSENT - 1
+LARGEST_TABLE = 2**27  # of similarities, for a single pair of trees
+TABLE_ROWS = 128  # filled between looks at the pulse
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,19 +86,21 @@ class Comparison:
     ) -> np.ndarray:
         steps = steps_of(trees.nodes.codes, trees.subtrees.children.sizes)
         rows, out = Rows(steps, self.row_keys, stride, self.row_leaves), np.zeros((len(trees), width), dtype)
-        soft, scratch = self._soft(trees, index, dtype), new_scratch(index, trees.longest, dtype)
+        soft, scratch = self._soft(trees, index, dtype, pulse), new_scratch(index, trees.longest, dtype)
         walk(self._rule(dtype), rows, index, soft, scratch, out, pulse, share / len(steps))
         return out
 
     def _rule(self, dtype: type) -> Rule:
-        recurrence, decay = self.recurrence, self.recurrence.decay
-        start, gain = (decay, recurrence.depth_decay) if recurrence.partial else (1, decay)
-        numbers = Wide.of([0, 1, decay, recurrence.match == "production", start, gain]) * Wide.of(
-            [1, 1, 1, 1, start, 1]
-        )
+        recurrence = self.recurrence
+        # λ² is squared as a Wide, since it may be below the least float.
+        if recurrence.partial:
+            start, gain = Wide.of([recurrence.decay]) ** 2, Wide.of([recurrence.depth_decay])
+        else:
+            start, gain = Wide.ones(1), Wide.of([recurrence.decay])
+        numbers = Wide.concatenate([Wide.of([0, 1, recurrence.decay, recurrence.match == "production"]), start, gain])
         return Rule(recurrence.partial, *(pack(numbers) if dtype is complex else numbers.floats()).tolist())
 
-    def _soft(self, trees: Forest, index: Index, dtype: type) -> Soft:
+    def _soft(self, trees: Forest, index: Index, dtype: type, pulse: np.ndarray) -> Soft:
         """The similarities of just the labels that these trees and this index hold."""
         if self.matches is None:
             return Soft(NO_KEY, np.zeros((0, 0), dtype), np.zeros(0, np.int64), np.zeros(0, np.int64))
@@ -103,5 +109,14 @@ class Comparison:
         members = self.column_keys[index.subtrees] == self.soft_key
         left, rows[nodes] = np.unique(trees.subtrees.labels.codes[nodes], return_inverse=True)
         right, columns[members] = np.unique(self.column_labels[index.subtrees[members]], return_inverse=True)
-        table = self.matches.table(left, right)
-        return Soft(self.soft_key, pack(Wide.of(table)) if dtype is complex else table, rows, columns)
+        if len(left) * len(right) > LARGEST_TABLE:
+            raise MemoryError(
+                f"a similarity between trees of {len(left):,} and {len(right):,} distinct labels takes a table past "
+                f"the limit of {LARGEST_TABLE:,} entries; compare their parts instead"
+            )
+        table: np.ndarray = np.zeros((len(left), len(right)), dtype)
+        for start in takewhile(lambda _: not pulse[STOP], range(0, len(left), TABLE_ROWS)):
+            with one_blas_thread:
+                part = self.matches.table(left[start : start + TABLE_ROWS], right)
+            table[start : start + TABLE_ROWS] = pack(Wide.of(part)) if dtype is complex else part
+        return Soft(self.soft_key, table, rows, columns)
