@@ -19,7 +19,7 @@ import gapkernel as gk
 from benchmarks.measuring import Data, Row, race, random_strings, seconds
 
 NAMES = 171_075
-SAMPLE = 8_000  # distinct names, whose matrix fits in memory
+SAMPLE = 6_000  # distinct names, whose matrix fits in memory
 LETTERS = "abcdefghijklmnopqrstuvwxyz "
 
 
@@ -103,7 +103,7 @@ def _queries(kernel: gk.Kernel, source: str, names: list[str]) -> Iterator[Row]:
 def _cluster(data: Data, names: list[str], paths: Iterator[Path]) -> Iterator[Row]:
     sizes = np.random.default_rng(0).gamma(2, 350, 300).astype(int) + 1
     source, documents = data.items("reuters_lodhi470.tsv", lambda: random_strings(len(sizes), sizes, LETTERS))
-    documents, names = documents[:300], sample(names, 20_000)
+    documents, names = documents[:300], sample(names, 15_000)
     long, short = (gk.Subsequence(length).with_options(device="cpu", engine="dp") for length in (5, 3))
     jobs = {
         f"gram, {len(documents)} of {source}": partial(long.gram, documents),

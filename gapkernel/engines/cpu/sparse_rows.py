@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gapkernel.blocks import DONE, Band, Tile
+from gapkernel.blocks import DONE, STOP, Band, Tile
 from gapkernel.engines.cpu.pulse import stopped
 from gapkernel.engines.cpu.vectors import I32
 from gapkernel.jit import jit
@@ -48,25 +48,28 @@ class SparseRows:
     width: int
     _bands: dict[bytes, Postings] = field(default_factory=dict, init=False, repr=False)
 
-    def postings(self, band: Band) -> Postings:
+    def postings(self, band: Band, pulse: np.ndarray) -> Postings:
         """Kept for as long as these rows live: over all bands, 12 to 8 · COMMON bytes for each value."""
         if band.key not in self._bands:
-            self._bands[band.key] = self._invert(band.indices)
+            postings = self._invert(band.indices, pulse)
+            if pulse[STOP]:
+                return postings  # unfinished, and never read
+            self._bands[band.key] = postings
         return self._bands[band.key]
 
-    def _invert(self, indices: np.ndarray) -> Postings:
+    def _invert(self, indices: np.ndarray, pulse: np.ndarray) -> Postings:
         present = np.zeros(self.width // 64 + 1, np.uint64)
         _mark(self.offsets, self.features, indices, present)
         before = np.concatenate([[0], np.bitwise_count(present).cumsum(dtype=np.int64)])
         counts = np.zeros(before[-1], np.int64)
-        _count(self.offsets, self.features, indices, present, before, counts)
+        _count(self.offsets, self.features, indices, present, before, counts, pulse)
         common = counts >= max(len(indices) / COMMON, 4)
         starts = np.concatenate([[0], np.where(common, 0, counts).cumsum()])
         postings = Postings(
             present, before, starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1]),
             common.cumsum(dtype=np.int32) - 1, np.zeros((np.count_nonzero(common), len(indices))),
         )  # fmt: skip
-        _post(self.offsets, self.features, self.values, indices, starts[:-1].copy(), *postings)
+        _post(self.offsets, self.features, self.values, indices, starts[:-1].copy(), *postings, pulse)
         return postings
 
 
@@ -75,7 +78,7 @@ def sparse_product(left: SparseRows, right: SparseRows, tile: Tile, weights: np.
 
     A left feature that is negative is one that the right matrix lacks.
     """
-    postings, out = right.postings(tile.columns), np.zeros((len(tile.rows), len(tile.columns)))
+    postings, out = right.postings(tile.columns, tile.pulse), np.zeros((len(tile.rows), len(tile.columns)))
     room = PART + AHEAD
     scratch = *np.empty((2, room), np.uint64), np.zeros((room, 2), np.uint64), np.empty(room), np.zeros(out.shape[1])
     _multiply(
@@ -120,17 +123,21 @@ def _mark(offsets, features, indices, present):  # type: ignore[no-untyped-def]
 
 
 @jit(_nrt=False)
-def _count(offsets, features, indices, present, before, counts):  # type: ignore[no-untyped-def]
+def _count(offsets, features, indices, present, before, counts, pulse):  # type: ignore[no-untyped-def]
     for item in indices:
+        if stopped(pulse):
+            return
         for k in range(offsets[item], offsets[item + 1]):
             counts[_slot(present, before, features[k])] += 1
 
 
 @jit(_nrt=False)
 def _post(  # type: ignore[no-untyped-def]
-    offsets, features, values, indices, free, present, before, starts, places, posted, dense_rows, dense
+    offsets, features, values, indices, free, present, before, starts, places, posted, dense_rows, dense, pulse
 ):
     for place in range(len(indices)):
+        if stopped(pulse):
+            return
         for k in range(offsets[indices[place]], offsets[indices[place] + 1]):
             slot = _slot(present, before, features[k])
             if starts[slot] == starts[slot + 1]:

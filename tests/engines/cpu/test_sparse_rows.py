@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gapkernel.blocks import Tile
+from gapkernel.blocks import STOP, Tile
 from gapkernel.engines.cpu.sparse_rows import SparseRows, sparse_product
 from gapkernel.tiles.cutting import band
 from gapkernel.wide import Wide
@@ -32,3 +32,11 @@ def test_rare_and_common_features_give_the_dense_product(width):
 def test_a_negative_feature_matches_nothing():
     left = SparseRows(np.array([0, 2]), np.array([-1, 63], np.int32), np.array([5.0, 2.0]), 64)
     assert sparse_product(left, sparse(np.ones((1, 64))), tile(np.arange(1), np.arange(1))) == [[2]]
+
+
+def test_a_stopped_tile_leaves_nothing_unfinished_for_the_next():
+    matrix, items = sparse(np.ones((5, 10_000))), np.arange(5)
+    abandoned = tile(items, items)
+    abandoned.pulse[STOP] = 1
+    assert not sparse_product(matrix, matrix, abandoned).any()
+    assert (sparse_product(matrix, matrix, tile(items, items)) == 10_000).all()
