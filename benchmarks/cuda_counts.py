@@ -1,4 +1,7 @@
-"""What can be said of a CUDA kernel's speed without a GPU: its registers, and the contents of its inner loop."""
+"""What can be said of a CUDA kernel's speed without a GPU: its registers, and the contents of its inner loop.
+
+`python -m benchmarks.cuda_counts` compiles every form of the recurrence, in about ten minutes, and lists any spills.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,16 @@ import subprocess
 import sysconfig
 import tempfile
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from gapkernel.engines.cuda.cards import compiler_options, source
+from gapkernel.engines.cuda.variants import C_TYPES, Variant
 from gapkernel.extras import require
 
+ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
+CUPY_FLAGS = "-ftz=true", "--device-as-default-execution-space"  # it adds these to ours
 _WHEEL = Path(sysconfig.get_path("platlib"), "nvidia", "cu13", "bin")
 DISASSEMBLER = shutil.which("nvdisasm", path=_WHEEL) or shutil.which("nvdisasm")
 
@@ -26,9 +33,9 @@ class Binary(NamedTuple):
 
 @cache
 def compiled(name: str, macros: tuple[str, ...], architecture: str) -> Binary:
-    """The kernel as CuPy would compile it, which is by NVRTC and with -ftz=true."""
+    """The kernel as CuPy would compile it, which is by NVRTC."""
     nvrtc = require("cuda.bindings.nvrtc", "dev")
-    flags = *compiler_options(macros), "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"
+    flags = *compiler_options(macros), *CUPY_FLAGS, f"-arch={architecture}", "--ptxas-options=-v"
     _, program = nvrtc.nvrtcCreateProgram(source(name).encode(), f"{name}.cu".encode(), 0, [], [])
     (failed,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
@@ -64,3 +71,22 @@ def global_bytes(opcodes: list[str]) -> int:
     """What one thread loads and stores, caches aside. Spills count too."""
     accesses = (opcode.split(".") for opcode in opcodes if opcode.startswith(("LDG", "STG", "LDL", "STL")))
     return sum(16 if "128" in parts else 8 if "64" in parts else 4 for parts in accesses)
+
+
+def all_variants() -> list[Variant]:
+    flags = False, True
+    return [
+        variant
+        for variant in map(Variant._make, product(C_TYPES, range(32), flags, flags, flags, flags))
+        if variant.strip
+        and (variant.levels > 0 or not variant.scaled)
+        and (variant.levels > 1 or not variant.weighted)
+        and (variant.levels == 1 or not variant.feeds_back)
+    ]
+
+
+if __name__ == "__main__":
+    for variant, architecture in product(all_variants(), ARCHITECTURES):
+        if spilled := compiled("subsequence", variant.macros, architecture).spilled_bytes:
+            print(f"{variant} spills {spilled} bytes on {architecture}", flush=True)
+    print(f"{len(all_variants())} forms compile for {', '.join(ARCHITECTURES)}")

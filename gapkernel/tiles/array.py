@@ -46,16 +46,27 @@ class DeviceSink:
         out.device.synchronize()  # the caller's own streams may still be using it
 
     def digest(self, tile: Tile, block: np.ndarray) -> None:
+        start, step = 0, len(block)
+        while start < len(block):
+            try:
+                self._put(tile, block, slice(start, start + step))
+                start += step
+            except MemoryError:  # `out` may leave the card little room
+                if not (step := step // 2):
+                    raise
+
+    def collect(self, piece: None) -> None:
+        pass
+
+    def _put(self, tile: Tile, block: np.ndarray, some: slice) -> None:
         cupy = sys.modules["cupy"]
         with self.out.device:
-            values, rows, columns = map(cupy.asarray, (block, tile.rows.indices[:, None], tile.columns.indices))
+            values, rows = cupy.asarray(block[some]), cupy.asarray(tile.rows.indices[some, None])
+            columns = cupy.asarray(tile.columns.indices)
             self.out[rows, columns] = values
             if self.symmetric and not tile.diagonal:
                 self.out[columns, rows] = values
             cupy.cuda.get_current_stream().synchronize()
-
-    def collect(self, piece: None) -> None:
-        pass
 
 
 def result_array(shape: tuple[int, int], dtype: str, out: Any) -> Any:

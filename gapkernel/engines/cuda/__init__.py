@@ -34,6 +34,10 @@ def take_over(best_on_cpu: Bound, recurrence: Recurrence, options: Options) -> B
     """The same kernel on the GPUs, if they were asked for or are quicker; otherwise `best_on_cpu`."""
     if options.device == "cpu":
         return best_on_cpu
+    if options.engine == "features":
+        if options.device != "auto":
+            raise ValueError("engine='features' runs on the CPU only; use device='cpu' or engine='dp'")
+        return best_on_cpu
     if options.device != "auto":
         cards = named_cards(options.device)
         for reason in filter(None, map(fault, cards)):

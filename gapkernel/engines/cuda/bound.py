@@ -39,7 +39,7 @@ class CudaBound(Bound):
     def block(self, tile: Tile) -> np.ndarray:
         try:
             return self._block(tile)
-        except CudaError as error:
+        except (CudaError, MemoryError) as error:
             if self.options.device != "auto":
                 raise
             warnings.warn(f"{error}; using the CPU", RuntimeWarning, stacklevel=1)

@@ -15,8 +15,7 @@
 
 typedef REAL real;
 
-constexpr int ABSENT = -1;    // pads a query. It equals no target's symbol, and its row of soft matches is 0
-constexpr int SUM_ROWS = 32;  // totals move to a double this often, so that long sums do not drift
+constexpr int ABSENT = -1;  // pads a query. It equals no target's symbol, and its row of soft matches is 0
 
 // Places in `constants`. SCALES has PERIOD numbers, and STARTS one a level.
 enum { DECAY, FEEDBACK, RESCALE, SCALES, STARTS = SCALES + PERIOD };
@@ -58,6 +57,7 @@ __device__ inline void load_strip(const Pair& pair, int first, Column (&columns)
 #if LEVELS
 
 constexpr int STATES = LEVELS - 1 + FEEDS_BACK;
+constexpr int SUM_ROWS = 32;  // totals move to a double this often, so that long sums do not drift
 
 // Add to `sum` the subsequences that end in the strip from column `first`, with every level in registers.
 //

@@ -9,6 +9,7 @@ import numpy as np
 from gapkernel.blocks import Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.cpu.dp import CpuDP
+from gapkernel.engines.cuda.bound import part
 from gapkernel.engines.cuda.cards import Card
 from gapkernel.engines.cuda.dp import CudaDP
 from gapkernel.engines.recurrence import TOLERANCE, Recurrence
@@ -17,6 +18,7 @@ from gapkernel.settings import Options
 from gapkernel.wide import Wide
 
 SIZES = np.arange(1, 100, 3)  # more items than a warp has lanes, and longer than two strips
+QUERIES = np.array([3, 32])
 
 _verdicts: WeakKeyDictionary[Card, str | None] = WeakKeyDictionary()
 
@@ -37,8 +39,10 @@ def _mismatch(card: Card) -> str | None:
     items = Sequences((np.arange(SIZES.sum()) ** 2 // 7 % 4).astype(np.int32), SIZES, list("ACGT"))
     on_cpu = CpuDP(Recurrence(Lengths.of(3), 0.5, 0.5), items, items, Options("float32", card.name))
     band, ones = Band(np.arange(len(items)), b""), Wide.ones(len(items))
-    expected, found = (bound.block(Tile(band, band, ones, ones)) for bound in (on_cpu, CudaDP(on_cpu, [card])))
+    tile = Tile(band, band, ones, ones)
+    expected = on_cpu.block(tile)
     allowed = TOLERANCE["float32"] * np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
-    if (np.abs(found - expected) <= allowed).all():
+    found = CudaDP(on_cpu, [card]).block(part(tile, QUERIES, band.indices))
+    if (np.abs(found - expected[QUERIES]) <= allowed[QUERIES]).all():
         return None
     return f"{card.name} disagrees with the CPU on test pairs, which points to a fault in the card, driver or compiler"

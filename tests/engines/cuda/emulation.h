@@ -9,8 +9,11 @@ struct Index { unsigned x, y; };
 static thread_local Index threadIdx, blockIdx, blockDim, gridDim;
 
 // CuPy compiles with -ftz=true, which flushes float32's denormals and keeps float64's.
-inline float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? 0 : x; }
-inline float fma(float a, float b, float c) { return flushed(__builtin_fmaf(flushed(a), flushed(b), flushed(c))); }
+#define FLUSHED(x) (x < 0x1p-126f && x > -0x1p-126f ? 0 : x)
+inline float fma(float a, float b, float c) {
+    const float result = __builtin_fmaf(FLUSHED(a), FLUSHED(b), FLUSHED(c));
+    return FLUSHED(result);
+}
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline double fmin(double a, double b) { return __builtin_fmin(a, b); }
 inline double fmax(double a, double b) { return __builtin_fmax(a, b); }
@@ -37,11 +40,13 @@ template <class... Parameters> void run_thread(void (*kernel)(Parameters...), vo
     Call{kernel, *static_cast<Parameters*>(*arguments++)...};  // braces evaluate in order
 }
 
+// `launch` runs the grid's threads `first` to `last`, one after another.
 #define EXPORT(kernel) \
     extern "C" const char* parameter(unsigned place) { return parameter_of(kernel, place); } \
-    extern "C" void launch(unsigned blocks_x, unsigned blocks_y, unsigned threads, void** arguments) { \
-        gridDim = {blocks_x, blocks_y}, blockDim = {threads, 1}; \
-        for (blockIdx.y = 0; blockIdx.y < blocks_y; blockIdx.y++) \
-            for (blockIdx.x = 0; blockIdx.x < blocks_x; blockIdx.x++) \
-                for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) run_thread(kernel, arguments); \
+    extern "C" void launch(unsigned blocks, unsigned rows, unsigned threads, int first, int last, void** arguments) { \
+        gridDim = {blocks, rows}, blockDim = {threads, 1}; \
+        for (unsigned k = first; k < last; k++) { \
+            threadIdx = {k % threads, 0}, blockIdx = {k / threads % blocks, k / threads / blocks}; \
+            run_thread(kernel, arguments); \
+        } \
     }

@@ -5,6 +5,7 @@ the host and of different cards never mix, and new memory holds NaN.
 """
 
 import ctypes
+import math
 import operator
 import subprocess
 import tempfile
@@ -142,7 +143,27 @@ class Kernel:
         launch = SimpleNamespace(card=Device.current().id, stream=Stream.current(), grid=grid, args=values)
         launch.name, launch.options = self.key[1:]
         self.emulator.on_launch(launch)
-        self.library.launch(*(*grid, 1)[:2], *block, addresses)
+        shape = *(*grid, 1)[:2], *block
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        self.emulator.run(lambda *span: self.library.launch(*shape, *span, addresses), math.prod(shape), arrays)
+
+
+def in_turn(run, threads, arrays):
+    run(0, threads)
+
+
+def in_isolation(run, threads, arrays):
+    """Running in turn hides races. Here no thread sees what another writes, and no two may write to one place."""
+    memories = [array.reshape(-1).view(f"u{array.itemsize}") for array in arrays]
+    before, after = ([memory.copy() for memory in memories] for _ in range(2))
+    for thread in range(threads):
+        run(thread, thread + 1)
+        for memory, old, new in zip(memories, before, after, strict=True):
+            written = memory != old
+            assert (new[written] == old[written]).all(), "two threads wrote to one place"
+            new[written], memory[:] = memory[written], old
+    for memory, new in zip(memories, after, strict=True):
+        memory[:] = new
 
 
 class Emulator:
@@ -151,7 +172,7 @@ class Emulator:
     ndarray = ndarray
 
     def __init__(self, cards=1, processors=1, memory=2**30, free=np.inf, slowdown=2, edit=str, flags=()):
-        self.free, self.edit, self.flags = free, edit, flags
+        self.free, self.edit, self.flags, self.run = free, edit, flags, in_turn
         self.on_launch, self.refusals, self._lock = lambda launch: None, 0, threading.RLock()
         runtime = SimpleNamespace(
             CUDARuntimeError=CUDARuntimeError,

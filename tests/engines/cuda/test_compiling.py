@@ -2,12 +2,11 @@
 
 import pytest
 
-from benchmarks.cuda_counts import DISASSEMBLER, compiled, global_bytes, inner_loop
+from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, compiled, global_bytes, inner_loop
 from gapkernel.engines.cuda.variants import Variant
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
-ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
 MAIN = Variant("float32", 5, scaled=True)
 
 # Between them these take every branch of the source. Narrow strips compile sooner.

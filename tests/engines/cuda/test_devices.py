@@ -115,6 +115,12 @@ def test_a_later_compile_failure_warns_under_auto_and_raises_under_cuda(emulate,
         KERNEL.gram(SMALL, device="cuda")
 
 
+def test_auto_leaves_a_card_that_fills_up(cupy, eager):
+    cupy.free = 0
+    with pytest.warns(RuntimeWarning, match="too little free memory"):
+        assert_same_as_cpu(KERNEL, SMALL, device="auto")
+
+
 def test_a_full_card_is_tried_again(emulate):
     cupy = emulate(tried=False, free=0)
     assert gk.devices() == ["cpu"]

@@ -184,3 +184,10 @@ def test_out_may_be_on_the_card(gpu, symmetric, dtype):
     assert (out.get() == on_card(KERNEL, RAGGED, Y, dtype=dtype)).all()
     with pytest.raises(ValueError, match="shape"):
         on_card(KERNEL, RAGGED[:2], out=out)
+
+
+def test_out_may_nearly_fill_the_card(cupy):
+    out = cupy.empty((len(RAGGED),) * 2, "float64")
+    cupy.free = 2000
+    KERNEL.gram(RAGGED, out=out, device="cpu")
+    assert cupy.refusals and (out.get() == KERNEL.gram(RAGGED, device="cpu")).all()

@@ -1,10 +1,12 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.cuda.launches import schedule
-from tests.engines.cuda.cases import assert_same_as_cpu, strings
+from gapkernel.engines.cuda import launches
+from tests.engines.cuda.cases import FORMS, assert_same_as_cpu, strings
+from tests.engines.cuda.emulator import in_isolation
 
 sizes = st.integers(1, 300)
 
@@ -13,7 +15,7 @@ sizes = st.integers(1, 300)
 def test_launches_cover_each_column_once_and_stay_short(units, blocks, cells):
     widths, heights = np.array(sorted(units, key=lambda unit: -unit[0] * unit[1])).T
     reached = np.zeros_like(widths)
-    for start, stop, first, last, _ in schedule(widths, heights, blocks, cells, 8):
+    for start, stop, first, last, _ in launches.schedule(widths, heights, blocks, cells, 8):
         own = widths[start:stop]
         assert first % 8 == 0 and (reached[start:stop] == np.minimum(own, first)).all()
         reached[start:stop] = np.minimum(own, last)
@@ -27,3 +29,18 @@ def test_one_long_target_does_not_take_the_blocks_from_the_rest(emulate):
     cupy = emulate(memory=2**24)
     assert_same_as_cpu(gk.Subsequence(5), strings([30] * 128), strings([30] * 32 + [1500], seed=1) + ["ab"] * 96)
     assert {launch.grid for launch in cupy.launches} == {(8,), (1,)}
+
+
+@pytest.mark.parametrize("form", ["one length", "levels in memory"])
+def test_threads_share_no_memory_that_they_write(cupy, monkeypatch, form):
+    monkeypatch.setattr(launches, "LAUNCH_WORK", 2**14)
+    cupy.run = in_isolation
+    assert_same_as_cpu(FORMS[form], strings([27, 45, 50]), strings([9, 27] * 17, seed=1))
+    assert max(launch.grid for launch in cupy.launches) > (1,)
+
+
+def test_a_race_would_be_noticed(emulate):
+    cupy = emulate(edit=lambda code: code.replace("blockIdx.x * carry_size", "0"))  # in turn, this passes the trial
+    cupy.run = in_isolation
+    with pytest.raises(AssertionError, match="two threads"):
+        FORMS["one length"].gram(strings([50] * 3), device="cuda", engine="dp")
