@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import platform
 import shutil
 import sys
+from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
 import click
+import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
 import gapkernel
@@ -20,8 +23,10 @@ from gapkernel.cli.output import MATRICES, TABLES
 from gapkernel.cli.previews import matrix_preview, neighbours_preview
 from gapkernel.engines.cpu.vectors import host
 from gapkernel.formats.writing import libsvm_targets, matrix_rows, neighbour_rows, write_libsvm, write_table
+from gapkernel.kernels.parameters import check_whole
 from gapkernel.settings import Options
 from gapkernel.tiles.disk.store import OccupiedError
+from gapkernel.tiles.nearest import neighbour_bytes
 
 PACKAGES = ("numpy", "numba", "llvmlite", "scipy", "scikit-learn", "zarr", "dask", "biopython", "conllu", "matplotlib")
 
@@ -73,8 +78,10 @@ def nearest(k: int, **flags: Any) -> None:
     """
     job = Job.of(flags, TABLES)
     if flags["dry_run"]:
+        kept = neighbour_bytes(len(job.rows), len(job.columns), check_whole("k", k), job.other is None)
         plan = job.kernel.plan(job.rows, job.other)
-        return click.echo(f"{job.kernel._expression()}\n{plan} as a matrix, of which only {k} a row are kept")
+        plan = replace(plan, bytes=plan.bytes - math.prod(plan.shape) * np.dtype(plan.dtype).itemsize + kept)
+        return click.echo(f"{job.kernel._expression()}\nThe best {k:,} in each row of {plan}")
     found, timing = timed(lambda: job.kernel.nearest(job.rows, job.other, k=k), job.pairs)
     if job.output.format is None:
         click.echo(neighbours_preview(*found, job.rows, job.columns, shutil.get_terminal_size().columns))

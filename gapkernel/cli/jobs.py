@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,11 +11,14 @@ import click
 from click import Argument, Choice, Option
 
 from gapkernel.cli.kernels import build_kernel, kernel_flags
+from gapkernel.cli.messages import input_name, note
 from gapkernel.cli.output import Output
+from gapkernel.encoding.trees import Tree
 from gapkernel.extras import require
 from gapkernel.formats.reading import FORMATS, read
-from gapkernel.formats.records import Records
+from gapkernel.formats.records import Records, shown
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.trees import TreeKernel
 
 READING = [
     Option(["--format"], metavar="NAME", help=f"One of {', '.join(FORMATS)}; add .gz for gzip.  [by extension]"),
@@ -73,7 +77,7 @@ class Job:
         paths = [path for path in (flags["file"], flags["other"]) if path is not None]
         if output.path and output.path.exists() and any(path != "-" and output.path.samefile(path) for path in paths):
             raise ValueError(f"{output.path} is an input; choose another out=")
-        rows, *others = (_records(path, flags) for path in paths)
+        rows, *others = (_records(path, flags, kernel) for path in paths)
         if address:
             client = require("distributed", "dask").Client(address)
             kernel = kernel.with_options(client=click.get_current_context().with_resource(client))
@@ -88,14 +92,19 @@ class Job:
         return len(self.rows) * (len(self.rows) + 1) // 2 if self.other is None else len(self.rows) * len(self.other)
 
 
-def _records(path: str, flags: dict[str, Any]) -> Records:
+def _records(path: str, flags: dict[str, Any], kernel: Kernel) -> Records:
     records = read(path, **_given(flags, READING))
     if not records:
-        raise ValueError(f"{'standard input' if path == '-' else path} has no records")
+        raise ValueError(f"{input_name(path)} has no records")
+    if isinstance(records.items[0], Tree) and not isinstance(kernel, TreeKernel):
+        raise ValueError(f"{input_name(path)} holds trees; pass kernel='subset-tree', partial-tree or subtree")
+    for name, count in Counter(records.ids).most_common(1):
+        if count > 1:
+            note(f"Warning: {count:,} records of {input_name(path)} have the id {shown(name)}")
     if flags["case"] is None:
         return records
     if not all(isinstance(item, str) for item in records):
-        raise ValueError(f"{path} holds trees or arrays, not text; leave out case=")
+        raise ValueError(f"{input_name(path)} holds trees or arrays, not text; leave out case=")
     return replace(records, items=list(map(getattr(str, flags["case"]), records)))
 
 

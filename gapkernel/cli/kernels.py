@@ -37,7 +37,7 @@ _TYPES: dict[str, dict[str, Any]] = {
     "int": {"type": int},
     "float": {"type": float},
     "Tokenizer": {"type": click.Choice(["words"]), "help": "Split at whitespace, not into characters."},
-    "Similarity": {"type": read_vectors, "metavar": "FILE", "help": "Soft matches, from word vectors as GloVe's text."},
+    "Similarity": {"metavar": "FILE", "help": "Soft matches, from word vectors as GloVe's text."},
 }
 
 
@@ -60,6 +60,8 @@ def build_kernel(flags: dict[str, Any]) -> Kernel:
     own = [field.name for field in fields(KERNELS[name])]
     for parameter in sorted(given.keys() - own):
         raise ValueError(f"the {name} kernel has no {flag_name(parameter)}; it has {', '.join(map(flag_name, own))}")
+    if "similarity" in given:
+        given["similarity"] = read_vectors(given["similarity"])
     return KERNELS[name](**given)
 
 

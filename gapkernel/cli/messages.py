@@ -33,7 +33,9 @@ class Command(click.Command):
             except (BrokenPipeError, click.Abort, click.exceptions.Exit):
                 raise
             except EXPECTED as error:
-                raise click.ClickException(printable(self._with_flags(_reason(error)))) from None
+                raise click.ClickException(
+                    printable(self._with_flags(_with_inputs(_reason(error), context.params)))
+                ) from None
 
     def _with_flags(self, message: str) -> str:
         """Only the way out, after the last semicolon, is rewritten: what comes before may quote a user's text."""
@@ -48,6 +50,10 @@ class Command(click.Command):
 
         cause, semicolon, way_out = message.rpartition("; ")
         return cause + semicolon + re.sub(r"\b(\w+)=('[^']*'|\w*)", flag, way_out) if semicolon else message
+
+
+def input_name(path: str) -> str:
+    return "standard input" if path == "-" else path
 
 
 def note(text: str) -> None:
@@ -65,6 +71,16 @@ def timed(job: Callable[[], T], pairs: int | None) -> tuple[T, str]:
     if pairs:
         words += f", {float(f'{pairs / seconds:.3g}'):,.0f} pairs a second"
     return result, words + (f" (and {sum(compiling):.2f} s to compile or load code)" if compiling else "")
+
+
+def _with_inputs(message: str, given: dict[str, Any]) -> str:
+    """The library counts the items of X and Y from 0. Here they are records of files, counted from 1, or S and T."""
+    if not (found := re.match(r"item (\d+) of ([XY])\b", message)):
+        return message
+    if "file" not in given:
+        return {"X": "S", "Y": "T"}[found[2]] + message[found.end() :]
+    path = given["file" if found[2] == "X" else "other"]
+    return f"record {int(found[1]) + 1} of {input_name(path)}{message[found.end() :]}"
 
 
 def _reason(error: Exception) -> str:

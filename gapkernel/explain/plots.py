@@ -52,7 +52,7 @@ def heat_map(K: Any, labels: Iterable[Any] | None = None, *, ax: Any = None, **i
 def explanation_figure(explanation: Explanation) -> Any:
     gap = len(explanation._separator)
     items = [wrapped(words, gap, COLUMNS) for words in shaded_items(explanation)]
-    heights = [len(lines) if len(lines) <= MOST_LINES else 6 for lines in items] + [max(len(explanation.features), 1)]
+    heights = [len(lines) if len(lines) <= MOST_LINES else 7 for lines in items] + [max(len(explanation.features), 1)]
     size = 8, LINE_INCHES * sum(heights) + 0.3 * len(items) + 1
     figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
     figure.suptitle(f"K(s, t) = {explanation.value:.4g}")
@@ -65,6 +65,7 @@ def explanation_figure(explanation: Explanation) -> Any:
         else:
             ax.plot(weights, color=_rgb(1), linewidth=0.6)
             ax.margins(x=0)
+            ax.set_xlabel("position")
         ax.set_ylabel(name, rotation=0, style="italic", va="center", labelpad=10)
     _draw_features(axes[-1], explanation)
     return figure
@@ -75,9 +76,10 @@ def _draw_text(ax: Any, lines: list[list[Word]], gap: int) -> None:
     for y, line in enumerate(lines):
         x = 0
         for word in line:
-            width = cells(word.text)
+            text = _shortened(word.text, COLUMNS)
+            width = cells(text)
             shades[y, x : x + width] = word.shade
-            ax.text(x + width / 2, y + 0.72, word.text, family="monospace", size=10, ha="center", clip_on=True, **TEXT)
+            ax.text(x + width / 2, y + 0.72, text, family="monospace", size=10, ha="center", clip_on=True, **TEXT)
             x += width + gap
     pixels = [[_rgb(shade) for shade in row] for row in shades]
     ax.imshow(pixels, extent=(0, COLUMNS, len(lines), 0), aspect="auto", interpolation="nearest")

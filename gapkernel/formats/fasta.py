@@ -18,6 +18,8 @@ def read_fasta(text: str, request: Request) -> Records:
     for name, sequence in zip(records.ids, records.items, strict=True):
         if ">" in sequence:
             raise ReadError(f"the sequence of {shown(name)} holds a '>'; start each title on a line of its own")
+        if ";" in sequence:
+            raise ReadError(f"the sequence of {shown(name)} holds a ';'; move comments to the title")
     return records
 
 

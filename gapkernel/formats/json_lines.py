@@ -20,7 +20,7 @@ def read_json_lines(text: str, request: Request) -> Records:
                 f"line {number} is not JSON at column {error.colno} ({error.msg}); "
                 f"give each record a line of its own, with no array around them"
             ) from None
-        except ReadError as error:
+        except (ValueError, RecursionError) as error:
             raise ReadError(f"line {number}: {error}") from None
         items.append(item)
         tags.append(fields)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gapkernel.formats.brackets import read_brackets
+from gapkernel.formats.columns import ITEM_NAMES
 from gapkernel.formats.dependencies import read_conllu
 from gapkernel.formats.fasta import read_fasta, read_fastq
 from gapkernel.formats.json_lines import read_json_lines
@@ -30,6 +31,7 @@ class Format(NamedTuple):
     opening: str = "(?!)"  # how such a file starts, where that tells it from plain lines
 
 
+_CSV_HEADER = rf'(?i)(?=.*[,;])([\w "]*[,;])*"?({"|".join(ITEM_NAMES)})"?([,;][\w "]*)*\n'
 FORMATS = {
     "lines": Format(read_lines, "txt text"),
     "fasta": Format(read_fasta, "fasta fa fas fna faa ffn", "label", r">"),
@@ -37,7 +39,7 @@ FORMATS = {
     "jsonl": Format(read_json_lines, "jsonl ndjson", "column label id", r'\{\s*"'),
     "conllu": Format(read_conllu, "conllu", "column label", r"(#.*\n)*1(-\d+)?(\t.*?){9}"),
     "trees": Format(read_brackets, "ptb mrg tree trees"),
-    "csv": Format(read_csv, "csv", "column label id delimiter header"),
+    "csv": Format(read_csv, "csv", "column label id delimiter header", _CSV_HEADER),
     "tsv": Format(read_tsv, "tsv tab", "column label id delimiter header", r".*\S\t.*\S"),
 }
 
@@ -94,16 +96,27 @@ def _text(file: Path | None, gzipped: bool, encoding: str, skip: int) -> str:
     except LookupError:
         raise ReadError(f"there is no encoding {encoding!r}; try encoding='cp1252' or encoding='utf-16'") from None
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ReadError(
-            f"line {line} is not {error.encoding} text (byte {error.object[error.start]:#04x}); "
-            f"name the file's encoding, such as encoding='cp1252', encoding='latin-1' or encoding='utf-16'"
-        ) from None
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        raise ReadError(_undecodable(error)) from None
+    if "\0\n\0" in text:
+        raise ReadError("it has the zero bytes of UTF-16; pass encoding='utf-16'")
+    # Files that were joined keep a byte-order mark each.
+    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").replace("\r\n", "\n")
     if skip:
         lines = io.StringIO(text, newline="").readlines()
         text = "".join(["\n" * len(lines[:skip]), *lines[skip:]])
     return text
+
+
+def _undecodable(error: UnicodeDecodeError) -> str:
+    if error.object.startswith(b"\x1f\x8b"):
+        return "it is gzipped; end its name or its format in .gz, as in format='lines.gz'"
+    if error.object.startswith(b"PK\x03\x04"):
+        return "it is a spreadsheet or a zip archive, not text; save it as CSV, or unpack it"
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return (
+        f"line {line} is not {error.encoding} text (byte {error.object[error.start]:#04x}); "
+        f"name the file's encoding, such as encoding='cp1252', encoding='latin-1' or encoding='utf-16'"
+    )
 
 
 def _format_of(name: str, text: str, request: Request) -> str:

@@ -53,6 +53,7 @@ def _read_table(text: str, request: Request, delimiter: str, quoted: bool) -> Re
                 f"line {line} has {len(cells)} cell{'s' * (len(cells) != 1)} where the first row has {len(names)}, "
                 f"ending in {shown(cells[-1])}; {cure} a line break or {named(delimiter)}, or check delimiter="
                 + ("" if request.header else " and skip=")
+                + ("" if quoted else f", or if its cells are quoted pass format='csv' delimiter={named(delimiter)}")
             )
         if request.header and cells == names and with_names > 1:
             raise ReadError(f"line {line} repeats the header; remove it")

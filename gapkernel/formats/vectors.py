@@ -18,7 +18,10 @@ def read_vectors(path: str | os.PathLike[str]) -> Similarity:
     vectors = {}
     for token, *numbers in rows:
         try:
-            vectors[token] = np.array(numbers, np.float64)
+            vectors[token] = np.array(numbers, np.float64).reshape(max(len(rows[0]) - 1, 1))
         except ValueError:
-            raise ReadError(f"{path}: {shown(token)} is not followed by numbers alone, one space apart") from None
+            raise ReadError(
+                f"{path}: {shown(token)} is not followed by its vector; "
+                f"give each line a token and the same count of numbers, one space apart"
+            ) from None
     return Similarity.from_vectors(vectors)

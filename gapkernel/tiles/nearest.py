@@ -26,7 +26,7 @@ def nearest(
     bind: Bind, rows: Encoded, columns: Encoded, k: int, exclude_self: bool, options: Options
 ) -> tuple[np.ndarray, np.ndarray]:
     """(indices, values) of each row's `k` best columns. With `exclude_self`, row i does not get column i."""
-    _check_size(len(rows), len(columns), k, exclude_self)
+    neighbour_bytes(len(rows), len(columns), k, exclude_self)
     (rows, row_duplicates), (columns, column_duplicates) = distinct(rows), distinct(columns)
     # Groups are ordered like their first members, so the k best items lie in the k best groups.
     sink = NearestSink(len(rows), min(k + exclude_self, len(columns)), rows is columns)
@@ -71,16 +71,18 @@ class NearestSink(PortableSink):
         return self.__dict__ | {"best": None}
 
 
-def _check_size(rows: int, columns: int, k: int, exclude_self: bool) -> None:
+def neighbour_bytes(rows: int, columns: int, k: int, exclude_self: bool) -> int:
+    """The memory that the neighbours take. It raises if there are too few items, or too little memory."""
     if rows and k > columns - exclude_self:
-        among = f"each item of X has only {columns - 1:,} others" if exclude_self else f"Y has only {columns:,} items"
-        raise ValueError(f"k is {k:,}, but {among}; ask for fewer neighbours")
+        among = f"{columns - 1:,} others" if exclude_self else f"{columns:,} items"
+        raise ValueError(f"k is {k:,}, but there are only {among} to choose from; ask for fewer neighbours with k=")
     size = rows * k * NEIGHBOUR_BYTES
     if size > ALWAYS_FITS and size > (free := available_memory()):
         raise MemoryError(
             f"{k:,} neighbours of {rows:,} items need {format_bytes(size)}, and {format_bytes(free)} of memory is "
             f"available; ask for fewer, or write the matrix to disk with gram(..., out='K.zarr')"
         )
+    return size
 
 
 def _ranked(

@@ -144,15 +144,30 @@ def test_every_parameter_has_a_flag_with_help(command):
         ("gram words.csv -o other.csv", "other.csv exists; pass --force"),
         ("gram words.csv -o words.csv --force", "is an input"),
         ("gram words.csv -o query.txt/K.csv", "query.txt is not a folder"),
-        ("gram trees.ptb", "item 0 of X is Tree"),
-        ("nearest words.csv -k 3", r"\bk\b"),
-        ("explain a b --kernel subtree", "starts with '\\('"),
+        ("gram trees.ptb", "trees.ptb holds trees; pass --kernel subset-tree"),
+        ("gram trees.ptb query.txt --kernel subtree", "record 1 of query.txt is not a tree"),
+        ("gram dna.fa --kernel mismatch --alphabet ACGT --case upper", "record 2 of dna.fa has 'N'"),
+        ("gram words.csv --similarity missing.vec", "missing.vec: No such file"),
+        ("gram words.csv --similarity words.csv", "'id,text' is not followed by its vector"),
+        ("nearest words.csv -k 3", "only 2 others.* with -k$"),
+        ("nearest words.csv -k 3 --dry-run", "only 2 others"),
+        ("explain (a) b --kernel subtree", "T is not a tree.*starts with '\\('"),
     ],
 )
 def test_an_error_is_one_line_and_changes_nothing(run, command, message):
     result = run(command, status=1)
     assert re.fullmatch(f"Error: .*{message}.*", result.stderr.removesuffix("\n")), result.stderr
     assert result.stdout == "" and {path.name: path.read_text() for path in Path().iterdir()} == FILES
+
+
+def test_a_dry_run_of_nearest_counts_no_matrix(run):
+    output = run("nearest - -k 1 --engine dp --n-jobs 1 --dry-run", input="cart\n" * 20_000).stdout
+    assert re.search(r"The best 1 in each row of 20,000 × 20,000 .* [kM]B$", output)
+
+
+def test_a_repeated_id_gets_a_warning(run):
+    result = run("gram - --format fasta", input=">a\nACG\n>b\nACG\n>a\nCGT\n")
+    assert result.stderr.startswith("Warning: 2 records of standard input have the id 'a'\n")
 
 
 def test_force_replaces_a_file(run):
@@ -199,6 +214,7 @@ def test_a_cluster_gives_the_same_matrix(run):
     from distributed import LocalCluster
 
     loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    loopback["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **loopback) as cluster:
         run(f"gram words.csv --client {cluster.scheduler_address} -o K.npy")
         assert cluster.workers[0].state.executed_count > 0

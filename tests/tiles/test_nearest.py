@@ -84,7 +84,7 @@ def test_no_rows_give_an_empty_result():
 
 @pytest.mark.parametrize(
     ("Y", "k", "message"),
-    [(None, 3, "only 2 others"), (["a"], 2, "Y has only 1"), ([], 1, "Y has only 0"), (None, 0, "at least 1")],
+    [(None, 3, "only 2 others"), (["a"], 2, "only 1 items"), ([], 1, "only 0 items"), (None, 0, "at least 1")],
 )
 def test_an_impossible_k_is_refused(Y, k, message):
     with pytest.raises(ValueError, match=message):

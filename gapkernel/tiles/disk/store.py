@@ -72,8 +72,6 @@ class Store:
 
     def begin(self, attributes: dict[str, Any]) -> None:
         """Mark the matrix as unfinished, and clear away what killed runs left. Only a new one gets `attributes`."""
-        for abandoned in drafts(self.path):
-            abandoned.unlink(missing_ok=True)
         new = _ARRAY | {
             "shape": self.shape,
             "data_type": self.dtype,
@@ -110,6 +108,8 @@ class Store:
         return self.path / f"c/{i}/{j}"
 
     def _save(self, metadata: dict[str, Any], complete: bool) -> None:
+        for abandoned in drafts(self.path):  # by a killed run, or by a worker that died in this one
+            abandoned.unlink(missing_ok=True)
         metadata["attributes"]["complete"] = complete
         with drafting(self.path / METADATA) as draft, draft.open("w") as file:
             json.dump(metadata, file, indent=2)

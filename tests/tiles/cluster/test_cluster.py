@@ -117,6 +117,7 @@ def test_an_error_on_a_worker_reaches_the_caller(client):
 
 
 def test_ctrl_c_stops_the_workers(client, log):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts its background jobs deaf to it
     kernel, main = Letters(pause=600, log=log), threading.get_ident()
     presser = threading.Thread(target=lambda: (wait_until(kernel.entries), signal.pthread_kill(main, signal.SIGINT)))
     with pytest.raises(KeyboardInterrupt):

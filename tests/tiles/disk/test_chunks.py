@@ -181,6 +181,12 @@ def test_a_second_run_is_refused_until_the_first_is_dead(path, tmp_path):
     assert exit_code(child) == -signal.SIGKILL and kernel.gram(X, out=path).attrs["complete"]
 
 
+def test_the_draft_of_a_worker_that_died_is_cleared_away(path, monkeypatch):
+    monkeypatch.setattr(Store, "remove", lambda *_: (path / f"0.{'0' * 32}.partial").touch())
+    Letters().gram(words(40), out=path)
+    assert sorted(os.listdir(path)) == ["c", "zarr.json"]
+
+
 def test_a_chunk_that_vanishes_keeps_the_matrix_unfinished(path, monkeypatch):
     monkeypatch.setattr(Store, "write", lambda *_: None)
     with pytest.raises(FileNotFoundError, match="run the call again"):
