@@ -51,6 +51,8 @@ class Powers(Bound):
     def seconds(self) -> float:
         entries = min(side.matrix.size / max(len(side), 1) for side in (self.rows, self.columns))
         pair = 20e-9 + entries * (6e-11 if self.rows.dense and self.columns.dense else 2e-10)
+        if not (self._plain(self.rows).all() and self._plain(self.columns).all()):
+            pair += 20e-9 * self.degree.bit_length()
         return self.pairs * pair + (self.rows.matrix.size + self.columns.matrix.size) * 5e-9
 
     def block(self, tile: Tile) -> np.ndarray:

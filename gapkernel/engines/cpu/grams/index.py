@@ -49,7 +49,7 @@ def build_index(
     places, moved, keys = np.empty_like(starts), np.empty_like(starts), np.empty(len(starts), np.int32)
     sizes, used = np.zeros((2, max(symbols, BUCKETS) + 2), np.int32)
     stack, tally = np.empty((len(starts) // 2 + 1, 4), np.int32), np.zeros(2, np.int64)
-    room = len(ends) + min(len(starts), 2**18)
+    known, room = np.zeros((len(ends), 3), np.int64), len(ends) + min(len(starts), 2**18)
     entries, weights, own = np.empty((room, 3), np.int32), np.empty(room), np.zeros((len(ends), 2))
     found, found_weights, row_sizes = [], [np.zeros(0)], np.zeros(len(ends), np.int64)
     for offsets, term in patterns:
@@ -60,7 +60,7 @@ def build_index(
             allowance = int(min(most_steps, STEPS_AT_ONCE))
             steps, filled, made = split_groups(
                 text, ends, symbols, offsets, below, shortest, first_column, binary, allowance,
-                places, moved, keys, sizes, used, stack, tally, own, entries, weights,
+                places, moved, keys, sizes, used, stack, tally, known, own, entries, weights,
             )  # fmt: skip
             most_steps, most_entries = most_steps - steps, most_entries - filled
             if most_steps < 1 or most_entries < 0 or pulse[STOP]:

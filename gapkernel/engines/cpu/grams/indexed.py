@@ -56,6 +56,9 @@ class Indexed(Bound):
         building = work.positions * 25e-9 + work.steps * STEP + work.entries * ENTRY
         return BRIEF + building + sought * bands * LOOKUP + work.product_seconds + self.pairs * 15e-9
 
+    def self_seconds(self, items: Sequences) -> float:
+        return self.direct.self_seconds(items)
+
     def ready(self) -> None:
         if self.index is None and self.engine == "features":
             self.index = self.build()
@@ -85,7 +88,10 @@ def considers_index(direct: Bound) -> bool:
 def choose(indexed: Indexed) -> Bound:
     """The index, if it was asked for or is quicker and fits; otherwise its direct engine."""
     options, direct = indexed.options, indexed.direct
-    if max(indexed.work.positions + len(indexed.rows) + len(indexed.columns), indexed.work.entries) > MOST_POSITIONS:
+    if (
+        max(indexed.work.positions + len(indexed.rows) + len(indexed.columns), indexed.work.most_entries)
+        > MOST_POSITIONS
+    ):
         return direct
     if options.engine == "features":
         return indexed
@@ -103,9 +109,13 @@ def match_chance(items: Sequences) -> float:
     return items.memo("match chance", measure)
 
 
-def product_seconds(bound: Bound, chance: float, strands: int = 1) -> float:
-    """The time to multiply the counts of one family of grams, of which two match by this chance."""
-    sizes = strands * (bound.rows.total / len(bound.rows)), strands * (bound.columns.total / len(bound.columns))
+def unique_depth(positions: int, chance: float) -> float:
+    """The length past which random symbols would leave no gram shared. Real ones have common phrases."""
+    return 1 + math.log(max(positions, 1)) / -math.log(min(chance, 0.5))
+
+
+def product_seconds(row_grams: float, column_grams: float, chance: float) -> float:
+    """The time to multiply two items' counts of one family of grams, of which two match by this chance."""
     kinds = 1 / max(chance, 1e-30)
-    left, right = (-math.expm1(-size / kinds) for size in sizes)  # the share of the grams that an item has
-    return bound.pairs * kinds * left * min(right * 1.2e-9, 0.15e-9)
+    left, right = (-math.expm1(-grams / kinds) for grams in (row_grams, column_grams))  # the share that an item has
+    return kinds * left * min(right * 1.2e-9, 0.15e-9)

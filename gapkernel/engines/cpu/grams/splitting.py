@@ -17,13 +17,14 @@ START, STOP, DEPTH, UNPAID = range(4)
 ITEM, FEATURE, COUNT = range(3)
 GROUPS, FEATURES = range(2)
 BUCKETS = 4096  # several symbols are read at once while their values fit this many
+LEAP = 8  # symbols that are compared in the time of one step
 POSITION = 2**32 - 1  # a mask: a place is item · 2^32 + position
 
 
 @jit(_nrt=False)
 def split_groups(  # type: ignore[no-untyped-def]
     text, ends, symbols, offsets, below, shortest, first_column, binary, allowance,
-    places, moved, keys, sizes, used, stack, tally, own, entries, weights,
+    places, moved, keys, sizes, used, stack, tally, known, own, entries, weights,
 ):  # fmt: skip
     """Work until the stack is empty, `entries` is full or `allowance` steps are spent; count the work.
 
@@ -56,7 +57,11 @@ def split_groups(  # type: ignore[no-untyped-def]
                 kinds += sizes[np.uint64(key + 1)] == 0
                 sizes[np.uint64(key + 1)] += 1
             if kinds == 1 and used[0]:
-                sizes[used[0]], group[DEPTH] = 0, depth + stride
+                depth, sizes[used[0]] = depth + stride, 0
+                if top - depth > LEAP and offsets[top - 1] == top - 1:
+                    depth, read = _common_depth(text, places[start:stop], depth, top, known)
+                    steps += read // LEAP
+                group[DEPTH] = depth
                 tally[GROUPS] += 1
                 continue
 
@@ -95,6 +100,27 @@ def split_groups(  # type: ignore[no-untyped-def]
                 _add(own[first], _weight(below, depth + 1, min(top, ends[first] - (places[start] & POSITION))))
             start = stop
     return steps, filled, made
+
+
+@jit(_nrt=False)
+def _common_depth(text: np.ndarray, places: np.ndarray, depth: int, top: int, known: np.ndarray) -> tuple[int, int]:
+    """The depth, up to `top`, to which all these places have the same symbols, and how many it read to tell.
+
+    known[item] is (shift, start, stop): the item's text from start to stop is also found so far before it. Without
+    that, each position of an item that occurs twice would read on to its end.
+    """
+    first, read = places[0] & POSITION, 0
+    for place in places[1:]:
+        position, stretch = place & POSITION, known[place >> 32]
+        shift, at, limit = position - first, position + depth, position + top
+        while at < limit and text[at] == text[at - shift] and text[at] >= 0:
+            at, read = stretch[2] if stretch[0] == shift and stretch[1] <= at < stretch[2] else at + 1, read + 1
+        if stretch[0] == shift and position <= stretch[2] and stretch[1] <= at:
+            stretch[1], stretch[2] = min(stretch[1], position), max(stretch[2], at)
+        elif at - position > stretch[2] - stretch[1]:
+            stretch[0], stretch[1], stretch[2] = shift, position, at
+        top = min(top, at - position)
+    return top, read
 
 
 @jit(_nrt=False, forceinline=True)

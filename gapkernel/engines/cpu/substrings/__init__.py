@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from gapkernel.blocks import Band, Bound, new_pulse
@@ -18,6 +16,7 @@ from gapkernel.engines.cpu.grams.indexed import (
     considers_index,
     match_chance,
     product_seconds,
+    unique_depth,
 )
 from gapkernel.engines.cpu.substrings.matching import Matching
 from gapkernel.engines.spectrum import Spectrum
@@ -35,16 +34,15 @@ class IndexedSubstrings(Indexed):
         self.spectrum, rows, columns = direct.spectrum, direct.rows, direct.columns
         self.term, self.exponent = direct.terms[0], direct.terms[0].exponent
         positions, chance = rows.total + columns.total * (not direct.symmetric), match_chance(columns)
-        # Random symbols would leave no gram shared past this depth. Real ones have common phrases.
-        depth = 1 + math.log(min(rows.total, columns.total)) / -math.log(min(chance, 0.5))
-        lengths = np.flatnonzero(self.term.weights)
-        shared = lengths[lengths <= 2 * depth].tolist()
+        depth, lengths = unique_depth(min(rows.total, columns.total), chance), np.flatnonzero(self.term.weights)
+        shared, each = lengths[lengths <= 2 * depth].tolist(), (rows.total / len(rows), columns.total / len(columns))
+        counts = sum(min(positions, (len(rows) + len(columns)) / max(chance**n, 1e-30)) for n in shared)
         work = Work(
             positions,
             steps=positions * min(lengths[-1], 1.5 * depth),
-            entries=positions * min(len(lengths), depth / 2) * (1 if shared else 0.1),
+            entries=min(counts, positions * depth / 2) or positions / 10,
             most_entries=positions * min(len(lengths), depth + 4),
-            product_seconds=sum(product_seconds(direct, chance ** min(n, 1.5 + n / 2.5)) for n in shared),
+            product_seconds=direct.pairs * sum(product_seconds(*each, chance ** min(n, 1.5 + n / 2.5)) for n in shared),
         )
         super().__init__(direct, work)
 
@@ -59,10 +57,15 @@ class IndexedSubstrings(Indexed):
             list(map(Side, sides)), [pattern], self.spectrum.binary, new_pulse(), most_steps, most_entries
         )
 
+    def self_seconds(self, items: Sequences) -> float:
+        return 0.0 if self._own_is_whole else super().self_seconds(items)
+
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
         # Whole numbers are exact either way, so the bits do not depend on whether the index was built.
-        if self.index and self.symmetric and self.spectrum.decay == 1 and self.spectrum.lengths.given is None:
-            own = self.index.own[band.indices]
-            if own.max() < 2**50:
-                return Wide.of(own, self.exponent)
+        if self.index and self._own_is_whole and (own := self.index.own[band.indices]).max() < 2**50:
+            return Wide.of(own, self.exponent)
         return super().self_values(items, band, pulse)
+
+    @property
+    def _own_is_whole(self) -> bool:
+        return self.symmetric and self.spectrum.decay == 1 and self.spectrum.lengths.given is None

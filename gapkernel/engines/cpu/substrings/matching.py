@@ -17,6 +17,7 @@ from gapkernel.wide import Wide
 BUILD, READ, READ_TABLED = 80e-9, 20e-9, 6e-9  # seconds for each symbol
 MOVE = 0.5e-9  # seconds to fill a cell of the table of moves, which spares the hashing and the links
 MOST_MOVES = 2**18
+CACHED = 50_000  # symbols; the automaton of so many takes twice the time for each, as it leaves the cache
 
 
 class Matching(Bound):
@@ -39,6 +40,9 @@ class Matching(Bound):
             self._rectangle_seconds(self.rows, self.columns), self._rectangle_seconds(self.columns, self.rows)
         )
         return self.pairs * (rectangle / max(len(self.rows) * len(self.columns), 1) + 20e-9)
+
+    def self_seconds(self, items: Sequences) -> float:
+        return items.total * BUILD * _slowness(items)
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -85,8 +89,14 @@ class Matching(Bound):
     def _rectangle_seconds(self, queries: Sequences, targets: Sequences) -> float:
         tabled = 2 * queries.total < len(queries) * self._tabled_states(targets.total)
         build, read = (BUILD + 2 * self.width * MOVE, READ_TABLED) if tabled else (BUILD, READ)
-        bands = 1 + len(targets) / 128  # each builds the automata again
-        return queries.total * build * bands + len(queries) * targets.total * read
+        bands = min(len(targets), 4 + len(targets) / 128)  # each builds the automata again
+        reading = len(queries) * targets.total * read * (1.6 if self.spectrum.binary else 1)
+        return (queries.total * build * bands + reading) * _slowness(queries)
+
+
+def _slowness(items: Sequences) -> float:
+    typical = items.memo("typical size", lambda: float(items.sizes @ items.sizes) / max(items.total, 1))
+    return min(1 + typical / CACHED, 6)
 
 
 def _running_sums(terms: list[Term]) -> list[tuple[np.ndarray, int]]:

@@ -14,7 +14,7 @@ import numpy as np
 from gapkernel.blocks import STOP, Band, Bound, Tile
 from gapkernel.encoding.forest import Forest
 from gapkernel.engines.cpu.trees.comparison import Comparison
-from gapkernel.engines.cpu.trees.costs import INDEX_BYTES, rectangle_seconds, scratch_bytes
+from gapkernel.engines.cpu.trees.costs import INDEX_BYTES, NODE_SECONDS, rectangle_seconds, scratch_bytes
 from gapkernel.engines.cpu.trees.index import Index, build_index
 from gapkernel.engines.recurrence import TOLERANCE
 from gapkernel.engines.tree_recurrence import TreeRecurrence
@@ -41,8 +41,11 @@ class CpuTrees(Bound):
     @cached_property
     def seconds(self) -> float:
         share = self.pairs / max(len(self.rows) * len(self.columns), 1)
-        indexing = (self.rows.total + self.columns.total) * 2e-7
+        indexing = (self.rows.total + self.columns.total) * NODE_SECONDS
         return share * rectangle_seconds(self._comparison, self.rows, self.columns, self.run_nodes) + indexing
+
+    def self_seconds(self, items: Forest) -> float:
+        return items.total * NODE_SECONDS
 
     def block(self, tile: Tile) -> np.ndarray:
         values, exponents = np.zeros((len(tile.rows), len(tile.columns))), None

@@ -8,7 +8,7 @@ from gapkernel.encoding.forest import Forest
 from gapkernel.engines.cpu.trees.comparison import Comparison
 from gapkernel.engines.tree_recurrence import TreeRecurrence
 
-INDEX_BYTES = 48  # for each node
+INDEX_BYTES, NODE_SECONDS = 48, 3e-7  # to index a node
 
 
 def rectangle_seconds(comparison: Comparison, rows: Forest, columns: Forest, run_nodes: int) -> float:

@@ -6,7 +6,15 @@ from gapkernel.blocks import Bound, new_pulse
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.cpu.grams.index import Index
-from gapkernel.engines.cpu.grams.indexed import Indexed, Work, choose, considers_index, match_chance, product_seconds
+from gapkernel.engines.cpu.grams.indexed import (
+    Indexed,
+    Work,
+    choose,
+    considers_index,
+    match_chance,
+    product_seconds,
+    unique_depth,
+)
 from gapkernel.engines.cpu.windows.direct import WindowPairs
 from gapkernel.engines.cpu.windows.gapped import PATTERN_SECONDS, index_windows
 from gapkernel.engines.neighborhoods import Neighborhood
@@ -27,13 +35,18 @@ class IndexedWindows(Indexed):
     def __init__(self, direct: WindowPairs) -> None:
         self.exponent, chance = 1 - direct.strands, match_chance(direct.columns)
         sides = [direct.rows] if direct.symmetric else [direct.rows, direct.columns]
-        positions, steps, entries, seconds = direct.strands * sum(side.total for side in sides), 0, 0, 0.0
-        windows = direct.strands * sum(int((side.sizes - direct.length + 1).clip(0).sum()) for side in sides)
+        windows = [direct.strands * int((side.sizes - direct.length + 1).clip(0).sum()) for side in sides]
+        each = windows[0] / len(sides[0]), windows[-1] / len(sides[-1])
+        steps = entries = most_entries = seconds = 0.0
         for kept, count in direct.patterns.items():
-            steps += count * windows * kept
-            entries += count * min(windows, sum(map(len, sides)) * direct.symbols(direct.columns) ** min(kept, 64))
-            seconds += count * (PATTERN_SECONDS + product_seconds(direct, chance**kept, direct.strands))
-        super().__init__(direct, Work(positions, steps, entries, entries, seconds))
+            grams = sum(map(len, sides)) * direct.symbols(direct.columns) ** min(kept, 64)
+            shared = min(0.2 + min(windows) * chance**kept, 1)  # the rest of the grams is never stored
+            steps += count * sum(windows) * min(kept, 2 * unique_depth(min(windows), chance))
+            most_entries += count * min(sum(windows), grams)
+            entries += count * min(sum(windows) * shared, grams)
+            seconds += count * (PATTERN_SECONDS + direct.pairs * product_seconds(*each, chance**kept))
+        positions = direct.strands * sum(side.total for side in sides)
+        super().__init__(direct, Work(positions, steps, entries, most_entries, seconds))
 
     def build(self) -> Index | None:
         return index_windows(self.direct.neighborhood, list(self.direct.sides[self.symmetric :]), new_pulse())

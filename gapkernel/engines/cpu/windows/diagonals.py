@@ -1,7 +1,8 @@
 """Summing a weight by Hamming distance over all pairs of windows.
 
-The target is read as a ring. Then all diagonals are as long as the query, and neighbouring ones fill a vector even
-when there is only one pair of items.
+A row item is read as a ring. Then all diagonals are as long as the column item, and neighbouring ones fill a vector
+even when there is only one pair. An arc of the ring becomes a table of what each symbol does to the distances, which
+serves all the columns.
 """
 
 from __future__ import annotations
@@ -13,16 +14,20 @@ from typing import Any
 import numpy as np
 
 from gapkernel.blocks import DONE
+from gapkernel.encoding.sequences import ABSENT
 from gapkernel.encoding.windows import Windows
 from gapkernel.engines.cpu import vectors
 from gapkernel.engines.cpu.pulse import stopped
-from gapkernel.engines.cpu.windows.sweep import LOOKUP, TABLE, sweep
+from gapkernel.engines.cpu.windows.sweep import FEW, LOOKUP, TABLE, sweep
 from gapkernel.jit import jit
 
-# Which queries meet which targets. Under the last two, query i is target i.
+# Which rows meet which columns. Under the last two, row i is column i.
 RECTANGLE, TRIANGLE, DIAGONAL = range(3)
 STEPS = 255  # the most pairs on a diagonal that one sweep takes, so that a byte can count them
-BYTE_LENGTH, BYTE_SYMBOLS = 120, 255  # what lanes of one byte hold, beside negative distances and ABSENT
+ARC = 256  # the diagonals that one table serves
+ABREAST = 4  # vectors in a wide sweep, which share the look-ups of the column's symbols
+# A lane goes down to −3 · length − 2, and must not wrap round to a distance that counts.
+BYTE_LENGTH, MOST_LENGTH = 80, 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,73 +42,117 @@ class Counting:
     tables: np.ndarray  # for LOOKUP, a row for each byte of the weights
 
     @staticmethod
-    def of(length: int, symbols: int, weights: np.ndarray) -> Counting:
-        narrow, machine = length <= BYTE_LENGTH and symbols <= BYTE_SYMBOLS, vectors.host()
-        if narrow and length < TABLE and weights[0] < 2**24 and machine in (vectors.AVX2, vectors.AVX512):
+    def of(length: int, weights: np.ndarray) -> Counting:
+        machine = vectors.host()
+        if length < TABLE and weights[0] < 2**24 and machine in (vectors.AVX2, vectors.AVX512):
             digits = np.arange(-(-int(weights[0]).bit_length() // 8))
             table = np.pad(weights.astype(np.int64), (0, TABLE - len(weights))) >> 8 * digits[:, None]
             return Counting(length, "int8", 2 * TABLE, LOOKUP, 256.0**digits, np.tile(table, 2).astype(np.int8))
-        lane_type, levels = "int8" if narrow else "int32", 3 if len(weights) in (1, 2, 3, 6) else 5
+        lane_type, levels = "int8" if length <= BYTE_LENGTH else "int16", 3 if len(weights) in (1, 2, 3, 6) else 5
         return Counting(length, lane_type, machine.lanes(lane_type), levels, weights, np.zeros((0, 0), lane_type))
 
-    def seconds(self, queries: np.ndarray, targets: np.ndarray) -> float:
-        """The time for all pairs of items of these sizes."""
-        sweeps = np.ceil(targets / self.lanes).sum() * -(-len(self.factors) // max(self.levels, 1))
-        return float(sweeps * (queries + 12.0).sum() * (1 + 0.12 * self.levels) * 1e-9)
+    def seconds(self, sizes: np.ndarray, strands: int, symbols: int) -> tuple[np.ndarray, np.ndarray]:
+        """Items of these sizes as rows and as columns: the product of the two is the time of a pair."""
+        passes = -(-len(self.factors) // max(self.levels, 1))
+        step = (0.5 + 0.3 * (symbols >= FEW) + 0.4 * self.levels) * passes * 1e-9
+        steps = (sizes + 12.0 + self.length * (sizes // STEPS)) * (sizes >= self.length)
+        return np.ceil(strands * sizes / self.lanes) * (sizes >= self.length) * step, steps
 
     def values(
-        self, queries: Windows, query_items: np.ndarray, targets: Windows, target_items: np.ndarray,
+        self, rows: Windows, row_items: np.ndarray, columns: Windows, column_items: np.ndarray,
         strands: int, shape: int, pulse: np.ndarray,
     ) -> np.ndarray:  # fmt: skip
-        """The sums over a query's first strand and all of a target's, by [query, target]. DIAGONAL has one row."""
-        longest = targets.strands.sizes[target_items].max()
-        ring, barred = np.empty((2, longest + STEPS + self.length + self.lanes), self.lane_type)
-        out = np.zeros((1 if shape == DIAGONAL else len(query_items), len(target_items)))
+        """The sums over all of a row's strands and a column's first. DIAGONAL has one column."""
+        symbols = len(columns.strands.tokens)
+        out = np.zeros((len(row_items), 1 if shape == DIAGONAL else len(column_items)))
+        changes = np.empty(changes_shape(self.length, symbols), self.lane_type)
+        reach = min(columns.strands.sizes[column_items].max() // strands, STEPS + self.length)
         _compiled(self.lanes, self.levels)(
-            queries.strands.codes, queries.strands.offsets, queries.runs, query_items,
-            targets.strands.codes, targets.strands.offsets, targets.runs, target_items,
-            self.length, strands, self.factors, self.tables, shape, np.empty(STEPS + self.length, np.int32),
-            ring, barred, np.empty(len(self.factors) + self.levels, np.int64), pulse, out,
+            rows.strands.codes, rows.strands.offsets, rows.runs, row_items,
+            columns.strands.codes, columns.strands.offsets, columns.runs, column_items,
+            self.length, strands, reach, self.factors, self.tables, shape, np.zeros(symbols + 1, np.int64), changes,
+            np.empty(ARC, self.lane_type), np.zeros(len(self.factors) + self.levels, np.int64), pulse, out,
         )  # fmt: skip
         return out
 
 
+def changes_shape(length: int, symbols: int) -> tuple[int, int, int]:
+    """A row for each symbol that an arc can hold, after one for all the others. Or room for pairs of a few."""
+    width = ARC + STEPS + length
+    return max(min(symbols, width) + 1, FEW * (FEW + 1)), 2, width
+
+
+@jit(_nrt=False)
+def _tabulate(ring, runs, first, live, places, length, row_of, changes, starts):  # type: ignore[no-untyped-def]
+    """Fill in the arc from ring[first], and return whether it has rows for pairs of symbols.
+
+    `row_of[code + 1]` becomes the offset of the symbol's row, and must be 0 before.
+
+    A diagonal starts at the full distance, and a symbol that matches takes 1 off while it is in the window. A penalty
+    keeps the distance negative at a window that does not count, and on the diagonals past the `live` ones.
+    """
+    penalty, rows, at = length + 1, 1, first
+    for k in range(places):
+        barred, at = runs[at] == 0, at + 1 if at + 1 < len(ring) else 0
+        changes[0, 0, k], changes[0, 1, k] = 0, penalty * (np.int64(barred) - (runs[at] == 0))
+        if k < ARC:
+            starts[k] = length - penalty * (np.int64(barred) + (k >= live))
+    at = first
+    for k in range(places):
+        code, at = ring[at], at + 1 if at + 1 < len(ring) else 0
+        if code == ABSENT:
+            continue
+        if row_of[code + 1] == 0:
+            for place in range(places):
+                changes[rows, 0, place], changes[rows, 1, place] = 0, changes[0, 1, place]
+            row_of[code + 1], rows = rows * changes[0].size, rows + 1
+        changes.flat[row_of[code + 1] + k] -= 1
+        changes.flat[row_of[code + 1] + changes.shape[2] + k] += 1
+    for gained in range(rows if rows <= FEW else 0):
+        for lost in range(rows):
+            both, gain, loss = changes[FEW * (1 + gained) + lost, 0], changes[gained, 0, length:], changes[lost, 1]
+            for k in range(places - length):
+                both[k] = gain[k] + loss[k]
+    return rows <= FEW
+
+
 @cache
 def _compiled(lanes: int, levels: int) -> Any:
+    abreast = ABREAST if levels == LOOKUP else 1
+
     @jit(variant=f"{lanes}_{levels}", _nrt=False)
     def compare(  # type: ignore[no-untyped-def]
-        codes, offsets, runs, queries, target_codes, target_offsets, target_runs, targets,
-        length, strands, factors, tables, shape, piece, ring, barred, counts, pulse, out,
+        row_codes, row_offsets, row_runs, rows, codes, offsets, runs, columns,
+        length, strands, reach, factors, tables, shape, row_of, changes, starts, counts, pulse, out,
     ):  # fmt: skip
-        mask, copies = (0xFF, 0x01010101) if ring.itemsize == 1 else (-1, 1)
-        for j in range(len(targets)):
-            origin = target_offsets[targets[j]]
-            size = target_offsets[targets[j] + 1] - origin
-            if size < length:
-                continue
-            for k in range(size):
-                ring[k], barred[k] = target_codes[origin + k], -(target_runs[origin + k] == 0)
-            for k in range(STEPS + length + lanes):
-                ring[size + k], barred[size + k] = ring[k], barred[k]
-            for i in range(0 if shape == RECTANGLE else j, j + 1 if shape == DIAGONAL else len(queries)):
-                at = start = offsets[queries[i]]
-                span = (offsets[queries[i] + 1] - start) // strands
-                for k in range(len(counts)):
-                    counts[k] = 0
-                while at <= start + span - length:
-                    steps = min(runs[at], STEPS)
-                    if steps:
+        arrays, width = (codes, row_of, changes, starts, tables, counts), changes.shape[2]
+        for i in range(len(rows)):
+            origin, end = row_offsets[rows[i]], row_offsets[rows[i] + 1]
+            ring, ring_runs = row_codes[origin:end], row_runs[origin:end]
+            for arc in range(0, len(ring) * (len(ring) >= length), ARC):
+                pulse[DONE], live = (i + arc / len(ring)) / len(rows), min(len(ring) - arc, ARC)
+                places = live + -live % (abreast * lanes) + reach
+                paired = _tabulate(ring, ring_runs, arc, live, places, length, row_of, changes, starts)
+                for j in range(i if shape == DIAGONAL else 0, len(columns) if shape == RECTANGLE else i + 1):
+                    at = offsets[columns[j]]
+                    last = at + (offsets[columns[j] + 1] - at >> strands - 1) - length
+                    while at <= last:
                         if stopped(pulse):
                             return
-                        pulse[DONE] = (j + (i + (at - start) / span) / len(queries)) / len(targets)
-                        for k in range(steps + length - 1):
-                            piece[np.uint64(k)] = (codes[np.uint64(at + k)] & mask) * copies
-                        for first in range(0, size, lanes):
-                            live = min(size - first, lanes)  # the others would repeat the ring's first diagonals
+                        steps, first = min(runs[at], STEPS), 0
+                        while steps and first < live:
+                            wide = abreast > 1 and live - first > lanes
                             for k in range(0, len(factors), max(levels, 1)):
-                                sweep(lanes, levels, piece, ring, barred, tables, counts, first, live, steps, length, k)
-                    at += max(steps, 1)
-                for k in range(len(factors)):
-                    out[0 if shape == DIAGONAL else i, j] += factors[k] * counts[k]
+                                if wide:
+                                    sweep(lanes, abreast, levels, arrays, at, first, steps, length, width, paired, k)
+                                else:
+                                    sweep(lanes, 1, levels, arrays, at, first, steps, length, width, paired, k)
+                            first += lanes * (abreast if wide else 1)
+                        at += max(steps, 1)
+                    for k in range(len(factors)):
+                        out[i, 0 if shape == DIAGONAL else j] += factors[k] * counts[k]
+                        counts[k] = 0
+                for k in range(min(places, len(ring))):
+                    row_of[ring[(arc + k) % len(ring)] + 1] = 0
 
     return compare

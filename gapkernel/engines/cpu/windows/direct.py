@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -11,15 +12,15 @@ from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import Windows
 from gapkernel.engines.cpu.grams.index import POSITION_BYTES
-from gapkernel.engines.cpu.grams.indexed import STEP
-from gapkernel.engines.cpu.windows.diagonals import DIAGONAL, RECTANGLE, TRIANGLE, Counting
-from gapkernel.engines.cpu.windows.gapped import index_windows, pattern_counts
+from gapkernel.engines.cpu.grams.indexed import BRIEF, STEP
+from gapkernel.engines.cpu.windows.diagonals import DIAGONAL, RECTANGLE, TRIANGLE, Counting, changes_shape
+from gapkernel.engines.cpu.windows.gapped import PATTERN_SECONDS, index_windows, pattern_counts
 from gapkernel.engines.neighborhoods import Neighborhood
 from gapkernel.settings import Options
 from gapkernel.wide import Wide
 
 WINDOW_BYTES = 32  # for each symbol of each strand, while its windows are found
-SHORT = 2000  # symbols; no index is quicker for an item's own value
+FIND, TABULATE = 15e-9, 25e-9  # seconds for each symbol: to find its window, and to enter it in a row's table
 
 
 class WindowPairs(Bound):
@@ -39,15 +40,20 @@ class WindowPairs(Bound):
         self.strands = 2 if alphabet is not None and alphabet.stranded else 1
         self.empty = min(rows.longest, columns.longest) < self.length
         self.shared_bytes = WINDOW_BYTES * self.strands * (rows.total + columns.total * (not self.symmetric))
-        self.scratch_bytes = (POSITION_BYTES + 24) * self.strands * max(rows.longest, columns.longest) + 2**12
+        symbols, longest = max(map(self.symbols, (rows, columns))), self.strands * max(rows.longest, columns.longest)
+        table = 2 * math.prod(changes_shape(self.length, symbols)) + 8 * symbols
+        self.scratch_bytes = (POSITION_BYTES + 24) * longest + table + 2**12
 
     @cached_property
     def seconds(self) -> float:
         if self.empty:
             return self.pairs * 8e-9
-        rows, columns = (items.sizes[items.sizes >= self.length] for items in (self.rows, self.columns))
-        rectangle = self._counting(self.columns).seconds(rows, self.strands * columns)
-        return self.pairs * (rectangle / (len(self.rows) * len(self.columns)) + 30e-9)
+        (rows, _), (_, columns) = (self._costs(items.sizes) for items in (self.rows, self.columns))
+        symbols = self.strands * (self.rows.total * TABULATE + self.columns.total * FIND)
+        return self.pairs * (float(rows.mean() * columns.mean()) + 25e-9) + symbols
+
+    def self_seconds(self, items: Sequences) -> float:
+        return 0.0 if items.longest < self.length else float(np.minimum(*self._own_costs(items.sizes)).sum())
 
     @cached_property
     def sides(self) -> tuple[Windows, Windows]:
@@ -68,7 +74,7 @@ class WindowPairs(Bound):
         if self.empty:
             return np.zeros((len(tile.rows), len(tile.columns)))
         (rows, columns), shape = self.sides, TRIANGLE if tile.diagonal else RECTANGLE
-        values = self._counting(self.columns).values(
+        values = self._counting.values(
             rows, tile.rows.indices, columns, tile.columns.indices, self.strands, shape, tile.pulse
         )
         return tile.scale(values, self.neighborhood.weights[1])
@@ -77,25 +83,34 @@ class WindowPairs(Bound):
         values, sizes = np.zeros(len(band)), items.sizes[band.indices]
         if sizes.max() < self.length:
             return Wide.of(values)
-        windows, counting = self._windows(items, items), self._counting(items)
-        indexed = np.array([size > SHORT and self._index_is_quicker(counting, size) for size in sizes.tolist()])
+        windows = self._windows(items, items)
+        indexed = np.greater(*self._own_costs(sizes))
         if len(short := band.indices[~indexed]):
-            values[~indexed] = counting.values(windows, short, windows, short, self.strands, DIAGONAL, pulse)[0]
+            values[~indexed] = self._counting.values(windows, short, windows, short, self.strands, DIAGONAL, pulse)[
+                :, 0
+            ]
         for place in np.flatnonzero(indexed):
             if index := index_windows(self.neighborhood, [windows.item(band.indices[place])], pulse):
                 values[place] = index.own[0] / self.strands
         return Wide.of(values, self.neighborhood.weights[1])
 
-    def _index_is_quicker(self, counting: Counting, size: int) -> bool:
-        """For an item's own value. One genome among short reads would otherwise cost more than all the pairs."""
-        steps = self.strands * size * sum(kept * count for kept, count in self.patterns.items())
-        direct = counting.seconds(np.array([size]), np.array([self.strands * size]))
-        return self.options.engine != "dp" and bool(self.patterns) and steps * STEP < direct
+    def _costs(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._counting.seconds(sizes, self.strands, self.symbols(self.columns))
+
+    def _own_costs(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The time for each item's own value, by sweeps and by an index.
+
+        Without the index, one genome among short reads would cost more than all the pairs.
+        """
+        swept = np.multiply(*self._costs(sizes)) + self.strands * sizes * TABULATE
+        if self.options.engine == "dp" or not self.patterns:
+            return swept, np.full(len(sizes), np.inf)
+        steps = self.strands * sum(kept * count for kept, count in self.patterns.items())
+        return swept, BRIEF + sum(self.patterns.values()) * PATTERN_SECONDS + sizes * (steps * STEP)
 
     def _windows(self, items: Sequences, partner: Sequences) -> Windows:
         return Windows.of(items, self.length, self.alphabet, partner)
 
-    def _counting(self, targets: Sequences) -> Counting:
-        return targets.memo(
-            self.neighborhood, lambda: Counting.of(self.length, self.symbols(targets), self.neighborhood.weights[0])
-        )
+    @cached_property
+    def _counting(self) -> Counting:
+        return self.columns.memo(self.neighborhood, lambda: Counting.of(self.length, self.neighborhood.weights[0]))
