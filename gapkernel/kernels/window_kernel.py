@@ -11,6 +11,7 @@ from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, encode_sequences
 from gapkernel.encoding.windows import Windows
 from gapkernel.engines.cpu.windows import bind_windows
+from gapkernel.engines.cpu.windows.diagonals import MOST_LENGTH
 from gapkernel.engines.cpu.windows.listing import list_neighbours, listing_size
 from gapkernel.engines.neighborhoods import Neighborhood
 from gapkernel.kernels.base import Kernel
@@ -31,8 +32,10 @@ class WindowKernel(Kernel):
 
     def __post_init__(self: Any) -> None:
         stranded = check_flag("reverse_complement", self.reverse_complement)
+        if check_whole("length", self.length) > MOST_LENGTH:
+            raise ValueError(f"length must be at most {MOST_LENGTH:,}, not {self.length:,}")
         self._set(
-            length=check_whole("length", self.length),
+            length=int(self.length),
             alphabet=check_alphabet(self.alphabet, stranded),
             reverse_complement=stranded,
             unknown=check_unknown(self.unknown),

@@ -78,6 +78,18 @@ def test_long_repeats_take_linear_time(engine, binary):
     assert found[0, 1] == pytest.approx(expected, rel=1e-13)
 
 
+@pytest.mark.parametrize("length", ["all", (3, 40), 25])
+def test_near_copies_are_indexed_in_linear_time(length):
+    """Reading each position of a copy to its end would take the index past its allowance of steps."""
+    kernel, (text,) = gk.Substring(length, normalize=False), random_texts(1, 4000, "abcdefgh")
+    X = [text, text[:1500] + "x" + text[1501:], text[700:], text[2000:] + text[:2000], text]
+    for Y in (None, X[:2]):
+        bound = kernel._bind(*kernel._sides(X, Y), kernel._resolve({"engine": "features"}))
+        bound.ready()
+        assert bound.engine == "features"
+        assert (kernel.gram(X, Y, engine="features") == kernel.gram(X, Y, engine="dp")).all()
+
+
 @pytest.mark.parametrize("binary", [False, True])
 def test_an_alphabet_too_large_for_a_table_of_moves(binary):
     kernel, rng = gk.Substring(binary=binary, normalize=False), np.random.default_rng(0)
@@ -92,6 +104,7 @@ def test_a_small_weight_is_not_lost_beside_a_running_sum():
     expected = sum(Fraction(0.3) ** (2 * n) * len(set(naive_substrings.substrings(s, n))) for n in range(1, 15))
     for engine in ("dp", "features"):
         np.testing.assert_allclose(kernel.gram([s, s], engine=engine), float(expected), rtol=1e-12)
+        np.testing.assert_allclose(kernel.diag([s, "A"], engine=engine), [float(expected), 0.3**2], rtol=1e-12)
 
 
 @engines

@@ -78,16 +78,18 @@ def by_distances(kernel, s, t):
 @pytest.mark.parametrize(
     ("machine", "length", "informative"),
     [
-        *((None, *shape) for shape in [(10, 6), (15, 7), (16, 12), (120, 1), (121, 60)]),
+        *((None, *shape) for shape in [(10, 6), (15, 7), (16, 12), (80, 1), (81, 40)]),
         (vectors.NEON, 10, 8),
         (vectors.AVX512, 16, 5),
     ],
 )
-def test_every_form_of_the_sweep_on_items_longer_than_one_sweep(monkeypatch, machine, length, informative):
+@pytest.mark.parametrize("rare", ["", "GTKLMR"], ids=["rows for pairs of symbols", "too many symbols for those"])
+def test_every_form_of_the_sweep_on_items_longer_than_one_sweep(monkeypatch, machine, length, informative, rare):
     if machine:
         monkeypatch.setattr(vectors, "host", lambda: machine)
-    kernel = gk.GappedKmer(length, informative=informative, alphabet="AC", unknown="skip", normalize=False)
-    items = ["A" * 390, *dna(128, 129, 33, letters="AAC"), "N".join(dna(280, 3, 125, letters="AAAC"))]
+    kernel = gk.GappedKmer(length, informative=informative, alphabet="AC" + rare, unknown="skip", normalize=False)
+    letters = "AAC" * 5 + rare
+    items = ["A" * 390, *dna(128, 129, 33, 257, letters=letters), "N".join(dna(280, 3, 125, letters=letters))]
     expected = np.array([[by_distances(kernel, s, t) for t in items] for s in items], float)
     np.testing.assert_allclose(kernel.gram(items, engine="dp"), expected, rtol=1e-13)
 
@@ -98,6 +100,11 @@ def test_symbols_past_a_byte_stay_apart(engine, symbols):
     kernel = gk.GappedKmer(2, informative=1, normalize=False)
     s, t = [1000, symbols - 1, 0, 256, 1, 1001], list(range(symbols))
     assert kernel.gram([s], [t], engine=engine) == naive.raw(kernel, s, t)
+
+
+def test_the_longest_window():
+    kernel = gk.GappedKmer(10_000, informative=9_999, alphabet="AC", unknown="skip", normalize=False)
+    assert kernel.pair("A" * 10_001 + "N", "A" * 10_000 + "CC") == 2 * (10_000 + 1)
 
 
 def test_a_value_past_the_range_of_floats_is_still_normalised():
@@ -112,7 +119,7 @@ def test_a_value_past_the_range_of_floats_is_still_normalised():
 def test_long_items_are_indexed_and_keep_their_exact_values(stranded):
     kernel = gk.Mismatch(8, alphabet="ACGT", reverse_complement=stranded, unknown="skip", normalize=False)
     items = ["N".join(dna(30_000, 20_000)), *dna(50)]
-    assert kernel.plan(dna(*[5000] * 40)).engine == "features"
+    assert kernel.plan([items[0][:30_000]] * 40).engine == "features"
     expected = kernel.gram(items, engine="dp")
     assert (kernel.gram(items, engine="features") == expected).all()
     assert (kernel.diag(items) == expected.diagonal()).all()
@@ -166,6 +173,7 @@ def test_a_symbol_outside_the_alphabet_is_named_with_its_item_and_the_way_out(ki
         (gk.Mismatch, {"alphabet": "AC", "mismatches": -1}, "at least 0"),
         (gk.GappedKmer, {"alphabet": "ACGTN", "reverse_complement": True}, "'ACGT' or 'ACGU'"),
         (gk.GappedKmer, {"length": 5}, "at most the length, 5"),
+        (gk.GappedKmer, {"length": 10_001}, "at most 10,000"),
         (gk.GappedKmer, {"length": (6, 8)}, "whole number"),
         (gk.GappedKmer, {"unknown": "ignore"}, "'error' or 'skip'"),
     ],

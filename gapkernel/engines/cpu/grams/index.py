@@ -26,6 +26,10 @@ class Pattern(NamedTuple):
     offsets: np.ndarray
     term: Term
 
+    @staticmethod
+    def contiguous(term: Term) -> Pattern:
+        return Pattern(np.arange(len(term.weights) - 1), term)
+
 
 class Side(NamedTuple):
     items: Sequences

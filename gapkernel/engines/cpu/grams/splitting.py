@@ -18,6 +18,7 @@ ITEM, FEATURE, COUNT = range(3)
 GROUPS, FEATURES = range(2)
 BUCKETS = 4096  # several symbols are read at once while their values fit this many
 LEAP = 8  # symbols that are compared in the time of one step
+MOST_READ = 2**20  # in one leap, since a run of one symbol would make it quadratic
 POSITION = 2**32 - 1  # a mask: a place is item · 2^32 + position
 
 
@@ -59,7 +60,8 @@ def split_groups(  # type: ignore[no-untyped-def]
             if kinds == 1 and used[0]:
                 depth, sizes[used[0]] = depth + stride, 0
                 if top - depth > LEAP and offsets[top - 1] == top - 1:
-                    depth, read = _common_depth(text, places[start:stop], depth, top, known)
+                    farthest = min(top, depth + MOST_READ // (stop - start))
+                    depth, read = _common_depth(text, places[start:stop], depth, farthest, known)
                     steps += read // LEAP
                 group[DEPTH] = depth
                 tally[GROUPS] += 1

@@ -49,7 +49,7 @@ class IndexedSubstrings(Indexed):
     def build(self) -> Index | None:
         """Long repeats make splitting quadratic, so it may take no longer than the linear engine would."""
         sides = [self.rows] if self.symmetric else [self.rows.translated(self.columns), self.columns]
-        pattern = Pattern(np.arange(len(self.term.weights) - 1), self.term)
+        pattern = Pattern.contiguous(self.term)
         most_steps, most_entries = 64 * self.work.positions + self.direct.seconds / STEP, self.work.most_entries
         if self.options.max_memory is None:  # near copies of one text share more than was expected
             most_entries = max(most_entries, min(64 * self.work.positions, AUTO_BYTES / ENTRY_BYTES / 4))

@@ -8,6 +8,7 @@ import numpy as np
 
 from gapkernel.blocks import Band, Bound, Tile
 from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.cpu.grams.index import Pattern, Side, build_index
 from gapkernel.engines.cpu.substrings.automaton import AUTOMATON_BYTES, automaton_memory
 from gapkernel.engines.cpu.substrings.reading import sum_matches, sum_with_self
 from gapkernel.engines.spectrum import Spectrum, Term
@@ -18,9 +19,11 @@ BUILD, READ, READ_TABLED = 80e-9, 20e-9, 6e-9  # seconds for each symbol
 MOVE = 0.5e-9  # seconds to fill a cell of the table of moves, which spares the hashing and the links
 MOST_MOVES = 2**18
 CACHED = 50_000  # symbols; the automaton of so many takes twice the time for each, as it leaves the cache
+SHORT = 24  # symbols; an index of substrings up to this length is quick even on repeats
 
 
 class Matching(Bound):
+    least_items = 4  # an automaton is built for each band that it meets
     rows: Sequences
     columns: Sequences
 
@@ -42,7 +45,8 @@ class Matching(Bound):
         return self.pairs * (rectangle / max(len(self.rows) * len(self.columns), 1) + 20e-9)
 
     def self_seconds(self, items: Sequences) -> float:
-        return items.total * BUILD * _slowness(items)
+        indexed = int(items.sizes[self._by_index(items.sizes)].sum())
+        return (items.total - indexed) * BUILD * _slowness(items) + indexed * BUILD / 2
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -55,26 +59,38 @@ class Matching(Bound):
         tabled = min(self._tabled_states(targets.sizes[right.indices].sum()), 2 * longest + 1)
         scratch = *automaton_memory(longest), np.empty((tabled, self.width, 2), np.int32), np.empty(2 * longest + 1)
         block = np.zeros((len(tile.rows), len(tile.columns)))
-        for sums, exponent in self._sums:
+        for term, sums in self._sums:
             values = np.zeros((len(left), len(right)))
             sum_matches(
                 queries.codes, queries.offsets, left.indices, targets.codes, targets.offsets, right.indices,
                 sums, self.spectrum.binary, tile.diagonal, *scratch, tile.pulse, values,
             )  # fmt: skip
-            block += tile.scale(values.T if self.transposed else values, exponent)
+            block += tile.scale(values.T if self.transposed else values, term.exponent)
         return block
 
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
-        total, memory = Wide.of(np.zeros(len(band))), automaton_memory(int(items.sizes[band.indices].max()))
-        for sums, exponent in items.memo(self.spectrum, lambda: _running_sums(self.spectrum.terms(items.longest))):
-            values = np.zeros(len(band))
-            sum_with_self(items.codes, items.offsets, band.indices, sums, self.spectrum.binary, *memory, pulse, values)
-            total += Wide.of(values, exponent)
+        total, binary = Wide.of(np.zeros(len(band))), self.spectrum.binary
+        indexed = self._by_index(items.sizes[band.indices])
+        others = band.indices[~indexed]
+        memory = automaton_memory(int(items.sizes[others].max(initial=0)))
+        for term, sums in items.memo(self.spectrum, lambda: _with_sums(self.spectrum.terms(items.longest))):
+            values, found = np.zeros(len(band)), np.zeros(len(others))
+            sum_with_self(items.codes, items.offsets, others, sums, binary, *memory, pulse, found)
+            values[~indexed] = found
+            for place in np.flatnonzero(indexed):
+                item = items.take(band.indices[place : place + 1])
+                if index := build_index([Side(item)], [Pattern.contiguous(term)], binary, pulse):
+                    values[place] = index.own[0]
+            total += Wide.of(values, term.exponent)
         return total
 
+    def _by_index(self, sizes: np.ndarray) -> np.ndarray:
+        """Whether an item's own value is quicker by an index: the short substrings of a genome, say."""
+        return (sizes > CACHED / 2) & (self.spectrum.lengths.high <= SHORT and self.options.engine != "dp")
+
     @cached_property
-    def _sums(self) -> list[tuple[np.ndarray, int]]:
-        return _running_sums(self.terms)
+    def _sums(self) -> list[tuple[Term, np.ndarray]]:
+        return _with_sums(self.terms)
 
     @cached_property
     def _sides(self) -> tuple[Sequences, Sequences]:
@@ -99,5 +115,5 @@ def _slowness(items: Sequences) -> float:
     return min(1 + typical / CACHED, 6)
 
 
-def _running_sums(terms: list[Term]) -> list[tuple[np.ndarray, int]]:
-    return [(term.cumulative(), term.exponent) for term in terms]
+def _with_sums(terms: list[Term]) -> list[tuple[Term, np.ndarray]]:
+    return [(term, term.cumulative()) for term in terms]
