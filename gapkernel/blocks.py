@@ -126,6 +126,10 @@ class Bound(ABC):
     def seconds(self) -> float:
         """An estimate of the whole matrix's time on one thread, from sizes alone."""
 
+    def norms_seconds(self, items: Any) -> float:
+        """The same for the self-values of `rows` or `columns`, where they can outweigh the matrix."""
+        return 0.0
+
     def ready(self) -> None:  # noqa: B027
         """Do the work that all blocks share. Called once, on the caller's thread, before the first block."""
 
@@ -136,3 +140,15 @@ class Bound(ABC):
     @abstractmethod
     def self_values(self, items: Any, band: Band, pulse: np.ndarray) -> Wide:
         """K(x, x) for a band of `items`, which is `rows` or `columns`. It must work without `ready`."""
+
+
+class Embedding(ABC):
+    """A row of `dim` numbers for each item, which depends on no other item."""
+
+    dim: int
+    seconds: np.ndarray  # by item, on one thread
+    scratch_bytes: int
+
+    @abstractmethod
+    def rows(self, start: int, stop: int, pulse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These items' rows in float64, and an exponent for each. Called from several threads at once."""

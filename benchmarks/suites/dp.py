@@ -56,4 +56,4 @@ def run(data: Data) -> Iterator[Row]:
             rate = cell_levels(kernel, items) / ours
             row = {"input": name, "kernel": f"`{kernel!r}`", "dtype": dtype, "G cell-levels/s": rate / 1e9}
             row |= {"× plain loop": rate / plain, "of the limit": f"{rate * limit / peak_work:.0%}"}
-            yield row | {"× prototype": rate * time / (symbols.size**2 * 5) for time in other}
+            yield row | ({"× prototype": rate * other[0] / (symbols.size**2 * 5)} if other else {})

@@ -1,14 +1,82 @@
-"""Picks the engine and the device for a subsequence matrix."""
+"""Picks the engine and the device for a subsequence matrix.
+
+Each engine estimates its own time from sizes and counts alone, so the same call always gets the same engine.
+"""
 
 from __future__ import annotations
 
-from gapkernel.blocks import Bound
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from gapkernel.blocks import Band, Bound
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines import cuda
 from gapkernel.engines.cpu.dp import CpuDP
+from gapkernel.engines.cpu.features.dense import DenseFeatures
+from gapkernel.engines.cpu.features.sparse import SparseFeatures
 from gapkernel.engines.recurrence import Recurrence
 from gapkernel.settings import Options
+from gapkernel.wide import Wide
+
+BRIEF = 1e-3  # seconds; no features are quicker than this
+LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 
 
 def bind_subsequence(recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> Bound:
-    return cuda.take_over(CpuDP(recurrence, rows, columns, options), recurrence, options)
+    return cuda.take_over(_quickest_on_cpu(Direct(recurrence, rows, columns, options)), recurrence, options)
+
+
+class Direct(CpuDP):
+    """The recurrence, with the self-values from features where those are quicker, as they are for long DNA."""
+
+    @property
+    def identity(self) -> Hashable:
+        return super().identity, self.options.engine == "dp", self.options.max_memory
+
+    def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
+        dense = self._dense(items)
+        return dense.squared_norms(band, pulse) if dense else super().self_values(items, band, pulse)
+
+    def norms_seconds(self, items: Sequences) -> float:
+        dense = self._dense(items)
+        return dense.filling_seconds(dense.space.rows) if dense else super().norms_seconds(items)
+
+    def _dense(self, items: Sequences) -> DenseFeatures | None:
+        def choose() -> DenseFeatures | None:
+            own = CpuDP(self.recurrence, items, items, self.options)
+            if not (_may_gain(own, seconds := own.norms_seconds(items)) and DenseFeatures.holds(own)):
+                return None
+            dense = DenseFeatures(own)
+            return dense if dense.filling_seconds(dense.space.rows) < seconds else None
+
+        return items.memo(("norms by features", self.identity), choose)
+
+
+def _quickest_on_cpu(direct: CpuDP) -> Bound:
+    if direct.options.engine == "features":
+        if direct.recurrence.similarity is not None:
+            raise ValueError("the features engine has no soft matches; use engine='auto' or 'dp'")
+        engines = list(_by_features(direct))
+        if not engines:
+            raise MemoryError(
+                f"these items have too many subsequences of up to {direct.recurrence.top(direct.longest):,} symbols "
+                f"for the features engine; use engine='auto' or 'dp'"
+            )
+        return min(engines, key=lambda engine: engine.seconds)
+    if not _may_gain(direct, direct.seconds):
+        return direct
+    return min([direct, *_by_features(direct)], key=lambda engine: engine.seconds)
+
+
+def _may_gain(direct: CpuDP, seconds: float) -> bool:
+    """Whether features are worth estimating against this time of the recurrence."""
+    allowed = direct.options.engine != "dp" and direct.recurrence.similarity is None
+    return allowed and seconds > BRIEF and (direct.options.max_memory or LEAST_MEMORY) >= LEAST_MEMORY
+
+
+def _by_features(direct: CpuDP) -> Iterator[Bound]:
+    if DenseFeatures.holds(direct):
+        yield DenseFeatures(direct)
+    if (sparse := SparseFeatures(direct)).fits:
+        yield sparse

@@ -53,13 +53,22 @@ class Recurrence:
         # A few levels too many cost less than compiling for each size.
         return int(self.lengths.high + 1) if self.lengths.high <= max(longest, 16) else longest
 
+    def top(self, longest: int) -> int:
+        """The greatest length that counts in items no longer than `longest`."""
+        return len(self.lengths.weights(longest))
+
     def levels(self, longest: int) -> int:
-        return 1 if self.feeds_back(longest) else len(self.lengths.weights(longest))
+        return 1 if self.feeds_back(longest) else self.top(longest)
 
     def coefficients(self, longest: int) -> Wide:
         """weight[n] · match_decay^(2n) at index n − 1, for items no longer than `longest`."""
         weights = self.lengths.weights(longest)
         return Wide.of(weights) * Wide.of(self.match_decay) ** (2 * np.arange(1, len(weights) + 1))
+
+    def roots(self, longest: int) -> Wide:
+        """The coefficients' square roots, which are the features' factors."""
+        weights = self.lengths.weights(longest)
+        return Wide.of(weights).sqrt() * Wide.of(self.match_decay) ** np.arange(1, len(weights) + 1)
 
     def fits_float32(self, left: int, right: int) -> bool:
         """Whether float32 arithmetic keeps the error bound on two items of these sizes."""

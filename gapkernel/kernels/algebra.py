@@ -136,7 +136,7 @@ class Power(Unary):
 
     def __post_init__(self) -> None:
         if isinstance(self.exponent, float | np.floating):
-            if not self.exponent.is_integer():
+            if not float(self.exponent).is_integer():
                 raise ValueError(f"only a whole power of a kernel is a kernel, not the power {self.exponent!r}")
             self._set(exponent=int(self.exponent))
         self._set(exponent=check_whole("the power of a kernel", self.exponent))

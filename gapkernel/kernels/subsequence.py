@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from gapkernel.blocks import Bound
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
+from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_pair, encode_sequences
 from gapkernel.encoding.similarity import Similarity, check_similarity
+from gapkernel.engines.cpu.dp.pair import short_pair
+from gapkernel.engines.cpu.features.listing import list_subsequences, listing_size
+from gapkernel.engines.cpu.sketches.subsequences import SubsequenceSketch
 from gapkernel.engines.planner import bind_subsequence
 from gapkernel.engines.recurrence import Recurrence
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.listing import check_listable
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.lengths import Length, Lengths, check_length
 from gapkernel.settings import Options
+from gapkernel.tiles.embedding import embed
+from gapkernel.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Subsequence(Kernel):
@@ -49,7 +62,7 @@ class Subsequence(Kernel):
             normalize=check_flag("normalize", self.normalize),
         )
 
-    @property
+    @cached_property
     def _recurrence(self) -> Recurrence:
         return Recurrence(Lengths.of(self.length), self.decay, self.match_decay or self.decay, self.similarity)
 
@@ -58,3 +71,18 @@ class Subsequence(Kernel):
 
     def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:
         return bind_subsequence(self._recurrence, rows, columns, options)
+
+    def _short_pair(self, s: Any, t: Any) -> float | None:
+        encoded = encode_pair(s, t, self.tokenizer) if self.similarity is None else None
+        return None if encoded is None else short_pair(self._recurrence, *encoded, self.normalize)
+
+    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
+        if self.similarity is not None:
+            raise self._unsupported("features")
+        check_listable(*listing_size(self._recurrence, items), "a shorter length")
+        return list_subsequences(self._recurrence, items, scale)
+
+    def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
+        if self.similarity is not None:
+            raise self._unsupported("sketch")
+        return embed(SubsequenceSketch(self._recurrence, items, dim, seed), self.normalize, options)

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gapkernel.blocks import Bound
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
+from gapkernel.engines.cpu.sketches.substrings import sketch_substrings
 from gapkernel.engines.cpu.substrings import bind_substring
 from gapkernel.engines.cpu.substrings.listing import list_substrings, listing_size
 from gapkernel.engines.spectrum import Spectrum
@@ -16,6 +19,7 @@ from gapkernel.kernels.listing import check_listable
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.lengths import Length, Lengths, check_length
 from gapkernel.settings import Options
+from gapkernel.tiles.embedding import embed
 from gapkernel.wide import Wide
 
 if TYPE_CHECKING:
@@ -62,3 +66,6 @@ class Substring(Kernel):
     def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
         check_listable(*listing_size(self._spectrum, items), "fewer lengths")
         return list_substrings(self._spectrum, items, scale)
+
+    def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
+        return embed(sketch_substrings(self._spectrum, items, dim, seed), self.normalize, options)

@@ -16,6 +16,7 @@ from gapkernel.tiles.cutting import cut
 from gapkernel.tiles.running import run
 
 ALWAYS_FITS = 2**26  # bytes
+TO_DISK = "write it to disk with out='K.zarr', or use nearest or matvec"
 
 
 def fill_array(bound: Bound, out: Any, options: Options) -> Any:
@@ -85,13 +86,13 @@ def result_array(shape: tuple[int, int], dtype: str, out: Any) -> Any:
     return out
 
 
-def check_fits(shape: tuple[int, int], dtype: str) -> None:
+def check_fits(shape: tuple[int, int], dtype: str, way_out: str = TO_DISK) -> None:
     """Refuse now what the system would allocate lazily and kill the process for later."""
     size = shape[0] * shape[1] * np.dtype(dtype).itemsize
     if size > ALWAYS_FITS and size > (free := available_memory()):
         raise MemoryError(
             f"a {shape[0]:,} × {shape[1]:,} matrix of {dtype} takes {format_bytes(size)}, and "
-            f"{format_bytes(free)} of memory is available; write it to disk with out='K.zarr', or use nearest or matvec"
+            f"{format_bytes(free)} of memory is available; {way_out}"
         )
 
 

@@ -75,6 +75,9 @@ class Normalized(Bound):
     def seconds(self) -> float:
         return self.raw.seconds
 
+    def norms_seconds(self, items: Encoded) -> float:
+        return self.raw.norms_seconds(items)
+
     @property
     def identity(self) -> Hashable:
         return Normalized, self.raw.identity

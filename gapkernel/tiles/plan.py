@@ -9,6 +9,7 @@ import numpy as np
 from gapkernel.blocks import Bound
 from gapkernel.settings import Options, format_bytes
 from gapkernel.tiles.cutting import cut
+from gapkernel.tiles.norms import Normalized
 from gapkernel.tiles.running import threads
 
 
@@ -30,6 +31,8 @@ class Plan:
         count = threads(bound, layout, options)
         size = shape[0] * shape[1] * np.dtype(options.dtype).itemsize + bound.shared_bytes + count * layout.tile_bytes
         seconds = bound.seconds / (count if bound.device == "cpu" else 1)
+        if isinstance(bound, Normalized):
+            seconds += sum(map(bound.norms_seconds, {bound.rows, bound.columns})) / count
         return Plan(shape, options.dtype, bound.engine, bound.device, count, seconds, size)
 
     def __str__(self) -> str:

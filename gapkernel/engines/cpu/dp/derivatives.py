@@ -92,7 +92,7 @@ class CpuDerivatives(CpuDP):
         counted = np.searchsorted(lengths, list(weights))
         values, w = scaled[counted * (1 + dual)], np.array(list(weights.values()))
         by_match = np.einsum("n,n...", w * 2 * lengths[counted], values) / recurrence.match_decay
-        found = {(): np.einsum("n,n...", w, values), ("match_decay",): by_match}
+        found: dict[tuple[Any, ...], np.ndarray] = {(): np.einsum("n,n...", w, values), ("match_decay",): by_match}
         found |= {("length", n): plane for n, plane in zip(weights, values, strict=True)}
         if dual:
             by_decay = np.einsum("n,n...", w, scaled[2 * counted + 1])

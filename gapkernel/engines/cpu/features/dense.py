@@ -1,0 +1,167 @@
+"""The features engine for small alphabets: a few BLAS products a tile."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+
+from gapkernel.blas import one_blas_thread
+from gapkernel.blocks import DONE, STOP, Band, Tile
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.engines.cpu.dp import CpuDP
+from gapkernel.engines.cpu.features.bound import Features
+from gapkernel.engines.cpu.features.cache import Cache
+from gapkernel.engines.cpu.features.filling import fill
+from gapkernel.engines.cpu.features.space import Panel, Side, Space, size
+from gapkernel.jit import jit
+from gapkernel.wide import Wide
+
+LONGEST = 16  # with items of up to 2^31 symbols, the square of a feature then fits a float64
+MOST_FEATURES = 2**32
+CACHED_BAND = 256  # items; a band that is built again for each tile must be larger, to repay that
+PANEL_BYTES = 2**24
+
+# Seconds, on one thread.
+PRODUCT = {"float32": 1 / 50e9, "float64": 1 / 25e9}  # a term of a dot product
+ADDITION = 0.2e-9  # an element of a run
+LEVEL = 2.5e-9  # a level of a box, at one position
+STORE = 1.5e-9  # a feature of an item, or a pair of a panel
+PANEL = 60e-6
+PAIR = 6e-9
+
+
+class DenseFeatures(Features):
+    def __init__(self, direct: CpuDP) -> None:
+        super().__init__(direct)
+        lengths = np.flatnonzero(self.recurrence.lengths.weights(direct.longest)) + 1
+        self.space = space = Space(self.rows, self.columns, lengths.tolist())
+        self.widths = sum((space.widths(n) for n in space.lengths), np.zeros(space.symbols - space.common + 1))
+        narrow = self.options.dtype == "float32" and self._largest_bits() < 60
+        self.dtype, itemsize = ("float32", 4) if narrow else ("float64", 8)
+
+        sides = (space.rows,) if self.symmetric else (space.rows, space.columns)
+        whole = sum(len(side.items) * space.by_group(side.holders) @ self.widths for side in sides) * itemsize
+        self.cache = Cache(int(min(1.2 * whole + 2**16, self.memory // 2)))
+        self.cached = min(self.cache.room / max(whole, 1), 1)  # the share of the features that is built only once
+        self.least_items = min(CACHED_BAND, self.most_items) if self.cached == 1 else self.most_items
+        tallest = min(max(len(self.rows), len(self.columns), 1), self.most_items)
+        self.widest = max(min(PANEL_BYTES, self.memory // 16) // (tallest * itemsize + 40), 1)
+        self.shared_bytes = self.cache.room
+        self.scratch_bytes = int(min(self.widest, self.widths.max())) * (2 * tallest * itemsize + 40)
+        self.scratch_bytes += direct.scratch_bytes + 2 * tallest * space.symbols
+
+    @staticmethod
+    def holds(direct: CpuDP) -> bool:
+        """Whether the subsequences are short and few enough to number."""
+        levels, symbols = (
+            direct.recurrence.top(direct.longest),
+            min(len(direct.rows.tokens), len(direct.columns.tokens)),
+        )
+        return levels <= LONGEST and symbols**levels <= MOST_FEATURES
+
+    @cached_property
+    def seconds(self) -> float:
+        space, panels = self.space, np.ceil(self.widths / self.widest)
+        pairs = self.pairs * space.by_group(space.rows.holders) * space.by_group(space.columns.holders)
+        seconds = self.pairs * PAIR + pairs @ (self.widths * PRODUCT[self.dtype] + panels * STORE)
+        bands = [math.ceil(len(items) / self.least_items) for items in (self.rows, self.columns)]
+        for side, visits in [(space.rows, bands[1]), (space.columns, bands[0])][self.symmetric :]:
+            seconds += self.filling_seconds(side) * (self.cached + (1 - self.cached) * visits)
+        return float(seconds + panels.sum() * PANEL * math.prod(bands) / (1 + self.symmetric)) + 4e-4
+
+    def block(self, tile: Tile) -> np.ndarray:
+        sides = (self.space.rows, tile.rows), (self.space.columns, tile.columns)
+        (row_factors, row_units), (column_factors, column_units) = (self._factors(*side) for side in sides)
+        holders = [self._holders(*side) for side in sides]
+        block = np.zeros((len(tile.rows), len(tile.columns)), self.dtype if len(self._panels) == 1 else np.float64)
+        for number, panel in enumerate(self._panels):
+            i, j = (np.flatnonzero(held[panel.rarest]) for held in holders)
+            if len(i) and len(j) and not tile.pulse[STOP]:
+                left = right = self._features(*sides[0], i, number, row_factors, tile.pulse)
+                if not tile.diagonal:
+                    right = self._features(*sides[1], j, number, column_factors, tile.pulse)
+                with one_blas_thread:
+                    _add(left @ right.T, i, j, block)
+            tile.pulse[DONE] = (number + 1) / len(self._panels)
+        return tile.rescaled(row_units, column_units).scale(block)
+
+    def squared_norms(self, band: Band, pulse: np.ndarray) -> Wide:
+        """The self-values of a symmetric matrix, as sums of squared features."""
+        side, values, step = self.space.rows, np.zeros(len(band)), self.most_items // 2
+        (factors, units), holders = self._factors(side, band), self._holders(side, band)
+        for panel in self._panels:
+            chosen = np.flatnonzero(holders[panel.rarest])
+            for i in (chosen[start : start + step] for start in range(0, len(chosen), step) if not pulse[STOP]):
+                rows = fill(side, band.indices[i], panel, self.recurrence.decay, factors[:, i], "float64", pulse)
+                values[i] += np.square(rows, out=rows).sum(axis=1)
+        return Wide.of(values) * units * units
+
+    @cached_property
+    def _panels(self) -> list[Panel]:
+        return list(self.space.panels(self.widest))
+
+    def _features(
+        self, side: Side, band: Band, chosen: np.ndarray, number: int, factors: np.ndarray, pulse: np.ndarray
+    ) -> np.ndarray:
+        panel, decay = self._panels[number], self.recurrence.decay
+        build = partial(fill, side, band.indices[chosen], panel, decay, factors[:, chosen], self.dtype, pulse)
+        needed = len(chosen) * sum(map(size, panel.boxes)) * np.dtype(self.dtype).itemsize
+        return self.cache.get((side.items is self.rows, band.key, number), needed, pulse, build)
+
+    def _factors(self, side: Side, band: Band) -> tuple[np.ndarray, Wide]:
+        """The root of each length's coefficient by [length − 1, item], in units of about each item's largest.
+
+        A length that an item has adds at least its coefficient to the item's self-value, so nothing underflows.
+        """
+        sizes = side.items.sizes[band.indices]
+        roots = self.recurrence.roots(min(side.items.longest, LONGEST))
+        exponents = np.where(roots.mantissa, roots.exponent, roots.exponent.min(initial=0))
+        units = np.maximum.accumulate(np.append(exponents.min(initial=0), exponents))[sizes.clip(0, len(roots))]
+        shifts = np.minimum(roots.exponent[:, None] - units, 0)
+        return Wide(roots.mantissa[:, None], shifts).floats(), Wide.of(1.0, units)
+
+    def _holders(self, side: Side, band: Band) -> np.ndarray:
+        """By [rank, item], whether the item holds the symbol. The last row, for ABSENT, is true throughout."""
+        held = np.zeros((side.holders.size + 1, len(band)), bool)
+        _mark(side.items.codes, side.items.offsets, side.ranks, band.indices, held)
+        held[ABSENT] = True
+        return held
+
+    def filling_seconds(self, side: Side) -> float:
+        """To build all of one side's features once."""
+        space = self.space
+        seconds, symbols = 0.0, np.arange(space.common, space.symbols + 1).clip(1)
+        for n in space.lengths:
+            widths = space.widths(n)
+            boxes = np.maximum(np.ceil(widths / self.widest), space.by_group(np.full(space.symbols, n)))
+            position = boxes * n * LEVEL + widths / symbols * ADDITION
+            seconds += side.items.total * space.by_group(side.reach) @ position
+            seconds += len(side.items) * space.by_group(side.holders) @ widths * STORE + boxes.sum() * PANEL / 4
+        return seconds
+
+    def _largest_bits(self) -> float:
+        """A bound on the logarithm of an item's norm in its units: that of the sum of its features."""
+        longest, decay = max(self.rows.longest, self.columns.longest, 1), self.recurrence.decay
+        step = min(longest, 1 / (1 - decay)) if decay < 1 else longest
+        return math.log2(longest * LONGEST) + (max(self.space.lengths, default=1) - 1) * math.log2(step)
+
+
+@jit(_nrt=False)
+def _mark(codes: np.ndarray, offsets: np.ndarray, ranks: np.ndarray, indices: np.ndarray, held: np.ndarray) -> None:
+    for i in range(len(indices)):
+        for position in range(offsets[indices[i]], offsets[indices[i] + 1]):
+            held[ranks[codes[position]], i] = True
+
+
+@jit(_nrt=False)
+def _add(product: np.ndarray, rows: np.ndarray, columns: np.ndarray, block: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row = block[rows[i]]
+        if len(columns) == len(row):
+            for j in range(len(row)):
+                row[j] += product[i, j]
+        else:
+            for j in range(len(columns)):
+                row[np.uint64(columns[j])] += product[i, j]

@@ -1,0 +1,129 @@
+"""The features engine for items with few subsequences, such as names and the words of sentences.
+
+A band of columns is listed into a trie of its own. The rows' walks then leave out whatever that band lacks.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gapkernel.blocks import STOP, Band, Tile
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.cpu.dp import CpuDP
+from gapkernel.engines.cpu.features.bound import Features
+from gapkernel.engines.cpu.features.cache import Cache
+from gapkernel.engines.cpu.features.trie import MOST_NODES, Trie, listed, most_nodes
+from gapkernel.engines.cpu.grams.indexed import match_chance
+from gapkernel.engines.cpu.sparse_rows import SparseRows, sparse_product
+from gapkernel.wide import Wide
+
+ENTRY_BYTES = 80  # a feature of an item: its node, its value, and its posting
+BAND_BYTES = 2**25
+
+# Seconds, on one thread.
+INDEXING = 60e-9  # a feature of a column
+SEEKING = 25e-9  # a feature of a row
+STEP = 2e-9  # a position after a subsequence that is extended
+PRODUCT = 1e-9  # a feature that a pair shares
+PAIR = 7e-9
+
+
+class Index(NamedTuple):
+    trie: Trie
+    features: SparseRows
+    units: Wide
+
+
+class SparseFeatures(Features):
+    def __init__(self, direct: CpuDP) -> None:
+        super().__init__(direct)
+        self.row_nodes, self.column_nodes = (self._nodes(items)[0] for items in (self.rows, self.columns))
+        self.largest = max(self.row_nodes.max(initial=1), self.column_nodes.max(initial=1))
+        self.part = int(min(max(min(BAND_BYTES, self.memory // 8) / ENTRY_BYTES, self.largest), MOST_NODES))
+        self.cache = Cache(int(min(self.column_nodes.sum() * ENTRY_BYTES + 2**16, self.memory // 2)))
+        self.least_items, self.shared_bytes = self.most_items, self.cache.room
+        held = min(self.part, self.row_nodes.sum() + self.column_nodes.sum())
+        self.scratch_bytes = direct.scratch_bytes + int(held) * (ENTRY_BYTES + 12) + 8 * len(self.columns.tokens)
+
+    @property
+    def fits(self) -> bool:
+        """Whether each item's features fit in memory."""
+        return self.largest <= min(self.memory / 3 / ENTRY_BYTES, MOST_NODES)
+
+    @cached_property
+    def seconds(self) -> float:
+        rows, columns, half = self.row_nodes.sum(), self.column_nodes.sum(), 1 + self.symmetric
+        parts = max(columns / self.part, math.ceil(len(self.columns) / self.most_items))
+        cached = min(self.cache.room / max(columns * ENTRY_BYTES, 1), 1)
+        builds = cached + (1 - cached) * max(math.ceil(len(self.rows) / self.most_items) / half, 1)
+        chance = match_chance(self.columns) ** self.recurrence.top(self.direct.longest)
+        shared = min(rows * columns * chance, rows * len(self.columns), columns * len(self.rows)) / half
+        seeking = rows * (parts + self.symmetric) / half
+        walks = [
+            self._walk_seconds(self.rows) * (parts + self.symmetric) / half,
+            self._walk_seconds(self.columns) * builds,
+        ]
+        return (
+            float(sum(walks) + columns * builds * INDEXING + seeking * SEEKING + shared * PRODUCT + self.pairs * PAIR)
+            + 8e-4
+        )
+
+    def block(self, tile: Tile) -> np.ndarray:
+        block, pulse = np.zeros((len(tile.rows), len(tile.columns))), tile.pulse
+        row_units, column_units = self._units(self.rows, tile.rows.indices, pulse), []
+        for j in self._parts(self.column_nodes[tile.columns.indices]):
+            columns = tile.columns.indices[j]
+            nodes = int(self.column_nodes[columns].sum())
+            build = partial(self._index, columns, nodes, pulse)
+            index = self.cache.get((tile.columns.key, j.start), nodes * ENTRY_BYTES, pulse, build)
+            column_units.append(index.units)
+            for i in self._parts(self.row_nodes[tile.rows.indices]):
+                if pulse[STOP]:
+                    return block
+                if tile.diagonal and i.start < j.start:
+                    continue
+                rows, same = tile.rows.indices[i], tile.diagonal and i == j
+                left = index.features
+                if not same:
+                    room, scale = int(self.row_nodes[rows].sum()), row_units[i].inverse()
+                    left = listed(self.recurrence, self._queries, rows, scale, index.trie, False, room, pulse)
+                local = replace(tile, rows=_first(len(rows)), columns=_first(len(columns)), diagonal=same)
+                block[i, j] = sparse_product(left, index.features, local)
+        return tile.rescaled(row_units, Wide.concatenate(column_units)).scale(block)
+
+    @cached_property
+    def _queries(self) -> Sequences:
+        return self.rows.translated(self.columns)
+
+    def _index(self, columns: np.ndarray, nodes: int, pulse: np.ndarray) -> Index:
+        trie, units = Trie.with_room(nodes), self._units(self.columns, columns, pulse)
+        return Index(
+            trie, listed(self.recurrence, self.columns, columns, units.inverse(), trie, True, nodes, pulse), units
+        )
+
+    def _units(self, items: Sequences, indices: np.ndarray, pulse: np.ndarray) -> Wide:
+        """A power of two near each item's norm, in which its features fit a float and whole numbers stay exact."""
+        return Wide.of(1.0, CpuDP.self_values(self.direct, items, Band(indices, b""), pulse).exponent // 2)
+
+    def _walk_seconds(self, items: Sequences) -> float:
+        return (self._nodes(items)[1] + 1) @ items.sizes * STEP + CpuDP.norms_seconds(self.direct, items)
+
+    def _nodes(self, items: Sequences) -> np.ndarray:
+        key = "most nodes", self.recurrence.lengths
+        return items.memo(key, lambda: most_nodes(self.recurrence, items, MOST_NODES))
+
+    def _parts(self, nodes: np.ndarray) -> list[slice]:
+        """Runs of a band's items that have no more than `part` features together."""
+        ends, parts = nodes.cumsum(), [slice(0, 0)]
+        while (start := parts[-1].stop) < len(nodes):
+            parts.append(slice(start, int(np.searchsorted(ends, ends[start] - nodes[start] + self.part, "right"))))
+        return parts[1:]
+
+
+def _first(count: int) -> Band:
+    return Band(np.arange(count), b"")

@@ -1,0 +1,52 @@
+"""Filling an array with a row for each item."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from gapkernel.blocks import Embedding, new_pulse
+from gapkernel.settings import Options, format_bytes
+from gapkernel.tiles.array import check_fits
+from gapkernel.tiles.cutting import SHORTEST_TILE
+from gapkernel.tiles.progress import Progress
+from gapkernel.tiles.running import in_range
+from gapkernel.tiles.threads import Task, run_tasks
+from gapkernel.wide import ldexp
+
+TASK_ENTRIES = 2**17
+ENTRY_BYTES = 32  # with its temporaries
+
+
+def embed(embedding: Embedding, normalize: bool, options: Options) -> np.ndarray:
+    """With `normalize`, each row is divided by its own norm."""
+    if options.device.startswith("cuda"):
+        raise ValueError("sketch has no CUDA engine; use device='auto' or 'cpu'")
+    shape, ends = (len(embedding.seconds), embedding.dim), np.append(0, embedding.seconds.cumsum())
+    check_fits(shape, options.dtype, "use a smaller dim, or sketch the items in batches")
+    out, threads, most_rows = np.empty(shape, options.dtype), options.threads, TASK_ENTRIES // embedding.dim + 1
+    if options.max_memory is not None:
+        task_bytes = embedding.scratch_bytes + ENTRY_BYTES * embedding.dim
+        if task_bytes > options.max_memory:
+            raise MemoryError(f"this sketch needs {format_bytes(task_bytes)} of working memory; raise max_memory")
+        threads, most_rows = min(threads, options.max_memory // task_bytes), 1
+
+    def fill(start: int, stop: int, pulse: np.ndarray) -> None:
+        rows, exponents = embedding.rows(start, stop, pulse)
+        if normalize:
+            norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+            out[start:stop] = np.divide(rows, np.where(norms, norms, 1), out=rows)
+        else:
+            out[start:stop] = in_range(ldexp(rows, exponents[:, None]), options.dtype)
+
+    def tasks() -> Iterator[Task]:
+        stop = 0
+        while (start := stop) < len(out):
+            stop = min(int(np.searchsorted(ends, ends[start] + SHORTEST_TILE)), start + most_rows, len(out))
+            pulse = new_pulse()
+            yield Task(partial(fill, start, stop, pulse), (ends[stop] - ends[start]) / ends[-1], pulse)
+
+    run_tasks(tasks(), lambda _: None, threads=threads, seconds=ends[-1], progress=Progress(options.progress, "sketch"))
+    return out
