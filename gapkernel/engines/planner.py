@@ -24,7 +24,7 @@ LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 
 
 def bind_subsequence(recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> Bound:
-    return cuda.take_over(_quickest_on_cpu(Direct(recurrence, rows, columns, options)), recurrence, options)
+    return cuda.quickest(_engines(Direct(recurrence, rows, columns, options)))
 
 
 class Direct(CpuDP):
@@ -53,7 +53,8 @@ class Direct(CpuDP):
         return items.memo(("norms by features", self.identity), choose)
 
 
-def _quickest_on_cpu(direct: CpuDP) -> Bound:
+def _engines(direct: CpuDP) -> list[Bound]:
+    """Those of the CPU that the options allow and that may be the quickest."""
     if direct.options.engine == "features":
         if direct.recurrence.similarity is not None:
             raise ValueError("the features engine has no soft matches; use engine='auto' or 'dp'")
@@ -63,10 +64,8 @@ def _quickest_on_cpu(direct: CpuDP) -> Bound:
                 f"these items have too many subsequences of up to {direct.recurrence.top(direct.longest):,} symbols "
                 f"for the features engine; use engine='auto' or 'dp'"
             )
-        return min(engines, key=lambda engine: engine.seconds)
-    if not _may_gain(direct, direct.seconds):
-        return direct
-    return min([direct, *_by_features(direct)], key=lambda engine: engine.seconds)
+        return engines
+    return [direct, *_by_features(direct)] if _may_gain(direct, direct.seconds) else [direct]
 
 
 def _may_gain(direct: CpuDP, seconds: float) -> bool:

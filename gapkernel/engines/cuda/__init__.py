@@ -1,7 +1,8 @@
 """The subsequence kernel on NVIDIA GPUs, through CuPy.
 
-`cards` finds the GPUs and `trial` checks them. `bound` gives a tile to a card, `dp` picks the arithmetic, `variants`
-the compiled form, `packs` lays out the items, `launches` schedules them, and `subsequence.cu` is the inner loop.
+`cards` finds the GPUs, `trial` checks them and `bound` gives a tile to one. For the recurrence, `dp` picks the
+arithmetic, `variants` the compiled form, `packs` lays out the items, `launches` schedules them, and `subsequence.cu` is
+the inner loop. The other engine is `features`.
 """
 
 from __future__ import annotations
@@ -10,11 +11,12 @@ import warnings
 
 from gapkernel.blocks import Bound
 from gapkernel.engines.cpu.dp import CpuDP
+from gapkernel.engines.cpu.features.dense import DenseFeatures
+from gapkernel.engines.cuda.bound import CudaBound
 from gapkernel.engines.cuda.cards import Card, CudaError, named_cards
 from gapkernel.engines.cuda.dp import CudaDP
+from gapkernel.engines.cuda.features import CudaFeatures
 from gapkernel.engines.cuda.trial import fault
-from gapkernel.engines.recurrence import Recurrence
-from gapkernel.settings import Options
 
 # Both are fixed, since the choice of a device must not depend on `n_jobs` or on what ran before.
 CPU_THREADS = 8
@@ -27,38 +29,43 @@ def devices() -> list[str]:
         cards = named_cards("cuda")
     except CudaError:
         cards = []
-    return ["cpu", *(card.name for card in cards if fault(card) is None)]
+    return ["cpu", *(card.name for card in cards if fault(card, "dp") is None)]
 
 
-def take_over(best_on_cpu: Bound, recurrence: Recurrence, options: Options) -> Bound:
-    """The same kernel on the GPUs, if they were asked for or are quicker; otherwise `best_on_cpu`."""
-    if options.device == "cpu":
-        return best_on_cpu
-    if options.engine == "features":
-        if options.device != "auto":
-            raise ValueError("engine='features' runs on the CPU only; use device='cpu' or engine='dp'")
-        return best_on_cpu
-    if options.device != "auto":
-        cards = named_cards(options.device)
-        for reason in filter(None, map(fault, cards)):
-            raise CudaError(f"{reason}; use device='cpu', or another of gapkernel.devices()")
-        return _quickest(best_on_cpu, recurrence, cards)
-
-    to_beat = best_on_cpu.seconds / CPU_THREADS - START_SECONDS
-    if to_beat <= 0:
-        return best_on_cpu
+def quickest(on_cpu: list[Bound]) -> Bound:
+    """Of these engines and their forms on GPUs, the quickest that the `device` option allows."""
+    best = min(on_cpu, key=lambda engine: engine.seconds)
+    device = best.options.device
+    if device.startswith("cuda"):
+        return _required(on_cpu, named_cards(device))
+    if device == "cpu" or (to_beat := best.seconds / CPU_THREADS - START_SECONDS) <= 0:
+        return best
     try:
-        cards = named_cards("auto")
+        cards = named_cards(device)
     except CudaError:
-        return best_on_cpu
-    if _quickest(best_on_cpu, recurrence, cards).seconds >= to_beat:
-        return best_on_cpu
-    faults = {card: fault(card) for card in cards}
-    for reason in filter(None, faults.values()):
-        warnings.warn(f"{reason}; going on without it", RuntimeWarning, stacklevel=1)
-    working = [card for card in cards if faults[card] is None]
-    return _quickest(best_on_cpu, recurrence, working) if working else best_on_cpu
+        return best
+    for engine in _on_cards(on_cpu, cards):
+        if engine.seconds < to_beat:
+            faults = {card: fault(card, engine.engine) for card in cards}
+            for reason in filter(None, faults.values()):
+                warnings.warn(f"{reason}; going on without it", RuntimeWarning, stacklevel=1)
+            if working := [card for card in cards if faults[card] is None]:
+                return type(engine)(engine.on_cpu, working)
+    return best
 
 
-def _quickest(best_on_cpu: Bound, recurrence: Recurrence, cards: list[Card]) -> Bound:
-    return CudaDP(CpuDP(recurrence, best_on_cpu.rows, best_on_cpu.columns, best_on_cpu.options), cards)
+def _required(on_cpu: list[Bound], cards: list[Card]) -> Bound:
+    if not (engines := _on_cards(on_cpu, cards)):
+        raise MemoryError(
+            "a GPU's features are dense, and these items could share too many; use engine='dp' or device='cpu'"
+        )
+    for reason in filter(None, (fault(card, engines[0].engine) for card in cards)):
+        raise CudaError(f"{reason}; use device='cpu', or another of gapkernel.devices()")
+    return engines[0]
+
+
+def _on_cards(on_cpu: list[Bound], cards: list[Card]) -> list[CudaBound]:
+    """The engines that have a form for GPUs, quickest first."""
+    engines: list[CudaBound] = [CudaDP(engine, cards) for engine in on_cpu if isinstance(engine, CpuDP)]
+    engines += [CudaFeatures(engine, cards) for engine in on_cpu if isinstance(engine, DenseFeatures)]
+    return sorted(engines, key=lambda engine: engine.seconds)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from gapkernel.engines.cuda.cards import Card, CudaError, least_busy, named_card
 from gapkernel.wide import Wide
 
 Compute = Callable[[Tile], np.ndarray]
+
+PAIR_SECONDS = 1e-9  # of the host's threads together, to put a value in its place
 
 
 class CudaBound(Bound):
@@ -36,6 +39,10 @@ class CudaBound(Bound):
         # The processors of all the cards, as if each were as quick in this precision as in float32.
         self.power = {p: sum(card.processors / card.slowdown[p] for card in cards) for p in ("float32", "float64")}
 
+    @property
+    def identity(self) -> Hashable:
+        return self.on_cpu.identity
+
     def block(self, tile: Tile) -> np.ndarray:
         try:
             return self._block(tile)
@@ -49,27 +56,31 @@ class CudaBound(Bound):
         """One pair an item is a sliver of a job that repays a GPU."""
         return self.on_cpu.self_values(items, band, pulse)
 
+    def norms_seconds(self, items: Sequences) -> float:
+        return self.on_cpu.norms_seconds(items)
+
     @abstractmethod
     def _block(self, tile: Tile) -> np.ndarray: ...
 
     def _on_card(self, compute: Callable[[Card, Tile], np.ndarray], tile: Tile) -> np.ndarray:
-        """Compute on the least busy card, in smaller parts if its memory runs out."""
+        """Compute on the least busy card."""
         with least_busy([named_cards(name)[0] for name in self.names]) as card, card.stream():
+            return _shrinking(partial(compute, card), card.name, tile)
 
-            def shrinking(tile: Tile) -> np.ndarray:
-                if tile.pulse[STOP]:
-                    return np.zeros((len(tile.rows), len(tile.columns)))
-                try:
-                    return compute(card, tile)
-                except MemoryError as error:
-                    if len(tile.rows) == len(tile.columns) == 1:
-                        raise MemoryError(
-                            f"{card.name} has too little free memory for one pair; free some, or use device='cpu'"
-                        ) from error
-                # Only out here has the traceback let go of the arrays.
-                return in_halves(shrinking, tile)
 
-            return shrinking(tile)
+def _shrinking(compute: Compute, name: str, tile: Tile) -> np.ndarray:
+    """The block, in smaller parts if the card's memory runs out."""
+    if tile.pulse[STOP]:
+        return np.zeros((len(tile.rows), len(tile.columns)))
+    try:
+        return compute(tile)
+    except MemoryError as error:
+        if len(tile.rows) == len(tile.columns) == 1:
+            raise MemoryError(
+                f"{name} has too little free memory for one pair; free some, or use device='cpu'"
+            ) from error
+    # Only out here has the traceback let go of the arrays.
+    return in_halves(partial(_shrinking, compute, name), tile)
 
 
 def in_halves(compute: Compute, tile: Tile) -> np.ndarray:

@@ -11,7 +11,7 @@ from gapkernel.blocks import Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.cpu.dp import CpuDP
-from gapkernel.engines.cuda.bound import CudaBound, in_halves, mended
+from gapkernel.engines.cuda.bound import PAIR_SECONDS, CudaBound, in_halves, mended
 from gapkernel.engines.cuda.cards import Card
 from gapkernel.engines.cuda.launches import run
 from gapkernel.engines.cuda.packs import Packs, match_table, packed
@@ -20,7 +20,6 @@ from gapkernel.engines.cuda.variants import LANES, Precision, Program, program
 # Cell-levels a second in float32. They are reckoned from instruction counts, and have not been measured.
 PROCESSOR_RATE = 6e10
 THREAD_RATE = 2.5e8
-PAIR_SECONDS = 1e-9  # of the host's threads together, to put a value in its place
 
 LONGEST_SWEEP = 2**21  # rows times levels; a launch cannot be shorter than one strip down all the rows
 LONE_PAIR = 1.0  # seconds; a card that would wait longer for one thread may leave the tile to the CPU

@@ -9,9 +9,11 @@ import numpy as np
 from gapkernel.blocks import Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.cpu.dp import CpuDP
+from gapkernel.engines.cpu.features.dense import DenseFeatures
 from gapkernel.engines.cuda.bound import part
 from gapkernel.engines.cuda.cards import Card
 from gapkernel.engines.cuda.dp import CudaDP
+from gapkernel.engines.cuda.features import CudaFeatures
 from gapkernel.engines.recurrence import TOLERANCE, Recurrence
 from gapkernel.lengths import Lengths
 from gapkernel.settings import Options
@@ -20,29 +22,31 @@ from gapkernel.wide import Wide
 SIZES = np.arange(1, 100, 3)  # more items than a warp has lanes, and longer than two strips
 QUERIES = np.array([3, 32])
 
-_verdicts: WeakKeyDictionary[Card, str | None] = WeakKeyDictionary()
+_verdicts: WeakKeyDictionary[Card, dict[str, str | None]] = WeakKeyDictionary()
 
 
-def fault(card: Card) -> str | None:
-    """Why this card must not be used, if so."""
-    if card not in _verdicts:
+def fault(card: Card, engine: str) -> str | None:
+    """Why this card must not be used for this engine, if so. Engines are tried apart, as only one loads cuBLAS."""
+    verdicts = _verdicts.setdefault(card, {})
+    if engine not in verdicts:
         try:
-            _verdicts[card] = _mismatch(card)
+            verdicts[engine] = _mismatch(card, engine)
         except MemoryError:  # this may pass, so it is not remembered
             return f"{card.name} has no free memory"
         except Exception as error:  # CuPy's errors for a broken installation have no common base
-            _verdicts[card] = f"{card.name} cannot run gapkernel's code ({type(error).__name__}: {error})"
-    return _verdicts[card]
+            verdicts[engine] = f"{card.name} cannot run the {engine} engine ({type(error).__name__}: {error})"
+    return verdicts[engine]
 
 
-def _mismatch(card: Card) -> str | None:
+def _mismatch(card: Card, engine: str) -> str | None:
     items = Sequences((np.arange(SIZES.sum()) ** 2 // 7 % 4).astype(np.int32), SIZES, list("ACGT"))
     on_cpu = CpuDP(Recurrence(Lengths.of(3), 0.5, 0.5), items, items, Options("float32", card.name))
     band, ones = Band(np.arange(len(items)), b""), Wide.ones(len(items))
     tile = Tile(band, band, ones, ones)
     expected = on_cpu.block(tile)
     allowed = TOLERANCE["float32"] * np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
-    found = CudaDP(on_cpu, [card]).block(part(tile, QUERIES, band.indices))
+    on_card = CudaDP(on_cpu, [card]) if engine == "dp" else CudaFeatures(DenseFeatures(on_cpu), [card])
+    found = on_card.block(part(tile, QUERIES, band.indices))
     if (np.abs(found - expected[QUERIES]) <= allowed[QUERIES]).all():
         return None
     return f"{card.name} disagrees with the CPU on test pairs, which points to a fault in the card, driver or compiler"

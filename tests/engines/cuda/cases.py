@@ -3,6 +3,8 @@
 import numpy as np
 
 import gapkernel as gk
+from gapkernel.settings import Options
+from gapkernel.tiles.cutting import cut
 from tests.contract import TOLERANCE
 
 MATRIX = gk.Similarity("abc", [[1, 0.5, -0.25], [0.5, 2, 0], [-0.25, 0, 0.5]])
@@ -23,6 +25,13 @@ FORMS = {
 def strings(sizes, alphabet="abcd", seed=0):
     rng = np.random.default_rng(seed)
     return ["".join(rng.choice(list(alphabet), size)) for size in sizes]
+
+
+def bound_and_tile(kernel, items, engine="dp"):
+    encoded = kernel._encoded(items, "X")
+    bound = kernel._bind(encoded, encoded, Options(device="cuda", engine=engine))
+    (tile,) = cut(bound).tiles()
+    return bound, tile
 
 
 def assert_same_as_cpu(kernel, X, Y=None, *, dtype="float64", engine="dp", **options):

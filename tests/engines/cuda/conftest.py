@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-import gapkernel as gk
 from gapkernel.engines.cuda import cards
+from gapkernel.engines.cuda.trial import fault
 from tests.engines.cuda.emulator import Emulator
 
 
@@ -30,7 +30,7 @@ def emulate(install):
     def emulate(tried=True, **machine):
         cupy = install(Emulator(**machine))
         if tried:
-            assert len(gk.devices()) == 1 + machine.get("cards", 1)
+            assert not any(fault(card, engine) for card in cards.named_cards("cuda") for engine in ("dp", "features"))
         cupy.launches = []
         cupy.on_launch = cupy.launches.append
         return cupy

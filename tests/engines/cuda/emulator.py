@@ -97,6 +97,10 @@ class ndarray:
         with np.errstate(over="ignore"):
             unwrapped(self)[unwrapped(index)] = unwrapped(values)
 
+    def __iadd__(self, other):
+        unwrapped(self)[...] += unwrapped(other)
+        return self
+
     def __eq__(self, other):
         return self.emulator.apply(operator.eq, self, other)
 
@@ -107,6 +111,9 @@ class ndarray:
     @property
     def T(self):
         return ndarray(self.values.T, self.emulator, self)
+
+    def astype(self, dtype, order):
+        return self.emulator.apply(lambda values: values.astype(dtype, order), self)
 
     def get(self):
         return self.values.copy()
@@ -120,6 +127,14 @@ def unwrapped(value):
         return value
     assert value.device.id == Device.current().id, "an array of another card was used"
     return value.values
+
+
+def gemm(transa, transb, a, b, out, beta):
+    """As cuBLAS may, this adds the terms one after another."""
+    a, b, values = unwrapped((a, b, out))
+    assert (transa, transb, beta) == ("T", "N", 1) and a.dtype == b.dtype == values.dtype
+    assert a.flags.c_contiguous and b.flags.c_contiguous and values.shape == (a.shape[1], b.shape[1])
+    values += np.cumsum(a[:, :, None] * b[:, None, :], axis=0)[-1]
 
 
 class Kernel:
@@ -183,6 +198,7 @@ class Emulator:
             cudaDevAttrMultiProcessorCount=16,
             cudaDevAttrSingleToDoublePrecisionPerfRatio=87,
         )
+        self.cublas = SimpleNamespace(gemm=gemm)
         compiler = SimpleNamespace(CompileException=CompileException)
         self.cuda = SimpleNamespace(
             Device=Device, Stream=Stream, get_current_stream=Stream.current, runtime=runtime, compiler=compiler

@@ -2,9 +2,12 @@
 
 import sys
 
+from gapkernel import Subsequence
 from gapkernel.engines.cpu.dp import CpuDP
+from gapkernel.engines.cpu.features.dense import DenseFeatures
 from gapkernel.engines.cuda import cards, launches
 from gapkernel.engines.cuda.dp import CudaDP
+from gapkernel.engines.cuda.features import CudaFeatures
 from gapkernel.engines.cuda.variants import Program
 from gapkernel.settings import Options
 from gapkernel.tiles.cutting import cut
@@ -12,10 +15,10 @@ from tests.engines.cuda.cases import FORMS, strings
 from tests.engines.cuda.emulator import Emulator
 
 
-def compute(kernel, X, Y):
-    options = Options("float32", "cuda")
+def compute(kernel, X, Y, features=False):
+    options, found = Options("float32", "cuda"), cards.named_cards("cuda")
     on_cpu = CpuDP(kernel._recurrence, kernel._encoded(X, "X"), kernel._encoded(Y, "Y"), options)
-    bound = CudaDP(on_cpu, cards.named_cards("cuda"))
+    bound = CudaFeatures(DenseFeatures(on_cpu), found) if features else CudaDP(on_cpu, found)
     assert all(bound.block(tile).any() for tile in cut(bound).tiles())
 
 
@@ -26,6 +29,7 @@ if __name__ == "__main__":
     sides = strings([0, 1, 33, 81]), strings([0, 2, 7, 8, 9, 40, 41] * 5, "abce")
     for form in ("one length", "all", "levels in memory", "soft"):
         compute(FORMS[form], *sides)
+    compute(Subsequence((1, 3)), sides[0], [*sides[1], "ad"], features=True)
     print("clean", flush=True)
 
     carry_size = Program.carry_size

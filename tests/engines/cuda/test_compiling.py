@@ -27,6 +27,12 @@ def test_the_recurrence_compiles_without_spills(variant, architecture):
     assert compiled("subsequence", variant.macros, architecture).spilled_bytes == 0
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("levels", [1, 16])
+def test_the_features_compile_without_spills(levels, architecture):
+    assert compiled("features", (f"LEVELS={levels}",), architecture).spilled_bytes == 0
+
+
 @pytest.mark.skipif(not DISASSEMBLER, reason="nvdisasm is not installed")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_inner_loop_is_lean(architecture):
@@ -34,3 +40,12 @@ def test_the_inner_loop_is_lean(architecture):
     assert sum(opcode.startswith("FFMA") for opcode in loop) == 9 * MAIN.strip  # so it is the right loop
     assert len(loop) / cell_levels <= 2.6
     assert 0 < global_bytes(loop) / cell_levels <= 0.25
+
+
+@pytest.mark.skipif(not DISASSEMBLER, reason="nvdisasm is not installed")
+def test_soft_matches_take_under_twice_the_instructions():
+    hard, soft = (
+        len(inner_loop(compiled("subsequence", variant.macros, "sm_90"))) / variant.strip
+        for variant in (MAIN, MAIN._replace(soft=True))
+    )
+    assert hard < soft < 2 * hard

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import threading
+from string import ascii_lowercase
 
 import pytest
 
@@ -63,6 +64,23 @@ def test_auto_takes_a_gpu_when_the_job_repays_it(emulate):
     assert KERNEL.plan(LARGE, device="cpu").device == "cpu"
     emulate(processors=20, slowdown=64)
     assert [KERNEL.plan(LARGE, dtype=dtype).device for dtype in ("float32", "float64")] == ["cuda", "cpu"]
+
+
+def test_auto_takes_the_quicker_engine_of_a_gpu(emulate):
+    emulate(**H100)
+    dna, text = (strings([200] * 50, alphabet) * 400 for alphabet in ("ACGT", ascii_lowercase))
+    plans = [gk.Subsequence(6).plan(items, device=device) for items in (dna, text) for device in ("auto", "cuda")]
+    assert [(plan.device, plan.engine) for plan in plans] == [("cuda", "features")] * 2 + [("cuda", "dp")] * 2
+
+
+def test_without_cublas_auto_takes_the_other_engine(emulate):
+    del emulate(tried=False, **H100).cublas
+    dna = strings([200] * 50, "ACGT") * 400
+    with pytest.warns(RuntimeWarning, match="cuda:0 cannot run the features engine .ImportError"):
+        plan = gk.Subsequence(7).plan(dna)
+    assert (plan.device, plan.engine) == ("cuda", "dp")
+    with pytest.raises(RuntimeError, match="cannot run the features engine"):
+        KERNEL.gram(SMALL, device="cuda", engine="features")
 
 
 def test_a_card_is_chosen_by_name(emulate):

@@ -7,11 +7,9 @@ import pytest
 import gapkernel as gk
 from gapkernel.blocks import DONE, STOP
 from gapkernel.engines.cuda import dp, launches
-from gapkernel.settings import Options
-from gapkernel.tiles.cutting import cut
 from tests import naive, strategies
 from tests.contract import TOLERANCE, Contract
-from tests.engines.cuda.cases import FORMS, MATRIX, VECTORS, assert_same_as_cpu, strings
+from tests.engines.cuda.cases import FORMS, MATRIX, VECTORS, assert_same_as_cpu, bound_and_tile, strings
 
 RAGGED = strings([0, 1, 2, 7, 8, 9, 16, 19, 20, 21, 24, 31, 32, 33, 39, 40, 41, 64, 65, 80, 81, 97] * 2)
 KERNEL = FORMS["one length"]
@@ -26,13 +24,6 @@ class TestContract(Contract):
 
 def on_card(kernel, X, Y=None, **options):
     return kernel.gram(X, Y, device="cuda", engine="dp", **options)
-
-
-def bound_and_tile(kernel, items):
-    encoded = kernel._encoded(items, "X")
-    bound = kernel._bind(encoded, encoded, Options(device="cuda", engine="dp"))
-    (tile,) = cut(bound).tiles()
-    return bound, tile
 
 
 def precisions(cupy):
@@ -173,6 +164,11 @@ def test_other_operations_and_the_algebra_run_on_the_card(gpu):
     assert np.allclose(KERNEL.matvec(X, None, V, device="cuda", engine="dp"), K @ V, rtol=1e-12)
     assert (KERNEL.nearest(X, k=1, device="cuda", engine="dp")[0][:, 0] == (K - np.eye(12)).argmax(axis=1)).all()
     assert_same_as_cpu((KERNEL + FORMS["all"]) ** 2, X)
+
+
+def test_a_stored_matrix_is_computed_on_the_card(gpu, tmp_path):
+    stored = on_card(KERNEL, RAGGED[:12], out=tmp_path / "K.zarr")
+    assert stored.attrs["plan"]["device"] == "cuda" and (stored[:] == on_card(KERNEL, RAGGED[:12])).all()
 
 
 @pytest.mark.parametrize("symmetric", [True, False])

@@ -1,8 +1,10 @@
 """The emulator must refuse what a GPU would, and offer nothing that CuPy lacks."""
 
+import ast
 import inspect
 import re
 from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,6 +33,11 @@ def test_cupy_has_all_that_is_emulated():
     for name, value in vars(emulated.cuda.runtime).items():
         found = getattr(real.cuda.runtime, name)
         assert callable(found) if callable(value) else found == value
+    # Importing cupy.cublas needs the cuBLAS library.
+    tree = ast.parse(Path(real.__file__).with_name("cublas.py").read_text())
+    (gemm,) = (node for node in tree.body if getattr(node, "name", "") == "gemm")
+    assert parameters(emulated.cublas.gemm) == [arg.arg for arg in gemm.args.args if arg.arg != "alpha"]
+    assert re.match(r".*astype\(self, dtype, order", real.ndarray.astype.__doc__)
     assert attrgetter("RawKernel.num_regs", "RawKernel.compile", "cuda.compiler.CompileException")(real)
     assert issubclass(real.cuda.memory.OutOfMemoryError, MemoryError)
 

@@ -43,6 +43,7 @@ class DenseFeatures(Features):
 
         sides = (space.rows,) if self.symmetric else (space.rows, space.columns)
         whole = sum(len(side.items) * space.by_group(side.holders) @ self.widths for side in sides) * itemsize
+        self.feature_bytes = whole
         self.cache = Cache(int(min(1.2 * whole + 2**16, self.memory // 2)))
         self.cached = min(self.cache.room / max(whole, 1), 1)  # the share of the features that is built only once
         self.least_items = min(CACHED_BAND, self.most_items) if self.cached == 1 else self.most_items
@@ -73,8 +74,8 @@ class DenseFeatures(Features):
 
     def block(self, tile: Tile) -> np.ndarray:
         sides = (self.space.rows, tile.rows), (self.space.columns, tile.columns)
-        (row_factors, row_units), (column_factors, column_units) = (self._factors(*side) for side in sides)
-        holders = [self._holders(*side) for side in sides]
+        (row_factors, row_units), (column_factors, column_units) = (self.factors(*side) for side in sides)
+        holders = [self.holders(*side) for side in sides]
         block = np.zeros((len(tile.rows), len(tile.columns)), self.dtype if len(self._panels) == 1 else np.float64)
         for number, panel in enumerate(self._panels):
             i, j = (np.flatnonzero(held[panel.rarest]) for held in holders)
@@ -90,7 +91,7 @@ class DenseFeatures(Features):
     def squared_norms(self, band: Band, pulse: np.ndarray) -> Wide:
         """The self-values of a symmetric matrix, as sums of squared features."""
         side, values, step = self.space.rows, np.zeros(len(band)), self.most_items // 2
-        (factors, units), holders = self._factors(side, band), self._holders(side, band)
+        (factors, units), holders = self.factors(side, band), self.holders(side, band)
         for panel in self._panels:
             chosen = np.flatnonzero(holders[panel.rarest])
             for i in (chosen[start : start + step] for start in range(0, len(chosen), step) if not pulse[STOP]):
@@ -110,7 +111,7 @@ class DenseFeatures(Features):
         needed = len(chosen) * sum(map(size, panel.boxes)) * np.dtype(self.dtype).itemsize
         return self.cache.get((side.items is self.rows, band.key, number), needed, pulse, build)
 
-    def _factors(self, side: Side, band: Band) -> tuple[np.ndarray, Wide]:
+    def factors(self, side: Side, band: Band) -> tuple[np.ndarray, Wide]:
         """The root of each length's coefficient by [length − 1, item], in units of about each item's largest.
 
         A length that an item has adds at least its coefficient to the item's self-value, so nothing underflows.
@@ -122,7 +123,7 @@ class DenseFeatures(Features):
         shifts = np.minimum(roots.exponent[:, None] - units, 0)
         return Wide(roots.mantissa[:, None], shifts).floats(), Wide.of(1.0, units)
 
-    def _holders(self, side: Side, band: Band) -> np.ndarray:
+    def holders(self, side: Side, band: Band) -> np.ndarray:
         """By [rank, item], whether the item holds the symbol. The last row, for ABSENT, is true throughout."""
         held = np.zeros((side.holders.size + 1, len(band)), bool)
         _mark(side.items.codes, side.items.offsets, side.ranks, band.indices, held)
