@@ -54,11 +54,9 @@ def offer_columns(
 def merge(
     items: np.ndarray, new_values: np.ndarray, new_indices: np.ndarray, values: np.ndarray, indices: np.ndarray
 ) -> None:
-    """Offer the candidates of new heap i to heap `items[i]`."""
+    """Offer candidate i to heap `items[i]`."""
     for i in range(len(items)):
-        for place in range(new_indices.shape[1]):
-            if new_indices[i, place] != NOBODY:
-                _offer(values, indices, items[i], new_values[i, place], new_indices[i, place])
+        _offer(values, indices, items[i], new_values[i], new_indices[i])
 
 
 @jit(_nrt=False)

@@ -12,14 +12,14 @@ from gapkernel.settings import Options, format_bytes
 from gapkernel.tiles.array import ALWAYS_FITS, available_memory
 from gapkernel.tiles.cutting import cut
 from gapkernel.tiles.distinct import Duplicates, distinct
-from gapkernel.tiles.heaps import Heaps, merge, offer_columns, offer_rows, rank_members
+from gapkernel.tiles.heaps import NOBODY, Heaps, merge, offer_columns, offer_rows, rank_members
 from gapkernel.tiles.running import Bind, placed, run
 from gapkernel.tiles.sinks import PortableSink
 
 NEIGHBOUR_BYTES = 32  # its value and index, in a heap and in the result
 RANKED_AT_ONCE = 2**18  # neighbours; compiled code does not hear Ctrl-C
 
-Piece = list[tuple[np.ndarray, Heaps]]  # items, and the best that one block has for them
+Piece = list[tuple[np.ndarray, ...]]  # the candidates that one block has: whose they are, their values and indices
 
 
 def nearest(
@@ -47,25 +47,30 @@ class NearestSink(PortableSink):
         rows, columns, block = tile.rows.indices, tile.columns.indices, np.ascontiguousarray(block)
         of_rows = Heaps.above(self.floors[rows], min(self.k, len(columns)))
         offer_rows(block, columns, *of_rows)
-        piece = [(rows, of_rows)]
+        sides = [(rows, of_rows)]
         if self.symmetric and not tile.diagonal:
             floors = self.floors[columns]
             of_columns = Heaps.above(floors, min(self.k, len(rows)))
             offer_columns(block, rows, floors, *of_columns)
-            piece.append((columns, of_columns))
-        for items, heaps in piece:
+            sides.append((columns, of_columns))
+        piece: Piece = []
+        for items, heaps in sides:
             if heaps.values.shape[1] == self.k:
                 self.floors[items] = np.maximum(self.floors[items], heaps.values[:, 0])
+            filled = np.flatnonzero(heaps.indices != NOBODY)  # few, once the floors have risen
+            piece.append(
+                (items[filled // heaps.values.shape[1]], heaps.values.take(filled), heaps.indices.take(filled))
+            )
         return piece
 
     def collect(self, piece: Piece) -> None:
-        for items, heaps in piece:
-            merge(items, *heaps, *self.best)
+        for items, *candidates in piece:
+            merge(items, *candidates, *self.best)
             self.floors[items] = self.best.values[items, 0]
 
     def piece_bytes(self, tile: Tile) -> int:
         rows, columns = len(tile.rows), len(tile.columns)
-        return 16 * (rows * min(self.k, columns) + self.symmetric * columns * min(self.k, rows))
+        return 24 * (rows * min(self.k, columns) + self.symmetric * columns * min(self.k, rows))
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"best": None}

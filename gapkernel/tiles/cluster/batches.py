@@ -44,8 +44,8 @@ def run_on_cluster(
         in_flight.add(future := options.client.submit(task, pure=False))
         return future
 
-    def collect(pieces: list[Any]) -> None:
-        for piece in pieces:
+    def collect(pieces: bytes) -> None:
+        for piece in pickle.loads(pieces):
             sink.collect(piece if traveller is sink else sink.digest(*piece))
 
     size = _ThreadCount(options.client)
@@ -63,8 +63,8 @@ def run_on_cluster(
         progress.update(1)
 
 
-def compute_tiles(resident: str, station: str, batch: bytes) -> list[Any]:
-    """The pieces of a batch, on a worker."""
+def compute_tiles(resident: str, station: str, batch: bytes) -> bytes:
+    """The pieces of a batch, on a worker. They are pickled here, since Dask would send each array as a frame."""
     job, here = parcel(resident), parcel(station).contents()
     bound, pieces = job.contents().readied(), []
     with here.room:
@@ -74,7 +74,7 @@ def compute_tiles(resident: str, station: str, batch: bytes) -> list[Any]:
             if tile.pulse[STOP]:
                 raise Reschedule  # the parcel was withdrawn, and the block may hold anything
             pieces.append(here.sink.digest(tile, finish(bound, tile, block)))
-    return pieces
+    return pickle.dumps(pieces, pickle.HIGHEST_PROTOCOL)
 
 
 class _Station:

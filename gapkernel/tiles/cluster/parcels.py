@@ -19,6 +19,7 @@ import numpy as np
 from distributed import Client, Reschedule, SchedulerPlugin, WorkerPlugin, get_worker
 
 from gapkernel.blocks import STOP
+from gapkernel.tiles.cluster.memory import keep_freed_memory
 
 
 @contextmanager
@@ -54,11 +55,13 @@ class Parcel(WorkerPlugin):
         self._lock, self._contents = threading.Lock(), None
         self._pulses: dict[int, np.ndarray] = {}
         self._withdrawn = False
+        keep_freed_memory(True)
 
     def teardown(self, worker: Any) -> None:
         self._withdrawn = True
         for pulse in list(self._pulses.values()):
             pulse[STOP] = 1
+        keep_freed_memory(any(isinstance(other, Parcel) and other is not self for other in worker.plugins.values()))
 
     def contents(self) -> Any:
         """Built by the first task that asks, since `setup` would hold up the worker's event loop."""

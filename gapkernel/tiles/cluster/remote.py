@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,6 +27,8 @@ OUTLINE = ("engine", "device", "least_items", "most_items", "ceiling", "shared_b
 @contextmanager
 def on_cluster(bind: Bind, rows: Encoded, columns: Encoded, options: Options) -> Iterator[Remote]:
     with delivered(options.client, partial(Resident, bind, rows, columns, replace(options, client=None))) as name:
+        if not options.client.nthreads():
+            warnings.warn("the cluster has no workers, so the job waits for one", stacklevel=1)
         yield Remote(name, rows, columns, options)
 
 

@@ -1,4 +1,6 @@
 import os
+import platform
+import resource
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -126,6 +128,27 @@ def test_ctrl_c_stops_the_workers(client, log):
     wait_until(lambda: len(kernel.notes("stopped")) == len(kernel.notes("block")))
     wait_until(lambda: not any(client.processing().values()))
     assert not parcels(client)
+
+
+def test_a_cluster_without_workers_says_why_it_waits(client, monkeypatch):
+    monkeypatch.setattr(client, "nthreads", dict)
+    with pytest.warns(UserWarning, match="no workers"):
+        Letters().gram(["a"], client=client)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+def test_workers_keep_freed_memory_only_while_a_job_runs(client):
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(20):
+            bytearray(b"x") * 2**24
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    with delivered(client, list):
+        with delivered(client, list):
+            pass
+        during = client.submit(faults, pure=False).result()
+    assert client.submit(faults, pure=False).result() > 4 * during
 
 
 def test_the_corpus_of_a_vanished_client_is_dropped(client):
