@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -113,5 +112,5 @@ def mended(block: np.ndarray, wider: Compute, tile: Tile) -> np.ndarray:
 def part(tile: Tile, i: np.ndarray, j: np.ndarray) -> Tile:
     """These rows and columns of the tile. Their bands have no key, so nothing is cached for them."""
     rows, columns = Band(tile.rows.indices[i], b""), Band(tile.columns.indices[j], b"")
-    scales = {"row_scale": tile.row_scale[i], "column_scale": tile.column_scale[j]}
-    return replace(tile, rows=rows, columns=columns, diagonal=tile.diagonal and np.array_equal(i, j), **scales)
+    diagonal = tile.diagonal and np.array_equal(i, j)
+    return Tile(rows, columns, tile.row_scale[i], tile.column_scale[j], diagonal, tile.pulse)

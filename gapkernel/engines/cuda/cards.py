@@ -63,7 +63,7 @@ class Card:
 
 def source(name: str) -> str:
     """The file in ASCII, since CuPy writes it to disk in the locale's encoding. Only comments hold anything else."""
-    return files(__package__).joinpath(f"{name}.cu").read_text("ascii", "ignore")
+    return files(__package__).joinpath(f"{name}.cu").read_bytes().decode("ascii", "ignore")
 
 
 def compiler_options(macros: tuple[str, ...]) -> tuple[str, ...]:
