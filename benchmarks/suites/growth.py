@@ -1,7 +1,7 @@
 """How time and memory grow with ten times the input, for every kernel but Subsequence, on one thread.
 
 "Needed" is what the job itself grows by: the pairs, or the cells that the definition's best method visits. A ratio can
-pass it by a small factor where the larger job leaves the CPU's cache. Memory is the peak beside the result.
+pass it by a small factor where the larger job leaves the CPU's cache, or takes another engine. Memory is the peak beside the result.
 """
 
 from __future__ import annotations
@@ -24,11 +24,13 @@ def run(data: Data) -> Iterator[Row]:
         kernel, inputs = kernel.with_options(n_jobs=1), (make(1), make(10))
         small, large = (_peak(kernel, items) for items in inputs)  # which also compiles
         short, long = race([partial(kernel.gram, items) for items in inputs], 1)
+        plans = list(map(kernel.plan, inputs))
         yield {
             "kernel": type(kernel).__name__,
             "ten times the": growing,
+            "engine": ", then ".join(dict.fromkeys(plan.engine for plan in plans)),
             "s": long,
-            "planned s": kernel.plan(inputs[1]).seconds,
+            "planned s": plans[1].seconds,
             "time, ×": round(long / short, 1),
             "needed, ×": needed,
             "MB": round(large / 1e6, 1),

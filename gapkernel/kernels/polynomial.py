@@ -23,6 +23,8 @@ from gapkernel.wide import Wide
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+MOST_DEGREE = 2_500  # a power multiplies the dot product's rounding, which past this could leave the error bound
+
 
 class Polynomial(Kernel):
     """K(x, z) = (gamma · x·z + coef0)^degree, on the rows of a dense or sparse matrix.
@@ -30,7 +32,7 @@ class Polynomial(Kernel):
     The features are the conjunctions, or products, of up to `degree` coordinates, named like "x0^2 x3".
 
     Args:
-        degree: a whole number from 1.
+        degree: a whole number from 1 to 2,500.
         gamma: the factor of the dot product, above 0.
         coef0: the constant, from 0. With 0, every conjunction has exactly `degree` factors.
         normalize: divide by sqrt(K(x, x) · K(z, z)).
@@ -49,6 +51,8 @@ class Polynomial(Kernel):
             coef0=check_number("coef0", self.coef0, zero=True),
             normalize=check_flag("normalize", self.normalize),
         )
+        if self.degree > MOST_DEGREE:
+            raise ValueError(f"degree must be at most {MOST_DEGREE:,}, not {self.degree:,}")
 
     def _encode(self, items: Items, name: str) -> Vectors:
         return encode_vectors(items, name)

@@ -38,13 +38,18 @@ class TreeKernel(Kernel):
     def _bind(self, rows: Forest, columns: Forest, options: Options) -> Bound:
         return CpuTrees(self._recurrence, rows, columns, options)
 
-    def _features(self, items: Forest, scale: Wide) -> tuple[csr_array, list[Any]]:
-        recurrence, fragments = self._recurrence, Fragments()
-        if recurrence.similarity is not None:
+    def _scaled_features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
+        """Refusals come before the norms, which take quadratic time."""
+        if self._recurrence.similarity is not None:
             raise UnsupportedError("features is not available with a similarity, as no fragment then stands alone")
         with unbounded():
-            check_listable(*listing_cost(recurrence, items), "explain, which finds the best that two trees share")
-            rows = zip(list_fragments(recurrence, items, fragments), to_decimals(scale), strict=True)
+            check_listable(*listing_cost(self._recurrence, items), "explain, which finds the best that two trees share")
+        return super()._scaled_features(items, scale)
+
+    def _features(self, items: Forest, scale: Wide) -> tuple[csr_array, list[Any]]:
+        fragments = Fragments()
+        with unbounded():
+            rows = zip(list_fragments(self._recurrence, items, fragments), to_decimals(scale), strict=True)
             matrix, columns = stack_rows({key: float(w * factor) for key, w in row.items()} for row, factor in rows)
         names = fragments.names()
         return matrix, [names[fragment] for fragment in columns]

@@ -91,7 +91,7 @@ def test_bad_rows(X, Y, message):
         gk.Polynomial().gram(X, Y)
 
 
-@pytest.mark.parametrize("bad", [{"degree": 0}, {"degree": 1.5}, {"gamma": 0}, {"coef0": -1}])
+@pytest.mark.parametrize("bad", [{"degree": 0}, {"degree": 1.5}, {"degree": 2_501}, {"gamma": 0}, {"coef0": -1}])
 def test_what_is_no_kernel_is_refused(bad):
     with pytest.raises((TypeError, ValueError), match=next(iter(bad))):
         gk.Polynomial(**bad)

@@ -190,6 +190,11 @@ class TestFeatures:
         with pytest.raises(MemoryError, match=f"{count} features"):
             kernel.features([("r", *((i, "x") for i in range(100)))])
 
+    def test_are_refused_before_any_norm_is_computed(self, monkeypatch):
+        monkeypatch.delattr(engine.CpuTrees, "_diagonal")
+        with pytest.raises(MemoryError, match="features"):
+            gk.PartialTree().features([("r", *((i, "x") for i in range(100)))])
+
     def test_many_occurrences_of_few_fragments_are_listed(self):
         assert len(gk.PartialTree().features([("r", *"x" * 100)])[1]) == 102
 
