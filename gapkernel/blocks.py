@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 STOP = 0  # set by the caller; the engine polls it and may then return anything
 DONE = 1  # set by the engine: the share of this block that is finished
 
+# Blocks are worked on in strips that stay in the cache. A temporary as large as a block would be fresh pages each time.
+STRIP_ENTRIES = 2**14
+_ABOVE = ~np.tri(32, dtype=bool)
+
 
 def new_pulse() -> np.ndarray:
     return np.zeros(2)
@@ -70,9 +74,10 @@ def scaled(values: np.ndarray, rows: Wide, columns: Wide, exponent: ArrayLike = 
         left = Wide(rows.mantissa[:, None], rows.exponent[:, None] + exponent)
         if left.span + columns.span < room:
             with np.errstate(over="ignore", under="ignore"):
-                values *= left.floats().astype(values.dtype, copy=False) * columns.plain.astype(
-                    values.dtype, copy=False
-                )
+                factors, right = left.floats().astype(values.dtype), columns.plain.astype(values.dtype, copy=False)
+                step = STRIP_ENTRIES // max(len(right), 1) + 1
+                for start in range(0, len(rows), step):
+                    values[..., start : start + step, :] *= factors[..., start : start + step, :] * right
             return values
     mantissa, own = np.frexp(values)
     exponents = np.add.outer(rows.exponent, columns.exponent) + own + exponent
@@ -80,8 +85,12 @@ def scaled(values: np.ndarray, rows: Wide, columns: Wide, exponent: ArrayLike = 
 
 
 def mirrored(block: np.ndarray) -> np.ndarray:
-    """A diagonal tile's block made whole."""
-    return np.where(np.tri(len(block), dtype=bool), block, block.T)
+    """A diagonal tile's block, made whole in place."""
+    for start in range(0, len(block), len(_ABOVE)):
+        strip = slice(start, start + len(_ABOVE))
+        corner, block[:start, strip] = block[strip, strip], block[strip, :start].T
+        np.copyto(corner, corner.T, where=_ABOVE[: len(corner), : len(corner)])
+    return block
 
 
 class Bound(ABC):
@@ -94,6 +103,7 @@ class Bound(ABC):
     device = "cpu"
     least_items = 1  # a band is cut smaller than this only to obey max_memory
     most_items = 512  # a power of two
+    stretches = True  # whether a band may pass `most_items` when the other side is short
     ceiling = np.inf  # no true value exceeds this in magnitude, so rounding must not either
     shared_bytes = 0  # working memory held for the whole job
     scratch_bytes = 0  # working memory of one running block, beside the block
@@ -126,8 +136,13 @@ class Bound(ABC):
     def seconds(self) -> float:
         """An estimate of the whole matrix's time on one thread, from sizes alone."""
 
-    def norms_seconds(self, items: Any) -> float:
+    def self_seconds(self, items: Any) -> float:
         """The same for the self-values of `rows` or `columns`, where they can outweigh the matrix."""
+        return 0.0
+
+    @property
+    def ready_seconds(self) -> float:
+        """The same for the norms that `ready` computes."""
         return 0.0
 
     def ready(self) -> None:  # noqa: B027

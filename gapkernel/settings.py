@@ -69,7 +69,7 @@ def format_bytes(count: float) -> str:
         if count < 999.5 or unit == "PB":
             break
         count /= 1000
-    return f"{count:.3g} {unit}"
+    return "1 byte" if (count, unit) == (1, "bytes") else f"{count:.3g} {unit}"
 
 
 def _dtype(value: Any) -> str:

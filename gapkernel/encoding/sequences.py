@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from typing import Any, Literal
 
 import numpy as np
@@ -129,7 +130,7 @@ def plain_token(token: Any) -> Token:
 
 
 def _encode_tokens(items: Items, tokenizer: Tokenizer, name: str, kinds: Set[type]) -> Sequences:
-    code_of: dict[Token, int] = {}
+    code_of: dict[Token, int] = defaultdict(count().__next__)
     codes, sizes = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)]
     batch = 1024  # only this many items exist as Python tokens at a time
     for start in range(0, len(items), batch):
@@ -137,8 +138,6 @@ def _encode_tokens(items: Items, tokenizer: Tokenizer, name: str, kinds: Set[typ
         tokens = list(chain.from_iterable(lists))
         if not set(map(type, tokens)) <= {str, int, bytes}:
             tokens = [token for i, some in enumerate(lists, start) for token in _plain_tokens(some, i, name)]
-        for token in dict.fromkeys(tokens):
-            code_of.setdefault(token, len(code_of))
         codes.append(np.fromiter(map(code_of.__getitem__, tokens), np.int32, len(tokens)))
         sizes.append(_sizes(lists))
     return Sequences(np.concatenate(codes), np.concatenate(sizes), list(code_of), kinds)

@@ -38,14 +38,14 @@ class Direct(CpuDP):
         dense = self._dense(items)
         return dense.squared_norms(band, pulse) if dense else super().self_values(items, band, pulse)
 
-    def norms_seconds(self, items: Sequences) -> float:
+    def self_seconds(self, items: Sequences) -> float:
         dense = self._dense(items)
-        return dense.filling_seconds(dense.space.rows) if dense else super().norms_seconds(items)
+        return dense.filling_seconds(dense.space.rows) if dense else super().self_seconds(items)
 
     def _dense(self, items: Sequences) -> DenseFeatures | None:
         def choose() -> DenseFeatures | None:
             own = CpuDP(self.recurrence, items, items, self.options)
-            if not (_may_gain(own, seconds := own.norms_seconds(items)) and DenseFeatures.holds(own)):
+            if not (_may_gain(own, seconds := own.self_seconds(items)) and DenseFeatures.holds(own)):
                 return None
             dense = DenseFeatures(own)
             return dense if dense.filling_seconds(dense.space.rows) < seconds else None

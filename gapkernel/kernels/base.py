@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gapkernel.blocks import Bound
-from gapkernel.encoding.collection import Encoded, Items, as_items
+from gapkernel.encoding.collection import Encoded, Items, as_items, is_table
 from gapkernel.kernels.parameters import check_whole
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.kernels.value import Value
 from gapkernel.settings import Options, resolve_options
+from gapkernel.tiles.array import check_fits
 from gapkernel.tiles.matrix import gram
 from gapkernel.tiles.matvec import matvec
 from gapkernel.tiles.nearest import nearest
@@ -49,7 +50,11 @@ class Kernel(Value, ABC):
         """
         if getattr(out, "dtype", None) in (np.float32, np.float64):
             options = {"dtype": out.dtype} | options
-        resolved = self._resolve(options)
+        resolved, symmetric = self._resolve(options), Y is None or Y is X
+        if out is None:  # before encoding, which can be slow
+            X, rows = _counted(X, "X")
+            Y, columns = (X, rows) if symmetric else _counted(Y, "Y")
+            check_fits((rows, columns), resolved.dtype)
         return gram(self._bound, *self._sides(X, Y), out, resolved, self)
 
     def __call__(self, X: Collection, Y: Collection | None = None, **options: Any) -> Any:
@@ -208,6 +213,11 @@ class Kernel(Value, ABC):
         if options.device.startswith("cuda") and raw.device == "cpu":
             raise ValueError(f"{self!r} has no CUDA engine; use device='auto' or 'cpu'")
         return Normalized(raw) if self._normalizes else raw
+
+
+def _counted(collection: Any, name: str) -> tuple[Collection, int]:
+    items = collection if isinstance(collection, Prepared) else as_items(collection, name)
+    return items, items.shape[0] if is_table(items) else len(items)  # type: ignore[union-attr]
 
 
 def _algebra() -> Any:

@@ -76,10 +76,14 @@ class Subsequence(Kernel):
         encoded = encode_pair(s, t, self.tokenizer) if self.similarity is None else None
         return None if encoded is None else short_pair(self._recurrence, *encoded, self.normalize)
 
-    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
+    def _scaled_features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
+        """Refuse before the norms are computed."""
         if self.similarity is not None:
             raise self._unsupported("features")
         check_listable(*listing_size(self._recurrence, items), "a shorter length")
+        return super()._scaled_features(items, scale)
+
+    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
         return list_subsequences(self._recurrence, items, scale)
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:

@@ -33,7 +33,7 @@ class ArraySink:
 
     def digest(self, tile: Tile, block: np.ndarray) -> None:
         mirror = self.symmetric and not tile.diagonal
-        _scatter(np.ascontiguousarray(block), tile.rows.indices, tile.columns.indices, mirror, self.out)
+        scatter(np.ascontiguousarray(block), tile.rows.indices, tile.columns.indices, mirror, self.out)
 
     def collect(self, piece: None) -> None:
         pass
@@ -115,12 +115,13 @@ def _on_device(out: Any) -> bool:
     return isinstance(out, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
-@jit
-def _scatter(block: np.ndarray, rows: np.ndarray, columns: np.ndarray, mirror: bool, out: np.ndarray) -> None:
+@jit(_nrt=False)
+def scatter(block: np.ndarray, rows: np.ndarray, columns: np.ndarray, mirror: bool, out: np.ndarray) -> None:
     for i in range(len(rows)):
         for j in range(len(columns)):
             out[np.uint64(rows[i]), np.uint64(columns[j])] = block[i, j]
-    if mirror:
-        for j in range(len(columns)):
-            for i in range(len(rows)):
+    # Eight columns at a time, so that each line of the block is fetched once.
+    for first in range(0, len(columns) if mirror else 0, 8):
+        for i in range(len(rows)):
+            for j in range(np.uint64(first), np.uint64(min(first + 8, len(columns)))):
                 out[np.uint64(columns[j]), np.uint64(rows[i])] = block[i, j]

@@ -42,12 +42,22 @@ class _Combination(Bound):
         slowest = max(operands, key=lambda operand: operand.seconds)
         self.most_items = min(operand.most_items for operand in working)
         self.least_items = min(slowest.least_items, self.most_items)
+        self.stretches = all(operand.stretches for operand in operands)
         self.shared_bytes = sum(operand.shared_bytes for operand in operands)
         self.scratch_bytes = max(operand.scratch_bytes for operand in operands)
 
     @property
     def seconds(self) -> float:
         return sum(operand.seconds for operand in self.operands) + self.pairs * 3e-9
+
+    def self_seconds(self, items: Encoded) -> float:
+        return sum(
+            operand.self_seconds(operand.rows if items is self.rows else operand.columns) for operand in self.operands
+        )
+
+    @property
+    def ready_seconds(self) -> float:
+        return sum(operand.ready_seconds for operand in self.operands)
 
     @property
     def identity(self) -> Hashable:

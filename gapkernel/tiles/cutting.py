@@ -71,9 +71,8 @@ def cut(bound: Bound, tallest: int | None = None, widest: int | None = None) -> 
         row_parts = column_parts = math.sqrt(2 * parts - 1)
     else:
         # When one side is short, the other's panels grow to keep the tile's area.
-        height, width = (
-            max(edge, min(_power_of_two(edge * edge / max(len(other), 1)), WIDEST_PANEL)) for other in (columns, rows)
-        )
+        most = WIDEST_PANEL if bound.stretches else edge
+        height, width = (max(edge, min(_power_of_two(edge**2 / max(len(other), 1)), most)) for other in (columns, rows))
         row_parts = min(max(math.sqrt(parts * (rows.total + 1) / (columns.total + 1)), 1), parts, max(len(rows), 1))
         column_parts = parts / row_parts
     height, width = min(height, tallest or height), min(width, widest or width)

@@ -68,15 +68,19 @@ class Normalized(Bound):
         super().__init__(raw.rows, raw.columns, raw.options)
         self.raw = raw
         self.engine, self.device = raw.engine, raw.device
-        self.least_items, self.most_items = raw.least_items, raw.most_items
+        self.least_items, self.most_items, self.stretches = raw.least_items, raw.most_items, raw.stretches
         self.shared_bytes, self.scratch_bytes = raw.shared_bytes, raw.scratch_bytes
 
     @property
     def seconds(self) -> float:
         return self.raw.seconds
 
-    def norms_seconds(self, items: Encoded) -> float:
-        return self.raw.norms_seconds(items)
+    def self_seconds(self, items: Encoded) -> float:
+        return self.raw.self_seconds(items)
+
+    @property
+    def ready_seconds(self) -> float:
+        return self.raw.ready_seconds + sum(map(self.raw.self_seconds, {self.rows, self.columns}))
 
     @property
     def identity(self) -> Hashable:

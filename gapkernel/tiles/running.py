@@ -71,6 +71,6 @@ def in_range(values: np.ndarray, dtype: str, ceiling: float = np.inf) -> np.ndar
             f"a raw kernel value is too large for {dtype}; use normalize=True or a smaller decay{wider}"
         )
     if peak > ceiling:
-        values = np.clip(values, -ceiling, ceiling)
+        values = np.clip(values, -ceiling, ceiling, out=values)
     with np.errstate(under="ignore"):
         return values.astype(dtype, copy=False)

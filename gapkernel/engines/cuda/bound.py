@@ -55,8 +55,8 @@ class CudaBound(Bound):
         """One pair an item is a sliver of a job that repays a GPU."""
         return self.on_cpu.self_values(items, band, pulse)
 
-    def norms_seconds(self, items: Sequences) -> float:
-        return self.on_cpu.norms_seconds(items)
+    def self_seconds(self, items: Sequences) -> float:
+        return self.on_cpu.self_seconds(items)
 
     @abstractmethod
     def _block(self, tile: Tile) -> np.ndarray: ...

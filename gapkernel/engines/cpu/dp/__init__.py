@@ -41,7 +41,7 @@ class CpuDP(Bound):
         narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(*longest)
         return self.size_products * (self.levels + 0.7) / (32e9 if narrow else 16e9) + self.pairs * 8e-9
 
-    def norms_seconds(self, items: Sequences) -> float:
+    def self_seconds(self, items: Sequences) -> float:
         levels = self.recurrence.levels(items.longest)
         return float(np.square(items.sizes, dtype=np.float64).sum()) * (levels + 0.7) / 16e9
 

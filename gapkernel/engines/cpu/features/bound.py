@@ -36,5 +36,5 @@ class Features(Bound):
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
         return self.direct.self_values(items, band, pulse)
 
-    def norms_seconds(self, items: Sequences) -> float:
-        return self.direct.norms_seconds(items)
+    def self_seconds(self, items: Sequences) -> float:
+        return self.direct.self_seconds(items)

@@ -33,6 +33,8 @@ PAIR = 6e-9
 
 
 class DenseFeatures(Features):
+    stretches = False
+
     def __init__(self, direct: CpuDP) -> None:
         super().__init__(direct)
         lengths = np.flatnonzero(self.recurrence.lengths.weights(direct.longest)) + 1

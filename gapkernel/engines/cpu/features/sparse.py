@@ -111,7 +111,7 @@ class SparseFeatures(Features):
         return Wide.of(1.0, CpuDP.self_values(self.direct, items, Band(indices, b""), pulse).exponent // 2)
 
     def _walk_seconds(self, items: Sequences) -> float:
-        return (self._nodes(items)[1] + 1) @ items.sizes * STEP + CpuDP.norms_seconds(self.direct, items)
+        return (self._nodes(items)[1] + 1) @ items.sizes * STEP + CpuDP.self_seconds(self.direct, items)
 
     def _nodes(self, items: Sequences) -> np.ndarray:
         key = "most nodes", self.recurrence.lengths
