@@ -28,6 +28,9 @@ class Records:
     def __len__(self) -> int:
         return len(self.items)
 
+    def __getitem__(self, index: Any) -> Any:
+        return self.items[index]
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self.items)
 

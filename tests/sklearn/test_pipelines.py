@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import SVC, SVR
 
 import gapkernel as gk
+from gapkernel.formats import Records
 from gapkernel.sklearn import GPKernel, GramTransformer, Nystroem, Sketch
 
 # The class shows only in the order of a and b, which a gap keeps apart.
@@ -22,6 +23,7 @@ STRINGS = [
 KINDS = {
     "strings": (gk.Subsequence(2, decay=0.9), STRINGS),
     "token lists": (gk.Subsequence(2, decay=0.9), [[letter * 2 for letter in string] for string in STRINGS]),
+    "a file's records": (gk.Subsequence(2, decay=0.9), Records(STRINGS, STRINGS)),
     "trees": (gk.SubsetTree(), [("S", ("P", s[-3], s[-1]), ("Q", *s[:-3], s[-2])) for s in STRINGS]),
     "records": (gk.Subsequence(2, decay=0.9).on("text"), [{"text": string} for string in STRINGS]),
 }

@@ -47,6 +47,11 @@ def test_a_cluster_gives_the_bits_that_threads_give(kernel, corpus, client, tmp_
     np.testing.assert_array_equal(kernel.nearest(X, client=client), kernel.nearest(X))
 
 
+def test_the_features_engine_runs_on_a_cluster(client):
+    kernel, X = gk.Subsequence(3).with_options(engine="features"), words(100, sizes=(20, 40))
+    assert (kernel.gram(X, client=client) == kernel.gram(X)).all()
+
+
 def test_many_tiles_reach_every_sink(client, tmp_path):
     kernel, X, V = Letters().with_options(client=client), words(300), np.arange(300.0)
     K = letter_products(X)

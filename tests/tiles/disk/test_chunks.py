@@ -3,6 +3,7 @@ import itertools
 import os
 import resource
 import signal
+import string
 import time
 from pathlib import Path
 
@@ -139,6 +140,17 @@ def test_a_chunk_is_done_only_with_its_whole_mirror(damage, place, path, tmp_pat
     damage(path / "c" / place)
     (tmp_path / "log").unlink()
     assert (kernel.gram(X, out=path)[:] == letter_products(X)).all() and kernel.entries() == 16 * 16
+
+
+@pytest.mark.parametrize("alphabet", ["acgt", string.ascii_letters], ids=["dense", "sparse"])
+def test_the_features_engine_resumes_to_the_same_bits(alphabet, path):
+    kernel = gk.Subsequence(4, decay=0.7).with_options(engine="features", max_memory="8MB")
+    X = words(1100, alphabet=alphabet, sizes=(4, 8))
+    K = kernel.gram(X, out=path, n_jobs=2)[:]
+    for place in ("0/0", "1/0", "2/1"):
+        (path / "c" / place).unlink()
+    assert (kernel.gram(X, out=path, n_jobs=1)[:] == K).all()
+    np.testing.assert_allclose(K, kernel.gram(X, engine="dp"), rtol=0, atol=1e-11)
 
 
 def test_a_finished_matrix_is_not_computed_again(path, tmp_path):
