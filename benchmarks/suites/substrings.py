@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 import gapkernel as gk
-from benchmarks.measuring import Data, Row, random_strings, seconds
+from benchmarks.measuring import Data, Row, race, random_strings, seconds
 
 AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
 EP300 = "dna_tf_ep300.fasta"
@@ -49,7 +49,7 @@ def spectrum(name: str, items: list[str], length: int | tuple[int, int]) -> Row:
 
     kernel = gk.Substring(length, normalize=False)
     np.testing.assert_array_equal(kernel.gram(items[:100]), peer(items[:100]))
-    ours, theirs = seconds(lambda: kernel.gram(items)), seconds(lambda: peer(items), 2)
+    ours, theirs = race([partial(kernel.gram, items), partial(peer, items)])
     return {"corpus": name, "length": length, "s": ours, "CountVectorizer s": theirs, "ratio, target 3": theirs / ours}
 
 
@@ -78,8 +78,8 @@ def gapped_kmer(name: str, items: list[str]) -> Iterator[Row]:
     for stranded in (False, True):
         kernel, peer = gk.GappedKmer(reverse_complement=stranded), DirectGkmKernel(10, 6, include_rc=stranded)
         np.testing.assert_allclose(kernel.gram(items[:5], items[-300:]), peer.pairwise(left[:5], right), rtol=1e-6)
-        ours = 300 * len(items) / seconds(partial(kernel.gram, items[:300], items), 2)
-        theirs = 100 * 300 / seconds(partial(peer.pairwise, left, right), 2)
+        times = race([partial(kernel.gram, items[:300], items), partial(peer.pairwise, left, right)])
+        ours, theirs = 300 * len(items) / times[0], 100 * 300 / times[1]
         row = {"corpus": name, "reverse complement": stranded, "pairs/s": ours}
         yield row | {"gkmsvm-lite pairs/s": theirs, "ratio, target 20": ours / theirs}
     numba.set_num_threads(threads)

@@ -14,7 +14,7 @@ from gapkernel.encoding.sequences import ABSENT, Sequences, Token, plain_token
 Symbols = str | bytes | Iterable[Token]
 
 # In these orders, a base's complement is its mirror image.
-_BASES = [tuple(bases) for bases in ("ACGT", "ACGU", b"ACGT", b"ACGU")]
+_BASES: list[tuple[Token, ...]] = [tuple(bases) for bases in ("ACGT", "ACGU", b"ACGT", b"ACGU")]
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,22 @@ class Alphabet:
         places = {symbol: place for place, symbol in enumerate(self.symbols)}
         return np.array([places.get(token, ABSENT) for token in items.tokens], np.int32)
 
-    def check(self, items: Sequences, name: str) -> None:
-        """Raise for the first symbol that is not in the alphabet."""
+    def check(self, items: Sequences, unknown: str, name: str) -> None:
+        """Raise for the first symbol that is not in the alphabet, or for items that "skip" would drop whole."""
+        for kind, symbol_type in ((bytes, int), (str, str)):
+            if kind in items.kinds and not any(isinstance(known, symbol_type) for known in self.symbols):
+                raise ValueError(
+                    f"{name} has {kind.__name__} items, which can hold no symbol of the alphabet; "
+                    f"give the alphabet as {kind.__name__}, like the items"
+                )
         outside = self.translation(items) == ABSENT
-        if not outside.any():
+        if unknown == "skip" or not outside.any():
             return
         first = int(outside[items.codes].argmax())
         item = int(np.searchsorted(items.offsets, first, "right")) - 1
         symbol, way_out = items.tokens[items.codes[first]], "add it to the alphabet"
         if isinstance(symbol, str) and symbol.swapcase() in self.symbols:
             way_out = f"convert the items to {'upper' if symbol.islower() else 'lower'} case"
-        elif bytes in items.kinds and all(isinstance(known, str) for known in self.symbols):
-            way_out = "give the alphabet as bytes, like the items"
         elif self.stranded:
             way_out = "give alphabet='ACGU' for RNA" if symbol == "U" else "replace it with a base"
         listed = ", ".join(map(repr, self.symbols[:30])) + ", …" * (len(self.symbols) > 30)

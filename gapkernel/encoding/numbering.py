@@ -57,7 +57,7 @@ def _walk(
                 slot = (slot + 1) & mask
             if insert:
                 edges[slot] = edge
-            state = len(numbers) - len(edges) + slot if edges[slot] == edge else ABSENT
+            state = len(numbers) - len(edges) + slot if edges[slot] == edge else np.int64(ABSENT)
         if insert and numbers[state] == ABSENT:
             numbers[state], count = count, count + 1
         codes[row] = ABSENT if state == ABSENT else numbers[state]

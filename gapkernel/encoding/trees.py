@@ -53,7 +53,7 @@ class Tree:
         return Tree(tuple(named[node] for node in order), tuple(len(children[node]) for node in order))
 
     def __str__(self) -> str:
-        pieces, missing = [], []  # the children that each open bracket still lacks
+        pieces, missing = [], list[int]()  # the children that each open bracket still lacks
         for label, arity in zip(self.labels, self.arities, strict=True):
             shown = show_label(label)
             pieces.append(f" ({shown}" if arity else f" {shown}" if missing else f"({shown})")

@@ -90,6 +90,9 @@ def _floats(numbers: Any, where: str) -> np.ndarray:
         array = np.asarray(numbers)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"it holds {array.dtype.name}")
-        return np.array(array, np.float64, order="C")
-    except (TypeError, ValueError) as error:
+        floats = np.array(array, np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
         raise TypeError(f"{where} must hold real numbers only: {error}") from None
+    if isinstance(numbers, np.ma.MaskedArray):
+        floats[numbers.mask] = np.nan
+    return floats

@@ -66,7 +66,7 @@ class Subsets(Kernel):
         weights, items = self._sums.weights(items.longest), items.alphabetical()
 
         def row(index: int, factor: Decimal) -> dict[Any, float]:
-            tokens, found = [items.tokens[code] for code in items[index].tolist()], {}
+            tokens, found = [items.tokens[code] for code in items[index].tolist()], dict[Any, float]()
             for size, weight in weights.items():
                 found |= dict.fromkeys(combinations(tokens, size), float(weight.sqrt() * factor))
             return found

@@ -52,8 +52,8 @@ class WindowKernel(Kernel):
 
     def _encode(self: Any, items: Items, name: str) -> Sequences:
         sequences = encode_sequences(items, None, name)
-        if self.unknown == "error" and self._alphabet is not None:
-            self._alphabet.check(sequences, name)
+        if self._alphabet is not None:
+            self._alphabet.check(sequences, self.unknown, name)
         return sequences
 
     def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:

@@ -80,6 +80,8 @@ def test_a_high_degree():
         ([[1, 2]], [[1, 2, 3]], "rows of 2 numbers cannot be compared with rows of 3"),
         ([[1, 2]], [[1, 2], [math.nan, 2]], "item 1 of Y holds NaN"),
         (sparse.csr_array([[0, 0], [0, math.inf]]), None, "item 1 of X holds NaN"),
+        (np.ma.masked_equal([[1, 2], [3, 4]], 4), None, "item 1 of X holds NaN"),
+        ([[10**400]], None, "item 0 of X must hold real numbers"),
         ([1, 2], None, "item 0 of X must be one row"),
         (["12"], None, "item 0 of X must hold real numbers"),
         (np.array([[1j]]), None, "X must hold real numbers"),

@@ -89,6 +89,13 @@ def test_larger_trees_in_several_runs(kernel, monkeypatch):
     assert_within_promise(kernel.gram(X[:4], X), kernel, X[:4], X)
 
 
+@pytest.mark.parametrize("kernel", [*KERNELS, gk.PartialTree(similarity=SIMILARITIES[0])])
+@pytest.mark.parametrize("X", [[], [()], ["", "(a b)"]])
+@pytest.mark.parametrize("Y", [[], [()]])
+def test_a_side_without_a_node(kernel, X, Y):
+    assert kernel.gram(X, Y).tolist() == kernel.gram(Y, X).T.tolist() == [[0] * len(Y)] * len(X)
+
+
 def test_a_malformed_tree_is_named_and_placed():
     with pytest.raises(ValueError, match=r"item 1 of Y .* line 2, column 7 \(position 9\)"):
         gk.SubsetTree().gram(["(S x)"], ["(S x)", "(S\n(N x)))"])

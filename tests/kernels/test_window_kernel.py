@@ -153,6 +153,8 @@ def test_too_many_features_are_refused_with_their_size():
         ({"alphabet": "ACGT"}, "ACNG", r"item 2 of Y has 'N' at position 2.*unknown='skip'"),
         ({"alphabet": "ACGT"}, "acgt", "'a' at position 0.*upper case"),
         ({"alphabet": "ACGT"}, b"ACGT", "alphabet as bytes"),
+        ({"reverse_complement": True, "unknown": "skip"}, b"ACGT", "alphabet as bytes"),
+        ({"alphabet": b"ACGT", "unknown": "skip"}, "ACGT", "alphabet as str"),
         ({"reverse_complement": True}, "ACGU", "alphabet='ACGU'"),
     ],
 )

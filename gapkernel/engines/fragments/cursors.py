@@ -56,7 +56,7 @@ class Cursor(ABC):
             self.steps += 1
         return found
 
-    def bound(self, places: Places, last: int) -> Decimal:
+    def bound(self, places: Places, last: int | None) -> Decimal:
         """No fragment that starts so has a larger feature, and a whole one has just this."""
         return sum(places.values() if last == END else (w * self.promise[node] for node, w in places.items()), ZERO)
 

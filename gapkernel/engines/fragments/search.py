@@ -30,9 +30,8 @@ from gapkernel.engines.fragments.cursors import (
 from gapkernel.engines.tree_recurrence import TreeRecurrence
 
 MOST_STEPS = 2_000_000  # beyond what the trees' sizes explain; the search can take exponential time
-TIES = Context(
-    25, Emin=MIN_EMIN, Emax=MAX_EMAX
-)  # bounds that agree to these digits are equal, and are searched depth first
+# Bounds that agree to these digits are equal, and are searched depth first.
+TIES = Context(25, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 Partners = dict[Token, list[tuple[Token, Decimal]]]  # for a label of s, the labels of t that it matches, and how well
 
@@ -137,7 +136,7 @@ def _extensions(left: Cursor, right: Cursor, partners: Partners, prefix: Prefix)
         depth = prefix.depth + (move.action == CHILD)
         for label, cosine in partners[move.label]:
             if other := theirs.get(Move(move.action, label, move.production)):
-                name = label if label == move.label else f"{move.label}~{label}"
+                name = label if label == move.label else f"{move.label!s}~{label!s}"
                 yield Prefix(places, other, prefix.match * cosine, move.action, depth, (name, depth, prefix.nodes))
     if end and Move(END) in theirs:
         yield Prefix(end, theirs[Move(END)], prefix.match, END, prefix.depth - (prefix.last == END), prefix.nodes)

@@ -56,8 +56,8 @@ class Indexed(Bound):
         building = work.positions * 25e-9 + work.steps * STEP + work.entries * ENTRY
         return BRIEF + building + sought * bands * LOOKUP + work.product_seconds + self.pairs * 15e-9
 
-    def self_seconds(self, items: Sequences) -> float:
-        return self.direct.self_seconds(items)
+    def norms_seconds(self, items: Sequences) -> float:
+        return self.direct.norms_seconds(items)
 
     def ready(self) -> None:
         if self.index is None and self.engine == "features":

@@ -57,8 +57,8 @@ class IndexedSubstrings(Indexed):
             list(map(Side, sides)), [pattern], self.spectrum.binary, new_pulse(), most_steps, most_entries
         )
 
-    def self_seconds(self, items: Sequences) -> float:
-        return 0.0 if self._own_is_whole else super().self_seconds(items)
+    def norms_seconds(self, items: Sequences) -> float:
+        return 0.0 if self._own_is_whole else super().norms_seconds(items)
 
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
         # Whole numbers are exact either way, so the bits do not depend on whether the index was built.

@@ -91,7 +91,7 @@ def build(item: np.ndarray, states: np.ndarray, edges: np.ndarray, pulse: np.nda
                 break
             slot = find(edges, slots, state, symbol)
     _count(states, size)
-    return size, slots
+    return int(size), slots
 
 
 @jit(_nrt=False)
@@ -124,8 +124,6 @@ def tabulate(states: np.ndarray, edges: np.ndarray, size: int, moves: np.ndarray
             own[symbol, 0], own[symbol, 1] = (inherited[symbol, 0], inherited[symbol, 1]) if state else (ROOT, 0)
         edge = states[state, EDGES]
         while edge != NONE:
-            own[edges[edge, SYMBOL] + 1, 0], own[edges[edge, SYMBOL] + 1, 1] = (
-                edges[edge, TARGET],
-                states[state, LENGTH] + 1,
-            )
+            move = own[edges[edge, SYMBOL] + 1]
+            move[0], move[1] = edges[edge, TARGET], states[state, LENGTH] + 1
             edge = edges[edge, NEXT]

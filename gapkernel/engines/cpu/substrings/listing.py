@@ -32,7 +32,7 @@ def list_substrings(spectrum: Spectrum, items: Sequences, scale: Wide) -> tuple[
     tokens = np.fromiter(items.tokens, object, len(items.tokens))
     # ranks[p] numbers the substring of `known` symbols at p. Two that overlap or touch give a longer one's number.
     positions, ranks, known = np.arange(items.total), items.codes.astype(np.int64), 1
-    parts, names = [csc_array((len(items), 0))], []
+    parts, names = [csc_array((len(items), 0))], list[Any]()
     for length in (np.flatnonzero(weights) + 1).tolist():
         while known < length:
             step = min(known, length - known)

@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gapkernel.blocks import DONE
@@ -98,7 +100,7 @@ def sum_matches(  # type: ignore[no-untyped-def]
 
 
 @jit(_nrt=False, forceinline=True)
-def _unseen(states: np.ndarray, sums: np.ndarray, state: int, length: int, mark: int) -> float:
+def _unseen(states: np.ndarray, sums: np.ndarray, state: Any, length: Any, mark: int) -> float:
     """The weight of a match's suffixes that are new to the target with this mark. SEEN is the longest that is not."""
     total = 0.0
     while state != ROOT and states[state, MARK] != mark:

@@ -42,19 +42,12 @@ class Comparison:
     @staticmethod
     def of(recurrence: TreeRecurrence, rows: Forest, columns: Forest) -> Comparison:
         left, right, match = rows.subtrees, columns.subtrees, recurrence.match
-        row_keys, column_keys, leaves = (
-            left.codes_in(right, match),
-            right.codes(match),
-            left.children.sizes == 0,
-        )
+        row_keys, column_keys, leaves = left.codes_in(right, match), right.codes(match), left.children.sizes == 0
         labels, matches, soft_key, least = column_keys, None, NO_KEY, recurrence.least
         if not recurrence.leaves:
             row_keys = np.where(leaves, ABSENT, row_keys)
         if recurrence.similarity is not None:
-            matches, soft_key = (
-                recurrence.similarity.matches(*(s.labels.tokens for s in (left, right))),
-                right.code_count,
-            )
+            matches, soft_key = recurrence.similarity.matches(left.labels.tokens, right.labels.tokens), right.code_count
             row_keys = np.where(matches.left[left.labels.codes] >= 0, soft_key, row_keys)
             column_keys = np.where(matches.right[labels] >= 0, soft_key, column_keys)
             least *= matches.weakest(left.labels.codes, labels)
@@ -85,7 +78,8 @@ class Comparison:
         self, trees: Forest, index: Index, width: int, stride: int, pulse: np.ndarray, share: float, dtype: type
     ) -> np.ndarray:
         steps = steps_of(trees.nodes.codes, trees.subtrees.children.sizes)
-        rows, out = Rows(steps, self.row_keys, stride, self.row_leaves), np.zeros((len(trees), width), dtype)
+        rows = Rows(steps, self.row_keys, stride, self.row_leaves)
+        out: np.ndarray = np.zeros((len(trees), width), dtype)
         soft, scratch = self._soft(trees, index, dtype, pulse), new_scratch(index, trees.longest, dtype)
         walk(self._rule(dtype), rows, index, soft, scratch, out, pulse, share / len(steps))
         return out

@@ -24,7 +24,7 @@ def rectangle_seconds(comparison: Comparison, rows: Forest, columns: Forest, run
     cells = members + (members + children) * rows.subtrees.children.sizes
     if comparison.matches is not None:
         vector = comparison.matches.values.shape[1] if comparison.matches.vectors else 0
-        cells += members * (comparison.row_keys == comparison.soft_key) * (4 + vector / 30)
+        cells = cells + members * (comparison.row_keys == comparison.soft_key) * (4 + vector / 30)
     tallies = min(float((met(columns.uses) * rows.uses).sum()), len(rows) * columns.total)
     cell = 2.5e-9 if comparison.floats else 2.5e-8
     return float((cells * rows.uses).sum()) * cell + tallies * 1e-9 + len(rows) * len(columns) * 2e-8

@@ -56,7 +56,9 @@ def new_scratch(index: Index, longest: int, dtype: Any) -> Scratch:
     levels, members = longest.bit_length() + 1, int(np.diff(index.first_member).max())
     children = int(np.diff(index.first_child[index.first_member]).max())
     return Scratch(
-        *(np.empty((levels, width), dtype) for width in (members + 1, members, children)),
+        np.empty((levels, members + 1), dtype),
+        np.empty((levels, members), dtype),
+        np.empty((levels, children), dtype),
         np.zeros((levels, 3), np.int64),
         np.zeros(len(index.subtrees), dtype),
         np.zeros(len(index.keys), bool),

@@ -51,8 +51,8 @@ def list_neighbours(neighborhood: Neighborhood, windows: Windows, scale: Wide) -
     matrix = counts @ csr_array((np.ones(len(columns)), columns, ends), (len(starts), len(words)))
     matrix.sort_indices()
     matrix.data = (scale[np.repeat(np.arange(len(items)), np.diff(matrix.indptr))] * Wide.of(matrix.data)).floats()
-    tokens, (window, edit) = np.fromiter([*items.tokens, None], object), np.divmod(words, len(edits))
-    return matrix, list(zip(*(tokens[spell(starts[window], edit, offset)] for offset in range(length)), strict=True))
+    tokens, (window, chosen) = np.fromiter([*items.tokens, None], object), np.divmod(words, len(edits))
+    return matrix, list(zip(*(tokens[spell(starts[window], chosen, offset)] for offset in range(length)), strict=True))
 
 
 def _distinct(digits: Iterable[np.ndarray], base: int) -> tuple[np.ndarray, np.ndarray]:
