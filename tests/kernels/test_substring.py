@@ -155,6 +155,17 @@ def test_memory_stays_within_the_plan(engine, kernel):
     assert peak < kernel.plan(X, engine=engine, n_jobs=1).bytes + 16 * 60 * 600  # and the encoding
 
 
+@engines
+@contiguous_kernels
+def test_the_plan_counts_the_norms(engine, kernel):
+    X, raw = random_texts(500, 100), kernel.replace(normalize=False)
+    assert kernel.plan(X[:1], X, engine=engine).seconds > raw.plan(X[:1], X, engine=engine).seconds
+
+
+def test_auto_builds_no_index_of_one_letter():
+    assert gk.Substring().plan(["a" * 200_000], ["a" * 200_000]).engine == "dp"
+
+
 def test_auto_leaves_the_index_when_it_would_not_fit():
     kernel, X = gk.Substring(3), random_texts(100, 200)
     assert kernel.plan(X).engine == "features"

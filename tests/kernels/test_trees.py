@@ -120,6 +120,11 @@ def test_every_engine_option_runs_the_one_engine_on_the_cpu(kernel):
         kernel.gram(["(a b)"], device="cuda")
 
 
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_the_plan_counts_the_norms(kernel):
+    assert kernel.plan([chain(9)]).seconds > kernel.replace(normalize=False).plan([chain(9)]).seconds
+
+
 class TestSize:
     def test_ten_thousand_deep(self):
         n = 10_000

@@ -56,8 +56,8 @@ class Indexed(Bound):
         building = work.positions * 25e-9 + work.steps * STEP + work.entries * ENTRY
         return BRIEF + building + sought * bands * LOOKUP + work.product_seconds + self.pairs * 15e-9
 
-    def norms_seconds(self, items: Sequences) -> float:
-        return self.direct.norms_seconds(items)
+    def self_seconds(self, items: Sequences) -> float:
+        return self.direct.self_seconds(items)
 
     def ready(self) -> None:
         if self.index is None and self.engine == "features":
@@ -111,7 +111,7 @@ def match_chance(items: Sequences) -> float:
 
 def unique_depth(positions: int, chance: float) -> float:
     """The length past which random symbols would leave no gram shared. Real ones have common phrases."""
-    return 1 + math.log(max(positions, 1)) / -math.log(min(chance, 0.5))
+    return 1 + math.log(max(positions, 1)) / -math.log(min(chance, 0.99))
 
 
 def product_seconds(row_grams: float, column_grams: float, chance: float) -> float:

@@ -50,15 +50,17 @@ class IndexedSubstrings(Indexed):
         """Long repeats make splitting quadratic, so it may take no longer than the linear engine would."""
         sides = [self.rows] if self.symmetric else [self.rows.translated(self.columns), self.columns]
         pattern = Pattern.contiguous(self.term)
-        most_steps, most_entries = 64 * self.work.positions + self.direct.seconds / STEP, self.work.most_entries
+        most_steps, most_entries = self.direct.seconds / STEP, self.work.most_entries
+        if self.options.engine == "features":
+            most_steps += 64 * self.work.positions
         if self.options.max_memory is None:  # near copies of one text share more than was expected
             most_entries = max(most_entries, min(64 * self.work.positions, AUTO_BYTES / ENTRY_BYTES / 4))
         return build_index(
             list(map(Side, sides)), [pattern], self.spectrum.binary, new_pulse(), most_steps, most_entries
         )
 
-    def norms_seconds(self, items: Sequences) -> float:
-        return 0.0 if self._own_is_whole else super().norms_seconds(items)
+    def self_seconds(self, items: Sequences) -> float:
+        return 0.0 if self._own_is_whole else super().self_seconds(items)
 
     def self_values(self, items: Sequences, band: Band, pulse: np.ndarray) -> Wide:
         # Whole numbers are exact either way, so the bits do not depend on whether the index was built.

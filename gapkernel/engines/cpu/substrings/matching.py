@@ -44,7 +44,7 @@ class Matching(Bound):
         )
         return self.pairs * (rectangle / max(len(self.rows) * len(self.columns), 1) + 20e-9)
 
-    def norms_seconds(self, items: Sequences) -> float:
+    def self_seconds(self, items: Sequences) -> float:
         indexed = int(items.sizes[self._by_index(items.sizes)].sum())
         return (items.total - indexed) * BUILD * _slowness(items) + indexed * BUILD / 2
 

@@ -44,7 +44,7 @@ class CpuTrees(Bound):
         indexing = (self.rows.total + self.columns.total) * NODE_SECONDS
         return share * rectangle_seconds(self._comparison, self.rows, self.columns, self.run_nodes) + indexing
 
-    def norms_seconds(self, items: Forest) -> float:
+    def self_seconds(self, items: Forest) -> float:
         return items.total * NODE_SECONDS
 
     def block(self, tile: Tile) -> np.ndarray:

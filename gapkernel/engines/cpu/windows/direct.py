@@ -52,7 +52,7 @@ class WindowPairs(Bound):
         symbols = self.strands * (self.rows.total * TABULATE + self.columns.total * FIND)
         return self.pairs * (float(rows.mean() * columns.mean()) + 25e-9) + symbols
 
-    def norms_seconds(self, items: Sequences) -> float:
+    def self_seconds(self, items: Sequences) -> float:
         return 0.0 if items.longest < self.length else float(np.minimum(*self._own_costs(items.sizes)).sum())
 
     @cached_property
