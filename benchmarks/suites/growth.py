@@ -1,7 +1,8 @@
 """How time and memory grow with ten times the input, for every kernel but Subsequence, on one thread.
 
 "Needed" is what the job itself grows by: the pairs, or the cells that the definition's best method visits. A ratio can
-pass it by a small factor where the larger job leaves the CPU's cache, or takes another engine. Memory is the peak beside the result.
+pass it by a small factor where the larger job leaves the CPU's cache, or takes another engine. Memory is the peak
+beside the result.
 """
 
 from __future__ import annotations

@@ -35,9 +35,10 @@ class Plan:
         return Plan(shape, options.dtype, bound.engine, bound.device, count, seconds, size)
 
     def __str__(self) -> str:
+        place = f"{self.device}, {self.threads} thread{'s' * (self.threads != 1)}"
         return (
-            f"{self.shape[0]:,} × {self.shape[1]:,} {self.dtype} by the {self.engine} engine on {self.device}, "
-            f"{self.threads} thread{'s' * (self.threads != 1)}: about {_spoken(self.seconds)}, {format_bytes(self.bytes)}"
+            f"{self.shape[0]:,} × {self.shape[1]:,} {self.dtype} by the {self.engine} engine on {place}: "
+            f"about {_spoken(self.seconds)}, {format_bytes(self.bytes)}"
         )
 
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from gapkernel.blocks import Bound, Tile
 from gapkernel.extras import require
-from gapkernel.jit import jit
 from gapkernel.settings import Options
+from gapkernel.tiles.array import scatter
 from gapkernel.tiles.cutting import LONGEST_STRETCH, Layout, Panel, check_budget, cut
 from gapkernel.tiles.disk.description import describe, fingerprint
 from gapkernel.tiles.disk.files import check_room, claimed
@@ -93,9 +93,7 @@ class ChunkSink(PortableSink):
                 self._open[i, j] = _OpenChunk(self._blank(i, j), sum(1 for _ in self.tiles(i, j)))
             chunk = self._open[i, j]
         rows, columns = tile.rows.indices - i * height, tile.columns.indices - j * width
-        _place(np.ascontiguousarray(block), rows, columns, chunk.values)
-        if symmetric and i == j and not tile.diagonal:
-            _place(np.ascontiguousarray(block.T), columns, rows, chunk.values)
+        scatter(np.ascontiguousarray(block), rows, columns, symmetric and i == j and not tile.diagonal, chunk.values)
         with self._lock:
             chunk.tiles_left -= 1
             if chunk.tiles_left:
@@ -160,13 +158,6 @@ def _layout(bound: Bound, store: Store) -> Layout:
         layout = replace(layout, tile_bytes=layout.tile_bytes + 2 * store.chunk_bytes)
         check_budget(bound, layout.tile_bytes)
     return layout
-
-
-@jit
-def _place(block: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
-    for i in range(len(rows)):
-        for j in range(len(columns)):
-            values[np.uint64(rows[i]), np.uint64(columns[j])] = block[i, j]
 
 
 def _transposed(values: np.ndarray) -> np.ndarray:

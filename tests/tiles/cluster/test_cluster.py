@@ -124,7 +124,6 @@ def test_an_error_on_a_worker_reaches_the_caller(client):
 
 
 def test_ctrl_c_stops_the_workers(client, log):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts its background jobs deaf to it
     kernel, main = Letters(pause=600, log=log), threading.get_ident()
     presser = threading.Thread(target=lambda: (wait_until(kernel.entries), signal.pthread_kill(main, signal.SIGINT)))
     with pytest.raises(KeyboardInterrupt):
@@ -149,11 +148,15 @@ def test_workers_keep_freed_memory_only_while_a_job_runs(client):
             bytearray(b"x") * 2**24
         return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
 
+    def count():
+        return client.submit(faults, pure=False).result()
+
     with delivered(client, list):
+        first = count()
         with delivered(client, list):
             pass
-        during = client.submit(faults, pure=False).result()
-    assert client.submit(faults, pure=False).result() > 4 * during
+        after_another_job = count()
+    assert count() > 4 * max(first, after_another_job)
 
 
 def test_the_corpus_of_a_vanished_client_is_dropped(client):
