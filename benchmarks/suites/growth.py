@@ -1,4 +1,4 @@
-"""How time and memory grow with ten times the input, for every kernel but Subsequence, on one thread.
+"""How time and memory grow with ten times the input, for every kernel, on one thread.
 
 "Needed" is what the job itself grows by: the pairs, or the cells that the definition's best method visits. A ratio can
 pass it by a small factor where the larger job leaves the CPU's cache, or takes another engine. Memory is the peak
@@ -40,6 +40,11 @@ def run(data: Data) -> Iterator[Row]:
 
 
 def _cases() -> Iterator[tuple[gk.Kernel, str, int, Make]]:
+    yield gk.Subsequence(5), "200 items", 100, lambda k: _rng().integers(0, 27, (200 * k, 60))
+    yield gk.Subsequence(5), "length of 1,000", 100, lambda k: _rng().integers(0, 100, (16, 1000 * k))
+    yield gk.Subsequence(5), "alphabet of 100", 1, lambda k: _rng().integers(0, 100 * k, (400, 200))
+    yield gk.Subsequence(5), "400 items of DNA", 100, lambda k: random_strings(400 * k, 100, "ACGT")
+    yield gk.Subsequence(5), "length of 10,000 of DNA", 10, lambda k: random_strings(24, 10_000 * k, "ACGT")
     for kernel, by_length in ((gk.Substring(), 10), (gk.Mismatch(alphabet="ACGT"), 10), (gk.GappedKmer(), 100)):
         yield kernel, "400 items", 100, lambda k: random_strings(400 * k, 100, "ACGT")
         yield kernel, "length of 1,000", by_length, lambda k: random_strings(24, 1000 * k, "ACGT")

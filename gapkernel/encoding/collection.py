@@ -17,7 +17,7 @@ Items = Any  # a list, or a table as it was given: a 2-D array, a sparse matrix 
 
 def as_items(collection: Any, name: str) -> Items:
     """A collection that can be read twice, by position. `name` is the argument's, for errors."""
-    if isinstance(collection, str | bytes | bytearray):
+    if isinstance(collection, str | bytes | bytearray) or is_nltk_tree(collection):
         raise TypeError(
             f"{name} must be a collection of items, but is one {type(collection).__name__}; "
             f"use kernel.pair(s, t) to compare two items, or put it in a list"
@@ -37,6 +37,10 @@ def as_items(collection: Any, name: str) -> Items:
 
 def is_table(items: Items) -> bool:
     return len(getattr(items, "shape", ())) == 2
+
+
+def is_nltk_tree(item: Any) -> bool:
+    return isinstance(item, list) and hasattr(item, "label")
 
 
 def check_present(item: Any, where: str) -> None:

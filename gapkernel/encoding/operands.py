@@ -59,7 +59,7 @@ def select(records: Items, key: Any, name: str) -> Items:
         if isinstance(record, str | bytes) and not isinstance(key, slice):
             raise TypeError(f"item {position} of {name} is a string, but .on({key!r}) reads a field of a record")
         try:
-            fields.append(record[key])
+            fields.append(getattr(record, key) if key in getattr(record, "_fields", ()) else record[key])
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(f"item {position} of {name} has no field {key!r} ({error!r})") from error
     return as_items(fields, f"{name}[{key!r}]")

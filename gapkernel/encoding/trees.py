@@ -10,6 +10,7 @@ from operator import gt
 from typing import Any
 
 from gapkernel.encoding.brackets import parse_brackets
+from gapkernel.encoding.collection import is_nltk_tree
 from gapkernel.encoding.sequences import Token, plain_token
 
 _WORD = re.compile(r"[^\s()]+")
@@ -96,7 +97,7 @@ def _parsed(text: str, several: bool) -> list[Tree]:
 
 
 def _flatten(root: tuple[Any, ...] | list[Any]) -> Tree:
-    from_nltk = hasattr(root, "label") and isinstance(root, list)
+    from_nltk = is_nltk_tree(root)
     # Under an nltk.Tree a tuple is a leaf: chunkers give (word, tag) pairs.
     branching = list if from_nltk else (tuple, list)
     labels: list[Token] = []
@@ -113,7 +114,7 @@ def _flatten(root: tuple[Any, ...] | list[Any]) -> Tree:
             inside.popitem()
         if not isinstance(node, branching):
             label, children = node, []
-        elif hasattr(node, "label") and isinstance(node, list):
+        elif is_nltk_tree(node):
             label, children = node.label(), list(node)
         elif not node or isinstance(node[0], tuple | list):
             raise fault("has no label; a node is (label, child, ...)")

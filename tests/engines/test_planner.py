@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+import gapkernel as gk
+
+RNG = np.random.default_rng(0)
+DNA, WORDS = RNG.integers(0, 4, (600, 100)), RNG.integers(0, 5000, (2000, 12))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "X", "options", "engine"),
+    [
+        (gk.Subsequence(5), DNA, {}, "features"),
+        (gk.Subsequence(2), WORDS, {}, "features"),
+        (gk.Subsequence(10), DNA, {}, "dp"),
+        (gk.Subsequence("all"), DNA, {}, "dp"),
+        (gk.Subsequence(5), DNA[:3], {}, "dp"),
+        (gk.Subsequence(5), RNG.integers(0, 27, (600, 100)), {}, "dp"),
+        (gk.Subsequence(5), DNA, {"max_memory": "1MB"}, "dp"),
+        (gk.Subsequence(5, similarity=gk.Similarity([0, 1], [[1, 0.5], [0.5, 1]])), DNA, {}, "dp"),
+        (gk.Subsequence(5), DNA, {"engine": "dp"}, "dp"),
+        (gk.Subsequence(5), DNA[:3], {"engine": "features"}, "features"),
+    ],
+)
+def test_choice(kernel, X, options, engine):
+    assert {kernel.plan(X, device="cpu", n_jobs=n, **options).engine for n in (1, 64)} == {engine}
+
+
+def test_gram_does_what_the_plan_says():
+    kernel = gk.Subsequence(5, decay=0.7).with_options(device="cpu")
+    assert (kernel.gram(DNA) == kernel.gram(DNA, engine="features", n_jobs=1)).all()
+    assert (kernel.gram(DNA) != kernel.gram(DNA, engine="dp")).any()
+
+
+def test_a_plan_counts_the_result_and_stays_inside_max_memory():
+    for engine in ("dp", "features"):
+        plan = gk.Subsequence(5).plan(DNA, device="cpu", engine=engine, max_memory=2**23, n_jobs=64)
+        assert 0 < plan.bytes - 8 * len(DNA) ** 2 <= 2**23
+
+
+def test_a_job_that_cannot_run_can_be_planned():
+    plan = gk.Subsequence(5).plan(["the quick brown fox jumps over a lazy dog" * 2] * 400_000, device="cpu", n_jobs=2)
+    assert plan.bytes > 8 * 400_000**2
+    assert str(plan).startswith("400,000 × 400,000 float64 by the dp engine on cpu, 2 threads: about ")
+    assert str(plan).endswith("hours, 1.28 TB")
