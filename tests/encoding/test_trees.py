@@ -5,6 +5,7 @@ import re
 import nltk
 import pytest
 
+import gapkernel as gk
 from gapkernel.encoding.trees import Tree, as_tree, parse_trees
 
 CAT = Tree(("NP", "D", "a", "N", "cat"), (2, 1, 0, 1, 0))
@@ -126,3 +127,8 @@ def test_fuzzed_text_is_read_as_nltk_reads_it_or_refused_with_a_place():
             line, column, position = map(int, re.findall(r"\d+", str(caught.value))[:3])
             assert text.split("\n")[line - 1][column - 1] == text[position] and not text[position].isspace()
     assert 1000 < accepted < 3000
+
+
+def test_one_nltk_tree_is_not_read_as_a_collection_of_its_children():
+    with pytest.raises(TypeError, match=r"one Tree; use kernel\.pair"):
+        gk.SubsetTree().gram(nltk.Tree.fromstring("(NP (D a) (N cat))"))

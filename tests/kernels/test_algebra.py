@@ -94,6 +94,12 @@ def test_on_reads_dicts_and_data_frames(table):
         a.on("z").gram(table(rows))
 
 
+def test_on_reads_named_tuples_by_name_or_place():
+    frame = pd.DataFrame({"x": ["cat", "car"]})
+    for key in ("x", 1):
+        assert (a.on(key).gram(frame.itertuples()) == a.gram(frame["x"])).all()
+
+
 def test_on_names_the_bad_record():
     with pytest.raises(TypeError, match=r"item 1 of X\['x'\] is missing"):
         a.on("x").gram([{"x": "a"}, {"x": None}])
