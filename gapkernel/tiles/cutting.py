@@ -19,7 +19,7 @@ from gapkernel.encoding.collection import Encoded
 from gapkernel.settings import format_bytes
 from gapkernel.wide import Wide
 
-SHORTEST_TILE = 4e-3  # seconds; below this, Python's share of a tile shows
+SHORTEST_TILE = 1e-2  # seconds; below this, Python's share of a tile shows
 ENOUGH_TILES = 128  # to keep a large machine's threads busy to the end
 GRANULE = 16  # the most lanes that a vector has
 ENTRY_BYTES = 32  # an entry of a running block, with its temporaries

@@ -21,6 +21,11 @@ from gapkernel.engines.recurrence import TOLERANCE, Recurrence
 from gapkernel.settings import Options
 from gapkernel.wide import Wide
 
+# Seconds in float64, on one thread.
+CELL_LEVEL = 0.09e-9
+SYMBOL = 0.9e-9  # of either item of a pair, for starting and ending sweeps
+PAIR = 10e-9
+
 
 class CpuDP(Bound):
     rows: Sequences
@@ -39,11 +44,12 @@ class CpuDP(Bound):
     def seconds(self) -> float:
         longest = self.rows.longest, self.columns.longest
         narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(*longest)
-        return self.size_products * (self.levels + 0.7) / (32e9 if narrow else 16e9) + self.pairs * 8e-9
+        symbols = (self.rows.total * len(self.columns) + self.columns.total * len(self.rows)) / (1 + self.symmetric)
+        sweeps = self.size_products * self._cell_seconds(self.longest) + symbols * SYMBOL
+        return sweeps / (1 + narrow) + self.pairs * PAIR
 
     def self_seconds(self, items: Sequences) -> float:
-        levels = self.recurrence.levels(items.longest)
-        return float(np.square(items.sizes, dtype=np.float64).sum()) * (levels + 0.7) / 16e9
+        return float(np.square(items.sizes, dtype=np.float64).sum()) * self._cell_seconds(items.longest)
 
     def block(self, tile: Tile) -> np.ndarray:
         mantissas, exponents = self._values(self._comparison, tile)
@@ -58,6 +64,11 @@ class CpuDP(Bound):
         unsigned = replace(comparison, matches=replace(comparison.matches, absolute=True))
         bound = Wide.of(*unsigned.values(band.indices, band.indices, DIAGONAL, pulse))[0, 0]
         return values * Wide.of((values / bound).floats() > TOLERANCE[self.options.dtype])
+
+    def _cell_seconds(self, longest: int) -> float:
+        """Feeding back costs about three levels. Past six, registers hold too few columns for the full rate."""
+        levels = 3 if self.recurrence.feeds_back(longest) else self.recurrence.levels(longest)
+        return levels * CELL_LEVEL * min(max(levels / 6, 1), 2)
 
     @cached_property
     def _comparison(self) -> Comparison:

@@ -129,7 +129,7 @@ class Sweeps:
 
         with emit.loop(self.rows) as row:
             matches = [matcher(query, emit.index(self.first_row, row)) for query in queries]
-            for j, match in enumerate(matches):
+            for j, match in enumerate([] if variant.feeds_back else matches):
                 total[0, j] = math.add_matched(total[0, j], match, extended(self.last, j), variant.fused)
             for i in self._downward():
                 emit.fence()
@@ -137,6 +137,8 @@ class Sweeps:
                 Q = math.load(slot, emit.lanes)
                 for j, match in enumerate(matches):
                     x = extended(i, j)
+                    if variant.feeds_back:  # the total takes the same term as Q
+                        total[0, j] = math.add_matched(total[0, j], match, x, variant.fused)
                     P[i, j] = math.decayed(decay, P[i, j], Q)
                     if variant.scaled:
                         Q = math.add_matched(Q, match, x, variant.fused)

@@ -53,7 +53,7 @@ class Variant:
     @property
     def fused(self) -> bool:
         """Whether a hard match is a factor of 0 or 1 in an FMA, and not a mask before an addition."""
-        return self.strip > 1 and not self.feeds_back
+        return self.strip > 1
 
     @cached_property
     def name(self) -> str:

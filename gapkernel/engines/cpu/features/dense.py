@@ -24,12 +24,12 @@ CACHED_BAND = 256  # items; a band that is built again for each tile must be lar
 PANEL_BYTES = 2**24
 
 # Seconds, on one thread.
-PRODUCT = {"float32": 1 / 50e9, "float64": 1 / 25e9}  # a term of a dot product
-ADDITION = 0.2e-9  # an element of a run
-LEVEL = 2.5e-9  # a level of a box, at one position
-STORE = 1.5e-9  # a feature of an item, or a pair of a panel
-PANEL = 60e-6
-PAIR = 6e-9
+PRODUCT = {"float32": 25e-12, "float64": 50e-12}  # a term of a dot product
+ADDITION = 0.25e-9  # an element of a run
+LEVEL = 5.5e-9  # a level of a box, at one position
+STORE = 2.2e-9  # a feature of an item, or a pair of a panel
+PANEL = 55e-6
+PAIR = 13e-9
 
 
 class DenseFeatures(Features):
@@ -72,7 +72,7 @@ class DenseFeatures(Features):
         bands = [math.ceil(len(items) / self.least_items) for items in (self.rows, self.columns)]
         for side, visits in [(space.rows, bands[1]), (space.columns, bands[0])][self.symmetric :]:
             seconds += self.filling_seconds(side) * (self.cached + (1 - self.cached) * visits)
-        return float(seconds + panels.sum() * PANEL * math.prod(bands) / (1 + self.symmetric)) + 4e-4
+        return float(seconds + panels.sum() * PANEL * math.prod(bands) / (1 + self.symmetric)) + 6e-4
 
     def block(self, tile: Tile) -> np.ndarray:
         sides = (self.space.rows, tile.rows), (self.space.columns, tile.columns)

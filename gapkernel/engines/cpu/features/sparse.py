@@ -26,11 +26,11 @@ ENTRY_BYTES = 80  # a feature of an item: its node, its value, and its posting
 BAND_BYTES = 2**25
 
 # Seconds, on one thread.
-INDEXING = 60e-9  # a feature of a column
-SEEKING = 25e-9  # a feature of a row
-STEP = 2e-9  # a position after a subsequence that is extended
-PRODUCT = 1e-9  # a feature that a pair shares
-PAIR = 7e-9
+INDEXING = 10e-9  # a feature of a column
+SEEKING = 11e-9  # a feature of a row
+STEP = 6e-9  # a position after a subsequence that is extended
+PRODUCT = 0.1e-9  # a feature that a pair may share
+PAIR = 20e-9
 
 
 class Index(NamedTuple):
@@ -68,10 +68,8 @@ class SparseFeatures(Features):
             self._walk_seconds(self.rows) * (parts + self.symmetric) / half,
             self._walk_seconds(self.columns) * builds,
         ]
-        return (
-            float(sum(walks) + columns * builds * INDEXING + seeking * SEEKING + shared * PRODUCT + self.pairs * PAIR)
-            + 8e-4
-        )
+        features = columns * builds * INDEXING + seeking * SEEKING + shared * PRODUCT
+        return float(sum(walks) + features + self.pairs * PAIR) + 1e-3
 
     def block(self, tile: Tile) -> np.ndarray:
         block, pulse = np.zeros((len(tile.rows), len(tile.columns))), tile.pulse
