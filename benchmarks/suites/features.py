@@ -20,6 +20,7 @@ HOPELESS = 8  # an engine planned at this many times the other's time is not run
 
 class Trial(NamedTuple):
     case: str
+    seconds: float
     loss: float  # the time of "auto" over that of the better engine
     estimate: float  # the planned time over the time taken
 
@@ -38,13 +39,15 @@ def run(data: Data) -> Iterator[Row]:
             yield {"input": source, "n": length, "dtype": dtype, "auto, s": auto, "dp, s": dp, "ratio": dp / auto}
     for dtype in ("float64", "float32"):
         trials = list(grid(dtype))
-        worst, estimates = max(trials, key=lambda trial: trial.loss), [trial.estimate for trial in trials]
-        yield {
-            "grid": f"{len(trials)} jobs, {dtype}",
-            "auto over the better engine, worst": f"{worst.loss:.2f} ({worst.case})",
-            "jobs above 1.25": sum(trial.loss > 1.25 for trial in trials),
-            "planned over taken": f"{min(estimates):.2f} to {max(estimates):.2f}",
-        }
+        for name, brief in (("under 10 ms", True), ("of 10 ms or more", False)):
+            some = [trial for trial in trials if (trial.seconds < 0.01) == brief]
+            worst, estimates = max(some, key=lambda trial: trial.loss), [trial.estimate for trial in some]
+            yield {
+                "grid": f"{len(some)} jobs {name}, {dtype}",
+                "auto over the better engine, worst": f"{worst.loss:.2f} ({worst.case})",
+                "jobs above 1.25": sum(trial.loss > 1.25 for trial in some),
+                "planned over taken": f"{min(estimates):.2f} to {max(estimates):.2f}",
+            }
 
 
 def grid(dtype: str) -> Iterator[Trial]:
@@ -55,7 +58,8 @@ def grid(dtype: str) -> Iterator[Trial]:
             engines = [engine for engine in ("dp", "features") if _planned(kernel, items, engine) < HOPELESS * planned]
             jobs = [partial(kernel.gram, items, engine=engine) for engine in ("auto", *engines)]
             auto, *fixed = race(jobs, 9 if planned < 0.05 else 3)
-            yield Trial(f"{count} items of {size}, {symbols} symbols, n = {length}", auto / min(fixed), planned / auto)
+            case = f"{count} items of {size}, {symbols} symbols, n = {length}"
+            yield Trial(case, auto, auto / min(fixed), planned / auto)
 
 
 def corpus(symbols: int, size: int, count: int) -> list[str]:

@@ -19,7 +19,7 @@ from gapkernel.engines.recurrence import Recurrence
 from gapkernel.settings import Options
 from gapkernel.wide import Wide
 
-BRIEF = 1e-3  # seconds; no features are quicker than this
+BRIEF = 1.5e-3  # seconds; estimating features and starting them takes this long
 LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 
 

@@ -11,7 +11,7 @@ from gapkernel.settings import Options, format_bytes
 from gapkernel.tiles.cutting import cut
 from gapkernel.tiles.running import threads
 
-CALL_SECONDS = 5e-4
+CALL_SECONDS = 8e-4
 
 
 @dataclass(frozen=True)

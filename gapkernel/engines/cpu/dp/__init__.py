@@ -21,10 +21,9 @@ from gapkernel.engines.recurrence import TOLERANCE, Recurrence
 from gapkernel.settings import Options
 from gapkernel.wide import Wide
 
-# Seconds in float64, on one thread.
-CELL_LEVEL = 0.09e-9
-SYMBOL = 0.9e-9  # of either item of a pair, for starting and ending sweeps
-PAIR = 10e-9
+# Seconds, on one thread.
+CELL_LEVEL = 95e-12  # in float64
+PAIR = 20e-9
 
 
 class CpuDP(Bound):
@@ -44,9 +43,7 @@ class CpuDP(Bound):
     def seconds(self) -> float:
         longest = self.rows.longest, self.columns.longest
         narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(*longest)
-        symbols = (self.rows.total * len(self.columns) + self.columns.total * len(self.rows)) / (1 + self.symmetric)
-        sweeps = self.size_products * self._cell_seconds(self.longest) + symbols * SYMBOL
-        return sweeps / (1 + narrow) + self.pairs * PAIR
+        return self.size_products * self._cell_seconds(self.longest) / (1 + narrow) + self.pairs * PAIR
 
     def self_seconds(self, items: Sequences) -> float:
         return float(np.square(items.sizes, dtype=np.float64).sum()) * self._cell_seconds(items.longest)

@@ -25,10 +25,10 @@ PANEL_BYTES = 2**24
 
 # Seconds, on one thread.
 PRODUCT = {"float32": 25e-12, "float64": 50e-12}  # a term of a dot product
-ADDITION = 0.25e-9  # an element of a run
-LEVEL = 5.5e-9  # a level of a box, at one position
-STORE = 2.2e-9  # a feature of an item, or a pair of a panel
-PANEL = 55e-6
+ADDITION = 0.2e-9  # an element of a run
+LEVEL = 6e-9  # a level of a box, at one position
+STORE = 2e-9  # a feature of an item, or a pair of a panel
+PANEL = 45e-6
 PAIR = 13e-9
 
 

@@ -26,11 +26,11 @@ ENTRY_BYTES = 80  # a feature of an item: its node, its value, and its posting
 BAND_BYTES = 2**25
 
 # Seconds, on one thread.
-INDEXING = 10e-9  # a feature of a column
-SEEKING = 11e-9  # a feature of a row
-STEP = 6e-9  # a position after a subsequence that is extended
+INDEXING = 40e-9  # a distinct feature of a band of columns
+SEEKING = 6e-9  # a feature of a row
+STEP = 4e-9  # a position after a subsequence that is extended
 PRODUCT = 0.1e-9  # a feature that a pair may share
-PAIR = 20e-9
+PAIR = 21e-9
 
 
 class Index(NamedTuple):
@@ -61,14 +61,16 @@ class SparseFeatures(Features):
         parts = max(columns / self.part, math.ceil(len(self.columns) / self.most_items))
         cached = min(self.cache.room / max(columns * ENTRY_BYTES, 1), 1)
         builds = cached + (1 - cached) * max(math.ceil(len(self.rows) / self.most_items) / half, 1)
-        chance = match_chance(self.columns) ** self.recurrence.top(self.direct.longest)
+        top = self.recurrence.top(self.direct.longest)
+        chance = match_chance(self.columns) ** top
         shared = min(rows * columns * chance, rows * len(self.columns), columns * len(self.rows)) / half
         seeking = rows * (parts + self.symmetric) / half
         walks = [
             self._walk_seconds(self.rows) * (parts + self.symmetric) / half,
             self._walk_seconds(self.columns) * builds,
         ]
-        features = columns * builds * INDEXING + seeking * SEEKING + shared * PRODUCT
+        distinct = min(columns, parts * len(self.columns.tokens) ** min(top, 16))
+        features = distinct * builds * INDEXING + seeking * SEEKING + shared * PRODUCT
         return float(sum(walks) + features + self.pairs * PAIR) + 1e-3
 
     def block(self, tile: Tile) -> np.ndarray:
