@@ -124,7 +124,7 @@ class Bound(ABC):
     def size_products(self) -> float:
         """Σ size(s) · size(t) over the pairs that are computed."""
         if self.symmetric:
-            return (float(self.rows.total) ** 2 + float(np.square(self.rows.sizes, dtype=np.float64).sum())) / 2
+            return (float(self.rows.total) ** 2 + self.rows.total_squares) / 2
         return float(self.rows.total) * self.columns.total
 
     @property

@@ -57,7 +57,9 @@ def grid(dtype: str) -> Iterator[Trial]:
         if (planned := kernel.plan(items).seconds) <= LONGEST:
             engines = [engine for engine in ("dp", "features") if _planned(kernel, items, engine) < HOPELESS * planned]
             jobs = [partial(kernel.gram, items, engine=engine) for engine in ("auto", *engines)]
-            auto, *fixed = race(jobs, 9 if planned < 0.05 else 3)
+            # Each runs twice in a row, so that none pays for the memory that the one before gave back.
+            times = race([job for job in jobs for _ in range(2)], 7 if planned < 0.05 else 2)
+            auto, *fixed = np.reshape(times, (-1, 2)).min(axis=1)
             case = f"{count} items of {size}, {symbols} symbols, n = {length}"
             yield Trial(case, auto, auto / min(fixed), planned / auto)
 

@@ -66,6 +66,10 @@ class Encoded(ABC):
         return int(self.sizes.sum())
 
     @cached_property
+    def total_squares(self) -> float:
+        return float(np.square(self.sizes, dtype=np.float64).sum())
+
+    @cached_property
     def longest(self) -> int:
         return int(self.sizes.max(initial=0))
 

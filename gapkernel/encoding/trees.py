@@ -115,7 +115,7 @@ def _flatten(root: tuple[Any, ...] | list[Any]) -> Tree:
         if not isinstance(node, branching):
             label, children = node, []
         elif is_nltk_tree(node):
-            label, children = node.label(), list(node)
+            label, children = node.label(), list(node)  # type: ignore[union-attr]
         elif not node or isinstance(node[0], tuple | list):
             raise fault("has no label; a node is (label, child, ...)")
         else:

@@ -46,7 +46,7 @@ class CpuDP(Bound):
         return self.size_products * self._cell_seconds(self.longest) / (1 + narrow) + self.pairs * PAIR
 
     def self_seconds(self, items: Sequences) -> float:
-        return float(np.square(items.sizes, dtype=np.float64).sum()) * self._cell_seconds(items.longest)
+        return items.total_squares * self._cell_seconds(items.longest)
 
     def block(self, tile: Tile) -> np.ndarray:
         mantissas, exponents = self._values(self._comparison, tile)

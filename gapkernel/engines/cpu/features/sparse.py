@@ -39,15 +39,24 @@ class Index(NamedTuple):
     units: Wide
 
 
+class Walks(NamedTuple):
+    """Bounds on the walks of a collection's items."""
+
+    nodes: np.ndarray  # by item
+    total: float
+    largest: float
+    steps: float
+
+
 class SparseFeatures(Features):
     def __init__(self, direct: CpuDP) -> None:
         super().__init__(direct)
-        self.row_nodes, self.column_nodes = (self._nodes(items)[0] for items in (self.rows, self.columns))
-        self.largest = max(self.row_nodes.max(initial=1), self.column_nodes.max(initial=1))
+        rows, columns = self._walks(self.rows), self._walks(self.columns)
+        self.row_nodes, self.column_nodes, self.largest = rows.nodes, columns.nodes, max(rows.largest, columns.largest)
         self.part = int(min(max(min(BAND_BYTES, self.memory // 8) / ENTRY_BYTES, self.largest), MOST_NODES))
-        self.cache = Cache(int(min(self.column_nodes.sum() * ENTRY_BYTES + 2**16, self.memory // 2)))
+        self.cache = Cache(int(min(columns.total * ENTRY_BYTES + 2**16, self.memory // 2)))
         self.least_items, self.shared_bytes = self.most_items, self.cache.room
-        held = min(self.part, self.row_nodes.sum() + self.column_nodes.sum())
+        held = min(self.part, rows.total + columns.total)
         self.scratch_bytes = direct.scratch_bytes + int(held) * (ENTRY_BYTES + 12) + 8 * len(self.columns.tokens)
 
     @property
@@ -57,7 +66,7 @@ class SparseFeatures(Features):
 
     @cached_property
     def seconds(self) -> float:
-        rows, columns, half = self.row_nodes.sum(), self.column_nodes.sum(), 1 + self.symmetric
+        rows, columns, half = self._walks(self.rows).total, self._walks(self.columns).total, 1 + self.symmetric
         parts = max(columns / self.part, math.ceil(len(self.columns) / self.most_items))
         cached = min(self.cache.room / max(columns * ENTRY_BYTES, 1), 1)
         builds = cached + (1 - cached) * max(math.ceil(len(self.rows) / self.most_items) / half, 1)
@@ -111,11 +120,15 @@ class SparseFeatures(Features):
         return Wide.of(1.0, CpuDP.self_values(self.direct, items, Band(indices, b""), pulse).exponent // 2)
 
     def _walk_seconds(self, items: Sequences) -> float:
-        return (self._nodes(items)[1] + 1) @ items.sizes * STEP + CpuDP.self_seconds(self.direct, items)
+        return self._walks(items).steps * STEP + CpuDP.self_seconds(self.direct, items)
 
-    def _nodes(self, items: Sequences) -> np.ndarray:
-        key = "most nodes", self.recurrence.lengths
-        return items.memo(key, lambda: most_nodes(self.recurrence, items, MOST_NODES))
+    def _walks(self, items: Sequences) -> Walks:
+        def bound() -> Walks:
+            nodes, extended = most_nodes(self.recurrence, items, MOST_NODES)
+            # Not a dot product, which on a long collection would leave BLAS's threads spinning.
+            return Walks(nodes, nodes.sum(), nodes.max(initial=1), ((extended + 1) * items.sizes).sum())
+
+        return items.memo(("walks", self.recurrence.lengths), bound)
 
     def _parts(self, nodes: np.ndarray) -> list[slice]:
         """Runs of a band's items that have no more than `part` features together."""

@@ -111,7 +111,7 @@ class Matching(Bound):
 
 
 def _slowness(items: Sequences) -> float:
-    typical = items.memo("typical size", lambda: float(items.sizes @ items.sizes) / max(items.total, 1))
+    typical = items.total_squares / max(items.total, 1)
     return min(1 + typical / CACHED, 6)
 
 
