@@ -141,8 +141,8 @@ def _raw_jet(kernel: Kernel, frame: Frame, paths: list[Path]) -> np.ndarray:
         return frame.rescaled(*a_units).rescaled(*b_units).scale(np.concatenate([a * b[0], a[0] * b[1:]]))
 
     assert isinstance(kernel, Subsequence)
-    tied = kernel.match_decay is None
-    bound = CpuDerivatives(kernel._recurrence, paths, tied, frame.rows, frame.columns, frame.options)
+    tied, relative = kernel.match_decay is None, kernel.normalize
+    bound = CpuDerivatives(kernel._recurrence, paths, tied, relative, frame.rows, frame.columns, frame.options)
     if frame.paired:
         return diagonal_planes(bound, bound.self_jet, 1 + len(paths), frame.row_scale * frame.column_scale)
     return matrix_planes(bound, bound.jet, 1 + len(paths), frame.row_scale, frame.column_scale)

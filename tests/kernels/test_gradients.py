@@ -68,6 +68,19 @@ def test_at_the_edges_of_the_parameters():
     assert derivatives["k2__scale"].tolist() == [[1, 1]]
 
 
+@pytest.mark.parametrize("decay", [1e-14, 1e-100, 1e-300])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_normalised_derivatives_at_tiny_decays(decay, dtype):
+    def slope(length, s, t):
+        return S(length, decay=decay).gradient([s], [t], dtype=dtype)[1]["decay"].item()
+
+    # The value is (1 + decay) / sqrt(2 · 3), up to decay².
+    for length in (2, (2, 3)):
+        assert slope(length, "abc", "axbc") == pytest.approx(6**-0.5, rel=1e-6)
+    # Here only single letters count, up to decay².
+    assert slope("all", "abc" * 7, "axbc" * 5) == pytest.approx(0, abs=1e-11)
+
+
 def test_wrt_chooses_and_is_checked():
     kernel = 2.0 * S(3, match_decay=0.5)
     everything = kernel.gradient(X)[1]

@@ -23,7 +23,11 @@ Planes = Callable[[Comparison, Wide], np.ndarray]  # a comparison's planes, scal
 
 
 class CpuDerivatives(CpuDP):
-    """`paths` are ("decay",), ("match_decay",) or ("length", n). With `tied`, match_decay moves with decay."""
+    """`paths` are ("decay",), ("match_decay",) or ("length", n). With `tied`, match_decay moves with decay.
+
+    With `relative`, match_decay^(2 · least length) is held constant. Normalising cancels that factor, and its
+    derivative would cancel only up to a rounding error that grows as 1 / match_decay.
+    """
 
     most_items = 128  # a block has many planes
 
@@ -32,12 +36,13 @@ class CpuDerivatives(CpuDP):
         recurrence: Recurrence,
         paths: list[tuple[Any, ...]],
         tied: bool,
+        relative: bool,
         rows: Sequences,
         columns: Sequences,
         options: Options,
     ) -> None:
         super().__init__(recurrence, rows, columns, options)
-        self.paths, self.tied = paths, tied
+        self.paths, self.tied, self.held = paths, tied, recurrence.lengths.low * relative
 
     @property
     def seconds(self) -> float:
@@ -64,8 +69,9 @@ class CpuDerivatives(CpuDP):
         return np.stack([found.get(path, np.zeros(shape)) for path in [(), *self.paths]])
 
     def _feeding_back(self, planes: Planes) -> dict[tuple[Any, ...], np.ndarray]:
-        derivatives = (Derivative(1, self.tied), Derivative(0, 1))[: 1 + (("match_decay",) in self.paths)]
-        # Normalising cancels a term of 2 / match_decay, which float32 cannot afford once that is large.
+        both = Derivative(1, self.tied, self.held), Derivative(0, 1, self.held)
+        derivatives = both[: 1 + (("match_decay",) in self.paths)]
+        # A normalised sum cancels a term of 2 / match_decay, which float32 cannot afford once that is large.
         dtype = self.options.dtype if self.recurrence.match_decay >= 0.05 else "float64"
         found = planes(replace(self._comparison, derivatives=derivatives, dtype=dtype), Wide.ones(1))
         return dict(zip([(), ("decay",), ("match_decay",)], found, strict=False))
@@ -91,7 +97,7 @@ class CpuDerivatives(CpuDP):
         scaled = planes(comparison, factors)
         counted = np.searchsorted(lengths, list(weights))
         values, w = scaled[counted * (1 + dual)], np.array(list(weights.values()))
-        by_match = np.einsum("n,n...", w * 2 * lengths[counted], values) / recurrence.match_decay
+        by_match = np.einsum("n,n...", w * 2 * (lengths[counted] - self.held), values) / recurrence.match_decay
         found: dict[tuple[Any, ...], np.ndarray] = {(): np.einsum("n,n...", w, values), ("match_decay",): by_match}
         found |= {("length", n): plane for n, plane in zip(weights, values, strict=True)}
         if dual:

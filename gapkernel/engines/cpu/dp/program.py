@@ -39,6 +39,7 @@ class Derivative(NamedTuple):
 
     decay: float
     match_decay: float
+    held: int = 0  # matches of each subsequence whose factor counts as constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,14 +120,14 @@ def _numbers(
     # In the scaled form each link from one level to the next gains a factor of decay; the starts take it back.
     links = np.arange(len(weights))[::-1]
     powers = table([1, -step, step * period, 0, 0], -step * columns, step * columns, -step * (columns + links))
-    matches = table([0, 1, 0, 0, 0], 0, 0, links + 1)
     feedback = Wide.of(recurrence.match_decay) ** 2
     factors = Wide.of(
         table([1, float(feedback.mantissa), 1, 1, 1 - g], 1, 1, weights.mantissa[::-1]),
         table([0, int(feedback.exponent), 0, 0, 0], 0, 0, weights.exponent[::-1]),
     )
     numbers = [factors * _power(g, powers)]
-    for change, match_change in derivatives:
+    for change, match_change, held in derivatives:
+        matches = table([0, 1, 0, 0, 0], 0, 0, links + 1 - held)
         by_decay = Wide.of(change * powers) * factors * _power(g, powers - (powers != 0))
         by_match = Wide.of(2 * match_change * matches) * numbers[0] / Wide.of(recurrence.match_decay)
         numbers.append(by_decay + by_match + Wide.of(table([0, 0, 0, 0, -change], 0, 0, 0)))
