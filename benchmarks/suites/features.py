@@ -6,6 +6,7 @@ import itertools
 import string
 from collections.abc import Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ class Trial(NamedTuple):
     case: str
     seconds: float
     loss: float  # the time of "auto" over that of the better engine
+    choice: float  # the same for the engine that it chose, which leaves out the planning and some noise
     estimate: float  # the planned time over the time taken
 
 
@@ -41,27 +43,27 @@ def run(data: Data) -> Iterator[Row]:
         trials = list(grid(dtype))
         for name, brief in (("under 10 ms", True), ("of 10 ms or more", False)):
             some = [trial for trial in trials if (trial.seconds < 0.01) == brief]
-            worst, estimates = max(some, key=lambda trial: trial.loss), [trial.estimate for trial in some]
-            yield {
-                "grid": f"{len(some)} jobs {name}, {dtype}",
-                "auto over the better engine, worst": f"{worst.loss:.2f} ({worst.case})",
-                "jobs above 1.25": sum(trial.loss > 1.25 for trial in some),
-                "planned over taken": f"{min(estimates):.2f} to {max(estimates):.2f}",
-            }
+            row: Row = {"grid": f"{len(some)} jobs {name}, {dtype}"}
+            for column, ratio in (("auto", attrgetter("loss")), ("its choice", attrgetter("choice"))):
+                worst, over = max(some, key=ratio), sum(ratio(trial) > 1.25 for trial in some)
+                row[f"{column} over the better engine"] = f"{over} above 1.25; worst {ratio(worst):.2f}, {worst.case}"
+            estimates = [trial.estimate for trial in some]
+            yield row | {"planned over taken": f"{min(estimates):.2f} to {max(estimates):.2f}"}
 
 
 def grid(dtype: str) -> Iterator[Trial]:
     for symbols, size, length, count in itertools.product(*GRID.values()):
         kernel = gk.Subsequence(length).with_options(dtype=dtype, device="cpu", n_jobs=1)
         items = corpus(symbols, size, count)
-        if (planned := kernel.plan(items).seconds) <= LONGEST:
+        plan = kernel.plan(items)
+        if (planned := plan.seconds) <= LONGEST:
             engines = [engine for engine in ("dp", "features") if _planned(kernel, items, engine) < HOPELESS * planned]
             jobs = [partial(kernel.gram, items, engine=engine) for engine in ("auto", *engines)]
             # Each runs twice in a row, so that none pays for the memory that the one before gave back.
             times = race([job for job in jobs for _ in range(2)], 7 if planned < 0.05 else 2)
             auto, *fixed = np.reshape(times, (-1, 2)).min(axis=1)
             case = f"{count} items of {size}, {symbols} symbols, n = {length}"
-            yield Trial(case, auto, auto / min(fixed), planned / auto)
+            yield Trial(case, auto, auto / min(fixed), fixed[engines.index(plan.engine)] / min(fixed), planned / auto)
 
 
 def corpus(symbols: int, size: int, count: int) -> list[str]:
