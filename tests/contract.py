@@ -35,8 +35,9 @@ class Contract:
     options: dict = {}  # noqa: RUF012
 
     def draw(self, data, dtype, least=0):
-        kernel = data.draw(self.kernels, "kernel").with_options(dtype=dtype, **self.options)
-        return kernel, *(data.draw(st.lists(self.items, min_size=least, max_size=5), name) for name in "XY")
+        kernel = data.draw(self.kernels, label="kernel").with_options(dtype=dtype, **self.options)
+        collections = st.lists(self.items, min_size=least, max_size=5)
+        return kernel, *(data.draw(collections, label=name) for name in "XY")
 
     @shared
     @given(st.data())
