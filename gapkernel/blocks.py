@@ -57,6 +57,7 @@ class Tile:
     column_scale: Wide
     diagonal: bool = False  # the bands are one band of a symmetric matrix: entries with j > i may be left 0
     pulse: np.ndarray = field(default_factory=new_pulse)
+    strict: bool = False  # of a diagonal tile: so may those with j = i
 
     def rescaled(self, rows: Wide, columns: Wide) -> Tile:
         """This tile with its scales multiplied by these."""

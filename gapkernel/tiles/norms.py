@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -93,7 +94,7 @@ class Normalized(Bound):
 
     def block(self, tile: Tile) -> np.ndarray:
         rows, columns = self._factors(self.rows, tile.rows), self._factors(self.columns, tile.columns)
-        block = self.raw.block(tile.rescaled(rows, columns))
+        block = self.raw.block(replace(tile.rescaled(rows, columns), strict=True))
         if tile.diagonal:
             block[np.diag_indices(len(block))] = (tile.row_scale * tile.column_scale * _ones_unless_zero(rows)).floats()
         return block

@@ -71,6 +71,19 @@ def test_packs_stripes_and_chunks(kernel, dtype, short_chunks):
     assert {flag for packs in short_chunks for flag in packs.table[:, STRIPED]} == {0, 1}
 
 
+def test_a_normalised_matrix_compares_an_item_with_itself_once(monkeypatch):
+    compared, run = [], blocks.run
+
+    def counting(*args):
+        sums = run(*args)
+        compared.append(np.count_nonzero(sums))
+        return sums
+
+    monkeypatch.setattr(blocks, "run", counting)
+    assert_normalised(S(3), [text(300), text(400)])
+    assert compared == [2, 1]  # two norms, then one pair
+
+
 @pytest.mark.parametrize("machine", [vectors.AVX512, vectors.AVX2, vectors.NEON], ids=["AVX-512", "AVX2", "NEON"])
 @pytest.mark.parametrize(
     ("kernel", "dtype"), [(S(5), "float32"), (S((2, 5), decay=0.9), "float64"), (S("all"), "float32")]

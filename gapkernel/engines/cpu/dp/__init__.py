@@ -15,7 +15,7 @@ from gapkernel.blocks import Band, Bound, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.cpu import vectors
 from gapkernel.engines.cpu.dp.blocks import Comparison, Values
-from gapkernel.engines.cpu.dp.driver import DIAGONAL, RECTANGLE, TRIANGLE
+from gapkernel.engines.cpu.dp.driver import BELOW, DIAGONAL, RECTANGLE, TRIANGLE
 from gapkernel.engines.cpu.dp.packs import EDGE_BYTES
 from gapkernel.engines.recurrence import TOLERANCE, Recurrence
 from gapkernel.settings import Options
@@ -81,7 +81,7 @@ class CpuDP(Bound):
 
     def _values(self, comparison: Comparison, tile: Tile) -> Values:
         queries, targets = (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)
-        shape = TRIANGLE if tile.diagonal else RECTANGLE
+        shape = (BELOW if tile.strict else TRIANGLE) if tile.diagonal else RECTANGLE
         mantissas, exponents = comparison.values(queries.indices, targets.indices, shape, tile.pulse, targets.key)
         if not self.transposed:
             return Values(mantissas, exponents)

@@ -11,7 +11,7 @@ import numpy as np
 from gapkernel.blocks import STOP
 from gapkernel.encoding.sequences import Sequences, renumber
 from gapkernel.encoding.similarity import Matches
-from gapkernel.engines.cpu.dp.driver import DIAGONAL, RECTANGLE, TRIANGLE, run
+from gapkernel.engines.cpu.dp.driver import BELOW, DIAGONAL, RECTANGLE, TRIANGLE, run
 from gapkernel.engines.cpu.dp.packs import Packing, pack
 from gapkernel.engines.cpu.dp.program import Derivative, Program, program
 from gapkernel.engines.cpu.dp.variants import Precision
@@ -87,7 +87,7 @@ class Comparison:
             return values
         failed = ~np.isfinite(values.mantissas).all(axis=0)
         i, j = np.flatnonzero(failed.any(axis=1)), np.flatnonzero(failed.any(axis=0))
-        if shape == TRIANGLE:
+        if shape in (TRIANGLE, BELOW):
             i = j = np.union1d(i, j)
         again = self._widening(
             wider, rows[j if shape == DIAGONAL else i], columns[j], shape, pulse, b"", table, lost_bits
@@ -147,7 +147,7 @@ class Comparison:
         values, i, j = self._zeros(rows, columns, shape), np.arange(len(rows)), np.arange(len(columns))
         if shape != RECTANGLE:
             low, high = np.array_split(j, 2)
-            parts = [(low, low, shape), (high, high, shape)] + [(high, low, RECTANGLE)] * (shape == TRIANGLE)
+            parts = [(low, low, shape), (high, high, shape)] + [(high, low, RECTANGLE)] * (shape != DIAGONAL)
         elif (by_rows and len(rows) > 1) or len(columns) == 1:
             parts = [(half, j, shape) for half in np.array_split(i, 2)]
         else:

@@ -19,8 +19,8 @@ from gapkernel.engines.cpu.dp.variants import Variant
 from gapkernel.engines.cpu.vectors import aligned_empty, flush_denormals, restore_denormals
 from gapkernel.jit import jit
 
-# Which queries meet which targets. Under the last two, query i is target i.
-RECTANGLE, TRIANGLE, DIAGONAL = range(3)
+# Which queries meet which targets. Under all but the first, query i is target i. BELOW is TRIANGLE less DIAGONAL.
+RECTANGLE, TRIANGLE, DIAGONAL, BELOW = range(4)
 
 
 def run(
@@ -56,7 +56,7 @@ def launch(
 ) -> None:
     """Fill `out`. `longest` is the size of the longest query."""
     variant, lanes, tallest = program.variant, program.variant.lanes, packs.tallest
-    rows = len(packs.symbols) / lanes * (len(indices), (len(indices) + 1) / 2, 1)[shape]
+    rows = len(packs.symbols) / lanes * (len(indices), (len(indices) + 1) / 2, 1, (len(indices) - 1) / 2)[shape]
     compare, strip, size = _compiled(variant), variant.strip, lanes * variant.parts
     edge_columns = (longest + 2 * strip) * lanes if tallest > program.chunk else longest + 2 * lanes * strip
     if matches is None:
@@ -94,7 +94,8 @@ def _compiled(variant: Variant) -> Any:
                 for symbol in range(len(matches)):
                     for k in range(height * lanes):
                         profile[symbol * height * lanes + k] = matches[symbol, symbols[top * lanes + k] - PADDING]
-            for i in range(0 if shape == RECTANGLE else first, first + 1 if shape == DIAGONAL else len(queries)):
+            lowest = 0 if shape == RECTANGLE else first + (shape == BELOW)
+            for i in range(lowest, first + 1 if shape == DIAGONAL else len(queries)):
                 start = offsets[queries[i]]
                 length = height if mode == OWN else offsets[queries[i] + 1] - start
                 _query_against_pack(
