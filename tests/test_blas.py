@@ -1,20 +1,61 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
 import numpy as np
+import pytest
 from threadpoolctl import threadpool_limits
 
-from gapkernel.blas import _libraries, one_blas_thread
+from gapkernel import blas
+from gapkernel.blas import one_blas_thread
 from tests.tiles.examples import exit_code, fork
 
 
 def counts():
-    return {library["num_threads"] for library in _libraries().info()}
+    return {library.num_threads for library in blas._libraries()}
+
+
+class PerThread(threading.local):
+    """A library whose limit is each thread's own, as MKL's is."""
+
+    internal_api, threading_layer, num_threads = "mkl", "intel", 2
+
+    def set_num_threads(self, count):
+        self.num_threads = count
 
 
 def test_the_limit_lasts_until_the_last_one_leaves_and_is_not_inherited():
     with threadpool_limits(2, "blas"):
         before = counts()
-        with one_blas_thread:
-            with one_blas_thread:
+        with one_blas_thread():
+            with one_blas_thread():
                 pass
             assert counts() == {1 for _ in before}
             assert exit_code(fork(lambda: np.testing.assert_(counts() == before))) == 0
         assert counts() == before
+
+
+@pytest.mark.parametrize("libraries", [blas._libraries(), [PerThread()]], ids=["installed", "per thread"])
+def test_threads_may_leave_in_the_order_they_entered(libraries, monkeypatch):
+    monkeypatch.setattr(blas, "_libraries", lambda: libraries)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        stacks = {first: ExitStack(), second: ExitStack()}
+        before = [thread.submit(counts).result() for thread in stacks]
+        for thread, stack in stacks.items():
+            thread.submit(stack.enter_context, one_blas_thread()).result()
+        for thread, stack in stacks.items():
+            inside = thread.submit(counts).result()
+            thread.submit(stack.close).result()
+            assert inside == {1 for _ in libraries}
+        assert [thread.submit(counts).result() for thread in stacks] == before
+
+
+def test_the_caller_can_still_set_a_limit_afterwards():
+    def multiply():
+        with one_blas_thread():
+            pass
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as thread:
+        thread.submit(multiply).result()
+        with threadpool_limits(1, "blas"):
+            assert counts() == {1 for _ in blas._libraries()}

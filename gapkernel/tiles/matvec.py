@@ -43,7 +43,7 @@ class ProductSink(PortableSink):
 
     def digest(self, tile: Tile, block: np.ndarray) -> Piece:
         rows, columns, block = tile.rows.indices, tile.columns.indices, block.astype(np.float64, copy=False)
-        with one_blas_thread, np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        with one_blas_thread(), np.errstate(over="ignore", under="ignore", invalid="ignore"):
             piece = [(rows, block @ self.weights[columns])]
             if self.symmetric and not tile.diagonal:
                 piece.append((columns, block.T @ self.weights[rows]))

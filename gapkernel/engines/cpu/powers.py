@@ -58,7 +58,7 @@ class Powers(Bound):
     def block(self, tile: Tile) -> np.ndarray:
         (left, right), rows, columns = map(_scaled, (self.rows, self.columns)), tile.rows.indices, tile.columns.indices
         if self.dense:
-            with one_blas_thread:
+            with one_blas_thread():
                 dots = left.matrix[rows] @ right.matrix[columns].T
         else:
             dots = sparse_product(*self._sparse_rows, tile)

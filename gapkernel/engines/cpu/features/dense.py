@@ -85,7 +85,7 @@ class DenseFeatures(Features):
                 left = right = self._features(*sides[0], i, number, row_factors, tile.pulse)
                 if not tile.diagonal:
                     right = self._features(*sides[1], j, number, column_factors, tile.pulse)
-                with one_blas_thread:
+                with one_blas_thread():
                     _add(left @ right.T, i, j, block)
             tile.pulse[DONE] = (number + 1) / len(self._panels)
         return tile.rescaled(row_units, column_units).scale(block)

@@ -110,7 +110,7 @@ class Comparison:
             )
         table: np.ndarray = np.zeros((len(left), len(right)), dtype)
         for start in takewhile(lambda _: not pulse[STOP], range(0, len(left), TABLE_ROWS)):
-            with one_blas_thread:
+            with one_blas_thread():
                 part = self.matches.table(left[start : start + TABLE_ROWS], right)
             table[start : start + TABLE_ROWS] = pack(Wide.of(part)) if dtype is complex else part
         return Soft(self.soft_key, table, rows, columns)
