@@ -2,7 +2,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
@@ -24,15 +23,28 @@ class PerThread(threading.local):
         self.num_threads = count
 
 
-def test_the_limit_lasts_until_the_last_one_leaves_and_is_not_inherited():
+def test_the_limit_lasts_until_the_last_one_leaves():
     with threadpool_limits(2, "blas"):
         before = counts()
         with one_blas_thread():
             with one_blas_thread():
                 pass
             assert counts() == {1 for _ in before}
-            assert exit_code(fork(lambda: np.testing.assert_(counts() == before))) == 0
         assert counts() == before
+
+
+def test_a_child_forked_during_another_threads_product_has_no_limit():
+    def child():
+        assert counts() == before
+        with one_blas_thread():
+            assert counts() == {1 for _ in before}
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as thread:
+        before, stack = counts(), ExitStack()
+        thread.submit(stack.enter_context, one_blas_thread()).result()
+        code = exit_code(fork(child))
+        thread.submit(stack.close).result()
+    assert code == 0
 
 
 @pytest.mark.parametrize("libraries", [blas._libraries(), [PerThread()]], ids=["installed", "per thread"])
