@@ -137,7 +137,8 @@ def _block(operand: Bound, tile: Tile) -> np.ndarray:
     columns, column_order, column_back = _resorted(operand.columns, tile.columns)
     if rows is tile.rows and columns is tile.columns:
         return operand.block(tile).astype(np.float64, copy=False)
-    own = Tile(rows, columns, tile.row_scale[row_order], tile.column_scale[column_order], tile.diagonal, tile.pulse)
+    row_scale, column_scale = tile.row_scale[row_order], tile.column_scale[column_order]
+    own = replace(tile, rows=rows, columns=columns, row_scale=row_scale, column_scale=column_scale)
     block = operand.block(own).astype(np.float64, copy=False)
     return (mirrored(block) if tile.diagonal else block).take(row_back, 0).take(column_back, 1)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -113,4 +114,5 @@ def part(tile: Tile, i: np.ndarray, j: np.ndarray) -> Tile:
     """These rows and columns of the tile. Their bands have no key, so nothing is cached for them."""
     rows, columns = Band(tile.rows.indices[i], b""), Band(tile.columns.indices[j], b"")
     diagonal = tile.diagonal and np.array_equal(i, j)
-    return Tile(rows, columns, tile.row_scale[i], tile.column_scale[j], diagonal, tile.pulse)
+    row_scale, column_scale = tile.row_scale[i], tile.column_scale[j]
+    return replace(tile, rows=rows, columns=columns, row_scale=row_scale, column_scale=column_scale, diagonal=diagonal)
