@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-from gapkernel.engines.cpu.vectors import Emitter, host
+from gapkernel.backends.simd.emitter import Emitter, host
 
 ROUNDS = 2 * 10**6
 EACH = 24  # FMAs in a round, and as many additions

@@ -15,8 +15,8 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from gapkernel.engines.cuda.cards import compiler_options, source
-from gapkernel.engines.cuda.variants import C_TYPES, Variant
+from gapkernel.backends.cuda.devices import compiler_options, source
+from gapkernel.engines.subsequence.cuda.variants import C_TYPES, Variant
 from gapkernel.extras import require
 
 ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
@@ -81,7 +81,7 @@ def all_variants() -> list[Variant]:
         if variant.strip
         and (variant.levels > 0 or not variant.scaled)
         and (variant.levels > 1 or not variant.weighted)
-        and (variant.levels == 1 or not variant.feeds_back)
+        and (variant.levels == 1 or not variant.all_lengths)
     ]
 
 

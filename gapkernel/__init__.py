@@ -1,7 +1,8 @@
 """Fast, exact Gram matrices of string, set and tree kernels."""
 
+from gapkernel.core.options import options
 from gapkernel.encoding.similarity import Similarity
-from gapkernel.engines.cuda import devices
+from gapkernel.engines.subsequence.cuda.choices import devices
 from gapkernel.formats import read
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.gapped_kmer import GappedKmer
@@ -13,7 +14,6 @@ from gapkernel.kernels.subset_tree import SubsetTree
 from gapkernel.kernels.subsets import Subsets
 from gapkernel.kernels.substring import Substring
 from gapkernel.kernels.subtree import Subtree
-from gapkernel.settings import options
 
 __version__ = "0.1.0"
 

@@ -10,6 +10,9 @@ from typing import Any
 
 from numba import njit
 
+# The files whose compiled functions are called from other folders. A change to one recompiles everything.
+SHARED_SOURCES = ("backends/control.py", "backends/hashing.py", "backends/simd/emitter.py", "numerics/compiled.py")
+
 
 def jit(function: Callable[..., Any] | None = None, *, variant: str = "", **flags: Any) -> Any:
     """Compile on first call, without the GIL, and cache the machine code where a folder can be written.
@@ -30,6 +33,6 @@ def jit(function: Callable[..., Any] | None = None, *, variant: str = "", **flag
 @cache
 def _source_digest(filename: str) -> str:
     """A digest of the file's folder, and of the primitives that all compiled code may call."""
-    primitives = (Path(__file__).parent / "engines" / "cpu" / name for name in ("pulse.py", "scalars.py", "vectors.py"))
-    sources = sorted({*Path(filename).parent.glob("*.py"), *primitives})
+    shared = (path for pattern in SHARED_SOURCES for path in Path(__file__).parent.glob(pattern))
+    sources = sorted({*Path(filename).parent.glob("*.py"), *shared})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 import pytest
 from threadpoolctl import threadpool_limits
 
-from gapkernel import blas
-from gapkernel.blas import one_blas_thread
+from gapkernel.core import blas
+from gapkernel.core.blas import one_blas_thread
 from tests.tiles.examples import exit_code, fork
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gapkernel as gk
-from gapkernel.settings import Options, check_options
+from gapkernel.core.options import Options, check_options
 
 KERNEL = gk.Subsequence(2)
 

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gapkernel.blocks import scaled
-from gapkernel.wide import Wide
+from gapkernel.core.tile import scaled
+from gapkernel.numerics.wide import Wide
 
 numbers = st.builds(Wide.of, st.floats(0, 1e300), st.integers(-3000, 3000) | st.integers(-30, 30))
 

@@ -13,7 +13,7 @@ import numpy as np
 import gapkernel as gk
 from benchmarks.cuda_counts import DISASSEMBLER, compiled, global_bytes, inner_loop
 from benchmarks.measuring import Data, Row, random_strings, seconds
-from gapkernel.engines.cuda.variants import C_TYPES, Variant
+from gapkernel.engines.subsequence.cuda.variants import C_TYPES, Variant
 
 LENGTH, DECAY, SIZE = 5, 0.5, 200
 TARGETS = {"float32": 8e12, "float64": 4e12}  # on an H100
@@ -24,7 +24,7 @@ COUNTED = {
     "n = 10, float32": Variant("float32", 10, scaled=True),
     "lengths 1 to 5, float32": Variant("float32", 5, weighted=True, scaled=True),
     "n = 5, soft, float32": Variant("float32", 5, scaled=True, soft=True),
-    '"all", float32': Variant("float32", 1, feeds_back=True, scaled=True),
+    '"all", float32': Variant("float32", 1, all_lengths=True, scaled=True),
     "levels in memory, float32": Variant("float32", 0),
 }
 

@@ -16,15 +16,15 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
 import gapkernel
+from gapkernel.backends.simd.emitter import host
 from gapkernel.cli.jobs import Job, job_flags
 from gapkernel.cli.kernels import build_kernel, kernel_flags
 from gapkernel.cli.messages import Command, note, timed
 from gapkernel.cli.output import MATRICES, TABLES
 from gapkernel.cli.previews import matrix_preview, neighbours_preview
-from gapkernel.engines.cpu.vectors import host
+from gapkernel.core.options import Options
 from gapkernel.formats.writing import libsvm_targets, matrix_rows, neighbour_rows, write_libsvm, write_table
 from gapkernel.kernels.parameters import check_whole
-from gapkernel.settings import Options
 from gapkernel.tiles.disk.store import OccupiedError
 from gapkernel.tiles.nearest import neighbour_bytes
 

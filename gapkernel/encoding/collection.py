@@ -10,6 +10,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from gapkernel.core.tile import Band
+
 T = TypeVar("T")
 
 Items = Any  # a list, or a table as it was given: a 2-D array, a sparse matrix or a data frame
@@ -96,6 +98,10 @@ class Encoded(ABC):
                 if key not in memos:
                     memos[key] = build()
         return memos[key]
+
+    def band_memo(self, band: Band, key: Hashable, build: Callable[[], T]) -> T:
+        """`memo` for what is derived from a band. Nothing is kept for a band without a key, as those are endless."""
+        return build() if band.key is None else self.memo((band.key, key), build)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name not in ("_memos", "_locks")}

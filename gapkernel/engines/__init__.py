@@ -1,1 +1,1 @@
-"""Integer arrays to blocks of the matrix."""
+"""A folder for each family of kernels, with the code that turns encoded items into its values."""

@@ -3,36 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import Token
-from gapkernel.explain import subsequences, substrings, windows
 from gapkernel.explain.explanation import Explanation
-from gapkernel.explain.terms import Features, Shares, Term, plain_terms
+from gapkernel.explain.terms import plain_terms
 from gapkernel.kernels.algebra import Constant
 from gapkernel.kernels.base import Collection, Kernel, UnsupportedError
-from gapkernel.kernels.gapped_kmer import GappedKmer
-from gapkernel.kernels.mismatch import Mismatch
-from gapkernel.kernels.subsequence import Subsequence
-from gapkernel.kernels.substring import Substring
-from gapkernel.tiles.running import in_range
-from gapkernel.wide import Wide
-
-# Each module has `shares(term)` and `features(term, top)`.
-SEQUENCE_FAMILIES = {Subsequence: subsequences, Substring: substrings, Mismatch: windows, GappedKmer: windows}
+from gapkernel.numerics.ranges import in_range
+from gapkernel.numerics.wide import Wide
 
 
 def explain(kernel: Kernel, s: Any, t: Any, top: int = 10) -> Explanation:
     """What `kernel.explain(s, t, top=top)` returns."""
     terms = list(plain_terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1)), "explain"))
     for term in terms:
-        if not (_family(term) or isinstance(term.kernel, Constant) or hasattr(term.kernel, "_shared_features")):
+        if not (
+            term.kernel._attribution or isinstance(term.kernel, Constant) or hasattr(term.kernel, "_shared_features")
+        ):
             raise term.kernel._unsupported("explain")
     shares = [_shares(term) for term in terms]
-    features: Features = []
+    features: Contributions = []
     for term, share in zip(terms, shares, strict=True):
         if top and (share is None or share[0].any()):
             features += _features(term, s, t, top)
@@ -55,7 +49,7 @@ def attribute(kernel: Kernel, s: Any, Y: Collection, weights: Any) -> np.ndarray
     whole = Term(kernel, row, columns, Wide.of(_checked_weights(weights, len(columns))))
     terms = list(plain_terms(whole, "attribute"))
     for term in terms:
-        if not (_family(term) or isinstance(term.kernel, Constant)):
+        if not (term.kernel._attribution or isinstance(term.kernel, Constant)):
             raise term.kernel._unsupported("attribute")
     tokens = _common_tokens(terms, both=False)
     if tokens is None:
@@ -63,19 +57,14 @@ def attribute(kernel: Kernel, s: Any, Y: Collection, weights: Any) -> np.ndarray
     return _added(terms, [_shares(term) for term in terms], 0, len(tokens[0]))
 
 
-def _family(term: Term) -> ModuleType | None:
-    return next((family for kind, family in SEQUENCE_FAMILIES.items() if isinstance(term.kernel, kind)), None)
-
-
-def _shares(term: Term) -> Shares | None:
-    family = _family(term)
+def _shares(term: Term) -> Attribution | None:
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):  # `_added` reports an overflow
-        return family.shares(term) if family else None
+        return term.kernel._attribution(term) if term.kernel._attribution else None
 
 
-def _features(term: Term, s: Any, t: Any, top: int) -> Features:
-    if family := _family(term):
-        return family.features(term, top)
+def _features(term: Term, s: Any, t: Any, top: int) -> Contributions:
+    if term.kernel._attribution:
+        return term.kernel._contributions(term, top)
     if isinstance(term.kernel, Constant):
         return [((), _constant([term]))]
     found = term.kernel._shared_features(term.field_of(s), term.field_of(t), top)
@@ -87,7 +76,7 @@ def _constant(terms: Sequence[Term]) -> float:
     return float(sum(constant.floats().sum() for constant in constants))
 
 
-def _added(terms: Sequence[Term], shares: Sequence[Shares | None], side: int, size: int) -> np.ndarray:
+def _added(terms: Sequence[Term], shares: Sequence[Attribution | None], side: int, size: int) -> np.ndarray:
     """The weights of one side. A constant belongs to no position, so all of them share it."""
     even = np.full(size, _constant(terms) / max(size, 1))
     with np.errstate(over="ignore", invalid="ignore"):
@@ -98,7 +87,7 @@ def _common_tokens(terms: Sequence[Term], both: bool) -> tuple[tuple[Token, ...]
     """The tokens of s, and with `both` those of t, if every term reads the same ones."""
     readings = set()
     for term in terms:
-        if _family(term):
+        if term.kernel._attribution:
             sides = (term.row, term.columns) if both else (term.row,)
             readings.add(tuple(tuple(map(side.tokens.__getitem__, side[0].tolist())) for side in sides))
         elif not isinstance(term.kernel, Constant):

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from gapkernel.blocks import Bound
+from gapkernel.core.engine import Engine
+from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded, Items, is_table
 from gapkernel.encoding.operands import Count, Operands, select
 from gapkernel.engines.conjunctions import conjoin
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_number, check_whole
-from gapkernel.settings import Options
-from gapkernel.tiles.combining import ConstantBound, PowerBound, ProductBound, SumBound
-from gapkernel.wide import Wide
+from gapkernel.numerics.wide import Wide
+from gapkernel.tiles.combining import ConstantEngine, PowerEngine, ProductEngine, SumEngine
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -39,10 +39,10 @@ class Constant(Kernel):
     def _encode(self, items: Items, name: str) -> Count:
         return Count(items.shape[0] if is_table(items) else len(items))
 
-    def _bind(self, rows: Encoded, columns: Encoded, options: Options) -> Bound:
-        return ConstantBound(self.scale, rows, columns, options)
+    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        return ConstantEngine(self.scale, rows, columns, options)
 
-    _bound = _bind  # it suits every device
+    _engine = _raw_engine  # it suits every device
 
     def _features(self, items: Count, scale: Wide) -> tuple[csr_array, list[Any]]:
         from scipy.sparse import csr_array
@@ -66,11 +66,11 @@ class Binary(Kernel):
     def _encode(self, items: Items, name: str) -> Operands:
         return Operands(self.k1._encode(items, name), self.k2._encode(items, name))
 
-    def _operands(self, rows: Operands, columns: Operands, options: Options) -> list[Bound]:
+    def _operands(self, rows: Operands, columns: Operands, options: Options) -> list[Engine]:
         options = _wide_enough(self, options)
         return [
-            self.k1._bound(rows.first, columns.first, options),
-            self.k2._bound(rows.second, columns.second, options),
+            self.k1._engine(rows.first, columns.first, options),
+            self.k2._engine(rows.second, columns.second, options),
         ]
 
 
@@ -79,8 +79,8 @@ class Sum(Binary):
 
     symbol = "+"
 
-    def _bind(self, rows: Operands, columns: Operands, options: Options) -> Bound:
-        return SumBound(self._operands(rows, columns, options), rows, columns, options)
+    def _raw_engine(self, rows: Operands, columns: Operands, options: Options) -> Engine:
+        return SumEngine(self._operands(rows, columns, options), rows, columns, options)
 
     def _features(self, items: Operands, scale: Wide) -> tuple[csr_array, list[Any]]:
         from scipy.sparse import hstack
@@ -96,8 +96,8 @@ class Product(Binary):
 
     symbol = "*"
 
-    def _bind(self, rows: Operands, columns: Operands, options: Options) -> Bound:
-        return ProductBound(self._operands(rows, columns, options), rows, columns, options)
+    def _raw_engine(self, rows: Operands, columns: Operands, options: Options) -> Engine:
+        return ProductEngine(self._operands(rows, columns, options), rows, columns, options)
 
     def _features(self, items: Operands, scale: Wide) -> tuple[csr_array, list[Any]]:
         if isinstance(self.k2, Constant):
@@ -122,8 +122,8 @@ class Unary(Kernel):
     def _encode(self, items: Items, name: str) -> Encoded:
         return self.kernel._encode(items, name)
 
-    def _bind(self, rows: Encoded, columns: Encoded, options: Options) -> Bound:
-        return self.kernel._bound(rows, columns, options)
+    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        return self.kernel._engine(rows, columns, options)
 
     def _features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
         return self.kernel._scaled_features(items, scale)
@@ -146,8 +146,8 @@ class Power(Unary):
     def _expression(self) -> str:
         return f"{_operand(self.kernel, Power)} ** {self.exponent}"
 
-    def _bind(self, rows: Encoded, columns: Encoded, options: Options) -> Bound:
-        return PowerBound(self.kernel._bound(rows, columns, _wide_enough(self, options)), self.exponent, options)
+    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        return PowerEngine(self.kernel._engine(rows, columns, _wide_enough(self, options)), self.exponent, options)
 
     def _features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
         norms = self.kernel._norms(items)

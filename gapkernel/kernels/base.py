@@ -1,27 +1,29 @@
-"""The operations that every kernel has. A kernel adds its parameters, `_encode` and `_bind`."""
+"""The operations that every kernel has. A kernel adds its parameters, `_encode` and `_raw_engine`."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from gapkernel.blocks import Bound
+from gapkernel.core.engine import Engine
+from gapkernel.core.errors import UnsupportedError
+from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.memory import check_fits
+from gapkernel.core.options import Options, resolve_options
 from gapkernel.encoding.collection import Encoded, Items, as_items, is_table
 from gapkernel.kernels.parameters import check_whole
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.kernels.value import Value
-from gapkernel.settings import Options, resolve_options
-from gapkernel.tiles.array import check_fits
-from gapkernel.tiles.matrix import gram
+from gapkernel.numerics.ranges import in_range
+from gapkernel.numerics.wide import Wide
+from gapkernel.tiles.destination import gram
 from gapkernel.tiles.matvec import matvec
 from gapkernel.tiles.nearest import nearest
-from gapkernel.tiles.norms import Normalized, inverse_norms, self_values
+from gapkernel.tiles.norms import NormalizedEngine, inverse_norms, self_values
 from gapkernel.tiles.plan import Plan
-from gapkernel.tiles.running import in_range
-from gapkernel.wide import Wide
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -31,10 +33,6 @@ if TYPE_CHECKING:
 Collection = Iterable[Any]
 
 
-class UnsupportedError(TypeError, NotImplementedError):
-    """The operation makes no sense for this kernel."""
-
-
 class Kernel(Value, ABC):
     """A similarity of two items that is a dot product of their features.
 
@@ -42,6 +40,7 @@ class Kernel(Value, ABC):
     """
 
     __array_ufunc__ = None  # so that a NumPy scalar times a kernel is a kernel
+    _attribution = cast(Any, None)
 
     def gram(self, X: Collection, Y: Collection | None = None, *, out: Any = None, **options: Any) -> Any:
         """The matrix of K(x, y). Without `Y` it is exactly symmetric, and each pair is computed once.
@@ -55,7 +54,7 @@ class Kernel(Value, ABC):
             X, rows = _counted(X, "X")
             Y, columns = (X, rows) if symmetric else _counted(Y, "Y")
             check_fits((rows, columns), resolved.dtype)
-        return gram(self._bound, *self._sides(X, Y), out, resolved, self)
+        return gram(self._engine, *self._sides(X, Y), out, resolved, self)
 
     def __call__(self, X: Collection, Y: Collection | None = None, **options: Any) -> Any:
         return self.gram(X, Y, **options)
@@ -70,7 +69,7 @@ class Kernel(Value, ABC):
     def diag(self, X: Collection, **options: Any) -> np.ndarray:
         """K(x, x) for each item, at the cost of one pair each."""
         resolved, items = self._resolve(options), self._encoded(X, "X")
-        values = self_values(self._bound(items, items, resolved), items, resolved.progress)
+        values = self_values(self._engine(items, items, resolved), items, resolved.progress)
         return in_range(values.floats(), resolved.dtype)
 
     def nearest(
@@ -80,23 +79,23 @@ class Kernel(Value, ABC):
 
         Equal values go to the lower index. Only without `Y` is an item not its own neighbour.
         """
-        return nearest(self._bound, *self._sides(X, Y), check_whole("k", k), Y is None, self._resolve(options))
+        return nearest(self._engine, *self._sides(X, Y), check_whole("k", k), Y is None, self._resolve(options))
 
     def matvec(self, X: Collection, Y: Collection | None, V: Any, **options: Any) -> np.ndarray:
         """K(X, Y) @ V, without holding the matrix."""
-        return matvec(self._bound, *self._sides(X, Y), V, self._resolve(options))
+        return matvec(self._engine, *self._sides(X, Y), V, self._resolve(options))
 
     def prepare(self, Y: Collection) -> Prepared:
         """`Y` encoded and with its norms, for repeated queries. It is accepted wherever a collection is."""
         items = Y.items if isinstance(Y, Prepared) else as_items(Y, "Y")
         encoded = self._encode(items, "Y")
-        self._bound(self._encode(items[:1], "Y"), encoded, self._resolve({})).ready()
+        self._engine(self._encode(items[:1], "Y"), encoded, self._resolve({})).ready()
         return Prepared(self, items, encoded)
 
     def plan(self, X: Collection, Y: Collection | None = None, **options: Any) -> Plan:
         """The engine, device, time and memory of `gram`, without computing it."""
         resolved = self._resolve(options)
-        return Plan.of(self._bound(*self._sides(X, Y), resolved), resolved)
+        return Plan.of(self._engine(*self._sides(X, Y), resolved), resolved)
 
     def gradient(
         self, X: Collection, Y: Collection | None = None, *, wrt: Iterable[str] | None = None, **options: Any
@@ -159,8 +158,19 @@ class Kernel(Value, ABC):
         """The items as arrays. `name` is the argument's, for errors."""
 
     @abstractmethod
-    def _bind(self, rows: Any, columns: Any, options: Options) -> Bound:
+    def _raw_engine(self, rows: Any, columns: Any, options: Options) -> Engine:
         """The raw kernel on two results of `_encode`, which are one object for a symmetric matrix."""
+
+    def _raw_feature_map(self, items: Any, options: Options) -> FeatureMap | None:
+        """The raw kernel as two linear maps, or None where these items have too many features for that."""
+        return None
+
+    def _continuous(self) -> list[str]:
+        """The paths of the parameters that have a derivative."""
+        return []
+
+    def _raw_derivatives(self, paths: list[Any], rows: Any, columns: Any, options: Options) -> Any:
+        raise self._unsupported("gradient")
 
     def _short_pair(self, s: Any, t: Any) -> float | None:
         """`pair` in float64 by a way that skips the tiles, or None where there is none."""
@@ -173,11 +183,11 @@ class Kernel(Value, ABC):
     def _scaled_features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
         """`_features`, normalised if this kernel is."""
         if self._normalizes and type(self)._features is not Kernel._features:
-            scale = scale * inverse_norms(self._bind(items, items, self._exact_options()), items)
+            scale = scale * inverse_norms(self._raw_engine(items, items, self._exact_options()), items)
         return self._features(items, scale)
 
     def _norms(self, items: Encoded) -> Wide:
-        return self_values(self._bound(items, items, self._exact_options()), items).sqrt()
+        return self_values(self._engine(items, items, self._exact_options()), items).sqrt()
 
     def _exact_options(self) -> Options:
         return self._resolve({"dtype": "float64", "device": "cpu", "engine": "auto"})
@@ -208,11 +218,11 @@ class Kernel(Value, ABC):
         rows.check_comparable(columns)
         return rows, columns
 
-    def _bound(self, rows: Encoded, columns: Encoded, options: Options) -> Bound:
-        raw = self._bind(rows, columns, options)
-        if options.device.startswith("cuda") and raw.device == "cpu":
+    def _engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        raw = self._raw_engine(rows, columns, options)
+        if options.device.startswith("cuda") and raw.hints.device == "cpu":
             raise ValueError(f"{self!r} has no CUDA engine; use device='auto' or 'cpu'")
-        return Normalized(raw) if self._normalizes else raw
+        return NormalizedEngine(raw) if self._normalizes else raw
 
 
 def _counted(collection: Any, name: str) -> tuple[Collection, int]:

@@ -11,19 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.blocks import Bound, scaled
+from gapkernel.core.engine import Engine
+from gapkernel.core.memory import check_fits
+from gapkernel.core.options import Options
+from gapkernel.core.tile import scaled
 from gapkernel.encoding.collection import Encoded
-from gapkernel.engines.cpu.dp.derivatives import CpuDerivatives
 from gapkernel.kernels.algebra import Binary, Constant, Power, Sum, Unary
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.subsequence import Subsequence
-from gapkernel.settings import Options
-from gapkernel.tiles.array import check_fits
+from gapkernel.numerics.ranges import in_range
+from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.combining import units
 from gapkernel.tiles.norms import inverse_norms, self_values
 from gapkernel.tiles.planes import diagonal_planes, matrix_planes
-from gapkernel.tiles.running import in_range
-from gapkernel.wide import Wide
 
 Path = tuple[Any, ...]  # such as ("k1", "decay"), or ("length", 3) for one weight
 
@@ -34,10 +33,7 @@ def continuous(kernel: Kernel) -> list[str]:
         return [f"{name}__{path}" for name in ("k1", "k2") for path in continuous(getattr(kernel, name))]
     if isinstance(kernel, Unary):
         return continuous(kernel.kernel)
-    if isinstance(kernel, Subsequence):
-        present = {"length": isinstance(kernel.length, Mapping), "decay": True, "match_decay": kernel.match_decay}
-        return [name for name in present if present[name]]
-    return ["scale"] if isinstance(kernel, Constant) else []
+    return ["scale"] if isinstance(kernel, Constant) else kernel._continuous()
 
 
 def gradient(
@@ -96,11 +92,11 @@ class Frame:
 
 def _jet(kernel: Kernel, frame: Frame, paths: list[Path]) -> np.ndarray:
     if not paths:
-        return _values(kernel._bound(frame.rows, frame.columns, frame.options), frame)
+        return _values(kernel._engine(frame.rows, frame.columns, frame.options), frame)
     if not kernel._normalizes:
         return _raw_jet(kernel, frame, paths)
 
-    raw = kernel._bind(frame.rows, frame.columns, frame.options)
+    raw = kernel._raw_engine(frame.rows, frame.columns, frame.options)
     rows, columns = inverse_norms(raw, frame.rows), inverse_norms(raw, frame.columns)
     if frame.paired:
         return frame.scale(np.stack([rows.mantissa != 0, *(0 * frame.ones() for _ in paths)]))
@@ -140,22 +136,20 @@ def _raw_jet(kernel: Kernel, frame: Frame, paths: list[Path]) -> np.ndarray:
         (a, *a_units), (b, *b_units) = _unit_jet(*first), _unit_jet(*second)
         return frame.rescaled(*a_units).rescaled(*b_units).scale(np.concatenate([a * b[0], a[0] * b[1:]]))
 
-    assert isinstance(kernel, Subsequence)
-    tied, relative = kernel.match_decay is None, kernel.normalize
-    bound = CpuDerivatives(kernel._recurrence, paths, tied, relative, frame.rows, frame.columns, frame.options)
+    engine = kernel._raw_derivatives(paths, frame.rows, frame.columns, frame.options)
     if frame.paired:
-        return diagonal_planes(bound, bound.self_jet, 1 + len(paths), frame.row_scale * frame.column_scale)
-    return matrix_planes(bound, bound.jet, 1 + len(paths), frame.row_scale, frame.column_scale)
+        return diagonal_planes(engine, engine.self_jet, 1 + len(paths), frame.row_scale * frame.column_scale)
+    return matrix_planes(engine, engine.jet, 1 + len(paths), frame.row_scale, frame.column_scale)
 
 
 def _unit_jet(kernel: Kernel, frame: Frame, paths: list[Path]) -> tuple[np.ndarray, Wide, Wide]:
     """The jet at a scale where products cannot overflow, and the units that it is in."""
-    bound = kernel._bound(frame.rows, frame.columns, frame.options)
-    rows, columns = units(bound, frame.rows), units(bound, frame.columns)
+    engine = kernel._engine(frame.rows, frame.columns, frame.options)
+    rows, columns = units(engine, frame.rows), units(engine, frame.columns)
     return _jet(kernel, replace(frame, row_scale=rows.inverse(), column_scale=columns.inverse()), paths), rows, columns
 
 
-def _values(bound: Bound, frame: Frame) -> np.ndarray:
+def _values(engine: Engine, frame: Frame) -> np.ndarray:
     if frame.paired:
-        return (self_values(bound, frame.rows) * frame.row_scale * frame.column_scale).floats()[None]
-    return matrix_planes(bound, lambda tile: bound.block(tile)[None], 1, frame.row_scale, frame.column_scale)
+        return (self_values(engine, frame.rows) * frame.row_scale * frame.column_scale).floats()[None]
+    return matrix_planes(engine, lambda tile: engine.block(tile)[None], 1, frame.row_scale, frame.column_scale)

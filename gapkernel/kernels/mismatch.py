@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY
 from typing import Literal
 
 from gapkernel.encoding.alphabet import Symbols
-from gapkernel.engines.neighborhoods import Substitutions
+from gapkernel.engines.windows.neighborhoods import Substitutions
 from gapkernel.kernels.parameters import check_whole
 from gapkernel.kernels.window_kernel import WindowKernel
 

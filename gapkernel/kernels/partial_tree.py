@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 
 from gapkernel.encoding.similarity import Similarity, check_similarity
-from gapkernel.engines.tree_recurrence import TreeRecurrence
+from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.kernels.trees import TreeKernel
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gapkernel.blocks import Bound
+from gapkernel.core.engine import Engine
+from gapkernel.core.feature_lists import check_listable
+from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.vectors import Vectors, encode_vectors
-from gapkernel.engines.cpu.powers import Powers
-from gapkernel.engines.monomials import monomials
+from gapkernel.engines.polynomial.engine import PolynomialEngine
+from gapkernel.engines.polynomial.monomials import monomials
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.listing import check_listable
 from gapkernel.kernels.parameters import check_flag, check_number, check_whole
-from gapkernel.settings import Options
-from gapkernel.wide import Wide
+from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -57,8 +57,8 @@ class Polynomial(Kernel):
     def _encode(self, items: Items, name: str) -> Vectors:
         return encode_vectors(items, name)
 
-    def _bind(self, rows: Vectors, columns: Vectors, options: Options) -> Bound:
-        return Powers(self.degree, self.gamma, self.coef0, rows, columns, options)
+    def _raw_engine(self, rows: Vectors, columns: Vectors, options: Options) -> Engine:
+        return PolynomialEngine(self.degree, self.gamma, self.coef0, rows, columns, options)
 
     def _features(self, items: Vectors, scale: Wide) -> tuple[csr_array, list[Any]]:
         from scipy.sparse import csr_array, hstack

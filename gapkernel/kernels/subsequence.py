@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gapkernel.blocks import Bound
+from gapkernel.core.engine import Engine
+from gapkernel.core.feature_lists import check_listable
+from gapkernel.core.lengths import Length, Lengths, check_length
+from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_pair, encode_sequences
 from gapkernel.encoding.similarity import Similarity, check_similarity
-from gapkernel.engines.cpu.dp.pair import short_pair
-from gapkernel.engines.cpu.features.listing import list_subsequences, listing_size
-from gapkernel.engines.cpu.sketches.subsequences import SubsequenceSketch
-from gapkernel.engines.planner import bind_subsequence
-from gapkernel.engines.recurrence import Recurrence
+from gapkernel.engines.subsequence import explaining
+from gapkernel.engines.subsequence.choices import subsequence_engine
+from gapkernel.engines.subsequence.dp.derivatives import CpuDerivatives
+from gapkernel.engines.subsequence.dp.pair import short_pair
+from gapkernel.engines.subsequence.features.named import list_subsequences, listing_size
+from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.engines.subsequence.sketch import SubsequenceSketch
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.listing import check_listable
 from gapkernel.kernels.parameters import check_flag, check_number
-from gapkernel.lengths import Length, Lengths, check_length
-from gapkernel.settings import Options
+from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.embedding import embed
-from gapkernel.wide import Wide
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -51,6 +54,9 @@ class Subsequence(Kernel):
     similarity: Similarity | None = None
     normalize: bool = True
 
+    _attribution = staticmethod(explaining.attribution)
+    _contributions = staticmethod(explaining.contributions_of)
+
     def __post_init__(self) -> None:
         separate = self.match_decay is not None
         self._set(
@@ -69,8 +75,15 @@ class Subsequence(Kernel):
     def _encode(self, items: Items, name: str) -> Sequences:
         return encode_sequences(items, self.tokenizer, name)
 
-    def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:
-        return bind_subsequence(self._recurrence, rows, columns, options)
+    def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+        return subsequence_engine(self._recurrence, rows, columns, options)
+
+    def _continuous(self) -> list[str]:
+        present = {"length": isinstance(self.length, Mapping), "decay": True, "match_decay": self.match_decay}
+        return [name for name in present if present[name]]
+
+    def _raw_derivatives(self, paths: list[Any], rows: Sequences, columns: Sequences, options: Options) -> Any:
+        return CpuDerivatives(self._recurrence, paths, self.match_decay is None, self.normalize, rows, columns, options)
 
     def _short_pair(self, s: Any, t: Any) -> float | None:
         encoded = encode_pair(s, t, self.tokenizer) if self.similarity is None else None

@@ -8,19 +8,19 @@ from decimal import Decimal
 from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any
 
-from gapkernel.blocks import Bound
-from gapkernel.decimals import to_decimals, to_wide, unbounded
+from gapkernel.core.engine import Engine
+from gapkernel.core.feature_lists import check_listable, stack_rows
+from gapkernel.core.lengths import Length, Lengths, check_length
+from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Tokenizer, check_tokenizer
 from gapkernel.encoding.sets import Sets, encode_sets
-from gapkernel.engines.cpu.overlaps import Overlaps
-from gapkernel.engines.subset_sums import SubsetSums
+from gapkernel.engines.sets.engine import SubsetsEngine
+from gapkernel.engines.sets.subset_sums import SubsetSums
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.listing import check_listable, stack_rows
 from gapkernel.kernels.parameters import check_flag, check_number
-from gapkernel.lengths import Length, Lengths, check_length
-from gapkernel.settings import Options
-from gapkernel.wide import Wide
+from gapkernel.numerics.decimals import to_decimals, to_wide, unbounded
+from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -59,8 +59,8 @@ class Subsets(Kernel):
     def _encode(self, items: Items, name: str) -> Sets:
         return encode_sets(items, self.tokenizer, name)
 
-    def _bind(self, rows: Sets, columns: Sets, options: Options) -> Bound:
-        return Overlaps(self._sums, rows, columns, options)
+    def _raw_engine(self, rows: Sets, columns: Sets, options: Options) -> Engine:
+        return SubsetsEngine(self._sums, rows, columns, options)
 
     def _features(self, items: Sets, scale: Wide) -> tuple[csr_array, list[Any]]:
         weights, items = self._sums.weights(items.longest), items.alphabetical()

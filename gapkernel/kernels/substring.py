@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gapkernel.blocks import Bound
+from gapkernel.core.engine import Engine
+from gapkernel.core.feature_lists import check_listable
+from gapkernel.core.lengths import Length, Lengths, check_length
+from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
-from gapkernel.engines.cpu.sketches.substrings import sketch_substrings
-from gapkernel.engines.cpu.substrings import bind_substring
-from gapkernel.engines.cpu.substrings.listing import list_substrings, listing_size
-from gapkernel.engines.spectrum import Spectrum
+from gapkernel.engines.substring import explaining
+from gapkernel.engines.substring.engine import substring_engine
+from gapkernel.engines.substring.sketch import sketch_substrings
+from gapkernel.engines.substring.spectrum import Spectrum
+from gapkernel.engines.substring.substring_features import list_substrings, listing_size
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.listing import check_listable
 from gapkernel.kernels.parameters import check_flag, check_number
-from gapkernel.lengths import Length, Lengths, check_length
-from gapkernel.settings import Options
+from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.embedding import embed
-from gapkernel.wide import Wide
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -44,6 +45,9 @@ class Substring(Kernel):
     tokenizer: Tokenizer = None
     normalize: bool = True
 
+    _attribution = staticmethod(explaining.attribution)
+    _contributions = staticmethod(explaining.contributions_of)
+
     def __post_init__(self) -> None:
         self._set(
             length=check_length("length", self.length),
@@ -60,8 +64,8 @@ class Substring(Kernel):
     def _encode(self, items: Items, name: str) -> Sequences:
         return encode_sequences(items, self.tokenizer, name)
 
-    def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:
-        return bind_substring(self._spectrum, rows, columns, options)
+    def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+        return substring_engine(self._spectrum, rows, columns, options)
 
     def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
         check_listable(*listing_size(self._spectrum, items), "fewer lengths")

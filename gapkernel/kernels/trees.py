@@ -6,20 +6,20 @@ from abc import abstractmethod
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
 
-from gapkernel.blocks import Bound
-from gapkernel.decimals import to_decimals, to_wide, unbounded
+from gapkernel.core.engine import Engine
+from gapkernel.core.feature_lists import check_listable, stack_rows
+from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.forest import Forest, encode_trees
 from gapkernel.encoding.trees import as_tree
-from gapkernel.engines.cpu.trees import CpuTrees
-from gapkernel.engines.fragments.listing import Fragments, list_fragments, listing_cost
-from gapkernel.engines.fragments.search import best_fragments
-from gapkernel.engines.tree_recurrence import TreeRecurrence
+from gapkernel.engines.trees.engine import CpuTrees
+from gapkernel.engines.trees.fragments.listing import Fragments, list_fragments, listing_cost
+from gapkernel.engines.trees.fragments.search import best_fragments
+from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.kernels.base import Kernel, UnsupportedError
-from gapkernel.kernels.listing import check_listable, stack_rows
 from gapkernel.kernels.parameters import check_flag, check_number
-from gapkernel.settings import Options
-from gapkernel.wide import Wide
+from gapkernel.numerics.decimals import to_decimals, to_wide, unbounded
+from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -35,7 +35,7 @@ class TreeKernel(Kernel):
     def _encode(self, items: Items, name: str) -> Forest:
         return encode_trees(items, name)
 
-    def _bind(self, rows: Forest, columns: Forest, options: Options) -> Bound:
+    def _raw_engine(self, rows: Forest, columns: Forest, options: Options) -> Engine:
         return CpuTrees(self._recurrence, rows, columns, options)
 
     def _scaled_features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields, replace
 from types import MappingProxyType
 from typing import Any, NoReturn, Self, dataclass_transform
 
-from gapkernel.lengths import Weights
-from gapkernel.settings import check_options
+from gapkernel.core.lengths import Weights
+from gapkernel.core.options import check_options
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)

@@ -5,20 +5,21 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
-from gapkernel.blocks import Bound
+from gapkernel.core.engine import Engine
+from gapkernel.core.feature_lists import check_listable
+from gapkernel.core.options import Options
 from gapkernel.encoding.alphabet import Alphabet, check_alphabet, check_unknown
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, encode_sequences
 from gapkernel.encoding.windows import Windows
-from gapkernel.engines.cpu.windows import bind_windows
-from gapkernel.engines.cpu.windows.diagonals import MOST_LENGTH
-from gapkernel.engines.cpu.windows.listing import list_neighbours, listing_size
-from gapkernel.engines.neighborhoods import Neighborhood
+from gapkernel.engines.windows import explaining
+from gapkernel.engines.windows.diagonals import MOST_LENGTH
+from gapkernel.engines.windows.engine import windows_engine
+from gapkernel.engines.windows.neighborhoods import Neighborhood
+from gapkernel.engines.windows.neighbour_features import list_neighbours, listing_size
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.listing import check_listable
 from gapkernel.kernels.parameters import check_flag, check_whole
-from gapkernel.settings import Options
-from gapkernel.wide import Wide
+from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -29,6 +30,9 @@ class WindowKernel(Kernel):
 
     A subclass has the fields `length`, `alphabet`, `reverse_complement`, `unknown` and `normalize`.
     """
+
+    _attribution = staticmethod(explaining.attribution)
+    _contributions = staticmethod(explaining.contributions_of)
 
     def __post_init__(self: Any) -> None:
         stranded = check_flag("reverse_complement", self.reverse_complement)
@@ -56,8 +60,8 @@ class WindowKernel(Kernel):
             self._alphabet.check(sequences, self.unknown, name)
         return sequences
 
-    def _bind(self, rows: Sequences, columns: Sequences, options: Options) -> Bound:
-        return bind_windows(self._neighborhood, self._alphabet, rows, columns, options)
+    def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+        return windows_engine(self._neighborhood, self._alphabet, rows, columns, options)
 
     def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
         neighborhood, alphabet = self._neighborhood, self._alphabet

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gapkernel.blocks import Bound, Tile
+from gapkernel.core.engine import Engine
+from gapkernel.core.memory import check_fits
+from gapkernel.core.options import Options
+from gapkernel.core.tile import Tile
 from gapkernel.jit import jit
-from gapkernel.settings import Options, format_bytes
 from gapkernel.tiles.cutting import cut
 from gapkernel.tiles.running import run
 
-ALWAYS_FITS = 2**26  # bytes
-TO_DISK = "write it to disk with out='K.zarr', or use nearest or matvec"
 
-
-def fill_array(bound: Bound, out: Any, options: Options) -> Any:
-    out = result_array((len(bound.rows), len(bound.columns)), options.dtype, out)
-    layout = cut(bound)
+def fill_array(engine: Engine, out: Any, options: Options) -> Any:
+    out = result_array((len(engine.rows), len(engine.columns)), options.dtype, out)
+    layout = cut(engine)
     sink = DeviceSink if _on_device(out) else ArraySink
-    run(bound, layout, layout.tiles(), sink(out, bound.symmetric), options)
+    run(engine, layout, layout.tiles(), sink(out, engine.symmetric), options)
     return out
 
 
@@ -84,30 +81,6 @@ def result_array(shape: tuple[int, int], dtype: str, out: Any) -> Any:
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out is read-only")
     return out
-
-
-def check_fits(shape: tuple[int, int], dtype: str, way_out: str = TO_DISK) -> None:
-    """Refuse now what the system would allocate lazily and kill the process for later."""
-    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
-    if size > ALWAYS_FITS and size > (free := available_memory()):
-        raise MemoryError(
-            f"a {shape[0]:,} × {shape[1]:,} matrix of {dtype} takes {format_bytes(size)}, and "
-            f"{format_bytes(free)} of memory is available; {way_out}"
-        )
-
-
-def available_memory() -> float:
-    """The system's available memory, or the container's limit if that is lower."""
-    limits = [np.inf]
-    if Path("/proc/meminfo").exists():
-        fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
-        limits.append(1024 * (int(fields["MemAvailable:"]) + int(fields["SwapFree:"])))
-    elif hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
-        if path.exists() and (limit := path.read_text().strip()).isdecimal():
-            limits.append(int(limit))
-    return min(limits)
 
 
 def _on_device(out: Any) -> bool:

@@ -7,48 +7,53 @@ from dataclasses import replace
 
 import numpy as np
 
-from gapkernel.blocks import Band, Bound, Tile, mirrored
+from gapkernel.backends.costs import COSTS
+from gapkernel.core.engine import Engine, Hints
+from gapkernel.core.options import Options
+from gapkernel.core.tile import Band, Tile, mirrored
 from gapkernel.encoding.collection import Encoded
 from gapkernel.encoding.operands import Operands
-from gapkernel.settings import Options
+from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import band as band_of
 from gapkernel.tiles.norms import self_values
-from gapkernel.wide import Wide
 
 
-class ConstantBound(Bound):
+class ConstantEngine(Engine):
     def __init__(self, value: float, rows: Encoded, columns: Encoded, options: Options) -> None:
         super().__init__(rows, columns, options)
         self.value = value
 
     @property
     def seconds(self) -> float:
-        return self.pairs * 1e-9
+        return self.pairs * COSTS.constant_pair
 
     def block(self, tile: Tile) -> np.ndarray:
         return tile.scale(np.full((len(tile.rows), len(tile.columns)), self.value))
 
-    def self_values(self, items: Encoded, band: Band, pulse: np.ndarray) -> Wide:
+    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return Wide.of(np.full(len(band), self.value))
 
 
-class _Combination(Bound):
-    def __init__(self, operands: list[Bound], rows: Encoded, columns: Encoded, options: Options) -> None:
+class _Combination(Engine):
+    def __init__(self, operands: list[Engine], rows: Encoded, columns: Encoded, options: Options) -> None:
         super().__init__(rows, columns, options)
         self.operands = operands
-        working = [operand for operand in operands if not isinstance(operand, ConstantBound)]
-        self.engine = "+".join(dict.fromkeys("+".join(operand.engine for operand in working).split("+")))
-        self.device = max(operand.device for operand in operands)  # a card's name sorts after "cpu"
-        slowest = max(operands, key=lambda operand: operand.seconds)
-        self.most_items = min(operand.most_items for operand in working)
-        self.least_items = min(slowest.least_items, self.most_items)
-        self.stretches = all(operand.stretches for operand in operands)
-        self.shared_bytes = sum(operand.shared_bytes for operand in operands)
-        self.scratch_bytes = max(operand.scratch_bytes for operand in operands)
+        every = [operand.hints for operand in operands]
+        working = [operand.hints for operand in operands if not isinstance(operand, ConstantEngine)]
+        most_items = min(hints.most_items for hints in working)
+        self.hints = Hints(
+            method="+".join(dict.fromkeys("+".join(hints.method for hints in working).split("+"))),
+            device=max(hints.device for hints in every),  # a GPU's name sorts after "cpu"
+            least_items=min(max(operands, key=lambda operand: operand.seconds).hints.least_items, most_items),
+            most_items=most_items,
+            may_widen=all(hints.may_widen for hints in every),
+            shared_bytes=sum(hints.shared_bytes for hints in every),
+            scratch_bytes=max(hints.scratch_bytes for hints in every),
+        )
 
     @property
     def seconds(self) -> float:
-        return sum(operand.seconds for operand in self.operands) + self.pairs * 3e-9
+        return sum(operand.seconds for operand in self.operands) + self.pairs * COSTS.combined_pair
 
     def self_seconds(self, items: Encoded) -> float:
         return sum(
@@ -67,22 +72,22 @@ class _Combination(Bound):
         for operand in self.operands:
             operand.ready()
 
-    def _self_values(self, items: Operands, band: Band, pulse: np.ndarray) -> list[Wide]:
+    def _self_values(self, items: Operands, band: Band, control: np.ndarray) -> list[Wide]:
         found = []
         for operand, encoded in zip(self.operands, (items.first, items.second), strict=True):
             own, _, back = _resorted(encoded, band)
-            found.append(operand.self_values(encoded, own, pulse)[back])
+            found.append(operand.self_values(encoded, own, control)[back])
         return found
 
 
-class SumBound(_Combination):
+class SumEngine(_Combination):
     def block(self, tile: Tile) -> np.ndarray:
         first, second = (_block(operand, tile) for operand in self.operands)
         with np.errstate(over="ignore", invalid="ignore"):
             return np.add(first, second, out=first)
 
-    def self_values(self, items: Operands, band: Band, pulse: np.ndarray) -> Wide:
-        first, second = self._self_values(items, band, pulse)
+    def self_values(self, items: Operands, band: Band, control: np.ndarray) -> Wide:
+        first, second = self._self_values(items, band, control)
         return first + second
 
 
@@ -99,18 +104,18 @@ class _Multiplying(_Combination):
         return _block(self.operands[which], at_unit), rows, columns
 
 
-class ProductBound(_Multiplying):
+class ProductEngine(_Multiplying):
     def block(self, tile: Tile) -> np.ndarray:
         (first, *first_units), (second, *second_units) = self._unit_block(0, tile), self._unit_block(1, tile)
         return tile.rescaled(*first_units).rescaled(*second_units).scale(first * second)
 
-    def self_values(self, items: Operands, band: Band, pulse: np.ndarray) -> Wide:
-        first, second = self._self_values(items, band, pulse)
+    def self_values(self, items: Operands, band: Band, control: np.ndarray) -> Wide:
+        first, second = self._self_values(items, band, control)
         return first * second
 
 
-class PowerBound(_Multiplying):
-    def __init__(self, base: Bound, exponent: int, options: Options) -> None:
+class PowerEngine(_Multiplying):
+    def __init__(self, base: Engine, exponent: int, options: Options) -> None:
         super().__init__([base], base.rows, base.columns, options)
         self.exponent = exponent
 
@@ -122,16 +127,16 @@ class PowerBound(_Multiplying):
         power = Wide.of(base) ** self.exponent
         return tile.scale(power.mantissa, power.exponent)
 
-    def self_values(self, items: Encoded, band: Band, pulse: np.ndarray) -> Wide:
-        return self.operands[0].self_values(items, band, pulse) ** self.exponent
+    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        return self.operands[0].self_values(items, band, control) ** self.exponent
 
 
-def units(bound: Bound, items: Encoded) -> Wide:
+def units(engine: Engine, items: Encoded) -> Wide:
     """A power of two near each item's norm. Dividing by it is exact, so counts stay whole."""
-    return Wide.of(1.0, self_values(bound, items).exponent // 2)
+    return Wide.of(1.0, self_values(engine, items).exponent // 2)
 
 
-def _block(operand: Bound, tile: Tile) -> np.ndarray:
+def _block(operand: Engine, tile: Tile) -> np.ndarray:
     """The operand's float64 block. It has sizes of its own, by which it wants the bands sorted."""
     rows, row_order, row_back = _resorted(operand.rows, tile.rows)
     columns, column_order, column_back = _resorted(operand.columns, tile.columns)
@@ -147,4 +152,5 @@ def _resorted(items: Encoded, band: Band) -> tuple[Band, np.ndarray, np.ndarray]
     """The band by ascending size in `items`, the permutation that sorts it, and the one that undoes that."""
     order = np.argsort(items.sizes[band.indices], kind="stable")
     same = (order == np.arange(len(order))).all()
-    return band if same else band_of(band.indices[order]), order, np.argsort(order)
+    resorted = Band(band.indices[order]) if band.key is None else band_of(band.indices[order])
+    return band if same else resorted, order, np.argsort(order)

@@ -14,10 +14,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapkernel.blocks import Band, Bound, Tile
+from gapkernel.core.engine import Engine
+from gapkernel.core.memory import format_bytes
+from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
-from gapkernel.settings import format_bytes
-from gapkernel.wide import Wide
+from gapkernel.numerics.wide import Wide
 
 SHORTEST_TILE = 1e-2  # seconds; below this, Python's share of a tile shows
 ENOUGH_TILES = 128  # to keep a large machine's threads busy to the end
@@ -62,26 +63,26 @@ class Layout:
             yield from self.tiles_of(rows, columns)
 
 
-def cut(bound: Bound, tallest: int | None = None, widest: int | None = None) -> Layout:
+def cut(engine: Engine, tallest: int | None = None, widest: int | None = None) -> Layout:
     """Panels hold a power of two of items, but for the last. `tallest` and `widest` are such powers."""
-    rows, columns, edge = bound.rows, bound.columns, _edge(bound)
-    parts = min(max(bound.seconds / SHORTEST_TILE, 1), ENOUGH_TILES)
-    if bound.symmetric:
+    rows, columns, edge = engine.rows, engine.columns, _edge(engine)
+    parts = min(max(engine.seconds / SHORTEST_TILE, 1), ENOUGH_TILES)
+    if engine.symmetric:
         height = width = edge
         row_parts = column_parts = math.sqrt(2 * parts - 1)
     else:
         # When one side is short, the other's panels grow to keep the tile's area.
-        most = WIDEST_PANEL if bound.stretches else edge
+        most = WIDEST_PANEL if engine.hints.may_widen else edge
         height, width = (max(edge, min(_power_of_two(edge**2 / max(len(other), 1)), most)) for other in (columns, rows))
         row_parts = min(max(math.sqrt(parts * (rows.total + 1) / (columns.total + 1)), 1), parts, max(len(rows), 1))
         column_parts = parts / row_parts
     height, width = min(height, tallest or height), min(width, widest or width)
     entries = min(height, len(rows)) * min(width, len(columns))
     return Layout(
-        panels(rows, height, row_parts, bound.least_items),
-        panels(columns, width, column_parts, bound.least_items),
-        bound.symmetric,
-        entries * ENTRY_BYTES + bound.scratch_bytes,
+        panels(rows, height, row_parts, engine.hints.least_items),
+        panels(columns, width, column_parts, engine.hints.least_items),
+        engine.symmetric,
+        entries * ENTRY_BYTES + engine.hints.scratch_bytes,
     )
 
 
@@ -101,16 +102,16 @@ def band(indices: np.ndarray) -> Band:
     return Band(indices, hashlib.sha256(indices.tobytes()).digest())
 
 
-def work(bound: Bound, tile: Tile) -> float:
+def work(engine: Engine, tile: Tile) -> float:
     """The tile's share of the job, from 0 to about 1."""
-    if not bound.symmetric:
-        return _share(bound.rows, tile.rows) * _share(bound.columns, tile.columns)
-    return _share(bound.rows, tile.rows) * _share(bound.rows, tile.columns) * (1 if tile.diagonal else 2)
+    if not engine.symmetric:
+        return _share(engine.rows, tile.rows) * _share(engine.columns, tile.columns)
+    return _share(engine.rows, tile.rows) * _share(engine.rows, tile.columns) * (1 if tile.diagonal else 2)
 
 
-def check_budget(bound: Bound, tile_bytes: int) -> None:
+def check_budget(engine: Engine, tile_bytes: int) -> None:
     """Refuse a `max_memory` without room for one such tile."""
-    limit, needed = bound.options.max_memory, bound.shared_bytes + tile_bytes
+    limit, needed = engine.options.max_memory, engine.hints.shared_bytes + tile_bytes
     if limit is not None and limit < needed:
         raise MemoryError(
             f"this job needs at least {format_bytes(1.005 * needed)} of working memory, "
@@ -119,8 +120,8 @@ def check_budget(bound: Bound, tile_bytes: int) -> None:
 
 
 def _share(items: Encoded, some: Band) -> float:
-    return items.memo(
-        ("share", some.key), lambda: (int(items.sizes[some.indices].sum()) + len(some)) / (items.total + len(items))
+    return items.band_memo(
+        some, "share", lambda: (int(items.sizes[some.indices].sum()) + len(some)) / (items.total + len(items))
     )
 
 
@@ -136,15 +137,15 @@ def _bands(sizes: np.ndarray, start: int, stop: int, work: float, least: int) ->
     return bands
 
 
-def _edge(bound: Bound) -> int:
+def _edge(engine: Engine) -> int:
     """The most items on a side of a square tile."""
-    edge = float(bound.most_items)
-    if bound.seconds > LONGEST_STRETCH:
-        timely = math.sqrt(LONGEST_STRETCH * bound.pairs / bound.seconds)
-        edge = min(edge, max(timely, NARROWEST_PANEL, 2 * bound.least_items - 1))
-    if (limit := bound.options.max_memory) is not None:
-        check_budget(bound, bound.scratch_bytes + GRANULE**2 * ENTRY_BYTES)
-        edge = min(edge, math.sqrt((limit - bound.shared_bytes - bound.scratch_bytes) / ENTRY_BYTES))
+    edge = float(engine.hints.most_items)
+    if engine.seconds > LONGEST_STRETCH:
+        timely = math.sqrt(LONGEST_STRETCH * engine.pairs / engine.seconds)
+        edge = min(edge, max(timely, NARROWEST_PANEL, 2 * engine.hints.least_items - 1))
+    if (limit := engine.options.max_memory) is not None:
+        check_budget(engine, engine.hints.scratch_bytes + GRANULE**2 * ENTRY_BYTES)
+        edge = min(edge, math.sqrt((limit - engine.hints.shared_bytes - engine.hints.scratch_bytes) / ENTRY_BYTES))
     return _power_of_two(edge)
 
 

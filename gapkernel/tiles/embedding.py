@@ -7,14 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from gapkernel.blocks import Embedding, new_pulse
-from gapkernel.settings import Options, format_bytes
-from gapkernel.tiles.array import check_fits
+from gapkernel.core.engine import Embedding
+from gapkernel.core.memory import check_fits, format_bytes
+from gapkernel.core.options import Options
+from gapkernel.core.tile import new_control
+from gapkernel.numerics.ranges import in_range
+from gapkernel.numerics.wide import ldexp
 from gapkernel.tiles.cutting import SHORTEST_TILE
 from gapkernel.tiles.progress import Progress
-from gapkernel.tiles.running import in_range
 from gapkernel.tiles.threads import Task, run_tasks
-from gapkernel.wide import ldexp
 
 TASK_ENTRIES = 2**17
 ENTRY_BYTES = 32  # with its temporaries
@@ -33,8 +34,8 @@ def embed(embedding: Embedding, normalize: bool, options: Options) -> np.ndarray
             raise MemoryError(f"this sketch needs {format_bytes(task_bytes)} of working memory; raise max_memory")
         threads, most_rows = min(threads, options.max_memory // task_bytes), 1
 
-    def fill(start: int, stop: int, pulse: np.ndarray) -> None:
-        rows, exponents = embedding.rows(start, stop, pulse)
+    def fill(start: int, stop: int, control: np.ndarray) -> None:
+        rows, exponents = embedding.rows(start, stop, control)
         if normalize:
             norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
             out[start:stop] = np.divide(rows, np.where(norms, norms, 1), out=rows)
@@ -45,8 +46,8 @@ def embed(embedding: Embedding, normalize: bool, options: Options) -> np.ndarray
         stop = 0
         while (start := stop) < len(out):
             stop = min(int(np.searchsorted(ends, ends[start] + SHORTEST_TILE)), start + most_rows, len(out))
-            pulse = new_pulse()
-            yield Task(partial(fill, start, stop, pulse), (ends[stop] - ends[start]) / ends[-1], pulse)
+            control = new_control()
+            yield Task(partial(fill, start, stop, control), (ends[stop] - ends[start]) / ends[-1], control)
 
     run_tasks(tasks(), lambda _: None, threads=threads, seconds=ends[-1], progress=Progress(options.progress, "sketch"))
     return out

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.blas import one_blas_thread
-from gapkernel.blocks import Tile
+from gapkernel.core.blas import one_blas_thread
+from gapkernel.core.options import Options
+from gapkernel.core.tile import Tile
 from gapkernel.encoding.collection import Encoded
-from gapkernel.settings import Options
 from gapkernel.tiles.cutting import cut
 from gapkernel.tiles.distinct import distinct
-from gapkernel.tiles.running import Bind, placed, run
+from gapkernel.tiles.running import MakeEngine, placed, run
 from gapkernel.tiles.sinks import PortableSink
 
 Piece = list[tuple[np.ndarray, np.ndarray]]  # rows of the product, and what one block adds to them
 
 
-def matvec(bind: Bind, rows: Encoded, columns: Encoded, V: Any, options: Options) -> np.ndarray:
+def matvec(bind: MakeEngine, rows: Encoded, columns: Encoded, V: Any, options: Options) -> np.ndarray:
     """K @ V, summed in float64 and in the tiles' order."""
     V = _checked(V, len(columns))
     (rows, row_duplicates), (columns, column_duplicates) = distinct(rows), distinct(columns)
@@ -26,9 +26,9 @@ def matvec(bind: Bind, rows: Encoded, columns: Encoded, V: Any, options: Options
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         np.add.at(weights, column_duplicates.group, V if V.ndim == 2 else V[:, None])
     sink = ProductSink(len(rows), weights, rows is columns)
-    with placed(bind, rows, columns, options) as bound:
-        layout = cut(bound)
-        run(bound, layout, layout.tiles(), sink, options)
+    with placed(bind, rows, columns, options) as engine:
+        layout = cut(engine)
+        run(engine, layout, layout.tiles(), sink, options)
     if not np.abs(sink.product).max(initial=0) <= np.finfo(options.dtype).max:
         raise OverflowError(f"K @ V is too large for {options.dtype}; scale V down, or use normalize=True")
     with np.errstate(under="ignore"):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.blocks import Tile
+from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
+from gapkernel.core.options import Options
+from gapkernel.core.tile import Tile
 from gapkernel.encoding.collection import Encoded
-from gapkernel.settings import Options, format_bytes
-from gapkernel.tiles.array import ALWAYS_FITS, available_memory
 from gapkernel.tiles.cutting import cut
 from gapkernel.tiles.distinct import Duplicates, distinct
 from gapkernel.tiles.heaps import NOBODY, Heaps, merge, offer_columns, offer_rows, rank_members
-from gapkernel.tiles.running import Bind, placed, run
+from gapkernel.tiles.running import MakeEngine, placed, run
 from gapkernel.tiles.sinks import PortableSink
 
 NEIGHBOUR_BYTES = 32  # its value and index, in a heap and in the result
@@ -23,16 +23,16 @@ Piece = list[tuple[np.ndarray, ...]]  # the candidates that one block has: whose
 
 
 def nearest(
-    bind: Bind, rows: Encoded, columns: Encoded, k: int, exclude_self: bool, options: Options
+    bind: MakeEngine, rows: Encoded, columns: Encoded, k: int, exclude_self: bool, options: Options
 ) -> tuple[np.ndarray, np.ndarray]:
     """(indices, values) of each row's `k` best columns. With `exclude_self`, row i does not get column i."""
     neighbour_bytes(len(rows), len(columns), k, exclude_self)
     (rows, row_duplicates), (columns, column_duplicates) = distinct(rows), distinct(columns)
     # Groups are ordered like their first members, so the k best items lie in the k best groups.
     sink = NearestSink(len(rows), min(k + exclude_self, len(columns)), rows is columns)
-    with placed(bind, rows, columns, options) as bound:
-        layout = cut(bound)
-        run(bound, layout, layout.tiles(), sink, options)
+    with placed(bind, rows, columns, options) as engine:
+        layout = cut(engine)
+        run(engine, layout, layout.tiles(), sink, options)
     return _ranked(sink.best, row_duplicates, column_duplicates, k, exclude_self, options.dtype)
 
 

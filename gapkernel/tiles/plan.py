@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapkernel.blocks import Bound
-from gapkernel.settings import Options, format_bytes
+from gapkernel.backends.costs import COSTS
+from gapkernel.core.engine import Engine
+from gapkernel.core.memory import format_bytes
+from gapkernel.core.options import Options
 from gapkernel.tiles.cutting import cut
 from gapkernel.tiles.running import threads
-
-CALL_SECONDS = 8e-4
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,18 @@ class Plan:
     bytes: int
 
     @staticmethod
-    def of(bound: Bound, options: Options) -> Plan:
-        layout, shape = cut(bound), (len(bound.rows), len(bound.columns))
-        count = threads(bound, layout, options)
-        size = shape[0] * shape[1] * np.dtype(options.dtype).itemsize + bound.shared_bytes + count * layout.tile_bytes
-        seconds = CALL_SECONDS + bound.seconds / (count if bound.device == "cpu" else 1) + bound.ready_seconds / count
-        return Plan(shape, options.dtype, bound.engine, bound.device, count, seconds, size)
+    def of(engine: Engine, options: Options) -> Plan:
+        layout, shape = cut(engine), (len(engine.rows), len(engine.columns))
+        count = threads(engine, layout, options)
+        size = (
+            shape[0] * shape[1] * np.dtype(options.dtype).itemsize
+            + engine.hints.shared_bytes
+            + count * layout.tile_bytes
+        )
+        seconds = (
+            COSTS.call + engine.seconds / (count if engine.hints.device == "cpu" else 1) + engine.ready_seconds / count
+        )
+        return Plan(shape, options.dtype, engine.hints.method, engine.hints.device, count, seconds, size)
 
     def __str__(self) -> str:
         place = f"{self.device}, {self.threads} thread{'s' * (self.threads != 1)}"

@@ -7,44 +7,45 @@ from functools import partial
 
 import numpy as np
 
-from gapkernel.blocks import STOP, Band, Bound, Tile, mirrored
+from gapkernel.core.engine import Engine
+from gapkernel.core.tile import STOP, Band, Tile, mirrored
+from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.array import ArraySink
 from gapkernel.tiles.cutting import cut, work
 from gapkernel.tiles.norms import map_bands
 from gapkernel.tiles.progress import Progress
 from gapkernel.tiles.running import threads
 from gapkernel.tiles.threads import Task, run_tasks
-from gapkernel.wide import Wide
 
 
 def matrix_planes(
-    bound: Bound, blocks: Callable[[Tile], np.ndarray], count: int, row_scale: Wide, column_scale: Wide
+    engine: Engine, blocks: Callable[[Tile], np.ndarray], count: int, row_scale: Wide, column_scale: Wide
 ) -> np.ndarray:
     """`blocks` gives `count` blocks for a tile."""
-    planes = np.empty((count, len(bound.rows), len(bound.columns)))
-    sinks, layout = [ArraySink(plane, bound.symmetric) for plane in planes], cut(bound)
+    planes = np.empty((count, len(engine.rows), len(engine.columns)))
+    sinks, layout = [ArraySink(plane, engine.symmetric) for plane in planes], cut(engine)
 
     def fill(tile: Tile) -> None:
         found = blocks(tile.rescaled(row_scale[tile.rows.indices], column_scale[tile.columns.indices]))
-        for sink, block in zip(sinks, found, strict=True) if not tile.pulse[STOP] else ():
+        for sink, block in zip(sinks, found, strict=True) if not tile.control[STOP] else ():
             sink.digest(tile, (mirrored(block) if tile.diagonal else block).astype(np.float64, copy=False))
 
-    bound.ready()
+    engine.ready()
     run_tasks(
-        (Task(partial(fill, tile), work(bound, tile), tile.pulse) for tile in layout.tiles()),
+        (Task(partial(fill, tile), work(engine, tile), tile.control) for tile in layout.tiles()),
         lambda _: None,
-        threads=threads(bound, layout, bound.options),
-        seconds=bound.seconds,
-        progress=Progress(bound.options.progress, "gradient"),
+        threads=threads(engine, layout, engine.options),
+        seconds=engine.seconds,
+        progress=Progress(engine.options.progress, "gradient"),
     )
     return planes
 
 
 def diagonal_planes(
-    bound: Bound, values: Callable[[Band, Wide, np.ndarray], np.ndarray], count: int, scale: Wide
+    engine: Engine, values: Callable[[Band, Wide, np.ndarray], np.ndarray], count: int, scale: Wide
 ) -> np.ndarray:
     """`values` gives `count` scaled values for each item of a band."""
-    planes = np.empty((count, len(bound.rows)))
-    for band, found in map_bands(bound, bound.rows, lambda band, pulse: values(band, scale[band.indices], pulse)):
+    planes = np.empty((count, len(engine.rows)))
+    for band, found in map_bands(engine, engine.rows, lambda band, control: values(band, scale[band.indices], control)):
         planes[:, band.indices] = found
     return planes

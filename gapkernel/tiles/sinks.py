@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gapkernel.blocks import Tile
+from gapkernel.core.tile import Tile
 
 
 class Sink(Protocol):

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.blocks import DONE, STOP, new_pulse
+from gapkernel.core.tile import DONE, STOP, new_control
 from gapkernel.tiles.progress import Progress
 
 BRIEF = 4e-3  # seconds; a job this short is done before a pool would have started
@@ -30,7 +30,7 @@ AHEAD = 4  # tasks queued for each thread
 class Task:
     run: Callable[[], Any]
     share: float  # of the whole job
-    pulse: np.ndarray = field(default_factory=new_pulse)
+    control: np.ndarray = field(default_factory=new_control)
 
 
 def run_tasks(
@@ -85,7 +85,7 @@ def run_in_order(
                 news.clear()
             if (now := time.monotonic()) >= next_look:
                 next_look = now + POLL
-                progress.update(finished + sum(t.share * (1 if f.done() else t.pulse[DONE]) for t, f in running))
+                progress.update(finished + sum(t.share * (1 if f.done() else t.control[DONE]) for t, f in running))
     finally:
         for task, _ in running:
-            task.pulse[STOP] = 1
+            task.control[STOP] = 1

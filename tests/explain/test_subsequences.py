@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.cpu.shares import positions, search
+from gapkernel.engines.subsequence.attribution import positions, search
 from tests import naive
 from tests.naive_explanations import assert_attributes, assert_explains
 from tests.strategies import decays, lengths, sequences, subsequence_kernels

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.blocks import STOP
+from gapkernel.core.tile import STOP
 from gapkernel.tiles.cutting import cut
 from tests import naive_substrings, strategies
 from tests.contract import Contract, assert_within_promise
@@ -84,9 +84,9 @@ def test_near_copies_are_indexed_in_linear_time(length):
     kernel, (text,) = gk.Substring(length, normalize=False), random_texts(1, 4000, "abcdefgh")
     X = [text, text[:1500] + "x" + text[1501:], text[700:], text[2000:] + text[:2000], text]
     for Y in (None, X[:2]):
-        bound = kernel._bind(*kernel._sides(X, Y), kernel._resolve({"engine": "features"}))
-        bound.ready()
-        assert bound.engine == "features"
+        engine = kernel._raw_engine(*kernel._sides(X, Y), kernel._resolve({"engine": "features"}))
+        engine.ready()
+        assert engine.hints.method == "features"
         assert (kernel.gram(X, Y, engine="features") == kernel.gram(X, Y, engine="dp")).all()
 
 
@@ -177,13 +177,13 @@ def test_auto_leaves_the_index_when_it_would_not_fit():
 @engines
 @contiguous_kernels
 def test_a_bound_kernel_pickles_and_its_blocks_stop_when_told(engine, kernel):
-    bound = kernel._bind(*kernel._sides(random_texts(5, 50), None), kernel._resolve({"engine": engine}))
-    bound = pickle.loads(pickle.dumps(bound))
-    bound.ready()
-    tile = next(cut(bound).tiles())
-    assert bound.block(tile)[1, 0] > 0
-    tile.pulse[STOP] = 1
-    assert bound.block(tile)[1, 0] == 0
+    engine = kernel._raw_engine(*kernel._sides(random_texts(5, 50), None), kernel._resolve({"engine": engine}))
+    engine = pickle.loads(pickle.dumps(engine))
+    engine.ready()
+    tile = next(cut(engine).tiles())
+    assert engine.block(tile)[1, 0] > 0
+    tile.control[STOP] = 1
+    assert engine.block(tile)[1, 0] == 0
 
 
 @given(TestAutomaton.kernels, st.lists(TestAutomaton.items, max_size=4))

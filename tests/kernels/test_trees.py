@@ -10,11 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.blocks import STOP, new_pulse
+from gapkernel.core.tile import STOP, new_control
 from gapkernel.encoding.forest import encode_trees
-from gapkernel.engines.cpu import trees as engine
-from gapkernel.engines.cpu.trees import comparison
-from gapkernel.engines.fragments import search
+from gapkernel.engines.trees import comparison, engine
+from gapkernel.engines.trees.fragments import search
 from gapkernel.tiles.cutting import band
 from tests import naive, naive_trees, strategies
 from tests.contract import Contract, assert_within_promise
@@ -155,11 +154,11 @@ class TestSize:
     def test_a_stopped_block_does_no_work(self):
         kernel = gk.PartialTree(normalize=False)
         forest = encode_trees([chain(100)], "X")
-        bound, one = kernel._bind(forest, forest, kernel._resolve({})), band(np.arange(1))
-        (_, index), pulse = bound._indexes(one)[0], new_pulse()
-        assert bound._comparison.values(forest, index, 1, 0, pulse, 1.0)[0] > 0
-        pulse[STOP] = 1
-        assert bound._comparison.values(forest, index, 1, 0, pulse, 1.0)[0] == 0
+        bound, one = kernel._raw_engine(forest, forest, kernel._resolve({})), band(np.arange(1))
+        (_, index), control = bound._indexes(one)[0], new_control()
+        assert bound._comparison.values(forest, index, 1, 0, control, 1.0)[0] > 0
+        control[STOP] = 1
+        assert bound._comparison.values(forest, index, 1, 0, control, 1.0)[0] == 0
 
 
 def test_similarities_that_cancel_leave_no_features():

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.blocks import DONE, STOP, Bound
+from gapkernel.core.engine import Engine, Hints
+from gapkernel.core.tile import DONE, STOP
 from gapkernel.encoding.sequences import encode_sequences
-from gapkernel.wide import Wide
+from gapkernel.numerics.wide import Wide
 
 
 def words(count, seed=0, alphabet="abcd", sizes=(0, 12)):
@@ -64,9 +65,9 @@ class Letters(gk.Kernel):
     def _encode(self, items, name):
         return encode_sequences(items, None, name)
 
-    def _bind(self, rows, columns, options):
+    def _raw_engine(self, rows, columns, options):
         self.note("bound")
-        return LettersBound(self, rows, columns, options)
+        return LettersEngine(self, rows, columns, options)
 
     def note(self, event, count=0):
         if self.log:
@@ -82,14 +83,14 @@ class Letters(gk.Kernel):
         return sum(count for _, count in self.notes("block"))
 
 
-class LettersBound(Bound):
+class LettersEngine(Engine):
     def __init__(self, kernel, rows, columns, options):
         super().__init__(rows, columns, options)
-        self.kernel, self.most_items = kernel, kernel.side
+        self.kernel, self.hints = kernel, Hints(most_items=kernel.side)
 
     @property
     def seconds(self):
-        return min(self.pairs / self.most_items**2 * max(self.kernel.pause, 0.002), 50.0)
+        return min(self.pairs / self.hints.most_items**2 * max(self.kernel.pause, 0.002), 50.0)
 
     def ready(self):
         self.left, self.right = (_counts(side) for side in (self.rows, self.columns))
@@ -98,15 +99,15 @@ class LettersBound(Bound):
         self.kernel.note("block", len(tile.rows) * len(tile.columns))
         start = time.monotonic()
         while (waited := time.monotonic() - start) < self.kernel.pause:
-            if tile.pulse[STOP]:
+            if tile.control[STOP]:
                 self.kernel.note("stopped")
                 return np.full((len(tile.rows), len(tile.columns)), np.nan)
-            tile.pulse[DONE] = waited / self.kernel.pause
+            tile.control[DONE] = waited / self.kernel.pause
             time.sleep(0.005)
         block = self.left[tile.rows.indices] @ self.right[tile.columns.indices].T
         return tile.scale(np.tril(block) if tile.diagonal else block)
 
-    def self_values(self, items, band, pulse):
+    def self_values(self, items, band, control):
         return Wide.of(np.square(_counts(items)[band.indices]).sum(axis=1))
 
 

@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.settings import Options
+from gapkernel.core.options import Options
 from gapkernel.tiles.cutting import LONGEST_STRETCH, cut, work
 from tests.tiles.examples import words
 
 
 def bound_to(X, Y=None, **options):
     kernel = gk.Subsequence(3)
-    return kernel._bound(*kernel._sides(X, Y), Options(engine="dp", device="cpu", **options))
+    return kernel._engine(*kernel._sides(X, Y), Options(engine="dp", device="cpu", **options))
 
 
 sides = st.builds(
@@ -23,16 +23,16 @@ sides = st.builds(
 
 @given(sides, st.none() | sides, st.sampled_from([None, 400_000]), st.sampled_from([None, 32]))
 def test_tiles_cover_each_entry_once_and_their_work_adds_up(X, Y, max_memory, widest):
-    bound = bound_to(X, Y, max_memory=max_memory)
-    layout, covered, total = cut(bound, widest, widest), np.zeros((len(X), len(Y or X)), int), 0
+    engine = bound_to(X, Y, max_memory=max_memory)
+    layout, covered, total = cut(engine, widest, widest), np.zeros((len(X), len(Y or X)), int), 0
     for tile in layout.tiles():
         rows, columns = tile.rows.indices, tile.columns.indices
         covered[np.ix_(rows, columns)] += 1
         if Y is None and not tile.diagonal:
             covered[np.ix_(columns, rows)] += 1
-        assert (np.diff(bound.rows.sizes[rows]) >= 0).all() and (np.diff(bound.columns.sizes[columns]) >= 0).all()
+        assert (np.diff(engine.rows.sizes[rows]) >= 0).all() and (np.diff(engine.columns.sizes[columns]) >= 0).all()
         assert widest is None or (np.ptp(rows // widest), np.ptp(columns // widest)) == (0, 0)
-        total += work(bound, tile)
+        total += work(engine, tile)
     assert (covered == 1).all() and total == pytest.approx(1)
     assert max_memory is None or layout.tile_bytes <= max_memory
 
@@ -48,12 +48,12 @@ def test_one_query_gets_few_wide_tiles():
 
 
 def test_long_items_get_panels_that_are_soon_done():
-    bound = bound_to(["a" * 4000] * 1000)
-    side = cut(bound).rows[0].stop
-    assert LONGEST_STRETCH / 4 < side**2 * bound.seconds / bound.pairs <= LONGEST_STRETCH
+    engine = bound_to(["a" * 4000] * 1000)
+    side = cut(engine).rows[0].stop
+    assert LONGEST_STRETCH / 4 < side**2 * engine.seconds / engine.pairs <= LONGEST_STRETCH
 
 
 def test_a_bound_gets_the_bands_it_asks_for():
-    bound = bound_to(["a" * 4000] * 4096)
-    bound.least_items, bound.most_items = 1024, 2048
-    assert {len(band) for panel in cut(bound).rows for band in panel.bands} <= {1024, 2048}
+    engine = bound_to(["a" * 4000] * 4096)
+    engine.hints = engine.hints.but(least_items=1024, most_items=2048)
+    assert {len(band) for panel in cut(engine).rows for band in panel.bands} <= {1024, 2048}

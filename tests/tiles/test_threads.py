@@ -33,7 +33,7 @@ def test_tasks_are_drawn_only_a_little_ahead():
 
 
 def test_an_error_stops_the_other_tasks_and_leaves_no_thread():
-    slow = Task(lambda: [time.sleep(0.01) for _ in iter(lambda: slow.pulse[0], 1)], 0.5)
+    slow = Task(lambda: [time.sleep(0.01) for _ in iter(lambda: slow.control[0], 1)], 0.5)
     with pytest.raises(ZeroDivisionError):
         run([Task(lambda: 1 / 0, 0.5), slow], print, threads=2)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("gapkernel")]

@@ -15,9 +15,10 @@ from weakref import WeakSet
 import numpy as np
 from distributed import Future, Reschedule
 
-from gapkernel.blocks import STOP, Bound, Tile
-from gapkernel.settings import Options
-from gapkernel.tiles.cluster.parcels import delivered, parcel
+from gapkernel.core.engine import Engine
+from gapkernel.core.options import Options
+from gapkernel.core.tile import STOP, Tile
+from gapkernel.tiles.cluster.broadcast import delivered, parcel
 from gapkernel.tiles.cluster.remote import Remote, on_cluster
 from gapkernel.tiles.cutting import Layout, work
 from gapkernel.tiles.progress import Progress
@@ -32,10 +33,10 @@ RECOUNT = 5.0  # seconds between looks at the cluster's size
 
 
 def run_on_cluster(
-    bound: Bound, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, progress: Progress
+    engine: Engine, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, progress: Progress
 ) -> None:
-    if not isinstance(bound, Remote):  # the caller bound the kernel itself, so the workers get copies of that
-        with on_cluster(lambda *_: bound, bound.rows, bound.columns, options) as remote:
+    if not isinstance(engine, Remote):  # the caller bound the kernel itself, so the workers get copies of that
+        with on_cluster(lambda *_: engine, engine.rows, engine.columns, options) as remote:
             return run_on_cluster(remote, layout, tiles, sink, options, progress)
     traveller = sink if isinstance(sink, PortableSink) else _Courier()
     in_flight: WeakSet[Future] = WeakSet()
@@ -49,12 +50,12 @@ def run_on_cluster(
             sink.collect(piece if traveller is sink else sink.digest(*piece))
 
     size = _ThreadCount(options.client)
-    room = tiles_in_budget(bound, layout, options)
+    room = tiles_in_budget(engine, layout, options)
     with delivered(options.client, partial(_Station, traveller, room)) as station, closing(progress):
         # Pickled here, a batch is opaque to Dask, which would otherwise search it for keys.
         tasks = (
-            Task(partial(compute_tiles, bound.name, station, pickle.dumps(batch)), share)
-            for batch, share in _batches(bound, tiles, traveller, size)
+            Task(partial(compute_tiles, engine.name, station, pickle.dumps(batch)), share)
+            for batch, share in _batches(engine, tiles, traveller, size)
         )
         try:
             run_in_order(tasks, collect, submit, size, progress)
@@ -66,14 +67,14 @@ def run_on_cluster(
 def compute_tiles(resident: str, station: str, batch: bytes) -> bytes:
     """The pieces of a batch, on a worker. They are pickled here, since Dask would send each array as a frame."""
     job, here = parcel(resident), parcel(station).contents()
-    bound, pieces = job.contents().readied(), []
+    engine, pieces = job.contents().readied(), []
     with here.room:
         for tile in pickle.loads(batch):
-            job.watch(tile.pulse)
-            block = bound.block(tile)
-            if tile.pulse[STOP]:
+            job.watch(tile.control)
+            block = engine.block(tile)
+            if tile.control[STOP]:
                 raise Reschedule  # the parcel was withdrawn, and the block may hold anything
-            pieces.append(here.sink.digest(tile, finish(bound, tile, block)))
+            pieces.append(here.sink.digest(tile, finish(engine, tile, block)))
     return pickle.dumps(pieces, pickle.HIGHEST_PROTOCOL)
 
 
@@ -110,7 +111,7 @@ class _ThreadCount:
 
 
 def _batches(
-    bound: Bound, tiles: Iterable[Tile], sink: PortableSink, size: _ThreadCount
+    engine: Engine, tiles: Iterable[Tile], sink: PortableSink, size: _ThreadCount
 ) -> Iterator[tuple[list[Tile], float]]:
     """Whole groups of tiles, and their share of the job. Pieces stay apart, so batching changes no bit."""
     batch: list[Tile] = []
@@ -118,10 +119,10 @@ def _batches(
     for _, group in groupby(tiles, sink.group):
         for tile in group:
             batch.append(tile)
-            share += work(bound, tile)
+            share += work(engine, tile)
             returned += sink.piece_bytes(tile)
-        seconds = min(max(bound.seconds / size() / BATCHES_PER_THREAD, SHORTEST_BATCH), LONGEST_BATCH)
-        if share * bound.seconds >= seconds or returned >= RETURNED_BYTES:
+        seconds = min(max(engine.seconds / size() / BATCHES_PER_THREAD, SHORTEST_BATCH), LONGEST_BATCH)
+        if share * engine.seconds >= seconds or returned >= RETURNED_BYTES:
             yield batch, share
             batch, share, returned = [], 0.0, 0
     if batch:

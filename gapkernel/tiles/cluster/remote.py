@@ -13,48 +13,45 @@ from typing import Any
 import numpy as np
 from distributed import get_worker
 
-from gapkernel.blocks import Band, Bound, Tile
+from gapkernel.core.engine import Engine, Hints
+from gapkernel.core.options import Options
+from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
-from gapkernel.settings import Options
-from gapkernel.tiles.cluster.parcels import delivered, parcel
-from gapkernel.tiles.running import Bind
-from gapkernel.wide import Wide
-
-# What the caller needs to know of a bound kernel to cut its matrix.
-OUTLINE = ("engine", "device", "least_items", "most_items", "ceiling", "shared_bytes", "scratch_bytes")
+from gapkernel.numerics.wide import Wide
+from gapkernel.tiles.cluster.broadcast import delivered, parcel
+from gapkernel.tiles.running import MakeEngine
 
 
 @contextmanager
-def on_cluster(bind: Bind, rows: Encoded, columns: Encoded, options: Options) -> Iterator[Remote]:
-    with delivered(options.client, partial(Resident, bind, rows, columns, replace(options, client=None))) as name:
+def on_cluster(bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> Iterator[Remote]:
+    with delivered(options.client, partial(WorkerKernel, bind, rows, columns, replace(options, client=None))) as name:
         if not options.client.nthreads():
             warnings.warn("the cluster has no workers, so the job waits for one", stacklevel=1)
         yield Remote(name, rows, columns, options)
 
 
-class Resident:
+class WorkerKernel:
     """The bound kernel on one worker, which all its threads share."""
 
-    def __init__(self, bind: Bind, rows: Encoded, columns: Encoded, options: Options) -> None:
-        self.bound = bind(rows, columns, replace(options, n_jobs=get_worker().state.nthreads, progress=False))
+    def __init__(self, bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> None:
+        self.engine = bind(rows, columns, replace(options, n_jobs=get_worker().state.nthreads, progress=False))
         self._lock, self._is_ready = threading.Lock(), False
 
-    def readied(self) -> Bound:
+    def readied(self) -> Engine:
         with self._lock:
             if not self._is_ready:
-                self.bound.ready()
+                self.engine.ready()
                 self._is_ready = True
-        return self.bound
+        return self.engine
 
 
-class Remote(Bound):
+class Remote(Engine):
     """The caller's stand-in for the residents. It has the outline of one of them, so the caller needs no GPU."""
 
     def __init__(self, name: str, rows: Encoded, columns: Encoded, options: Options) -> None:
         super().__init__(rows, columns, options)
         self.name, self.client = name, options.client
-        outline, self._seconds = self._ask(_outline)
-        self.__dict__.update(outline)
+        self.hints, self._seconds = self._ask(_outline)
 
     @property
     def seconds(self) -> float:
@@ -63,17 +60,17 @@ class Remote(Bound):
     def block(self, tile: Tile) -> np.ndarray:
         return self._ask(lambda resident: resident.readied().block(tile))
 
-    def self_values(self, items: Encoded, band: Band, pulse: np.ndarray) -> Wide:
+    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         side = "rows" if items is self.rows else "columns"
-        return self._ask(lambda resident: resident.bound.self_values(getattr(resident.bound, side), band, pulse))
+        return self._ask(lambda resident: resident.engine.self_values(getattr(resident.engine, side), band, control))
 
-    def _ask(self, question: Callable[[Resident], Any]) -> Any:
+    def _ask(self, question: Callable[[WorkerKernel], Any]) -> Any:
         return self.client.submit(_answer, self.name, question, pure=False).result()
 
 
-def _answer(name: str, question: Callable[[Resident], Any]) -> Any:
+def _answer(name: str, question: Callable[[WorkerKernel], Any]) -> Any:
     return question(parcel(name).contents())
 
 
-def _outline(resident: Resident) -> tuple[dict[str, Any], float]:
-    return {name: getattr(resident.bound, name) for name in OUTLINE}, resident.bound.seconds
+def _outline(resident: WorkerKernel) -> tuple[Hints, float]:
+    return resident.engine.hints, resident.engine.seconds

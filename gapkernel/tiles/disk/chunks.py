@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.blocks import Bound, Tile
+from gapkernel.core.engine import Engine
+from gapkernel.core.options import Options
+from gapkernel.core.tile import Tile
 from gapkernel.extras import require
-from gapkernel.settings import Options
 from gapkernel.tiles.array import scatter
 from gapkernel.tiles.cutting import LONGEST_STRETCH, Layout, Panel, check_budget, cut
 from gapkernel.tiles.disk.description import describe, fingerprint
@@ -29,36 +30,36 @@ LARGEST_SIDE = 4096  # larger ones are awkward to read
 ENOUGH_CHUNKS = 8  # on a side, so that a killed job keeps most of its work
 
 
-def fill_zarr(bound: Bound, path: Path, options: Options, kernel: object) -> Any:
+def fill_zarr(engine: Engine, path: Path, options: Options, kernel: object) -> Any:
     """Compute the chunks that the store lacks, and return it as a read-only Zarr array."""
     zarr = require("zarr", "zarr")
-    shape = len(bound.rows), len(bound.columns)
-    identity = {"kernel": describe(kernel), "fingerprint": fingerprint(bound.rows, bound.columns)}
+    shape = len(engine.rows), len(engine.columns)
+    identity = {"kernel": describe(kernel), "fingerprint": fingerprint(engine.rows, engine.columns)}
 
     def find() -> Store:
         return Store.find(path, shape, options.dtype, identity) or Store(
-            path, shape, options.dtype, _chunk_shape(bound)
+            path, shape, options.dtype, _chunk_shape(engine)
         )
 
     if not (store := find()).is_complete():
         check_room(path, int(np.count_nonzero(~store.present())) * store.chunk_bytes, options.dtype)
         with claimed(path):
             store = find()  # again, since another run may have begun it meanwhile
-            layout = _layout(bound, store)
-            store.begin(identity | {"plan": {"engine": bound.engine, "device": bound.device}})
-            _fill(store, bound, layout, options)
+            layout = _layout(engine, store)
+            store.begin(identity | {"plan": {"engine": engine.hints.method, "device": engine.hints.device}})
+            _fill(store, engine, layout, options)
             store.finish()
     return zarr.open_array(path, mode="r")
 
 
-def _fill(store: Store, bound: Bound, layout: Layout, options: Options) -> None:
+def _fill(store: Store, engine: Engine, layout: Layout, options: Options) -> None:
     missing = ~store.present()
-    if bound.symmetric:
+    if engine.symmetric:
         missing = missing | missing.T
     if missing.any():
-        sink, places = ChunkSink(store, layout), np.argwhere(np.tril(missing) if bound.symmetric else missing)
+        sink, places = ChunkSink(store, layout), np.argwhere(np.tril(missing) if engine.symmetric else missing)
         tiles = (tile for i, j in places for tile in sink.tiles(i, j))
-        run(bound, layout, tiles, sink, options, done=1 - missing.mean())
+        run(engine, layout, tiles, sink, options, done=1 - missing.mean())
 
 
 @dataclass
@@ -136,27 +137,27 @@ def _by_chunk(panels: list[Panel], side: int) -> dict[int, list[Panel]]:
     return grouped
 
 
-def _chunk_shape(bound: Bound) -> tuple[int, int]:
+def _chunk_shape(engine: Engine) -> tuple[int, int]:
     """The panels' shape, doubled while that leaves enough chunks, each soon computed and small beside max_memory."""
-    layout, shape = cut(bound), (len(bound.rows), len(bound.columns))
+    layout, shape = cut(engine), (len(engine.rows), len(engine.columns))
     height, width = (panels[0].stop if panels else 1 for panels in (layout.rows, layout.columns))
     if height * width > LARGEST_SIDE**2:
         return min(height, LARGEST_SIDE), min(width, LARGEST_SIDE)
-    spare = (bound.options.max_memory or np.inf) - bound.shared_bytes - layout.tile_bytes
-    most_entries = min(USUAL_SIDE**2, LONGEST_STRETCH * bound.pairs / (bound.seconds or 1), spare / 256)
+    spare = (engine.options.max_memory or np.inf) - engine.hints.shared_bytes - layout.tile_bytes
+    most_entries = min(USUAL_SIDE**2, LONGEST_STRETCH * engine.pairs / (engine.seconds or 1), spare / 256)
     while 4 * height * width <= most_entries and min(shape[0] / height, shape[1] / width) >= 2 * ENOUGH_CHUNKS:
         height, width = 2 * height, 2 * width
     return height, width
 
 
-def _layout(bound: Bound, store: Store) -> Layout:
+def _layout(engine: Engine, store: Store) -> Layout:
     """Tiles that lie within the store's chunks, which another release or other options may have chosen."""
     height, width = (side if side < whole else None for side, whole in zip(store.chunk, store.shape, strict=True))
-    layout = cut(bound, height, width)
+    layout = cut(engine, height, width)
     if len(layout.rows) * len(layout.columns) > store.grid[0] * store.grid[1]:
         # A chunk of a single panel pair, with its mirror, fits where the tile's temporaries were.
         layout = replace(layout, tile_bytes=layout.tile_bytes + 2 * store.chunk_bytes)
-        check_budget(bound, layout.tile_bytes)
+        check_budget(engine, layout.tile_bytes)
     return layout
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gapkernel.settings import format_bytes
+from gapkernel.core.memory import format_bytes
 
 
 @contextmanager

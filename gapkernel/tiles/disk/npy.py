@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from gapkernel.blocks import Bound
-from gapkernel.settings import Options
+from gapkernel.core.engine import Engine
+from gapkernel.core.options import Options
 from gapkernel.tiles.array import fill_array
 from gapkernel.tiles.disk.files import check_room, drafting, drafts
 
 
-def fill_npy(bound: Bound, path: Path, options: Options) -> np.ndarray:
+def fill_npy(engine: Engine, path: Path, options: Options) -> np.ndarray:
     """Replace the file, as `numpy.save` does, and return it mapped read-only."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; give out the name of a file")
-    shape = len(bound.rows), len(bound.columns)
+    shape = len(engine.rows), len(engine.columns)
     for abandoned in drafts(path.parent, path.name):
         abandoned.unlink(missing_ok=True)
     check_room(path, shape[0] * shape[1] * np.dtype(options.dtype).itemsize, options.dtype)
@@ -25,7 +25,7 @@ def fill_npy(bound: Bound, path: Path, options: Options) -> np.ndarray:
     with drafting(path) as draft:
         mapped = np.lib.format.open_memmap(draft, "w+", options.dtype, shape)
         _reserve(draft)
-        fill_array(bound, mapped, options)
+        fill_array(engine, mapped, options)
         mapped.flush()
         del mapped  # Windows does not rename a mapped file
     return np.load(path, mmap_mode="r")

@@ -3,7 +3,7 @@
 import numpy as np
 
 import gapkernel as gk
-from gapkernel.settings import Options
+from gapkernel.core.options import Options
 from gapkernel.tiles.cutting import cut
 from tests.contract import TOLERANCE
 
@@ -29,9 +29,9 @@ def strings(sizes, alphabet="abcd", seed=0):
 
 def bound_and_tile(kernel, items, engine="dp"):
     encoded = kernel._encoded(items, "X")
-    bound = kernel._bind(encoded, encoded, Options(device="cuda", engine=engine))
-    (tile,) = cut(bound).tiles()
-    return bound, tile
+    engine = kernel._raw_engine(encoded, encoded, Options(device="cuda", engine=engine))
+    (tile,) = cut(engine).tiles()
+    return engine, tile
 
 
 def assert_same_as_cpu(kernel, X, Y=None, *, dtype="float64", engine="dp", **options):

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from gapkernel.engines.cuda import cards
-from gapkernel.engines.cuda.trial import fault
+from gapkernel.backends.cuda import devices as cards
+from gapkernel.engines.subsequence.cuda.self_test import fault
 from tests.engines.cuda.emulator import Emulator
 
 

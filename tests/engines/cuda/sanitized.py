@@ -3,13 +3,14 @@
 import sys
 
 from gapkernel import Subsequence
-from gapkernel.engines.cpu.dp import CpuDP
-from gapkernel.engines.cpu.features.dense import DenseFeatures
-from gapkernel.engines.cuda import cards, launches
-from gapkernel.engines.cuda.dp import CudaDP
-from gapkernel.engines.cuda.features import CudaFeatures
-from gapkernel.engines.cuda.variants import Program
-from gapkernel.settings import Options
+from gapkernel.backends.cuda import devices as cards
+from gapkernel.core.options import Options
+from gapkernel.engines.subsequence.cuda import launches
+from gapkernel.engines.subsequence.cuda.dp import CudaDP
+from gapkernel.engines.subsequence.cuda.features import CudaFeatures
+from gapkernel.engines.subsequence.cuda.variants import Program
+from gapkernel.engines.subsequence.dp.engine import CpuDP
+from gapkernel.engines.subsequence.features.dense import DenseFeatures
 from gapkernel.tiles.cutting import cut
 from tests.engines.cuda.cases import FORMS, strings
 from tests.engines.cuda.emulator import Emulator
@@ -18,8 +19,8 @@ from tests.engines.cuda.emulator import Emulator
 def compute(kernel, X, Y, features=False):
     options, found = Options("float32", "cuda"), cards.named_cards("cuda")
     on_cpu = CpuDP(kernel._recurrence, kernel._encoded(X, "X"), kernel._encoded(Y, "Y"), options)
-    bound = CudaFeatures(DenseFeatures(on_cpu), found) if features else CudaDP(on_cpu, found)
-    assert all(bound.block(tile).any() for tile in cut(bound).tiles())
+    engine = CudaFeatures(DenseFeatures(on_cpu), found) if features else CudaDP(on_cpu, found)
+    assert all(engine.block(tile).any() for tile in cut(engine).tiles())
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, compiled, global_bytes, inner_loop
-from gapkernel.engines.cuda.variants import Variant
+from gapkernel.engines.subsequence.cuda.variants import Variant
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -14,7 +14,7 @@ VARIANTS = [
     MAIN,
     Variant("float64", 5, scaled=True),
     Variant("float32", 10, weighted=True, soft=True),
-    Variant("float64", 1, feeds_back=True, scaled=True),
+    Variant("float64", 1, all_lengths=True, scaled=True),
     Variant("float64", 1, scaled=True, soft=True),
     Variant("float32", 0),
     Variant("float64", 0, soft=True),

@@ -6,7 +6,8 @@ from string import ascii_lowercase
 import pytest
 
 import gapkernel as gk
-from gapkernel.engines import cuda
+from gapkernel.core.engine import Hints
+from gapkernel.engines.subsequence.cuda import choices as cuda
 from tests.engines.cuda.cases import assert_same_as_cpu, strings
 from tests.engines.cuda.emulator import CUDARuntimeError, Emulator
 
@@ -95,7 +96,7 @@ def test_a_card_is_chosen_by_name(emulate):
 def test_tiles_run_at_once_on_every_card_and_on_streams_of_their_own(emulate, monkeypatch):
     cupy, items = emulate(cards=2), strings([12] * 40)
     expected = KERNEL.gram(items, items[:32], device="cuda:0")
-    monkeypatch.setattr(cuda.CudaDP, "most_items", 16)
+    monkeypatch.setattr(cuda.CudaDP, "hints", Hints(least_items=512, most_items=16))
     monkeypatch.setattr(cuda.CudaDP, "seconds", 0.01)
     together, met = threading.Barrier(4, timeout=20), []
 

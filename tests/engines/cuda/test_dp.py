@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.blocks import DONE, STOP
-from gapkernel.engines.cuda import dp, launches
+from gapkernel.core.tile import DONE, STOP
+from gapkernel.engines.subsequence.cuda import dp, launches
 from tests import naive, strategies
 from tests.contract import TOLERANCE, Contract
 from tests.engines.cuda.cases import FORMS, MATRIX, VECTORS, assert_same_as_cpu, bound_and_tile, strings
@@ -135,25 +135,25 @@ def test_a_few_very_long_items_go_to_the_cpu(cupy):
 
 def test_a_block_reports_progress_and_stops_between_launches(cupy, monkeypatch):
     monkeypatch.setattr(launches, "LAUNCH_WORK", 2**16)
-    bound, tile = bound_and_tile(KERNEL, RAGGED)
+    engine, tile = bound_and_tile(KERNEL, RAGGED)
     shares = []
-    cupy.on_launch = lambda launch: shares.append(tile.pulse[DONE])
-    bound.block(tile)
-    assert len(shares) > 3 and (np.diff(shares) > 0).all() and tile.pulse[DONE] == pytest.approx(1)
+    cupy.on_launch = lambda launch: shares.append(tile.control[DONE])
+    engine.block(tile)
+    assert len(shares) > 3 and (np.diff(shares) > 0).all() and tile.control[DONE] == pytest.approx(1)
 
     def stop(launch):
         cupy.launches.append(launch)
-        tile.pulse[STOP] = 1
+        tile.control[STOP] = 1
 
     cupy.on_launch = stop
-    bound.block(tile)
+    engine.block(tile)
     assert len(cupy.launches) == 1
 
 
 def test_a_used_bound_pickles_without_the_card(emulate):
     emulate()
-    bound, tile = bound_and_tile(FORMS["vectors"], RAGGED[:12])
-    expected, data = bound.block(tile), pickle.dumps(bound)
+    engine, tile = bound_and_tile(FORMS["vectors"], RAGGED[:12])
+    expected, data = engine.block(tile), pickle.dumps(engine)
     elsewhere = emulate()
     assert (pickle.loads(data).block(tile) == expected).all() and elsewhere.launches
 

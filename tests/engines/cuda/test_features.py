@@ -7,8 +7,9 @@ import pytest
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.blocks import DONE, STOP
-from gapkernel.engines.cuda import features
+from gapkernel.core.engine import Hints
+from gapkernel.core.tile import DONE, STOP
+from gapkernel.engines.subsequence.cuda import features
 from tests import strategies
 from tests.contract import TOLERANCE, Contract
 from tests.engines.cuda.cases import MATRIX, assert_same_as_cpu, bound_and_tile, strings
@@ -64,13 +65,13 @@ def test_items_whose_sums_could_drift_go_to_the_cpu(cupy):
 
 
 def test_features_are_built_once_if_they_fit(cupy, monkeypatch):
-    monkeypatch.setattr(features.CudaFeatures, "most_items", 16)
+    monkeypatch.setattr(features.CudaFeatures, "hints", Hints(least_items=512, most_items=16))
     KERNEL.gram(DNA)
     assert sorted(built(cupy)) == [8, 16, 16]
 
 
 def test_a_long_side_is_taken_in_parts(cupy, monkeypatch):
-    monkeypatch.setattr(features.CudaFeatures, "most_items", 16)
+    monkeypatch.setattr(features.CudaFeatures, "hints", Hints(least_items=512, most_items=16))
     assert_same_as_cpu(KERNEL, DNA[:2], DNA, engine="features")
     assert max(built(cupy)) <= 16 and sum(built(cupy)) == 42
 
@@ -101,15 +102,15 @@ def test_threads_share_no_memory_that_they_write(cupy):
 
 def test_a_block_stops_between_panels_and_pickles_without_the_card(cupy, monkeypatch):
     monkeypatch.setattr(features, "WIDEST", 16)
-    bound, tile = bound_and_tile(KERNEL, DNA, "features")
-    expected = bound.block(tile)
-    assert tile.pulse[DONE] == 1
+    engine, tile = bound_and_tile(KERNEL, DNA, "features")
+    expected = engine.block(tile)
+    assert tile.control[DONE] == 1
     cupy.launches.clear()
-    copy = pickle.loads(pickle.dumps(bound))
-    cupy.on_launch = lambda launch: (cupy.launches.append(launch), tile.pulse.put(STOP, 1))
+    copy = pickle.loads(pickle.dumps(engine))
+    cupy.on_launch = lambda launch: (cupy.launches.append(launch), tile.control.put(STOP, 1))
     copy.block(tile)
     assert len(cupy.launches) == 1
-    tile.pulse[STOP] = 0
+    tile.control[STOP] = 0
     cupy.on_launch = cupy.launches.append
     assert (copy.block(tile) == expected).all()
 

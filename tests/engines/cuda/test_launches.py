@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.cuda import launches
+from gapkernel.engines.subsequence.cuda import launches
 from tests.engines.cuda.cases import FORMS, assert_same_as_cpu, strings
 from tests.engines.cuda.emulator import in_isolation
 

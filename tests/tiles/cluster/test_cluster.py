@@ -11,9 +11,9 @@ from distributed import Client
 
 import gapkernel as gk
 from benchmarks.suites.scale import loopback_cluster
-from gapkernel.settings import Options
+from gapkernel.core.options import Options
 from gapkernel.tiles.array import fill_array
-from gapkernel.tiles.cluster.parcels import delivered
+from gapkernel.tiles.cluster.broadcast import delivered
 from gapkernel.tiles.disk.store import Store
 from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.running import placed
@@ -66,8 +66,8 @@ def test_many_tiles_reach_every_sink(client, tmp_path):
 def test_a_bound_kernel_serves_on_either_side_of_the_cluster(client):
     X, options = words(10), Options(client=client)
     K, items = letter_products(X), Letters()._encoded(X, "X")
-    assert (fill_array(Letters()._bound(items, items, options), None, options) == K).all()
-    with placed(Letters()._bound, items, items, options) as remote:
+    assert (fill_array(Letters()._engine(items, items, options), None, options) == K).all()
+    with placed(Letters()._engine, items, items, options) as remote:
         assert (fill_array(remote, None, Options()) == K).all()
         assert (self_values(remote, items).floats() == K.diagonal()).all()
 

@@ -16,7 +16,7 @@ import gapkernel as gk
 from gapkernel.tiles.disk.store import Store
 from tests.tiles.examples import (
     Letters,
-    LettersBound,
+    LettersEngine,
     every_kernel,
     exit_code,
     fork,
@@ -180,7 +180,7 @@ def test_a_second_run_is_refused_until_the_first_is_dead(path, tmp_path):
     kernel, X = Letters(log=str(tmp_path / "log")), words(40)
 
     def hang():
-        LettersBound.ready = lambda _: (kernel.note("hanging"), time.sleep(120))
+        LettersEngine.ready = lambda _: (kernel.note("hanging"), time.sleep(120))
         kernel.gram(X, out=path)
 
     child = fork(hang)

@@ -1,0 +1,1 @@
+"""The machinery that several kernel families share."""

@@ -1,0 +1,86 @@
+"""What each step of each CPU engine costs. Engines estimate their time from this table and from sizes alone."""
+
+
+class Costs:
+    """Seconds on one thread of an AMD Zen 3. `python -m benchmarks.refit` measures them again."""
+
+    # The subsequence recurrence.
+    dp_cell_level = 95e-12  # a cell-level in float64
+    dp_pair = 20e-9  # a pair
+
+    # Dense features of subsequences.
+    dense_product = 50e-12  # a term of a dot product in float64
+    dense_addition = 0.2e-9  # an element of a run
+    dense_level = 6e-9  # a level of a box, at one position
+    dense_store = 2e-9  # a feature of an item, or a pair of a panel
+    dense_panel = 45e-6  # a panel of a tile
+    dense_pair = 13e-9  # a pair
+    dense_start = 6e-4  # a call
+
+    # Sparse features of subsequences.
+    trie_indexing = 40e-9  # a distinct feature of a band of columns
+    trie_seeking = 6e-9  # a feature of a row
+    trie_step = 4e-9  # a position after a subsequence that is extended
+    trie_product = 0.1e-9  # a feature that a pair may share
+    trie_pair = 21e-9  # a pair
+    trie_start = 1e-3  # a call
+
+    # The n-gram index.
+    index_start = 5e-4  # a call
+    index_position = 25e-9  # a symbol
+    index_step = 7e-9  # splitting a position by its next symbol
+    index_entry = 35e-9  # storing a count
+    index_lookup = 8e-9  # seeking a count in a band
+    index_sparse_term = 1.2e-9  # a term of a dot product, through postings
+    index_dense_term = 0.15e-9  # a term of a dot product, through a dense row
+    index_pair = 15e-9  # a pair
+    index_pattern = 6e-5  # a pattern of open positions
+
+    # Suffix automata.
+    automaton_build = 80e-9  # adding a symbol
+    automaton_read = 20e-9  # reading a symbol
+    automaton_tabled_read = 6e-9  # reading a symbol through the table of moves
+    automaton_move = 0.5e-9  # filling a cell of the table of moves
+    automaton_pair = 20e-9  # a pair
+
+    # Pairs of windows.
+    window_find = 15e-9  # finding a symbol's window
+    window_tabulate = 25e-9  # entering a symbol in a row's table
+    window_pair = 25e-9  # a pair of items
+    window_empty_pair = 8e-9  # a pair of items without windows
+    window_step = 0.5e-9  # a step of a vector of diagonals
+    window_many_symbols = 0.3e-9  # what a large alphabet adds to a step
+    window_level = 0.4e-9  # what each counted distance adds to a step
+
+    # Trees.
+    tree_cell = 2.5e-9  # a pair of nodes, or of their children
+    tree_wide_cell = 2.5e-8  # the same in extended range
+    tree_tally = 1e-9  # adding a subtree's value to a tree's
+    tree_pair = 2e-8  # a pair
+    tree_node = 3e-7  # indexing a node
+
+    # Sets.
+    set_term = 5e-7  # a term of the value of one overlap
+    set_value = 1e-5  # the value of one overlap
+    set_shared_token = 4e-11  # a token of a pair
+    set_token = 4e-8  # a token of an item
+    set_pair = 25e-9  # a pair
+
+    # Polynomials.
+    polynomial_dense_term = 6e-11  # a term of a dense dot product
+    polynomial_sparse_term = 2e-10  # a term of a sparse dot product
+    polynomial_squaring = 20e-9  # a squaring in extended range
+    polynomial_entry = 5e-9  # an entry of the input
+    polynomial_pair = 20e-9  # a pair
+
+    # Sketches.
+    sketch_entry = 0.25e-9  # an entry of a row, for one symbol and length
+    sketch_substring = 4e-9  # a substring
+
+    # Every kernel.
+    constant_pair = 1e-9  # an entry of a constant block
+    combined_pair = 3e-9  # combining two blocks' entries
+    call = 8e-4  # a call
+
+
+COSTS = Costs()

@@ -1,0 +1,1 @@
+"""Finding NVIDIA GPUs and running tiles on them, through CuPy."""

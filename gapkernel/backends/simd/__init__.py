@@ -1,0 +1,1 @@
+"""Explicit use of the CPU's vector instructions."""

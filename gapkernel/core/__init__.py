@@ -1,0 +1,1 @@
+"""What engines and tiles share: the engine's interface, tiles, options and the cache."""

@@ -1,0 +1,129 @@
+"""The options that say how a matrix is computed, as opposed to what it holds."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_thread = threading.local()
+
+
+@dataclass(frozen=True)
+class Options:
+    """The checked options of one call."""
+
+    dtype: str = "float64"
+    device: str = "auto"
+    engine: str = "auto"
+    n_jobs: int | None = None
+    progress: bool | None = None
+    max_memory: int | None = None
+    client: Any = None
+
+    @property
+    def threads(self) -> int:
+        """`n_jobs` as a count; a negative one counts back from all CPUs, as in scikit-learn."""
+        if self.n_jobs is not None and self.n_jobs > 0:
+            return self.n_jobs
+        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if self.n_jobs is not None:
+            return max(1, cpus + 1 + self.n_jobs)
+        limits = (os.environ.get(name, "").split(",")[0].strip() for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
+        return min([cpus, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
+
+
+@contextmanager
+def options(**defaults: Any) -> Iterator[None]:
+    """Set default options for the current thread: `with gk.options(dtype="float32"): ...`."""
+    outer = getattr(_thread, "defaults", {})
+    _thread.defaults = outer | check_options(defaults)
+    try:
+        yield
+    finally:
+        _thread.defaults = outer
+
+
+def resolve_options(carried: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
+    """The call's own options win over those its kernel carries, and those over the thread's."""
+    return Options(**{**getattr(_thread, "defaults", {}), **carried, **check_options(given)})
+
+
+def check_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    for name in given.keys() - _CHECKS.keys():
+        raise TypeError(f"unknown option {name!r}; the options are {', '.join(_CHECKS)}")
+    return {name: _CHECKS[name](value) for name, value in given.items()}
+
+
+def _dtype(value: Any) -> str:
+    try:
+        name = np.dtype(value).name
+    except TypeError:
+        name = ""
+    if name not in ("float32", "float64"):
+        raise ValueError(f"dtype must be float32 or float64, not {value!r}")
+    return name
+
+
+def _device(value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value)):
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or a card such as 'cuda:1', not {value!r}")
+    return value
+
+
+def _engine(value: Any) -> str:
+    if value not in ("auto", "dp", "features"):
+        raise ValueError(f"engine must be 'auto', 'dp' or 'features', not {value!r}")
+    return value
+
+
+def _n_jobs(value: Any) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Integral) or value == 0:
+        raise ValueError(f"n_jobs must be a number of threads, -1 for every CPU, or None, not {value!r}")
+    return int(value)
+
+
+def _progress(value: Any) -> bool | None:
+    if value not in (None, True, False):
+        raise ValueError(f"progress must be True, False or None, not {value!r}")
+    return None if value is None else bool(value)
+
+
+def _max_memory(value: Any) -> int | None:
+    if value is None:
+        return None
+    size = 0.0
+    if isinstance(value, str) and (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt]i?|)b?", value.strip().lower())):
+        size = float(match[1]) * _UNITS[match[2]]
+    elif isinstance(value, Real) and not isinstance(value, bool):
+        size = float(value)
+    if not 1 <= size < np.inf:
+        raise ValueError(f"max_memory must be a number of bytes or a size such as '2GB', not {value!r}")
+    return int(size)
+
+
+def _client(value: Any) -> Any:
+    if value is not None and not (hasattr(value, "submit") and hasattr(value, "scatter")):
+        raise TypeError(f"client must be a dask.distributed.Client or None, not {type(value).__name__}")
+    return value
+
+
+_CHECKS = {
+    "dtype": _dtype,
+    "device": _device,
+    "engine": _engine,
+    "n_jobs": _n_jobs,
+    "progress": _progress,
+    "max_memory": _max_memory,
+    "client": _client,
+}

@@ -1,1 +1,0 @@
-"""The engines that Numba compiles."""

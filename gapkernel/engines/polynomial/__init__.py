@@ -1,0 +1,1 @@
+"""The polynomial kernel and its monomials."""

@@ -1,0 +1,1 @@
+"""The kernel that counts the subsets which two sets share."""

@@ -1,0 +1,1 @@
+"""The subsequence kernel: its recurrence, explicit features, sketch, attribution and CUDA source."""

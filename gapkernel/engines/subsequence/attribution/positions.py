@@ -1,0 +1,128 @@
+"""Each position's share of a subsequence kernel, from a forward and a backward pass.
+
+An occurrence of length n gives 1/n of its weight to each of its matches. So a cell's share is the sum, over the levels,
+of what ends at it times what may follow it, where the backward pass starts level n at coefficient[n] / n.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from gapkernel.engines.subsequence.attribution.numbers import paired, unpaired
+from gapkernel.engines.subsequence.attribution.rows import FEW_LEVELS, compiled_sweep
+from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.numerics.wide import Wide, ldexp
+
+STACK_BYTES = 2**24
+STEPS_PER_CALL = 2**24  # cells times levels; between two calls, Ctrl-C gets through
+CHECKPOINT_BYTES = 2**26  # the states that one stretch of rows is resumed from
+FLOAT_BITS = 500  # how far below the largest coefficient the least may lie, for floats to serve
+
+
+class Positions:
+    """The shares of pairs whose shorter item has at most `longest` symbols."""
+
+    def __init__(self, recurrence: Recurrence, longest: int) -> None:
+        self.decay = recurrence.decay
+        powers, factors = reciprocal_terms(max(longest, 1))
+        if recurrence.all_lengths(longest) and longest > len(powers):
+            # One level that feeds itself cannot know n, but it can weigh by x^(n − 1): a level for each x.
+            self.unit, self.firsts = Wide.of(recurrence.match_decay) ** 2, Wide.ones(len(powers))
+            self.gains, self.lasts = self.unit * Wide.of(powers), Wide.of(factors)
+            self.levels, self.shift = len(powers), 0
+        else:
+            coefficients = recurrence.coefficients(longest)
+            if 0 < len(coefficients) < FEW_LEVELS:
+                coefficients = Wide.concatenate([coefficients, Wide.of(np.zeros(FEW_LEVELS - len(coefficients)))])
+            self.levels, self.shift = len(coefficients), 1
+            lengths = np.arange(1, self.levels + 1)
+            self.unit = Wide.of(1.0, max(coefficients.exponent[coefficients.mantissa != 0], default=0))
+            self.gains, self.firsts = Wide.ones(self.levels), Wide.of(lengths == 1)
+            self.lasts = coefficients / (self.unit * Wide.of(lengths))
+
+    def shares(self, s: np.ndarray, t: np.ndarray, table: np.ndarray | None, weakest: float, scale: Wide) -> np.ndarray:
+        """The raw shares times `scale`, for the positions of s and then for those of t, each last first.
+
+        `table` holds soft matches by code, and `weakest` is the least match of a symbol with itself.
+        """
+        if not (self.levels and len(s) and len(t)):
+            return np.zeros(len(s) + len(t))
+        scale = scale * self.unit
+        lost_bits = -math.log2(weakest) * (self.levels if self.shift else 1) if weakest else math.inf
+        if lost_bits - self.lasts.exponent.min() < FLOAT_BITS:
+            floats = self._floats.run(s, t, table)
+            if np.isfinite(floats).all():
+                return ldexp(floats * scale.mantissa, scale.exponent)
+        return (unpaired(self._pairs.run(s, t, None if table is None else paired(Wide.of(table)))) * scale).floats()
+
+    @cached_property
+    def _floats(self) -> _Passes:
+        return _Passes(self, Wide.floats)
+
+    @cached_property
+    def _pairs(self) -> _Passes:
+        return _Passes(self, paired)
+
+
+def reciprocal_terms(longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """(x, c) with Σ c · x^(n − 1) = 1/n to 13 digits, for n up to `longest`: about 45 terms for a thousand.
+
+    They are the trapezoid rule for 1/n = ∫ exp(−n·u) du, with u = exp(v − exp(−v)) / longest.
+    """
+    step = 0.29
+    v = np.arange(-3.35, math.log(32 * longest) + step, step)
+    u = np.exp(v - np.exp(-v)) / longest
+    return np.exp(-u), step * u * (1 + np.exp(-v)) * np.exp(-u)
+
+
+class _Passes:
+    """Both passes in one arithmetic."""
+
+    def __init__(self, positions: Positions, convert: Callable[[Wide], np.ndarray]) -> None:
+        self.levels, self.shift = positions.levels, positions.shift
+        scalars, gains = convert(Wide.of([positions.decay, 0, 1])), convert(positions.gains)
+        self.zero, width = scalars[1], max(self.levels, len(scalars))
+        self.forward, self.backward = (
+            np.stack([np.resize(row, width) for row in (convert(starts)[::step], gains[::step], scalars)])
+            for starts, step in ((positions.firsts, 1), (positions.lasts, -1))
+        )
+
+    def run(self, s: np.ndarray, t: np.ndarray, table: np.ndarray | None) -> np.ndarray:
+        """The shares of s and then of t, each last first.
+
+        The matches of long items are too many for the stack. They are computed again, a stretch of rows at a time,
+        from checkpoints, so that memory grows with the lengths and not with their product.
+        """
+        zero, levels, reversed_t = self.zero, self.levels, t[::-1].copy()
+        sweep = compiled_sweep(levels == FEW_LEVELS and zero.dtype == np.float64)
+        row = levels * (int(np.bincount(t).max()) if table is None else len(t))  # the most that one pushes
+        stretch = max(min(STACK_BYTES // (row * zero.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
+        stack, shares = np.empty(stretch * row, zero.dtype), np.full(len(s) + len(t), zero)
+        following = np.full(len(t) * (levels - self.shift), zero)
+        checkpoints = max(CHECKPOINT_BYTES // max(following.nbytes, 1), 2)
+        table = np.empty((0, 0), zero.dtype) if table is None else table
+
+        def forward(state: np.ndarray, rows: np.ndarray) -> int:
+            return sweep(rows, t, table, self.forward, levels, self.shift, state, stack, 0, shares[:0], shares[:0])
+
+        def there_and_back(state: np.ndarray, first: int, stop: int) -> None:
+            if stop - first <= stretch:
+                top, rows = forward(state, s[first:stop]), s[first:stop][::-1].copy()
+                sides = shares[len(s) - stop :], shares[len(s) :]
+                sweep(rows, reversed_t, table, self.backward, levels, self.shift, following, stack, top, *sides)
+                return
+            part = stretch * math.ceil((stop - first) / stretch / checkpoints)
+            starts, states = range(first, stop, part), [state]
+            for start in starts[:-1]:
+                states.append(states[-1].copy())
+                for a in range(start, start + part, stretch):
+                    forward(states[-1], s[a : a + stretch])
+            for start in reversed(starts):
+                there_and_back(states.pop(), start, min(start + part, stop))
+
+        there_and_back(following.copy(), 0, len(s))
+        return shares

@@ -1,0 +1,82 @@
+"""Picks the engine and the device for a subsequence matrix.
+
+Each engine estimates its own time from sizes and counts alone, so the same call always gets the same engine.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from gapkernel.core.engine import Engine
+from gapkernel.core.options import Options
+from gapkernel.core.tile import Band
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.subsequence.cuda import choices as cuda
+from gapkernel.engines.subsequence.dp.engine import CpuDP
+from gapkernel.engines.subsequence.features.dense import DenseFeatures
+from gapkernel.engines.subsequence.features.sparse import SparseFeatures
+from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.numerics.wide import Wide
+
+BRIEF = 1.5e-3  # seconds; estimating features and starting them takes this long
+LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
+
+
+def subsequence_engine(recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+    return cuda.quickest(_engines(Direct(recurrence, rows, columns, options)))
+
+
+class Direct(CpuDP):
+    """The recurrence, with the self-values from features where those are quicker, as they are for long DNA."""
+
+    @property
+    def identity(self) -> Hashable:
+        return super().identity, self.options.engine == "dp", self.options.max_memory
+
+    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
+        dense = self._dense(items)
+        return dense.squared_norms(band, control) if dense else super().self_values(items, band, control)
+
+    def self_seconds(self, items: Sequences) -> float:
+        dense = self._dense(items)
+        return dense.filling_seconds(dense.space.rows) if dense else super().self_seconds(items)
+
+    def _dense(self, items: Sequences) -> DenseFeatures | None:
+        def choose() -> DenseFeatures | None:
+            own = CpuDP(self.recurrence, items, items, self.options)
+            if not (_may_gain(own, seconds := own.self_seconds(items)) and DenseFeatures.holds(own)):
+                return None
+            dense = DenseFeatures(own)
+            return dense if dense.filling_seconds(dense.space.rows) < seconds else None
+
+        return items.memo(("norms by features", self.identity), choose)
+
+
+def _engines(direct: CpuDP) -> list[Engine]:
+    """Those of the CPU that the options allow and that may be the quickest."""
+    if direct.options.engine == "features":
+        if direct.recurrence.similarity is not None:
+            raise ValueError("the features engine has no soft matches; use engine='auto' or 'dp'")
+        engines = list(_by_features(direct))
+        if not engines:
+            raise MemoryError(
+                f"these items have too many subsequences of up to {direct.recurrence.top(direct.longest):,} symbols "
+                f"for the features engine; use engine='auto' or 'dp'"
+            )
+        return engines
+    return [direct, *_by_features(direct)] if _may_gain(direct, direct.seconds) else [direct]
+
+
+def _may_gain(direct: CpuDP, seconds: float) -> bool:
+    """Whether features are worth estimating against this time of the recurrence."""
+    allowed = direct.options.engine != "dp" and direct.recurrence.similarity is None
+    return allowed and seconds > BRIEF and (direct.options.max_memory or LEAST_MEMORY) >= LEAST_MEMORY
+
+
+def _by_features(direct: CpuDP) -> Iterator[Engine]:
+    if DenseFeatures.holds(direct):
+        yield DenseFeatures(direct)
+    if (sparse := SparseFeatures(direct)).fits:
+        yield sparse

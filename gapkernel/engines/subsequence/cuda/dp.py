@@ -1,0 +1,108 @@
+"""The subsequence recurrence on a GPU, each pair in the narrowest arithmetic that holds it."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+
+from gapkernel.backends.cuda.devices import Card
+from gapkernel.backends.cuda.engine import PAIR_SECONDS, CudaEngine, in_halves, retry_overflowed
+from gapkernel.core.tile import Tile
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.encoding.similarity import Matches
+from gapkernel.engines.subsequence.cuda.launches import run
+from gapkernel.engines.subsequence.cuda.packs import Packs, match_table, packed
+from gapkernel.engines.subsequence.cuda.variants import LANES, Precision, Program, program
+from gapkernel.engines.subsequence.dp.engine import CpuDP
+
+# Cell-levels a second in float32. They are reckoned from instruction counts, and have not been measured.
+PROCESSOR_RATE = 6e10
+THREAD_RATE = 2.5e8
+
+LONGEST_SWEEP = 2**21  # rows times levels; a launch cannot be shorter than one strip down all the rows
+LONE_PAIR = 1.0  # seconds; a card that would wait longer for one thread may leave the tile to the CPU
+TABLE_ENTRIES = 2**24  # a tile is split until its table of soft matches is this small
+
+
+class CudaDP(CudaEngine):
+    on_cpu: CpuDP
+
+    def __init__(self, on_cpu: CpuDP, cards: list[Card]) -> None:
+        super().__init__(on_cpu, cards)
+        self.recurrence, self.longest = on_cpu.recurrence, on_cpu.recurrence.horizon(on_cpu.longest)
+        self.levels = self.recurrence.levels(self.longest)
+        # Columns fill the lanes, unless they are too few.
+        self.transposed = len(self.columns) < min(len(self.rows), 4 * LANES)
+
+    @property
+    def seconds(self) -> float:
+        longest = self.rows.longest, self.columns.longest
+        passes = (self.levels + 0.7) * (1 if self.levels <= 12 else 4)
+        together = self.size_products * passes / (PROCESSOR_RATE * self.power[self._precisions(*longest)[0]])
+        alone = min(math.prod(longest) * passes / THREAD_RATE, max(self.on_cpu.seconds, LONE_PAIR))
+        return max(together, alone) + self.pairs * PAIR_SECONDS
+
+    def _block(self, tile: Tile) -> np.ndarray:
+        if not self.levels:
+            return np.zeros((len(tile.rows), len(tile.columns)))
+        rows, columns = self.rows.sizes[tile.rows.indices], self.columns.sizes[tile.columns.indices]
+        longest = int(rows[-1]), int(columns[-1])
+        alone = math.prod(longest) * self.levels / THREAD_RATE
+        on_cpu = self.on_cpu.seconds * float(rows.sum()) * float(columns.sum()) / max(self.size_products, 1)
+        if alone > max(on_cpu, LONE_PAIR) or longest[not self.transposed] * self.levels > LONGEST_SWEEP:
+            return self.on_cpu.block(tile)
+        return self._widening([self._programs[p] for p in self._precisions(*longest) if p in self._programs], tile)
+
+    def _precisions(self, left: int, right: int) -> list[Precision]:
+        narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(left, right)
+        return ["float32", "float64"] if narrow else ["float64"]
+
+    def _widening(self, programs: list[Program], tile: Tile) -> np.ndarray:
+        """Compute with the first program, and what overflows there again with the next, or in the end on the CPU."""
+        if not programs:
+            return self.on_cpu.block(tile)
+        if self._matches is not None and math.prod(len(side.used) for side in self._packs(tile)) > TABLE_ENTRIES:
+            lone = len(tile.rows) == len(tile.columns) == 1
+            return self.on_cpu.block(tile) if lone else in_halves(partial(self._widening, programs), tile)
+        block = self._on_card(partial(self._run, programs[0]), tile)
+        return retry_overflowed(block, partial(self._widening, programs[1:]), tile)
+
+    def _run(self, chosen: Program, card: Card, tile: Tile) -> np.ndarray:
+        queries, targets = self._packs(tile)
+        if self._matches is None or not (len(queries.used) and len(targets.used)):
+            table = card.cupy.zeros(1, chosen.variant.precision)
+        else:
+            table = match_table(card.cupy, self._matches, queries, targets, chosen.variant.precision)
+        scales = (tile.column_scale, tile.row_scale) if self.transposed else (tile.row_scale, tile.column_scale)
+        block = run(card, chosen, queries, targets, scales, tile.diagonal, table, tile.control)
+        return block.T if self.transposed else block
+
+    def _packs(self, tile: Tile) -> tuple[Packs, Packs]:
+        queries, targets = (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)
+        soft = self._matches is not None
+        return packed(self._sides[0], queries, 1, soft), packed(self._sides[1], targets, LANES, soft)
+
+    @cached_property
+    def _sides(self) -> tuple[Sequences, Sequences]:
+        """The queries, with the targets' codes unless there are soft matches, and the targets."""
+        queries, targets = (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
+        return queries.translated(targets) if self.recurrence.similarity is None else queries, targets
+
+    @cached_property
+    def _matches(self) -> Matches | None:
+        similarity = self.recurrence.similarity
+        return None if similarity is None else similarity.matches(*(side.tokens for side in self._sides))
+
+    @cached_property
+    def _programs(self) -> dict[Precision, Program]:
+        """The program of each precision that can hold this job's constants."""
+        weakest = 1.0
+        if self._matches is not None:
+            weakest = self._matches.weakest(*(np.arange(len(side.tokens)) for side in self._sides))
+        if not weakest:
+            return {}
+        lost_bits = math.ceil(-math.log2(weakest) * self.levels - 1e-6)
+        found = (program(self.recurrence, self.longest, p, lost_bits) for p in self._precisions(0, 0))
+        return {chosen.variant.precision: chosen for chosen in found if chosen is not None}

@@ -1,0 +1,136 @@
+"""The dense features engine on a GPU: `features.cu` builds the CPU's panels, and cuBLAS multiplies them."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from gapkernel.backends.cuda.devices import STREAMS, Card
+from gapkernel.backends.cuda.engine import PAIR_SECONDS, CudaEngine, in_halves
+from gapkernel.core.cache import Cache
+from gapkernel.core.tile import DONE, STOP, Band, Tile
+from gapkernel.engines.subsequence.cuda.packs import packed
+from gapkernel.engines.subsequence.features.dense import DenseFeatures
+from gapkernel.engines.subsequence.features.space import FeaturePanel, RankedItems, size
+
+WIDEST = 8192  # features in a panel
+THREADS = 128  # in a block
+ENTRY_BYTES = 24  # of a running tile, for each feature of an item: its float64 total, and both sides of the product
+
+# cuBLAS may add a product's terms one after another, as `features.cu` adds an item's. These keep the error bound.
+MOST_TERMS = 512
+LONGEST_ITEM = 2**15
+
+# Reckoned from the cards' specifications, and not measured.
+PRODUCT_RATE = 1.5e11  # terms a second on one processor
+STEP_RATE = 8e9  # the same for positions that a thread passes
+STEP_SECONDS = 3e-7  # of one thread alone
+PANEL_SECONDS = 5e-4
+
+
+class CudaFeatures(CudaEngine):
+    on_cpu: DenseFeatures
+
+    def __init__(self, on_cpu: DenseFeatures, cards: list[Card]) -> None:
+        super().__init__(on_cpu, cards)
+        # Half is for running tiles, and half for features that tiles share.
+        self.room = min(self.options.max_memory or 2**62, *(card.memory // 2 for card in cards)) // 2
+        tallest = min(max(len(self.rows), len(self.columns), 1), self.hints.most_items)
+        self.widest = min(max(self.room // (STREAMS * tallest * ENTRY_BYTES), 1), WIDEST)
+        self._caches = {card.name: Cache(self.room) for card in cards}
+
+    @cached_property
+    def seconds(self) -> float:
+        dense, space, longest = self.on_cpu, self.on_cpu.space, max(self.rows.longest, self.columns.longest)
+        if longest > LONGEST_ITEM:
+            return dense.seconds
+        pairs = self.pairs * space.by_group(space.rows.holders) * space.by_group(space.columns.holders)
+        seconds = self.pairs * PAIR_SECONDS + pairs @ dense.widths / (PRODUCT_RATE * self.power[dense.dtype])
+        bands = [math.ceil(len(items) / self.hints.most_items) for items in (self.rows, self.columns)]
+        prefixes = sum(np.arange(space.common, space.symbols + 1.0) ** (n - 1) for n in space.lengths)
+        missed = 1 - min(self.room / max(dense.feature_bytes, 1), 1)
+        for side, visits in [(space.rows, bands[1]), (space.columns, bands[0])][self.symmetric :]:
+            steps = side.items.total * (space.by_group(side.reach) * prefixes).sum()
+            seconds += steps / (STEP_RATE * self.power["float64"]) * (len(self.names) + missed * visits)
+        products = np.ceil(dense.widths / self.widest).sum() * math.prod(bands) / (1 + self.symmetric)
+        return float(seconds + products * (PANEL_SECONDS + longest * STEP_SECONDS))
+
+    def _block(self, tile: Tile) -> np.ndarray:
+        if max(self.rows.sizes[tile.rows.indices[-1]], self.columns.sizes[tile.columns.indices[-1]]) > LONGEST_ITEM:
+            return self.on_cpu.block(tile)
+        if max(len(tile.rows), len(tile.columns)) > self.hints.most_items:
+            return in_halves(self._block, tile)
+        return self._on_card(self._run, tile)
+
+    def _run(self, card: Card, tile: Tile) -> np.ndarray:
+        """Short of memory, give up the cache first: a smaller tile could change how cuBLAS rounds."""
+        with suppress(MemoryError):
+            return self._multiply(card, tile)
+        self._caches[card.name] = Cache(0)
+        return self._multiply(card, tile)
+
+    def _multiply(self, card: Card, tile: Tile) -> np.ndarray:
+        # Unlike `@`, which CUPY_TF32 changes, this never rounds to TF32. Importing it loads cuBLAS.
+        from cupy import cublas
+
+        cupy, space = card.cupy, self.on_cpu.space
+        sides = _Band(self, card, space.rows, tile.rows), _Band(self, card, space.columns, tile.columns)
+        block = cupy.zeros((len(tile.rows), len(tile.columns)), np.float64)
+        for number, panel in enumerate(self._panels):
+            i, j = (np.flatnonzero(side.holders[panel.rarest]) for side in sides)
+            if len(i) and len(j) and not tile.control[STOP]:
+                left = sides[0].features(number, i, tile.control)
+                right = left if tile.diagonal else sides[1].features(number, j, tile.control)
+                product = cupy.zeros((len(i), len(j)), self.on_cpu.dtype)
+                for start in range(0, len(left), MOST_TERMS):
+                    terms = slice(start, start + MOST_TERMS)
+                    cublas.gemm("T", "N", left[terms], right[terms], product, beta=1.0)
+                block[cupy.asarray(i[:, None]), cupy.asarray(j)] += product
+                # Cached features may be another stream's, whose pool would reuse them as soon as they are let go.
+                cupy.cuda.get_current_stream().synchronize()
+                del left, right, product
+            tile.control[DONE] = (number + 1) / len(self._panels)
+        return tile.rescaled(sides[0].units, sides[1].units).scale(block.get())
+
+    @cached_property
+    def _panels(self) -> list[FeaturePanel]:
+        return list(self.on_cpu.space.panels(self.widest))
+
+
+class _Band:
+    """A band's items on the current card."""
+
+    def __init__(self, engine: CudaFeatures, card: Card, side: RankedItems, band: Band) -> None:
+        self.engine, self.card, self.key = engine, card, side.items is engine.rows
+        self.keyed = Band(band.indices, band.indices.tobytes())
+        self.holders, (self.factors, self.units) = engine.on_cpu.holders(side, band), engine.on_cpu.factors(side, band)
+        items = packed(side.items, band, 1, renumbered=False)
+        self.arrays = tuple(map(card.cupy.asarray, (items.symbols, items.starts, side.ranks)))
+
+    def features(self, number: int, chosen: np.ndarray, control: np.ndarray) -> Any:
+        """Panel `number` by [feature, chosen item]."""
+        panel = self.engine._panels[number]
+        needed = len(chosen) * sum(map(size, panel.boxes)) * np.dtype(self.engine.on_cpu.dtype).itemsize
+        cache = self.engine._caches[self.card.name]
+        return cache.get(self.keyed, (self.key, number), needed, control, partial(self._build, panel, chosen))
+
+    def _build(self, panel: FeaturePanel, chosen: np.ndarray) -> Any:
+        cupy, dense, width, column = self.card.cupy, self.engine.on_cpu, sum(map(size, panel.boxes)), 0
+        totals, items = cupy.zeros((len(chosen), width), np.float64), cupy.asarray(chosen)
+        for box in panel.boxes:
+            bounds, prefixes = np.array([(ranks.start, len(ranks)) for ranks in box], np.int32), size(box[:-1])
+            arguments = (
+                *self.arrays, items, np.int32(len(chosen)), cupy.asarray(bounds), np.int32(prefixes),
+                np.float64(dense.recurrence.decay), cupy.asarray(self.factors[len(box) - 1, chosen]),
+                totals, np.int32(width), np.int32(column),
+            )  # fmt: skip
+            kernel = self.card.kernel("features", (f"LEVELS={len(box)}",))
+            kernel((math.ceil(len(chosen) * prefixes / THREADS),), (THREADS,), arguments)
+            column += size(box)
+        features = totals.T.astype(dense.dtype, order="C")
+        cupy.cuda.get_current_stream().synchronize()  # other streams may read them next
+        return features

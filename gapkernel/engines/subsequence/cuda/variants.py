@@ -1,0 +1,107 @@
+"""Which compiled form of `subsequence.cu` serves a job, and the constants that it reads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gapkernel.engines.subsequence.dp.program import COLUMN_BITS, UNIT, WEIGHT_BITS
+from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.numerics.wide import Wide
+
+Precision = Literal["float32", "float64"]
+
+LANES = 32  # the threads of a warp, which is also a block
+REGISTERS = 224  # of a thread's 255, what is left beside addresses and counters
+LOOKUP_REGISTERS = 24  # for soft matches on their way from memory
+MOST_PERIODS = 5  # in a strip; each narrower strip is compiled too, for the end of a query
+C_TYPES = {"float32": "float", "float64": "double"}
+
+
+class Variant(NamedTuple):
+    """Everything that is fixed when the kernel is compiled."""
+
+    precision: Precision
+    levels: int  # held in registers; 0 for any number of them, held in memory
+    weighted: bool = False  # subsequences also start above the first level, which is how shorter lengths are counted
+    all_lengths: bool = False
+    scaled: bool = False
+    soft: bool = False
+
+    @property
+    def words(self) -> int:
+        """The registers that a number takes."""
+        return 1 if self.precision == "float32" else 2
+
+    @property
+    def period(self) -> int:
+        """Columns after which the scale returns to 1, or the rows of a patch if the levels are in memory."""
+        return 8 // self.words
+
+    @property
+    def strip(self) -> int:
+        """How many symbols of the query have their state in registers at once; 0 if not even a period fits."""
+        if not self.levels:
+            return 8
+        states = self.levels - 1 + self.all_lengths
+        # Beside the strip: Q of this row and the next, each phase's total and scale, and the weights.
+        numbers = 2 * states + 2 * self.period + (self.levels + self.period) * self.weighted
+        spare = REGISTERS - numbers * self.words - LOOKUP_REGISTERS * self.soft
+        return max(0, min(spare // (states * self.words + 1) // self.period, MOST_PERIODS)) * self.period
+
+    @property
+    def macros(self) -> tuple[str, ...]:
+        names = "levels", "strip", "period", "scaled", "weighted", "all_lengths", "soft"
+        own = (f"{name.upper()}={getattr(self, name):d}" for name in names)
+        return f"REAL={C_TYPES[self.precision]}", f"LANES={LANES}", *own
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A variant with its constants. The kernel's sums, times 2^exponent, are the values."""
+
+    variant: Variant
+    levels: int
+    constants: np.ndarray
+    exponent: int
+
+    def carry_size(self, height: int) -> int:
+        """The numbers that a block keeps in memory for targets of up to this size."""
+        variant = self.variant
+        rows = height + (1 if variant.levels else variant.period + variant.strip)
+        return max(rows * (self.levels - 1 + variant.all_lengths), 1) * LANES
+
+
+def program(recurrence: Recurrence, longest: int, precision: Precision, lost_bits: int = 0) -> Program | None:
+    """The program for items up to `longest`, or None if its constants fit no float of this precision.
+
+    The float's range is spent as on the CPU. `lost_bits` is how far below 1 soft matches can take K_n(x, x).
+    """
+    g, all_lengths, soft = recurrence.decay, recurrence.all_lengths(longest), recurrence.similarity is not None
+    weights = recurrence.coefficients(1 if all_lengths else longest)
+    counted, levels = weights.exponent[weights.mantissa != 0], len(weights)
+    spare_bits = WEIGHT_BITS[precision] - np.ptp(counted) - lost_bits
+    if spare_bits < 0:
+        return None
+
+    variant, bits = (
+        Variant(precision, levels, len(counted) > 1, all_lengths, soft=soft),
+        -math.log2(g) if g else math.inf,
+    )
+    if not variant.strip:
+        variant = Variant(precision, 0, soft=soft)
+    elif variant.period * bits <= COLUMN_BITS[precision] and levels * bits <= spare_bits:
+        variant = variant._replace(scaled=True)
+
+    # In the scaled form every step from one level to the next gains a factor of decay, which the start weights and
+    # the feedback take back in advance.
+    step, phases = g if variant.scaled else 1.0, np.arange(variant.period)
+    exponent = int(counted.min()) - UNIT[precision] - lost_bits
+    starts = Wide.of(weights.mantissa, weights.exponent - exponent) / Wide.of(step) ** np.arange(levels)
+    first = [g, recurrence.match_decay**2 / step, step**variant.period]
+    constants = np.concatenate([first, step**-phases, starts.floats()[::-1]])
+    with np.errstate(over="ignore", under="ignore"):
+        return Program(variant, levels, constants.astype(precision), exponent)

@@ -1,0 +1,171 @@
+"""The features engine for small alphabets: a few BLAS products a tile."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+
+from gapkernel.backends.costs import COSTS
+from gapkernel.core.blas import one_blas_thread
+from gapkernel.core.cache import Cache
+from gapkernel.core.tile import DONE, STOP, Band, Tile
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.engines.subsequence.dp.engine import CpuDP
+from gapkernel.engines.subsequence.features.engine import FeaturesEngine
+from gapkernel.engines.subsequence.features.filling import fill
+from gapkernel.engines.subsequence.features.space import FeaturePanel, RankedItems, Space, size
+from gapkernel.jit import jit
+from gapkernel.numerics.wide import Wide
+
+LONGEST = 16  # with items of up to 2^31 symbols, the square of a feature then fits a float64
+MOST_FEATURES = 2**32
+CACHED_BAND = 256  # items; a band that is built again for each tile must be larger, to repay that
+PANEL_BYTES = 2**24
+
+
+class DenseFeatures(FeaturesEngine):
+    def __init__(self, direct: CpuDP) -> None:
+        super().__init__(direct)
+        lengths = np.flatnonzero(self.recurrence.lengths.weights(direct.longest)) + 1
+        self.space = space = Space(self.rows, self.columns, lengths.tolist())
+        self.widths = sum((space.widths(n) for n in space.lengths), np.zeros(space.symbols - space.common + 1))
+        narrow = self.options.dtype == "float32" and self._largest_bits() < 60
+        self.dtype, itemsize = ("float32", 4) if narrow else ("float64", 8)
+
+        sides = (space.rows,) if self.symmetric else (space.rows, space.columns)
+        whole = sum(len(side.items) * space.by_group(side.holders) @ self.widths for side in sides) * itemsize
+        self.feature_bytes = whole
+        self.cache = Cache(int(min(1.2 * whole + 2**16, self.memory // 2)))
+        self.cached = min(self.cache.room / max(whole, 1), 1)  # the share of the features that is built only once
+        least = min(CACHED_BAND, self.hints.most_items) if self.cached == 1 else self.hints.most_items
+        tallest = min(max(len(self.rows), len(self.columns), 1), self.hints.most_items)
+        self.widest = max(min(PANEL_BYTES, self.memory // 16) // (tallest * itemsize + 40), 1)
+        scratch = int(min(self.widest, self.widths.max())) * (2 * tallest * itemsize + 40)
+        scratch += direct.hints.scratch_bytes + 2 * tallest * space.symbols
+        self.hints = self.hints.but(
+            least_items=least, may_widen=False, shared_bytes=self.cache.room, scratch_bytes=scratch
+        )
+
+    @staticmethod
+    def holds(direct: CpuDP) -> bool:
+        """Whether the subsequences are short and few enough to number."""
+        levels, symbols = (
+            direct.recurrence.top(direct.longest),
+            min(len(direct.rows.tokens), len(direct.columns.tokens)),
+        )
+        return levels <= LONGEST and symbols**levels <= MOST_FEATURES
+
+    @cached_property
+    def seconds(self) -> float:
+        space, panels = self.space, np.ceil(self.widths / self.widest)
+        pairs = self.pairs * space.by_group(space.rows.holders) * space.by_group(space.columns.holders)
+        seconds = self.pairs * COSTS.dense_pair + pairs @ (
+            self.widths * COSTS.dense_product * np.dtype(self.dtype).itemsize / 8 + panels * COSTS.dense_store
+        )
+        bands = [math.ceil(len(items) / self.hints.least_items) for items in (self.rows, self.columns)]
+        for side, visits in [(space.rows, bands[1]), (space.columns, bands[0])][self.symmetric :]:
+            seconds += self.filling_seconds(side) * (self.cached + (1 - self.cached) * visits)
+        return (
+            float(seconds + panels.sum() * COSTS.dense_panel * math.prod(bands) / (1 + self.symmetric))
+            + COSTS.dense_start
+        )
+
+    def block(self, tile: Tile) -> np.ndarray:
+        sides = (self.space.rows, tile.rows), (self.space.columns, tile.columns)
+        (row_factors, row_units), (column_factors, column_units) = (self.factors(*side) for side in sides)
+        holders = [self.holders(*side) for side in sides]
+        block = np.zeros((len(tile.rows), len(tile.columns)), self.dtype if len(self._panels) == 1 else np.float64)
+        for number, panel in enumerate(self._panels):
+            i, j = (np.flatnonzero(held[panel.rarest]) for held in holders)
+            if len(i) and len(j) and not tile.control[STOP]:
+                left = right = self._features(*sides[0], i, number, row_factors, tile.control)
+                if not tile.diagonal:
+                    right = self._features(*sides[1], j, number, column_factors, tile.control)
+                with one_blas_thread():
+                    _add(left @ right.T, i, j, block)
+            tile.control[DONE] = (number + 1) / len(self._panels)
+        return tile.rescaled(row_units, column_units).scale(block)
+
+    def squared_norms(self, band: Band, control: np.ndarray) -> Wide:
+        """The self-values of a symmetric matrix, as sums of squared features."""
+        side, values, step = self.space.rows, np.zeros(len(band)), self.hints.most_items // 2
+        (factors, units), holders = self.factors(side, band), self.holders(side, band)
+        for panel in self._panels:
+            chosen = np.flatnonzero(holders[panel.rarest])
+            for i in (chosen[start : start + step] for start in range(0, len(chosen), step) if not control[STOP]):
+                rows = fill(side, band.indices[i], panel, self.recurrence.decay, factors[:, i], "float64", control)
+                values[i] += np.square(rows, out=rows).sum(axis=1)
+        return Wide.of(values) * units * units
+
+    @cached_property
+    def _panels(self) -> list[FeaturePanel]:
+        return list(self.space.panels(self.widest))
+
+    def _features(
+        self, side: RankedItems, band: Band, chosen: np.ndarray, number: int, factors: np.ndarray, control: np.ndarray
+    ) -> np.ndarray:
+        panel, decay = self._panels[number], self.recurrence.decay
+        build = partial(fill, side, band.indices[chosen], panel, decay, factors[:, chosen], self.dtype, control)
+        needed = len(chosen) * sum(map(size, panel.boxes)) * np.dtype(self.dtype).itemsize
+        return self.cache.get(band, (side.items is self.rows, number), needed, control, build)
+
+    def factors(self, side: RankedItems, band: Band) -> tuple[np.ndarray, Wide]:
+        """The root of each length's coefficient by [length − 1, item], in units of about each item's largest.
+
+        A length that an item has adds at least its coefficient to the item's self-value, so nothing underflows.
+        """
+        sizes = side.items.sizes[band.indices]
+        roots = self.recurrence.roots(min(side.items.longest, LONGEST))
+        exponents = np.where(roots.mantissa, roots.exponent, roots.exponent.min(initial=0))
+        units = np.maximum.accumulate(np.append(exponents.min(initial=0), exponents))[sizes.clip(0, len(roots))]
+        shifts = np.minimum(roots.exponent[:, None] - units, 0)
+        return Wide(roots.mantissa[:, None], shifts).floats(), Wide.of(1.0, units)
+
+    def holders(self, side: RankedItems, band: Band) -> np.ndarray:
+        """By [rank, item], whether the item holds the symbol. The last row, for ABSENT, is true throughout."""
+        held = np.zeros((side.holders.size + 1, len(band)), bool)
+        _mark(side.items.codes, side.items.offsets, side.ranks, band.indices, held)
+        held[ABSENT] = True
+        return held
+
+    def filling_seconds(self, side: RankedItems) -> float:
+        """To build all of one side's features once."""
+        space = self.space
+        seconds, symbols = 0.0, np.arange(space.common, space.symbols + 1).clip(1)
+        for n in space.lengths:
+            widths = space.widths(n)
+            boxes = np.maximum(np.ceil(widths / self.widest), space.by_group(np.full(space.symbols, n)))
+            position = boxes * n * COSTS.dense_level + widths / symbols * COSTS.dense_addition
+            seconds += side.items.total * space.by_group(side.reach) @ position
+            seconds += (
+                len(side.items) * space.by_group(side.holders) @ widths * COSTS.dense_store
+                + boxes.sum() * COSTS.dense_panel / 4
+            )
+        return seconds
+
+    def _largest_bits(self) -> float:
+        """A bound on the logarithm of an item's norm in its units: that of the sum of its features."""
+        longest, decay = max(self.rows.longest, self.columns.longest, 1), self.recurrence.decay
+        step = min(longest, 1 / (1 - decay)) if decay < 1 else longest
+        return math.log2(longest * LONGEST) + (max(self.space.lengths, default=1) - 1) * math.log2(step)
+
+
+@jit(_nrt=False)
+def _mark(codes: np.ndarray, offsets: np.ndarray, ranks: np.ndarray, indices: np.ndarray, held: np.ndarray) -> None:
+    for i in range(len(indices)):
+        for position in range(offsets[indices[i]], offsets[indices[i] + 1]):
+            held[ranks[codes[position]], i] = True
+
+
+@jit(_nrt=False)
+def _add(product: np.ndarray, rows: np.ndarray, columns: np.ndarray, block: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row = block[rows[i]]
+        if len(columns) == len(row):
+            for j in range(len(row)):
+                row[j] += product[i, j]
+        else:
+            for j in range(len(columns)):
+                row[np.uint64(columns[j])] += product[i, j]

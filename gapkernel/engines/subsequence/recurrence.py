@@ -1,0 +1,77 @@
+"""What the subsequence engines compute, as plain numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gapkernel.core.lengths import Lengths
+from gapkernel.numerics.wide import Wide
+
+if TYPE_CHECKING:
+    from gapkernel.encoding.similarity import Similarity
+
+
+# A float32 rounding errs by 6e-8 at most. A path through the grid meets two a step, one in the decay and one in the
+# sum, and the worst case must leave room for the final sums and the norms inside the promised 1e-4.
+FLOAT32_STEPS = 400
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """K = Σ_n weight[n] · match_decay^(2n) · K_n, where K_n sums decay^(gaps) over shared subsequences of length n.
+
+    With g = decay, m the match of s[a] and t[b], P[0] = 1, and Q reset at the start of each row a:
+
+        K_i    += m · P[i−1][b]
+        P[i][b] = g · P[i][b] + Q[i]
+        Q[i]    = g · Q[i]    + m · P[i−1][b]
+
+    "all" is one level that feeds itself: it adds m · match_decay² · (1 + P[b]) to both K and Q.
+
+    K_n(s, s) ≥ 1 whenever s has n symbols, and no later level can magnify a term by more than the norms do, so a term
+    that underflows is harmless. One that overflows turns the value into inf or NaN, and that pair is computed again in
+    wider arithmetic.
+    """
+
+    lengths: Lengths
+    decay: float
+    match_decay: float
+    similarity: Similarity | None = None
+
+    def all_lengths(self, longest: int) -> bool:
+        """Whether the one-level recurrence serves items no longer than `longest`."""
+        return self.lengths.high > 16 and self.lengths.covers(longest)
+
+    def horizon(self, longest: int) -> int:
+        """One size for all those that need the same levels as `longest`, so that they can share a cache entry."""
+        if self.all_lengths(longest):
+            return 1
+        # A few levels too many cost less than compiling for each size.
+        return int(self.lengths.high + 1) if self.lengths.high <= max(longest, 16) else longest
+
+    def top(self, longest: int) -> int:
+        """The greatest length that counts in items no longer than `longest`."""
+        return len(self.lengths.weights(longest))
+
+    def levels(self, longest: int) -> int:
+        return 1 if self.all_lengths(longest) else self.top(longest)
+
+    def coefficients(self, longest: int) -> Wide:
+        """weight[n] · match_decay^(2n) at index n − 1, for items no longer than `longest`."""
+        weights = self.lengths.weights(longest)
+        return Wide.of(weights) * Wide.of(self.match_decay) ** (2 * np.arange(1, len(weights) + 1))
+
+    def roots(self, longest: int) -> Wide:
+        """The coefficients' square roots, which are the features' factors."""
+        weights = self.lengths.weights(longest)
+        return Wide.of(weights).sqrt() * Wide.of(self.match_decay) ** np.arange(1, len(weights) + 1)
+
+    def fits_float32(self, left: int, right: int) -> bool:
+        """Whether float32 arithmetic keeps the error bound on two items of these sizes."""
+        steps = float(left + right)
+        if self.decay < 1:
+            steps = min(steps, 2 * min(self.lengths.high, steps) / (1 - self.decay))
+        return steps <= FLOAT32_STEPS

@@ -1,0 +1,134 @@
+"""A sketch of the subsequence features, by the recurrence that builds them.
+
+The empty subsequence is a row of ones. Appending a symbol rotates the row and flips the signs of some of its entries,
+both by a hash of the symbol and its level. So each subsequence is a row of ±1, nearly orthogonal to any other, its
+anagrams included. Appending is linear, so it applies to the weighted sum of all prefixes at once.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from gapkernel.backends.control import stopped
+from gapkernel.backends.costs import COSTS
+from gapkernel.backends.hashing import mixed, random_signs, token_keys
+from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
+from gapkernel.core.engine import Embedding
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.jit import jit
+from gapkernel.numerics.compiled import ZERO_EXPONENT
+
+SIGN_STARTS = 2**16  # a symbol's signs are a run of one long table, from one of this many places
+CHECK, SHRINK = 32, 256  # after this many positions, a level that has passed 2^SHRINK is divided by it
+
+
+class SubsequenceSketch(Embedding):
+    def __init__(self, recurrence: Recurrence, items: Sequences, dim: int, seed: int) -> None:
+        self.recurrence, self.items, self.dim, self.seed = recurrence, items, dim, seed
+        self.all_lengths = recurrence.lengths.high == math.inf
+        self.roots = recurrence.roots(1 if self.all_lengths else items.longest)
+        self.keys = token_keys(items.tokens, seed)
+        self.seconds = (
+            items.sizes * (len(self.roots) + np.count_nonzero(self.roots.mantissa)) + 4
+        ) * COSTS.sketch_entry
+        self.seconds *= dim + 50
+        self.scratch_bytes = 8 * dim * (2 * len(self.roots) + 2) + 4 * (SIGN_STARTS + dim)
+
+    @cached_property
+    def signs(self) -> np.ndarray:
+        return random_signs(SIGN_STARTS + self.dim, self.seed)
+
+    def rows(self, start: int, stop: int, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, exponents = np.zeros((stop - start, self.dim)), np.zeros(stop - start, np.int64)
+        recurrence, levels = self.recurrence, len(self.roots) + 1
+        _sketch(
+            self.items.codes, self.items.offsets[start : stop + 1], self.keys, self.signs, self.all_lengths,
+            recurrence.decay, recurrence.match_decay, self.roots.mantissa, self.roots.exponent,
+            *np.empty((2, levels, self.dim)), np.empty(levels, np.int64), control, rows, exponents,
+        )  # fmt: skip
+        return rows, exponents
+
+
+@jit(_nrt=False)
+def _sketch(  # type: ignore[no-untyped-def]
+    codes, offsets, keys, signs, all_lengths, decay, match, roots, root_exponents, levels, totals, scales, control, rows,
+    exponents,
+):  # fmt: skip
+    """levels[n] sums the prefixes of n symbols, decayed, and totals[n] the same undecayed, both over 2^scales[n]."""
+    float_mode = flush_denormals()
+    for i in range(len(rows)):
+        item, top = codes[offsets[i] : offsets[i + 1]], min(len(roots), offsets[i + 1] - offsets[i])
+        for n in range(top + 1):
+            scales[n] = 0
+            for k in range(levels.shape[1]):
+                levels[n, k], totals[n, k] = n == 0, 0
+        if all_lengths:
+            scales[1] = _all_lengths(item, keys, signs, decay, match, levels[0], levels[1], totals[1], control)
+        else:
+            _some_lengths(item, keys, signs, decay, roots[:top], levels, totals, scales, control)
+        exponents[i] = ZERO_EXPONENT
+        for n in range(top):
+            if roots[n]:
+                exponents[i] = max(exponents[i], root_exponents[n] + scales[n + 1])
+        for n in range(top):
+            shift = max(root_exponents[n] + scales[n + 1] - exponents[i], -2048)
+            factor = math.ldexp(roots[n], shift) / math.sqrt(rows.shape[1])
+            for k in range(rows.shape[1] if factor else 0):
+                rows[i, k] += factor * totals[n + 1, k]
+    restore_denormals(float_mode)
+
+
+@jit(_nrt=False, fastmath={"contract"})
+def _append(key, signs, source, factor, keep, target):  # type: ignore[no-untyped-def]
+    """target = keep · target + factor · (source with the symbol of this key appended)."""
+    dim = np.uint64(len(source))
+    shift, first = (key >> np.uint64(32)) % dim, key % np.uint64(SIGN_STARTS)
+    for k in range(dim - shift):
+        target[k + shift] = keep * target[k + shift] + factor * signs[first + shift + k] * source[k]
+    for k in range(shift):
+        target[k] = keep * target[k] + factor * signs[first + k] * source[dim - shift + k]
+
+
+@jit(_nrt=False)
+def _shrinks(level: np.ndarray, total: np.ndarray) -> bool:
+    large = 0
+    for k in range(len(level)):
+        large += abs(level[k]) + abs(total[k]) > 2.0**SHRINK
+    for k in range(len(level) if large else 0):
+        level[k], total[k] = level[k] * 2.0**-SHRINK, total[k] * 2.0**-SHRINK
+    return large > 0
+
+
+@jit(_nrt=False)
+def _some_lengths(item, keys, signs, decay, counted, levels, totals, scales, control):  # type: ignore[no-untyped-def]
+    for position in range(len(item)):
+        if stopped(control):
+            return
+        for n in range(min(len(counted), position + 1), 0, -1):
+            key, link = mixed(keys[item[position]] + np.uint64(n)), math.ldexp(1.0, scales[n - 1] - scales[n])
+            if counted[n - 1]:
+                _append(key, signs, levels[n - 1], link, 1.0, totals[n])
+            if n < len(counted):
+                _append(key, signs, levels[n - 1], link, decay, levels[n])
+            while (len(item) - position) % CHECK == 1 and _shrinks(levels[n], totals[n]):
+                scales[n] += SHRINK
+
+
+@jit(_nrt=False, fastmath={"contract"})
+def _all_lengths(item, keys, signs, decay, match, prefixes, ending, total, control):  # type: ignore[no-untyped-def]
+    """One level feeds itself: `prefixes` are of any length from 0. Returns the scale of `total`."""
+    scale, empty = 0, 1.0
+    for position in range(len(item)):
+        if stopped(control):
+            break
+        _append(mixed(keys[item[position]]), signs, prefixes, 1.0, 0.0, ending)
+        for k in range(len(total)):
+            total[k] += ending[k]
+            prefixes[k] = decay * prefixes[k] + match * ending[k] + (1 - decay) * empty
+        if position % CHECK == CHECK - 1 and _shrinks(prefixes, total):
+            scale, empty = scale + SHRINK, empty * 2.0**-SHRINK
+    return scale

@@ -1,0 +1,53 @@
+"""What the substring engines compute, as plain numbers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gapkernel.backends.ngram_index.length_weights import LengthWeights
+from gapkernel.core.lengths import Lengths
+from gapkernel.numerics.wide import Wide, ldexp
+
+# Items that share a substring share its shorter parts. So a length whose coefficient is this many powers of two below
+# a shorter one's cannot change a value, whatever the counts.
+NEGLIGIBLE = 160
+SPREAD = 600  # the powers of two that the coefficients of one term may span
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """K = Σ_n weight[n] · decay^(2n) · K_n, where K_n sums count_u(s) · count_u(t) over u of length n."""
+
+    lengths: Lengths
+    decay: float
+    binary: bool
+
+    def top(self, longest: int) -> int:
+        """No length above this counts in items no longer than `longest`."""
+        top = min(self.lengths.high, longest)
+        if self.decay < 1 and self.lengths.given is None:
+            top = min(top, self.lengths.low + NEGLIGIBLE / (-2 * math.log2(self.decay)))
+        return int(top) if top >= self.lengths.low else 0
+
+    def terms(self, longest: int) -> list[LengthWeights]:
+        """Terms that sum to the kernel. There are several only for weights that no float can hold side by side."""
+        weights, decay = np.append(0.0, self.lengths.weights(self.top(longest))), Wide.of(self.decay)
+        counted = np.flatnonzero(weights)
+        if not len(counted):
+            return []
+        if self.lengths.given is None:
+            first = decay ** (2 * counted[0])
+            weights[counted] = first.mantissa * self.decay ** (2.0 * (counted - counted[0]))
+            return [LengthWeights(weights, int(first.exponent))]
+        coefficients = Wide.of(weights[counted]) * decay ** (2 * counted)
+        peaks = np.maximum.accumulate(coefficients.exponent)
+        groups = np.where(coefficients.exponent > peaks - NEGLIGIBLE, (peaks - peaks[0]) // SPREAD, -1)
+        terms = []
+        for group in np.unique(groups[groups >= 0]):
+            lengths, own = counted[groups == group], coefficients[groups == group]
+            terms.append(LengthWeights(np.zeros(lengths[-1] + 1), int(own.exponent[0])))
+            terms[-1].weights[lengths] = ldexp(own.mantissa, own.exponent - own.exponent[0])
+        return terms

@@ -1,0 +1,109 @@
+"""The shares and best features of the mismatch and gapped k-mer kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import product
+from math import comb
+
+import numpy as np
+
+from gapkernel.engines.windows.neighborhoods import GAP, Neighborhood, Substitutions
+from gapkernel.jit import jit
+
+CELLS_PER_CALL = 2**23  # between two calls, Ctrl-C gets through
+MOST_FEATURES = 3 * 10**7  # that are listed to find the best
+
+
+def window_shares(
+    neighborhood: Neighborhood, s: np.ndarray, s_weights: np.ndarray, t: np.ndarray, t_weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each position's share of Σ weight · weight · shared(distance), in the unit of `neighborhood.weights`.
+
+    A window's weight stands at its first position, and is 0 where none starts.
+    """
+    length, (counts, exponent) = neighborhood.length, neighborhood.weights
+    table = np.array([[float(x / 2**exponent) for x in _per_position(neighborhood, d)] for d in range(len(counts))])
+    left, right = np.zeros(len(s)), np.zeros(len(t))
+    if min(len(s), len(t)) >= length:
+        stop, step = len(t) - length + 1, max(CELLS_PER_CALL // min(len(s), len(t)), 1)
+        for first in range(length - len(s), stop, step):
+            _add_diagonals(s, s_weights, t, t_weights, length, table, first, min(first + step, stop), left, right)
+    return left, right
+
+
+def best_features(
+    neighborhood: Neighborhood, windows: tuple[np.ndarray, np.ndarray], symbols: int, top: int
+) -> list[tuple[list[int], int]]:
+    """The `top` features with the largest product of counts, given each side's windows as rows of codes."""
+    if neighborhood.shared(0) * sum(map(len, windows)) > MOST_FEATURES:
+        raise ValueError("these items have too many features to list; use top=0 for the weights of the tokens alone")
+    base = symbols + 1  # a feature is a number whose digits are its codes less GAP
+    powers = [base**place for place in reversed(range(neighborhood.length))]
+    digits = np.array(powers, np.int64 if base * powers[0] < 2**63 else object)
+
+    def keys(codes: np.ndarray) -> Iterator[np.ndarray]:
+        plain = (codes - GAP) @ digits
+        for edit in neighborhood.edits():
+            places, moves = list(edit), np.array(list(edit.values()), np.int64)
+            edited = np.where(moves == GAP, GAP, (codes[:, places] + moves) % symbols)
+            yield plain + (edited - codes[:, places]) @ digits[places]
+
+    (left, left_counts), (right, right_counts) = (
+        np.unique(np.concatenate(list(keys(codes))), return_counts=True) for codes in windows
+    )
+    shared, i, j = np.intersect1d(left, right, assume_unique=True, return_indices=True)
+    counts = left_counts[i] * right_counts[j]
+    best = np.argsort(-counts, kind="stable")[:top]
+    return [([int(shared[k]) // power % base + GAP for power in powers], int(counts[k])) for k in best]
+
+
+def _per_position(neighborhood: Neighborhood, distance: int) -> tuple[Fraction, Fraction]:
+    """What two windows at this distance give to a position where they agree, and to one where they differ."""
+    agreeing = neighborhood.length - distance
+    if not isinstance(neighborhood, Substitutions):
+        return Fraction(neighborhood.shared(distance), agreeing), Fraction(0)
+    # A word that both are near changes some agreeing positions, and where they differ follows this one, the other or
+    # neither. It is shared among the positions where it equals this window, or among all if there are none.
+    most, symbols, agree, differ = neighborhood.mismatches, neighborhood.symbols, Fraction(0), Fraction(0)
+    for changed, own, other in product(range(most + 1), repeat=3):
+        neither = distance - own - other
+        if neither < 0 or changed > agreeing or changed + neither + max(own, other) > most:
+            continue
+        words = comb(agreeing, changed) * (symbols - 1) ** changed
+        words *= comb(distance, neither) * (symbols - 2) ** neither * comb(own + other, own)
+        kept, followed = (agreeing - changed, own) if agreeing - changed + own else (agreeing, distance)
+        agree += Fraction(words * kept, (kept + followed) * max(agreeing, 1))
+        differ += Fraction(words * followed, (kept + followed) * max(distance, 1))
+    return agree, differ
+
+
+@jit
+def _add_diagonals(
+    s: np.ndarray,
+    s_weights: np.ndarray,
+    t: np.ndarray,
+    t_weights: np.ndarray,
+    length: int,
+    table: np.ndarray,
+    first: int,
+    stop: int,
+    left: np.ndarray,
+    right: np.ndarray,
+) -> None:
+    """The windows at a in s and at a + shift in t, for shifts from `first` to `stop`, by a running distance."""
+    for shift in range(first, stop):
+        a, b = max(-shift, 0), max(shift, 0)
+        x, y, distance = s[a:], t[b:], 0
+        for i in range(length - 1):
+            distance += x[i] != y[i]
+        for i in range(min(len(x), len(y)) - length + 1):
+            distance += x[np.uint64(i + length - 1)] != y[np.uint64(i + length - 1)]
+            if distance < len(table) and s_weights[a + i] and t_weights[b + i]:
+                weight = s_weights[a + i] * t_weights[b + i]
+                for k in range(i, i + length):
+                    share = weight * table[distance, int(x[k] != y[k])]
+                    left[a + k] += share
+                    right[b + k] += share
+            distance -= x[i] != y[i]

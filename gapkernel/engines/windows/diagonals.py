@@ -1,0 +1,161 @@
+"""Summing a weight by Hamming distance over all pairs of windows.
+
+A row item is read as a ring. Then all diagonals are as long as the column item, and neighbouring ones fill a vector
+even when there is only one pair. An arc of the ring becomes a table of what each symbol does to the distances, which
+serves all the columns.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gapkernel.backends.control import stopped
+from gapkernel.backends.costs import COSTS
+from gapkernel.backends.simd import emitter
+from gapkernel.core.tile import DONE
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.encoding.windows import Windows
+from gapkernel.engines.windows.sweep import FEW, LOOKUP, TABLE, sweep
+from gapkernel.jit import jit
+
+# Which rows meet which columns. Under the last two, row i is column i.
+RECTANGLE, TRIANGLE, DIAGONAL = range(3)
+STEPS = 255  # the most pairs on a diagonal that one sweep takes, so that a byte can count them
+ARC = 256  # the diagonals that one table serves
+ABREAST = 4  # vectors in a wide sweep, which share the look-ups of the column's symbols
+# A lane goes down to −3 · length − 2, and must not wrap round to a distance that counts.
+BYTE_LENGTH, MOST_LENGTH = 80, 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Counting:
+    """How the sweeps count for one kernel: the value is Σ factors[k] · counts[k]."""
+
+    length: int
+    lane_type: str
+    lanes: int
+    levels: int  # the distances that a sweep counts, each in a register, or LOOKUP
+    factors: np.ndarray
+    tables: np.ndarray  # for LOOKUP, a row for each byte of the weights
+
+    @staticmethod
+    def of(length: int, weights: np.ndarray) -> Counting:
+        machine = emitter.host()
+        if length < TABLE and weights[0] < 2**24 and machine in (emitter.AVX2, emitter.AVX512):
+            digits = np.arange(-(-int(weights[0]).bit_length() // 8))
+            table = np.pad(weights.astype(np.int64), (0, TABLE - len(weights))) >> 8 * digits[:, None]
+            return Counting(length, "int8", 2 * TABLE, LOOKUP, 256.0**digits, np.tile(table, 2).astype(np.int8))
+        lane_type, levels = "int8" if length <= BYTE_LENGTH else "int16", 3 if len(weights) in (1, 2, 3, 6) else 5
+        return Counting(length, lane_type, machine.lanes(lane_type), levels, weights, np.zeros((0, 0), lane_type))
+
+    def seconds(self, sizes: np.ndarray, strands: int, symbols: int) -> tuple[np.ndarray, np.ndarray]:
+        """Items of these sizes as rows and as columns: the product of the two is the time of a pair."""
+        passes = -(-len(self.factors) // max(self.levels, 1))
+        step = (
+            COSTS.window_step + COSTS.window_many_symbols * (symbols >= FEW) + COSTS.window_level * self.levels
+        ) * passes
+        steps = (sizes + 12.0 + self.length * (sizes // STEPS)) * (sizes >= self.length)
+        return np.ceil(strands * sizes / self.lanes) * (sizes >= self.length) * step, steps
+
+    def values(
+        self, rows: Windows, row_items: np.ndarray, columns: Windows, column_items: np.ndarray,
+        strands: int, shape: int, control: np.ndarray,
+    ) -> np.ndarray:  # fmt: skip
+        """The sums over all of a row's strands and a column's first. DIAGONAL has one column."""
+        symbols = len(columns.strands.tokens)
+        out = np.zeros((len(row_items), 1 if shape == DIAGONAL else len(column_items)))
+        changes = np.empty(changes_shape(self.length, symbols), self.lane_type)
+        reach = min(columns.strands.sizes[column_items].max() // strands, STEPS + self.length)
+        _compiled(self.lanes, self.levels)(
+            rows.strands.codes, rows.strands.offsets, rows.runs, row_items,
+            columns.strands.codes, columns.strands.offsets, columns.runs, column_items,
+            self.length, strands, reach, self.factors, self.tables, shape, np.zeros(symbols + 1, np.int64), changes,
+            np.empty(ARC, self.lane_type), np.zeros(len(self.factors) + self.levels, np.int64), control, out,
+        )  # fmt: skip
+        return out
+
+
+def changes_shape(length: int, symbols: int) -> tuple[int, int, int]:
+    """A row for each symbol that an arc can hold, after one for all the others. Or room for pairs of a few."""
+    width = ARC + STEPS + length
+    return max(min(symbols, width) + 1, FEW * (FEW + 1)), 2, width
+
+
+@jit(_nrt=False)
+def _tabulate(ring, runs, first, live, places, length, row_of, changes, starts):  # type: ignore[no-untyped-def]
+    """Fill in the arc from ring[first], and return whether it has rows for pairs of symbols.
+
+    `row_of[code + 1]` becomes the offset of the symbol's row, and must be 0 before.
+
+    A diagonal starts at the full distance, and a symbol that matches takes 1 off while it is in the window. A penalty
+    keeps the distance negative at a window that does not count, and on the diagonals past the `live` ones.
+    """
+    penalty, rows, at = length + 1, 1, first
+    for k in range(places):
+        barred, at = runs[at] == 0, at + 1 if at + 1 < len(ring) else 0
+        changes[0, 0, k], changes[0, 1, k] = 0, penalty * (np.int64(barred) - (runs[at] == 0))
+        if k < ARC:
+            starts[k] = length - penalty * (np.int64(barred) + (k >= live))
+    at = first
+    for k in range(places):
+        code, at = ring[at], at + 1 if at + 1 < len(ring) else 0
+        if code == ABSENT:
+            continue
+        if row_of[code + 1] == 0:
+            for place in range(places):
+                changes[rows, 0, place], changes[rows, 1, place] = 0, changes[0, 1, place]
+            row_of[code + 1], rows = rows * changes[0].size, rows + 1
+        changes.flat[row_of[code + 1] + k] -= 1
+        changes.flat[row_of[code + 1] + changes.shape[2] + k] += 1
+    for gained in range(rows if rows <= FEW else 0):
+        for lost in range(rows):
+            both, gain, loss = changes[FEW * (1 + gained) + lost, 0], changes[gained, 0, length:], changes[lost, 1]
+            for k in range(places - length):
+                both[k] = gain[k] + loss[k]
+    return rows <= FEW
+
+
+@cache
+def _compiled(lanes: int, levels: int) -> Any:
+    abreast = ABREAST if levels == LOOKUP else 1
+
+    @jit(variant=f"{lanes}_{levels}", _nrt=False)
+    def compare(  # type: ignore[no-untyped-def]
+        row_codes, row_offsets, row_runs, rows, codes, offsets, runs, columns,
+        length, strands, reach, factors, tables, shape, row_of, changes, starts, counts, control, out,
+    ):  # fmt: skip
+        arrays, width = (codes, row_of, changes, starts, tables, counts), changes.shape[2]
+        for i in range(len(rows)):
+            origin, end = row_offsets[rows[i]], row_offsets[rows[i] + 1]
+            ring, ring_runs = row_codes[origin:end], row_runs[origin:end]
+            for arc in range(0, len(ring) * (len(ring) >= length), ARC):
+                control[DONE], live = (i + arc / len(ring)) / len(rows), min(len(ring) - arc, ARC)
+                places = live + -live % (abreast * lanes) + reach
+                paired = _tabulate(ring, ring_runs, arc, live, places, length, row_of, changes, starts)
+                for j in range(i if shape == DIAGONAL else 0, len(columns) if shape == RECTANGLE else i + 1):
+                    at = offsets[columns[j]]
+                    last = at + (offsets[columns[j] + 1] - at >> strands - 1) - length
+                    while at <= last:
+                        if stopped(control):
+                            return
+                        steps, first = min(runs[at], STEPS), 0
+                        while steps and first < live:
+                            wide = abreast > 1 and live - first > lanes
+                            for k in range(0, len(factors), max(levels, 1)):
+                                if wide:
+                                    sweep(lanes, abreast, levels, arrays, at, first, steps, length, width, paired, k)
+                                else:
+                                    sweep(lanes, 1, levels, arrays, at, first, steps, length, width, paired, k)
+                            first += lanes * (abreast if wide else 1)
+                        at += max(steps, 1)
+                    for k in range(len(factors)):
+                        out[i, 0 if shape == DIAGONAL else j] += factors[k] * counts[k]
+                        counts[k] = 0
+                for k in range(min(places, len(ring))):
+                    row_of[ring[(arc + k) % len(ring)] + 1] = 0
+
+    return compare

@@ -1,0 +1,1 @@
+"""Numbers that may fit no float, for NumPy and for compiled code."""

@@ -1,0 +1,100 @@
+"""Sending an object to every worker once, for the length of one call.
+
+A parcel is a worker plugin. Scattered data would be dropped from idle workers and lost with dead ones, whereas a plugin
+stays, reaches the workers that join later, and hears when the call ends.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from distributed import Client, Reschedule, SchedulerPlugin, WorkerPlugin, get_worker
+
+from gapkernel.core.tile import STOP
+from gapkernel.tiles.cluster.memory import keep_freed_memory
+
+
+@contextmanager
+def delivered(client: Client, build: Callable[[], Any]) -> Iterator[str]:
+    """A name under which each worker finds the result of its own call of `build`."""
+    if client.asynchronous:
+        raise TypeError("client must be a synchronous dask.distributed.Client; create it without asynchronous=True")
+    name, payload = _prefix(client.id) + uuid.uuid4().hex, io.BytesIO()
+    _Pickler(payload).dump(build)
+    client.register_plugin(_Janitor())
+    try:
+        client.register_plugin(Parcel(payload.getvalue()), name)
+        payload.close()
+        yield name
+    finally:
+        # A closed client, or a worker that died or never got the parcel, must not hide the call's result or error.
+        with suppress(RuntimeError, OSError, KeyError, ValueError):
+            client.unregister_worker_plugin(name)
+
+
+def parcel(name: str) -> Parcel:
+    """The parcel of this name, on a worker."""
+    if (found := get_worker().plugins.get(name)) is None:
+        raise Reschedule  # the call ended, or this worker is leaving and another must take over
+    return found
+
+
+class Parcel(WorkerPlugin):
+    def __init__(self, payload: bytes) -> None:
+        self._payload = payload
+
+    def setup(self, worker: Any) -> None:
+        self._lock, self._contents = threading.Lock(), None
+        self._controls: dict[int, np.ndarray] = {}
+        self._withdrawn = False
+        keep_freed_memory(True)
+
+    def teardown(self, worker: Any) -> None:
+        self._withdrawn = True
+        for control in list(self._controls.values()):
+            control[STOP] = 1
+        keep_freed_memory(any(isinstance(other, Parcel) and other is not self for other in worker.plugins.values()))
+
+    def contents(self) -> Any:
+        """Built by the first task that asks, since `setup` would hold up the worker's event loop."""
+        with self._lock:
+            if self._contents is None:
+                self._contents, self._payload = pickle.loads(self._payload)(), b""
+            return self._contents
+
+    def watch(self, control: np.ndarray) -> None:
+        """Stop this thread's block when the call ends."""
+        self._controls[threading.get_ident()] = control
+        if self._withdrawn:
+            control[STOP] = 1
+
+
+class _Janitor(SchedulerPlugin):
+    """Withdraws the parcels of a client that was killed."""
+
+    name = "gapkernel-janitor"
+    idempotent = True
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        for name in scheduler.worker_plugins:
+            if name.startswith(_prefix(client)):
+                scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, name)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Leaves behind the client that a kernel may carry among its options."""
+
+    def reducer_override(self, value: Any) -> Any:
+        return (type(None), ()) if isinstance(value, Client) else super().reducer_override(value)
+
+
+def _prefix(client: str) -> str:
+    return f"gapkernel-{client}-"

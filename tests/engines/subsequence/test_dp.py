@@ -1,0 +1,170 @@
+"""The vector engine on what the contract's short items cannot reach: full packs, stripes, chunks and extreme values."""
+
+import math
+from decimal import Decimal
+from functools import cache
+
+import numpy as np
+import pytest
+
+import gapkernel as gk
+from gapkernel.backends.simd import emitter
+from gapkernel.engines.subsequence.dp import comparison as blocks
+from gapkernel.engines.subsequence.dp import program
+from gapkernel.engines.subsequence.dp.packs import STRIPED
+from tests import naive
+from tests.contract import TOLERANCE
+
+S = gk.Subsequence
+SOFT = gk.Similarity("abc", [[1, 0.5, 0], [0.5, 1, 0.25], [0, 0.25, 1]])
+dtypes = pytest.mark.parametrize("dtype", TOLERANCE)
+
+
+@pytest.fixture(autouse=True)
+def _on_this_engine():
+    with gk.options(engine="dp", device="cpu"):
+        yield
+
+
+def text(size, alphabet="abc", seed=0):
+    return "".join(np.random.default_rng([seed, size]).choice(list(alphabet), size))
+
+
+@cache
+def by_table(kernel, s, t):
+    return naive.subsequence_by_table(kernel, s, t)
+
+
+def assert_normalised(kernel, X, Y=None, dtype="float64"):
+    def value(s, t):
+        norms = by_table(kernel, s, s) * by_table(kernel, t, t)
+        return float(by_table(kernel, *sorted((s, t))) / norms.sqrt()) if norms else 0.0
+
+    expected = [[value(s, t) for t in Y or X] for s in X]
+    np.testing.assert_allclose(kernel.gram(X, Y, dtype=dtype), expected, atol=TOLERANCE[dtype], rtol=0)
+
+
+@pytest.fixture
+def short_chunks(monkeypatch):
+    """Chunks of 5 rows and periods of 12 columns, so that items of 90 cross many. Yields the packs that were made."""
+    made, pack = [], blocks.pack
+    monkeypatch.setattr(blocks, "pack", lambda *args: made.append(pack(*args)) or made[-1])
+    monkeypatch.setattr(program, "TALLEST_CHUNK", 5)
+    monkeypatch.setattr(program, "LONGEST_PERIOD", 12)
+    program.program.cache_clear()
+    yield made
+    program.program.cache_clear()
+
+
+UNEVEN = [text(size) for size in (0, 4, 19, 20, 21, 23)] * 7 + [text(97)]
+
+
+@dtypes
+@pytest.mark.parametrize(
+    "kernel",
+    [S(1), S(5), S(5, decay=0, match_decay=1), S((2, 5), decay=0.9), S("all"), S((15, 30)), S(3, similarity=SOFT)],
+    ids=repr,
+)
+def test_packs_stripes_and_chunks(kernel, dtype, short_chunks):
+    assert_normalised(kernel, UNEVEN, dtype=dtype)
+    assert_normalised(kernel, [text(30, "abz")], UNEVEN, dtype)
+    assert_normalised(kernel, UNEVEN, [text(97)], dtype)
+    assert {flag for packs in short_chunks for flag in packs.table[:, STRIPED]} == {0, 1}
+
+
+def test_a_normalised_matrix_compares_an_item_with_itself_once(monkeypatch):
+    compared, run = [], blocks.run
+
+    def counting(*args):
+        sums = run(*args)
+        compared.append(np.count_nonzero(sums))
+        return sums
+
+    monkeypatch.setattr(blocks, "run", counting)
+    assert_normalised(S(3), [text(300), text(400)])
+    assert compared == [2, 1]  # two norms, then one pair
+
+
+@pytest.mark.parametrize("machine", [emitter.AVX512, emitter.AVX2, emitter.NEON], ids=["AVX-512", "AVX2", "NEON"])
+@pytest.mark.parametrize(
+    ("kernel", "dtype"), [(S(5), "float32"), (S((2, 5), decay=0.9), "float64"), (S("all"), "float32")]
+)
+def test_every_vector_width(machine, kernel, dtype, monkeypatch, short_chunks):
+    monkeypatch.setattr(emitter, "host", lambda: machine)
+    assert_normalised(kernel, UNEVEN, dtype=dtype)
+
+
+@dtypes
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        S(40, decay=1e-4),
+        S((1, 40), decay=1e-4),
+        S(40, decay=1),
+        S(5, decay=1e-300),
+        S(5, decay=5e-324),
+        S("all", decay=1e-200),
+        S({1: 1e-300, 5: 1e300}, decay=0.9),
+        S({1: 1e300, 5: 1e-300}, decay=1, match_decay=1e-20),
+        S(3, similarity=gk.Similarity("abc", np.diag([1e-200, 1e-200, 1e200]))),
+        S(3, decay=1e-30, similarity=gk.Similarity("abc", np.diag([1, 1, 0]))),
+    ],
+    ids=repr,
+)
+def test_normalised_values_where_raw_ones_fit_no_float(kernel, dtype):
+    base = text(70, "ab")
+    assert_normalised(kernel, [base, base[:50] + "c" + base[50:], "ab", "a" * 66, "a" + "c" * 30 + "ab"], dtype=dtype)
+
+
+@dtypes
+@pytest.mark.parametrize("size", [60, 200, 3000])
+def test_all_lengths_without_decay(size, dtype):
+    def shared(a, b):
+        return Decimal(math.comb(a + b, a) - 1)
+
+    sizes = [size, 3, size - 1, size - 20]
+    expected = [[float(shared(a, b) / (shared(a, a) * shared(b, b)).sqrt()) for b in sizes] for a in sizes]
+    found = S("all", decay=1).gram(["a" * n for n in sizes], dtype=dtype)
+    np.testing.assert_allclose(found, expected, atol=TOLERANCE[dtype] / 10)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "size"),
+    [
+        (S(2), 2000),
+        (S(5, decay=0.97), 4000),
+        (S(5, decay=0.999), 200),
+        (S(5, decay=0.999), 4000),
+        (S("all", decay=0.51), 200),
+    ],
+)
+def test_float32_keeps_the_bound_on_long_sums(kernel, size):
+    X = [text(size, "ACGT", 1), text(size, "ACGT", 2), "A" * size]
+    raw = kernel.replace(normalize=False)
+    exact = raw.gram(X)
+    error = np.abs(raw.gram(X, dtype="float32") - exact) / np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
+    assert error.max() < TOLERANCE["float32"] / 2
+
+
+def test_a_self_value_that_cancels_counts_as_zero():
+    opposite = gk.Similarity.from_vectors({"a": [0.3, 0.7], "b": [-0.9, -2.1]})
+    np.testing.assert_allclose(S(1, similarity=opposite).gram(["ab", "a", "b"]), [[0, 0, 0], [0, 1, -1], [0, -1, 1]])
+
+
+def test_word_vectors_need_no_table_of_the_vocabulary(monkeypatch):
+    rng = np.random.default_rng(0)
+    kernel = S(3, similarity=gk.Similarity.from_vectors(dict(enumerate(rng.random((50_000, 4))))))
+    X = [tuple(row) for row in rng.integers(0, 50_000, (7, 6)).tolist()]
+    whole = kernel.gram(X)
+    assert_normalised(kernel, X[:3])
+    monkeypatch.setattr(blocks, "TABLE_ENTRIES", 100)
+    np.testing.assert_allclose(kernel.gram(X), whole, atol=1e-13)
+    np.testing.assert_allclose(kernel.gram(X[:2], X), whole[:2], atol=1e-13)
+    with pytest.raises(MemoryError, match="20,000 distinct"):
+        kernel.gram([np.arange(20_000)])
+
+
+def test_denormals_work_again_afterwards():
+    S(2).gram(["ab"])
+    tiny = np.array([5e-324])
+    assert (tiny + tiny).view(np.int64) == 2
