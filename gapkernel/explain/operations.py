@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import Token
 from gapkernel.explain.explanation import Explanation
 from gapkernel.explain.terms import plain_terms
 from gapkernel.kernels.algebra import Constant
-from gapkernel.kernels.base import Collection, Kernel, UnsupportedError
+from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
 

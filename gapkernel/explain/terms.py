@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.terms import Term
 from gapkernel.kernels import algebra
-from gapkernel.kernels.base import UnsupportedError
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.norms import inverse_norms
 

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
 
 from gapkernel.core.engine import Engine
+from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.feature_lists import check_listable, stack_rows
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
@@ -16,7 +17,7 @@ from gapkernel.engines.trees.engine import CpuTrees
 from gapkernel.engines.trees.fragments.listing import Fragments, list_fragments, listing_cost
 from gapkernel.engines.trees.fragments.search import best_fragments
 from gapkernel.engines.trees.recurrence import TreeRecurrence
-from gapkernel.kernels.base import Kernel, UnsupportedError
+from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.numerics.decimals import to_decimals, to_wide, unbounded
 from gapkernel.numerics.wide import Wide

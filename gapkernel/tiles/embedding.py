@@ -10,12 +10,12 @@ import numpy as np
 from gapkernel.core.engine import Embedding
 from gapkernel.core.memory import check_fits, format_bytes
 from gapkernel.core.options import Options
+from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import new_control
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import ldexp
 from gapkernel.tiles.cutting import SHORTEST_TILE
-from gapkernel.tiles.progress import Progress
-from gapkernel.tiles.threads import Task, run_tasks
 
 TASK_ENTRIES = 2**17
 ENTRY_BYTES = 32  # with its temporaries

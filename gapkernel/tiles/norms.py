@@ -10,12 +10,12 @@ from typing import TypeVar
 import numpy as np
 
 from gapkernel.core.engine import Engine
+from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import Band, Tile, new_control
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, panels
-from gapkernel.tiles.progress import Progress
-from gapkernel.tiles.threads import Task, run_tasks
 
 T = TypeVar("T")
 

@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 from gapkernel.core.engine import Engine
+from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import STOP, Band, Tile, mirrored
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.array import ArraySink
 from gapkernel.tiles.cutting import cut, work
 from gapkernel.tiles.norms import map_bands
-from gapkernel.tiles.progress import Progress
 from gapkernel.tiles.running import threads
-from gapkernel.tiles.threads import Task, run_tasks
 
 
 def matrix_planes(

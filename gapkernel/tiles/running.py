@@ -11,13 +11,13 @@ import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
+from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import STOP, Tile, mirrored
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.ranges import in_range
 from gapkernel.tiles.cutting import Layout, work
-from gapkernel.tiles.progress import Progress
 from gapkernel.tiles.sinks import Sink
-from gapkernel.tiles.threads import Task, run_tasks
 
 MakeEngine = Callable[[Encoded, Encoded, Options], Engine]
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gapkernel.tiles import progress
+from gapkernel.core import progress
 from tests.tiles.examples import Letters, words
 
 

@@ -17,14 +17,14 @@ from distributed import Future, Reschedule
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
+from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Task, run_in_order
 from gapkernel.core.tile import STOP, Tile
 from gapkernel.tiles.cluster.broadcast import delivered, parcel
 from gapkernel.tiles.cluster.remote import Remote, on_cluster
 from gapkernel.tiles.cutting import Layout, work
-from gapkernel.tiles.progress import Progress
 from gapkernel.tiles.running import finish, tiles_in_budget
 from gapkernel.tiles.sinks import PortableSink, Sink
-from gapkernel.tiles.threads import Task, run_in_order
 
 SHORTEST_BATCH, LONGEST_BATCH = 0.1, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds
 BATCHES_PER_THREAD = 24  # at least, so that all threads end at about the same time

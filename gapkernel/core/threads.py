@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.core.progress import Progress
 from gapkernel.core.tile import DONE, STOP, new_control
-from gapkernel.tiles.progress import Progress
 
 BRIEF = 4e-3  # seconds; a job this short is done before a pool would have started
 POLL = 0.1  # seconds between looks at the progress
