@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
@@ -21,6 +20,8 @@ Value = Any  # an llvmlite value
 
 
 class Machine(NamedTuple):
+    """A CPU's vector registers: their size and their number."""
+
     vector_bytes: int
     registers: int
     masks: bool  # whether an addition can skip lanes at no cost
@@ -30,8 +31,10 @@ class Machine(NamedTuple):
 
 
 AVX512, AVX2, NEON, SSE = Machine(64, 32, True), Machine(32, 16, False), Machine(16, 32, False), Machine(16, 16, False)
-_X86 = platform.machine().lower() in ("x86_64", "amd64")
-_ARM = platform.machine().lower() in ("aarch64", "arm64")
+
+# Ask LLVM what it compiles for: `platform.machine()` says ARM64 even to an x86 Python that Windows emulates on ARM.
+_X86 = binding.get_process_triple().startswith("x86_64")
+_ARM = binding.get_process_triple().startswith(("aarch64", "arm64"))
 
 
 @cache
@@ -94,8 +97,7 @@ class Emitter:
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         """a · b + c, in one instruction where the CPU has it."""
         name = f"llvm.fmuladd.v{self.lanes}f{32 if a.type.element == ir.FloatType() else 64}"
-        fused = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(a.type, [a.type] * 3), name)
-        return self.builder.call(fused, [a, b, c])
+        return _call(self.builder, name, a.type, a, b, c)
 
     def variable(self, value: Value) -> Value:
         """A pointer to a value that LLVM keeps in a register if it can."""
@@ -121,18 +123,26 @@ class Emitter:
         return self.builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, self.lanes).as_pointer())
 
 
+def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: Value) -> Value:
+    """Call the LLVM intrinsic of this name."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
 def _float_mode(builder: ir.IRBuilder, new: Value | None = None) -> Value:
-    """Read this thread's floating-point mode, or set it."""
+    """Read this thread's floating-point mode, or set it to `new`.
+
+    This takes LLVM's intrinsics. Inline assembly would abort the process, because Numba loads no assembly parser.
+    """
     if _X86:
         slot = cgutils.alloca_once_value(builder, builder.trunc(I64(0) if new is None else new, I32))
         name = "llvm.x86.sse.stmxcsr" if new is None else "llvm.x86.sse.ldmxcsr"
-        access = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), [slot.type]), name)
-        builder.call(access, [slot])
+        _call(builder, name, ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))  # LLVM 15 insists on an i8*
         return builder.zext(builder.load(slot), I64)
     if _ARM and new is None:
-        return builder.asm(ir.FunctionType(I64, []), "mrs $0, fpcr", "=r", [], side_effect=True)
+        return _call(builder, "llvm.aarch64.get.fpcr", I64)
     if _ARM:
-        builder.asm(ir.FunctionType(ir.VoidType(), [I64]), "msr fpcr, $0", "r,~{memory}", [new], side_effect=True)
+        _call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), new)
     return I64(0)
 
 
@@ -150,4 +160,5 @@ def flush_denormals(_: Any) -> Any:
 
 @intrinsic
 def restore_denormals(_: Any, mode: Any) -> Any:
+    """Put back the mode that `flush_denormals` returned."""
     return types.int64(types.int64), lambda context, builder, signature, args: _float_mode(builder, args[0])
