@@ -3,66 +3,82 @@
 from __future__ import annotations
 
 import re
-from dataclasses import Field, fields
+from collections.abc import Callable
+from dataclasses import MISSING, Field, fields
 from inspect import getdoc
 from typing import Any
 
 import click
 
 import gapkernel
+from gapkernel.cli.kernel_values import parse_center, parse_length, read_scores, read_token_weights
 from gapkernel.formats.vectors import read_vectors
 from gapkernel.kernels.base import Kernel
 
+# A kernel with a parameter that has no default, such as the function of `Features`, can be built only in Python.
 KERNELS: dict[str, Any] = {
-    re.sub(r"\B([A-Z])", r"-\1", name).lower(): kind
+    re.sub(r"(?<=[a-z])(?=[A-Z])", "-", name).lower(): kind
     for name in gapkernel.__all__
     if isinstance(kind := getattr(gapkernel, name), type) and issubclass(kind, Kernel) and kind is not Kernel
+    if all(field.default is not MISSING for field in fields(kind))  # type: ignore[arg-type]
 }
 
-
-def parse_length(text: str) -> Any:
-    try:
-        if ":" in text:
-            return {int(n): float(weight) for n, weight in (part.split(":") for part in text.split(","))}
-        if range_ := re.fullmatch(r"(\d+)[-,](\d+)", text):
-            return int(range_[1]), int(range_[2])
-        return "all" if text == "all" else int(text)
-    except ValueError:
-        raise click.BadParameter("give a number, a range such as 2-5, weights such as 2:0.5,3:1, or all") from None
-
-
-# By the first name in a field's annotation. A field of any other type is given as text.
-_TYPES: dict[str, dict[str, Any]] = {
+# The settings of a flag, by the first name in its field's annotation. A field of any other type is given as text.
+_BY_TYPE: dict[str, dict[str, Any]] = {
     "Length": {"type": parse_length, "metavar": "N", "help": "A number, a range 2-5, weights 2:0.5,3:1, or all."},
     "int": {"type": int},
     "float": {"type": float},
-    "Tokenizer": {"type": click.Choice(["words"]), "help": "Split at whitespace, not into characters."},
-    "Similarity": {"metavar": "FILE", "help": "Soft matches, from word vectors as GloVe's text."},
+}
+# The settings of the flags that their type does not describe, by parameter.
+_BY_NAME: dict[str, dict[str, Any]] = {
+    "tokenizer": {
+        "type": click.Choice(["characters", "words", "smiles"]),
+        "help": "Split text into characters, at whitespace, or into the atoms and bonds of SMILES.",
+    },
+    "similarity": {"metavar": "FILE", "help": "Soft matches, from word vectors as GloVe's text."},
+    "match_weights": {"metavar": "FILE", "help": "A token on each line, with its factor when it is matched."},
+    "gap_weights": {"metavar": "FILE", "help": "A token on each line, with its factor when it is skipped."},
+    "scores": {"metavar": "NAME|FILE", "help": "A substitution matrix: a name such as PAM250, or a file as NCBI's."},
+    "estimate": {"type": click.Choice(["none", "full", "truncated"]), "help": "LS-GKM's -t 0, -t 1 or -t 2."},
+    "center": {"type": parse_center, "metavar": "M,H", "help": "Weigh the middle more, as LS-GKM's -t 4 -M M -H H."},
+}
+# What turns a flag's text into its parameter, once the kernel is known to have that parameter.
+_READERS: dict[str, Callable[[str], Any]] = {
+    "tokenizer": lambda name: None if name == "characters" else name,
+    "estimate": lambda name: None if name == "none" else name,
+    "similarity": read_vectors,
+    "match_weights": read_token_weights,
+    "gap_weights": read_token_weights,
+    "scores": read_scores,
 }
 
 
 def kernel_flags() -> list[click.Option]:
-    """--kernel, and a flag for each parameter of any kernel."""
+    """--kernel, a flag for each parameter of any kernel, and the flags that wrap a kernel in another."""
     owners: dict[str, dict[str, Field[Any]]] = {}
     for name in sorted(KERNELS, key=lambda name: name != "subsequence"):
         for field in fields(KERNELS[name]):
             owners.setdefault(field.name, {})[name] = field
     choice, listed = click.Choice(list(KERNELS), case_sensitive=False), f"One of {', '.join(KERNELS)}.  [subsequence]"
-    which = click.Option(["--kernel"], type=choice, default="subsequence", metavar="NAME", help=listed)
-    return [which, *(_flag(parameter, by_kernel) for parameter, by_kernel in owners.items())]
+    return [
+        click.Option(["--kernel"], type=choice, default="subsequence", metavar="NAME", help=listed),
+        *(_flag(parameter, by_kernel) for parameter, by_kernel in owners.items()),
+        click.Option(["--tanimoto"], is_flag=True, help="Use K(s, t) / (K(s, s) + K(t, t) - K(s, t))."),
+        click.Option(["--rbf"], type=float, metavar="GAMMA", help="Use exp(GAMMA (K(s, t) - K(s, s)/2 - K(t, t)/2))."),
+    ]
 
 
 def build_kernel(flags: dict[str, Any]) -> Kernel:
-    """Take the kernel's flags out of `flags`."""
-    name = flags.pop("kernel")
+    """The kernel that `flags` describe. Its flags are taken out of `flags`."""
+    name, tanimoto, gamma = flags.pop("kernel"), flags.pop("tanimoto"), flags.pop("rbf")
     every = {field.name for kind in KERNELS.values() for field in fields(kind)}
     given = {parameter: value for parameter in sorted(every) if (value := flags.pop(parameter)) is not None}
     own = [field.name for field in fields(KERNELS[name])]
     for parameter in sorted(given.keys() - own):
         raise ValueError(f"the {name} kernel has no {flag_name(parameter)}; it has {', '.join(map(flag_name, own))}")
-    if "similarity" in given:
-        given["similarity"] = read_vectors(given["similarity"])
-    return KERNELS[name](**given)
+    kernel = KERNELS[name](**{key: _READERS[key](value) if key in _READERS else value for key, value in given.items()})
+    kernel = kernel.tanimoto() if tanimoto else kernel
+    return kernel if gamma is None else kernel.rbf(gamma)
 
 
 def flag_name(parameter: str) -> str:
@@ -70,21 +86,27 @@ def flag_name(parameter: str) -> str:
 
 
 def _flag(parameter: str, by_kernel: dict[str, Field[Any]]) -> click.Option:
-    """Its type and help are those of the first kernel that has it. A default of None leaves each kernel's own."""
+    """A parameter's flag, with the type and help of the first kernel that has it.
+
+    The flag's default is None, which leaves each kernel its own default.
+    """
     first, field = next(iter(by_kernel.items()))
     annotation, name = re.split(r"\W", str(field.type))[0], flag_name(parameter)
-    settings: dict[str, Any] = {"help": _description(KERNELS[first], parameter)} | _TYPES.get(annotation, {})
+    settings: dict[str, Any] = {"help": _description(KERNELS[first], parameter)}
+    settings |= _BY_NAME.get(parameter) or _BY_TYPE.get(annotation, {})
     settings["help"] += f"  [{_defaults(by_kernel)}]"
     return click.Option([f"{name}/--no-{name[2:]}" if annotation == "bool" else name], default=None, **settings)
 
 
 def _description(kind: type, parameter: str) -> str:
-    """The first sentence that the docstring has on a parameter."""
-    found = re.search(rf"^ +{parameter}: (.)(.*?)(\.\s|\.?$)", getdoc(kind) or "", re.MULTILINE)
+    """The first sentence that the kernel's docstring has on a parameter, which may run over several lines."""
+    unwrapped = re.sub(r"\n {8,}", " ", getdoc(kind) or "")
+    found = re.search(rf"^ +(?:\w+, )*{parameter}(?:, \w+)*: (.)(.*?)(\.\s|\.?$)", unwrapped, re.MULTILINE)
     return f"{found[1].upper()}{found[2]}." if found else ""
 
 
 def _defaults(by_kernel: dict[str, Field[Any]]) -> str:
+    """The kernels that have a parameter, grouped by their default for it."""
     kernels: dict[str, list[str]] = {}
     for name, field in by_kernel.items():
         default = {True: "on", False: "off"}[field.default] if isinstance(field.default, bool) else field.default
