@@ -24,7 +24,7 @@ def attribution(term: Term) -> Attribution:
         if matches is not None:
             used, t = np.unique(t, return_inverse=True)
             table, weakest = matches.table(own, used), matches.weakest(own, used)
-        found = positions.shares(s, t.astype(np.int32), table, weakest, term.scales[j])
+        found = positions.attribution(s, t.astype(np.int32), table, weakest, term.scales[j])
         left += found[: len(s)][::-1]
         right = found[len(s) :][::-1]
     return left, right

@@ -55,8 +55,8 @@ class SubsequenceSketch(Embedding):
 
 @jit(_nrt=False)
 def _sketch(  # type: ignore[no-untyped-def]
-    codes, offsets, keys, signs, all_lengths, decay, match, roots, root_exponents, levels, totals, scales, control, rows,
-    exponents,
+    codes, offsets, keys, signs, all_lengths, decay, match, roots, root_exponents, levels, totals, scales, control,
+    rows, exponents,
 ):  # fmt: skip
     """levels[n] sums the prefixes of n symbols, decayed, and totals[n] the same undecayed, both over 2^scales[n]."""
     float_mode = flush_denormals()

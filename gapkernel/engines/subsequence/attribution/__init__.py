@@ -1,5 +1,5 @@
-"""How a kernel's value divides among positions and features.
+"""How a subsequence kernel's value divides among positions and features.
 
-`positions` drives the passes of `rows` for subsequences, and `search` finds their best features with the steps in
-`prefixes`. `substrings` and `windows` serve the contiguous kernels. `numbers` is the arithmetic.
+`positions` attributes the value to positions, by running the loop in `rows` forward and backward. `search` finds the
+subsequences that contribute most, with the compiled steps in `prefixes`.
 """

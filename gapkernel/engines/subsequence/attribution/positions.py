@@ -1,7 +1,7 @@
-"""Each position's share of a subsequence kernel, from a forward and a backward pass.
+"""The attribution of a subsequence kernel to positions, from a forward and a backward pass.
 
-An occurrence of length n gives 1/n of its weight to each of its matches. So a cell's share is the sum, over the levels,
-of what ends at it times what may follow it, where the backward pass starts level n at coefficient[n] / n.
+An occurrence of length n gives 1/n of its weight to each of its matches. So a cell gets the sum, over the levels, of
+what ends at it times what may follow it, where the backward pass starts level n at coefficient[n] / n.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gapkernel.engines.subsequence.attribution.numbers import paired, unpaired
 from gapkernel.engines.subsequence.attribution.rows import FEW_LEVELS, compiled_sweep
 from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.numerics.packed import pack, unpack
 from gapkernel.numerics.wide import Wide, ldexp
 
 STACK_BYTES = 2**24
@@ -24,7 +24,7 @@ FLOAT_BITS = 500  # how far below the largest coefficient the least may lie, for
 
 
 class Positions:
-    """The shares of pairs whose shorter item has at most `longest` symbols."""
+    """Attribution for pairs whose shorter item has at most `longest` symbols."""
 
     def __init__(self, recurrence: Recurrence, longest: int) -> None:
         self.decay = recurrence.decay
@@ -44,8 +44,10 @@ class Positions:
             self.gains, self.firsts = Wide.ones(self.levels), Wide.of(lengths == 1)
             self.lasts = coefficients / (self.unit * Wide.of(lengths))
 
-    def shares(self, s: np.ndarray, t: np.ndarray, table: np.ndarray | None, weakest: float, scale: Wide) -> np.ndarray:
-        """The raw shares times `scale`, for the positions of s and then for those of t, each last first.
+    def attribution(
+        self, s: np.ndarray, t: np.ndarray, table: np.ndarray | None, weakest: float, scale: Wide
+    ) -> np.ndarray:
+        """The raw attribution times `scale`, for the positions of s and then for those of t, each last first.
 
         `table` holds soft matches by code, and `weakest` is the least match of a symbol with itself.
         """
@@ -57,15 +59,15 @@ class Positions:
             floats = self._floats.run(s, t, table)
             if np.isfinite(floats).all():
                 return ldexp(floats * scale.mantissa, scale.exponent)
-        return (unpaired(self._pairs.run(s, t, None if table is None else paired(Wide.of(table)))) * scale).floats()
+        return (unpack(self._packed.run(s, t, None if table is None else pack(Wide.of(table)))) * scale).floats()
 
     @cached_property
     def _floats(self) -> _Passes:
         return _Passes(self, Wide.floats)
 
     @cached_property
-    def _pairs(self) -> _Passes:
-        return _Passes(self, paired)
+    def _packed(self) -> _Passes:
+        return _Passes(self, pack)
 
 
 def reciprocal_terms(longest: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +94,7 @@ class _Passes:
         )
 
     def run(self, s: np.ndarray, t: np.ndarray, table: np.ndarray | None) -> np.ndarray:
-        """The shares of s and then of t, each last first.
+        """The attribution of s and then of t, each last first.
 
         The matches of long items are too many for the stack. They are computed again, a stretch of rows at a time,
         from checkpoints, so that memory grows with the lengths and not with their product.
@@ -101,18 +103,18 @@ class _Passes:
         sweep = compiled_sweep(levels == FEW_LEVELS and zero.dtype == np.float64)
         row = levels * (int(np.bincount(t).max()) if table is None else len(t))  # the most that one pushes
         stretch = max(min(STACK_BYTES // (row * zero.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
-        stack, shares = np.empty(stretch * row, zero.dtype), np.full(len(s) + len(t), zero)
+        stack, weights = np.empty(stretch * row, zero.dtype), np.full(len(s) + len(t), zero)
         following = np.full(len(t) * (levels - self.shift), zero)
         checkpoints = max(CHECKPOINT_BYTES // max(following.nbytes, 1), 2)
         table = np.empty((0, 0), zero.dtype) if table is None else table
 
         def forward(state: np.ndarray, rows: np.ndarray) -> int:
-            return sweep(rows, t, table, self.forward, levels, self.shift, state, stack, 0, shares[:0], shares[:0])
+            return sweep(rows, t, table, self.forward, levels, self.shift, state, stack, 0, weights[:0], weights[:0])
 
         def there_and_back(state: np.ndarray, first: int, stop: int) -> None:
             if stop - first <= stretch:
                 top, rows = forward(state, s[first:stop]), s[first:stop][::-1].copy()
-                sides = shares[len(s) - stop :], shares[len(s) :]
+                sides = weights[len(s) - stop :], weights[len(s) :]
                 sweep(rows, reversed_t, table, self.backward, levels, self.shift, following, stack, top, *sides)
                 return
             part = stretch * math.ceil((stop - first) / stretch / checkpoints)
@@ -125,4 +127,4 @@ class _Passes:
                 there_and_back(states.pop(), start, min(start + part, stop))
 
         there_and_back(following.copy(), 0, len(s))
-        return shares
+        return weights

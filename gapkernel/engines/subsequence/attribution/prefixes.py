@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.engines.subsequence.attribution.numbers import ZERO, larger, magnitude, plus, settled, times
 from gapkernel.jit import jit
+from gapkernel.numerics.packed import ZERO, larger, magnitude, plus, settled, times
 
 
 class Side(NamedTuple):

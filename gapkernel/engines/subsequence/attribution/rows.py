@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
-from gapkernel.engines.subsequence.attribution.numbers import plus, settled, times
 from gapkernel.jit import jit
+from gapkernel.numerics.packed import plus, settled, times
 
 # The rows of a pass's constants. The last holds the decay, 0 and 1 in the pass's arithmetic.
 STARTS, GAINS, SCALARS = range(3)
@@ -75,10 +75,10 @@ def compiled_sweep(few: bool) -> Any:
                     Q[k] = plus(times(decay, faded), times(match, before[k]))
                 fade = one
                 if len(left):
-                    share = zero
+                    weight = zero
                     for k in range(levels):
-                        share = plus(share, times(stack[u(top - 1 - k)], before[k]))
-                    left[a], right[b], top = plus(left[a], share), plus(right[b], share), top - levels
+                        weight = plus(weight, times(stack[u(top - 1 - k)], before[k]))
+                    left[a], right[b], top = plus(left[a], weight), plus(right[b], weight), top - levels
                 else:
                     for k in range(levels):
                         stack[u(top + k)] = times(match, before[k])

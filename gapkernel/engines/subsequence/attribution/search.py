@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.engines.subsequence.attribution.numbers import ONE, ZERO, paired, unpaired
 from gapkernel.engines.subsequence.attribution.prefixes import Side, extend, fill_prospects, weigh
 from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.numerics.packed import ONE, ZERO, pack, unpack
 from gapkernel.numerics.wide import Wide
 
 MOST_STEPS = 4e8  # a step is one position or match looked at for one prefix; this many take a few seconds
@@ -45,7 +45,7 @@ def best_subsequences(
     ]
     weights = recurrence.lengths.weights(longest)
     prospects = [_prospects(side, weights, recurrence.lengths.covers(longest) and longest > 16) for side in sides]
-    factors = paired(Wide.of(weights))
+    factors = pack(Wide.of(weights))
     steps = STEPS_PER_PREFIX + sum(len(side.codes) + 2 * len(side.symbols) + count for side in sides)
 
     best = _Best(top)
@@ -72,7 +72,7 @@ def best_subsequences(
             best.offer((*prefix, symbol), values[symbol])
             if depth + 1 < len(weights):
                 stack.append((bound, (*prefix, symbol), reaches))
-    return [(spelling, unpaired(np.asarray(value))) for _, spelling, value in sorted(best.heap, key=itemgetter(1))]
+    return [(spelling, unpack(np.asarray(value))) for _, spelling, value in sorted(best.heap, key=itemgetter(1))]
 
 
 class _Best:
@@ -95,8 +95,8 @@ class _Best:
 
 def _side(recurrence: Recurrence, codes: np.ndarray, matched: Matched, symbol_count: int) -> Side:
     starts = np.searchsorted(matched.codes, np.arange(codes.max() + 2))
-    strengths = paired(Wide.of(matched.strengths) * Wide.of(recurrence.match_decay))
-    decays = paired(Wide.of(recurrence.decay) ** np.arange(len(codes) + 1))
+    strengths = pack(Wide.of(matched.strengths) * Wide.of(recurrence.match_decay))
+    decays = pack(Wide.of(recurrence.decay) ** np.arange(len(codes) + 1))
     return Side(codes, starts, matched.symbols.astype(np.int64), strengths, symbol_count, decays)
 
 
@@ -107,6 +107,6 @@ def _prospects(side: Side, weights: np.ndarray, every_length: bool) -> list[np.n
         fill_prospects(side, ONE, prospects, prospects)
         return [prospects] * len(weights)
     table = np.full((len(weights) + 1, len(side.codes)), ZERO)
-    for depth, stopping in reversed(list(enumerate(paired(Wide.of(np.sqrt(weights)))))):
+    for depth, stopping in reversed(list(enumerate(pack(Wide.of(np.sqrt(weights)))))):
         fill_prospects(side, stopping, table[depth + 1], table[depth])
     return list(table)
