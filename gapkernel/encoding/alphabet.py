@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.encoding.sequences import ABSENT, Sequences, Token, plain_token
+from gapkernel.encoding.sequences import ABSENT, Sequences, Token, fold_case, plain_token
 
 Symbols = str | bytes | Iterable[Token]
 
@@ -31,6 +31,19 @@ class Alphabet:
                 return Alphabet(bases, True)
         raise ValueError(f"reverse_complement needs the alphabet 'ACGT' or 'ACGU', not {symbols!r}")
 
+    def respelt(self, items: Sequences) -> Sequences:
+        """Items that were encoded with `ignore_case`, with each symbol of the alphabet in the alphabet's own case."""
+        spelling: dict[Token, Token] = {}
+        for symbol in self.symbols:
+            is_byte = bytes in items.kinds and isinstance(symbol, int) and 0 <= symbol < 256
+            folded = bytes([symbol]).lower()[0] if is_byte else fold_case(symbol)  # type: ignore[list-item]
+            if spelling.setdefault(folded, symbol) != symbol:
+                raise ValueError(
+                    f"the alphabet lists {spelling[folded]!r} and {symbol!r}, which differ only in case; "
+                    f"list one of them, or pass ignore_case=False"
+                )
+        return items.renamed(lambda token: spelling.get(token, token))
+
     def translation(self, items: Sequences) -> np.ndarray:
         """For each of the items' codes, its symbol's place here, or ABSENT."""
         places = {symbol: place for place, symbol in enumerate(self.symbols)}
@@ -51,7 +64,7 @@ class Alphabet:
         item = int(np.searchsorted(items.offsets, first, "right")) - 1
         symbol, way_out = items.tokens[items.codes[first]], "add it to the alphabet"
         if isinstance(symbol, str) and symbol.swapcase() in self.symbols:
-            way_out = f"convert the items to {'upper' if symbol.islower() else 'lower'} case"
+            way_out = f"pass ignore_case=True to read it in {'upper' if symbol.islower() else 'lower'} case"
         elif self.stranded:
             way_out = "give alphabet='ACGU' for RNA" if symbol == "U" else "replace it with a base"
         listed = ", ".join(map(repr, self.symbols[:30])) + ", …" * (len(self.symbols) > 30)

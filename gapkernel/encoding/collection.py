@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -19,7 +22,11 @@ Items = Any  # a list, or a table as it was given: a 2-D array, a sparse matrix 
 
 def as_items(collection: Any, name: str) -> Items:
     """A collection that can be read twice, by position. `name` is the argument's, for errors."""
-    if isinstance(collection, str | bytes | bytearray) or is_nltk_tree(collection):
+    if (
+        isinstance(collection, str | bytes | bytearray)
+        or is_nltk_tree(collection)
+        or isinstance(collection, biopython_types())
+    ):
         raise TypeError(
             f"{name} must be a collection of items, but is one {type(collection).__name__}; "
             f"use kernel.pair(s, t) to compare two items, or put it in a list"
@@ -35,6 +42,53 @@ def as_items(collection: Any, name: str) -> Items:
         for position, item in enumerate(items):
             check_present(item, f"item {position} of {name}")
     return items
+
+
+def snapshot(items: Items) -> Items:
+    """A copy of what `as_items` returned, which later changes to the caller's data do not reach.
+
+    Tables, arrays, lists, sets, records and Biopython's sequences are copied at every level. An object of any other
+    class is shared, since it may be impossible to copy, and so is an item nested too deeply for Python to pickle.
+    """
+    if hasattr(items, "iloc"):  # pandas copies an object column's pointers, but not the lists that they point to
+        table = items.copy()
+        for place in np.flatnonzero(items.dtypes == np.dtype(object)):
+            table.isetitem(place, _copied(items.iloc[:, place].to_numpy()))
+        return table
+    if is_table(items):
+        return _copied(items) if isinstance(items, np.ndarray) else copy.deepcopy(items)
+    copies = list(items)
+    for position, item in enumerate(items):
+        if type(item) is not str:
+            with suppress(RecursionError):
+                copies[position] = _copied(item)
+    return copies
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        copied = value.copy()
+        if value.dtype == object:
+            for index, part in np.ndenumerate(value):
+                copied[index] = _copied(part)
+        return copied
+    if isinstance(value, list | tuple):
+        if is_nltk_tree(value):
+            return value.copy(deep=True)  # type: ignore[union-attr,call-arg]
+        parts = value if set(map(type, value)) <= {str, int, float, bytes} else list(map(_copied, value))
+        if isinstance(value, tuple):
+            return value if parts is value else getattr(value, "_make", tuple)(parts)
+        return list(parts)
+    if isinstance(value, dict):
+        return {key: _copied(field) for key, field in value.items()}
+    mutable = isinstance(value, (set, bytearray, *biopython_types())) or getattr(value, "shape", ())
+    return copy.deepcopy(value) if mutable else value
+
+
+def biopython_types() -> tuple[type, ...]:
+    """Seq, MutableSeq and SeqRecord, as far as the caller has imported them."""
+    homes = {"Seq": "Bio.Seq", "MutableSeq": "Bio.Seq", "SeqRecord": "Bio.SeqRecord"}
+    return tuple(getattr(sys.modules[home], name) for name, home in homes.items() if home in sys.modules)
 
 
 def is_table(items: Items) -> bool:

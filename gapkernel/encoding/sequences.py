@@ -7,15 +7,27 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from functools import cached_property
 from itertools import chain, count
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from gapkernel.encoding.collection import Encoded, Items, check_present, is_table
+from gapkernel.encoding.collection import Encoded, Items, biopython_types, check_present, is_table
+from gapkernel.encoding.tokens import TOKENIZERS, Token, Tokenizer, check_tokenizer, fold_case, plain_token
 
-Token = str | int | bytes | tuple[Any, ...]
-Tokenizer = Literal["words"] | Callable[[str], Iterable[Token]] | None
+__all__ = [
+    "ABSENT",
+    "Sequences",
+    "Token",
+    "Tokenizer",
+    "check_tokenizer",
+    "encode_pair",
+    "encode_sequences",
+    "fold_case",
+    "plain_token",
+    "renumber",
+]
 
+_CHUNK = 2**18  # symbols that are converted at a time, so that the temporary copies stay in the cache
 ABSENT = -1  # the translation of a token that the other collection lacks
 
 
@@ -47,6 +59,13 @@ class Sequences(Encoded):
             return self
         return Sequences(self.translation(other)[self.codes], self.sizes, other.tokens, self.kinds)
 
+    def renamed(self, rename: Callable[[Token], Token]) -> Sequences:
+        """These items with each token replaced by `rename(token)`. Tokens that get one name get one code."""
+        code_of: dict[Token, int] = {}
+        merged = np.array([code_of.setdefault(rename(token), len(code_of)) for token in self.tokens], np.int32)
+        codes = self.codes if len(code_of) == len(self.tokens) else merged[self.codes]
+        return Sequences(codes, self.sizes, list(code_of), self.kinds)
+
     def take(self, indices: np.ndarray) -> Sequences:
         """The collection of these items, with the same codes for the same tokens."""
         sizes = self.sizes[indices]
@@ -73,60 +92,85 @@ class Sequences(Encoded):
         _check_one_kind(self.kinds | other.kinds)
 
 
-def encode_sequences(items: Items, tokenizer: Tokenizer, name: str) -> Sequences:
+def encode_sequences(items: Items, tokenizer: Tokenizer, name: str, ignore_case: bool = False) -> Sequences:
+    """The items as codes. With `ignore_case` the tokens are those of `fold_case`, and no position moves."""
     if is_table(items):
         items = _table_rows(items, name)
     types = set(map(type, items))
+    if any(issubclass(kind, biopython_types()) for kind in types):
+        items = [_letters(item, position, name) for position, item in enumerate(items)]
+        types = set(map(type, items))
     kinds = {kind for kind, bases in ((str, str), (bytes, bytes | bytearray)) for t in types if issubclass(t, bases)}
     _check_one_kind(kinds)
-    if tokenizer is None and all(issubclass(kind, str) for kind in types):
-        points = np.frombuffer("".join(items).encode("utf-32-le", "surrogatepass"), "<u4")
-        codes, used = renumber(points)
-        return Sequences(codes, _sizes(items), list(map(chr, used)), kinds)
-    if all(issubclass(kind, bytes) for kind in types):
-        codes, used = renumber(np.frombuffer(b"".join(items), np.uint8))
-        return Sequences(codes, _sizes(items), list(used), kinds)
-    if types == {np.ndarray} and _are_integer_arrays(items):
+    characters = tokenizer is None and all(issubclass(kind, str) for kind in types)
+    if all(map(str.isascii, items)) if characters else all(issubclass(kind, bytes) for kind in types):
+        return _encode_bytes(items, kinds, ignore_case)
+    if characters:
+        codes, used = renumber(np.frombuffer("".join(items).encode("utf-32-le", "surrogatepass"), "<u4"))
+        encoded = Sequences(codes, _sizes(items), list(map(chr, used)), kinds)
+    elif types == {np.ndarray} and _are_integer_arrays(items):
         codes, used = renumber(np.concatenate(items))
         return Sequences(codes, _sizes(items), list(used), kinds)
-    return _encode_tokens(items, tokenizer, name, kinds)
+    else:
+        if ignore_case and bytes in kinds:  # once encoded, their letters could not be told from other items' integers
+            items = [item.lower() if isinstance(item, bytes | bytearray) else item for item in items]
+        encoded = _encode_tokens(items, tokenizer, name, kinds)
+    return encoded.renamed(fold_case) if ignore_case else encoded
 
 
-def encode_pair(s: Any, t: Any, tokenizer: Tokenizer) -> tuple[np.ndarray, int] | None:
+def encode_pair(s: Any, t: Any, tokenizer: Tokenizer, ignore_case: bool = False) -> tuple[np.ndarray, int] | None:
     """Codes of two strings or two lists of plain tokens, and where the second starts; None for other items.
 
     Two strings are put in their own order, so that K(s, t) and K(t, s) are rounded alike.
     """
     if type(s) is type(t) is str:
+        if ignore_case and tokenizer is None:
+            s, t = (text.lower() if text.isascii() else "".join(map(fold_case, text)) for text in (s, t))  # type: ignore[arg-type]
         s, t = sorted((s, t))
         if tokenizer is None:
             return np.frombuffer(bytearray(s + t, "utf-32-le", "surrogatepass"), "<i4"), len(s)
-        if tokenizer == "words":
-            s, t = s.split(), t.split()
+        if isinstance(tokenizer, str):
+            s, t = map(TOKENIZERS[tokenizer], (s, t))
     if not (type(s) is type(t) is list and set(map(type, s + t)) <= {str, int}):
         return None
     code_of: dict[Token, int] = {}
-    return np.array([code_of.setdefault(token, len(code_of)) for token in s + t], np.int32), len(s)
+    tokens = map(fold_case, s + t) if ignore_case else s + t
+    return np.array([code_of.setdefault(token, len(code_of)) for token in tokens], np.int32), len(s)
 
 
-def check_tokenizer(tokenizer: Any) -> Tokenizer:
-    if tokenizer is None or callable(tokenizer) or (isinstance(tokenizer, str) and tokenizer == "words"):
-        return tokenizer
-    error = ValueError if isinstance(tokenizer, str) else TypeError
-    raise error(f"tokenizer must be None, 'words' or a function from a string to its tokens, not {tokenizer!r}")
+def _encode_bytes(items: Items, kinds: Set[type], ignore_case: bool) -> Sequences:
+    """ASCII text or bytes. One pass finds the alphabet and a second writes the codes, each a chunk at a time."""
+    sizes = _sizes(items)
+    codes = np.empty(sizes.sum(), np.int32)
+    step = max(_CHUNK * len(items) // max(len(codes), 1), 1)
+
+    def chunks() -> Iterable[bytes]:
+        for start in range(0, len(items), step):
+            yield (
+                "".join(items[start : start + step]).encode() if str in kinds else b"".join(items[start : start + step])
+            )
+
+    seen = b""
+    for chunk in chunks():
+        while chunk := chunk.translate(None, seen):  # deleting the known symbols is far faster than a set of them all
+            seen += bytes(set(chunk[:1024]))
+    folded = seen.lower() if ignore_case else seen
+    used = sorted(set(folded))
+    table, end = bytes.maketrans(seen, bytes(map(used.index, folded))), 0
+    for chunk in chunks():
+        codes[end : end + len(chunk)] = np.frombuffer(chunk.translate(table), np.uint8)
+        end += len(chunk)
+    return Sequences(codes, sizes, list(map(chr, used)) if str in kinds else list(used), kinds)
 
 
-def plain_token(token: Any) -> Token:
-    """The token in Python's own types, so that NumPy's 3 and Python's 3 have one name."""
-    if isinstance(token, tuple):
-        return tuple(map(plain_token, token))
-    if isinstance(token, str):
-        return str.__str__(token)
-    if isinstance(token, bytes):
-        return bytes(token)
-    if isinstance(token, int | np.integer):
-        return int(token)
-    raise TypeError(f"a token must be a str, an integer, bytes or a tuple of these, not {token!r}")
+def _letters(item: Any, position: int, name: str) -> Any:
+    """Biopython's Seq or SeqRecord as a string, and any other item as it is."""
+    if not isinstance(item, biopython_types()):
+        return item
+    sequence = getattr(item, "seq", item)
+    if sequence is None or not sequence.defined:
+        raise ValueError(f"item {position} of {name} is a sequence whose letters are not known; drop it")
+    return str(sequence)
 
 
 def _encode_tokens(items: Items, tokenizer: Tokenizer, name: str, kinds: Set[type]) -> Sequences:
@@ -145,8 +189,8 @@ def _encode_tokens(items: Items, tokenizer: Tokenizer, name: str, kinds: Set[typ
 
 def _tokens(item: Any, tokenizer: Tokenizer, position: int, name: str) -> Any:
     if isinstance(item, str) and tokenizer is not None:
-        if tokenizer == "words":
-            return item.split()
+        if isinstance(tokenizer, str):
+            return TOKENIZERS[tokenizer](item)
         tokens = tokenizer(item)
         if isinstance(tokens, Set | Mapping) or not isinstance(tokens, Iterable):
             raise TypeError(

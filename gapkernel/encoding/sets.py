@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Set
 
 import numpy as np
@@ -34,7 +35,7 @@ class Sets(Sequences):
         return Sequences.fingerprint(self.alphabetical())
 
 
-def encode_sets(items: Items, tokenizer: Tokenizer, name: str) -> Sets:
+def encode_sets(items: Items, tokenizer: Tokenizer, name: str, ignore_case: bool = False) -> Sets:
     """Order means nothing here, so an item, or what the tokenizer returns, may also be a set."""
 
     def listed(tokens: object) -> object:
@@ -44,4 +45,20 @@ def encode_sets(items: Items, tokenizer: Tokenizer, name: str) -> Sets:
         return listed(tokenizer(text))  # type: ignore[operator, misc]
 
     items = items if is_table(items) else list(map(listed, items))
-    return Sets.of(encode_sequences(items, tokenize if callable(tokenizer) else tokenizer, name))  # type: ignore[arg-type]
+    sequences = encode_sequences(items, tokenize if callable(tokenizer) else tokenizer, name, ignore_case)  # type: ignore[arg-type]
+    sets = Sets.of(sequences)
+    if (
+        0 < len(sets.tokens) <= 2
+        and set(sets.tokens) <= {0, 1}
+        and (sets.total < sequences.total or _is_boolean(items))
+    ):
+        warnings.warn(
+            f"the items of {name} are rows of bits, but each is read as the set of its values, 0 and 1; to compare "
+            f"fingerprints, pass the places of their set bits: [np.flatnonzero(row) for row in {name}]",
+            stacklevel=2,
+        )
+    return sets
+
+
+def _is_boolean(items: Items) -> bool:
+    return np.asarray(items[0]).dtype == bool
