@@ -8,6 +8,7 @@ import platform
 import shutil
 import sys
 from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from typing import Any
 
@@ -25,7 +26,7 @@ from gapkernel.cli.previews import matrix_preview, neighbours_preview
 from gapkernel.core.options import Options
 from gapkernel.formats.writing import libsvm_targets, matrix_rows, neighbour_rows, write_libsvm, write_table
 from gapkernel.kernels.parameters import check_whole
-from gapkernel.tiles.disk.store import OccupiedError
+from gapkernel.tiles.disk.replacing import store_matrix
 from gapkernel.tiles.nearest import neighbour_bytes
 
 PACKAGES = ("numpy", "numba", "llvmlite", "scipy", "scikit-learn", "zarr", "dask", "biopython", "conllu", "matplotlib")
@@ -124,11 +125,11 @@ def info() -> None:
 
 
 def _matrix(job: Job, force: bool) -> Any:
-    try:
-        return job.kernel.gram(job.rows, job.other, out=job.output.path if job.output.stored else None)
-    except OccupiedError as refusal:
-        job.output.clear_stored_matrix(refusal, force)
-        return job.kernel.gram(job.rows, job.other, out=job.output.path)
+    """The matrix, or None if it went to a Zarr array."""
+    fill = partial(job.kernel.gram, job.rows, job.other)
+    if job.output.path and job.output.format == "zarr":
+        return store_matrix(lambda path: fill(out=path), job.output.path, replace=force)
+    return fill(out=job.output.path if job.output.stored else None)
 
 
 def _version(*packages: str) -> str:

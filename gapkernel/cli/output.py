@@ -1,10 +1,9 @@
-"""Where a result goes."""
+"""Where a command's result goes."""
 
 from __future__ import annotations
 
 import io
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,20 +11,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from gapkernel.tiles.disk.files import claimed, drafting
-from gapkernel.tiles.disk.store import METADATA, OccupiedError
+import click
+
+from gapkernel.tiles.disk.files import claimed, writing
 
 TABLES, MATRICES = ("csv", "tsv"), ("npy", "zarr", "csv", "tsv", "libsvm")
 
 
 @dataclass(frozen=True)
 class Output:
+    """A checked destination. Its path is held against other writers from the check to the end of the command."""
+
     path: Path | None  # None for standard output
     format: str | None  # None for a terminal, which gets the start of the result, laid out to be read
 
     @staticmethod
-    def checked(out: str | None, format: str | None, formats: Sequence[str], force: bool) -> Output:
-        """Refuse now what would otherwise fail after the work."""
+    def checked(
+        out: str | None,
+        format: str | None,
+        formats: Sequence[str],
+        force: bool,
+        *,
+        inputs: Sequence[str | None] = (),
+        dry_run: bool = False,
+    ) -> Output:
+        """The destination of a result in one of `formats`. It refuses now what would otherwise fail after the work."""
         if out in (None, "-"):
             if format in ("npy", "zarr"):
                 raise ValueError(f"{format} cannot go to standard output; name a file with out=")
@@ -37,36 +47,16 @@ class Output:
             raise ValueError(f"{path} has no known extension; end it in .{', .'.join(formats)}, or pass out_format=")
         if format != extension and {format, extension} & {"npy", "zarr"}:
             raise ValueError(f"{path} is the wrong name for {format}; end it in .{format}")
-        # A stored matrix looks after itself: the same command resumes it, and any other is refused.
-        if path.exists() and format != "zarr":
-            if not path.is_file():
-                raise ValueError(f"{path} is not a regular file; name a file, or use - for standard output")
-            if not force:
-                raise FileExistsError(f"{path} exists; pass --force to replace it")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise ValueError(f"{folder} is not a folder that can be written to; choose another out=")
-        return Output(path, format)
+        return Output(reserved(path, force, inputs=inputs, dry_run=dry_run, is_zarr=format == "zarr"), format)
 
     @property
     def stored(self) -> bool:
         """Whether the matrix goes to disk as it is computed, and is never in memory."""
         return self.format in ("npy", "zarr")
 
-    def clear_stored_matrix(self, refusal: OccupiedError, force: bool) -> None:
-        """Make way for another matrix. Even by force, a folder is removed only if gapkernel wrote it."""
-        assert self.path is not None
-        metadata = self.path / METADATA
-        if not (metadata.is_file() and b'"gapkernel_format"' in metadata.read_bytes()):
-            raise refusal
-        if not force:
-            raise FileExistsError(f"{str(refusal).rpartition('; ')[0]}; pass --force to replace it")
-        with claimed(self.path):
-            shutil.rmtree(self.path.resolve())
-
     @contextmanager
     def opened(self) -> Iterator[TextIO]:
-        """UTF-8 text. A file gets its name only when it is whole."""
+        """A stream for UTF-8 text. A file gets its name only when it is whole."""
         if self.path is None:
             stream = io.TextIOWrapper(sys.stdout.buffer, "utf-8", newline="")
             try:
@@ -74,6 +64,26 @@ class Output:
             finally:
                 stream.detach()
             return
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with drafting(self.path.resolve()) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        with writing(self.path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             yield file
+
+
+def reserved(
+    out: str | Path, force: bool, *, inputs: Sequence[str | None] = (), dry_run: bool = False, is_zarr: bool = False
+) -> Path:
+    """Check a path that the running command will write, and claim it until that command ends.
+
+    `inputs` are the files that the command reads, which it may not replace even by force. A dry run claims nothing.
+    """
+    path = Path(out).expanduser()
+    if path.exists() and not is_zarr and not path.is_file():
+        raise ValueError(f"{path} is not a regular file; name a file, or use - for standard output")
+    if path.exists() and any(name not in (None, "-") and path.samefile(str(name)) for name in inputs):
+        raise ValueError(f"{path} is an input; choose another out=")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise ValueError(f"{folder} is not a folder that can be written to; choose another out=")
+    if not dry_run:
+        # A stored matrix needs no force, since the same command resumes it. It refuses any other command itself.
+        click.get_current_context().with_resource(claimed(path, replace=force or is_zarr))
+    return path

@@ -5,19 +5,24 @@ Tiles are the unit of parallelism. BLAS's own threads would ignore `n_jobs`, and
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-Counts = dict[Any, int]  # of threads, by library
+Counts = dict[Any, int]  # the number of threads of each library
+
+PER_THREAD = ("mkl", "accelerate")  # the libraries whose limit always belongs to the thread that set it
+ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Goes around a product."""
+    """Run the matrix products inside this block on the calling thread alone."""
     with _process_limit:
         before = _set({library: 1 for library in _libraries() if _limits_each_thread(library)})
         try:
@@ -53,8 +58,29 @@ class _ProcessLimit:
         self.lock.release()
 
 
+class _Accelerate:
+    """A controller like threadpoolctl's for Apple's BLAS, which NumPy uses on macOS and threadpoolctl does not know.
+
+    From macOS 15, each thread chooses between one thread and as many as Accelerate likes.
+    """
+
+    internal_api = "accelerate"
+    MULTI_THREADED, SINGLE_THREADED = 0, 1  # the values of BLAS_THREADING
+
+    def __init__(self, framework: Any) -> None:
+        self._framework = framework
+
+    @property
+    def num_threads(self) -> int:
+        """1, or 0 for any number."""
+        return int(self._framework.BLASGetThreading() == self.SINGLE_THREADED)
+
+    def set_num_threads(self, count: int) -> None:
+        self._framework.BLASSetThreading(self.SINGLE_THREADED if count == 1 else self.MULTI_THREADED)
+
+
 def _set(counts: Counts) -> Counts:
-    """Returns the counts that these replace."""
+    """Set these libraries' numbers of threads, and return the numbers that they had."""
     before = {library: library.num_threads for library in counts}
     for library, count in counts.items():
         # threadpoolctl ignores all but the thread that set OpenBLAS's shared limit, until that one is cleared.
@@ -68,14 +94,19 @@ def _set(counts: Counts) -> Counts:
 
 
 def _limits_each_thread(library: Any) -> bool:
-    return library.internal_api == "mkl" or (library.internal_api == "openblas" and library.threading_layer == "openmp")
+    if library.internal_api == "openblas":
+        return library.threading_layer == "openmp"
+    return library.internal_api in PER_THREAD
 
 
 @cache
 def _libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    libraries = list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    if sys.platform == "darwin" and hasattr(framework := ctypes.CDLL(ACCELERATE), "BLASSetThreading"):
+        libraries.append(_Accelerate(framework))
+    return libraries
 
 
 _process_limit = _ProcessLimit()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-ALWAYS_FITS = 2**26  # bytes
+ALWAYS_FITS = 2**26  # bytes; for a smaller result, asking the system would take longer than is worth it
 TO_DISK = "write it to disk with out='K.zarr', or use nearest or matvec"
 
 
@@ -23,12 +23,13 @@ def check_fits(shape: tuple[int, int], dtype: str, way_out: str = TO_DISK) -> No
 
 def available_memory() -> float:
     """The system's available memory, or the container's limit if that is lower."""
-    limits = [np.inf]
-    if Path("/proc/meminfo").exists():
-        fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
-        limits.append(1024 * (int(fields["MemAvailable:"]) + int(fields["SwapFree:"])))
-    elif hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    import psutil
+
+    memory = psutil.virtual_memory()
+    # macOS makes room on demand, by compressing pages and growing its swap, so what is free now says little there.
+    limits = [memory.total if psutil.MACOS else memory.available]
+    with suppress(RuntimeError):  # Windows reports its swap through performance counters, which may be turned off
+        limits[0] += psutil.swap_memory().free
     for path in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
         if path.exists() and (limit := path.read_text().strip()).isdecimal():
             limits.append(int(limit))

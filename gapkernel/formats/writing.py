@@ -16,31 +16,30 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def matrix_rows(K: np.ndarray, rows: Records, columns: Records) -> Iterator[list[str]]:
-    yield ["id", *map(_inert, columns.ids)]
+    yield ["id", *map(text_cell, columns.ids)]
     for name, values in zip(rows.ids, K, strict=True):
-        yield [_inert(name), *_numbers(values)]
+        yield [text_cell(name), *number_cells(values)]
 
 
 def neighbour_rows(indices: np.ndarray, values: np.ndarray, rows: Records, columns: Records) -> Iterator[list[str]]:
     yield ["id", "rank", "neighbour", "value"]
-    names = list(map(_inert, columns.ids))
-    for name, places, scores in zip(map(_inert, rows.ids), indices, values, strict=True):
-        for rank, (place, score) in enumerate(zip(places, _numbers(scores), strict=True), 1):
-            yield [name, str(rank), names[place], score]
+    names = list(map(text_cell, columns.ids))
+    for name, places, scores in zip(map(text_cell, rows.ids), indices, values, strict=True):
+        for rank, (place, score) in enumerate(zip(places, number_cells(scores), strict=True), 1):
+            if place >= 0:  # −1 marks a place below the threshold
+                yield [name, str(rank), names[place], score]
 
 
-def write_table(file: TextIO, rows: Iterable[list[str]], format: str) -> None:
-    if format == "csv":
-        csv.writer(file, lineterminator="\n").writerows(rows)
-    else:
-        file.writelines("\t".join(row) + "\n" for row in rows)
+def write_table(file: TextIO, rows: Iterable[Sequence[str]], format: str) -> None:
+    """Write "csv" or "tsv". Both put a cell that holds a quotation mark in quotes, as pandas and R expect."""
+    csv.writer(file, delimiter="," if format == "csv" else "\t", lineterminator="\n").writerows(rows)
 
 
 def write_libsvm(file: TextIO, K: np.ndarray, targets: Sequence[str]) -> None:
     """`target 0:row 1:K(x, x_1) …`, with rows numbered from 1 and zeros written out."""
     for row, (target, values) in enumerate(zip(targets, K, strict=True), 1):
         # LIBSVM refuses a whole file for one denormal number.
-        numbers = _numbers(np.where(np.abs(values) < np.finfo(values.dtype).tiny, 0, values))
+        numbers = number_cells(np.where(np.abs(values) < np.finfo(values.dtype).tiny, 0, values))
         file.write(f"{target} 0:{row} {' '.join(f'{j}:{number}' for j, number in enumerate(numbers, 1))}\n")
 
 
@@ -64,12 +63,12 @@ def libsvm_targets(rows: Records, training: Records) -> tuple[list[str], dict[st
     return [str(numbers[label]) for label in rows.labels], numbers
 
 
-def _numbers(values: np.ndarray) -> list[str]:
+def number_cells(values: np.ndarray) -> list[str]:
     """The fewest digits that read back as the same numbers."""
     return list(map(str, values.tolist() if values.dtype == np.float64 else values))
 
 
-def _inert(name: str) -> str:
-    """An id on one line, behind an apostrophe if a spreadsheet would take it for a formula."""
+def text_cell(name: object) -> str:
+    """An id or other text on one line, behind an apostrophe if a spreadsheet would take it for a formula."""
     text = printable(name)
     return f"'{text}" if re.match(r"[\s\"]*[-=+@＝＋－＠]", text) and not _NUMBER.fullmatch(text) else text

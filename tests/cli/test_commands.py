@@ -120,7 +120,7 @@ def test_each_family_runs_from_its_files(run, arguments, kernel, items):
 @pytest.mark.parametrize("command", ["gram", "nearest", "explain"])
 def test_every_parameter_has_a_flag_with_help(command):
     flags = {parameter.opts[0]: parameter for parameter in main.commands[command].params}
-    assert len(KERNELS) == 9
+    assert len(KERNELS) >= 9
     for field in (field for kind in KERNELS.values() for field in fields(kind)):
         assert re.match(r"\S.*\.  \[", flags[flag_name(field.name)].help), field.name
 

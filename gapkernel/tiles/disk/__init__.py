@@ -1,4 +1,5 @@
-"""Matrices on disk.
+"""Results on disk.
 
-`npy` fills one mapped file. `chunks` fills a Zarr array and resumes it; `store` and `description` are its format.
+`files` is how every result is written. `npy` fills one mapped file. `chunks` fills a Zarr array and resumes it, in
+the format that `store` and `description` define, and `replacing` puts one such array in the place of another.
 """

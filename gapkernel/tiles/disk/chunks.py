@@ -41,10 +41,10 @@ def fill_zarr(engine: Engine, path: Path, options: Options, kernel: object) -> A
             path, shape, options.dtype, _chunk_shape(engine)
         )
 
-    if not (store := find()).is_complete():
-        check_room(path, int(np.count_nonzero(~store.present())) * store.chunk_bytes, options.dtype)
+    if not find().is_complete():  # a finished matrix needs no lock, so it opens on a read-only disk
         with claimed(path):
             store = find()  # again, since another run may have begun it meanwhile
+            check_room(path, int(np.count_nonzero(~store.present())) * store.chunk_bytes, options.dtype)
             layout = _layout(engine, store)
             store.begin(identity | {"plan": {"engine": engine.hints.method, "device": engine.hints.device}})
             _fill(store, engine, layout, options)

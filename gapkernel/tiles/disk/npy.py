@@ -10,19 +10,14 @@ import numpy as np
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.tiles.array import fill_array
-from gapkernel.tiles.disk.files import check_room, drafting, drafts
+from gapkernel.tiles.disk.files import check_room, writing
 
 
 def fill_npy(engine: Engine, path: Path, options: Options) -> np.ndarray:
     """Replace the file, as `numpy.save` does, and return it mapped read-only."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; give out the name of a file")
     shape = len(engine.rows), len(engine.columns)
-    for abandoned in drafts(path.parent, path.name):
-        abandoned.unlink(missing_ok=True)
-    check_room(path, shape[0] * shape[1] * np.dtype(options.dtype).itemsize, options.dtype)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with drafting(path) as draft:
+    with writing(path) as draft:
+        check_room(path, shape[0] * shape[1] * np.dtype(options.dtype).itemsize, options.dtype)
         mapped = np.lib.format.open_memmap(draft, "w+", options.dtype, shape)
         _reserve(draft)
         fill_array(engine, mapped, options)

@@ -5,18 +5,21 @@ The files are written here and not through Zarr, so that the format does not fol
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gapkernel.tiles.disk.files import drafting, drafts
+from gapkernel.tiles.disk.files import LOCK, discard, drafting, drafts
 
 FORMAT = 1
 METADATA = "zarr.json"
+FLUSHED = "chunks_flushed"  # an attribute of an unfinished matrix, which the first release did not write
 
 _ARRAY = {
     "zarr_format": 3,
@@ -43,7 +46,9 @@ class Store:
     @staticmethod
     def find(path: Path, shape: tuple[int, int], dtype: str, identity: dict[str, Any]) -> Store | None:
         """The store of this matrix, or None if the path is free. `identity` holds the attributes that must match."""
-        if not path.exists() or (path.is_dir() and set(path.iterdir()) <= set(drafts(path, METADATA))):
+        if not path.exists():
+            return None
+        if path.is_dir() and set(path.iterdir()) <= {*drafts(path, METADATA), path / f"{path.name}{LOCK}"}:
             return None
         metadata = _own_metadata(path)
         attributes = metadata["attributes"]
@@ -78,17 +83,25 @@ class Store:
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk}},
             "attributes": {"gapkernel_format": FORMAT, **attributes},
         }
-        self._save(_own_metadata(self.path) if (self.path / METADATA).exists() else new, complete=False)
+        self.path.mkdir(exist_ok=True)
+        metadata = _own_metadata(self.path) if (self.path / METADATA).exists() else new
+        if not metadata["attributes"].get(FLUSHED):
+            self._remove_blank_chunks()
+        metadata["attributes"] |= {"complete": False, FLUSHED: True}
+        self._save(metadata)
 
     def finish(self) -> None:
         if lost := np.count_nonzero(~self.present()):
             raise FileNotFoundError(
                 f"{lost:,} chunks of {self.path} were written but are not there; run the call again"
             )
-        self._save(_own_metadata(self.path), complete=True)
+        metadata = _own_metadata(self.path)
+        metadata["attributes"]["complete"] = True
+        metadata["attributes"].pop(FLUSHED, None)
+        self._save(metadata)
 
     def present(self) -> np.ndarray:
-        """Which chunks are there in full. A power cut can leave a file shorter than it was written."""
+        """Which chunks are there, with their full size."""
         present = np.zeros(self.grid, bool)
         for i, row in enumerate(present):
             if (folder := self._file(i, 0).parent).is_dir():
@@ -107,14 +120,19 @@ class Store:
     def _file(self, i: int, j: int) -> Path:
         return self.path / f"c/{i}/{j}"
 
-    def _save(self, metadata: dict[str, Any], complete: bool) -> None:
+    def _remove_blank_chunks(self) -> None:
+        """A chunk that was not flushed can be all zeros after a power cut, so such a chunk is computed again."""
+        for i, j in np.argwhere(self.present()):
+            with self._file(i, j).open("rb") as file:
+                blank = not any(page.strip(b"\0") for page in iter(partial(file.read, io.DEFAULT_BUFFER_SIZE), b""))
+            if blank:
+                self.remove(i, j)
+
+    def _save(self, metadata: dict[str, Any]) -> None:
         for abandoned in drafts(self.path):  # by a killed run, or by a worker that died in this one
-            abandoned.unlink(missing_ok=True)
-        metadata["attributes"]["complete"] = complete
-        with drafting(self.path / METADATA) as draft, draft.open("w") as file:
-            json.dump(metadata, file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())  # a lost chunk is computed again, but without this file all of them are lost
+            discard(abandoned)
+        with drafting(self.path / METADATA) as draft:
+            draft.write_text(json.dumps(metadata, indent=2))
 
 
 def _own_metadata(path: Path) -> dict[str, Any]:

@@ -153,6 +153,15 @@ def test_the_features_engine_resumes_to_the_same_bits(alphabet, path):
     np.testing.assert_allclose(K, kernel.gram(X, engine="dp"), rtol=0, atol=1e-11)
 
 
+def test_a_flushed_chunk_of_true_zeros_is_not_computed_again(path, tmp_path, monkeypatch):
+    kernel, X = Letters(log=str(tmp_path / "log")), ["x"] * 64
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "finish", lambda _: None)
+        assert not kernel.gram(X, out=path).attrs["complete"]
+    entries = kernel.entries()
+    assert kernel.gram(X, out=path).attrs["complete"] and kernel.entries() == entries
+
+
 def test_a_finished_matrix_is_not_computed_again(path, tmp_path):
     kernel, X = Letters(log=str(tmp_path / "log")), words(40)
     kernel.gram(X, out=path)

@@ -43,7 +43,7 @@ def test_a_killed_job_leaves_the_old_file_and_the_next_one_clears_up(tmp_path):
     wait_until(slow.entries)
     os.kill(child, signal.SIGKILL)
     assert exit_code(child) == -signal.SIGKILL
-    assert np.load(path).tolist() == [[1]] and len(os.listdir(path.parent)) == 2
+    assert np.load(path).tolist() == [[1]] and len(list(path.parent.glob("*.partial"))) == 1
     assert (Letters().gram(X, out=path) == letter_products(X)).all() and os.listdir(path.parent) == ["K.npy"]
 
 

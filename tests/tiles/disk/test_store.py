@@ -140,3 +140,11 @@ def test_format_1_is_resumed(path):
     resumed, expected = KERNEL.replace(normalize=False).gram(X, out=path), RAW.copy()
     expected[:2, :2] = 7
     assert resumed.attrs["complete"] and (resumed[:] == expected).all()
+
+
+def test_a_chunk_of_zeros_from_a_release_that_did_not_flush_is_computed_again(path):
+    (path / "c/0").mkdir(parents=True)
+    unfinished = FORMAT_1 | {"attributes": FORMAT_1["attributes"] | {"complete": False}}
+    (path / "zarr.json").write_text(json.dumps(unfinished))
+    (path / "c/0/0").write_bytes(bytes(RAW.nbytes))
+    assert (KERNEL.replace(normalize=False).gram(X, out=path)[:] == RAW).all()
