@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gapkernel.backends.cuda.devices import compiler_options, source
+from gapkernel.engines.subsequence.cuda.launches import SOURCE
 from gapkernel.engines.subsequence.cuda.variants import C_TYPES, Variant
 from gapkernel.extras import require
 
@@ -32,11 +33,11 @@ class Binary(NamedTuple):
 
 
 @cache
-def compiled(name: str, macros: tuple[str, ...], architecture: str) -> Binary:
+def compiled(file: Path, macros: tuple[str, ...], architecture: str) -> Binary:
     """The kernel as CuPy would compile it, which is by NVRTC."""
     nvrtc = require("cuda.bindings.nvrtc", "dev")
     flags = *compiler_options(macros), *CUPY_FLAGS, f"-arch={architecture}", "--ptxas-options=-v"
-    _, program = nvrtc.nvrtcCreateProgram(source(name).encode(), f"{name}.cu".encode(), 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(source(file).encode(), file.name.encode(), 0, [], [])
     (failed,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
@@ -87,6 +88,6 @@ def all_variants() -> list[Variant]:
 
 if __name__ == "__main__":
     for variant, architecture in product(all_variants(), ARCHITECTURES):
-        if spilled := compiled("subsequence", variant.macros, architecture).spilled_bytes:
+        if spilled := compiled(SOURCE, variant.macros, architecture).spilled_bytes:
             print(f"{variant} spills {spilled} bytes on {architecture}", flush=True)
     print(f"{len(all_variants())} forms compile for {', '.join(ARCHITECTURES)}")

@@ -13,6 +13,7 @@ import numpy as np
 import gapkernel as gk
 from benchmarks.cuda_counts import DISASSEMBLER, compiled, global_bytes, inner_loop
 from benchmarks.measuring import Data, Row, random_strings, seconds
+from gapkernel.engines.subsequence.cuda.launches import SOURCE
 from gapkernel.engines.subsequence.cuda.variants import C_TYPES, Variant
 
 LENGTH, DECAY, SIZE = 5, 0.5, 200
@@ -36,7 +37,7 @@ def run(data: Data) -> Iterator[Row]:
 
 def counts() -> Iterator[Row]:
     for name, variant in COUNTED.items():
-        binary = compiled("subsequence", variant.macros, "sm_90")
+        binary = compiled(SOURCE, variant.macros, "sm_90")
         loop, cell_levels = inner_loop(binary), variant.strip * (variant.levels or variant.period)
         yield {
             "counted for sm_90": name,

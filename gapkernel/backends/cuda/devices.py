@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 STREAMS = 3  # tiles on a card at once: while one is copied, the others compute and fill each other's gaps
@@ -31,7 +31,7 @@ class Card:
         self.memory: int = runtime.getDeviceProperties(index)["totalGlobalMem"]
         self.users = 0
         self._streams: list[Any] = []  # idle ones, kept because CuPy pools memory by stream
-        self._kernels: dict[tuple[str, tuple[str, ...]], Any] = {}
+        self._kernels: dict[tuple[Path, tuple[str, ...]], Any] = {}
         self._vacancies, self._compiling = threading.Semaphore(STREAMS), threading.Lock()
 
     @contextmanager
@@ -48,22 +48,22 @@ class Card:
             finally:
                 self._streams.append(stream)
 
-    def kernel(self, name: str, macros: tuple[str, ...]) -> Any:
-        """The function `name` of `name`.cu. This card must be current."""
+    def kernel(self, file: Path, macros: tuple[str, ...]) -> Any:
+        """The function that has this .cu file's name. This card must be current."""
         with self._compiling:
-            if (name, macros) not in self._kernels:
-                kernel = self.cupy.RawKernel(source(name), name, options=compiler_options(macros))
+            if (file, macros) not in self._kernels:
+                kernel = self.cupy.RawKernel(source(file), file.stem, options=compiler_options(macros))
                 try:
                     kernel.compile()
                 except self.cupy.cuda.compiler.CompileException as error:
-                    raise CudaError(f"{name}.cu does not compile for {self.name}: {error}") from error
-                self._kernels[name, macros] = kernel
-            return self._kernels[name, macros]
+                    raise CudaError(f"{file.name} does not compile for {self.name}: {error}") from error
+                self._kernels[file, macros] = kernel
+            return self._kernels[file, macros]
 
 
-def source(name: str) -> str:
+def source(file: Path) -> str:
     """The file in ASCII, since CuPy writes it to disk in the locale's encoding. Only comments hold anything else."""
-    return files(__package__).joinpath(f"{name}.cu").read_bytes().decode("ascii", "ignore")
+    return file.read_bytes().decode("ascii", "ignore")
 
 
 def compiler_options(macros: tuple[str, ...]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, compiled, global_bytes, inner_loop
+from gapkernel.engines.subsequence.cuda import features, launches
 from gapkernel.engines.subsequence.cuda.variants import Variant
 
 pytest.importorskip("cuda.bindings.nvrtc")
@@ -24,19 +25,19 @@ VARIANTS = [
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: " ".join(variant.macros))
 def test_the_recurrence_compiles_without_spills(variant, architecture):
-    assert compiled("subsequence", variant.macros, architecture).spilled_bytes == 0
+    assert compiled(launches.SOURCE, variant.macros, architecture).spilled_bytes == 0
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("levels", [1, 16])
 def test_the_features_compile_without_spills(levels, architecture):
-    assert compiled("features", (f"LEVELS={levels}",), architecture).spilled_bytes == 0
+    assert compiled(features.SOURCE, (f"LEVELS={levels}",), architecture).spilled_bytes == 0
 
 
 @pytest.mark.skipif(not DISASSEMBLER, reason="nvdisasm is not installed")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_inner_loop_is_lean(architecture):
-    loop, cell_levels = inner_loop(compiled("subsequence", MAIN.macros, architecture)), MAIN.strip * MAIN.levels
+    loop, cell_levels = inner_loop(compiled(launches.SOURCE, MAIN.macros, architecture)), MAIN.strip * MAIN.levels
     assert sum(opcode.startswith("FFMA") for opcode in loop) == 9 * MAIN.strip  # so it is the right loop
     assert len(loop) / cell_levels <= 2.6
     assert 0 < global_bytes(loop) / cell_levels <= 0.25
@@ -45,7 +46,7 @@ def test_the_inner_loop_is_lean(architecture):
 @pytest.mark.skipif(not DISASSEMBLER, reason="nvdisasm is not installed")
 def test_soft_matches_take_under_twice_the_instructions():
     hard, soft = (
-        len(inner_loop(compiled("subsequence", variant.macros, "sm_90"))) / variant.strip
+        len(inner_loop(compiled(launches.SOURCE, variant.macros, "sm_90"))) / variant.strip
         for variant in (MAIN, MAIN._replace(soft=True))
     )
     assert hard < soft < 2 * hard

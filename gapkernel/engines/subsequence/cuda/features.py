@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from gapkernel.core.tile import DONE, STOP, Band, Tile
 from gapkernel.engines.subsequence.cuda.packs import packed
 from gapkernel.engines.subsequence.features.dense import DenseFeatures
 from gapkernel.engines.subsequence.features.space import FeaturePanel, RankedItems, size
+
+SOURCE = Path(__file__).with_name("features.cu")
 
 WIDEST = 8192  # features in a panel
 THREADS = 128  # in a block
@@ -128,7 +131,7 @@ class _Band:
                 np.float64(dense.recurrence.decay), cupy.asarray(self.factors[len(box) - 1, chosen]),
                 totals, np.int32(width), np.int32(column),
             )  # fmt: skip
-            kernel = self.card.kernel("features", (f"LEVELS={len(box)}",))
+            kernel = self.card.kernel(SOURCE, (f"LEVELS={len(box)}",))
             kernel((math.ceil(len(chosen) * prefixes / THREADS),), (THREADS,), arguments)
             column += size(box)
         features = totals.T.astype(dense.dtype, order="C")

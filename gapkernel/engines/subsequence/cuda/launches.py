@@ -6,6 +6,7 @@ A unit is one query against one pack, and is the work of one block. Nothing that
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from gapkernel.core.tile import DONE, STOP
 from gapkernel.engines.subsequence.cuda.packs import Packs
 from gapkernel.engines.subsequence.cuda.variants import LANES, Program
 from gapkernel.numerics.wide import Wide
+
+SOURCE = Path(__file__).with_name("subsequence.cu")
 
 LAUNCH_WORK = 2**24  # cell-levels of one thread in float32: about 0.1 s
 CARRY_SHARE = 8  # a stream's carries take at most one part in this many of the card's memory
@@ -41,7 +44,7 @@ def run(
 ) -> np.ndarray:
     """The scaled values by [query, target], with NaN for an overflow. Of a `triangle`, query i is target i."""
     cupy, variant = card.cupy, program.variant
-    kernel, stream = card.kernel("subsequence", variant.macros), cupy.cuda.get_current_stream()
+    kernel, stream = card.kernel(SOURCE, variant.macros), cupy.cuda.get_current_stream()
     out = cupy.zeros((len(queries.sizes), len(targets.sizes)), np.float64)
     operands = (
         *map(cupy.asarray, (queries.symbols, queries.starts, targets.symbols, targets.starts, targets.sizes)),

@@ -11,7 +11,7 @@
 //    └────────┴────────┘
 //
 // Threads never talk to each other, so a C++ compiler can run this file one thread after another.
-// `Variant` defines REAL, LANES, LEVELS, STRIP, PERIOD, SCALED, WEIGHTED, FEEDS_BACK and SOFT.
+// `Variant` defines REAL, LANES, LEVELS, STRIP, PERIOD, SCALED, WEIGHTED, ALL_LENGTHS and SOFT.
 
 typedef REAL real;
 
@@ -56,7 +56,7 @@ __device__ inline void load_strip(const Pair& pair, int first, Column (&columns)
 
 #if LEVELS
 
-constexpr int STATES = LEVELS - 1 + FEEDS_BACK;
+constexpr int STATES = LEVELS - 1 + ALL_LENGTHS;
 constexpr int SUM_ROWS = 32;  // totals move to a double this often, so that long sums do not drift
 
 // Add to `sum` the subsequences that end in the strip from column `first`, with every level in registers.
@@ -105,7 +105,7 @@ __device__ inline void sweep(const Pair& pair, int first, double& sum) {
 #pragma unroll
                 for (int i = LEVELS - 1; i >= 0; i--) {
                     real x = starts[0] * scale;  // the weight of what a match extends
-                    if (FEEDS_BACK) x = fma(feedback, P[0][j], x);
+                    if (ALL_LENGTHS) x = fma(feedback, P[0][j], x);
                     if (i > 0) x = WEIGHTED ? fma(starts[i], scale, P[i - 1][j]) : P[i - 1][j];
                     if (i == LEVELS - 1) totals[j % PERIOD] = fma(m, x, totals[j % PERIOD]);
                     if (i < STATES) {
