@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from gapkernel.backends.cuda.devices import compiler_options, source
 from gapkernel.engines.subsequence.cuda.launches import SOURCE
-from gapkernel.engines.subsequence.cuda.variants import C_TYPES, Variant
+from gapkernel.engines.subsequence.cuda.variants import C_TYPES, CudaVariant
 from gapkernel.extras import require
 
 ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
@@ -74,11 +74,11 @@ def global_bytes(opcodes: list[str]) -> int:
     return sum(16 if "128" in parts else 8 if "64" in parts else 4 for parts in accesses)
 
 
-def all_variants() -> list[Variant]:
+def all_variants() -> list[CudaVariant]:
     flags = False, True
     return [
         variant
-        for variant in map(Variant._make, product(C_TYPES, range(32), flags, flags, flags, flags))
+        for variant in map(CudaVariant._make, product(C_TYPES, range(32), flags, flags, flags, flags))
         if variant.strip
         and (variant.levels > 0 or not variant.scaled)
         and (variant.levels > 1 or not variant.weighted)

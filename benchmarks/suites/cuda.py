@@ -14,19 +14,19 @@ import gapkernel as gk
 from benchmarks.cuda_counts import DISASSEMBLER, compiled, global_bytes, inner_loop
 from benchmarks.measuring import Data, Row, random_strings, seconds
 from gapkernel.engines.subsequence.cuda.launches import SOURCE
-from gapkernel.engines.subsequence.cuda.variants import C_TYPES, Variant
+from gapkernel.engines.subsequence.cuda.variants import C_TYPES, CudaVariant
 
 LENGTH, DECAY, SIZE = 5, 0.5, 200
 TARGETS = {"float32": 8e12, "float64": 4e12}  # on an H100
 COUNTED = {
-    "n = 5, float32": Variant("float32", 5, scaled=True),
-    "n = 5, float64": Variant("float64", 5, scaled=True),
-    "n = 3, float32": Variant("float32", 3, scaled=True),
-    "n = 10, float32": Variant("float32", 10, scaled=True),
-    "lengths 1 to 5, float32": Variant("float32", 5, weighted=True, scaled=True),
-    "n = 5, soft, float32": Variant("float32", 5, scaled=True, soft=True),
-    '"all", float32': Variant("float32", 1, all_lengths=True, scaled=True),
-    "levels in memory, float32": Variant("float32", 0),
+    "n = 5, float32": CudaVariant("float32", 5, scaled=True),
+    "n = 5, float64": CudaVariant("float64", 5, scaled=True),
+    "n = 3, float32": CudaVariant("float32", 3, scaled=True),
+    "n = 10, float32": CudaVariant("float32", 10, scaled=True),
+    "lengths 1 to 5, float32": CudaVariant("float32", 5, weighted=True, scaled=True),
+    "n = 5, soft, float32": CudaVariant("float32", 5, scaled=True, soft=True),
+    '"all", float32': CudaVariant("float32", 1, all_lengths=True, scaled=True),
+    "levels in memory, float32": CudaVariant("float32", 0),
 }
 
 

@@ -49,7 +49,7 @@ class DeviceSink:
             try:
                 self._put(tile, block, slice(start, start + step))
                 start += step
-            except MemoryError:  # `out` may leave the card little room
+            except MemoryError:  # `out` may leave the device little room
                 if not (step := step // 2):
                     raise
 

@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-STREAMS = 3  # tiles on a card at once: while one is copied, the others compute and fill each other's gaps
-FLAGS = ("-std=c++17", "--fmad=false")  # only the FMAs that are written, so that all cards give the same bits
+STREAMS = 3  # tiles on a device at once: while one is copied, the others compute and fill each other's gaps
+FLAGS = ("-std=c++17", "--fmad=false")  # only the FMAs that are written, so that all devices give the same bits
 NO_DEVICE = 100  # cudaErrorNoDevice
 
 
@@ -19,7 +19,7 @@ class CudaError(RuntimeError):
     """A GPU is missing, or cannot be trusted."""
 
 
-class Card:
+class Device:
     """One GPU. It lives as long as the process, and is never pickled."""
 
     def __init__(self, cupy: Any, index: int) -> None:
@@ -36,7 +36,7 @@ class Card:
 
     @contextmanager
     def stream(self) -> Iterator[Any]:
-        """Make this card, and a stream that no other thread has, current."""
+        """Make this device, and a stream that no other thread has, current."""
         with self._vacancies, self.cupy.cuda.Device(self.index):
             try:
                 stream = self._streams.pop()
@@ -49,7 +49,7 @@ class Card:
                 self._streams.append(stream)
 
     def kernel(self, file: Path, macros: tuple[str, ...]) -> Any:
-        """The function that has this .cu file's name. This card must be current."""
+        """The function that has this .cu file's name. This device must be current."""
         with self._compiling:
             if (file, macros) not in self._kernels:
                 kernel = self.cupy.RawKernel(source(file), file.stem, options=compiler_options(macros))
@@ -71,35 +71,35 @@ def compiler_options(macros: tuple[str, ...]) -> tuple[str, ...]:
 
 
 @contextmanager
-def least_busy(cards: Sequence[Card]) -> Iterator[Card]:
+def least_busy(devices: Sequence[Device]) -> Iterator[Device]:
     with _choosing:
-        card = min(cards, key=lambda card: card.users)
-        card.users += 1
+        device = min(devices, key=lambda device: device.users)
+        device.users += 1
     try:
-        yield card
+        yield device
     finally:
         with _choosing:
-            card.users -= 1
+            device.users -= 1
 
 
-def named_cards(device: str) -> list[Card]:
-    """The cards that a `device` option stands for. If there are none, the error says what is missing."""
+def named_devices(option: str) -> list[Device]:
+    """The devices that a `device` option stands for. If there are none, the error says what is missing."""
     with _choosing:
-        cards = _survey(os.getpid())
-    if isinstance(cards, str):
-        raise CudaError(f"device={device!r} needs {cards}, or use device='cpu'")
-    _, _, index = device.partition(":")
-    if index and int(index) >= len(cards):
-        raise CudaError(f"there is no {device}; this machine has {', '.join(card.name for card in cards)}")
-    return [cards[int(index)]] if index else cards
+        devices = _survey(os.getpid())
+    if isinstance(devices, str):
+        raise CudaError(f"device={option!r} needs {devices}, or use device='cpu'")
+    _, _, index = option.partition(":")
+    if index and int(index) >= len(devices):
+        raise CudaError(f"there is no {option}; this machine has {', '.join(device.name for device in devices)}")
+    return [devices[int(index)]] if index else devices
 
 
 _choosing = threading.Lock()
 
 
 @cache
-def _survey(process: int) -> list[Card] | str:
-    """The cards, or what is missing. A forked process cannot use its parent's, and so looks again."""
+def _survey(process: int) -> list[Device] | str:
+    """The devices, or what is missing. A forked process cannot use its parent's, and so looks again."""
     try:
         import cupy
     except ImportError as error:
@@ -109,14 +109,14 @@ def _survey(process: int) -> list[Card] | str:
             f'(".[cuda12]" if nvidia-smi shows CUDA 12)'
         )
     runtime = cupy.cuda.runtime
-    no_card = "an NVIDIA GPU, and the driver sees none; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    no_device = "an NVIDIA GPU, and the driver sees none; check nvidia-smi and CUDA_VISIBLE_DEVICES"
     try:
         if not runtime.driverGetVersion():
             return "an NVIDIA driver, and none is installed; install one (in a container, pass --gpus all)"
-        return [Card(cupy, index) for index in range(runtime.getDeviceCount())] or no_card
+        return [Device(cupy, index) for index in range(runtime.getDeviceCount())] or no_device
     except runtime.CUDARuntimeError as error:
         if error.status == NO_DEVICE:
-            return no_card
+            return no_device
         return (
             f"a working NVIDIA driver, but CUDA reports {error}; update the driver or install the extra for its CUDA "
             f"version, and start worker processes with 'spawn', not 'fork'"

@@ -1,4 +1,4 @@
-"""What the GPU engines share: which card takes a tile, and what happens when it cannot."""
+"""What the GPU engines share: which device takes a tile, and what happens when it cannot."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from gapkernel.backends.cuda.devices import Card, CudaError, least_busy, named_cards
+from gapkernel.backends.cuda.devices import CudaError, Device, least_busy, named_devices
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.sequences import Sequences
@@ -22,27 +22,29 @@ PAIR_SECONDS = 1e-9  # of the host's threads together, to put a value in its pla
 
 
 class CudaEngine(Engine):
-    """A kernel whose blocks are computed on `cards`, and by `on_cpu` where those cannot.
+    """A kernel whose blocks are computed on `devices`, and by `on_cpu` where those cannot.
 
-    It keeps only the cards' names and speeds, so it pickles.
+    It keeps only the devices' names and speeds, so it pickles.
     """
 
     rows: Sequences
     columns: Sequences
-    hints = Hints(least_items=512, most_items=2048)  # with fewer than 512, a tile does not fill a large card
+    hints = Hints(least_items=512, most_items=2048)  # with fewer than 512, a tile does not fill a large device
 
-    def __init__(self, on_cpu: Engine, cards: list[Card]) -> None:
+    def __init__(self, on_cpu: Engine, devices: list[Device]) -> None:
         super().__init__(on_cpu.rows, on_cpu.columns, on_cpu.options)
-        self.on_cpu, self.names = on_cpu, [card.name for card in cards]
-        device = "cuda" if self.options.device == "auto" else self.options.device
+        self.on_cpu, self.names = on_cpu, [device.name for device in devices]
+        option = "cuda" if self.options.device == "auto" else self.options.device
         self.hints = self.hints.but(
             method=on_cpu.hints.method,
-            device=device,
+            device=option,
             shared_bytes=on_cpu.hints.shared_bytes,
             scratch_bytes=on_cpu.hints.scratch_bytes,
         )
-        # The processors of all the cards, as if each were as quick in this precision as in float32.
-        self.power = {p: sum(card.processors / card.slowdown[p] for card in cards) for p in ("float32", "float64")}
+        # The multiprocessors of all the GPUs. In float64 each counts as the fraction of its speed that is left.
+        self.power = {
+            p: sum(device.processors / device.slowdown[p] for device in devices) for p in ("float32", "float64")
+        }
 
     @property
     def identity(self) -> Hashable:
@@ -67,14 +69,14 @@ class CudaEngine(Engine):
     @abstractmethod
     def _block(self, tile: Tile) -> np.ndarray: ...
 
-    def _on_card(self, compute: Callable[[Card, Tile], np.ndarray], tile: Tile) -> np.ndarray:
-        """Compute on the least busy card."""
-        with least_busy([named_cards(name)[0] for name in self.names]) as card, card.stream():
-            return _shrinking(partial(compute, card), card.name, tile)
+    def _on_device(self, compute: Callable[[Device, Tile], np.ndarray], tile: Tile) -> np.ndarray:
+        """Compute on the least busy device."""
+        with least_busy([named_devices(name)[0] for name in self.names]) as device, device.stream():
+            return _shrinking(partial(compute, device), device.name, tile)
 
 
 def _shrinking(compute: Compute, name: str, tile: Tile) -> np.ndarray:
-    """The block, in smaller parts if the card's memory runs out."""
+    """The block, in smaller parts if the device's memory runs out."""
     if tile.control[STOP]:
         return np.zeros((len(tile.rows), len(tile.columns)))
     try:

@@ -27,7 +27,7 @@ def strings(sizes, alphabet="abcd", seed=0):
     return ["".join(rng.choice(list(alphabet), size)) for size in sizes]
 
 
-def bound_and_tile(kernel, items, engine="dp"):
+def engine_and_tile(kernel, items, engine="dp"):
     encoded = kernel._encoded(items, "X")
     engine = kernel._raw_engine(encoded, encoded, Options(device="cuda", engine=engine))
     (tile,) = cut(engine).tiles()

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gapkernel.backends.cuda import devices as cards
+from gapkernel.backends.cuda import devices
 from gapkernel.engines.subsequence.cuda.self_test import fault
 from tests.engines.cuda.emulator import Emulator
 
@@ -14,23 +14,25 @@ def install(monkeypatch):
 
     def install(module):
         monkeypatch.setitem(sys.modules, "cupy", module)
-        cards._survey.cache_clear()
+        devices._survey.cache_clear()
         return module
 
     yield install
-    cards._survey.cache_clear()
+    devices._survey.cache_clear()
 
 
 @pytest.fixture
 def emulate(install):
-    """A function that installs emulated cards. They have had their trial, and note each later launch."""
+    """A function that installs emulated devices. They have had their self-test, and note each later launch."""
     if not shutil.which("g++"):
         pytest.skip("emulating a GPU needs g++")
 
-    def emulate(tried=True, **machine):
+    def emulate(self_tested=True, **machine):
         cupy = install(Emulator(**machine))
-        if tried:
-            assert not any(fault(card, engine) for card in cards.named_cards("cuda") for engine in ("dp", "features"))
+        if self_tested:
+            assert not any(
+                fault(device, engine) for device in devices.named_devices("cuda") for engine in ("dp", "features")
+            )
         cupy.launches = []
         cupy.on_launch = cupy.launches.append
         return cupy
@@ -45,11 +47,11 @@ def cupy(emulate):
 
 @pytest.fixture(params=["emulated", "real"])
 def gpu(request):
-    """CuPy with a card behind it: the emulator, and then the real thing if this machine has one."""
+    """CuPy with a device behind it: the emulator, and then the real thing if this machine has one."""
     if request.param == "emulated":
         return request.getfixturevalue("cupy")
     try:
-        cards.named_cards("cuda")
-    except cards.CudaError as error:
+        devices.named_devices("cuda")
+    except devices.CudaError as error:
         pytest.skip(str(error))
     return sys.modules["cupy"]

@@ -1,7 +1,7 @@
 """A stand-in for CuPy that runs the shipped .cu files through g++.
 
 It is strict where a GPU would be silently wrong: a kernel's arguments must have its parameters' exact types, arrays of
-the host and of different cards never mix, and new memory holds NaN.
+the host and of different devices never mix, and new memory holds NaN.
 """
 
 import ctypes
@@ -74,7 +74,7 @@ class Stream(Current):
 
 
 class ndarray:
-    """An array on a card. Like CuPy's, it does not turn into a NumPy array unasked."""
+    """An array on a device. Like CuPy's, it does not turn into a NumPy array unasked."""
 
     __array_ufunc__ = None
 
@@ -85,7 +85,7 @@ class ndarray:
             emulator.allocate(self)
 
     def __array__(self, *arguments, **keywords):
-        raise TypeError("an array on a card needs .get()")
+        raise TypeError("an array on a device needs .get()")
 
     def __len__(self):
         return len(self.values)
@@ -122,10 +122,10 @@ class ndarray:
 def unwrapped(value):
     if isinstance(value, tuple):
         return tuple(map(unwrapped, value))
-    assert not isinstance(value, np.ndarray), "an array of the host was used on a card"
+    assert not isinstance(value, np.ndarray), "an array of the host was used on a device"
     if not isinstance(value, ndarray):
         return value
-    assert value.device.id == Device.current().id, "an array of another card was used"
+    assert value.device.id == Device.current().id, "an array of another device was used"
     return value.values
 
 
@@ -155,7 +155,7 @@ class Kernel:
         assert all(value.flags.c_contiguous for value in values)
         cells = [np.array(v.ctypes.data, np.uintp) if isinstance(v, np.ndarray) else np.array(v) for v in values]
         addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
-        launch = SimpleNamespace(card=Device.current().id, stream=Stream.current(), grid=grid, args=values)
+        launch = SimpleNamespace(device=Device.current().id, stream=Stream.current(), grid=grid, args=values)
         launch.name, launch.options = self.key[1:]
         self.emulator.on_launch(launch)
         shape = *(*grid, 1)[:2], *block
@@ -186,13 +186,13 @@ class Emulator:
 
     ndarray = ndarray
 
-    def __init__(self, cards=1, processors=1, memory=2**30, free=np.inf, slowdown=2, edit=str, flags=()):
+    def __init__(self, devices=1, processors=1, memory=2**30, free=np.inf, slowdown=2, edit=str, flags=()):
         self.free, self.edit, self.flags, self.run = free, edit, flags, in_turn
         self.on_launch, self.refusals, self._lock = lambda launch: None, 0, threading.RLock()
         runtime = SimpleNamespace(
             CUDARuntimeError=CUDARuntimeError,
             driverGetVersion=lambda: 13000,
-            getDeviceCount=lambda: cards,
+            getDeviceCount=lambda: devices,
             getDeviceProperties=lambda device: {"totalGlobalMem": memory},
             deviceGetAttribute=lambda attrib, device: {16: processors, 87: slowdown}[attrib],
             cudaDevAttrMultiProcessorCount=16,

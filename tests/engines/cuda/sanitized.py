@@ -3,12 +3,12 @@
 import sys
 
 from gapkernel import Subsequence
-from gapkernel.backends.cuda import devices as cards
+from gapkernel.backends.cuda import devices
 from gapkernel.core.options import Options
 from gapkernel.engines.subsequence.cuda import launches
 from gapkernel.engines.subsequence.cuda.dp import CudaDP
 from gapkernel.engines.subsequence.cuda.features import CudaFeatures
-from gapkernel.engines.subsequence.cuda.variants import Program
+from gapkernel.engines.subsequence.cuda.variants import CudaProgram
 from gapkernel.engines.subsequence.dp.engine import CpuDP
 from gapkernel.engines.subsequence.features.dense import DenseFeatures
 from gapkernel.tiles.cutting import cut
@@ -17,7 +17,7 @@ from tests.engines.cuda.emulator import Emulator
 
 
 def compute(kernel, X, Y, features=False):
-    options, found = Options("float32", "cuda"), cards.named_cards("cuda")
+    options, found = Options("float32", "cuda"), devices.named_devices("cuda")
     on_cpu = CpuDP(kernel._recurrence, kernel._encoded(X, "X"), kernel._encoded(Y, "Y"), options)
     engine = CudaFeatures(DenseFeatures(on_cpu), found) if features else CudaDP(on_cpu, found)
     assert all(engine.block(tile).any() for tile in cut(engine).tiles())
@@ -33,6 +33,6 @@ if __name__ == "__main__":
     compute(Subsequence((1, 3)), sides[0], [*sides[1], "ad"], features=True)
     print("clean", flush=True)
 
-    carry_size = Program.carry_size
-    Program.carry_size = lambda self, height: carry_size(self, height - 1)
+    carry_size = CudaProgram.carry_size
+    CudaProgram.carry_size = lambda self, height: carry_size(self, height - 1)
     compute(FORMS["one length"], *sides)

@@ -4,21 +4,21 @@ import pytest
 
 from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, compiled, global_bytes, inner_loop
 from gapkernel.engines.subsequence.cuda import features, launches
-from gapkernel.engines.subsequence.cuda.variants import Variant
+from gapkernel.engines.subsequence.cuda.variants import CudaVariant
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
-MAIN = Variant("float32", 5, scaled=True)
+MAIN = CudaVariant("float32", 5, scaled=True)
 
 # Between them these take every branch of the source. Narrow strips compile sooner.
 VARIANTS = [
     MAIN,
-    Variant("float64", 5, scaled=True),
-    Variant("float32", 10, weighted=True, soft=True),
-    Variant("float64", 1, all_lengths=True, scaled=True),
-    Variant("float64", 1, scaled=True, soft=True),
-    Variant("float32", 0),
-    Variant("float64", 0, soft=True),
+    CudaVariant("float64", 5, scaled=True),
+    CudaVariant("float32", 10, weighted=True, soft=True),
+    CudaVariant("float64", 1, all_lengths=True, scaled=True),
+    CudaVariant("float64", 1, scaled=True, soft=True),
+    CudaVariant("float32", 0),
+    CudaVariant("float64", 0, soft=True),
 ]
 
 

@@ -75,7 +75,7 @@ def test_auto_takes_the_quicker_engine_of_a_gpu(emulate):
 
 
 def test_without_cublas_auto_takes_the_other_engine(emulate):
-    del emulate(tried=False, **H100).cublas
+    del emulate(self_tested=False, **H100).cublas
     dna = strings([200] * 50, "ACGT") * 400
     with pytest.warns(RuntimeWarning, match="cuda:0 cannot run the features engine .ImportError"):
         plan = gk.Subsequence(7).plan(dna)
@@ -84,17 +84,17 @@ def test_without_cublas_auto_takes_the_other_engine(emulate):
         KERNEL.gram(SMALL, device="cuda", engine="features")
 
 
-def test_a_card_is_chosen_by_name(emulate):
-    cupy = emulate(cards=2)
+def test_a_device_is_chosen_by_name(emulate):
+    cupy = emulate(devices=2)
     assert gk.devices() == ["cpu", "cuda:0", "cuda:1"]
     assert_same_as_cpu(KERNEL, SMALL, device="cuda:1")
-    assert {launch.card for launch in cupy.launches} == {1}
+    assert {launch.device for launch in cupy.launches} == {1}
     with pytest.raises(RuntimeError, match="there is no cuda:2; this machine has cuda:0, cuda:1"):
         KERNEL.gram(SMALL, device="cuda:2")
 
 
-def test_tiles_run_at_once_on_every_card_and_on_streams_of_their_own(emulate, monkeypatch):
-    cupy, items = emulate(cards=2), strings([12] * 40)
+def test_tiles_run_at_once_on_every_device_and_on_streams_of_their_own(emulate, monkeypatch):
+    cupy, items = emulate(devices=2), strings([12] * 40)
     expected = KERNEL.gram(items, items[:32], device="cuda:0")
     monkeypatch.setattr(cuda.CudaDP, "hints", Hints(least_items=512, most_items=16))
     monkeypatch.setattr(cuda.CudaDP, "seconds", 0.01)
@@ -107,7 +107,7 @@ def test_tiles_run_at_once_on_every_card_and_on_streams_of_their_own(emulate, mo
 
     cupy.on_launch = meet
     assert (KERNEL.gram(items, items[:32], device="cuda", n_jobs=4) == expected).all()
-    assert sorted(launch.card for launch in met) == [0, 0, 1, 1] and len({launch.stream for launch in met}) == 4
+    assert sorted(launch.device for launch in met) == [0, 0, 1, 1] and len({launch.stream for launch in met}) == 4
 
 
 @pytest.mark.parametrize(
@@ -117,8 +117,8 @@ def test_tiles_run_at_once_on_every_card_and_on_streams_of_their_own(emulate, mo
         (lambda code: f"#error broken\n{code}", "does not compile for cuda:0"),
     ],
 )
-def test_a_card_that_fails_its_trial_is_not_used(emulate, eager, edit, message):
-    emulate(tried=False, edit=edit)
+def test_a_device_that_fails_its_self_test_is_not_used(emulate, eager, edit, message):
+    emulate(self_tested=False, edit=edit)
     assert gk.devices() == ["cpu"]
     with pytest.warns(RuntimeWarning, match=message):
         assert (KERNEL.gram(SMALL) == KERNEL.gram(SMALL, device="cpu")).all()
@@ -134,14 +134,14 @@ def test_a_later_compile_failure_warns_under_auto_and_raises_under_cuda(emulate,
         KERNEL.gram(SMALL, device="cuda")
 
 
-def test_auto_leaves_a_card_that_fills_up(cupy, eager):
+def test_auto_leaves_a_device_that_fills_up(cupy, eager):
     cupy.free = 0
     with pytest.warns(RuntimeWarning, match="too little free memory"):
         assert_same_as_cpu(KERNEL, SMALL, device="auto")
 
 
-def test_a_full_card_is_tried_again(emulate):
-    cupy = emulate(tried=False, free=0)
+def test_a_full_device_is_tried_again(emulate):
+    cupy = emulate(self_tested=False, free=0)
     assert gk.devices() == ["cpu"]
     cupy.free = 2**30
     assert gk.devices() == ["cpu", "cuda:0"]

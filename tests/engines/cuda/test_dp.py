@@ -9,7 +9,7 @@ from gapkernel.core.tile import DONE, STOP
 from gapkernel.engines.subsequence.cuda import dp, launches
 from tests import naive, strategies
 from tests.contract import TOLERANCE, Contract
-from tests.engines.cuda.cases import FORMS, MATRIX, VECTORS, assert_same_as_cpu, bound_and_tile, strings
+from tests.engines.cuda.cases import FORMS, MATRIX, VECTORS, assert_same_as_cpu, engine_and_tile, strings
 
 RAGGED = strings([0, 1, 2, 7, 8, 9, 16, 19, 20, 21, 24, 31, 32, 33, 39, 40, 41, 64, 65, 80, 81, 97] * 2)
 KERNEL = FORMS["one length"]
@@ -22,7 +22,7 @@ class TestContract(Contract):
     options = {"engine": "dp", "device": "cuda"}  # noqa: RUF012
 
 
-def on_card(kernel, X, Y=None, **options):
+def on_device(kernel, X, Y=None, **options):
     return kernel.gram(X, Y, device="cuda", engine="dp", **options)
 
 
@@ -39,9 +39,9 @@ def test_every_form_agrees_with_the_cpu_at_the_edges_of_strips_and_packs(gpu, fo
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_runs_on_the_card_alone(cupy, monkeypatch, form):
+def test_every_form_runs_on_the_device_alone(cupy, monkeypatch, form):
     monkeypatch.delattr(dp.CpuDP, "_values")
-    on_card(FORMS[form], RAGGED[:18], dtype="float32")
+    on_device(FORMS[form], RAGGED[:18], dtype="float32")
     assert precisions(cupy) == {"float"}
 
 
@@ -59,7 +59,7 @@ def test_every_form_runs_on_the_card_alone(cupy, monkeypatch, form):
     ids=range(7),
 )
 def test_known_values(gpu, kernel, s, t, expected):
-    assert on_card(kernel.replace(normalize=False), [s], [t])[0, 0] == expected
+    assert on_device(kernel.replace(normalize=False), [s], [t])[0, 0] == expected
 
 
 def test_float32_sums_do_not_drift(gpu):
@@ -80,7 +80,7 @@ def test_float32_sums_do_not_drift(gpu):
 )
 def test_values_outside_a_floats_range_are_right(cupy, kernel, size, dtype, used):
     items = ["a" * size, "a" * 9 + "b", "abbaabab", "b" * 7]
-    K = on_card(kernel, items, dtype=dtype)
+    K = on_device(kernel, items, dtype=dtype)
     assert precisions(cupy) == used
     assert np.abs(K - kernel.gram(items, device="cpu", engine="dp")).max() <= TOLERANCE[dtype]
     shared, left, right = (naive.subsequence_by_table(kernel, items[i], items[j]) for i, j in ((2, 3), (2, 2), (3, 3)))
@@ -94,30 +94,30 @@ def test_an_overflowed_pair_off_the_diagonal_is_computed_again(gpu):
 
 def test_a_raw_overflow_is_an_error(gpu):
     with pytest.raises(OverflowError, match="normalize=True"):
-        on_card(gk.Subsequence("all", decay=1.0, normalize=False), ["a" * 150], dtype="float32")
+        on_device(gk.Subsequence("all", decay=1.0, normalize=False), ["a" * 150], dtype="float32")
 
 
 def test_each_symmetric_pair_is_computed_once(cupy):
-    on_card(KERNEL, strings([6] * 128))
+    on_device(KERNEL, strings([6] * 128))
     assert sum(len(launch.args[0]) for launch in cupy.launches) == 128 + 96 + 64 + 32  # of 4 · 128 units
 
 
 @pytest.mark.parametrize("form", ["one length", "all", "levels in memory", "soft"])
 def test_bits_depend_on_neither_launches_nor_memory(emulate, monkeypatch, form):
     roomy = emulate(processors=4)
-    expected = on_card(FORMS[form], RAGGED)
+    expected = on_device(FORMS[form], RAGGED)
     monkeypatch.setattr(launches, "LAUNCH_WORK", 2**12)
     tight = emulate(memory=2**21)
     tight.free = 20_000 + max(launch.args[-3][0].nbytes for launch in roomy.launches)
     tight.on_launch = lambda launch: tight.launches.append(launch.args[2])  # keep no arrays
-    assert (on_card(FORMS[form], RAGGED) == expected).all()
+    assert (on_device(FORMS[form], RAGGED) == expected).all()
     assert tight.refusals and max(tight.launches) > 0  # some launch took up a query in its middle
 
 
 def test_too_little_memory_for_one_pair_names_the_way_out(cupy):
     cupy.free = 1000
     with pytest.raises(MemoryError, match=r"cuda:0 .* device='cpu'"):
-        on_card(KERNEL, RAGGED[-3:])
+        on_device(KERNEL, RAGGED[-3:])
 
 
 @pytest.mark.parametrize("similarity", [MATRIX, VECTORS])
@@ -135,7 +135,7 @@ def test_a_few_very_long_items_go_to_the_cpu(cupy):
 
 def test_a_block_reports_progress_and_stops_between_launches(cupy, monkeypatch):
     monkeypatch.setattr(launches, "LAUNCH_WORK", 2**16)
-    engine, tile = bound_and_tile(KERNEL, RAGGED)
+    engine, tile = engine_and_tile(KERNEL, RAGGED)
     shares = []
     cupy.on_launch = lambda launch: shares.append(tile.control[DONE])
     engine.block(tile)
@@ -150,15 +150,15 @@ def test_a_block_reports_progress_and_stops_between_launches(cupy, monkeypatch):
     assert len(cupy.launches) == 1
 
 
-def test_a_used_bound_pickles_without_the_card(emulate):
+def test_a_used_engine_pickles_without_the_device(emulate):
     emulate()
-    engine, tile = bound_and_tile(FORMS["vectors"], RAGGED[:12])
+    engine, tile = engine_and_tile(FORMS["vectors"], RAGGED[:12])
     expected, data = engine.block(tile), pickle.dumps(engine)
     elsewhere = emulate()
     assert (pickle.loads(data).block(tile) == expected).all() and elsewhere.launches
 
 
-def test_other_operations_and_the_algebra_run_on_the_card(gpu):
+def test_other_operations_and_the_algebra_run_on_the_device(gpu):
     X, V = RAGGED[4:16], np.arange(12.0)
     K = assert_same_as_cpu(KERNEL, X)
     assert np.allclose(KERNEL.matvec(X, None, V, device="cuda", engine="dp"), K @ V, rtol=1e-12)
@@ -166,23 +166,23 @@ def test_other_operations_and_the_algebra_run_on_the_card(gpu):
     assert_same_as_cpu((KERNEL + FORMS["all"]) ** 2, X)
 
 
-def test_a_stored_matrix_is_computed_on_the_card(gpu, tmp_path):
-    stored = on_card(KERNEL, RAGGED[:12], out=tmp_path / "K.zarr")
-    assert stored.attrs["plan"]["device"] == "cuda" and (stored[:] == on_card(KERNEL, RAGGED[:12])).all()
+def test_a_stored_matrix_is_computed_on_the_device(gpu, tmp_path):
+    stored = on_device(KERNEL, RAGGED[:12], out=tmp_path / "K.zarr")
+    assert stored.attrs["plan"]["device"] == "cuda" and (stored[:] == on_device(KERNEL, RAGGED[:12])).all()
 
 
 @pytest.mark.parametrize("symmetric", [True, False])
 @pytest.mark.parametrize("dtype", TOLERANCE)
-def test_out_may_be_on_the_card(gpu, symmetric, dtype):
+def test_out_may_be_on_the_device(gpu, symmetric, dtype):
     Y = None if symmetric else RAGGED[:20]
     out = gpu.empty((len(RAGGED), len(Y or RAGGED)), dtype)
-    assert on_card(KERNEL, RAGGED, Y, out=out, max_memory="400kB") is out
-    assert (out.get() == on_card(KERNEL, RAGGED, Y, dtype=dtype)).all()
+    assert on_device(KERNEL, RAGGED, Y, out=out, max_memory="400kB") is out
+    assert (out.get() == on_device(KERNEL, RAGGED, Y, dtype=dtype)).all()
     with pytest.raises(ValueError, match="shape"):
-        on_card(KERNEL, RAGGED[:2], out=out)
+        on_device(KERNEL, RAGGED[:2], out=out)
 
 
-def test_out_may_nearly_fill_the_card(cupy):
+def test_out_may_nearly_fill_the_device(cupy):
     out = cupy.empty((len(RAGGED),) * 2, "float64")
     cupy.free = 2000
     KERNEL.gram(RAGGED, out=out, device="cpu")

@@ -12,7 +12,7 @@ from gapkernel.core.tile import DONE, STOP
 from gapkernel.engines.subsequence.cuda import features
 from tests import strategies
 from tests.contract import TOLERANCE, Contract
-from tests.engines.cuda.cases import MATRIX, assert_same_as_cpu, bound_and_tile, strings
+from tests.engines.cuda.cases import MATRIX, assert_same_as_cpu, engine_and_tile, strings
 from tests.engines.cuda.emulator import in_isolation
 
 KERNEL = gk.Subsequence(3).with_options(engine="features", device="cuda")
@@ -76,7 +76,7 @@ def test_a_long_side_is_taken_in_parts(cupy, monkeypatch):
     assert max(built(cupy)) <= 16 and sum(built(cupy)) == 42
 
 
-def test_the_card_keeps_within_max_memory_and_is_left_empty(cupy):
+def test_the_device_keeps_within_max_memory_and_is_left_empty(cupy):
     cupy.on_launch, cupy.free = lambda launch: None, 10**6
     gc.disable()
     try:
@@ -87,7 +87,7 @@ def test_the_card_keeps_within_max_memory_and_is_left_empty(cupy):
 
 
 @pytest.mark.parametrize(("free", "same_tiles"), [(120_000, True), (30_000, False)])
-def test_a_full_card_gives_up_its_cache_and_then_shrinks_the_tile(cupy, monkeypatch, free, same_tiles):
+def test_a_full_device_gives_up_its_cache_and_then_shrinks_the_tile(cupy, monkeypatch, free, same_tiles):
     monkeypatch.setattr(features, "WIDEST", 64)
     counts = set()
     cupy.on_launch, cupy.free = lambda launch: counts.add(int(launch.args[4])), free
@@ -100,9 +100,9 @@ def test_threads_share_no_memory_that_they_write(cupy):
     assert_same_as_cpu(gk.Subsequence((2, 3)), DNA[:12], engine="features")
 
 
-def test_a_block_stops_between_panels_and_pickles_without_the_card(cupy, monkeypatch):
+def test_a_block_stops_between_panels_and_pickles_without_the_device(cupy, monkeypatch):
     monkeypatch.setattr(features, "WIDEST", 16)
-    engine, tile = bound_and_tile(KERNEL, DNA, "features")
+    engine, tile = engine_and_tile(KERNEL, DNA, "features")
     expected = engine.block(tile)
     assert tile.control[DONE] == 1
     cupy.launches.clear()

@@ -40,7 +40,7 @@ def test_threads_share_no_memory_that_they_write(cupy, monkeypatch, form):
 
 
 def test_a_race_would_be_noticed(emulate):
-    cupy = emulate(edit=lambda code: code.replace("blockIdx.x * carry_size", "0"))  # in turn, this passes the trial
+    cupy = emulate(edit=lambda code: code.replace("blockIdx.x * carry_size", "0"))  # in turn, this passes the self-test
     cupy.run = in_isolation
     with pytest.raises(AssertionError, match="two threads"):
         FORMS["one length"].gram(strings([50] * 3), device="cuda", engine="dp")

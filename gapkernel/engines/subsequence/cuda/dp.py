@@ -7,14 +7,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gapkernel.backends.cuda.devices import Card
+from gapkernel.backends.cuda.devices import Device
 from gapkernel.backends.cuda.engine import PAIR_SECONDS, CudaEngine, in_halves, retry_overflowed
 from gapkernel.core.tile import Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.subsequence.cuda.launches import run
-from gapkernel.engines.subsequence.cuda.packs import Packs, match_table, packed
-from gapkernel.engines.subsequence.cuda.variants import LANES, Precision, Program, program
+from gapkernel.engines.subsequence.cuda.packs import WarpPacks, match_table, packed
+from gapkernel.engines.subsequence.cuda.variants import LANES, CudaProgram, Precision, program
 from gapkernel.engines.subsequence.dp.engine import CpuDP
 
 # Cell-levels a second in float32. They are reckoned from instruction counts, and have not been measured.
@@ -22,15 +22,15 @@ PROCESSOR_RATE = 6e10
 THREAD_RATE = 2.5e8
 
 LONGEST_SWEEP = 2**21  # rows times levels; a launch cannot be shorter than one strip down all the rows
-LONE_PAIR = 1.0  # seconds; a card that would wait longer for one thread may leave the tile to the CPU
+LONE_PAIR = 1.0  # seconds; a device that would wait longer for one thread may leave the tile to the CPU
 TABLE_ENTRIES = 2**24  # a tile is split until its table of soft matches is this small
 
 
 class CudaDP(CudaEngine):
     on_cpu: CpuDP
 
-    def __init__(self, on_cpu: CpuDP, cards: list[Card]) -> None:
-        super().__init__(on_cpu, cards)
+    def __init__(self, on_cpu: CpuDP, devices: list[Device]) -> None:
+        super().__init__(on_cpu, devices)
         self.recurrence, self.longest = on_cpu.recurrence, on_cpu.recurrence.horizon(on_cpu.longest)
         self.levels = self.recurrence.levels(self.longest)
         # Columns fill the lanes, unless they are too few.
@@ -59,27 +59,27 @@ class CudaDP(CudaEngine):
         narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(left, right)
         return ["float32", "float64"] if narrow else ["float64"]
 
-    def _widening(self, programs: list[Program], tile: Tile) -> np.ndarray:
+    def _widening(self, programs: list[CudaProgram], tile: Tile) -> np.ndarray:
         """Compute with the first program, and what overflows there again with the next, or in the end on the CPU."""
         if not programs:
             return self.on_cpu.block(tile)
         if self._matches is not None and math.prod(len(side.used) for side in self._packs(tile)) > TABLE_ENTRIES:
             lone = len(tile.rows) == len(tile.columns) == 1
             return self.on_cpu.block(tile) if lone else in_halves(partial(self._widening, programs), tile)
-        block = self._on_card(partial(self._run, programs[0]), tile)
+        block = self._on_device(partial(self._run, programs[0]), tile)
         return retry_overflowed(block, partial(self._widening, programs[1:]), tile)
 
-    def _run(self, chosen: Program, card: Card, tile: Tile) -> np.ndarray:
+    def _run(self, chosen: CudaProgram, device: Device, tile: Tile) -> np.ndarray:
         queries, targets = self._packs(tile)
         if self._matches is None or not (len(queries.used) and len(targets.used)):
-            table = card.cupy.zeros(1, chosen.variant.precision)
+            table = device.cupy.zeros(1, chosen.variant.precision)
         else:
-            table = match_table(card.cupy, self._matches, queries, targets, chosen.variant.precision)
+            table = match_table(device.cupy, self._matches, queries, targets, chosen.variant.precision)
         scales = (tile.column_scale, tile.row_scale) if self.transposed else (tile.row_scale, tile.column_scale)
-        block = run(card, chosen, queries, targets, scales, tile.diagonal, table, tile.control)
+        block = run(device, chosen, queries, targets, scales, tile.diagonal, table, tile.control)
         return block.T if self.transposed else block
 
-    def _packs(self, tile: Tile) -> tuple[Packs, Packs]:
+    def _packs(self, tile: Tile) -> tuple[WarpPacks, WarpPacks]:
         queries, targets = (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)
         soft = self._matches is not None
         return packed(self._sides[0], queries, 1, soft), packed(self._sides[1], targets, LANES, soft)
@@ -96,7 +96,7 @@ class CudaDP(CudaEngine):
         return None if similarity is None else similarity.matches(*(side.tokens for side in self._sides))
 
     @cached_property
-    def _programs(self) -> dict[Precision, Program]:
+    def _programs(self) -> dict[Precision, CudaProgram]:
         """The program of each precision that can hold this job's constants."""
         weakest = 1.0
         if self._matches is not None:

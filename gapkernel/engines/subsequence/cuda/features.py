@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.backends.cuda.devices import STREAMS, Card
+from gapkernel.backends.cuda.devices import STREAMS, Device
 from gapkernel.backends.cuda.engine import PAIR_SECONDS, CudaEngine, in_halves
 from gapkernel.core.cache import Cache
 from gapkernel.core.tile import DONE, STOP, Band, Tile
@@ -28,7 +28,7 @@ ENTRY_BYTES = 24  # of a running tile, for each feature of an item: its float64 
 MOST_TERMS = 512
 LONGEST_ITEM = 2**15
 
-# Reckoned from the cards' specifications, and not measured.
+# Reckoned from the devices' specifications, and not measured.
 PRODUCT_RATE = 1.5e11  # terms a second on one processor
 STEP_RATE = 8e9  # the same for positions that a thread passes
 STEP_SECONDS = 3e-7  # of one thread alone
@@ -38,13 +38,13 @@ PANEL_SECONDS = 5e-4
 class CudaFeatures(CudaEngine):
     on_cpu: DenseFeatures
 
-    def __init__(self, on_cpu: DenseFeatures, cards: list[Card]) -> None:
-        super().__init__(on_cpu, cards)
+    def __init__(self, on_cpu: DenseFeatures, devices: list[Device]) -> None:
+        super().__init__(on_cpu, devices)
         # Half is for running tiles, and half for features that tiles share.
-        self.room = min(self.options.max_memory or 2**62, *(card.memory // 2 for card in cards)) // 2
+        self.room = min(self.options.max_memory or 2**62, *(device.memory // 2 for device in devices)) // 2
         tallest = min(max(len(self.rows), len(self.columns), 1), self.hints.most_items)
         self.widest = min(max(self.room // (STREAMS * tallest * ENTRY_BYTES), 1), WIDEST)
-        self._caches = {card.name: Cache(self.room) for card in cards}
+        self._caches = {device.name: Cache(self.room) for device in devices}
 
     @cached_property
     def seconds(self) -> float:
@@ -67,21 +67,21 @@ class CudaFeatures(CudaEngine):
             return self.on_cpu.block(tile)
         if max(len(tile.rows), len(tile.columns)) > self.hints.most_items:
             return in_halves(self._block, tile)
-        return self._on_card(self._run, tile)
+        return self._on_device(self._run, tile)
 
-    def _run(self, card: Card, tile: Tile) -> np.ndarray:
+    def _run(self, device: Device, tile: Tile) -> np.ndarray:
         """Short of memory, give up the cache first: a smaller tile could change how cuBLAS rounds."""
         with suppress(MemoryError):
-            return self._multiply(card, tile)
-        self._caches[card.name] = Cache(0)
-        return self._multiply(card, tile)
+            return self._multiply(device, tile)
+        self._caches[device.name] = Cache(0)
+        return self._multiply(device, tile)
 
-    def _multiply(self, card: Card, tile: Tile) -> np.ndarray:
+    def _multiply(self, device: Device, tile: Tile) -> np.ndarray:
         # Unlike `@`, which CUPY_TF32 changes, this never rounds to TF32. Importing it loads cuBLAS.
         from cupy import cublas
 
-        cupy, space = card.cupy, self.on_cpu.space
-        sides = _Band(self, card, space.rows, tile.rows), _Band(self, card, space.columns, tile.columns)
+        cupy, space = device.cupy, self.on_cpu.space
+        sides = _DeviceBand(self, device, space.rows, tile.rows), _DeviceBand(self, device, space.columns, tile.columns)
         block = cupy.zeros((len(tile.rows), len(tile.columns)), np.float64)
         for number, panel in enumerate(self._panels):
             i, j = (np.flatnonzero(side.holders[panel.rarest]) for side in sides)
@@ -104,25 +104,25 @@ class CudaFeatures(CudaEngine):
         return list(self.on_cpu.space.panels(self.widest))
 
 
-class _Band:
-    """A band's items on the current card."""
+class _DeviceBand:
+    """A band's items on the current device."""
 
-    def __init__(self, engine: CudaFeatures, card: Card, side: RankedItems, band: Band) -> None:
-        self.engine, self.card, self.key = engine, card, side.items is engine.rows
+    def __init__(self, engine: CudaFeatures, device: Device, side: RankedItems, band: Band) -> None:
+        self.engine, self.device, self.key = engine, device, side.items is engine.rows
         self.keyed = Band(band.indices, band.indices.tobytes())
         self.holders, (self.factors, self.units) = engine.on_cpu.holders(side, band), engine.on_cpu.factors(side, band)
         items = packed(side.items, band, 1, renumbered=False)
-        self.arrays = tuple(map(card.cupy.asarray, (items.symbols, items.starts, side.ranks)))
+        self.arrays = tuple(map(device.cupy.asarray, (items.symbols, items.starts, side.ranks)))
 
     def features(self, number: int, chosen: np.ndarray, control: np.ndarray) -> Any:
         """Panel `number` by [feature, chosen item]."""
         panel = self.engine._panels[number]
         needed = len(chosen) * sum(map(size, panel.boxes)) * np.dtype(self.engine.on_cpu.dtype).itemsize
-        cache = self.engine._caches[self.card.name]
+        cache = self.engine._caches[self.device.name]
         return cache.get(self.keyed, (self.key, number), needed, control, partial(self._build, panel, chosen))
 
     def _build(self, panel: FeaturePanel, chosen: np.ndarray) -> Any:
-        cupy, dense, width, column = self.card.cupy, self.engine.on_cpu, sum(map(size, panel.boxes)), 0
+        cupy, dense, width, column = self.device.cupy, self.engine.on_cpu, sum(map(size, panel.boxes)), 0
         totals, items = cupy.zeros((len(chosen), width), np.float64), cupy.asarray(chosen)
         for box in panel.boxes:
             bounds, prefixes = np.array([(ranks.start, len(ranks)) for ranks in box], np.int32), size(box[:-1])
@@ -131,7 +131,7 @@ class _Band:
                 np.float64(dense.recurrence.decay), cupy.asarray(self.factors[len(box) - 1, chosen]),
                 totals, np.int32(width), np.int32(column),
             )  # fmt: skip
-            kernel = self.card.kernel(SOURCE, (f"LEVELS={len(box)}",))
+            kernel = self.device.kernel(SOURCE, (f"LEVELS={len(box)}",))
             kernel((math.ceil(len(chosen) * prefixes / THREADS),), (THREADS,), arguments)
             column += size(box)
         features = totals.T.astype(dense.dtype, order="C")

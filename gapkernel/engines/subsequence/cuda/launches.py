@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.cuda.devices import Card
+from gapkernel.backends.cuda.devices import Device
 from gapkernel.core.tile import DONE, STOP
-from gapkernel.engines.subsequence.cuda.packs import Packs
-from gapkernel.engines.subsequence.cuda.variants import LANES, Program
+from gapkernel.engines.subsequence.cuda.packs import WarpPacks
+from gapkernel.engines.subsequence.cuda.variants import LANES, CudaProgram
 from gapkernel.numerics.wide import Wide
 
 SOURCE = Path(__file__).with_name("subsequence.cu")
 
 LAUNCH_WORK = 2**24  # cell-levels of one thread in float32: about 0.1 s
-CARRY_SHARE = 8  # a stream's carries take at most one part in this many of the card's memory
-MOST_BLOCKS = 16  # on one processor; every card since Turing holds this many
+CARRY_SHARE = 8  # a stream's carries take at most one part in this many of the device's memory
+MOST_BLOCKS = 16  # on one processor; every device since Turing holds this many
 
 
 class Launch(NamedTuple):
@@ -33,18 +33,18 @@ class Launch(NamedTuple):
 
 
 def run(
-    card: Card,
-    program: Program,
-    queries: Packs,
-    targets: Packs,
+    device: Device,
+    program: CudaProgram,
+    queries: WarpPacks,
+    targets: WarpPacks,
     scales: tuple[Wide, Wide],
     triangle: bool,
     matches: Any,
     control: np.ndarray,
 ) -> np.ndarray:
     """The scaled values by [query, target], with NaN for an overflow. Of a `triangle`, query i is target i."""
-    cupy, variant = card.cupy, program.variant
-    kernel, stream = card.kernel(SOURCE, variant.macros), cupy.cuda.get_current_stream()
+    cupy, variant = device.cupy, program.variant
+    kernel, stream = device.kernel(SOURCE, variant.macros), cupy.cuda.get_current_stream()
     out = cupy.zeros((len(queries.sizes), len(targets.sizes)), np.float64)
     operands = (
         *map(cupy.asarray, (queries.symbols, queries.starts, targets.symbols, targets.starts, targets.sizes)),
@@ -58,12 +58,12 @@ def run(
     )
     units, heights = _units(queries, targets, triangle), targets.heights
     work = queries.sizes[units[:, 0]] * heights[units[:, 1]].astype(np.float64)
-    cells = LAUNCH_WORK / card.slowdown[variant.precision] / (program.levels + 1) / (1 if variant.levels else 4)
+    cells = LAUNCH_WORK / device.slowdown[variant.precision] / (program.levels + 1) / (1 if variant.levels else 4)
 
     # Each quarter of a processor has 16,384 registers, which it hands out 8 a thread at a time.
-    resident = card.processors * min(4 * (16384 // LANES // (-(-kernel.num_regs // 8) * 8)), MOST_BLOCKS)
-    room = card.memory // CARRY_SHARE // program.constants.itemsize
-    # Packs too tall for a carry on every resident block run apart, so that they do not hold back the rest.
+    resident = device.processors * min(4 * (16384 // LANES // (-(-kernel.num_regs // 8) * 8)), MOST_BLOCKS)
+    room = device.memory // CARRY_SHARE // program.constants.itemsize
+    # WarpPacks too tall for a carry on every resident block run apart, so that they do not hold back the rest.
     crowding = np.array([(program.carry_size(height) * resident // room).bit_length() for height in heights.tolist()])
     done, total = 0.0, work.sum()
     for crowded in np.unique(crowding[units[:, 1]]):
@@ -106,7 +106,7 @@ def schedule(widths: np.ndarray, heights: np.ndarray, blocks: int, cells: float,
         start = stop
 
 
-def _units(queries: Packs, targets: Packs, triangle: bool) -> np.ndarray:
+def _units(queries: WarpPacks, targets: WarpPacks, triangle: bool) -> np.ndarray:
     """The (query, pack) pairs that have any work."""
     wanted = np.outer(targets.heights > 0, queries.sizes > 0)
     if triangle:

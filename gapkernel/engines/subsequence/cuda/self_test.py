@@ -1,4 +1,4 @@
-"""The check of a card against the CPU, before its first use."""
+"""The check of a device against the CPU, before its first use."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gapkernel.backends.cuda.devices import Card
+from gapkernel.backends.cuda.devices import Device
 from gapkernel.backends.cuda.engine import part
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
@@ -23,31 +23,31 @@ from gapkernel.numerics.wide import Wide
 SIZES = np.arange(1, 100, 3)  # more items than a warp has lanes, and longer than two strips
 QUERIES = np.array([3, 32])
 
-_verdicts: WeakKeyDictionary[Card, dict[str, str | None]] = WeakKeyDictionary()
+_verdicts: WeakKeyDictionary[Device, dict[str, str | None]] = WeakKeyDictionary()
 
 
-def fault(card: Card, engine: str) -> str | None:
-    """Why this card must not be used for this engine, if so. Engines are tried apart, as only one loads cuBLAS."""
-    verdicts = _verdicts.setdefault(card, {})
+def fault(device: Device, engine: str) -> str | None:
+    """Why this device must not be used for this engine, if so. Engines are tried apart, as only one loads cuBLAS."""
+    verdicts = _verdicts.setdefault(device, {})
     if engine not in verdicts:
         try:
-            verdicts[engine] = _mismatch(card, engine)
+            verdicts[engine] = _mismatch(device, engine)
         except MemoryError:  # this may pass, so it is not remembered
-            return f"{card.name} has no free memory"
+            return f"{device.name} has no free memory"
         except Exception as error:  # CuPy's errors for a broken installation have no common base
-            verdicts[engine] = f"{card.name} cannot run the {engine} engine ({type(error).__name__}: {error})"
+            verdicts[engine] = f"{device.name} cannot run the {engine} engine ({type(error).__name__}: {error})"
     return verdicts[engine]
 
 
-def _mismatch(card: Card, engine: str) -> str | None:
+def _mismatch(device: Device, engine: str) -> str | None:
     items = Sequences((np.arange(SIZES.sum()) ** 2 // 7 % 4).astype(np.int32), SIZES, list("ACGT"))
-    on_cpu = CpuDP(Recurrence(Lengths.of(3), 0.5, 0.5), items, items, Options("float32", card.name))
+    on_cpu = CpuDP(Recurrence(Lengths.of(3), 0.5, 0.5), items, items, Options("float32", device.name))
     band, ones = Band(np.arange(len(items))), Wide.ones(len(items))
     tile = Tile(band, band, ones, ones)
     expected = on_cpu.block(tile)
     allowed = TOLERANCE["float32"] * np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
-    on_card = CudaDP(on_cpu, [card]) if engine == "dp" else CudaFeatures(DenseFeatures(on_cpu), [card])
-    found = on_card.block(part(tile, QUERIES, band.indices))
+    on_device = CudaDP(on_cpu, [device]) if engine == "dp" else CudaFeatures(DenseFeatures(on_cpu), [device])
+    found = on_device.block(part(tile, QUERIES, band.indices))
     if (np.abs(found - expected[QUERIES]) <= allowed[QUERIES]).all():
         return None
-    return f"{card.name} disagrees with the CPU on test pairs, which points to a fault in the card, driver or compiler"
+    return f"{device.name} disagrees with the CPU on test pairs, which points to a fault in the GPU, driver or compiler"

@@ -11,7 +11,7 @@
 //    └────────┴────────┘
 //
 // Threads never talk to each other, so a C++ compiler can run this file one thread after another.
-// `Variant` defines REAL, LANES, LEVELS, STRIP, PERIOD, SCALED, WEIGHTED, ALL_LENGTHS and SOFT.
+// `CudaVariant` defines REAL, LANES, LEVELS, STRIP, PERIOD, SCALED, WEIGHTED, ALL_LENGTHS and SOFT.
 
 typedef REAL real;
 

@@ -21,7 +21,7 @@ MOST_PERIODS = 5  # in a strip; each narrower strip is compiled too, for the end
 C_TYPES = {"float32": "float", "float64": "double"}
 
 
-class Variant(NamedTuple):
+class CudaVariant(NamedTuple):
     """Everything that is fixed when the kernel is compiled."""
 
     precision: Precision
@@ -60,10 +60,10 @@ class Variant(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class CudaProgram:
     """A variant with its constants. The kernel's sums, times 2^exponent, are the values."""
 
-    variant: Variant
+    variant: CudaVariant
     levels: int
     constants: np.ndarray
     exponent: int
@@ -75,7 +75,7 @@ class Program:
         return max(rows * (self.levels - 1 + variant.all_lengths), 1) * LANES
 
 
-def program(recurrence: Recurrence, longest: int, precision: Precision, lost_bits: int = 0) -> Program | None:
+def program(recurrence: Recurrence, longest: int, precision: Precision, lost_bits: int = 0) -> CudaProgram | None:
     """The program for items up to `longest`, or None if its constants fit no float of this precision.
 
     The float's range is spent as on the CPU. `lost_bits` is how far below 1 soft matches can take K_n(x, x).
@@ -88,11 +88,11 @@ def program(recurrence: Recurrence, longest: int, precision: Precision, lost_bit
         return None
 
     variant, bits = (
-        Variant(precision, levels, len(counted) > 1, all_lengths, soft=soft),
+        CudaVariant(precision, levels, len(counted) > 1, all_lengths, soft=soft),
         -math.log2(g) if g else math.inf,
     )
     if not variant.strip:
-        variant = Variant(precision, 0, soft=soft)
+        variant = CudaVariant(precision, 0, soft=soft)
     elif variant.period * bits <= COLUMN_BITS[precision] and levels * bits <= spare_bits:
         variant = variant._replace(scaled=True)
 
@@ -104,4 +104,4 @@ def program(recurrence: Recurrence, longest: int, precision: Precision, lost_bit
     first = [g, recurrence.match_decay**2 / step, step**variant.period]
     constants = np.concatenate([first, step**-phases, starts.floats()[::-1]])
     with np.errstate(over="ignore", under="ignore"):
-        return Program(variant, levels, constants.astype(precision), exponent)
+        return CudaProgram(variant, levels, constants.astype(precision), exponent)
