@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.progress import Progress
 from gapkernel.core.threads import Task, run_tasks
-from gapkernel.core.tile import STOP, Tile, mirrored
+from gapkernel.core.tile import STOP, Tile
 from gapkernel.encoding.collection import Encoded
-from gapkernel.numerics.ranges import in_range
 from gapkernel.tiles.cutting import Layout, work
+from gapkernel.tiles.finishing import MakeEngine, finish, threads
 from gapkernel.tiles.sinks import Sink
-
-MakeEngine = Callable[[Encoded, Encoded, Options], Engine]
 
 
 def placed(bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> AbstractContextManager[Engine]:
@@ -46,20 +42,3 @@ def run(engine: Engine, layout: Layout, tiles: Iterable[Tile], sink: Sink, optio
 
     tasks = (Task(partial(compute, tile), work(engine, tile), tile.control) for tile in tiles)
     run_tasks(tasks, sink.collect, threads=threads(engine, layout, options), seconds=engine.seconds, progress=progress)
-
-
-def threads(engine: Engine, layout: Layout, options: Options) -> int:
-    """As many as were asked for and `max_memory` has room for."""
-    return min(options.threads, tiles_in_budget(engine, layout, options) or options.threads)
-
-
-def tiles_in_budget(engine: Engine, layout: Layout, options: Options) -> int | None:
-    """How many tiles may run at once, or None without a `max_memory`."""
-    if options.max_memory is None:
-        return None
-    return max(1, (options.max_memory - engine.hints.shared_bytes) // max(layout.tile_bytes, 1))
-
-
-def finish(engine: Engine, tile: Tile, block: np.ndarray) -> np.ndarray:
-    """The block as the user gets it: whole, in range and in the result's type."""
-    return in_range(mirrored(block) if tile.diagonal else block, engine.options.dtype, engine.hints.ceiling)

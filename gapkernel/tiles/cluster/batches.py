@@ -23,7 +23,7 @@ from gapkernel.core.tile import STOP, Tile
 from gapkernel.tiles.cluster.broadcast import delivered, parcel
 from gapkernel.tiles.cluster.remote import Remote, on_cluster
 from gapkernel.tiles.cutting import Layout, work
-from gapkernel.tiles.running import finish, tiles_in_budget
+from gapkernel.tiles.finishing import finish, tiles_in_budget
 from gapkernel.tiles.sinks import PortableSink, Sink
 
 SHORTEST_BATCH, LONGEST_BATCH = 0.1, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds

@@ -19,7 +19,7 @@ from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cluster.broadcast import delivered, parcel
-from gapkernel.tiles.running import MakeEngine
+from gapkernel.tiles.finishing import MakeEngine
 
 
 @contextmanager
