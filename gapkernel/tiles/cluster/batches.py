@@ -20,7 +20,7 @@ from gapkernel.core.options import Options
 from gapkernel.core.progress import Progress
 from gapkernel.core.threads import Task, run_in_order
 from gapkernel.core.tile import STOP, Tile
-from gapkernel.tiles.cluster.broadcast import delivered, parcel
+from gapkernel.tiles.cluster.broadcast import broadcast, received
 from gapkernel.tiles.cluster.remote import Remote, on_cluster
 from gapkernel.tiles.cutting import Layout, work
 from gapkernel.tiles.finishing import finish, tiles_in_budget
@@ -35,10 +35,10 @@ RECOUNT = 5.0  # seconds between looks at the cluster's size
 def run_on_cluster(
     engine: Engine, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, progress: Progress
 ) -> None:
-    if not isinstance(engine, Remote):  # the caller bound the kernel itself, so the workers get copies of that
+    if not isinstance(engine, Remote):  # the caller built the engine itself, so the workers get copies of it
         with on_cluster(lambda *_: engine, engine.rows, engine.columns, options) as remote:
             return run_on_cluster(remote, layout, tiles, sink, options, progress)
-    traveller = sink if isinstance(sink, PortableSink) else _Courier()
+    portable = sink if isinstance(sink, PortableSink) else _WholeBlocks()
     in_flight: WeakSet[Future] = WeakSet()
 
     def submit(task: Callable[[], Any]) -> Future:
@@ -47,15 +47,15 @@ def run_on_cluster(
 
     def collect(pieces: bytes) -> None:
         for piece in pickle.loads(pieces):
-            sink.collect(piece if traveller is sink else sink.digest(*piece))
+            sink.collect(piece if portable is sink else sink.digest(*piece))
 
     size = _ThreadCount(options.client)
     room = tiles_in_budget(engine, layout, options)
-    with delivered(options.client, partial(_Station, traveller, room)) as station, closing(progress):
+    with broadcast(options.client, partial(_WorkerSink, portable, room)) as worker_sink, closing(progress):
         # Pickled here, a batch is opaque to Dask, which would otherwise search it for keys.
         tasks = (
-            Task(partial(compute_tiles, engine.name, station, pickle.dumps(batch)), share)
-            for batch, share in _batches(engine, tiles, traveller, size)
+            Task(partial(compute_tiles, engine.name, worker_sink, pickle.dumps(batch)), share)
+            for batch, share in _batches(engine, tiles, portable, size)
         )
         try:
             run_in_order(tasks, collect, submit, size, progress)
@@ -64,29 +64,29 @@ def run_on_cluster(
         progress.update(1)
 
 
-def compute_tiles(resident: str, station: str, batch: bytes) -> bytes:
+def compute_tiles(worker_kernel: str, worker_sink: str, batch: bytes) -> bytes:
     """The pieces of a batch, on a worker. They are pickled here, since Dask would send each array as a frame."""
-    job, here = parcel(resident), parcel(station).contents()
+    job, here = received(worker_kernel), received(worker_sink).contents()
     engine, pieces = job.contents().readied(), []
     with here.room:
         for tile in pickle.loads(batch):
             job.watch(tile.control)
             block = engine.block(tile)
             if tile.control[STOP]:
-                raise Reschedule  # the parcel was withdrawn, and the block may hold anything
+                raise Reschedule  # the broadcast was withdrawn, and the block may hold anything
             pieces.append(here.sink.digest(tile, finish(engine, tile, block)))
     return pickle.dumps(pieces, pickle.HIGHEST_PROTOCOL)
 
 
-class _Station:
-    """A worker's copy of the sink, and its room under `max_memory` for running tiles."""
+class _WorkerSink:
+    """A worker's copy of the sink, and a limit on how many tiles run at once under `max_memory`."""
 
     def __init__(self, sink: PortableSink, room: int | None) -> None:
         self.sink, self.room = sink, threading.Semaphore(room) if room else nullcontext()
 
 
-class _Courier(PortableSink):
-    """Brings whole blocks to a sink that cannot leave the caller."""
+class _WholeBlocks(PortableSink):
+    """Sends whole blocks back, for a sink that cannot leave the caller."""
 
     def digest(self, tile: Tile, block: np.ndarray) -> tuple[Tile, np.ndarray]:
         return tile, block
@@ -113,7 +113,7 @@ class _ThreadCount:
 def _batches(
     engine: Engine, tiles: Iterable[Tile], sink: PortableSink, size: _ThreadCount
 ) -> Iterator[tuple[list[Tile], float]]:
-    """Whole groups of tiles, and their share of the job. Pieces stay apart, so batching changes no bit."""
+    """Whole groups of tiles, and their share of the job. Pieces are not merged, so batching changes no bit."""
     batch: list[Tile] = []
     share, returned = 0.0, 0
     for _, group in groupby(tiles, sink.group):

@@ -1,7 +1,7 @@
 """Sending an object to every worker once, for the length of one call.
 
-A parcel is a worker plugin. Scattered data would be dropped from idle workers and lost with dead ones, whereas a plugin
-stays, reaches the workers that join later, and hears when the call ends.
+A broadcast is a worker plugin. Scattered data would be dropped from idle workers and lost with dead ones, whereas a
+plugin stays, reaches the workers that join later, and hears when the call ends.
 """
 
 from __future__ import annotations
@@ -23,31 +23,33 @@ from gapkernel.tiles.cluster.memory import keep_freed_memory
 
 
 @contextmanager
-def delivered(client: Client, build: Callable[[], Any]) -> Iterator[str]:
+def broadcast(client: Client, build: Callable[[], Any]) -> Iterator[str]:
     """A name under which each worker finds the result of its own call of `build`."""
     if client.asynchronous:
         raise TypeError("client must be a synchronous dask.distributed.Client; create it without asynchronous=True")
     name, payload = _prefix(client.id) + uuid.uuid4().hex, io.BytesIO()
     _Pickler(payload).dump(build)
-    client.register_plugin(_Janitor())
+    client.register_plugin(_CleanUp())
     try:
-        client.register_plugin(Parcel(payload.getvalue()), name)
+        client.register_plugin(Broadcast(payload.getvalue()), name)
         payload.close()
         yield name
     finally:
-        # A closed client, or a worker that died or never got the parcel, must not hide the call's result or error.
+        # A closed client, or a worker that died or missed the broadcast, must not hide the call's result or error.
         with suppress(RuntimeError, OSError, KeyError, ValueError):
             client.unregister_worker_plugin(name)
 
 
-def parcel(name: str) -> Parcel:
-    """The parcel of this name, on a worker."""
+def received(name: str) -> Broadcast:
+    """The broadcast of this name, as the current worker has it."""
     if (found := get_worker().plugins.get(name)) is None:
         raise Reschedule  # the call ended, or this worker is leaving and another must take over
     return found
 
 
-class Parcel(WorkerPlugin):
+class Broadcast(WorkerPlugin):
+    """A pickled function, which each worker calls once to build its own copy of an object."""
+
     def __init__(self, payload: bytes) -> None:
         self._payload = payload
 
@@ -61,10 +63,10 @@ class Parcel(WorkerPlugin):
         self._withdrawn = True
         for control in list(self._controls.values()):
             control[STOP] = 1
-        keep_freed_memory(any(isinstance(other, Parcel) and other is not self for other in worker.plugins.values()))
+        keep_freed_memory(any(isinstance(other, Broadcast) and other is not self for other in worker.plugins.values()))
 
     def contents(self) -> Any:
-        """Built by the first task that asks, since `setup` would hold up the worker's event loop."""
+        """The object. It is built by the first task that asks, since `setup` would hold up the worker's event loop."""
         with self._lock:
             if self._contents is None:
                 self._contents, self._payload = pickle.loads(self._payload)(), b""
@@ -77,10 +79,10 @@ class Parcel(WorkerPlugin):
             control[STOP] = 1
 
 
-class _Janitor(SchedulerPlugin):
-    """Withdraws the parcels of a client that was killed."""
+class _CleanUp(SchedulerPlugin):
+    """Withdraws the broadcasts of a client that was killed."""
 
-    name = "gapkernel-janitor"
+    name = "gapkernel-clean-up"
     idempotent = True
 
     def remove_client(self, scheduler: Any, client: str) -> None:

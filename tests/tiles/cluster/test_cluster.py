@@ -32,7 +32,7 @@ def log(tmp_path):
     return str(tmp_path / "log")
 
 
-def parcels(client):
+def broadcasts(client):
     names = client.run(lambda dask_worker: list(dask_worker.plugins)).values()
     return [name for some in names for name in some if name.startswith("gapkernel")]
 
@@ -60,7 +60,7 @@ def test_many_tiles_reach_every_sink(client, tmp_path):
     assert (kernel.gram(X, out=tmp_path / "K.zarr")[:] == K).all()
     assert (kernel.matvec(X, None, V) == K @ V).all()
     np.testing.assert_array_equal(kernel.nearest(X), kernel.nearest(X, client=None))
-    assert kernel.gram([]).shape == (0, 0) and not parcels(client)
+    assert kernel.gram([]).shape == (0, 0) and not broadcasts(client)
 
 
 def test_a_bound_kernel_serves_on_either_side_of_the_cluster(client):
@@ -120,7 +120,7 @@ def test_an_error_on_a_worker_reaches_the_caller(client):
         (Letters() ** 100).gram(["a" * 100], client=client)
     with pytest.raises(ValueError, match="no CUDA engine"):
         Letters().nearest(["a", "b"], k=1, client=client, device="cuda")
-    assert not parcels(client)
+    assert not broadcasts(client)
 
 
 def test_ctrl_c_stops_the_workers(client, log):
@@ -131,7 +131,7 @@ def test_ctrl_c_stops_the_workers(client, log):
         kernel.gram(words(100), client=client)
     wait_until(lambda: len(kernel.notes("stopped")) == len(kernel.notes("block")))
     wait_until(lambda: not any(client.processing().values()))
-    assert not parcels(client)
+    assert not broadcasts(client)
 
 
 def test_a_cluster_without_workers_says_why_it_waits(client, monkeypatch):
@@ -163,8 +163,8 @@ def test_the_corpus_of_a_vanished_client_is_dropped(client):
     with Client(client.scheduler.address, set_as_default=False) as other:
         delivery = delivered(other, list)
         delivery.__enter__()
-        assert len(parcels(client)) == 2
-    wait_until(lambda: not parcels(client))
+        assert len(broadcasts(client)) == 2
+    wait_until(lambda: not broadcasts(client))
 
 
 def test_a_worker_killed_mid_run_loses_nothing(client, log, tmp_path):
