@@ -14,7 +14,7 @@ from benchmarks.suites.scale import loopback_cluster
 from gapkernel.core.options import Options
 from gapkernel.core.threads import AHEAD
 from gapkernel.tiles.array import fill_array
-from gapkernel.tiles.cluster.broadcast import delivered
+from gapkernel.tiles.cluster.broadcast import broadcast
 from gapkernel.tiles.disk.store import Store
 from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.running import placed
@@ -151,9 +151,9 @@ def test_workers_keep_freed_memory_only_while_a_job_runs(client):
     def count():
         return client.submit(faults, pure=False).result()
 
-    with delivered(client, list):
+    with broadcast(client, list):
         first = count()
-        with delivered(client, list):
+        with broadcast(client, list):
             pass
         after_another_job = count()
     assert count() > 4 * max(first, after_another_job)
@@ -161,7 +161,7 @@ def test_workers_keep_freed_memory_only_while_a_job_runs(client):
 
 def test_the_corpus_of_a_vanished_client_is_dropped(client):
     with Client(client.scheduler.address, set_as_default=False) as other:
-        delivery = delivered(other, list)
+        delivery = broadcast(other, list)
         delivery.__enter__()
         assert len(broadcasts(client)) == 2
     wait_until(lambda: not broadcasts(client))
