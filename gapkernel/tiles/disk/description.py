@@ -1,4 +1,4 @@
-"""What a stored matrix says of its kernel and its input. Every later release must say the same."""
+"""How a stored matrix records its kernel and its input. Later releases must record them alike, or it cannot resume."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ from gapkernel.encoding.similarity import Similarity
 def describe(kernel: Any) -> dict[str, Any]:
     """The kernel as JSON: its name, and the parameters that differ from their defaults.
 
-    Leaving defaults out keeps the description the same when a release adds a parameter. Options are no parameters.
+    Leaving defaults out keeps the description the same when a release adds a parameter.
+    Options, such as `n_jobs`, are not parameters and are left out too.
     """
     parameters = {}
     for field in fields(kernel):
         value = getattr(kernel, field.name)
-        if field.name == "tokenizer" and callable(value):
+        if field.name in ("tokenizer", "function") and callable(value):
             # A function has no lasting name, and needs none: the fingerprint covers what it returned.
             parameters[field.name] = "function"
         elif value != field.default:
