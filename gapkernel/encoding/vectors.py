@@ -4,40 +4,77 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from gapkernel.encoding.collection import Encoded, Items, is_table
 
+STRIP = 2**14  # the entries that are converted at a time, where converting all would take more memory than the rows
+
 
 class Vectors(Encoded):
-    """`matrix` is in float64: a C-ordered array, or a CSR array with sorted indices and no stored zeros."""
+    """Item i is row `places[i]` of `matrix`, so that a selection of dense rows needs no copy of them.
 
-    def __init__(self, matrix: Any, names: list[str] | None = None) -> None:
-        self.matrix, self.names = matrix, names  # a data frame's column names
+    `matrix` is in float64. It is a C-ordered array, or a CSR array with sorted indices and no stored zeros, whose rows
+    are always just the items. `names` are a data frame's column names.
+    """
+
+    def __init__(self, matrix: Any, names: list[str] | None = None, places: np.ndarray | None = None) -> None:
+        self.matrix, self.names = matrix, names
+        self.places = np.arange(matrix.shape[0]) if places is None else places
         self.dense, self.width = isinstance(matrix, np.ndarray), matrix.shape[1]
-        self.sizes = np.ones(matrix.shape[0], np.int64)  # every pair costs about the same
+        self.sizes = np.ones(len(self.places), np.int64)  # every pair costs about the same
 
-    def sparse(self) -> Any:
+    @property
+    def entries(self) -> int:
+        """How many numbers are stored for these items."""
+        return len(self) * self.width if self.dense else self.matrix.nnz
+
+    @cached_property
+    def most_entries(self) -> int:
+        """How many numbers are stored for the fullest item."""
+        return self.width if self.dense else int(np.diff(self.matrix.indptr).max(initial=0))
+
+    def sparse(self, some: slice = slice(None)) -> Any:
         from scipy.sparse import csr_array
 
-        return csr_array(self.matrix)
+        return csr_array(self.matrix[self.places[some]]) if self.dense else self.matrix[some]
 
     def take(self, indices: np.ndarray) -> Vectors:
+        if self.dense:
+            return Vectors(self.matrix, self.names, self.places[indices])
         return Vectors(self.matrix[indices], self.names)
 
     def identities(self) -> list[Hashable]:
+        """A digest of each row, since the rows' own bytes would be a second copy of the input."""
         if self.dense:
-            return [(row + 0.0).tobytes() for row in self.matrix]  # the sum turns −0 into 0
-        parts = (np.split(array, self.matrix.indptr[1:])[:-1] for array in (self.matrix.indices, self.matrix.data))
-        return [(columns.tobytes(), values.tobytes()) for columns, values in zip(*parts, strict=True)]
+            return [hashlib.sha256(self.matrix[place] + 0.0).digest() for place in self.places]  # the sum makes −0 a 0
+        indices, data, spans = self.matrix.indices, self.matrix.data, pairwise(self.matrix.indptr.tolist())
+        return [hashlib.sha256(indices[a:b].tobytes() + data[a:b].tobytes()).digest() for a, b in spans]
 
     def fingerprint(self) -> bytes:
-        matrix, digest = self.sparse(), hashlib.sha256(ascii((len(self), self.width)).encode())
-        for array, dtype in ((matrix.indptr, "<i8"), (matrix.indices, "<i8"), (matrix.data, "<f8")):
-            digest.update(array.astype(dtype).data)
+        """Of the shape and then the three arrays of the CSR form, whether the rows are stored densely or not."""
+        step = STRIP // max(self.most_entries, 1) + 1
+        strips = [slice(start, start + step) for start in range(0, len(self), step)]
+        counts = np.concatenate([[0], *(np.diff(self.sparse(strip).indptr) for strip in strips)])
+        digest = hashlib.sha256(ascii((len(self), self.width)).encode())
+        digest.update(counts.cumsum(dtype="<i8").data)
+        for part, dtype in (("indices", "<i8"), ("data", "<f8")):
+            for strip in strips:
+                digest.update(getattr(self.sparse(strip), part).astype(dtype).data)
         return digest.digest()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A selection is pickled without the rows that it leaves out."""
+        if len(self) == self.matrix.shape[0]:
+            return super().__getstate__()
+        return super().__getstate__() | {"matrix": self.matrix[self.places], "places": np.arange(len(self))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"places": np.arange(len(state["sizes"]))} | state)  # the first release had no places
 
     def check_comparable(self, other: Vectors) -> None:
         if len(self) and len(other) and self.width != other.width:
@@ -59,7 +96,8 @@ def encode_vectors(items: Items, name: str) -> Vectors:
         faulty = np.searchsorted(matrix.indptr, np.flatnonzero(~np.isfinite(matrix.data)), "right") - 1
     else:
         matrix = _floats(matrix, name)
-        faulty = np.flatnonzero(~np.isfinite(matrix).all(axis=1))
+        finite = np.isfinite([matrix.min(initial=0), matrix.max(initial=0)]).all()  # with no array of the input's size
+        faulty = np.zeros(0, int) if finite else np.flatnonzero(~np.isfinite(matrix).all(axis=1))
     for position in faulty[:1]:
         raise ValueError(
             f"item {position} of {name} holds NaN, infinity or a missing value; fill it in or drop the row"

@@ -23,7 +23,7 @@ from gapkernel.numerics.wide import Wide
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-MOST_DEGREE = 2_500  # a power multiplies the dot product's rounding, which past this could leave the error bound
+MOST_DEGREE = 2_500  # the degree multiplies every rounding, and past this the error bound has too little room for them
 
 
 class Polynomial(Kernel):
@@ -36,6 +36,11 @@ class Polynomial(Kernel):
         gamma: the factor of the dot product, above 0.
         coef0: the constant, from 0. With 0, every conjunction has exactly `degree` factors.
         normalize: divide by sqrt(K(x, x) · K(z, z)).
+
+    Example:
+        >>> import gapkernel as gk
+        >>> gk.Polynomial(2).pair((1, 2), (3, 4))
+        144.0
     """
 
     degree: int = 2
@@ -53,6 +58,11 @@ class Polynomial(Kernel):
         )
         if self.degree > MOST_DEGREE:
             raise ValueError(f"degree must be at most {MOST_DEGREE:,}, not {self.degree:,}")
+
+    @property
+    def _error_factor(self) -> float:
+        """A power multiplies the relative error of the dot product."""
+        return self.degree
 
     def _encode(self, items: Items, name: str) -> Vectors:
         return encode_vectors(items, name)

@@ -1,4 +1,6 @@
 import math
+import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,9 +11,11 @@ from scipy import sparse
 from sklearn.metrics.pairwise import polynomial_kernel
 
 import gapkernel as gk
+from gapkernel.core.options import Options
 from gapkernel.encoding.vectors import encode_vectors
 from tests import naive_sets
 from tests.contract import Contract, assert_within_promise
+from tests.tiles.examples import peak_bytes
 
 kernels = st.builds(
     gk.Polynomial,
@@ -71,6 +75,43 @@ def test_normalises_past_the_range_of_floats(form, coef0):
 def test_a_high_degree():
     value = gk.Polynomial(2001, normalize=True).pair([100], [101])
     assert value == pytest.approx((10101**2 / 10001 / 10202) ** 1000.5, abs=1e-11)
+
+
+@pytest.mark.parametrize("left", FORMS[:2])
+@pytest.mark.parametrize("right", FORMS[:2])
+@pytest.mark.parametrize(("degree", "width"), [(2500, 10_000), (2500, 300), (200, 4000), (3, 1_000_000)])
+def test_long_rows_keep_the_error_bound(left, right, degree, width):
+    x = np.full((1, width), 0.1)
+    x[0, 1::50] = 0
+    z = 3 * x
+    z[0, ::1000] *= 1.01
+    z[0, 2] = 0  # a coordinate that only the rows have
+    dot, square_x, square_z = (math.fsum((a * b)[0]) for a, b in ((x, z), (x, x), (z, z)))
+    expected = [1, (dot / math.sqrt(square_x * square_z)) ** degree]
+    kernel = gk.Polynomial(degree, coef0=0, normalize=True)
+    found = [kernel.gram(left(x), right(other))[0, 0] for other in (3 * x, z)]
+    assert expected[1] > 1e-3 and found == pytest.approx(expected, abs=1e-11, rel=0)
+
+
+def test_ordinary_degrees_take_one_plain_product():
+    dense, compressed = (encode_vectors(form(np.ones((1, 10_000))), "X") for form in FORMS[:2])
+    for degree, slab, merges in [(5, 10_000, False), (2500, 20, True)]:
+        dots = [gk.Polynomial(degree)._raw_engine(rows, rows, Options()).dots for rows in (dense, compressed)]
+        assert (dots[0].slab, dots[1].merges) == (slab, merges)
+
+
+@pytest.mark.parametrize("job", ["nearest", "one query", "K.zarr"])
+def test_no_second_copy_of_the_input_is_made(job, tmp_path):
+    X, kernel = np.random.default_rng(0).random((600, 1000)), gk.Polynomial().with_options(max_memory="2MB")
+    X[7] = X[3]
+    calls = {"nearest": kernel.nearest, "one query": lambda X: kernel.gram(X[:1], X)}
+    assert peak_bytes(lambda: calls.get(job, partial(kernel.gram, out=tmp_path / job))(X)) < X.nbytes + 2e6
+
+
+def test_a_selection_pickles_without_the_other_rows():
+    rows = encode_vectors(np.arange(3000.0).reshape(1000, 3), "X").take(np.array([5, 2])).take(np.array([1]))
+    assert len(pickle.dumps(rows)) < 1000
+    assert pickle.loads(pickle.dumps(rows)).sparse().toarray().tolist() == [[6, 7, 8]]
 
 
 @pytest.mark.parametrize(

@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.sparse_rows import SparseRows, sparse_product
-from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
-from gapkernel.core.tile import Band, Tile
+from gapkernel.core.tile import STRIP_ENTRIES, Band, Tile, scaled
 from gapkernel.encoding.vectors import Vectors
-from gapkernel.numerics.wide import Wide, ldexp
+from gapkernel.engines.polynomial.dots import DenseDots, SparseDots, magnitudes
+from gapkernel.numerics.ranges import TOLERANCE
+from gapkernel.numerics.wide import Wide
 
-PLAIN_ENTRY = 200  # a row whose largest entry is within 2 to the ± this is multiplied as it is
-PLAIN_VALUE = 900  # and a block whose self-values are within 2 to the ± this is computed in floats
-BLOCK_FLOPS = 2**32  # BLAS cannot be interrupted, so a block is kept to a fraction of a second
-
-
-class Scaled(NamedTuple):
-    """Row i is matrix[i] · 2^exponents[i], so that no dot product leaves the range of floats."""
-
-    matrix: Any
-    exponents: np.ndarray
-    squares: Wide  # x · x
+PLAIN_VALUE = 900  # a block is computed in plain floats if its items' self-values lie within 2 to the ± this
+BLOCK_FLOPS = 2**32  # BLAS cannot be interrupted, so one product is kept to a fraction of a second
+ROUNDING = 2.0**-53  # the relative error of one operation in float64
+OTHER_ROUNDINGS = 16  # those that the degree multiplies beside a dot product's: gamma, coef0, the power and the norms
 
 
 class PolynomialEngine(Engine):
@@ -34,73 +24,68 @@ class PolynomialEngine(Engine):
 
     rows: Vectors
     columns: Vectors
+    dots: DenseDots | SparseDots
 
     def __init__(self, degree: int, gamma: float, coef0: float, rows: Vectors, columns: Vectors, options: Options):
         super().__init__(rows, columns, options)
         self.degree, self.gamma, self.coef0 = degree, gamma, coef0
-        self.dense = rows.dense or columns.dense
-        width = rows.width if self.dense else 0
-        room, most_items = (options.max_memory or np.inf) / 2, Hints.most_items
-        while most_items > 16 and (most_items**2 * width > BLOCK_FLOPS or 16 * most_items * width > room):
-            most_items //= 2
-        self.hints = Hints(
-            "features",
-            most_items=most_items,
-            shared_bytes=0 if self.dense else 4 * rows.matrix.nnz + 40 * columns.matrix.nnz,
-            scratch_bytes=16 * most_items * width,  # the two bands' rows
-        )
+        longest_sum = int(TOLERANCE[options.dtype] / (ROUNDING * degree)) - OTHER_ROUNDINGS
+        if rows.dense or columns.dense:
+            self.dots = DenseDots(rows, columns, longest_sum)
+            self.hints = _dense_hints(self.dots.slab, options.max_memory)
+        else:
+            self.dots = SparseDots(rows, columns, longest_sum)
+            # The rows are renumbered, and the columns are also turned into postings.
+            self.hints = Hints("features", shared_bytes=4 * rows.entries + 40 * columns.entries)
 
     @property
     def seconds(self) -> float:
-        entries = min(side.matrix.size / max(len(side), 1) for side in (self.rows, self.columns))
+        entries = min(side.entries / max(len(side), 1) for side in (self.rows, self.columns))
         pair = COSTS.polynomial_pair + entries * (
             COSTS.polynomial_dense_term if self.rows.dense and self.columns.dense else COSTS.polynomial_sparse_term
         )
+        if isinstance(self.dots, SparseDots) and self.dots.merges:
+            pair += 2 * entries * COSTS.polynomial_entry
         if not (self._plain(self.rows).all() and self._plain(self.columns).all()):
             pair += COSTS.polynomial_squaring * self.degree.bit_length()
-        return self.pairs * pair + (self.rows.matrix.size + self.columns.matrix.size) * COSTS.polynomial_entry
+        return self.pairs * pair + (self.rows.entries + self.columns.entries) * COSTS.polynomial_entry
 
     def block(self, tile: Tile) -> np.ndarray:
-        (left, right), rows, columns = map(_scaled, (self.rows, self.columns)), tile.rows.indices, tile.columns.indices
-        if self.dense:
-            with one_blas_thread():
-                dots = left.matrix[rows] @ right.matrix[columns].T
-        else:
-            dots = sparse_product(*self._sparse_rows, tile)
+        dots, rows, columns = self.dots.block(tile), tile.rows.indices, tile.columns.indices
         if self._plain(self.rows)[rows].all() and self._plain(self.columns)[columns].all():
             with np.errstate(under="ignore"):
                 dots *= self.gamma
                 dots += self.coef0
                 return tile.scale(_power(dots, self.degree))
-        values = self._value(Wide.of(dots, np.add.outer(left.exponents[rows], right.exponents[columns])))
-        return tile.scale(values.mantissa, values.exponent)
+        left, right = magnitudes(self.rows).exponents[rows], magnitudes(self.columns).exponents[columns]
+        step = STRIP_ENTRIES // len(columns) + 1  # numbers with exponents have many temporaries, so these stay small
+        for strip in (slice(start, start + step) for start in range(0, len(rows), step)):
+            values = self._value(Wide.of(dots[strip], np.add.outer(left[strip], right)))
+            dots[strip] = scaled(values.mantissa, tile.row_scale[strip], tile.column_scale, values.exponent)
+        return dots
 
     def self_values(self, items: Vectors, band: Band, control: np.ndarray) -> Wide:
-        return self._value(_scaled(items).squares[band.indices])
+        return self._value(magnitudes(items).squares[band.indices])
 
     def _value(self, dots: Wide) -> Wide:
         return (dots * Wide.of(self.gamma) + Wide.of(self.coef0)) ** self.degree
 
     def _plain(self, items: Vectors) -> np.ndarray:
+        """For each item, whether its values can be computed in plain floats, without exponents of their own."""
+
         def find() -> np.ndarray:
-            _, exponents, squares = _scaled(items)
+            exponents, squares = magnitudes(items)
             return (exponents == 0) & (np.abs(self._value(squares).exponent) < PLAIN_VALUE)
 
         return items.memo(("plain", self.degree, self.gamma, self.coef0), find)
 
-    @cached_property
-    def _sparse_rows(self) -> tuple[SparseRows, SparseRows]:
-        """Both sides over just the coordinates that the columns use, as hashed features may have billions."""
 
-        def renumbered(items: Vectors) -> SparseRows:
-            matrix = _scaled(items).matrix
-            places = np.searchsorted(used, matrix.indices)
-            features = np.where(np.append(used, -1)[places] == matrix.indices, places, -1)
-            return SparseRows(matrix.indptr.astype(np.int64), features.astype(np.int32), matrix.data, len(used))
-
-        used = self.columns.memo("used", lambda: np.unique(self.columns.matrix.indices))
-        right = self.columns.memo("sparse rows", lambda: renumbered(self.columns))
-        return right if self.symmetric else renumbered(self.rows), right
+def _dense_hints(slab: int, max_memory: int | None) -> Hints:
+    """Bands whose product is soon done, and whose two copied slabs take at most half of `max_memory`."""
+    room, most_items = (max_memory or np.inf) / 2, Hints.most_items
+    while most_items > 16 and (most_items**2 * slab > BLOCK_FLOPS or 16 * most_items * slab > room):
+        most_items //= 2
+    return Hints("features", most_items=most_items, may_widen=max_memory is None, scratch_bytes=16 * most_items * slab)
 
 
 def _power(base: np.ndarray, degree: int) -> np.ndarray:
@@ -111,26 +96,3 @@ def _power(base: np.ndarray, degree: int) -> np.ndarray:
         if bit == "1":
             result *= base
     return result
-
-
-def _scaled(items: Vectors) -> Scaled:
-    def scale() -> Scaled:
-        matrix = items.matrix
-        if items.dense:
-            peaks = np.maximum(matrix.max(axis=1, initial=0), -matrix.min(axis=1, initial=0))
-        else:
-            peaks, owners = np.zeros(len(items)), np.repeat(np.arange(len(items)), np.diff(matrix.indptr))
-            np.maximum.at(peaks, owners, np.abs(matrix.data))
-        exponents = Wide.of(peaks).exponent
-        exponents[np.abs(exponents) < PLAIN_ENTRY] = 0
-        if exponents.any() and items.dense:
-            matrix = ldexp(matrix, -exponents[:, None])
-        elif exponents.any():
-            matrix = matrix.copy()
-            matrix.data = ldexp(matrix.data, -exponents[owners])
-        squares = (
-            np.einsum("ij,ij->i", matrix, matrix) if items.dense else np.bincount(owners, matrix.data**2, len(items))
-        )
-        return Scaled(matrix, exponents, Wide.of(squares, 2 * exponents))
-
-    return items.memo("scaled", scale)
