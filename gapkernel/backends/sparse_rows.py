@@ -96,7 +96,7 @@ def _bits_set(_: Any, word: Any) -> Any:
 
 
 @intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
+def prefetch(_: Any, array: Any, index: Any) -> Any:
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
@@ -169,8 +169,8 @@ def _multiply(  # type: ignore[no-untyped-def]
             for k in range(hits):
                 spans[k, 0], spans[k, 1] = starts[slots[k]], starts[slots[k] + np.uint64(1)]
             for k in range(hits):
-                _prefetch(places, spans[k + np.uint64(AHEAD), 0])
-                _prefetch(posted, spans[k + np.uint64(AHEAD), 0])
+                prefetch(places, spans[k + np.uint64(AHEAD), 0])
+                prefetch(posted, spans[k + np.uint64(AHEAD), 0])
                 factor = factors[k]
                 if spans[k, 0] == spans[k, 1]:
                     picks[picked], factors[picked] = dense_rows[slots[k]], factor

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gapkernel.core.engine import Engine
-from gapkernel.core.feature_lists import check_listable
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
 from gapkernel.engines.substring import explaining
 from gapkernel.engines.substring.engine import substring_engine
+from gapkernel.engines.substring.features import list_substrings, substring_map
 from gapkernel.engines.substring.sketch import sketch_substrings
 from gapkernel.engines.substring.spectrum import Spectrum
-from gapkernel.engines.substring.substring_features import list_substrings, listing_size
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.numerics.wide import Wide
@@ -67,8 +67,10 @@ class Substring(Kernel):
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
         return substring_engine(self._spectrum, rows, columns, options)
 
+    def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
+        return substring_map(self._spectrum, items, options)
+
     def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
-        check_listable(*listing_size(self._spectrum, items), "fewer lengths")
         return list_substrings(self._spectrum, items, scale)
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:

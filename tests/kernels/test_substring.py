@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 import gapkernel as gk
 from gapkernel.core.tile import STOP
 from gapkernel.tiles.cutting import cut
-from tests import naive_substrings, strategies
+from tests import naive, naive_substrings, strategies
 from tests.contract import Contract, assert_within_promise
+from tests.feature_maps import assert_map_agrees, assert_top_features_agree
 
 engines = pytest.mark.parametrize("engine", ["dp", "features"])
 
@@ -202,3 +203,8 @@ def test_features_are_named_by_their_tokens():
 def test_too_many_features_are_refused_with_their_size():
     with pytest.raises(MemoryError, match=r"features, which take .*B with their names.*fewer lengths"):
         gk.Substring().features(random_texts(1, 100_000))
+
+
+@given(TestAutomaton.kernels, st.lists(TestAutomaton.items, max_size=4), st.lists(TestAutomaton.items, max_size=4))
+def test_the_map_of_sparse_rows_agrees_with_the_definition(kernel, X, Z):
+    assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, "sparse rows", naive.gram))

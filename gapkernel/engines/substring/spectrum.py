@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,10 +27,15 @@ class Spectrum:
 
     def top(self, longest: int) -> int:
         """No length above this counts in items no longer than `longest`."""
-        top = min(self.lengths.high, longest)
-        if self.decay < 1 and self.lengths.given is None:
-            top = min(top, self.lengths.low + NEGLIGIBLE / (-2 * math.log2(self.decay)))
+        top = min(self.without_negligible_lengths().lengths.high, longest)
         return int(top) if top >= self.lengths.low else 0
+
+    def without_negligible_lengths(self) -> Spectrum:
+        """The same kernel, without the lengths that `decay` makes too light to change a value."""
+        if self.decay == 1 or self.lengths.given is not None:
+            return self
+        last = self.lengths.low + int(NEGLIGIBLE / (-2 * math.log2(self.decay)))
+        return replace(self, lengths=replace(self.lengths, high=min(self.lengths.high, last)))
 
     def terms(self, longest: int) -> list[LengthWeights]:
         """Terms that sum to the kernel. There are several only for weights that no float can hold side by side."""

@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
+from gapkernel.backends.listing import subsequences
 from gapkernel.core.tile import STOP
 from gapkernel.engines.subsequence import choices as planner
-from gapkernel.engines.subsequence.features import dense, sparse
+from gapkernel.engines.subsequence.features import dense
 from gapkernel.engines.subsequence.features.dense import DenseFeatures
 from gapkernel.engines.subsequence.features.sparse import SparseFeatures
 from gapkernel.tiles.cutting import cut
@@ -103,7 +104,7 @@ def test_a_stopped_tile_leaves_nothing_unfinished_in_the_cache(engine):
     items = kernel._encode(X, "X")
     bound = kernel._raw_engine(items, items, kernel._resolve({}))
     (stopped,), (tile,) = cut(bound).tiles(), cut(bound).tiles()
-    module, name = (dense, "fill") if engine is DenseFeatures else (sparse, "listed")
+    module, name = (dense, "fill") if engine is DenseFeatures else (subsequences, "_list")
     build = getattr(module, name)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, name, lambda *args: stopped.control.put(STOP, 1) or build(*args))

@@ -1,5 +1,5 @@
 """The subsequence kernel as a product of explicit features.
 
 `dense` multiplies by BLAS: `space` cuts the features into boxes, and `filling` computes a box for some items.
-`sparse` multiplies only the features that items have, which `trie` lists.
+`sparse` multiplies only the features that items have, which a lister finds.
 """

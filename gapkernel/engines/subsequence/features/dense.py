@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from functools import cached_property, partial
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.listing.engine import DEFAULT_MEMORY, band_items
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.cache import Cache
+from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.tile import DONE, STOP, Band, Tile
-from gapkernel.encoding.sequences import ABSENT
+from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.subsequence.dp.engine import CpuDP
-from gapkernel.engines.subsequence.features.engine import FeaturesEngine
 from gapkernel.engines.subsequence.features.filling import fill
 from gapkernel.engines.subsequence.features.space import FeaturePanel, RankedItems, Space, size
 from gapkernel.jit import jit
@@ -25,9 +27,17 @@ CACHED_BAND = 256  # items; a band that is built again for each tile must be lar
 PANEL_BYTES = 2**24
 
 
-class DenseFeatures(FeaturesEngine):
+class DenseFeatures(Engine):
+    """Half of `memory` is for a cache, and the rest for running tiles. `direct` gives the self-values."""
+
+    rows: Sequences
+    columns: Sequences
+
     def __init__(self, direct: CpuDP) -> None:
-        super().__init__(direct)
+        super().__init__(direct.rows, direct.columns, direct.options)
+        self.direct, self.recurrence = direct, direct.recurrence
+        self.memory = self.options.max_memory or DEFAULT_MEMORY
+        self.hints = Hints("features", most_items=band_items(self.memory))
         lengths = np.flatnonzero(self.recurrence.lengths.weights(direct.longest)) + 1
         self.space = space = Space(self.rows, self.columns, lengths.tolist())
         self.widths = sum((space.widths(n) for n in space.lengths), np.zeros(space.symbols - space.common + 1))
@@ -56,6 +66,16 @@ class DenseFeatures(FeaturesEngine):
             min(len(direct.rows.tokens), len(direct.columns.tokens)),
         )
         return levels <= LONGEST and symbols**levels <= MOST_FEATURES
+
+    @property
+    def identity(self) -> Hashable:
+        return self.direct.identity
+
+    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
+        return self.direct.self_values(items, band, control)
+
+    def self_seconds(self, items: Sequences) -> float:
+        return self.direct.self_seconds(items)
 
     @cached_property
     def seconds(self) -> float:

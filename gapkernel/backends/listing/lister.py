@@ -1,0 +1,104 @@
+"""What every way of listing features has in common."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
+from gapkernel.backends.sparse_rows import SparseRows
+from gapkernel.core.lengths import Lengths
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.numerics.wide import Wide
+
+LISTING_BYTES = NODE_BYTES + 24  # for a node while it is listed: its place in the vocabulary, and its entry
+
+TokenWeights = Callable[[list[Any]], tuple[np.ndarray, np.ndarray]]  # the factors of a match and of a gap, by code
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A collection as one lister reads it. The last three fields are upper bounds, by item."""
+
+    items: Sequences
+    digits: np.ndarray  # by code: the token's digit, or 0 if the lister has none for it
+    token_weights: np.ndarray  # by [0 for a match or 1 for a gap, code]; it may be empty if all tokens weigh the same
+    entries: np.ndarray  # the features of the item
+    nodes: np.ndarray  # the nodes that it adds to a vocabulary, which are at least as many
+    steps: np.ndarray  # the work of listing it
+
+    @cached_property
+    def total(self) -> float:
+        """The nodes of all the items, if they shared none."""
+        return float(self.nodes.sum())
+
+    @cached_property
+    def largest(self) -> float:
+        """The most nodes of one item."""
+        return float(self.nodes.max(initial=1))
+
+
+class Lister(ABC):
+    """Lists the features that can be spelt with `tokens`. It keeps no items, and can read any collection."""
+
+    signed = False  # whether a feature with negative values is subtracted from the kernel
+
+    def __init__(self, tokens: list[Any]) -> None:
+        self.known = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), tokens)
+        self.digit_bits = (len(tokens) + 1).bit_length()  # the digit after the last token's is an open position
+
+    @abstractmethod
+    def source(self, items: Any) -> Source:
+        """These items, ready to be listed. It takes no more than linear time."""
+
+    @abstractmethod
+    def rows(
+        self, source: Source, indices: np.ndarray, scale: Wide, vocabulary: Vocabulary, grows: bool, control: np.ndarray
+    ) -> SparseRows:
+        """These items' features times their scales, with the vocabulary's nodes as columns.
+
+        A vocabulary that `grows` must have room for the items' nodes. Otherwise what it lacks is left out.
+        """
+
+    def most_nodes(self, source: Source) -> float:
+        """A bound on the vocabulary of the whole collection."""
+        return source.total
+
+    def fresh_rows(
+        self, source: Source, indices: np.ndarray, scale: Wide, control: np.ndarray
+    ) -> tuple[SparseRows, Vocabulary]:
+        """`rows` over a vocabulary of their own."""
+        if (nodes := source.nodes[indices].sum()) > MOST_NODES:
+            raise MemoryError(f"an item has up to {nodes:.3g} features, past the limit of {MOST_NODES:,}")
+        vocabulary = Vocabulary(int(nodes))
+        return self.rows(source, indices, scale, vocabulary, True, control), vocabulary
+
+    def names(self, vocabulary: Vocabulary, nodes: np.ndarray) -> list[Any]:
+        """The features' names: tuples of tokens, with None for an open position."""
+        return [self.name(*spelt) for spelt in vocabulary.spell(nodes, self.digit_bits, [*self.known.tokens, None])]
+
+    def name(self, tokens: tuple, mark: int) -> Any:
+        return tokens
+
+    def digits(self, items: Sequences) -> np.ndarray:
+        return items.translation(self.known) + np.int32(1)
+
+
+def root_weights(lengths: Lengths, match_decay: float, longest: int) -> Wide:
+    """sqrt(weight[n]) · match_decay^n at index n − 1: the value of one occurrence of n symbols without gaps."""
+    weights = lengths.weights(longest)
+    return Wide.of(weights).sqrt() * Wide.of(match_decay) ** np.arange(1, len(weights) + 1)
+
+
+def batches(sizes: np.ndarray, most: float) -> list[slice]:
+    """Runs of items whose sizes add up to no more than `most`. A larger item is a run of its own."""
+    ends, runs = sizes.cumsum(), [slice(0, 0)]
+    while (start := runs[-1].stop) < len(sizes):
+        stop = int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right"))
+        runs.append(slice(start, max(stop, start + 1)))
+    return runs[1:]

@@ -1,0 +1,161 @@
+"""The feature map that holds a sparse row for each item, over a vocabulary that it keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gapkernel.backends.costs import COSTS
+from gapkernel.backends.listing.batching import BATCH_NODES, list_batches, list_rows, listing_seconds
+from gapkernel.backends.listing.lister import LISTING_BYTES, Lister, batches
+from gapkernel.backends.listing.products import gather, scatter
+from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
+from gapkernel.backends.sparse_rows import SparseRows
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights
+from gapkernel.core.options import Options
+from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Task, run_tasks
+from gapkernel.core.tile import new_control
+from gapkernel.numerics.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+MOST_BYTES = 2**33  # the largest map that is built without a max_memory
+ENTRY_BYTES = 12  # a feature of an item: its column and its value
+PART_ENTRIES = 2**20  # of the rows that one task multiplies
+PART_ITEMS = 2**17  # of the rows that are summed apart, so that rounding does not grow with the corpus
+LARGEST = 1e100  # past this value of a feature, a product could overflow on the way to a result that fits
+
+
+def sparse_map(lister: Lister, items: Any, options: Options) -> SparseMap | None:
+    """The map of these items, or None if their features may be too many for `max_memory`."""
+    found = SparseMap(lister, items, options)
+    return found if found.row_bytes <= found.room and found.source.largest <= MOST_NODES else None
+
+
+class SparseMap(FeatureMap):
+    """A column is a node of the vocabulary. Some nodes only lead to longer features, and their columns are empty."""
+
+    route = "sparse rows"
+
+    def __init__(self, lister: Lister, items: Any, options: Options) -> None:
+        super().__init__(items, options)
+        self.lister, self.source, self.room = lister, lister.source(items), options.max_memory or MOST_BYTES
+        self.entries, nodes = float(self.source.entries.sum()), lister.most_nodes(self.source)
+        batch = min(max(BATCH_NODES, self.source.largest), self.source.total)
+        self.row_bytes = int(ENTRY_BYTES * self.entries + 4 * LISTING_BYTES * batch) + 64 * len(items)
+        # The bound on the vocabulary is far too high for real text, so `ready` checks its true size.
+        self.bytes = min(self.row_bytes + int(2 * NODE_BYTES * nodes), max(self.room, self.row_bytes))
+        self.setup_seconds = listing_seconds(self.source)
+        self.product_seconds = 2 * self.entries * COSTS.index_sparse_term + COSTS.call / 10
+
+    def ready(self, scale: Wide) -> bool:
+        def check(nodes: int, values: np.ndarray) -> None:
+            # While the vocabulary doubles, both copies exist. A product then needs less than that for its weights.
+            fits = nodes <= MOST_NODES and self.row_bytes + 2 * NODE_BYTES * nodes <= self.room
+            if not (fits and np.abs(values).max(initial=0) < LARGEST):
+                raise _TooLargeError
+
+        try:
+            self.rows, self.vocabulary = list_rows(self.lister, self.source, scale, self.options, check)
+        except _TooLargeError:
+            return False
+        return True
+
+    def fold(self, V: np.ndarray) -> SparseWeights:
+        return SparseWeights(self.lister, self.vocabulary, self._fold(V))
+
+    def product(self, V: np.ndarray) -> np.ndarray:
+        weights, out = self._fold(V), np.zeros(V.shape)
+
+        def multiply(run: slice, control: np.ndarray) -> None:
+            gather(*self._part(run), weights, np.zeros(V.shape[1]), control, out[run])
+
+        self._run(multiply, self._gathered_runs, V, lambda _: None, self.options.threads)
+        return out
+
+    def sparse_rows(self) -> csr_array | None:
+        """The columns of a row are in no order. It is None if some features are subtracted."""
+        from scipy.sparse import csr_array
+
+        rows = self.rows
+        offsets = rows.offsets.astype(np.int32) if rows.offsets[-1] < 2**31 else rows.offsets
+        shape = len(self.items), rows.width
+        return None if self.lister.signed else csr_array((rows.values, rows.features, offsets), shape)
+
+    def _fold(self, V: np.ndarray) -> np.ndarray:
+        V, totals = np.ascontiguousarray(V, np.float64), list[np.ndarray]()
+
+        def multiply(run: slice, control: np.ndarray) -> np.ndarray:
+            weights = np.zeros((self.rows.width, V.shape[1]))
+            scatter(*self._part(run), V[run], control, weights)
+            return weights
+
+        def add(weights: np.ndarray) -> None:
+            totals[:] = [np.add(totals[0], weights, out=totals[0]) if totals else weights]
+
+        # Each running task has weights of its own.
+        spare = (self.room - self.row_bytes - self.vocabulary.bytes) // (8 * self.rows.width * max(V.shape[1], 1))
+        self._run(multiply, self._scattered_runs, V, add, max(min(self.options.threads, (spare - 1) // 4), 1))
+        return totals[0] * self._signs if self.lister.signed else totals[0]
+
+    def _run(self, multiply: Callable, runs: list[slice], V: np.ndarray, collect: Callable, threads: int) -> None:
+        controls = [new_control() for _ in runs]
+        tasks = (Task(partial(multiply, run, c), 1 / len(runs), c) for run, c in zip(runs, controls, strict=True))
+        seconds = self.product_seconds / 2 * V.shape[1]
+        run_tasks(tasks, collect, threads=threads, seconds=seconds, progress=Progress(False, ""))
+
+    def _part(self, run: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.rows.offsets[run.start : run.stop + 1], self.rows.features, self.rows.values
+
+    @cached_property
+    def _gathered_runs(self) -> list[slice]:
+        return batches(np.diff(self.rows.offsets), PART_ENTRIES)
+
+    @cached_property
+    def _scattered_runs(self) -> list[slice]:
+        """A part's weights are zeroed and added whole, so it must have several entries for each."""
+        entries = max(PART_ENTRIES, 8 * self.rows.width)
+        return batches(np.diff(self.rows.offsets).clip(entries / PART_ITEMS), entries) or [slice(0, 0)]
+
+    @cached_property
+    def _signs(self) -> np.ndarray:
+        signs = np.ones((self.rows.width, 1))
+        signs[self.rows.features[self.rows.values < 0]] = -1
+        return signs
+
+
+class SparseWeights(FeatureWeights):
+    def __init__(self, lister: Lister, vocabulary: Vocabulary, weights: np.ndarray) -> None:
+        self.lister, self.vocabulary, self.weights = lister, vocabulary, weights  # by [node, output]
+
+    def scores(self, items: Any, scale: Wide, options: Options) -> np.ndarray:
+        out = np.zeros((len(items), self.weights.shape[1]))
+
+        def score(run: slice, rows: SparseRows, own: Vocabulary) -> None:
+            nodes = self.vocabulary.find(own)[rows.features]  # node 0, for a new feature, has no weight
+            values = np.where(nodes, rows.values, 0)
+            gather(rows.offsets, nodes, values, self.weights, np.zeros(out.shape[1]), new_control(), out[run])
+
+        list_batches(self.lister, self.lister.source(items), scale, options, score, lambda _: None)
+        return out
+
+    def top_features(self, k: int) -> list[tuple[Any, np.ndarray]] | None:
+        nodes = largest_rows(self.weights, k)
+        return list(zip(self.lister.names(self.vocabulary, nodes), self.weights[nodes], strict=True))
+
+
+def largest_rows(weights: np.ndarray, k: int) -> np.ndarray:
+    """The `k` rows with the largest absolute weight, from the largest down. Rows of zeros are left out."""
+    sizes = np.maximum(weights.max(axis=1, initial=0), -weights.min(axis=1, initial=0))
+    least = np.partition(sizes, -k)[-k] if 0 < k < len(sizes) else 0
+    rows = np.flatnonzero((sizes >= least) & (sizes > 0))
+    return rows[np.argsort(-sizes[rows], kind="stable")[:k]]
+
+
+class _TooLargeError(Exception):
+    """It stops the listing of a map that has outgrown its memory, or the range of floats."""

@@ -1,0 +1,127 @@
+"""Exact numbers for strings of symbols: a trie whose edges hold several symbols, in one hash table.
+
+A symbol is written as a digit, which is its code plus 1. Node 0 is the empty string, and every other node has a key of
+64 bits in one of three forms. Digits fill a key from its lowest bits, so a key ends at its first digit of 0.
+
+    1 | 63 bits of digits                     the start of a string, which is all that most features need
+    0 | parent node | 0 | 31 bits of digits   the parent's string, continued
+    0 | parent node | 1 | a number            the parent's string, marked with a position or with a count
+
+Whole keys are compared, so two strings never share a node.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gapkernel.backends.sparse_rows import prefetch
+from gapkernel.jit import jit
+
+START, START_BITS = -(2**63), 63  # the flag of the first form, and its room for digits
+NUMBER, LINK_BITS = 2**31, 31  # the flag of the third form, and the room for digits in the second
+MOST_NODES = 2**30
+NODE_BYTES = 24  # its key, and up to four slots
+AT_ONCE = 2**22  # nodes in one compiled call, which does not hear Ctrl-C
+AHEAD = 8  # nodes between fetching a slot, fetching its key, and using them
+
+
+class Vocabulary:
+    """Nodes are numbered in the order in which they came, so a parent has a lower number than its children."""
+
+    def __init__(self, room: int) -> None:
+        self.keys = np.empty(room + 1, np.int64)
+        self.keys[0] = 1  # node 0 has no key, and its place holds the number of nodes
+        self.slots = np.zeros(2 << room.bit_length(), np.int32)  # a hash table of nodes, with 0 for none
+
+    def __len__(self) -> int:
+        return int(self.keys[0])
+
+    @property
+    def bytes(self) -> int:
+        return self.keys.nbytes + self.slots.nbytes
+
+    def add(self, other: Vocabulary) -> np.ndarray:
+        """Take in the strings of `other`, and return the number that each of its nodes has here."""
+        if (needed := len(self) + len(other)) > len(self.keys):
+            larger = Vocabulary((1 << needed.bit_length()) - 1)
+            larger._translate(self, True)
+            self.keys, self.slots = larger.keys, larger.slots
+        return self._translate(other, True)
+
+    def find(self, other: Vocabulary) -> np.ndarray:
+        """The number that each node of `other` has here, or 0."""
+        return self._translate(other, False)
+
+    def spell(self, nodes: np.ndarray, digit_bits: int, symbols: list) -> Iterator[tuple[tuple, int]]:
+        """Each node's string of `symbols`, and its mark, which is −1 if it has none."""
+        table, step = np.fromiter([None, *symbols], object, len(symbols) + 1), AT_ONCE // 64
+        for some in np.split(nodes.astype(np.int64), range(step, len(nodes), step)):
+            sizes, marks = np.zeros(len(some), np.int64), np.full(len(some), -1)
+            _spell(self.keys, some, digit_bits, sizes, marks, np.zeros(0, np.int32))
+            ends, digits = sizes.cumsum(), np.empty(sizes.sum(), np.int32)
+            _spell(self.keys, some, digit_bits, ends.copy(), marks, digits)
+            spelt = tuple(table[digits].tolist())
+            strings = map(spelt.__getitem__, map(slice, (ends - sizes).tolist(), ends.tolist()))
+            yield from zip(strings, marks.tolist(), strict=True)
+
+    def _translate(self, other: Vocabulary, grows: bool) -> np.ndarray:
+        numbers = np.zeros(len(other), np.int32)
+        for start in range(1, len(other), AT_ONCE):
+            _translate(other.keys, start, min(start + AT_ONCE, len(other)), self.keys, self.slots, grows, numbers)
+        return numbers
+
+
+@jit(_nrt=False, forceinline=True)
+def _home(slots: np.ndarray, key: int) -> np.uint64:
+    """The slot at which the search for a key starts."""
+    mixed = np.uint64(key ^ key >> 29) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32)
+
+
+@jit(_nrt=False, forceinline=True)
+def node_of(keys: np.ndarray, slots: np.ndarray, key: int, grows: bool) -> int:
+    """The node with this key. If there is none, it is a new node when the vocabulary `grows`, and otherwise 0."""
+    slot = _home(slots, key)
+    while slots[slot] and keys[np.uint32(slots[slot])] != key:
+        slot = slot + np.uint64(1) & np.uint64(len(slots) - 1)
+    if grows and not slots[slot]:
+        slots[slot], keys[np.uint64(keys[0])] = keys[0], key
+        keys[0] += 1
+    return np.int64(slots[slot])  # type: ignore[return-value]
+
+
+@jit(_nrt=False, forceinline=True)
+def _renumbered(key: int, numbers: np.ndarray) -> int:
+    return key if key < 0 else np.int64(numbers[np.uint64(key >> 32)]) << 32 | key & 0xFFFFFFFF
+
+
+@jit(_nrt=False)
+def _translate(theirs, start, stop, keys, slots, grows, numbers):  # type: ignore[no-untyped-def]
+    for node in range(start, stop):
+        if node + 2 * AHEAD < stop:  # a large table is not in the cache
+            prefetch(slots, _home(slots, _renumbered(theirs[node + 2 * AHEAD], numbers)))
+            prefetch(keys, np.uint64(slots[_home(slots, _renumbered(theirs[node + AHEAD], numbers))]))
+        parent = max(theirs[node] >> 32, 0)
+        if parent == 0 or numbers[parent]:
+            numbers[node] = node_of(keys, slots, _renumbered(theirs[node], numbers), grows)
+
+
+@jit(_nrt=False)
+def _spell(keys, nodes, digit_bits, ends, marks, digits):  # type: ignore[no-untyped-def]
+    """Write each node's digits so that they stop at its end. Without room for digits, count them in `ends`."""
+    for i in range(len(nodes)):
+        node = nodes[i]
+        while node:
+            key = keys[node]
+            node, packed = (0, key - START) if key < 0 else (key >> 32, key & 0xFFFFFFFF)
+            if key >= 0 and packed >= NUMBER:
+                marks[i], packed = packed - NUMBER, 0
+            for shift in range((START_BITS - 1) // digit_bits * digit_bits, -1, -digit_bits):
+                digit = packed >> shift & (1 << digit_bits) - 1
+                if digit and len(digits):
+                    ends[i] -= 1
+                    digits[ends[i]] = digit
+                elif digit:
+                    ends[i] += 1
