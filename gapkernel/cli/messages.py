@@ -7,7 +7,8 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import click
@@ -18,6 +19,7 @@ from gapkernel.printable import printable
 T = TypeVar("T")
 
 EXPECTED = (ValueError, TypeError, OSError, MemoryError, OverflowError, ImportError, RuntimeError)
+_ITEM = re.compile(r"item (\d+) of ([XY])\b")
 
 
 class Command(click.Command):
@@ -38,7 +40,10 @@ class Command(click.Command):
                 ) from None
 
     def _with_flags(self, message: str) -> str:
-        """Only the way out, after the last semicolon, is rewritten: what comes before may quote a user's text."""
+        """The message with `--skip 2` for `skip=2`.
+
+        Only the way out, after the last semicolon, is rewritten, since what comes before may quote a user's text.
+        """
         options = {option.name: option for option in self.params if isinstance(option, click.Option)}
 
         def flag(found: re.Match[str]) -> str:
@@ -54,6 +59,19 @@ class Command(click.Command):
 
 def input_name(path: str) -> str:
     return "standard input" if path == "-" else path
+
+
+@contextmanager
+def counted_from(start: int, path: str) -> Iterator[None]:
+    """While a batch that follows `start` records is at work, an error about one of its items names the record."""
+    try:
+        yield
+    except EXPECTED as error:
+        if not (found := _ITEM.match(str(error))) or found[2] != "X":
+            raise
+        context = click.get_current_context(silent=True)
+        record = _record(start + int(found[1]), path, context.params if context else {})
+        raise ValueError(record + str(error)[found.end() :]) from None
 
 
 def note(text: str) -> None:
@@ -75,12 +93,16 @@ def timed(job: Callable[[], T], pairs: int | None) -> tuple[T, str]:
 
 def _with_inputs(message: str, given: dict[str, Any]) -> str:
     """The library counts the items of X and Y from 0. Here they are records of files, counted from 1, or S and T."""
-    if not (found := re.match(r"item (\d+) of ([XY])\b", message)):
+    if not (found := _ITEM.match(message)):
         return message
     if "file" not in given:
         return {"X": "S", "Y": "T"}[found[2]] + message[found.end() :]
     path = given["file" if found[2] == "X" else "other"]
-    return f"record {int(found[1]) + 1} of {input_name(path)}{message[found.end() :]}"
+    return _record(int(found[1]), path, given) + message[found.end() :]
+
+
+def _record(position: int, path: str, given: dict[str, Any]) -> str:
+    return f"record {position + 1} of {'those that --where keeps from ' * bool(given.get('where'))}{input_name(path)}"
 
 
 def _reason(error: Exception) -> str:

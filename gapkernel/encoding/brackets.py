@@ -26,9 +26,10 @@ _CAUSES = {
 
 
 class BracketError(ValueError):
-    """The message gives the line and column, and `item` is the position of the text among those given."""
+    """A fault in the brackets of one text. `item` is the position of that text among those given."""
 
-    item = 0
+    item = line = column = 0
+    cause = ""
 
 
 def parse_brackets(texts: Sequence[str], several: bool = False) -> tuple[Sequences, np.ndarray]:
@@ -46,7 +47,7 @@ def parse_brackets(texts: Sequence[str], several: bool = False) -> tuple[Sequenc
     position, cause = piece.start(), _CAUSES[fault].format(piece=piece[0][:40], depth=depth)
     line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
     error = BracketError(f"line {line}, column {column} (position {position}): {cause}")
-    error.item = len(starts) - 1
+    error.item, error.line, error.column, error.cause = len(starts) - 1, line, column, cause
     raise error
 
 
@@ -54,7 +55,10 @@ def parse_brackets(texts: Sequence[str], several: bool = False) -> tuple[Sequenc
 def _parse(
     pieces: np.ndarray, several: bool, labels: np.ndarray, arities: np.ndarray, sizes: np.ndarray, inside: np.ndarray
 ) -> tuple[int, int, int, int, int]:
-    """The first fault, with its piece and depth, and the numbers of nodes and trees. `inside` is the open nodes."""
+    """Fill `labels`, `arities` and `sizes`. `inside` is scratch space for the nodes whose brackets are open.
+
+    The result is the first fault, the piece and the depth at which it was found, and the numbers of nodes and trees.
+    """
     nodes = trees = depth = root = start = 0
     for place in range(len(pieces)):
         piece, opening = pieces[place], place > 0 and pieces[place - 1] == _OPEN

@@ -1,52 +1,101 @@
-"""FASTA and FASTQ. A title is the id, then any words, of which `key=value` can be the label."""
+"""FASTA and FASTQ. A title is the id, then a description, in which `key=value` and `[key=a value]` are fields."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from itertools import dropwhile
 
 from gapkernel.extras import require
-from gapkernel.formats.columns import tagged
-from gapkernel.formats.lines import filled_lines
-from gapkernel.formats.records import ReadError, Records, Request, shown
+from gapkernel.formats.columns import is_kept, tagged
+from gapkernel.formats.records import ReadError, Reading, Record, shown
+from gapkernel.formats.request import Request
+from gapkernel.formats.sources import Source
+
+_FIELD = re.compile(r"(?<!\S)(?:\[([^\s=\[\]]+)=([^\[\]]*)\]|([^\s=]*)=(\S*))")
+_DIGIT = re.compile(r"[0-9]")
 
 
-def read_fasta(text: str, request: Request) -> Records:
-    _check_start(text, ">")
+def read_fasta(source: Source, request: Request) -> Reading:
     parse = require("Bio.SeqIO.FastaIO", "formats").SimpleFastaParser
-    records = _records(parse(io.StringIO(text.lstrip(), newline=None)), request)
-    for name, sequence in zip(records.ids, records.items, strict=True):
-        if ">" in sequence:
-            raise ReadError(f"the sequence of {shown(name)} holds a '>'; start each title on a line of its own")
-        if ";" in sequence:
-            raise ReadError(f"the sequence of {shown(name)} holds a ';'; move comments to the title")
-    return records
+    for number, (title, sequence) in enumerate(parse(_fasta_lines(source)), 1):
+        yield _record(title, sequence, number, request)
 
 
-def read_fastq(text: str, request: Request) -> Records:
-    _check_start(text, "@")
-    parse = require("Bio.SeqIO.QualityIO", "formats").FastqGeneralIterator
-    entries = []
+def read_fastq(source: Source, request: Request) -> Reading:
+    parse, number = require("Bio.SeqIO.QualityIO", "formats").FastqGeneralIterator, 0
+    for line, text in enumerate(source.head.split("\n"), 1):
+        if text.strip():
+            _check_title(line, text.strip(), "@")
+            break
     try:
-        for title, sequence, _ in parse(io.StringIO(text.lstrip(), newline=None)):
-            entries.append((title, sequence))
+        for number, (title, sequence, _) in enumerate(parse(_Handle(dropwhile(str.isspace, source.lines()))), 1):
+            yield _record(title, sequence, number, request)
+    except ReadError:
+        raise
     except ValueError as error:
-        raise ReadError(f"record {len(entries) + 1} is broken ({error}); check that the file is whole") from None
-    return _records(entries, request)
+        raise ReadError(f"record {number + 1} is broken ({error}); check that the file is whole") from None
 
 
-def _check_start(text: str, mark: str) -> None:
+def _fasta_lines(source: Source) -> Iterator[str]:
+    """The titles and the lines of sequence, without comments. Biopython would join anything to the sequence."""
+    titled = spaced = numbers = False
+    for number, line in enumerate(map(str.strip, source.lines()), 1):
+        if not line or line[0] in ";#":
+            continue
+        if not titled:
+            _check_title(number, line, ">")
+            titled = True
+        if line[0] != ">" and not line.isalpha():
+            for mark, way_out in ((">", "start each title"), (";", "put each comment"), ("#", "put each comment")):
+                if mark in line and (mark != "#" or f" {mark}" in line):
+                    raise ReadError(f"the sequence on line {number} holds a {mark!r}; {way_out} on a line of its own")
+            if len(words := line.split()) > 1 and not spaced:
+                spaced = True
+                source.warn(
+                    f"spaces were removed from the sequences, first on line {number}",
+                    "if they are words, save them as a table or as lines of text",
+                )
+            if not numbers and _DIGIT.search(line):
+                numbers = True
+                source.warn(f"the sequences hold digits, first on line {number}", "remove any that count positions")
+            line = "".join(words)
+        yield line
+
+
+def _check_title(number: int, line: str, mark: str) -> None:
     # Biopython passes over whatever precedes the first title, even a sequence that has lost its own.
-    number, line = next(filled_lines(text[: 2**20]), (0, mark))
-    if not line.lstrip().startswith(mark):
-        raise ReadError(f"line {number} is {shown(line)}, not a title with {mark!r}; check format=, or pass skip=")
+    if not line.startswith(mark):
+        other = {">": "format='fasta'", "@": "format='fastq'"}.get(line[0])
+        way_out = f"pass {other}" if other else "check format=, or pass skip="
+        raise ReadError(f"line {number} is {shown(line)}, not a title with {mark!r}; {way_out}")
 
 
-def _records(entries: Iterable[tuple[str, str]], request: Request) -> Records:
-    items, ids, tags = [], [], []
-    for number, (title, sequence) in enumerate(entries, 1):
-        name, *words = title.split() or [str(number)]
-        items.append("".join(sequence.split()))
-        ids.append(name)
-        tags.append(dict(word.split("=", 1) for word in words if "=" in word))
-    return Records(items, ids, tagged(tags, "label", request.label))
+def _record(title: str, sequence: str, number: int, request: Request) -> Record | None:
+    name, *rest = title.split(maxsplit=1) or [str(number)]
+    if "=" not in title and request.label is request.id is request.where is None:
+        return sequence, name, None
+    fields = {"id": name, "description": "".join(rest)}
+    for bracketed, phrase, key, word in _FIELD.findall(fields["description"]):
+        fields[bracketed or key] = phrase or word
+    if not is_kept(fields, request):
+        return None
+    name = name if request.id is None else tagged(fields, "id", request.id, number) or ""
+    return sequence, name, tagged(fields, "label", request.label, number)
+
+
+class _Handle(io.TextIOBase):
+    """Lines as the open file that Biopython expects. It calls `read` only to see that the file is text."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._lines = iter(lines)
+
+    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
+        return self._lines
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        return next(self._lines, "").lstrip()
+
+    def read(self, size: int | None = -1, /) -> str:
+        return "" if size == 0 else "".join(self._lines)

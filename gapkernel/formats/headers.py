@@ -1,11 +1,11 @@
-"""A table's first row. If it lacks the column of items, the cause is named, and never guessed around."""
+"""A table's header. If it lacks the column of items, the error names the cause and the arguments that cure it."""
 
 from __future__ import annotations
 
 import csv
 from itertools import islice
 
-from gapkernel.formats.columns import candidates, missing_column, wanted_names
+from gapkernel.formats.columns import candidates, missing_column
 from gapkernel.formats.lines import filled_lines
 from gapkernel.formats.records import ReadError
 
@@ -15,18 +15,18 @@ TITLE_ROWS = 20  # how far down a header is looked for
 
 def check_header(text: str, column: str | None, delimiter: str, quoted: bool) -> None:
     """Raise if the column is not in the first row, naming the arguments that would find it."""
-    wanted, lines = wanted_names("column", column), _first_lines(text, delimiter)
-    if not lines or (quoted and lines[0][1].count('"') % 2):  # a name that holds a line break is for the parser
+    lines = _first_lines(text, delimiter)
+    if not lines or (quoted and lines[0][1].count('"') % 2):  # a name holds a line break; the parser reads it
         return
     for place, (number, line) in enumerate(lines):
         for tried in dict.fromkeys(delimiter + DELIMITERS):
-            if not candidates(_names(line, tried), wanted):
+            if not candidates(_names(line, tried), "column", column):
                 continue
             causes, arguments = [], {}
             if place:
                 causes.append(f"the header is on line {number}, under a title")
                 arguments["skip"] = str(number - 1)
-            if not quoted and not candidates(line.split(tried), wanted):
+            if not quoted and not candidates(line.split(tried), "column", column):
                 causes.append("its names are in quotes, which TSV takes for letters")
                 arguments |= {"format": "'csv'", "delimiter": named(tried)}
             if tried != delimiter:
@@ -60,7 +60,7 @@ def _unknown_column(lines: list[tuple[int, str]], column: str | None, delimiter:
 
 
 def _first_lines(text: str, delimiter: str) -> list[tuple[int, str]]:
-    lines = ((number, line) for number, line in filled_lines(text[: 2**20]) if line.strip(delimiter + ' "'))
+    lines = ((number, line) for number, line in filled_lines(text.split("\n")) if line.strip(delimiter + ' "'))
     return list(islice(lines, TITLE_ROWS))
 
 

@@ -1,20 +1,34 @@
-"""Plain text, an item on each line."""
+"""Plain text: an item on each line, the whole file as one item, and fastText's lines with their labels."""
 
 from __future__ import annotations
 
-import io
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
-from gapkernel.formats.records import Records, Request, numbered
+from gapkernel.formats.columns import is_kept
+from gapkernel.formats.records import Reading
+from gapkernel.formats.request import Request
+from gapkernel.formats.sources import Source
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")
 
 
-def read_lines(text: str, request: Request) -> Records:
-    items = [line for _, line in filled_lines(text)]
-    return Records(items, numbered(items))
+def read_lines(source: Source, request: Request) -> Reading:
+    return ((line.rstrip("\r\n"), None, None) for line in source.lines() if not line.isspace())
 
 
-def filled_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers. Unlike `splitlines`, only CR and LF end one."""
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if line.strip():
-            yield number, line.removesuffix("\n")
+def read_document(source: Source, request: Request) -> Reading:
+    yield source.text("split it into several files").strip("\n"), None, None
+
+
+def read_fasttext(source: Source, request: Request) -> Reading:
+    """A word that starts with __label__ is a label, wherever it stands. Several are joined by spaces."""
+    for _, line in filled_lines(source.lines()):
+        pieces = _FASTTEXT_LABEL.split(line)
+        label = " ".join(pieces[1::2]) or None
+        yield ("".join(pieces[::2]).strip(), None, label) if is_kept({"label": label}, request) else None
+
+
+def filled_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, without their endings and with their numbers."""
+    return ((number, line.rstrip("\r\n")) for number, line in enumerate(lines, 1) if line and not line.isspace())

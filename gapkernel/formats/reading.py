@@ -1,176 +1,194 @@
-"""`read`: from a path to its text, its format and its records."""
+"""`read` and `read_batches`: from a path to its records."""
 
 from __future__ import annotations
 
-import gzip
-import io
 import os
-import re
-import sys
-import zlib
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from gapkernel.formats.brackets import read_brackets
-from gapkernel.formats.columns import ITEM_NAMES
-from gapkernel.formats.dependencies import read_conllu
-from gapkernel.formats.fasta import read_fasta, read_fastq
-from gapkernel.formats.json_lines import read_json_lines
-from gapkernel.formats.lines import read_lines
-from gapkernel.formats.records import ReadError, Records, Request
-from gapkernel.formats.tables import read_csv, read_tsv
-from gapkernel.kernels.parameters import check_flag, check_whole
+from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
+from gapkernel.encoding.trees import Tree
+from gapkernel.formats.choosing import format_of, read_as
+from gapkernel.formats.compression import split_compression
+from gapkernel.formats.folders import read_folder
+from gapkernel.formats.records import ReadError, Reading, Records
+from gapkernel.formats.request import Request
+from gapkernel.formats.sources import Source
+from gapkernel.kernels.parameters import check_whole
 
-
-class Format(NamedTuple):
-    read: Callable[[str, Request], Records]
-    extensions: str
-    arguments: str = ""  # the fields of `Request` that it uses
-    opening: str = "(?!)"  # how such a file starts, where that tells it from plain lines
-
-
-_CSV_HEADER = rf'(?i)(?=.*[,;])([\w "]*[,;])*"?({"|".join(ITEM_NAMES)})"?([,;][\w "]*)*\n'
-FORMATS = {
-    "lines": Format(read_lines, "txt text"),
-    "fasta": Format(read_fasta, "fasta fa fas fna faa ffn", "label", r">"),
-    "fastq": Format(read_fastq, "fastq fq", "label", r"@.*\n([A-Za-z.-]+\n)+\+"),
-    "jsonl": Format(read_json_lines, "jsonl ndjson", "column label id", r'\{\s*"'),
-    "conllu": Format(read_conllu, "conllu", "column label", r"(#.*\n)*1(-\d+)?(\t.*?){9}"),
-    "trees": Format(read_brackets, "ptb mrg tree trees"),
-    "csv": Format(read_csv, "csv", "column label id delimiter header", _CSV_HEADER),
-    "tsv": Format(read_tsv, "tsv tab", "column label id delimiter header", r".*\S\t.*\S"),
-}
+BATCH_RECORDS = 10_000
+BATCH_BYTES = 2**24  # of items, at which a batch ends early
+_RECORD_BYTES = 160  # what Python takes for an item, its id and their places in lists, beside the item's text
+_TOKEN_BYTES = 16  # and for each token of a list or node of a tree
 
 
 def read(
     path: str | os.PathLike[str],
     *,
     format: str | None = None,
-    column: str | None = None,
+    column: str | Sequence[str] | None = None,
     label: str | None = None,
     encoding: str = "utf-8-sig",
     delimiter: str | None = None,
     id: str | None = None,
     header: bool = True,
     skip: int = 0,
+    where: Mapping[str, Any] | None = None,
+    sheet: str | int | None = None,
+    shape: str | None = None,
 ) -> Records:
-    """The records of a file, of a folder of text files, or of standard input if `path` is "-".
+    """The records of a file, of a folder of files, or of standard input if `path` is "-".
 
     Args:
-        format: lines, csv, tsv, jsonl, fasta, fastq, trees or conllu; by default the extension decides. A name or a
-            format that ends in .gz means gzip.
-        column: the column of items; by default the one named text, sequence, smiles, tree or tokens.
+        format: lines, document, csv, tsv, xlsx, parquet, json, jsonl, fasta, fastq, smiles, fasttext, trees,
+            svmlight-tk, conllu or conll; by default the extension decides. A name or a format that ends in .gz, .bgz,
+            .bz2, .xz, .zst or .zip is unpacked.
+        column: the column of items; by default the one named text, sequence, smiles, tree or tokens. With a list of
+            columns, each item is a dict for `kernel.on`, or in CoNLL each word is a tuple.
         label: the column of labels; by default label, if there is one.
         encoding: the text's encoding, such as cp1252 or utf-16.
         delimiter: the character between a table's cells, or "tab".
         id: the column of ids; by default id, if there is one.
         header: whether a table's first row names its columns. If not, they are named 1, 2 and so on.
         skip: how many lines to pass over first, such as a title.
+        where: the records to keep, as {column: value} or {column: [values]}. Values are compared as text.
+        sheet: the name or number of a workbook's sheet, or the key of the records in a JSON object.
+        shape: what a CoNLL-U sentence becomes: the tree "plain", "grct" or "lct", or a "sequence" of tokens.
+
+    Returns:
+        The items with their ids and labels. A kernel takes it as a collection.
+
+    Raises:
+        ReadError: if the file cannot be read as asked. The message gives the place, the cause and the way out.
+        MemoryError: if the records would not fit in memory. `read_batches` has no such limit.
+
+    >>> import gapkernel as gk, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "pets.csv")
+    ...     _ = path.write_text("text,label,split\\ncat,1,train\\ndog,0,test\\n")
+    ...     records = gk.read(path, where={"split": "test"})
+    >>> records.items, records.labels, records.ids
+    (['dog'], ['0'], ['2'])
     """
-    names = (None if name is None else str(name) for name in (column, label, id))
-    request = Request(*names, _check_delimiter(delimiter), check_flag("header", header))  # type: ignore[call-arg,arg-type]
-    skip, file = check_whole("skip", skip, least=0), None if path == "-" else Path(path).expanduser()
+    request = Request.of(
+        format=format,
+        column=column,
+        label=label,
+        encoding=encoding,
+        delimiter=delimiter,
+        id=id,
+        header=header,
+        skip=skip,
+        where=where,
+        sheet=sheet,
+        shape=shape,
+    )
+    items: list[Any] = []
+    ids: list[str] = []
+    labels: list[str] = []
+    for batch in _batches(path, request, BATCH_RECORDS, all_kept=True):
+        if batch.labels is not None:
+            labels += [""] * (len(items) - len(labels)) + batch.labels
+        items += batch.items
+        ids += batch.ids
+    return Records(items, ids, labels + [""] * (len(items) - len(labels)) if labels else None)
+
+
+def read_batches(path: str | os.PathLike[str], *, size: int = BATCH_RECORDS, **arguments: Any) -> Iterator[Records]:
+    """The records of `read`, a batch at a time, in memory that does not grow with the file.
+
+    JSON and Excel files are the exception, since they cannot be read in pieces. A fault is raised when it is reached,
+    which may be after some batches, and most warnings come at the end.
+
+    Args:
+        size: the most records in a batch. A batch of long items ends sooner, at about 16 MB.
+        arguments: those of `read`.
+
+    Returns:
+        The batches, none of them empty. `labels` is None in a batch of which no record has a label.
+
+    >>> import gapkernel as gk, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "pets.txt")
+    ...     _ = path.write_text("cat\\ndog\\nfish\\n")
+    ...     [batch.items for batch in gk.formats.read_batches(path, size=2)]
+    [['cat', 'dog'], ['fish']]
+    """
+    return _batches(path, Request.of(**arguments), check_whole("size", size), all_kept=False)
+
+
+def _batches(path: str | os.PathLike[str], request: Request, size: int, all_kept: bool) -> Iterator[Records]:
+    """With `all_kept` the caller keeps every batch, so together they must fit in memory."""
+    file = None if path == "-" else Path(path).expanduser()
+    format, compression = split_compression(request.format or "")
+    request, budget, kept, held = replace(request, format=format or None), _Budget(file), 0, 0
     try:
-        if file is not None and file.is_dir():
-            if format is not None or request != Request():
-                raise ReadError("each file of a folder is one item, as it is; pass only encoding= and skip=")
-            return _read_folder(file, encoding, skip)
-        format, name = format and format.lower(), file.name.lower() if file else ""
-        text = _text(file, name.endswith(".gz") or (format or "").endswith(".gz"), encoding, skip)
-        format = format.removesuffix(".gz") if format else _format_of(name.removesuffix(".gz"), text, request)
-        _check_request(format, request)
-        return FORMATS[format].read(text, request)
+        with closing(Source(file, compression, request.encoding, request.skip)) as source:
+            if file is not None and file.is_dir():
+                source.compression = compression  # the folder's own name says nothing of its files
+                records = read_folder(file, source, request)
+            else:
+                format = format or format_of(source, request)
+                if all_kept and request.where is None and format != "parquet":  # which may have other large columns
+                    budget.check(source.size or 0)
+                records = read_as(format, source, request)
+            for batch, weight in _grouped(records, size):
+                if all_kept:
+                    budget.check(held := held + weight + _RECORD_BYTES * len(batch))
+                yield replace(batch, start=kept)
+                kept += len(batch)
+            if request.where:
+                request.where.report(source, kept)
     except ReadError as error:
         raise ReadError(f"{file or 'standard input'}: {error}") from None
 
 
-def _text(file: Path | None, gzipped: bool, encoding: str, skip: int) -> str:
-    """The text, with LF for CRLF. Skipped lines stay as blank ones, so that messages count lines as an editor does."""
-    data = file.read_bytes() if file else sys.stdin.buffer.read()
-    try:
-        text = (gzip.decompress(data) if gzipped else data).decode(encoding)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ReadError(f"it is not a whole gzip file ({error})") from None
-    except LookupError:
-        raise ReadError(f"there is no encoding {encoding!r}; try encoding='cp1252' or encoding='utf-16'") from None
-    except UnicodeDecodeError as error:
-        raise ReadError(_undecodable(error)) from None
-    if "\0\n\0" in text:
-        raise ReadError("it has the zero bytes of UTF-16; pass encoding='utf-16'")
-    # Files that were joined keep a byte-order mark each.
-    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").replace("\r\n", "\n")
-    if skip:
-        lines = io.StringIO(text, newline="").readlines()
-        text = "".join(["\n" * len(lines[:skip]), *lines[skip:]])
-    return text
+def _grouped(records: Reading, size: int) -> Iterator[tuple[Records, int]]:
+    """The records in batches, each with the approximate bytes of its items."""
+    items: list[Any] = []
+    ids: list[str] = []
+    labels: list[str | None] = []
+    weight = 0
+    for number, record in enumerate(records, 1):
+        if record is not None:
+            item, name, label = record
+            items.append(item)
+            ids.append(str(number) if name is None else name)
+            labels.append(label)
+            weight += len(item) if type(item) is str else _weight(item)
+            if len(items) == size or weight >= BATCH_BYTES:
+                yield _records(items, ids, labels), weight
+                items, ids, labels, weight = [], [], [], 0
+    if items:
+        yield _records(items, ids, labels), weight
 
 
-def _undecodable(error: UnicodeDecodeError) -> str:
-    if error.object.startswith(b"\x1f\x8b"):
-        return "it is gzipped; end its name or its format in .gz, as in format='lines.gz'"
-    if error.object.startswith(b"PK\x03\x04"):
-        return "it is a spreadsheet or a zip archive, not text; save it as CSV, or unpack it"
-    line = error.object.count(b"\n", 0, error.start) + 1
-    return (
-        f"line {line} is not {error.encoding} text (byte {error.object[error.start]:#04x}); "
-        f"name the file's encoding, such as encoding='cp1252', encoding='latin-1' or encoding='utf-16'"
-    )
+def _records(items: list[Any], ids: list[str], labels: list[str | None]) -> Records:
+    return Records(items, ids, None if labels.count(None) == len(labels) else [label or "" for label in labels])
 
 
-def _format_of(name: str, text: str, request: Request) -> str:
-    """Plain lines can hold anything, so a file is not taken for them while it looks like something else."""
-    extension = Path(name).suffix[1:]
-    named = next((key for key, format in FORMATS.items() if extension in format.extensions.split()), None)
-    if named not in (None, "lines"):
-        return named
-    if request.delimiter is not None:
-        return "tsv" if request.delimiter == "\t" else "csv"
-    start = text[: 2**16].lstrip()
-    likely = next((key for key, format in FORMATS.items() if re.match(format.opening, start)), None)
-    if named == "lines" or not name:
-        if likely:
-            raise ReadError(
-                f"it looks like {likely}; pass format={likely!r}, or format='lines' if each line is an item"
-            )
-        return "lines"
-    if likely in (None, "tsv"):
-        raise ReadError(f"its name does not tell its format; pass format= with one of {', '.join(FORMATS)}")
-    return likely
+def _weight(item: Any) -> int:
+    if isinstance(item, dict):
+        return sum(map(_weight, item.values()))
+    if isinstance(item, Tree | list):
+        return _TOKEN_BYTES * len(item.labels if isinstance(item, Tree) else item)
+    return len(item) if isinstance(item, str | bytes) else _TOKEN_BYTES
 
 
-def _check_request(format: str, request: Request) -> None:
-    if format not in FORMATS:
-        raise ReadError(f"there is no format {format!r}; pass format= with one of {', '.join(FORMATS)}")
-    for field in fields(request):
-        if getattr(request, field.name) != field.default and field.name not in FORMATS[format].arguments.split():
-            raise ReadError(f"the {format} format has no {field.name}; leave out {field.name}=, or change format=")
+class _Budget:
+    """The memory that a file's records may take. The system is asked once, and only for a large file."""
 
+    def __init__(self, file: Path | None) -> None:
+        self.file, self.free = file, 0.0
 
-def _check_delimiter(delimiter: str | None) -> str | None:
-    if delimiter in ("tab", r"\t"):
-        return "\t"
-    if delimiter is not None and (not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '\r\n"'):
-        raise ValueError(f"delimiter must be one character other than a quote, or 'tab', not {delimiter!r}")
-    return delimiter
-
-
-def _read_folder(folder: Path, encoding: str, skip: int) -> Records:
-    """Every file that is not hidden, by name. The first folder that a file is in is its label."""
-    items, names = [], sorted(_files(folder, Path()), key=lambda name: name.parts)
-    for name in names:
-        try:
-            items.append(_text(folder / name, name.suffix.lower() == ".gz", encoding, skip).strip("\n"))
-        except ReadError as error:
-            raise ReadError(f"{name}: {error}") from None
-    labels = [name.parts[0] if len(name.parts) > 1 else "" for name in names]
-    return Records(items, [name.as_posix() for name in names], labels if any(labels) else None)
-
-
-def _files(folder: Path, inner: Path) -> list[Path]:
-    names = []
-    for path in (folder / inner).iterdir():
-        if not path.name.startswith(".") and path.name.lower() not in ("thumbs.db", "desktop.ini", "__macosx"):
-            names += _files(folder, inner / path.name) if path.is_dir() else [inner / path.name]
-    return names
+    def check(self, size: int) -> None:
+        if size > ALWAYS_FITS:
+            self.free = self.free or available_memory()
+            if size > self.free:
+                raise MemoryError(
+                    f"{self.file or 'standard input'} needs more than the {format_bytes(self.free)} of memory that is "
+                    f"available; keep some records with where=, or read it in pieces by gapkernel.formats.read_batches"
+                )

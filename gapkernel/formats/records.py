@@ -1,10 +1,16 @@
-"""What every reader is given, and what it returns."""
+"""What the readers return, and how they report a fault."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+# A reader yields (item, id, label) for each record, with None for an id or a label that the file does not give.
+# In place of a record that `where` leaves out it yields None, so that the others keep their numbers.
+Record = tuple[Any, str | None, str | None]
+Reading = Iterator[Record | None]
 
 
 class ReadError(ValueError):
@@ -16,14 +22,16 @@ class Records:
     """A file's items, in order. It is a collection of them, so a kernel accepts it as it is.
 
     Attributes:
-        items: strings, lists of tokens or trees.
+        items: strings, lists of tokens, trees, or dicts if several columns were read.
         ids: the file's name for each item, or its number from 1.
         labels: each item's label as it was written, or None if the file has none.
+        start: for a batch of `read_batches`, the number of records in the batches before it.
     """
 
     items: list[Any]
     ids: list[str]
     labels: list[str] | None = None
+    start: int = field(default=0, compare=False)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -38,21 +46,29 @@ class Records:
         return f"<{len(self):,} records{' with labels' * (self.labels is not None)}>"
 
 
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `read` that a format may use."""
-
-    column: str | None = None
-    label: str | None = None
-    id: str | None = None
-    delimiter: str | None = None
-    header: bool = True
-
-
 def numbered(items: Sequence[Any]) -> list[str]:
     return [str(number) for number in range(1, len(items) + 1)]
+
+
+def as_text(value: Any) -> str:
+    """An id or a label from a format that has types. A missing value is empty, and numbers are spelt as in JSON."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return json.dumps(value, default=str) if isinstance(value, bool | float | list | dict) else str(value)
 
 
 def shown(text: Any) -> str:
     """Enough of a value to recognise it in a message."""
     return repr(text) if len(str(text)) <= 40 else f"{str(text)[:40]!r}…"
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few of these names, for a message."""
+    named = [shown(name) for name in names if name.strip()]
+    return ", ".join(named[:12]) + (f" and {len(named) - 12} more" if len(named) > 12 else "") or "none"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -3,85 +3,114 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
-import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
-from gapkernel.formats.columns import find_column
+from gapkernel.formats.columns import Columns, first_column
 from gapkernel.formats.headers import check_header, named, padded
-from gapkernel.formats.records import ReadError, Records, Request, numbered, shown
+from gapkernel.formats.records import ReadError, Reading, counted, numbered, shown
+from gapkernel.formats.request import Request
+from gapkernel.formats.sources import LONGEST_LINE, Source
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
-_SPREADSHEET_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"')
+# A spreadsheet quotes a cell that holds a quotation mark, which it doubles, or a comma.
+_SPREADSHEET_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"|"[^",]*,[^"]*"')
 
 
-def read_csv(text: str, request: Request) -> Records:
-    return _read_table(text, request, request.delimiter or ",", quoted=True)
+def read_csv(source: Source, request: Request) -> Reading:
+    return _read_delimited(source, request, request.delimiter or ",", quoted=True)
 
 
-def read_tsv(text: str, request: Request) -> Records:
-    records = _read_table(text, request, request.delimiter or "\t", quoted=False)
-    for item in filter(_SPREADSHEET_QUOTES.fullmatch, records.items):
-        warnings.warn(
-            f"TSV keeps the quotation marks of {shown(item)}; if a spreadsheet added them, "
-            f"pass format='csv' delimiter='tab'",
-            stacklevel=3,
-        )
-        break
-    return records
+def read_tsv(source: Source, request: Request) -> Reading:
+    return _read_delimited(source, request, request.delimiter or "\t", quoted=False)
 
 
-def _read_table(text: str, request: Request, delimiter: str, quoted: bool) -> Records:
+def table_columns(first: Sequence[str], request: Request) -> Columns:
+    """The columns of a table with this first row. Without a header they are numbered, and a lone one is the items."""
+    if not request.header and request.column is None:
+        if len(first) > 1:
+            raise ReadError(f"its columns are numbered 1 to {len(first)}; choose one with column=")
+        request = replace(request, column="1")
+    return Columns(first if request.header else numbered(first), request)
+
+
+class Doubts:
+    """Rows that are read, but may not be what their author meant. Each kind gets one warning, at the end."""
+
+    def __init__(self, source: Source, unit: str = "line") -> None:
+        self.source, self.unit = source, unit
+        self.counts, self.firsts = Counter[tuple[str, str]](), dict[tuple[str, str], int]()
+
+    def add(self, line: int, cause: str, way_out: str) -> None:
+        """`cause` has {} in the place of the number of rows."""
+        self.counts[cause, way_out] += 1
+        self.firsts.setdefault((cause, way_out), line)
+
+    def warn(self) -> None:
+        for (cause, way_out), line in self.firsts.items():
+            rows = counted(self.counts[cause, way_out], "row")
+            self.source.warn(f"{cause.format(rows)}, first on {self.unit} {line}", way_out)
+
+
+def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bool) -> Reading:
     if request.header:
-        check_header(text, request.column, delimiter, quoted)
-    rows = _rows(text, delimiter, quoted, spaced=request.header and padded(text, delimiter))
+        check_header(source.head, first_column(request), delimiter, quoted)
+    rows = _rows(source, delimiter, quoted, spaced=request.header and padded(source.head, delimiter))
     if (first := next(rows, None)) is None:
-        return Records([], [])
-    names = first[1] if request.header else numbered(first[1])
-    places = _places(names, request)
-    needed, with_names = max(places.values()) + 1, max(place for place, name in enumerate(names) if name.strip()) + 1
+        return
+    columns, names = table_columns(first[1], request), first[1] if request.header else numbered(first[1])
+    needed, width = columns.used[-1] + 1, max(place for place, name in enumerate(names) if name.strip()) + 1
+    as_csv = f"pass format='csv' delimiter={named(delimiter)}"
+    cure = "put quotes around text that holds" if quoted else "keep the text free of"
+    cure += f" a line break or {named(delimiter)}, or check delimiter=" + ("" if request.header else " and skip=")
+    cure += "" if quoted else f", or if its cells are quoted {as_csv}"
 
-    columns: dict[str, list[str]] = {key: [] for key in places}
-    spilt = []
+    doubts, in_quotes = Doubts(source), _Quotes()
     for line, cells in rows if request.header else chain([first], rows):
-        if len(cells) < needed or any(map(str.strip, cells[len(names) :])):
-            cure = "put quotes around text that holds" if quoted else "keep the text free of"
-            raise ReadError(
-                f"line {line} has {len(cells)} cell{'s' * (len(cells) != 1)} where the first row has {len(names)}, "
-                f"ending in {shown(cells[-1])}; {cure} a line break or {named(delimiter)}, or check delimiter="
-                + ("" if request.header else " and skip=")
-                + ("" if quoted else f", or if its cells are quoted pass format='csv' delimiter={named(delimiter)}")
-            )
-        if request.header and cells == names and with_names > 1:
+        if len(cells) != width:
+            if len(cells) < needed or any(map(str.strip, cells[len(names) :])):
+                raise ReadError(
+                    f"line {line} has {counted(len(cells), 'cell')} where the first row has {len(names)}, "
+                    f"ending in {shown(cells[-1])}; {cure}"
+                )
+            if len(cells) < width:
+                doubts.add(line, "cells are missing from {}", f"remove a row that is a comment or a total, {cure}")
+            elif any(map(str.strip, cells[width:])):
+                doubts.add(line, "text in unnamed columns is left out of {}", f"name those columns, or {cure}")
+        if request.header and cells == names and width > 1:
             raise ReadError(f"line {line} repeats the header; remove it")
-        if any(map(str.strip, cells[with_names:])):
-            spilt.append(line)
-        for key, place in places.items():
-            columns[key].append(cells[place] if key == "column" else cells[place].strip())
-    if spilt:
-        count = f"{len(spilt):,} row{'s' * (len(spilt) > 1)}"
-        warnings.warn(f"text in unnamed columns is left out of {count}, first on line {spilt[0]}", stacklevel=4)
-    return Records(columns["column"], columns.get("id") or numbered(columns["column"]), columns.get("label"))
+        if cells[0].startswith("# ") and len(cells) >= width:
+            doubts.add(line, "what may be a comment is read as a record in {}", "if it is one, remove it")
+        if not quoted and in_quotes.look_added(cells[place] for place in columns.used):
+            doubts.add(line, "TSV keeps the quotation marks of {}", f"if a spreadsheet added them, {as_csv}")
+        yield columns.record(cells)
+    doubts.warn()
 
 
-def _places(names: list[str], request: Request) -> dict[str, int]:
-    """Where the items are, and the ids and labels if there are any."""
-    asked = {"column": request.column, "id": request.id, "label": request.label}
-    if request.column is None and not request.header:
-        if len(names) > 1:
-            raise ReadError(f"its columns are numbered 1 to {len(names)}; choose one with column=")
-        asked["column"] = "1"
-    return {key: place for key, given in asked.items() if (place := find_column(names, key, given)) is not None}
+class _Quotes:
+    """Tells the quotation marks that a spreadsheet adds to a TSV file from those of the text itself."""
+
+    opened = False  # whether the last cell with a mark in it opened a quotation and left it open
+
+    def look_added(self, cells: Iterator[str]) -> bool:
+        for cell in cells:
+            if '"' in cell:
+                unpaired = cell.count('"') % 2 == 1
+                closes, self.opened = self.opened and unpaired and cell[-1] == '"', unpaired and cell[0] == '"'
+                if closes or _SPREADSHEET_QUOTES.fullmatch(cell):
+                    return True
+        return False
 
 
-def _rows(text: str, delimiter: str, quoted: bool, spaced: bool) -> Iterator[Row]:
-    """The rows that are not blank. A lone "" is not: that is how one column holds an empty item."""
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
+def _rows(source: Source, delimiter: str, quoted: bool, spaced: bool) -> Iterator[Row]:
+    """The rows that are not blank. A lone "" is not blank: that is how a table of one column holds an empty item."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     reader = csv.reader(
-        io.StringIO(text, newline=""),
+        source.lines(),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=spaced,
@@ -90,7 +119,7 @@ def _rows(text: str, delimiter: str, quoted: bool, spaced: bool) -> Iterator[Row
     line = 1
     try:
         for cells in reader:
-            if cells == [""] or any(map(str.strip, cells)):
+            if any(map(str.strip, cells)) or cells == [""]:
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

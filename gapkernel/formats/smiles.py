@@ -1,0 +1,81 @@
+"""SMILES files: a molecule on each line, then its name and any other columns, with or without a header."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+from gapkernel.formats.columns import Columns, candidates, first_column
+from gapkernel.formats.lines import filled_lines
+from gapkernel.formats.records import ReadError, Reading, counted, numbered, shown
+from gapkernel.formats.request import Request
+from gapkernel.formats.sources import Source
+from gapkernel.formats.tables import Doubts
+
+# The characters of SMILES, not its grammar. That is enough to tell a molecule from a name or a header.
+_MOLECULE = re.compile(r"(?=[\[(*A-Za-z])(?:\[[^\[\]\s]+\]|Cl|Br|[BCNOPSFIHbcnops*0-9%()=#$:/\\.+\-~<>@])++")
+_EXTENSION = re.compile(r"(?<=\S) \|[^|\t]*\|(?!\S)")  # what CXSMILES puts between the molecule and its name
+_NAME_COLUMNS = ("id", "name", "title")
+
+
+def read_smiles(source: Source, request: Request) -> Reading:
+    lines = _lines(source)
+    if (first := next(lines, None)) is None:
+        return
+    column = first_column(request)
+    headed = request.header and (_is_header(first[1]) or not (column or "1").isdecimal())
+    top = first[1].lstrip("# ") if headed else first[1]
+    delimiter = request.delimiter or next((mark for mark in ("\t,;" if headed else "\t") if mark in top), None)
+    # With spaces between the columns, the last takes the rest of the line, since a name may have several words.
+    names = top.split(delimiter, -1 if headed or delimiter or column else 1)
+    names = [name.strip(' "') for name in names] if headed else numbered(range(max(len(names), 2)))
+    columns, doubts = Columns(names, _with_defaults(request, names, headed)), Doubts(source)
+    needed = max(place for place in columns.used if place != columns.id or place in columns.items) + 1
+
+    for count, (number, line) in enumerate(lines if headed else chain([first], lines)):
+        cells = line.split(delimiter) if delimiter and delimiter in line else line.split(None, len(names) - 1)
+        if len(cells) < needed or (headed and any(map(str.strip, cells[len(names) :]))):
+            raise ReadError(
+                f"line {number} has {counted(len(cells), 'cell')} for {counted(len(names), 'column')}; "
+                f"check delimiter=, or if its cells are quoted pass format='csv'"
+            )
+        cells = [cell.strip() for cell in cells] + [""] * (len(names) - len(cells))
+        if not _MOLECULE.fullmatch(molecule := cells[columns.items[0]]):
+            if not count:
+                raise ReadError(
+                    f"line {number} has {shown(molecule)} where a SMILES should be; pass skip= if it is a title, "
+                    f"or column= with the name or the number of the molecules' column, or check delimiter="
+                )
+            doubts.add(number, "what is not SMILES is read as a molecule in {}", "correct or remove those lines")
+        record = columns.record(cells)
+        yield record and (record[0], record[1] or None, record[2])
+    doubts.warn()
+
+
+def _lines(source: Source) -> Iterator[tuple[int, str]]:
+    """The lines without comments, though the first may be a header behind a #."""
+    started = False
+    for number, line in filled_lines(source.lines()):
+        if not line.lstrip().startswith("#") or (not started and re.match(r"(?i)#\s*smiles([\t,;]| \w+$|$)", line)):
+            started = True
+            yield number, (_EXTENSION.sub("", line) if "|" in line else line).strip(" ")
+
+
+def _is_header(line: str) -> bool:
+    words = re.split(r"[\s,;]+", line)
+    return not _MOLECULE.fullmatch(words[0]) and any("smiles" in word.lower() for word in words)
+
+
+def _with_defaults(request: Request, names: list[str], headed: bool) -> Request:
+    """The request, with the columns that hold the molecule and its name unless others were chosen."""
+    column = request.column
+    if column is None:
+        spelt = [name for name in names if "smiles" in name.lower()]
+        column = "1" if not headed else spelt[0] if len(spelt) == 1 else "smiles"
+    known = [name for name in _NAME_COLUMNS if candidates(names, "id", name)]
+    if not known and len(names) > 1 and (len(names) == 2 or not headed):
+        taken = {*candidates(names, "label", request.label), *candidates(names, "column", str(column))}
+        known = [name for place, name in enumerate(names[:2]) if place not in taken]
+    return replace(request, column=column, id=request.id or next(iter(known), None))

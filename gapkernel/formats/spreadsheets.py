@@ -1,0 +1,142 @@
+"""Excel workbooks. A sheet is read as the table of text that saving it as CSV would give."""
+
+from __future__ import annotations
+
+import datetime
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import IO, Any
+
+from gapkernel.extras import require
+from gapkernel.formats.columns import candidates, first_column, missing_column
+from gapkernel.formats.compression import check_expansion
+from gapkernel.formats.headers import TITLE_ROWS
+from gapkernel.formats.records import ReadError, Reading, listed
+from gapkernel.formats.request import Request
+from gapkernel.formats.sources import Source, check_whole_size
+from gapkernel.formats.tables import Doubts, table_columns
+
+MOST_ROWS = 2**20  # Excel's own limit
+MOST_CELLS = 10**8  # empty ones to the left of a filled one count too, since they take time
+
+Row = tuple[int, Sequence[Any]]  # its number, and its values
+
+
+def read_xlsx(source: Source, request: Request) -> Reading:
+    with source.seekable() as file:
+        sheet = _chosen_sheet(_workbook(file, formulas=False), request.sheet)
+        rows = (row for row in _rows(sheet) if row[0] > request.skip and _is_filled(row[1]))
+        if not (top := list(islice(rows, TITLE_ROWS))):
+            return
+        if request.header:
+            _check_header(top, first_column(request))
+        names = list(map(_text, top[0][1]))
+        if not request.header:  # a row ends at its last filled cell, so the first may be the shorter
+            names += [""] * (max(len(values) for _, values in top) - len(names))
+        columns, doubts = table_columns(names, request), Doubts(source, "row")
+        width = max(place for place, name in enumerate(names) if name.strip() or not request.header) + 1
+        gaps, last = False, top[0][0] - (not request.header)
+        for number, values in chain(top[request.header :], rows):
+            cells = {place: _text(values[place]) if place < len(values) else "" for place in columns.used}
+            if request.header and width > 1 and values == top[0][1]:
+                raise ReadError(f"row {number} repeats the header; remove it")
+            if _is_filled(values[width:]):
+                doubts.add(number, "text in unnamed columns is left out of {}", "name those columns, or clear them")
+            if any(isinstance(values[place], datetime.date) for place in columns.items if place < len(values)):
+                doubts.add(number, "the item is a date in {}", "if Excel made it one, format its column as text")
+            gaps, last = gaps or number > last + 1 or not all(cells.values()), number
+            yield columns.record(cells)
+        if gaps or last < sheet.rows_seen:
+            _find_uncomputed(sheet, _workbook(file, formulas=True)[sheet.title], columns.used, doubts)
+        doubts.warn()
+
+
+def _workbook(file: IO[bytes], formulas: bool) -> Any:
+    openpyxl = require("openpyxl", "formats")
+    with _faults():
+        parts = zipfile.ZipFile(file).infolist()  # reading a part stops at the size that is declared here
+        unpacked = sum(part.file_size for part in parts)
+        check_whole_size(unpacked, "save the sheet as CSV")
+        check_expansion(unpacked, sum(part.compress_size for part in parts), "save the sheet as CSV")
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it would not write back
+            return openpyxl.load_workbook(file, read_only=True, data_only=not formulas, keep_links=False)
+
+
+@contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except (ReadError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise
+        cause = str(error).partition("\n")[0]
+        raise ReadError(
+            f"it is not a whole Excel workbook ({cause}); save it again as .xlsx with no password, "
+            f"or if it is text pass its format=, such as format='csv'"
+        ) from None
+
+
+def _chosen_sheet(workbook: Any, name: str | None) -> Any:
+    """The sheet of this name or number, or else the only visible one that holds anything."""
+    sheets, titles = workbook.worksheets, [sheet.title for sheet in workbook.worksheets]
+    if name is not None:
+        found = candidates(titles, "sheet", name) or [place for place in range(len(titles)) if name == str(place + 1)]
+        if not found:
+            raise ReadError(f"it has no sheet {name!r}, only {listed(titles)}; choose one with sheet=")
+        return sheets[found[0]]
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    filled = [sheet for sheet in visible if any(_is_filled(values) for _, values in _rows(sheet))]
+    if len(filled) > 1 or not sheets:
+        raise ReadError(f"it has the sheets {listed([sheet.title for sheet in filled])}; choose one with sheet=")
+    return (filled or sheets)[0]
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # some programs declare too few rows, which would be lost without a sign
+    cells = sheet.rows_seen = 0
+    with _faults():
+        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            if number > MOST_ROWS or (cells := cells + len(values)) > MOST_CELLS:
+                raise ReadError(
+                    f"the sheet is over the limit of {MOST_ROWS:,} rows or {MOST_CELLS:,} cells; save it as CSV"
+                )
+            sheet.rows_seen = number
+            yield number, values
+
+
+def _is_filled(values: Sequence[Any]) -> bool:
+    return values.count(None) < len(values) and any(_text(value).strip() for value in set(values))
+
+
+def _check_header(top: list[Row], column: str | None) -> None:
+    for number, values in top:
+        if candidates(list(map(_text, values)), "column", column):
+            if number == top[0][0]:
+                return
+            raise ReadError(f"the header is on row {number}, under a title; pass skip={number - 1}")
+    raise ReadError(
+        f"{missing_column(list(map(_text, top[0][1])), 'column', column)}, "
+        f"or pass header=False if the first row is a record, or skip= if it is a title"
+    )
+
+
+def _find_uncomputed(sheet: Any, with_formulas: Any, used: list[int], doubts: Doubts) -> None:
+    """A program that writes formulas without computing them leaves cells that look empty."""
+    for (number, values), (_, formulas) in zip(_rows(sheet), _rows(with_formulas), strict=True):
+        if any(values[place] is None and formulas[place] is not None for place in used if place < len(values)):
+            doubts.add(number, "a formula has no saved value in {}", "open the workbook in Excel and save it")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        if "_x" in value:  # Excel writes a control character, such as the CR of a pasted line break, as _x000D_
+            value = require("openpyxl.utils.escape", "formats").unescape(value)
+        return value.replace("\r\n", "\n")
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, float):
+        return f"{value:.15g}"  # the digits that Excel keeps
+    return "" if value is None else str(value).upper() if isinstance(value, bool) else str(value)
