@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import sys
 import threading
 from abc import ABC, abstractmethod
@@ -148,7 +149,8 @@ class Encoded(ABC):
         """`build()`, once for as long as this collection lives. This is what `prepare` keeps between calls."""
         memos = self.__dict__.setdefault("_memos", {})
         if key not in memos:
-            with self.__dict__.setdefault("_locks", {}).setdefault(key, threading.Lock()):
+            # A forked child has no thread that would release its parent's locks, so each process has its own.
+            with self.__dict__.setdefault("_locks", {}).setdefault((key, os.getpid()), threading.Lock()):
                 if key not in memos:
                     memos[key] = build()
         return memos[key]
