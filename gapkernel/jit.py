@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.core.compiler_lock import global_compiler_lock
 
 # The files whose compiled functions are called from other folders. A change to one recompiles everything.
-SHARED_SOURCES = ("backends/control.py", "backends/hashing.py", "backends/simd/emitter.py", "numerics/compiled.py")
+SHARED_SOURCES = (
+    "backends/control.py",
+    "backends/hashing.py",
+    "backends/simd/emitter.py",
+    "numerics/compiled.py",
+    "numerics/packed.py",
+)
 
 
 def jit(function: Callable[..., Any] | None = None, *, variant: str = "", **flags: Any) -> Any:
@@ -36,3 +44,9 @@ def _source_digest(filename: str) -> str:
     shared = (path for pattern in SHARED_SOURCES for path in Path(__file__).parent.glob(pattern))
     sources = sorted({*Path(filename).parent.glob("*.py"), *shared})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+
+
+# A fork waits for any compilation, or the child would inherit Numba's lock with no thread to release it.
+if hasattr(os, "register_at_fork"):
+    _release = global_compiler_lock.release
+    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)

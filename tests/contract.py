@@ -4,22 +4,51 @@ To join, subclass `Contract` in a test file and give strategies for the kernels 
 """
 
 import pickle
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import gapkernel as gk
+from gapkernel.core.threads import run_tasks
 from tests import naive
 
 TOLERANCE = {"float64": 1e-11, "float32": 1e-4}
 
 
-def assert_within_promise(found, kernel, X, Y=None):
-    """The error is at most the tolerance times sqrt(K(s, s) · K(t, t))."""
-    Y = X if Y is None else Y
+def promised_error(dtype, kernel, X, Y):
+    """The tolerance times sqrt(K(s, s) · K(t, t))."""
     left, right = (np.sqrt([abs(naive.value(kernel, item, item)) for item in side]) for side in (X, Y))
-    bound = TOLERANCE[found.dtype.name] * np.outer(left, right) + np.finfo(found.dtype).tiny
+    return TOLERANCE[dtype] * np.outer(left, right) + np.finfo(dtype).tiny
+
+
+@contextmanager
+def small_tiles_on_a_pool():
+    """Cut bands of at most 16 items, and run every job on a pool. It yields the thread that ran each tile."""
+    threads = []
+
+    def watched(tasks, *arguments, **keywords):
+        def run(task):
+            threads.append(threading.get_ident())
+            return task.run()
+
+        return run_tasks((replace(task, run=partial(run, task)) for task in tasks), *arguments, **keywords)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("gapkernel.tiles.cutting.tile_edge", lambda engine: 16)
+        patch.setattr("gapkernel.core.threads.BRIEF", 0)
+        patch.setattr("gapkernel.tiles.running.run_tasks", watched)
+        yield threads
+
+
+def assert_within_promise(found, kernel, X, Y=None):
+    Y = X if Y is None else Y
+    bound = promised_error(found.dtype.name, kernel, X, Y)
     expected = naive.gram(kernel, X, Y)
     assert found.shape == expected.shape
     assert (np.abs(found - expected) <= bound).all(), f"{kernel!r} on {X!r} and {Y!r}:\n{found}\nis not\n{expected}"
@@ -61,11 +90,29 @@ class Contract:
     def test_ignores_order_batch_threads_and_tiling(self, dtype, data):
         kernel, X, Y = self.draw(data, dtype, least=1)
         items = X + Y
-        order = np.random.default_rng(0).permutation(np.arange(70) % len(items))
-        K = kernel.gram([items[i] for i in order], n_jobs=1)
-        assert (kernel.gram([items[i] for i in order], n_jobs=3) == K).all()
-        for pick in (np.unique(order, return_index=True)[1], 69 - np.unique(order[::-1], return_index=True)[1]):
+        order = np.random.default_rng(0).permutation(np.arange(40) % len(items))
+        with small_tiles_on_a_pool() as threads:
+            K = kernel.gram([items[i] for i in order], n_jobs=1)
+            assert (kernel.gram([items[i] for i in order], n_jobs=3) == K).all()
+        assert len(threads) >= 2 * 6 and threading.get_ident() not in threads
+        for pick in (np.unique(order, return_index=True)[1], 39 - np.unique(order[::-1], return_index=True)[1]):
             assert_within_promise(K[np.ix_(pick, pick)], kernel, items)
+
+    @settings(shared, max_examples=8)
+    @given(st.data())
+    def test_products_indexing_and_pairs_agree_with_the_matrix(self, dtype, data):
+        kernel, X, Y = self.draw(data, dtype, least=1)
+        V = np.random.default_rng(len(Y)).normal(size=(len(Y), 2))
+        for rows in (X, Y):
+            K, expected = kernel.matrix(rows, Y), naive.gram(kernel, rows, Y)
+            bound = promised_error(dtype, kernel, rows, Y) @ np.abs(V) + np.finfo(dtype).tiny
+            assert (np.abs(K @ V - expected @ V) <= bound).all(), K.route
+            assert (np.abs(kernel.matvec(rows, Y, V) - expected @ V) <= bound).all()
+            assert_within_promise(K[::-1, :], kernel, rows[::-1], Y)
+            assert_within_promise(K[:, [-1]], kernel, rows, Y[-1:])
+        # A model takes the feature map wherever there is one, however small the job.
+        assert (np.abs(gk.Model(kernel, Y, V).scores(X + Y)[len(X) :] - expected @ V) <= bound).all()
+        assert_within_promise(kernel.pairs(X, Y[:1] * len(X), device="cpu")[:, None], kernel, X, Y[:1])
 
     @settings(shared, max_examples=10)
     @given(st.data())

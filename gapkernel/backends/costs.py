@@ -1,4 +1,4 @@
-"""What each step of each CPU engine costs. Engines estimate their time from this table and from sizes alone."""
+"""What each step of each engine costs. Engines estimate their time from this table and from sizes alone."""
 
 
 class Costs:
@@ -80,7 +80,35 @@ class Costs:
     # Every kernel.
     constant_pair = 1e-9  # an entry of a constant block
     combined_pair = 3e-9  # combining two blocks' entries
+    norm_cell = 1e-9  # a rough cost of a self-value, for each pair of its symbols
+    norm_item = 1e-7  # the same for each item
+    stored_entry = 0.6e-9  # an entry of a stored matrix, in a product
+    distance_pair = 1.5e-8  # turning an entry into a value of rbf or tanimoto
+    python_call = 2e-6  # a user's function, about which nothing is known
+    tile = 1.5e-4  # a tile, however small
     call = 8e-4  # a call
 
 
 COSTS = Costs()
+
+
+class GpuCosts:
+    """Estimates for NVIDIA GPUs, from instruction counts and specifications. None has been measured on a GPU."""
+
+    # Choosing a device. These are fixed, since the choice must not depend on `n_jobs` or on what ran before.
+    cpu_threads = 8  # the threads that a GPU is compared with
+    start = 4.0  # seconds to import CuPy, open a context, and compile the self-test's kernel and the job's
+    pair = 2e-9  # seconds of the host's threads together, to copy a pair's value into the result
+
+    # The subsequence recurrence, in float32.
+    dp_processor_rate = 6e10  # cell-levels a second on one multiprocessor
+    dp_thread_rate = 2.5e8  # cell-levels a second on one thread
+
+    # Dense features of subsequences.
+    dense_product_rate = 1.5e11  # terms of a dot product a second on one multiprocessor
+    dense_step_rate = 8e9  # positions a second that the threads of one multiprocessor pass
+    dense_step = 3e-7  # seconds for a position on one thread
+    dense_panel = 5e-4  # seconds for a panel of a tile
+
+
+GPU_COSTS = GpuCosts()

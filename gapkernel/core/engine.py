@@ -31,6 +31,8 @@ class Hints:
     shared_bytes: int = 0  # working memory held for the whole job
     scratch_bytes: int = 0  # working memory of one running block, beside the block
 
+    planes: int = 1  # the matrices that a block holds: the values, and their derivatives if any
+
     def but(self, **changes: Any) -> Hints:
         return replace(self, **changes)
 
@@ -90,6 +92,21 @@ class Engine(ABC):
     @abstractmethod
     def self_values(self, items: Any, band: Band, control: np.ndarray) -> Wide:
         """K(x, x) for a band of `items`, which is `rows` or `columns`. It must work without `ready`."""
+
+    def unwrapped(self, tile: Tile) -> tuple[Engine, Tile, np.ndarray | None]:
+        """The engine that computes this block, the tile to ask it for, and any values that replace its diagonal.
+
+        A wrapper that only rescales says so here, which lets a GPU finish the block without the host.
+        """
+        return self, tile, None
+
+    def jet(self, tile: Tile) -> np.ndarray:
+        """The block, stacked on its derivative by each path of `options.wrt`. An engine that has any overrides this."""
+        return self.block(tile)[None]
+
+    def self_derivatives(self, items: Any, band: Band, control: np.ndarray) -> Wide:
+        """The derivatives of `self_values`, by [path, item]."""
+        return Wide.of(np.zeros((0, len(band))))
 
 
 class Embedding(ABC):

@@ -2,4 +2,9 @@
 
 
 class UnsupportedError(TypeError, NotImplementedError):
-    """The operation makes no sense for this kernel."""
+    """The operation makes no sense for this kernel.
+
+    >>> gk.Polynomial().sketch([[1.0]])
+    Traceback (most recent call last):
+    gapkernel.core.errors.UnsupportedError: sketch is not available for Polynomial(degree=2)
+    """

@@ -2,19 +2,44 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Path = tuple[Any, ...]  # leads to one number of a kernel, such as ("k1", "decay"), or ("length", 3) for one weight
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _thread = threading.local()
+
+
+class OptionKeywords(TypedDict, total=False):
+    """Options:
+    dtype: the result's type, "float64" or "float32".
+    device: "auto", "cpu", "cuda", or one GPU such as "cuda:1".
+    engine: "auto", "dp" or "features". All are exact.
+    n_jobs: the number of threads. None is every CPU that this process may use.
+    progress: whether to show a bar. None shows one on a terminal or in a notebook, after two seconds.
+    max_memory: the working memory beside the result and the encoded input, in bytes or as a size such as "2GB".
+    client: a `dask.distributed.Client` to run the tiles on.
+    """
+
+    dtype: DTypeLike
+    device: str
+    engine: Literal["auto", "dp", "features"]
+    n_jobs: int | None
+    progress: bool | None
+    max_memory: float | str | None
+    client: Any
 
 
 @dataclass(frozen=True)
@@ -28,6 +53,7 @@ class Options:
     progress: bool | None = None
     max_memory: int | None = None
     client: Any = None
+    wrt: tuple[Path, ...] = ()  # set by `gradient` alone: the parameters whose derivatives the engines must give
 
     @property
     def threads(self) -> int:
@@ -41,9 +67,27 @@ class Options:
         return min([cpus, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
 
 
+def takes_options(function: Function) -> Function:
+    """Make `help()` spell out the function's `**options`, which editors already know from their annotation."""
+    signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    *own, _ = signature.parameters.values()
+    for name, kind in OptionKeywords.__annotations__.items():
+        own.append(inspect.Parameter(name, keyword, default=getattr(Options, name), annotation=kind.__forward_arg__))
+    function.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
+    described = inspect.cleandoc(OptionKeywords.__doc__ or "").replace("\n", "\n    ")
+    function.__doc__ = f"{inspect.getdoc(function)}\n\n{described}"
+    return function
+
+
+@takes_options
 @contextmanager
-def options(**defaults: Any) -> Iterator[None]:
-    """Set default options for the current thread: `with gk.options(dtype="float32"): ...`."""
+def options(**defaults: Unpack[OptionKeywords]) -> Iterator[None]:
+    """Set default options for the current thread, until the end of a `with` block.
+
+    >>> with gk.options(dtype="float32"):
+    ...     print(gk.Subsequence(2).gram(["cat", "car"]).dtype)
+    float32
+    """
     outer = getattr(_thread, "defaults", {})
     _thread.defaults = outer | check_options(defaults)
     try:
@@ -75,7 +119,7 @@ def _dtype(value: Any) -> str:
 
 def _device(value: Any) -> str:
     if not (isinstance(value, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value)):
-        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or a card such as 'cuda:1', not {value!r}")
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or a GPU such as 'cuda:1', not {value!r}")
     return value
 
 

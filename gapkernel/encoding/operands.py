@@ -15,6 +15,13 @@ class Operands(Encoded):
     def __init__(self, first: Encoded, second: Encoded) -> None:
         self.first, self.second, self.sizes = first, second, first.sizes + second.sizes
 
+    def at(self, path: tuple[str, ...]) -> Encoded:
+        """The encoding of the operand that a path such as ("k1", "k2") leads to."""
+        found: Any = self
+        for operand in path:
+            found = found.first if operand == "k1" else found.second
+        return found
+
     def take(self, indices: np.ndarray) -> Operands:
         return Operands(self.first.take(indices), self.second.take(indices))
 

@@ -1,9 +1,9 @@
-"""`explain` and `attribute`: each term of the kernel is divided by its own family, and the results are added."""
+"""`explain` and `attribute`: each term of a sum of kernels explains itself, and the results are added here."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,25 +11,23 @@ from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import Token
 from gapkernel.explain.explanation import Explanation
-from gapkernel.explain.terms import plain_terms
-from gapkernel.kernels.algebra import Constant
-from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
+
+if TYPE_CHECKING:
+    from gapkernel.kernels.base import Kernel
 
 
 def explain(kernel: Kernel, s: Any, t: Any, top: int = 10) -> Explanation:
     """What `kernel.explain(s, t, top=top)` returns."""
-    terms = list(plain_terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1)), "explain"))
+    terms = list(kernel._terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1)), "explain"))
     for term in terms:
-        if not (
-            term.kernel._attribution or isinstance(term.kernel, Constant) or hasattr(term.kernel, "_shared_features")
-        ):
+        if not (term.kernel._attribution or term.kernel._is_constant or hasattr(term.kernel, "_shared_features")):
             raise term.kernel._unsupported("explain")
-    shares = [_shares(term) for term in terms]
+    attributions = [_attribution(term) for term in terms]
     features: Contributions = []
-    for term, share in zip(terms, shares, strict=True):
-        if top and (share is None or share[0].any()):
+    for term, weights in zip(terms, attributions, strict=True):
+        if top and (weights is None or weights[0].any()):
             features += _features(term, s, t, top)
     in_range(np.array([contribution for _, contribution in features]), "float64")
     features = sorted((feature for feature in features if feature[1]), key=lambda feature: -feature[1])[:top]
@@ -37,28 +35,28 @@ def explain(kernel: Kernel, s: Any, t: Any, top: int = 10) -> Explanation:
     tokens = _common_tokens(terms, both=True)
     if tokens is None:
         return Explanation(kernel.with_options(dtype="float64").pair(s, t), features)
-    left, right = (_added(terms, shares, side, len(tokens[side])) for side in (0, 1))
+    left, right = (_added(terms, attributions, side, len(tokens[side])) for side in (0, 1))
     letters = all(isinstance(token, str) and len(token) == 1 for side in tokens for token in side)
     spelt = letters and not any(getattr(term.kernel, "tokenizer", None) for term in terms)
     value = float(in_range(left.sum(keepdims=True), "float64")[0]) if len(left) else _constant(terms)
     return Explanation(value, features, left, right, tokens[0], tokens[1], "" if spelt else " ")
 
 
-def attribute(kernel: Kernel, s: Any, Y: Collection, weights: Any) -> np.ndarray:
+def attribute(kernel: Kernel, s: Any, Y: Iterable[Any], weights: Any) -> np.ndarray:
     """What `kernel.attribute(s, Y, weights)` returns."""
     row, columns = kernel._sides([s], Y)
     whole = Term(kernel, row, columns, Wide.of(_checked_weights(weights, len(columns))))
-    terms = list(plain_terms(whole, "attribute"))
+    terms = list(kernel._terms(whole, "attribute"))
     for term in terms:
-        if not (term.kernel._attribution or isinstance(term.kernel, Constant)):
+        if not (term.kernel._attribution or term.kernel._is_constant):
             raise term.kernel._unsupported("attribute")
     tokens = _common_tokens(terms, both=False)
     if tokens is None:
         raise UnsupportedError(f"the terms of {kernel!r} read different tokens, so call attribute on each of them")
-    return _added(terms, [_shares(term) for term in terms], 0, len(tokens[0]))
+    return _added(terms, [_attribution(term) for term in terms], 0, len(tokens[0]))
 
 
-def _shares(term: Term) -> Attribution | None:
+def _attribution(term: Term) -> Attribution | None:
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):  # `_added` reports an overflow
         return term.kernel._attribution(term) if term.kernel._attribution else None
 
@@ -66,22 +64,22 @@ def _shares(term: Term) -> Attribution | None:
 def _features(term: Term, s: Any, t: Any, top: int) -> Contributions:
     if term.kernel._attribution:
         return term.kernel._contributions(term, top)
-    if isinstance(term.kernel, Constant):
+    if term.kernel._is_constant:
         return [((), _constant([term]))]
     found = term.kernel._shared_features(term.field_of(s), term.field_of(t), top)
     return [(name, float((raw * term.scales[0]).floats())) for name, raw in found]
 
 
 def _constant(terms: Sequence[Term]) -> float:
-    constants = [term.scales * Wide.of(term.kernel.scale) for term in terms if isinstance(term.kernel, Constant)]
+    constants = [term.scales * Wide.of(term.kernel.scale) for term in terms if term.kernel._is_constant]
     return float(sum(constant.floats().sum() for constant in constants))
 
 
-def _added(terms: Sequence[Term], shares: Sequence[Attribution | None], side: int, size: int) -> np.ndarray:
+def _added(terms: Sequence[Term], attributions: Sequence[Attribution | None], side: int, size: int) -> np.ndarray:
     """The weights of one side. A constant belongs to no position, so all of them share it."""
     even = np.full(size, _constant(terms) / max(size, 1))
     with np.errstate(over="ignore", invalid="ignore"):
-        return in_range(sum((share[side] for share in shares if share is not None), even), "float64")
+        return in_range(sum((weights[side] for weights in attributions if weights is not None), even), "float64")
 
 
 def _common_tokens(terms: Sequence[Term], both: bool) -> tuple[tuple[Token, ...], ...] | None:
@@ -91,7 +89,7 @@ def _common_tokens(terms: Sequence[Term], both: bool) -> tuple[tuple[Token, ...]
         if term.kernel._attribution:
             sides = (term.row, term.columns) if both else (term.row,)
             readings.add(tuple(tuple(map(side.tokens.__getitem__, side[0].tolist())) for side in sides))
-        elif not isinstance(term.kernel, Constant):
+        elif not term.kernel._is_constant:
             return None
     return readings.pop() if len(readings) == 1 else None
 

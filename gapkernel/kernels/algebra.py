@@ -1,20 +1,31 @@
-"""Kernels made of kernels. Each operation here takes kernels to a kernel; the others are refused."""
+"""Kernels made of kernels. Each operation carries its own engine, derivative, features, products and explanation."""
 
 from __future__ import annotations
 
+import hashlib
+import math
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from gapkernel.core.engine import Engine
+from gapkernel.core.errors import UnsupportedError
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
+from gapkernel.core.terms import Term
 from gapkernel.encoding.collection import Encoded, Items, is_table
 from gapkernel.encoding.operands import Count, Operands, select
 from gapkernel.engines.conjunctions import conjoin
-from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.base import ALGEBRA, Kernel
 from gapkernel.kernels.parameters import check_number, check_whole
+from gapkernel.matrix.maps import ConstantMap, ScaledMap, SumMap, Workload
+from gapkernel.matrix.tiled import TiledMatrix
+from gapkernel.matrix.tiled_map import TiledMap
+from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.combining import ConstantEngine, PowerEngine, ProductEngine, SumEngine
 
@@ -22,19 +33,31 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 FLOAT32_FACTORS = 4  # the errors of factors add up, so a product of more is computed in float64
-HIGHEST_POWER = 1000  # and past this, float64 does not keep the error bound either
+MOST_FACTORS = 10_000  # past this, float64 does not keep the error bound either
+HIGHEST_POWER = 1000
+MOST_PARTS = 20_000  # kernels and operations in one expression, counting each use
+MOST_DEPTH = 350  # operations inside each other; Python's own limit on recursion is not far beyond
+PICKLED_DEPTH = 20  # a deeper expression lists its parts first, so that pickling it does not recurse
 
 
 class Constant(Kernel):
     """K(s, t) = scale: a number in a sum or a product."""
 
     scale: float
+    _is_constant = True
 
     def __post_init__(self) -> None:
         self._set(scale=check_number("a kernel's scale or constant", self.scale, zero=True))
 
+    @property
+    def _error_factor(self) -> float:
+        return 0
+
     def _expression(self) -> str:
         return repr(self.scale)
+
+    def _continuous(self) -> list[str]:
+        return ["scale"]
 
     def _encode(self, items: Items, name: str) -> Count:
         return Count(items.shape[0] if is_table(items) else len(items))
@@ -42,45 +65,131 @@ class Constant(Kernel):
     def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
         return ConstantEngine(self.scale, rows, columns, options)
 
-    _engine = _raw_engine  # it suits every device
+    def _feature_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap:
+        return ConstantMap(math.sqrt(self.scale), matrix.columns, matrix.options)
 
     def _features(self, items: Count, scale: Wide) -> tuple[csr_array, list[Any]]:
         from scipy.sparse import csr_array
 
         return csr_array((scale * Wide.of(self.scale).sqrt()).floats()[:, None]), [()]
 
+    def _sketch(self, items: Count, dim: int, seed: int, options: Options) -> np.ndarray:
+        signs = np.frombuffer(hashlib.shake_256(b"%d" % seed).digest(dim), np.int8) // 128 * 2 + 1
+        return np.tile(in_range(signs * math.sqrt(self.scale / dim), options.dtype), (len(items), 1))
 
-class Binary(Kernel):
+
+class Operation(Kernel):
+    """A kernel with operands. Its size is worked out once, as an operand may be used many times."""
+
+    def _measure(self, *operands: Kernel) -> None:
+        for operand in operands:
+            if not isinstance(operand, Kernel):
+                raise TypeError(f"an operand of a sum or a product must be a kernel, not {operand!r}")
+        parts = 1 + sum(getattr(operand, "_parts", 1) for operand in operands)
+        depth = 1 + max(getattr(operand, "_depth", 0) for operand in operands)
+        if parts > MOST_PARTS:
+            raise ValueError(f"a kernel may have {MOST_PARTS:,} parts, counting each use; write k * k as k ** 2")
+        if depth > MOST_DEPTH:
+            raise ValueError(
+                f"a kernel may be {MOST_DEPTH} operations deep; add the terms in groups, and then the groups"
+            )
+        factor = self._magnified(*(operand._error_factor for operand in operands))
+        records = isinstance(self, On) or any(operand._reads_records for operand in operands)
+        self._set(_operands=operands, _parts=parts, _depth=depth, _factor=factor, _reads_records=records)
+
+    def _magnified(self, *factors: float) -> float:
+        """This operation's `_error_factor`, from those of its operands."""
+        return max(factors)
+
+    @property
+    def _error_factor(self) -> float:
+        return self.__dict__["_factor"]
+
+    def _wide_enough(self, options: Options) -> Options:
+        """The operands' options."""
+        if self._error_factor > MOST_FACTORS:
+            raise ValueError(
+                f"this kernel multiplies {self._error_factor:,.0f} factors in all, and past {MOST_FACTORS:,} rounding "
+                f"leaves the error bound; use smaller powers"
+            )
+        return options if self._error_factor <= FLOAT32_FACTORS else replace(options, dtype="float64")
+
+    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
+        raise UnsupportedError(
+            f"{operation} is not available for {self!r}, whose features are conjunctions; call it on each factor"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.__dict__["_depth"] <= PICKLED_DEPTH:
+            return super().__getstate__()
+        parts: list[Kernel] = [self]
+        for part in parts:
+            parts += getattr(part, "_operands", ())
+        return {"parts": parts[:0:-1]} | super().__getstate__()
+
+
+class Binary(Operation):
     k1: Kernel
     k2: Kernel
     symbol: ClassVar[str]
+    engine: ClassVar[type[SumEngine | ProductEngine]]
 
     def __post_init__(self) -> None:
-        _check_kernels(self.k1, self.k2)
+        self._measure(self.k1, self.k2)
+
+    def _key(self) -> tuple[Any, ...]:
+        return type(self), self.k1._key(), self.k2._key()
 
     def _expression(self) -> str:
         left = self.k1._expression() if isinstance(self, Sum) or isinstance(self.k1, Product) else _operand(self.k1)
         right = self.k2._expression() if isinstance(self, Sum) and not isinstance(self.k2, Sum) else _operand(self.k2)
         return f"{left} {self.symbol} {right}"
 
+    def _continuous(self) -> list[str]:
+        return ["__".join((*path, name)) for path, kernel in self._chain() for name in kernel._continuous()]
+
     def _encode(self, items: Items, name: str) -> Operands:
         return Operands(self.k1._encode(items, name), self.k2._encode(items, name))
 
-    def _operands(self, rows: Operands, columns: Operands, options: Options) -> list[Engine]:
-        options = _wide_enough(self, options)
-        return [
-            self.k1._engine(rows.first, columns.first, options),
-            self.k2._engine(rows.second, columns.second, options),
-        ]
+    def _raw_engine(self, rows: Operands, columns: Operands, options: Options) -> Engine:
+        engines, inner = [], self._wide_enough(options)
+        for path, kernel in self._chain():
+            wrt = tuple(wanted[len(path) :] for wanted in options.wrt if wanted[: len(path)] == path)
+            engines.append(kernel._engine(rows.at(path), columns.at(path), replace(inner, wrt=wrt)))
+        return self.engine(engines, rows, columns, options)
+
+    def _chain(self) -> Iterator[tuple[tuple[str, ...], Kernel]]:
+        """The operands of a + b + c, or of a * b * c, from left to right and each with its path."""
+        waiting: list[tuple[tuple[str, ...], Any]] = [((), self)]
+        while waiting:
+            path, kernel = waiting.pop()
+            if type(kernel) is type(self):
+                waiting += [((*path, "k2"), kernel.k2), ((*path, "k1"), kernel.k1)]
+            else:
+                yield path, kernel
+
+    def _routes(self, matrix: TiledMatrix, workload: Workload | None, terms: list[Any]) -> SumMap | None:
+        """Each term's own route, within an equal part of `max_memory`. With no features at all, one pass is better."""
+        limit, routes = matrix.options.max_memory, []
+        options = replace(matrix.options, max_memory=limit and max(limit // len(terms), 1))
+        for path, kernel in terms:
+            own = TiledMatrix(kernel._engine, matrix.rows.at(path), matrix.columns.at(path), options)  # type: ignore[attr-defined]
+            routes.append((path, kernel._feature_map(own, workload)))
+        tiled = all(isinstance(route, TiledMap | ConstantMap) for _, route in routes)
+        return None if tiled else SumMap(routes, matrix.columns, matrix.options)
 
 
 class Sum(Binary):
     """K = k1 + k2: the features of both, side by side."""
 
-    symbol = "+"
+    symbol, engine = "+", SumEngine
 
-    def _raw_engine(self, rows: Operands, columns: Operands, options: Options) -> Engine:
-        return SumEngine(self._operands(rows, columns, options), rows, columns, options)
+    def _raw_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap | None:
+        return self._routes(matrix, workload, list(self._chain()))
+
+    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
+        for path, kernel in self._chain():
+            yield from kernel._terms(replace(term, row=term.row.at(path), columns=term.columns.at(path)), operation)
 
     def _features(self, items: Operands, scale: Wide) -> tuple[csr_array, list[Any]]:
         from scipy.sparse import hstack
@@ -90,14 +199,34 @@ class Sum(Binary):
         names = [("k1", name) for name in first_names] + [("k2", name) for name in second_names]
         return hstack([first, second], format="csr"), names
 
+    def _sketch(self, items: Operands, dim: int, seed: int, options: Options) -> np.ndarray:
+        """Sketches with unrelated seeds are nearly orthogonal, so their sum is a sketch of the sum."""
+        total = np.zeros((), options.dtype)
+        for place, (path, kernel) in enumerate(self._chain()):
+            own = int.from_bytes(hashlib.shake_256(b"%d %d" % (seed, place)).digest(7))
+            with np.errstate(over="ignore"):
+                total = total + kernel._sketch(items.at(path), dim, own, options)
+        return in_range(total, options.dtype)
+
 
 class Product(Binary):
     """K = k1 · k2: every conjunction of a feature of one with a feature of the other."""
 
-    symbol = "*"
+    symbol, engine = "*", ProductEngine
 
-    def _raw_engine(self, rows: Operands, columns: Operands, options: Options) -> Engine:
-        return ProductEngine(self._operands(rows, columns, options), rows, columns, options)
+    def _magnified(self, *factors: float) -> float:
+        return sum(factors)
+
+    def _raw_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap | None:
+        if isinstance(self.k2, Constant) and (first := self._routes(matrix, workload, [(("k1",), self.k1)])):
+            return ScaledMap(first, math.sqrt(self.k2.scale))
+        return None
+
+    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
+        if not isinstance(self.k2, Constant):
+            return super()._raw_terms(term, operation)
+        scales = term.scales * Wide.of(self.k2.scale)
+        return self.k1._terms(replace(term, row=term.row.first, columns=term.columns.first, scales=scales), operation)
 
     def _features(self, items: Operands, scale: Wide) -> tuple[csr_array, list[Any]]:
         if isinstance(self.k2, Constant):
@@ -106,11 +235,21 @@ class Product(Binary):
         first = self.k1._scaled_features(items.first, norms.inverse())
         return conjoin([first, self.k2._scaled_features(items.second, scale * norms)])
 
+    def _sketch(self, items: Operands, dim: int, seed: int, options: Options) -> np.ndarray:
+        if not isinstance(self.k2, Constant):
+            raise self._unsupported("sketch")
+        with np.errstate(over="ignore", under="ignore"):
+            rows = self.k1._sketch(items.first, dim, seed, options) * np.sqrt(np.float64(self.k2.scale))
+        return in_range(rows, options.dtype)
 
-class Unary(Kernel):
+
+class Unary(Operation):
     """A kernel around another, whose parameters keep their paths."""
 
     kernel: Kernel
+
+    def __post_init__(self) -> None:
+        self._measure(self.kernel)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -119,14 +258,14 @@ class Unary(Kernel):
     def replace(self, **paths: Any) -> Self:
         return replace(self, kernel=self.kernel.replace(**paths)).with_options(**self._options)
 
+    def _continuous(self) -> list[str]:
+        return self.kernel._continuous()
+
     def _encode(self, items: Items, name: str) -> Encoded:
         return self.kernel._encode(items, name)
 
-    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
-        return self.kernel._engine(rows, columns, options)
-
-    def _features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
-        return self.kernel._scaled_features(items, scale)
+    def _call(self, call: str) -> str:
+        return f"{_operand(self.kernel, Power)}.{call}"
 
 
 class Power(Unary):
@@ -142,12 +281,16 @@ class Power(Unary):
         self._set(exponent=check_whole("the power of a kernel", self.exponent))
         if self.exponent > HIGHEST_POWER:
             raise ValueError(f"the power of a kernel must be at most {HIGHEST_POWER}, not {self.exponent}")
+        super().__post_init__()
+
+    def _magnified(self, *factors: float) -> float:
+        return factors[0] * self.exponent
 
     def _expression(self) -> str:
         return f"{_operand(self.kernel, Power)} ** {self.exponent}"
 
     def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
-        return PowerEngine(self.kernel._engine(rows, columns, _wide_enough(self, options)), self.exponent, options)
+        return PowerEngine(self.kernel._engine(rows, columns, self._wide_enough(options)), self.exponent, options)
 
     def _features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
         norms = self.kernel._norms(items)
@@ -156,28 +299,55 @@ class Power(Unary):
         return conjoin([unit] * (self.exponent - 1) + [last])
 
 
-class Normalized(Unary):
+class Transparent(Unary):
+    """An operation whose raw kernel is its operand."""
+
+    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        return self.kernel._engine(rows, columns, options)
+
+    def _raw_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap | None:
+        own = TiledMatrix(self.kernel._engine, matrix.rows, matrix.columns, matrix.options)
+        return None if isinstance(route := self.kernel._feature_map(own, workload), TiledMap) else route
+
+    def _features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
+        return self.kernel._scaled_features(items, scale)
+
+
+class Normalized(Transparent):
     """K = kernel(s, t) / sqrt(kernel(s, s) · kernel(t, t))."""
 
     _normalizes = True
 
     def _expression(self) -> str:
-        return f"{_operand(self.kernel, Power)}.normalized()"
+        return self._call("normalized()")
+
+    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
+        return self.kernel._terms(term, operation)
+
+    def _sketch(self, items: Encoded, dim: int, seed: int, options: Options) -> np.ndarray:
+        rows = self.kernel._sketch(items, dim, seed, replace(options, dtype="float64"))
+        for order in (np.inf, 2):  # by the largest entry first, so that no square leaves the range of floats
+            norms = np.linalg.norm(rows, order, axis=1, keepdims=True)
+            rows /= np.where(norms, norms, 1)
+        return in_range(rows, options.dtype)
 
 
-class On(Unary):
+class On(Transparent):
     """K = kernel(s[key], t[key])."""
 
     key: Any
 
     def _expression(self) -> str:
-        return f"{_operand(self.kernel, Power)}.on({self.key!r})"
+        return self._call(f"on({self.key!r})")
 
     def _key(self) -> tuple[Any, ...]:
         return On, self.kernel._key(), repr(self.key)  # a slice has no hash
 
     def _encode(self, items: Items, name: str) -> Encoded:
         return self.kernel._encode(select(items, self.key, name), f"{name}[{self.key!r}]")
+
+    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
+        return self.kernel._terms(replace(term, keys=(*term.keys, self.key)), operation)
 
     def _sketch(self, items: Encoded, dim: int, seed: int, options: Options) -> np.ndarray:
         return self.kernel._sketch(items, dim, seed, options)
@@ -194,12 +364,18 @@ def combine(operation: type[Binary], kernel: Kernel, other: Any) -> Kernel:
     return operation(_bare(kernel), _bare(second)).with_options(**{**kernel._options, **second._options})
 
 
+def divide(kernel: Kernel, divisor: Any) -> Kernel:
+    return (
+        kernel * (1 / check_number("the divisor of a kernel", divisor)) if isinstance(divisor, Real) else NotImplemented
+    )
+
+
 def wrap(operation: type[Unary], kernel: Kernel, *arguments: Any) -> Kernel:
     return operation(_bare(kernel), *arguments).with_options(**kernel._options)
 
 
 def _bare(kernel: Kernel) -> Kernel:
-    """Without its options, which move to the outermost kernel."""
+    """The kernel without its options, which move to the outermost kernel."""
     return replace(kernel)
 
 
@@ -207,20 +383,5 @@ def _operand(kernel: Kernel, *also_bracketed: type) -> str:
     return f"({kernel._expression()})" if isinstance(kernel, (Binary, *also_bracketed)) else kernel._expression()
 
 
-def _check_kernels(*operands: Any) -> None:
-    for operand in operands:
-        if not isinstance(operand, Kernel):
-            raise TypeError(f"an operand of a sum or a product must be a kernel, not {operand!r}")
-
-
-def _wide_enough(kernel: Kernel, options: Options) -> Options:
-    return options if _factors(kernel) <= FLOAT32_FACTORS else replace(options, dtype="float64")
-
-
-def _factors(kernel: Kernel) -> int:
-    if isinstance(kernel, Binary):
-        counts = _factors(kernel.k1), _factors(kernel.k2)
-        return max(counts) if isinstance(kernel, Sum) else sum(counts)
-    if isinstance(kernel, Unary):
-        return _factors(kernel.kernel) * getattr(kernel, "exponent", 1)
-    return 0 if isinstance(kernel, Constant) else 1
+ALGEBRA.update({"+": partial(combine, Sum), "*": partial(combine, Product), "/": divide})
+ALGEBRA.update({"**": partial(wrap, Power), "normalized": partial(wrap, Normalized), "on": partial(wrap, On)})

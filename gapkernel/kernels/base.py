@@ -1,228 +1,355 @@
-"""The operations that every kernel has. A kernel adds its parameters, `_encode` and `_raw_engine`."""
+"""The operations that every kernel has. What a family of kernels supplies for them is in `hooks`."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, cast
+import warnings
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gapkernel.core.engine import Engine
-from gapkernel.core.errors import UnsupportedError
-from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.errors import UnsupportedError as UnsupportedError
 from gapkernel.core.memory import check_fits
-from gapkernel.core.options import Options, resolve_options
-from gapkernel.encoding.collection import Encoded, Items, as_items, is_table
+from gapkernel.core.options import OptionKeywords, takes_options
+from gapkernel.encoding.collection import as_items, is_table, snapshot
+from gapkernel.explain import Explanation, attribute, explain
+from gapkernel.kernels.hooks import Collection as Collection
+from gapkernel.kernels.hooks import Hooks
 from gapkernel.kernels.parameters import check_whole
 from gapkernel.kernels.prepared import Prepared
-from gapkernel.kernels.value import Value
+from gapkernel.matrix.gradients import gradient
+from gapkernel.matrix.lazy import LazyMatrix
+from gapkernel.matrix.maps import MANY, Workload
+from gapkernel.matrix.pairs import pair_values
+from gapkernel.matrix.plan import Plan
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.destination import gram
-from gapkernel.tiles.matvec import matvec
 from gapkernel.tiles.nearest import nearest
-from gapkernel.tiles.norms import NormalizedEngine, inverse_norms, self_values
-from gapkernel.tiles.plan import Plan
+from gapkernel.tiles.norms import self_values
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from gapkernel.explain import Explanation
+    from gapkernel.matrix.operator import KernelMatrix
 
-Collection = Iterable[Any]
+# The algebra's kernels derive from `Kernel`, so `algebra` enters its operations here rather than being imported.
+ALGEBRA: dict[str, Callable[..., Kernel]] = {}
 
 
-class Kernel(Value, ABC):
+class Kernel(Hooks):
     """A similarity of two items that is a dot product of their features.
 
-    The `options` of its methods are `dtype`, `device`, `engine`, `n_jobs`, `progress`, `max_memory` and `client`.
+    A kernel is an immutable value that holds its parameters alone. Sums, products, multiples and whole powers of
+    kernels are kernels.
+
+    >>> kernel = 0.5 * gk.Subsequence(2) + gk.Substring(2) / 2
+    >>> kernel.pair("cat", "cat")
+    1.0
     """
 
     __array_ufunc__ = None  # so that a NumPy scalar times a kernel is a kernel
-    _attribution = cast(Any, None)
 
-    def gram(self, X: Collection, Y: Collection | None = None, *, out: Any = None, **options: Any) -> Any:
-        """The matrix of K(x, y). Without `Y` it is exactly symmetric, and each pair is computed once.
+    @takes_options
+    def gram(
+        self, X: Collection, Y: Collection | None = None, *, out: Any = None, **options: Unpack[OptionKeywords]
+    ) -> np.ndarray:
+        """The matrix of K(x, y).
 
-        `out` is an array to fill, or a path ending in .zarr or .npy; what was filled is returned.
+        Args:
+            X: the items of the rows.
+            Y: the items of the columns. Without it the matrix is exactly symmetric, and each pair is computed once.
+            out: a NumPy or CuPy array to fill, or a path ending in .zarr or .npy.
+
+        Returns:
+            An array of shape (len(X), len(Y)). With `out`, it is that array, or the stored one opened for reading.
+
+        >>> gk.Substring(2).gram(["cat", "car"]).round(3).tolist()
+        [[1.0, 0.5], [0.5, 1.0]]
         """
         if getattr(out, "dtype", None) in (np.float32, np.float64):
-            options = {"dtype": out.dtype} | options
+            options.setdefault("dtype", out.dtype)
         resolved, symmetric = self._resolve(options), Y is None or Y is X
         if out is None:  # before encoding, which can be slow
             X, rows = _counted(X, "X")
             Y, columns = (X, rows) if symmetric else _counted(Y, "Y")
             check_fits((rows, columns), resolved.dtype)
-        return gram(self._engine, *self._sides(X, Y), out, resolved, self)
+        return self._lazy(X, Y, options).filled(out)
 
-    def __call__(self, X: Collection, Y: Collection | None = None, **options: Any) -> Any:
+    def __call__(self, X: Collection, Y: Collection | None = None, **options: Any) -> np.ndarray:
+        """The same as `gram`, which lets the kernel be the `kernel` of scikit-learn's `SVC`."""
         return self.gram(X, Y, **options)
 
+    @takes_options
+    def matrix(self, X: Collection, Y: Collection | None = None, **options: Unpack[OptionKeywords]) -> KernelMatrix:
+        """The matrix as an object, which encodes and plans once and computes only what it is asked for.
+
+        Args:
+            X: the items of the rows.
+            Y: the items of the columns; by default `X`.
+
+        Returns:
+            A `KernelMatrix`, which is a SciPy `LinearOperator` that can be indexed.
+
+        >>> K = gk.Substring(2).matrix(["cat", "car", "dog"])
+        >>> K[0, 1:].round(3), (K @ [1, 1, 1]).round(3)
+        (array([0.5, 0. ]), array([1.5, 1.5, 1. ]))
+        """
+        from gapkernel.matrix.operator import KernelMatrix
+
+        return KernelMatrix(self._lazy(X, Y, options, MANY))
+
+    @takes_options
+    def matvec(
+        self, X: Collection, Y: Collection | None, V: ArrayLike, **options: Unpack[OptionKeywords]
+    ) -> np.ndarray:
+        """K(X, Y) @ V without the matrix, in time linear in the corpus wherever the kernel's features allow.
+
+        Args:
+            X: the items of the rows.
+            Y: the items of the columns, or None for `X`.
+            V: an array of shape (len(Y),) or (len(Y), m).
+
+        Returns:
+            An array of shape (len(X),) or (len(X), m).
+
+        >>> gk.Substring(2).matvec(["cart"], ["cat", "car"], [1, -1]).round(3)
+        array([-0.408])
+        """
+        return self._lazy(X, Y, options, Workload(vectors=np.shape(V)[1] if np.ndim(V) == 2 else 1)).product(V)
+
     def pair(self, s: Any, t: Any) -> float:
-        """K(s, t) for two items."""
+        """K(s, t) for the two items `s` and `t`.
+
+        >>> round(gk.Subsequence(2).pair("cat", "car"), 3)
+        0.444
+        """
         options = self._resolve({})
         plain = options.dtype == "float64" and options.device in ("auto", "cpu") and options.engine != "features"
-        value = self._short_pair(s, t) if plain else None
-        return float(self.gram([s], [t], client=None)[0, 0]) if value is None else value
+        if plain and (value := self._short_pair(s, t)) is not None:
+            return value
+        if not self._reads_records and all(map(_is_text_column, (s, t))):
+            message = "pair compares two items, so each column counts as one sequence; pairs(S, T) compares row by row"
+            warnings.warn(message, stacklevel=2)
+        return float(self.gram([s], [t], client=None)[0, 0])
 
-    def diag(self, X: Collection, **options: Any) -> np.ndarray:
-        """K(x, x) for each item, at the cost of one pair each."""
+    @takes_options
+    def pairs(self, S: Collection, T: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """K(S[i], T[i]) for each i, on this machine's CPU.
+
+        Args:
+            S, T: two collections of the same length.
+
+        Returns:
+            An array with a value for each pair.
+
+        >>> gk.Substring(2).pairs(["cat", "cat"], ["car", "dog"]).round(3)
+        array([0.5, 0. ])
+        """
+        resolved, rows, columns = self._resolve(options), self._encoded(S, "S"), self._encoded(T, "T")
+        rows.check_comparable(columns)
+        if len(rows) != len(columns):
+            raise ValueError(f"S has {len(rows):,} items and T has {len(columns):,}; gram compares each with each")
+        return pair_values(self, rows, columns, np.arange(len(rows)), np.arange(len(rows)), resolved)
+
+    @takes_options
+    def diag(self, X: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """An array of K(x, x) for each item of `X`, at the cost of one pair each.
+
+        >>> gk.Substring(1, normalize=False).diag(["aab", ""])
+        array([5., 0.])
+        """
         resolved, items = self._resolve(options), self._encoded(X, "X")
         values = self_values(self._engine(items, items, resolved), items, resolved.progress)
         return in_range(values.floats(), resolved.dtype)
 
+    @takes_options
     def nearest(
-        self, X: Collection, Y: Collection | None = None, *, k: int = 10, **options: Any
+        self, X: Collection, Y: Collection | None = None, *, k: int = 10, **options: Unpack[OptionKeywords]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The `k` best matches in `Y` of each item of `X`, as (indices, values), without holding the matrix.
+        """The best matches of each item, without holding the matrix.
 
-        Equal values go to the lower index. Only without `Y` is an item not its own neighbour.
+        Args:
+            X: the queries.
+            Y: the items to search. Without it `X` is searched, and an item is not its own neighbour.
+            k: the number of neighbours of each query.
+
+        Returns:
+            (indices, values), each of shape (len(X), k), best first. Equal values go to the lower index.
+
+        >>> gk.Substring(2).nearest(["cart"], ["dog", "car", "cat"], k=2)[0]
+        array([[1, 2]])
         """
         return nearest(self._engine, *self._sides(X, Y), check_whole("k", k), Y is None, self._resolve(options))
 
-    def matvec(self, X: Collection, Y: Collection | None, V: Any, **options: Any) -> np.ndarray:
-        """K(X, Y) @ V, without holding the matrix."""
-        return matvec(self._engine, *self._sides(X, Y), V, self._resolve(options))
-
     def prepare(self, Y: Collection) -> Prepared:
-        """`Y` encoded and with its norms, for repeated queries. It is accepted wherever a collection is."""
-        items = Y.items if isinstance(Y, Prepared) else as_items(Y, "Y")
+        """A copy of the collection `Y` that keeps its encoding and norms. It is accepted wherever a collection is.
+
+        >>> kernel = gk.Substring(2)
+        >>> corpus = kernel.prepare(["cat", "dog"])
+        >>> kernel.gram(["cat"], corpus).round(3)
+        array([[1., 0.]])
+        """
+        items = Y.items if isinstance(Y, Prepared) else snapshot(as_items(Y, "Y"))
         encoded = self._encode(items, "Y")
         self._engine(self._encode(items[:1], "Y"), encoded, self._resolve({})).ready()
         return Prepared(self, items, encoded)
 
-    def plan(self, X: Collection, Y: Collection | None = None, **options: Any) -> Plan:
-        """The engine, device, time and memory of `gram`, without computing it."""
-        resolved = self._resolve(options)
-        return Plan.of(self._engine(*self._sides(X, Y), resolved), resolved)
+    @takes_options
+    def plan(
+        self,
+        X: Collection,
+        Y: Collection | None = None,
+        *,
+        operation: Literal["gram", "matvec"] = "gram",
+        **options: Unpack[OptionKeywords],
+    ) -> Plan:
+        """What a call would do, without doing it.
 
+        Args:
+            X, Y: the call's items.
+            operation: "gram", or "matvec" for a product with one vector.
+
+        Returns:
+            A `Plan`, with the engine, the device, and estimates of the time and the memory.
+
+        >>> gk.Subsequence(3).plan(["cat", "cart"], operation="matvec").route
+        'tiles'
+        """
+        if operation not in ("gram", "matvec"):
+            raise ValueError(f"operation must be 'gram' or 'matvec', not {operation!r}")
+        lazy = self._lazy(X, Y, options, Workload())
+        return Plan.of(lazy.tiled.engine, lazy.options) if operation == "gram" else Plan.of_product(lazy)
+
+    @takes_options
     def gradient(
-        self, X: Collection, Y: Collection | None = None, *, wrt: Iterable[str] | None = None, **options: Any
+        self,
+        X: Collection,
+        Y: Collection | None = None,
+        *,
+        wrt: Iterable[str] | None = None,
+        **options: Unpack[OptionKeywords],
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The matrix, and its derivative by each continuous parameter, or by those in `wrt`."""
-        from gapkernel.kernels.gradients import gradient
+        """The matrix and its exact derivatives.
 
+        Args:
+            X, Y: as for `gram`.
+            wrt: the paths of the parameters, as in `parameters`; by default all the continuous ones.
+
+        Returns:
+            (matrix, {path: derivative}). The derivatives by a dict of weights are stacked on a last axis.
+
+        >>> K, derivatives = gk.Subsequence(1, normalize=False).gradient(["a"])
+        >>> K, derivatives["decay"]
+        (array([[0.25]]), array([[1.]]))
+        """
         return gradient(self, *self._sides(X, Y), wrt, self._resolve(options))
 
     def explain(self, s: Any, t: Any, *, top: int = 10) -> Explanation:
-        """Why two items are alike: their `top` shared features, and a weight for each token."""
-        from gapkernel.explain import explain
+        """Why the items `s` and `t` are alike: an `Explanation` with their `top` features and a weight for each token.
 
+        >>> gk.Substring(2, normalize=False).explain("cat", "car").features
+        [(('c', 'a'), 1.0)]
+        """
         return explain(self, s, t, check_whole("top", top, least=0))
 
-    def attribute(self, s: Any, Y: Collection, weights: Any) -> np.ndarray:
-        """A weight for each position of `s`, summing to Σ_j weights[j] · K(s, Y[j])."""
-        from gapkernel.explain import attribute
+    def attribute(self, s: Any, Y: Collection, weights: ArrayLike) -> np.ndarray:
+        """An array with a weight for each position of the item `s`, which sums to Σ_j weights[j] · K(s, Y[j]).
 
+        >>> gk.Substring(2, normalize=False).attribute("cat", ["car"], [1.0])
+        array([0.5, 0.5, 0. ])
+        """
         return attribute(self, s, Y, weights)
 
     def features(self, X: Collection) -> tuple[csr_array, list[Any]]:
-        """(matrix, names): a sparse row per item, with `matrix @ matrix.T` equal to `gram(X)`."""
-        items = self._encoded(X, "X")
-        features, names = self._scaled_features(items, Wide.ones(len(items)))
-        in_range(features.data, "float64")
-        return features, names
+        """The explicit features of the items `X`.
 
-    def sketch(self, X: Collection, dim: int = 4096, *, seed: int = 0, **options: Any) -> np.ndarray:
-        """A dense row of `dim` numbers per item, whose dot products estimate the kernel. It needs no fitting."""
+        Returns:
+            (matrix, names): a sparse row for each item and a name for each column. `matrix @ matrix.T` is `gram(X)`.
+
+        >>> matrix, names = gk.Substring(1, normalize=False).features(["aab"])
+        >>> sorted(zip(names, matrix.toarray()[0].tolist()))
+        [(('a',), 2.0), (('b',), 1.0)]
+        """
+        items = self._encoded(X, "X")
+        matrix, names = self._scaled_features(items, Wide.ones(len(items)))
+        in_range(matrix.data, "float64")
+        if max(matrix.nnz, *matrix.shape) < 2**31:  # scikit-learn's linear models take no other indices
+            matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+        return matrix, names
+
+    @takes_options
+    def sketch(self, X: Collection, dim: int = 4096, *, seed: int = 0, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """Dense rows whose dot products estimate the kernel. Nothing is fitted, so any two calls' rows may meet.
+
+        Args:
+            X: the items.
+            dim: the length of a row. The error of a normalised value is about 1 / sqrt(dim).
+            seed: chooses the random projection.
+
+        Returns:
+            An array of shape (len(X), dim).
+
+        >>> gk.Subsequence(2).sketch(["cat", "car"], 64).shape
+        (2, 64)
+        """
         dim, seed = check_whole("dim", dim), check_whole("seed", seed, least=0)
         return self._sketch(self._encoded(X, "X"), dim, seed, self._resolve(options))
 
     def normalized(self) -> Kernel:
-        """K(s, t) / sqrt(K(s, s) · K(t, t))."""
+        """The kernel K(s, t) / sqrt(K(s, s) · K(t, t)).
+
+        >>> gk.Substring(2, normalize=False).normalized()
+        Substring(length=2)
+        """
         if hasattr(self, "normalize"):
             return self.replace(normalize=True)
-        return self if self._normalizes else _algebra().wrap(_algebra().Normalized, self)
+        return self if self._normalizes else ALGEBRA["normalized"](self)
 
     def on(self, key: Any) -> Kernel:
-        """This kernel on `item[key]`, or on a data frame's column."""
-        return _algebra().wrap(_algebra().On, self, key)
+        """This kernel on `item[key]`, or on a data frame's column `key`.
+
+        >>> gk.Substring(1, normalize=False).on("name").pair({"name": "ab"}, {"name": "b"})
+        1.0
+        """
+        return ALGEBRA["on"](self, key)
+
+    def rbf(self, gamma: float = 1.0) -> Kernel:
+        """The kernel exp(gamma · (K(s, t) − K(s, s)/2 − K(t, t)/2)), for a `gamma` above 0.
+
+        >>> round(gk.Substring(2).rbf(gamma=2).pair("cat", "car"), 3)
+        0.368
+        """
+        return ALGEBRA["rbf"](self, gamma)
+
+    def tanimoto(self) -> Kernel:
+        """The kernel K(s, t) / (K(s, s) + K(t, t) − K(s, t)), which is 0 where both items have no features.
+
+        >>> round(gk.Substring(2, normalize=False).tanimoto().pair("cat", "car"), 3)
+        0.333
+        """
+        return ALGEBRA["tanimoto"](self)
 
     def __add__(self, other: Kernel | float) -> Kernel:
-        return _algebra().combine(_algebra().Sum, self, other)
+        return ALGEBRA["+"](self, other)
 
     def __radd__(self, other: float) -> Kernel:
         return self if type(other) is int and other == 0 else self + other  # `sum` starts from 0
 
     def __mul__(self, other: Kernel | float) -> Kernel:
-        return _algebra().combine(_algebra().Product, self, other)
+        return ALGEBRA["*"](self, other)
 
     __rmul__ = __mul__
 
+    def __truediv__(self, divisor: float) -> Kernel:
+        return ALGEBRA["/"](self, divisor)
+
     def __pow__(self, exponent: int) -> Kernel:
-        return _algebra().wrap(_algebra().Power, self, exponent)
+        return ALGEBRA["**"](self, exponent)
 
-    @abstractmethod
-    def _encode(self, items: Items, name: str) -> Encoded:
-        """The items as arrays. `name` is the argument's, for errors."""
-
-    @abstractmethod
-    def _raw_engine(self, rows: Any, columns: Any, options: Options) -> Engine:
-        """The raw kernel on two results of `_encode`, which are one object for a symmetric matrix."""
-
-    def _raw_feature_map(self, items: Any, options: Options) -> FeatureMap | None:
-        """The raw kernel as two linear maps, or None where these items have too many features for that."""
-        return None
-
-    def _continuous(self) -> list[str]:
-        """The paths of the parameters that have a derivative."""
-        return []
-
-    def _raw_derivatives(self, paths: list[Any], rows: Any, columns: Any, options: Options) -> Any:
-        raise self._unsupported("gradient")
-
-    def _short_pair(self, s: Any, t: Any) -> float | None:
-        """`pair` in float64 by a way that skips the tiles, or None where there is none."""
-        return None
-
-    def _features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
-        """The raw features in float64, row i times scale[i], and their names."""
-        raise self._unsupported("features")
-
-    def _scaled_features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
-        """`_features`, normalised if this kernel is."""
-        if self._normalizes and type(self)._features is not Kernel._features:
-            scale = scale * inverse_norms(self._raw_engine(items, items, self._exact_options()), items)
-        return self._features(items, scale)
-
-    def _norms(self, items: Encoded) -> Wide:
-        return self_values(self._engine(items, items, self._exact_options()), items).sqrt()
-
-    def _exact_options(self) -> Options:
-        return self._resolve({"dtype": "float64", "device": "cpu", "engine": "auto"})
-
-    def _sketch(self, items: Any, dim: int, seed: int, options: Options) -> np.ndarray:
-        raise self._unsupported("sketch")
-
-    def _unsupported(self, operation: str) -> UnsupportedError:
-        return UnsupportedError(f"{operation} is not available for {self!r}")
-
-    @property
-    def _normalizes(self) -> bool:
-        return getattr(self, "normalize", False)
-
-    def _resolve(self, options: dict[str, Any]) -> Options:
-        return resolve_options(self._options, options)
-
-    def _encoded(self, collection: Collection, name: str) -> Encoded:
-        if not isinstance(collection, Prepared):
-            return self._encode(as_items(collection, name), name)
-        return collection.encoded if collection.kernel._key() == self._key() else self._encode(collection.items, name)
-
-    def _sides(self, X: Collection, Y: Collection | None) -> tuple[Encoded, Encoded]:
-        rows = self._encoded(X, "X")
-        if Y is None or Y is X:
-            return rows, rows
-        columns = self._encoded(Y, "Y")
-        rows.check_comparable(columns)
-        return rows, columns
-
-    def _engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
-        raw = self._raw_engine(rows, columns, options)
-        if options.device.startswith("cuda") and raw.hints.device == "cpu":
-            raise ValueError(f"{self!r} has no CUDA engine; use device='auto' or 'cpu'")
-        return NormalizedEngine(raw) if self._normalizes else raw
+    def _lazy(self, X: Collection, Y: Collection | None, options: Any, workload: Workload | None = None) -> LazyMatrix:
+        resolved = self._resolve(options)
+        return LazyMatrix(self, *self._sides(X, Y), resolved, workload)
 
 
 def _counted(collection: Any, name: str) -> tuple[Collection, int]:
@@ -230,8 +357,5 @@ def _counted(collection: Any, name: str) -> tuple[Collection, int]:
     return items, items.shape[0] if is_table(items) else len(items)  # type: ignore[union-attr]
 
 
-def _algebra() -> Any:
-    """The algebra's kernels derive from `Kernel`, so they are imported late."""
-    from gapkernel.kernels import algebra
-
-    return algebra
+def _is_text_column(item: Any) -> bool:
+    return type(item).__name__ == "Series" and isinstance(next(iter(item), None), str)

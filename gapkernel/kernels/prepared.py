@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prepared:
-    """What `kernel.prepare` returns. Any other kernel reads it as the plain collection."""
+    """What `kernel.prepare` returns: a collection with its encoding. Any other kernel reads it as the plain items.
+
+    >>> gk.Subsequence(2).prepare(["cat", "dog"])
+    <2 items prepared for Subsequence(length=2)>
+    """
 
     kernel: Kernel
     items: Items

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from types import MappingProxyType
-from typing import Any, NoReturn, Self, dataclass_transform
+from typing import Any, NoReturn, Self, Unpack, dataclass_transform
 
 from gapkernel.core.lengths import Weights
-from gapkernel.core.options import check_options
+from gapkernel.core.options import OptionKeywords, check_options, takes_options
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -23,7 +22,11 @@ class Value:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """Each parameter by its path: `decay`, or inside a sum of kernels `k1__decay`."""
+        """Each parameter by its path: `decay`, or inside a sum of kernels `k1__decay`.
+
+        >>> (2 * gk.Subsequence(3)).parameters["k1__decay"]
+        0.5
+        """
         found: dict[str, Any] = {}
         for name, value in self._fields().items():
             if isinstance(value, Value):
@@ -33,7 +36,11 @@ class Value:
         return found
 
     def replace(self, **paths: Any) -> Self:
-        """A copy with these parameters changed."""
+        """A copy of the kernel in which the parameters with these `paths` are changed.
+
+        >>> gk.Subsequence(3).replace(decay=0.8)
+        Subsequence(length=3, decay=0.8)
+        """
         own = self._fields()
         for path in paths.keys() - self.parameters.keys() - own.keys():
             raise TypeError(f"{self!r} has no parameter {path!r}; it has {', '.join(self.parameters)}")
@@ -46,14 +53,19 @@ class Value:
         changed._set(_options=self._options)
         return changed
 
-    def with_options(self, **options: Any) -> Self:
-        """A copy whose calls take these options by default, in other processes too."""
-        changed = copy.copy(self)
+    @takes_options
+    def with_options(self, **options: Unpack[OptionKeywords]) -> Self:
+        """A copy of the kernel whose calls take these options by default, in other processes too.
+
+        >>> gk.Subsequence(3).with_options(dtype="float32").gram(["cat"]).dtype
+        dtype('float32')
+        """
+        changed = replace(self)  # type: ignore[type-var]
         changed._set(_options=MappingProxyType({**self._options, **check_options(options)}))
         return changed
 
     def set_params(self, **paths: Any) -> NoReturn:
-        """What a scikit-learn search calls on `SVC`'s kernel. Returning a copy would be ignored without a word."""
+        """Refuse a scikit-learn search that sets parameters on `SVC`'s kernel, since it would ignore a changed copy."""
         raise TypeError(
             f"a kernel cannot change in place, so {', '.join(paths)} cannot be set; search over kernel=[...], "
             f"or put gapkernel.sklearn.GramTransformer ahead of kernel='precomputed'"

@@ -37,6 +37,11 @@ class Wide:
         parts = parts or [Wide.ones(0)]
         return Wide(np.concatenate([p.mantissa for p in parts]), np.concatenate([p.exponent for p in parts]))
 
+    @property
+    def is_ones(self) -> bool:
+        """Whether this came from `ones`, so that scaling by it can be skipped."""
+        return isinstance(self, _Ones)
+
     def __len__(self) -> int:
         return len(self.mantissa)
 

@@ -1,9 +1,11 @@
-"""Sums, products and powers of bound kernels, block by block."""
+"""The engines of the algebra. Each combines its operands block by block, and carries its own derivative."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import reduce
+from operator import add, mul
 
 import numpy as np
 
@@ -12,10 +14,11 @@ from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile, mirrored
 from gapkernel.encoding.collection import Encoded
-from gapkernel.encoding.operands import Operands
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.cutting import band as band_of
+from gapkernel.tiles.cutting import band as keyed_band
 from gapkernel.tiles.norms import self_values
+
+FLOAT_POWER = 64  # a higher power of a block at unit scale could leave the range of floats
 
 
 class ConstantEngine(Engine):
@@ -27,19 +30,33 @@ class ConstantEngine(Engine):
     def seconds(self) -> float:
         return self.pairs * COSTS.constant_pair
 
+    @property
+    def identity(self) -> Hashable:
+        return ConstantEngine, self.value
+
     def block(self, tile: Tile) -> np.ndarray:
-        return tile.scale(np.full((len(tile.rows), len(tile.columns)), self.value))
+        return self.jet(tile)[0]
+
+    def jet(self, tile: Tile) -> np.ndarray:
+        jet = np.ones((1 + len(self.options.wrt), len(tile.rows), len(tile.columns)))
+        jet[0] = self.value
+        return tile.scale(jet)
 
     def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return Wide.of(np.full(len(band), self.value))
 
+    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        return Wide.of(np.ones((len(self.options.wrt), len(band))))
 
-class _Combination(Engine):
+
+class Combination(Engine):
+    """An engine made of others. A subclass writes `jet`, whose first plane is the block."""
+
     def __init__(self, operands: list[Engine], rows: Encoded, columns: Encoded, options: Options) -> None:
         super().__init__(rows, columns, options)
         self.operands = operands
         every = [operand.hints for operand in operands]
-        working = [operand.hints for operand in operands if not isinstance(operand, ConstantEngine)]
+        working = [operand.hints for operand in operands if not isinstance(operand, ConstantEngine)] or every
         most_items = min(hints.most_items for hints in working)
         self.hints = Hints(
             method="+".join(dict.fromkeys("+".join(hints.method for hints in working).split("+"))),
@@ -50,15 +67,14 @@ class _Combination(Engine):
             shared_bytes=sum(hints.shared_bytes for hints in every),
             scratch_bytes=max(hints.scratch_bytes for hints in every),
         )
+        self._seconds = sum(operand.seconds + self.pairs * COSTS.combined_pair for operand in operands)
 
     @property
     def seconds(self) -> float:
-        return sum(operand.seconds for operand in self.operands) + self.pairs * COSTS.combined_pair
+        return self._seconds
 
     def self_seconds(self, items: Encoded) -> float:
-        return sum(
-            operand.self_seconds(operand.rows if items is self.rows else operand.columns) for operand in self.operands
-        )
+        return sum(operand.self_seconds(self._side(operand, items)) for operand in self.operands)
 
     @property
     def ready_seconds(self) -> float:
@@ -72,85 +88,122 @@ class _Combination(Engine):
         for operand in self.operands:
             operand.ready()
 
-    def _self_values(self, items: Operands, band: Band, control: np.ndarray) -> list[Wide]:
+    def block(self, tile: Tile) -> np.ndarray:
+        return self.jet(tile)[0]
+
+    def _side(self, operand: Engine, items: Encoded) -> Encoded:
+        """The operand's encoding of `items`, which is `rows` or `columns`."""
+        return operand.rows if items is self.rows else operand.columns
+
+    def _of_each(self, method: str, items: Encoded, band: Band, control: np.ndarray) -> list[Wide]:
+        """Each operand's `self_values` or `self_derivatives`, in the order of the band."""
         found = []
-        for operand, encoded in zip(self.operands, (items.first, items.second), strict=True):
-            own, _, back = _resorted(encoded, band)
-            found.append(operand.self_values(encoded, own, control)[back])
+        for operand in self.operands:
+            own, _, back = _resorted(encoded := self._side(operand, items), band)
+            found.append(getattr(operand, method)(encoded, own, control)[..., back])
         return found
 
 
-class SumEngine(_Combination):
-    def block(self, tile: Tile) -> np.ndarray:
-        first, second = (_block(operand, tile) for operand in self.operands)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.add(first, second, out=first)
+class SumEngine(Combination):
+    def jet(self, tile: Tile) -> np.ndarray:
+        total, *derivatives = _jet(self.operands[0], tile)
+        for operand in self.operands[1:]:
+            values, *more = _jet(operand, tile)
+            derivatives += more
+            with np.errstate(over="ignore", invalid="ignore"):
+                total += values
+        return np.stack([total, *derivatives]) if derivatives else total[None]
 
-    def self_values(self, items: Operands, band: Band, control: np.ndarray) -> Wide:
-        first, second = self._self_values(items, band, control)
-        return first + second
+    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        return reduce(add, self._of_each("self_values", items, band, control))
+
+    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        return Wide.concatenate(self._of_each("self_derivatives", items, band, control))
 
 
-class _Multiplying(_Combination):
-    """Operands are computed at a scale where their values are at most about 1, so that no product overflows."""
+class AtUnitScale(Combination):
+    """Its operands are computed at a scale where their values are at most about 1, so that no product overflows."""
 
     def ready(self) -> None:
         super().ready()
-        self.units = [(units(operand, operand.rows), units(operand, operand.columns)) for operand in self.operands]
+        self.units = [(_units(operand, operand.rows), _units(operand, operand.columns)) for operand in self.operands]
 
-    def _unit_block(self, which: int, tile: Tile) -> tuple[np.ndarray, Wide, Wide]:
+    def _unit_jet(self, which: int, tile: Tile) -> tuple[np.ndarray, Wide, Wide]:
+        """An operand's jet, and the units of its rows and of its columns."""
         rows, columns = self.units[which][0][tile.rows.indices], self.units[which][1][tile.columns.indices]
         at_unit = replace(tile, row_scale=rows.inverse(), column_scale=columns.inverse())
-        return _block(self.operands[which], at_unit), rows, columns
+        return _jet(self.operands[which], at_unit), rows, columns
 
 
-class ProductEngine(_Multiplying):
-    def block(self, tile: Tile) -> np.ndarray:
-        (first, *first_units), (second, *second_units) = self._unit_block(0, tile), self._unit_block(1, tile)
-        return tile.rescaled(*first_units).rescaled(*second_units).scale(first * second)
+class ProductEngine(AtUnitScale):
+    def jet(self, tile: Tile) -> np.ndarray:
+        product, *units = self._unit_jet(0, tile)
+        scaled = tile.rescaled(*units)
+        for which in range(1, len(self.operands)):
+            factor, *units = self._unit_jet(which, tile)
+            scaled, by_factor = scaled.rescaled(*units), product[0] * factor[1:]
+            product *= factor[0]
+            product = np.concatenate([product, by_factor]) if len(by_factor) else product
+        return scaled.scale(product)
 
-    def self_values(self, items: Operands, band: Band, control: np.ndarray) -> Wide:
-        first, second = self._self_values(items, band, control)
-        return first * second
+    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        return reduce(mul, self._of_each("self_values", items, band, control))
+
+    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        values, derivatives = (
+            self._of_each(name, items, band, control) for name in ("self_values", "self_derivatives")
+        )
+        return Wide.concatenate([reduce(mul, values[:i] + values[i + 1 :], own) for i, own in enumerate(derivatives)])
 
 
-class PowerEngine(_Multiplying):
+class PowerEngine(AtUnitScale):
     def __init__(self, base: Engine, exponent: int, options: Options) -> None:
         super().__init__([base], base.rows, base.columns, options)
         self.exponent = exponent
 
-    def block(self, tile: Tile) -> np.ndarray:
-        base, rows, columns = self._unit_block(0, tile)
+    @property
+    def identity(self) -> Hashable:
+        return super().identity, self.exponent
+
+    def jet(self, tile: Tile) -> np.ndarray:
+        jet, rows, columns = self._unit_jet(0, tile)
         tile = tile.rescaled(rows**self.exponent, columns**self.exponent)
-        if self.exponent <= 64:
-            return tile.scale(base**self.exponent)
-        power = Wide.of(base) ** self.exponent
-        return tile.scale(power.mantissa, power.exponent)
+        jet[1:] *= self.exponent
+        if self.exponent <= FLOAT_POWER:
+            return tile.scale(jet * jet[0] ** (self.exponent - 1))
+        lower = Wide.of(jet[0]) ** (self.exponent - 1)
+        return tile.scale(jet * lower.mantissa, lower.exponent)
 
     def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return self.operands[0].self_values(items, band, control) ** self.exponent
 
+    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        lower = self.operands[0].self_values(items, band, control) ** (self.exponent - 1)
+        return self.operands[0].self_derivatives(items, band, control) * lower * Wide.of(self.exponent)
 
-def units(engine: Engine, items: Encoded) -> Wide:
+
+def _units(engine: Engine, items: Encoded) -> Wide:
     """A power of two near each item's norm. Dividing by it is exact, so counts stay whole."""
     return Wide.of(1.0, self_values(engine, items).exponent // 2)
 
 
-def _block(operand: Engine, tile: Tile) -> np.ndarray:
-    """The operand's float64 block. It has sizes of its own, by which it wants the bands sorted."""
+def _jet(operand: Engine, tile: Tile) -> np.ndarray:
+    """The operand's jet in float64. The operand has sizes of its own, and needs the bands sorted by those."""
     rows, row_order, row_back = _resorted(operand.rows, tile.rows)
     columns, column_order, column_back = _resorted(operand.columns, tile.columns)
     if rows is tile.rows and columns is tile.columns:
-        return operand.block(tile).astype(np.float64, copy=False)
+        return operand.jet(tile).astype(np.float64, copy=False)
     row_scale, column_scale = tile.row_scale[row_order], tile.column_scale[column_order]
     own = replace(tile, rows=rows, columns=columns, row_scale=row_scale, column_scale=column_scale)
-    block = operand.block(own).astype(np.float64, copy=False)
-    return (mirrored(block) if tile.diagonal else block).take(row_back, 0).take(column_back, 1)
+    jet = operand.jet(own).astype(np.float64, copy=False)
+    for plane in jet if tile.diagonal else ():
+        mirrored(plane)
+    return jet.take(row_back, 1).take(column_back, 2)
 
 
 def _resorted(items: Encoded, band: Band) -> tuple[Band, np.ndarray, np.ndarray]:
     """The band by ascending size in `items`, the permutation that sorts it, and the one that undoes that."""
     order = np.argsort(items.sizes[band.indices], kind="stable")
-    same = (order == np.arange(len(order))).all()
-    resorted = Band(band.indices[order]) if band.key is None else band_of(band.indices[order])
-    return band if same else resorted, order, np.argsort(order)
+    if (order == np.arange(len(order))).all():
+        return band, order, order
+    return (Band if band.key is None else keyed_band)(band.indices[order]), order, np.argsort(order)

@@ -20,13 +20,13 @@ from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
 
-SHORTEST_TILE = 1e-2  # seconds; below this, Python's share of a tile shows
+SHORTEST_TILE = 1e-2  # seconds; in a shorter tile, Python's overhead would be noticeable
 ENOUGH_TILES = 128  # to keep a large machine's threads busy to the end
 GRANULE = 16  # the most lanes that a vector has
 ENTRY_BYTES = 32  # an entry of a running block, with its temporaries
 WIDEST_PANEL = 2**16
 LONGEST_STRETCH = 60.0  # seconds for a pair of panels, which is the least that a stored matrix saves at a time
-NARROWEST_PANEL = 64  # that time alone may ask for; fewer items leave lanes empty
+NARROWEST_PANEL = 64  # LONGEST_STRETCH never cuts a panel narrower than this, which would leave lanes empty
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +64,8 @@ class Layout:
 
 
 def cut(engine: Engine, tallest: int | None = None, widest: int | None = None) -> Layout:
-    """Panels hold a power of two of items, but for the last. `tallest` and `widest` are such powers."""
-    rows, columns, edge = engine.rows, engine.columns, _edge(engine)
+    """The engine's tiles. Every panel but the last holds a power of two of items, at most `tallest` or `widest`."""
+    rows, columns, edge = engine.rows, engine.columns, tile_edge(engine)
     parts = min(max(engine.seconds / SHORTEST_TILE, 1), ENOUGH_TILES)
     if engine.symmetric:
         height = width = edge
@@ -73,7 +73,7 @@ def cut(engine: Engine, tallest: int | None = None, widest: int | None = None) -
     else:
         # When one side is short, the other's panels grow to keep the tile's area.
         most = WIDEST_PANEL if engine.hints.may_widen else edge
-        height, width = (max(edge, min(_power_of_two(edge**2 / max(len(other), 1)), most)) for other in (columns, rows))
+        height, width = (max(edge, min(power_of_two(edge**2 / max(len(other), 1)), most)) for other in (columns, rows))
         row_parts = min(max(math.sqrt(parts * (rows.total + 1) / (columns.total + 1)), 1), parts, max(len(rows), 1))
         column_parts = parts / row_parts
     height, width = min(height, tallest or height), min(width, widest or width)
@@ -82,18 +82,21 @@ def cut(engine: Engine, tallest: int | None = None, widest: int | None = None) -
         panels(rows, height, row_parts, engine.hints.least_items),
         panels(columns, width, column_parts, engine.hints.least_items),
         engine.symmetric,
-        entries * ENTRY_BYTES + engine.hints.scratch_bytes,
+        entries * ENTRY_BYTES * engine.hints.planes + engine.hints.scratch_bytes,
     )
 
 
 def panels(items: Encoded, width: int, parts: float, least: int = 1) -> list[Panel]:
     """Panels of `width` items, in about `parts` bands of equal work over all."""
-    per_panel = _power_of_two(parts * min(width / max(len(items), 1), 1))
+    per_panel = power_of_two(parts * min(width / max(len(items), 1), 1))
 
     def build() -> list[Panel]:
         spans = [(start, min(start + width, len(items))) for start in range(0, len(items), width)]
         work = (items.total + len(items)) / max(len(items) / width, 1) / per_panel if per_panel > 1 else math.inf
-        return [Panel(start, stop, _bands(items.sizes, start, stop, work, least)) for start, stop in spans]
+        return [
+            Panel(start, stop, [band(run) for run in by_size(items, np.arange(start, stop), work, least)])
+            for start, stop in spans
+        ]
 
     return items.memo(("panels", width, per_panel, least), build)
 
@@ -125,30 +128,30 @@ def _share(items: Encoded, some: Band) -> float:
     )
 
 
-def _bands(sizes: np.ndarray, start: int, stop: int, work: float, least: int) -> list[Band]:
-    order = start + np.argsort(sizes[start:stop], kind="stable")
-    ends = np.cumsum(sizes[order] + 1)
-    bands, first = [], 0
+def by_size(items: Encoded, indices: np.ndarray, work: float, least: int) -> Iterator[np.ndarray]:
+    """The indices by ascending size, in runs of at least `least` items whose sizes add up to about `work`."""
+    order = indices[np.argsort(items.sizes[indices], kind="stable")]
+    ends, first = np.cumsum(items.sizes[order] + 1), 0
     while first < len(order):
         count = max(int(np.searchsorted(ends, (ends[first - 1] if first else 0) + work)) + 1 - first, least)
         count += -count % GRANULE if count > GRANULE // 4 else 0
-        bands.append(band(order[first : first + count]))
+        yield order[first : first + count]
         first += count
-    return bands
 
 
-def _edge(engine: Engine) -> int:
+def tile_edge(engine: Engine) -> int:
     """The most items on a side of a square tile."""
     edge = float(engine.hints.most_items)
     if engine.seconds > LONGEST_STRETCH:
         timely = math.sqrt(LONGEST_STRETCH * engine.pairs / engine.seconds)
         edge = min(edge, max(timely, NARROWEST_PANEL, 2 * engine.hints.least_items - 1))
     if (limit := engine.options.max_memory) is not None:
-        check_budget(engine, engine.hints.scratch_bytes + GRANULE**2 * ENTRY_BYTES)
-        edge = min(edge, math.sqrt((limit - engine.hints.shared_bytes - engine.hints.scratch_bytes) / ENTRY_BYTES))
-    return _power_of_two(edge)
+        entry = ENTRY_BYTES * engine.hints.planes
+        check_budget(engine, engine.hints.scratch_bytes + GRANULE**2 * entry)
+        edge = min(edge, math.sqrt((limit - engine.hints.shared_bytes - engine.hints.scratch_bytes) / entry))
+    return power_of_two(edge)
 
 
-def _power_of_two(limit: float) -> int:
+def power_of_two(limit: float) -> int:
     """The largest one up to `limit`, and at least 1."""
     return 1 << max(int(limit).bit_length() - 1, 0)

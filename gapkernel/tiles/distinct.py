@@ -28,6 +28,11 @@ class Duplicates:
         """Group g is `members[starts[g]:starts[g + 1]]`."""
         return np.concatenate([[0], np.cumsum(np.bincount(self.group))]).astype(np.int64)
 
+    @property
+    def firsts(self) -> np.ndarray:
+        """The first member of each group."""
+        return self.members[self.starts[:-1]]
+
 
 def distinct(items: Encoded) -> tuple[Encoded, Duplicates]:
     """One item for each group, and the groups. A prepared collection keeps both."""
@@ -40,4 +45,4 @@ def distinct(items: Encoded) -> tuple[Encoded, Duplicates]:
     duplicates = items.memo("duplicates", find)
     if duplicates.count == len(items):
         return items, duplicates
-    return items.memo("distinct", lambda: items.take(duplicates.members[duplicates.starts[:-1]])), duplicates
+    return items.memo("distinct", lambda: items.take(duplicates.firsts)), duplicates

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import Engine
 from gapkernel.core.progress import Progress
 from gapkernel.core.threads import Task, run_tasks
@@ -17,41 +17,44 @@ from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, panels
 
-T = TypeVar("T")
-
 
 def self_values(engine: Engine, items: Encoded, progress: bool | None = False) -> Wide:
-    """K(x, x) for each of `items`, which is the bound kernel's rows or columns."""
+    """K(x, x) for each of `items`, which is the engine's rows or columns."""
 
-    def compute() -> Wide:
-        values = Wide.of(np.ones(len(items)))
-        for band, found in map_bands(engine, items, partial(engine.self_values, items), progress):
-            values.mantissa[band.indices], values.exponent[band.indices] = found.mantissa, found.exponent
-        return values
-
+    compute = partial(_by_bands, engine, items, engine.self_values, (), progress)
     return items.memo(("self-values", engine.identity), compute)
 
 
-def map_bands(
-    engine: Engine, items: Encoded, compute: Callable[[Band, np.ndarray], T], progress: bool | None = False
-) -> Iterator[tuple[Band, T]]:
-    """Run `compute(band, control)`, which costs a pair for each item, over bands that cover `items`."""
+def self_derivatives(engine: Engine, items: Encoded) -> Wide:
+    """The derivatives of `self_values`, by [path, item]."""
+    return _by_bands(engine, items, engine.self_derivatives, (len(engine.options.wrt),), False)
+
+
+def _by_bands(
+    engine: Engine, items: Encoded, compute: Callable[..., Wide], planes: tuple[int, ...], progress: bool | None
+) -> Wide:
+    """Run `compute(items, band, control)`, which costs a pair for each item, over bands that cover `items`."""
     options, squares = engine.options, np.square(items.sizes + 1.0)
-    total = float(squares.sum())
-    seconds = total * 1e-9 + len(items) * 1e-7  # rough, but of these items alone
-    bands = [
-        b for panel in panels(items, WIDEST_PANEL, min(seconds / SHORTEST_TILE, ENOUGH_TILES)) for b in panel.bands
-    ]
+    total, values = float(squares.sum()), Wide.of(np.ones((*planes, len(items))))
+    # The cuts depend on these items alone, so that their norms have the same bits in every call.
+    seconds = total * COSTS.norm_cell + len(items) * COSTS.norm_item
+
+    def fill(band: Band, control: np.ndarray) -> None:
+        found = compute(items, band, control)
+        values.mantissa[..., band.indices], values.exponent[..., band.indices] = found.mantissa, found.exponent
+
     tasks = []
-    for band in bands:
-        control = new_control()
-        tasks.append(Task(partial(compute, band, control), squares[band.indices].sum() / total, control))
-    found: list[T] = []
+    for panel in panels(items, WIDEST_PANEL, min(seconds / SHORTEST_TILE, ENOUGH_TILES)):
+        for band in panel.bands:
+            control = new_control()
+            tasks.append(Task(partial(fill, band, control), squares[band.indices].sum() / total, control))
     threads = options.threads
     if options.max_memory is not None:
         threads = max(1, min(threads, options.max_memory // max(engine.hints.scratch_bytes, 1)))
-    run_tasks(tasks, found.append, threads=threads, seconds=seconds, progress=Progress(progress, "norms"))
-    return zip(bands, found, strict=True)
+    # A job that is thought brief runs on this thread, which then cannot hear Ctrl-C.
+    seconds = max(seconds, engine.self_seconds(items))
+    run_tasks(tasks, lambda _: None, threads=threads, seconds=seconds, progress=Progress(progress, "norms"))
+    return values
 
 
 def inverse_norms(engine: Engine, items: Encoded) -> Wide:
@@ -87,16 +90,46 @@ class NormalizedEngine(Engine):
         self.raw.ready()
         self.row_factors = inverse_norms(self.raw, self.rows)
         self.column_factors = inverse_norms(self.raw, self.columns)
+        if self.options.wrt:
+            self.row_slopes = self._slopes(self.rows, self.row_factors)
+            self.column_slopes = self.row_slopes if self.symmetric else self._slopes(self.columns, self.column_factors)
 
     def block(self, tile: Tile) -> np.ndarray:
-        rows, columns = self._factors(self.rows, tile.rows), self._factors(self.columns, tile.columns)
-        block = self.raw.block(replace(tile.rescaled(rows, columns), skip_diagonal=True))
-        if tile.diagonal:
-            block[np.diag_indices(len(block))] = (tile.row_scale * tile.column_scale * _ones_unless_zero(rows)).floats()
+        raw, tile, diagonal = self.unwrapped(tile)
+        block = raw.block(tile)
+        if diagonal is not None:
+            np.fill_diagonal(block, diagonal)
         return block
+
+    def unwrapped(self, tile: Tile) -> tuple[Engine, Tile, np.ndarray | None]:
+        rows, columns = self._factors(self.rows, tile.rows), self._factors(self.columns, tile.columns)
+        diagonal = (tile.row_scale * tile.column_scale * _ones_unless_zero(rows)).floats() if tile.diagonal else None
+        return self.raw, replace(tile.rescaled(rows, columns), skip_diagonal=True), diagonal
 
     def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return _ones_unless_zero(self.raw.self_values(items, band, control))
+
+    def jet(self, tile: Tile) -> np.ndarray:
+        """d(K / sqrt(a · b)) = dK / sqrt(a · b) − K / sqrt(a · b) · (da / a + db / b) / 2."""
+        if not self.options.wrt:
+            return super().jet(tile)
+        rows, columns = self._factors(self.rows, tile.rows), self._factors(self.columns, tile.columns)
+        jet = self.raw.jet(replace(tile, row_scale=rows, column_scale=columns, skip_diagonal=True))
+        jet = jet.astype(np.float64, copy=False)
+        left, right = self.row_slopes[:, tile.rows.indices, None], self.column_slopes[:, None, tile.columns.indices]
+        jet[1:] -= jet[0] * (left + right)
+        if tile.diagonal:
+            places = np.arange(len(rows))
+            jet[:, places, places] = 0
+            jet[0, places, places] = rows.mantissa != 0
+        return tile.scale(jet)
+
+    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        return Wide.of(np.zeros((len(self.options.wrt), len(band))))
+
+    def _slopes(self, items: Encoded, factors: Wide) -> np.ndarray:
+        """The derivatives of the logarithms of the norms."""
+        return (self_derivatives(self.raw, items) * factors * factors).floats() / 2
 
     def _factors(self, items: Encoded, band: Band) -> Wide:
         factors = self.row_factors if items is self.rows else self.column_factors

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,13 +10,30 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import Engine
 from gapkernel.core.memory import format_bytes
 from gapkernel.core.options import Options
+from gapkernel.matrix.lazy import LazyMatrix
+from gapkernel.matrix.maps import Workload
+from gapkernel.matrix.tiled_map import TiledMap
 from gapkernel.tiles.cutting import cut
-from gapkernel.tiles.running import threads
+from gapkernel.tiles.finishing import threads
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The engine and device of a `gram` call, with estimates of its time and of its memory, the result included."""
+    """What a call would do, as `kernel.plan` returns it.
+
+    Attributes:
+        shape: the matrix's.
+        dtype: the result's.
+        engine: "dp" or "features", or both joined by "+" for a combination of kernels.
+        device: "cpu", or the GPUs.
+        threads: how many would run.
+        seconds: an estimate of the time, without reading the items and compiling.
+        bytes: an estimate of the memory, the result included.
+        route: for "matvec", how the product is computed, such as "tiles" or "sparse rows".
+
+    >>> gk.Subsequence(3).plan(["cat", "cart"]).engine
+    'dp'
+    """
 
     shape: tuple[int, int]
     dtype: str
@@ -25,6 +42,7 @@ class Plan:
     threads: int
     seconds: float
     bytes: int
+    route: str = ""
 
     @staticmethod
     def of(engine: Engine, options: Options) -> Plan:
@@ -40,10 +58,20 @@ class Plan:
         )
         return Plan(shape, options.dtype, engine.hints.method, engine.hints.device, count, seconds, size)
 
+    @staticmethod
+    def of_product(lazy: LazyMatrix) -> Plan:
+        route, options, shape = lazy.planned_route(), lazy.options, lazy.tiled.shape
+        if isinstance(route, TiledMap):
+            plan = Plan.of(lazy.tiled.engine, options)
+            return replace(plan, bytes=plan.bytes - route.stored_bytes + 16 * sum(shape), route=route.route)
+        seconds = COSTS.call + Workload().seconds(route, lazy.rows) / options.threads
+        return Plan(shape, options.dtype, "features", "cpu", options.threads, seconds, route.bytes, route.route)
+
     def __str__(self) -> str:
         place = f"{self.device}, {self.threads} thread{'s' * (self.threads != 1)}"
+        route = f" ({self.route})" if self.route else ""
         return (
-            f"{self.shape[0]:,} × {self.shape[1]:,} {self.dtype} by the {self.engine} engine on {place}: "
+            f"{self.shape[0]:,} × {self.shape[1]:,} {self.dtype} by the {self.engine} engine{route} on {place}: "
             f"about {_spoken(self.seconds)}, {format_bytes(self.bytes)}"
         )
 

@@ -1,0 +1,96 @@
+"""Kernels that users define by a Python function."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gapkernel.core.engine import Engine
+from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.options import Options
+from gapkernel.encoding.collection import Items
+from gapkernel.engines.custom.calls import listed
+from gapkernel.engines.custom.features import FeatureRows, FeatureRowsEngine, FeatureRowsMap, encode_features
+from gapkernel.engines.custom.pairwise import Objects, PairwiseEngine
+from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.parameters import check_flag
+from gapkernel.numerics.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class Features(Kernel):
+    """K(s, t) = Σ_u function(s)[u] · function(t)[u]: your own features, in a compiled product.
+
+    Args:
+        function: takes an item and returns `{feature: value}`. A feature is anything hashable.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    >>> from collections import Counter
+    >>> gk.Features(Counter, normalize=False).pair("banana", "band")
+    6.0
+    """
+
+    function: Callable[[Any], Mapping[Hashable, float]]
+    _: KW_ONLY
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        _check(self)
+
+    def _encode(self, items: Items, name: str) -> FeatureRows:
+        return encode_features(self.function, items, name)
+
+    def _raw_engine(self, rows: FeatureRows, columns: FeatureRows, options: Options) -> Engine:
+        return FeatureRowsEngine(rows, columns, options)
+
+    def _raw_feature_map(self, items: FeatureRows, options: Options) -> FeatureMap:
+        return FeatureRowsMap(items, options)
+
+    def _features(self, items: FeatureRows, scale: Wide) -> tuple[csr_array, list[Any]]:
+        return items.scaled(scale), list(items.columns)
+
+    def _shared_features(self, s: Any, t: Any, top: int) -> list[tuple[Any, Wide]]:
+        """The `top` features that add most to the raw value, with what each adds."""
+        both = self._encode([s, t], "the pair")
+        names, products = list(both.columns), both.matrix.toarray().prod(axis=0)
+        best = heapq.nlargest(top, np.flatnonzero(products), key=products.__getitem__)
+        return [(names[i], Wide.of(products[i], both.exponents.sum())) for i in best]
+
+
+class Pairwise(Kernel):
+    """K(s, t) = function(s, t): your own kernel, with threads, disk, Dask, the algebra and the estimators.
+
+    Args:
+        function: takes two items and returns a number. It must be symmetric, and should be positive semi-definite.
+            Threads run it in parallel only if it releases the GIL; a Dask cluster of processes always does.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    >>> gk.Pairwise(min, normalize=False).gram([1, 2])
+    array([[1., 1.],
+           [1., 2.]])
+    """
+
+    function: Callable[[Any, Any], float]
+    _: KW_ONLY
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        _check(self)
+
+    def _encode(self, items: Items, name: str) -> Objects:
+        return Objects(self.function, objects := listed(items), np.arange(len(objects)), name)
+
+    def _raw_engine(self, rows: Objects, columns: Objects, options: Options) -> Engine:
+        return PairwiseEngine(rows, columns, options)
+
+
+def _check(kernel: Features | Pairwise) -> None:
+    if not callable(kernel.function):
+        raise TypeError(f"function must be callable, not {kernel.function!r}")
+    kernel._set(normalize=check_flag("normalize", kernel.normalize))

@@ -1,0 +1,76 @@
+"""Kernels of the distance between two items under another kernel: `kernel.rbf()` and `kernel.tanimoto()`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+from gapkernel.core.engine import Engine
+from gapkernel.core.options import Options
+from gapkernel.core.terms import Term
+from gapkernel.encoding.collection import Encoded
+from gapkernel.kernels.algebra import Unary, wrap
+from gapkernel.kernels.base import ALGEBRA
+from gapkernel.kernels.parameters import check_number
+from gapkernel.tiles.distances import RbfEngine, TanimotoEngine
+
+INNER = "kernel__"  # goes before a path of the operand that would clash with `gamma`
+
+
+class OfDistance(Unary):
+    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
+        raise self._unsupported(operation)
+
+
+class Rbf(OfDistance):
+    """K = exp(gamma · (kernel(s, t) − kernel(s, s)/2 − kernel(t, t)/2))."""
+
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._set(gamma=check_number("gamma", self.gamma))
+        super().__post_init__()
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {_outer(path): value for path, value in self.kernel.parameters.items()} | {"gamma": self.gamma}
+
+    def replace(self, **paths: Any) -> Self:
+        gamma = paths.pop("gamma", self.gamma)
+        inner = self.kernel.replace(**{path.removeprefix(INNER): value for path, value in paths.items()})
+        return replace(self, kernel=inner, gamma=gamma).with_options(**self._options)
+
+    def _expression(self) -> str:
+        return self._call(f"rbf(gamma={self.gamma!r})")
+
+    def _continuous(self) -> list[str]:
+        return [*map(_outer, self.kernel._continuous()), "gamma"]
+
+    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        wrt = tuple(path[path[0] == "kernel" :] for path in options.wrt if path != ("gamma",))
+        inner = replace(self._wide_enough(options), wrt=wrt)
+        if not (self.kernel._normalizes and self.gamma <= 1):  # the exponent magnifies errors by gamma · K(s, s)
+            inner = replace(inner, dtype="float64")
+        return RbfEngine(self.kernel._engine(rows, columns, inner), self.gamma, options)
+
+
+class Tanimoto(OfDistance):
+    """K = kernel(s, t) / (kernel(s, s) + kernel(t, t) − kernel(s, t))."""
+
+    def _magnified(self, *factors: float) -> float:
+        return 4 * factors[0]  # the steepest slope of x / (1 − x) up to x = 1/2
+
+    def _expression(self) -> str:
+        return self._call("tanimoto()")
+
+    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        return TanimotoEngine(self.kernel._engine(rows, columns, self._wide_enough(options)), options)
+
+
+def _outer(path: str) -> str:
+    return INNER + path if path == "gamma" or path.startswith(INNER) else path
+
+
+ALGEBRA.update(rbf=partial(wrap, Rbf), tanimoto=partial(wrap, Tanimoto))
