@@ -18,7 +18,7 @@ from gapkernel.kernels.base import Kernel
 
 RUNNING = [
     Option(["--dtype"], type=Choice(["float64", "float32"]), help="The result's type.  [float64]"),
-    Option(["--device"], metavar="NAME", help="auto, cpu, cuda, or a card such as cuda:1.  [auto]"),
+    Option(["--device"], metavar="NAME", help="auto, cpu, cuda, or a GPU such as cuda:1.  [auto]"),
     Option(["--engine"], type=Choice(["auto", "dp", "features"]), help="All are exact.  [auto]"),
     Option(["--n-jobs"], type=int, help="Threads.  [every CPU]"),
     Option(["--max-memory"], metavar="SIZE", help="Working memory beside the result, such as 2GB."),
