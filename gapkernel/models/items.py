@@ -27,6 +27,9 @@ class Columns:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def to_dicts(self) -> list[dict[Any, Any]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in zip(*self.values.values(), strict=True)]
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(list(self.values.values()), dtype).T
 

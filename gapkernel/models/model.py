@@ -2,45 +2,273 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gapkernel.encoding.collection import as_items
+from gapkernel.core.cache import Locks
+from gapkernel.core.feature_map import FeatureWeights
+from gapkernel.core.options import OptionKeywords, Options, takes_options
+from gapkernel.core.options import options as default_options
+from gapkernel.encoding.alphabet import Symbols
+from gapkernel.encoding.collection import Items, as_items, snapshot
 from gapkernel.kernels.base import Collection, Kernel
+from gapkernel.kernels.parameters import check_whole
 from gapkernel.kernels.prepared import Prepared
+from gapkernel.models import positions
+from gapkernel.models.attribution import attribution
+from gapkernel.models.checks import check_bias, check_classes, check_weights, count_outputs
+from gapkernel.models.file import write_model
 from gapkernel.models.items import take_items
+from gapkernel.models.listing import listed_top_features, scored_words
+from gapkernel.numerics.wide import Wide
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Model:
-    """f(x) = Σ_j weights[j] · K(x, items[j]) + bias."""
+    """f(x) = Σ_j weights[j] · K(x, items[j]) + bias.
+
+    On first use, a model folds its items into one weight for each feature, if its kernel allows that. Scoring then
+    costs the same however many items it has. A model cannot change, and may be used from several threads.
+
+    Args:
+        kernel: any kernel.
+        items: a collection that the kernel reads, such as an SVM's support vectors.
+        weights: a number for each item, or a row of numbers with one for each output.
+        bias: one number, or one for each output.
+        classes: for a classifier, two classes if there is one output, and otherwise one class for each output.
+
+    >>> import gapkernel as gk
+    >>> model = gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1], classes=["no", "yes"])
+    >>> model.scores(["food", "sad"])
+    array([ 2., -1.])
+    """
+
+    kernel: Kernel
+    items: Items
+    weights: np.ndarray
+    bias: float | np.ndarray
+    classes: np.ndarray | None
 
     def __init__(
         self, kernel: Kernel, items: Collection, weights: ArrayLike, bias: ArrayLike = 0.0, classes: Any = None
     ) -> None:
-        self.kernel = kernel
-        self.items = items.items if isinstance(items, Prepared) else as_items(items, "items")
-        self.weights, self.bias = np.array(weights, np.float64), np.array(bias, np.float64)
-        self.classes = None if classes is None else np.array(classes)
-        self._prepared = Prepared(
-            kernel, self.items, kernel._encoded(items if isinstance(items, Prepared) else self.items, "items")
+        if not isinstance(kernel, Kernel):
+            raise TypeError(f"kernel must be a kernel, such as gapkernel.Substring(), not {kernel!r}")
+        own = snapshot(items.items if isinstance(items, Prepared) else as_items(items, "items"))
+        encoded = kernel._encoded(items if isinstance(items, Prepared) else own, "items")
+        weights = check_weights(weights, len(encoded))
+        vars(self).update(
+            kernel=kernel,
+            items=own,
+            weights=weights,
+            bias=check_bias(bias, weights),
+            classes=check_classes(classes, weights),
         )
+        self._prepared: Prepared
+        self._table: np.ndarray  # the weights by [item, output]
+        self._folds: dict[Options, FeatureWeights]  # the latest fold, by the options that decide its values
+        self._lock: Locks
+        table = weights.reshape(len(weights), count_outputs(weights))
+        vars(self).update(_prepared=Prepared(kernel, own, encoded), _table=table, _folds={}, _lock=Locks())
 
-    def scores(self, X: Collection, **options: Any) -> np.ndarray:
-        """f for each item."""
-        return self.kernel.matvec(X, self._prepared, self.weights, **options) + self.bias
+    @takes_options
+    def scores(self, X: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """f for each item of `X`.
+
+        Returns:
+            An array of shape (len(X),), or (len(X), outputs) if the weights have two axes.
+
+        >>> import gapkernel as gk
+        >>> gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1], bias=0.5).scores(["food"])
+        array([2.5])
+        """
+        resolved = self.kernel._resolve(options)
+        return self._result(self._sums(X, resolved) + self.bias, resolved)
+
+    @takes_options
+    def predict(self, X: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """The class of each item of `X`, or its scores if the model has no classes.
+
+        Returns:
+            With several outputs, the class whose score is highest. With one, `classes[1]` for a score above 0.
+
+        >>> import gapkernel as gk
+        >>> gk.Model(gk.Substring(2), ["good", "bad"], [1, -1], classes=["no", "yes"]).predict(["food", "sad"]).tolist()
+        ['yes', 'no']
+        """
+        scores = self.scores(X, **options)
+        return scores if self.classes is None else self.classes[best_classes(scores)]
+
+    @takes_options
+    def attribute(self, s: Any, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """A weight for each position of the sequence `s`. Together they make f(s) − bias.
+
+        Returns:
+            An array with a row for each symbol, or for each token if the kernel has a tokenizer. It has a last axis
+            by output if the weights have one.
+
+        >>> import gapkernel as gk
+        >>> gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1]).attribute("food")
+        array([0. , 0.5, 1. , 0.5])
+        """
+        resolved = self.kernel._resolve(options)
+        found = self._by_family("_attribute_folded", resolved, s)
+        if found is None:
+            with default_options(**{**self.kernel._options, **options}):  # so that they reach the kernel's operands
+                found = attribution(s, replace(self._prepared, kernel=self.kernel.with_options(**options)), self._table)
+        return self._result(found, resolved)
+
+    @takes_options
+    def mutations(self, s: Any, alphabet: Symbols, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """The change in f when one position of the sequence `s` takes one symbol of `alphabet`.
+
+        Args:
+            s: a sequence. If the kernel has a tokenizer, the positions of a text are its tokens.
+            alphabet: the symbols to try, as a string or a list of tokens.
+
+        Returns:
+            An array by [position, symbol], with a last axis by output if the weights have one.
+
+        >>> import gapkernel as gk
+        >>> gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1]).mutations("god", "bg")
+        array([[-1.,  0.],
+               [-2., -2.],
+               [-1., -1.]])
+        """
+        resolved = self.kernel._resolve(options)
+        s = positions.tokenized(self.kernel, positions.check_sequence(self.kernel, s, "mutations"))
+        symbols = positions.check_symbols(alphabet, s)
+        found = self._by_family("_mutations", resolved, s, symbols)
+        if found is None:
+            found = positions.scored_mutations(self._sums, s, symbols, resolved)
+        return self._result(found, resolved)
+
+    @takes_options
+    def scan(self, s: Any, width: int, step: int = 1, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """f of each `s[i : i + width]`, for i = 0, step, 2 · step and so on, as long as the slice is whole.
+
+        Returns:
+            A score for each slice, with a last axis by output if the weights have one.
+
+        >>> import gapkernel as gk
+        >>> gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1]).scan("goodbad", 3, step=2)
+        array([ 2.,  1., -2.])
+        """
+        resolved, width, step = self.kernel._resolve(options), check_whole("width", width), check_whole("step", step)
+        s = positions.check_sequence(self.kernel, s, "scan")
+        found = self._by_family("_scan", resolved, s, width, step)
+        if found is None:
+            found = positions.scored_windows(self._sums, s, width, step, resolved)
+        return self._result(found + self.bias, resolved)
+
+    @takes_options
+    def top_features(self, k: int = 20, **options: Unpack[OptionKeywords]) -> list[tuple[Any, Any]]:
+        """The `k` features whose weights are largest in magnitude, leaving out any whose weight is 0.
+
+        Returns:
+            (name, weight) for each, named as by `kernel.features`. If the model's weights have two axes, a feature's
+            weight is an array by output, and its largest magnitude decides the order.
+
+        >>> import gapkernel as gk
+        >>> gk.Model(gk.Substring(2, normalize=False), ["aaab", "ba"], [1, -3]).top_features(2)
+        [('ba', -3.0), ('aa', 2.0)]
+        """
+        resolved, k = self.kernel._resolve(options), check_whole("k", k, least=0)
+        if not (k and self.weights.any()):
+            return []
+        found = self._fold(resolved).top_features(k)
+        if found is None:
+            found = listed_top_features(self._prepared, self._table, k)
+        return [(name, row.item() if self.weights.ndim == 1 else row) for name, row in found if row.any()]
+
+    @takes_options
+    def window_scores(self, **options: Unpack[OptionKeywords]) -> Iterator[tuple[list[str], np.ndarray]]:
+        """f of every sequence that is one window long, for a window kernel with an alphabet. deltaSVM reads these.
+
+        Returns:
+            Batches of (windows, their scores). If both strands count, a window stands for its reverse complement too.
+
+        >>> import gapkernel as gk
+        >>> kernel = gk.GappedKmer(2, informative=1, alphabet="AB", normalize=False)
+        >>> list(gk.Model(kernel, ["AB"], [1]).window_scores())
+        [(['AA', 'AB', 'BA', 'BB'], array([1., 2., 0., 1.]))]
+        """
+        resolved = self.kernel._resolve(options)
+        batches = self._by_family("_window_scores", resolved) or scored_words(self.kernel, self._sums, resolved)
+        return ((texts, self._result(sums + self.bias, resolved)) for texts, sums in batches)
 
     def pruned(self) -> Model:
-        """The same model without the items whose weights are all 0."""
-        kept = np.flatnonzero(self.weights if self.weights.ndim == 1 else self.weights.any(axis=1))
+        """The same model without the items whose weights are all 0.
+
+        >>> import gapkernel as gk
+        >>> gk.Model(gk.Substring(2), ["good", "fair", "bad"], [1, 0, -1]).pruned().items
+        ['good', 'bad']
+        """
+        kept = np.flatnonzero(self._table.any(axis=1))
+        if len(kept) == len(self.weights):
+            return self
         items = Prepared(self.kernel, take_items(self.items, kept), self._prepared.encoded.take(kept))
         return Model(self.kernel, items, self.weights[kept], self.bias, self.classes)
 
-    def predict(self, X: Collection, **options: Any) -> np.ndarray:
-        """The best class of each item, or its scores if the model has no classes."""
-        scores = self.scores(X, **options)
-        if self.classes is None:
-            return scores
-        table = scores if scores.ndim == 2 else scores[:, None]
-        return self.classes[(table[:, 0] > 0).astype(int) if table.shape[1] == 1 else table.argmax(axis=1)]
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which `gapkernel.load` reads. An older file stays until the new one is whole.
+
+        The file holds no code, so a function that the kernel uses must be passed to `load` again. Nor does it hold
+        the options that the kernel carries, which belong to a machine.
+
+        >>> import tempfile, gapkernel as gk
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gk.Model(gk.Substring(2), ["good", "bad"], [1, -1]).save(f"{folder}/tone.model")
+        ...     gk.load(f"{folder}/tone.model")
+        <Model of 2 items, on Substring(length=2)>
+        """
+        write_model(path, self._prepared, self.weights, self.bias, self.classes)
+
+    def __repr__(self) -> str:
+        outputs = f" and {self.weights.shape[1]} outputs" if self.weights.ndim == 2 else ""
+        return f"<Model of {len(self.weights):,} items{outputs}, on {self.kernel!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The encoding and the fold are private and may change between releases, so they are made again.
+        return Model, (self.kernel, self.items, self.weights, self.bias, self.classes)
+
+    def _fold(self, options: Options) -> FeatureWeights:
+        """The model as a weight for each feature. A kernel with too many features gives weights that go by tiles."""
+        key = replace(options, n_jobs=None, progress=None)
+        with self._lock():
+            if key not in self._folds:
+                self._folds.clear()
+                self._folds[key] = self.kernel._operator(self._prepared.encoded, options).fold(self._table)
+            return self._folds[key]
+
+    def _sums(self, X: Collection, options: Options) -> np.ndarray:
+        """f − bias by [item, output], in float64."""
+        items = self.kernel._encoded(X, "X")
+        items.check_comparable(self._prepared.encoded)
+        if not (len(items) and len(self._table)):
+            return np.zeros((len(items), self._table.shape[1]))
+        return self._fold(options).scores(items, Wide.ones(len(items)), options)
+
+    def _by_family(self, method: str, options: Options, *arguments: Any) -> Any:
+        """What the kernel's own fast method makes of the folded weights, or None where it has none that applies."""
+        if not (hasattr(self.kernel, method) and len(self._table)):
+            return None
+        weights = self._fold(options)
+        return getattr(self.kernel, method)(getattr(weights, "raw", weights), *arguments, options)
+
+    def _result(self, by_output: np.ndarray, options: Options) -> np.ndarray:
+        """The array in the type that was asked for, and without its last axis if the weights have just one."""
+        if not np.abs(by_output).max(initial=0) <= np.finfo(options.dtype).max:
+            raise OverflowError(f"a score is too large for {options.dtype}; use smaller weights, or normalize=True")
+        with np.errstate(under="ignore"):
+            return (by_output[..., 0] if self.weights.ndim == 1 else by_output).astype(options.dtype, copy=False)
+
+
+def best_classes(scores: np.ndarray) -> np.ndarray:
+    """For each row of a classifier's scores, the place of its class."""
+    return (scores.ravel() > 0).astype(np.intp) if count_outputs(scores) == 1 else scores.argmax(axis=1)
