@@ -1,4 +1,4 @@
-"""What `gram` and `nearest` have in common: their flags, and from those a kernel, its input and its output."""
+"""The flags that commands share, and the job that they describe: a kernel, its input and its output."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from click import Argument, Choice, Option
 from gapkernel.cli.inputs import CASE, READING, given, read_records
 from gapkernel.cli.kernels import build_kernel, kernel_flags
 from gapkernel.cli.output import Output
+from gapkernel.core.options import check_options
 from gapkernel.extras import require
 from gapkernel.formats.records import Records
 from gapkernel.kernels.base import Kernel
 
+FORCE = Option(["--force"], is_flag=True, help="Replace an output that exists.")
 RUNNING = [
     Option(["--dtype"], type=Choice(["float64", "float32"]), help="The result's type.  [float64]"),
     Option(["--device"], metavar="NAME", help="auto, cpu, cuda, or a GPU such as cuda:1.  [auto]"),
-    Option(["--engine"], type=Choice(["auto", "dp", "features"]), help="All are exact.  [auto]"),
+    Option(["--engine"], type=Choice(["auto", "dp", "features"]), help="The method; every one is exact.  [auto]"),
     Option(["--n-jobs"], type=int, help="Threads.  [every CPU]"),
     Option(["--max-memory"], metavar="SIZE", help="Working memory beside the result, such as 2GB."),
     Option(["--client"], metavar="ADDRESS", help="Run on the cluster of this Dask scheduler."),
@@ -27,13 +29,29 @@ RUNNING = [
 ]
 
 
+def running_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The checked options that the flags give. A Dask client stays connected until the command ends."""
+    options = given(flags, RUNNING)
+    address = options.pop("client", None)
+    options = check_options(options)
+    if address:
+        options["client"] = click.get_current_context().with_resource(require("distributed", "dask").Client(address))
+    return options
+
+
+def output_flags(formats: Sequence[str]) -> list[Option]:
+    return [
+        Option(["-o", "--out"], metavar="PATH", help=f"Ending in .{', .'.join(formats)}.  [standard output]"),
+        Option(["--out-format"], type=Choice(formats), help="The format, if the name does not tell it."),
+        FORCE,
+    ]
+
+
 def job_flags(formats: Sequence[str]) -> list[click.Parameter]:
     return [
         Argument(["file"]),
         Argument(["other"], required=False),
-        Option(["-o", "--out"], metavar="PATH", help=f"Ending in .{', .'.join(formats)}.  [standard output]"),
-        Option(["--out-format"], type=Choice(formats), help="Where the name does not tell it."),
-        Option(["--force"], is_flag=True, help="Replace an output that exists."),
+        *output_flags(formats),
         Option(["--dry-run"], is_flag=True, help="Print the plan, and compute nothing."),
         *kernel_flags(),
         *READING,
@@ -51,22 +69,17 @@ class Job:
 
     @staticmethod
     def of(flags: dict[str, Any], formats: Sequence[str]) -> Job:
-        """The quick checks come first, and the files last."""
-        kernel, options = build_kernel(flags), given(flags, RUNNING)
-        address = options.pop("client", None)
-        kernel = kernel.with_options(**options)
-        output = Output.checked(flags["out"], flags["out_format"], formats, flags["force"] or flags["dry_run"])
-        if flags["file"] == flags["other"] == "-":
+        """The job of a command's flags. The input is read last, so that a mistake in a flag is reported at once."""
+        kernel, inputs = build_kernel(flags), (flags["file"], flags["other"])
+        output = Output.checked(
+            flags["out"], flags["out_format"], formats, flags["force"], inputs=inputs, dry_run=flags["dry_run"]
+        )
+        if inputs == ("-", "-"):
             raise ValueError(
                 "standard input can be read only once; leave out OTHER to compare its items with each other"
             )
-        paths = [path for path in (flags["file"], flags["other"]) if path is not None]
-        if output.path and output.path.exists() and any(path != "-" and output.path.samefile(path) for path in paths):
-            raise ValueError(f"{output.path} is an input; choose another out=")
-        rows, *others = (read_records(path, flags, kernel) for path in paths)
-        if address:
-            client = require("distributed", "dask").Client(address)
-            kernel = kernel.with_options(client=click.get_current_context().with_resource(client))
+        kernel = kernel.with_options(**running_options(flags))
+        rows, *others = (read_records(path, flags, kernel) for path in inputs if path is not None)
         return Job(kernel, rows, others[0] if others else None, output)
 
     @property

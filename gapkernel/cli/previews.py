@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from typing import Any
 
@@ -27,6 +28,16 @@ def neighbours_preview(indices: np.ndarray, values: np.ndarray, rows: Records, c
         item, neighbour = _fitted(rows.items[i], room), _fitted(columns.items[indices[i, rank]], room)
         table.append(["" if rank else item, f"{values[i, rank]:.3g}", neighbour])
     return _laid_out(table, whole=indices.size <= MOST_ROWS)
+
+
+def table_preview(rows: Iterator[Sequence[str]], most: int = MOST_ROWS) -> str:
+    """The header and up to `most` rows, with long decimals rounded. One more row is read, to see if any are left."""
+    table = [[_fitted(row[0], 40), *map(_rounded, row[1:])] for row in islice(rows, most + 2)]
+    return _laid_out(table[: most + 1], whole=len(table) <= most + 1)
+
+
+def _rounded(cell: str) -> str:
+    return f"{float(cell):.4g}" if re.fullmatch(r"-?\d+\.\d{5,}(e[-+]\d+)?", cell) else _fitted(cell, 40)
 
 
 def _laid_out(table: Sequence[Sequence[str]], whole: bool) -> str:
