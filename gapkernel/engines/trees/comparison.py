@@ -12,11 +12,11 @@ from gapkernel.core.tile import STOP
 from gapkernel.encoding.forest import Forest
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.encoding.similarity import Matches
-from gapkernel.engines.trees.arithmetic import pack, unpack
 from gapkernel.engines.trees.index import SubtreeIndex
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.engines.trees.steps import steps_of
 from gapkernel.engines.trees.walk import Rows, Rule, Soft, new_scratch, walk
+from gapkernel.numerics.packed import pack, unpack
 from gapkernel.numerics.wide import Wide
 
 # Where no self-value is below this, whatever underflows a float is far inside the error bound.

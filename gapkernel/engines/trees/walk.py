@@ -8,10 +8,10 @@ from numpy import uint64 as unsigned  # Numba then leaves out its checks for neg
 from gapkernel.backends.control import stopped
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
 from gapkernel.core.tile import DONE
-from gapkernel.engines.trees.arithmetic import plus, times
 from gapkernel.engines.trees.index import SubtreeIndex
 from gapkernel.engines.trees.steps import CLOSE, FOLD, OPEN, TALLY
 from gapkernel.jit import jit
+from gapkernel.numerics.packed import plus, settled, times
 
 
 class Rule(NamedTuple):
@@ -144,7 +144,7 @@ def _fold_product(
     """`child` is Δ of the row's child with the members from `low` on; any other member reads its final 0."""
     for m in range(len(running)):
         delta = child[min(unsigned(children[bounds[m]]) - unsigned(low), unsigned(len(child) - 1))]
-        running[m] = times(running[m], plus(rule.sigma, delta))
+        running[m] = settled(times(running[m], plus(rule.sigma, delta)))
 
 
 @jit(_nrt=False)
