@@ -13,14 +13,35 @@ def substrings(s, n):
     return [s[start : start + n] for start in range(len(s) - n + 1)]
 
 
+def substring_counts(kernel, item, n):
+    known = alphabet(kernel)
+    return Counter(u for u in substrings(item, n) if known is None or set(u) <= set(known))
+
+
+def substring_strands(kernel, item):
+    """The item's tokens, and if both strands count their reverse complement."""
+    symbols = tokens(kernel, item)
+    if kernel.ignore_case:
+        fold = str.upper if alphabet(kernel) else str.lower
+        symbols = tuple(fold(token) if isinstance(token, str) else token for token in symbols)
+    complement = dict(zip("ACGT", "TGCA", strict=True))
+    return [symbols, tuple(complement.get(base, base) for base in symbols[::-1])][: 1 + kernel.reverse_complement]
+
+
+def substring_weight(kernel, a, b):
+    """What a substring adds that one item has `a` times and the other `b` times."""
+    return min(a, b, 1) if kernel.binary else min(a, b) if kernel.intersection else a * b
+
+
 @raw.register
 def substring(kernel: gk.Substring, s, t):
     """As a Fraction, so that no weight or decay is out of range."""
-    s, t, total = tokens(kernel, s), tokens(kernel, t), Fraction(0)
-    for n, weight in length_weights(kernel.length, min(len(s), len(t))).items():
-        left, right = Counter(substrings(s, n)), Counter(substrings(t, n))
-        if shared := sum(1 if kernel.binary else left[u] * right[u] for u in left.keys() & right.keys()):
-            total += Fraction(weight) * Fraction(kernel.decay) ** (2 * n) * shared
+    s, total = substring_strands(kernel, s)[0], Fraction(0)
+    for strand in substring_strands(kernel, t):
+        for n, weight in length_weights(kernel.length, min(len(s), len(strand))).items():
+            left, right = substring_counts(kernel, s, n), substring_counts(kernel, strand, n)
+            if shared := sum(substring_weight(kernel, count, right[u]) for u, count in left.items()):
+                total += Fraction(weight) * Fraction(kernel.decay) ** (2 * n) * shared
     return total
 
 

@@ -75,17 +75,20 @@ class SparseRows:
         return postings
 
 
-def sparse_product(left: SparseRows, right: SparseRows, tile: Tile, weights: np.ndarray | None = None) -> np.ndarray:
+def sparse_product(
+    left: SparseRows, right: SparseRows, tile: Tile, weights: np.ndarray | None = None, smaller: bool = False
+) -> np.ndarray:
     """Σ_f weights[f] · left[i, f] · right[j, f] for the tile's rows i and columns j, without the tile's scales.
 
-    A left feature that is negative is one that the right matrix lacks.
+    With `smaller`, min(left[i, f], right[j, f]) takes the place of their product, and no value may be negative. A left
+    feature that is negative is one that the right matrix lacks.
     """
     postings, out = right.postings(tile.columns, tile.control), np.zeros((len(tile.rows), len(tile.columns)))
     room = PART + AHEAD
-    scratch = *np.empty((2, room), np.uint64), np.zeros((room, 2), np.uint64), np.empty(room), np.zeros(out.shape[1])
+    scratch = *np.empty((2, room), np.uint64), np.zeros((room, 2), np.uint64), *np.zeros((2, room))
     _multiply(
         left.offsets, left.features, left.values, np.zeros(0) if weights is None else weights, tile.rows.indices,
-        tile.diagonal, *postings, *scratch, tile.control, out,
+        tile.diagonal, smaller, *postings, *scratch, np.zeros(out.shape[1]), tile.control, out,
     )  # fmt: skip
     return out
 
@@ -151,8 +154,8 @@ def _post(  # type: ignore[no-untyped-def]
 
 @jit(_nrt=False, fastmath={"contract"})
 def _multiply(  # type: ignore[no-untyped-def]
-    offsets, features, values, weights, indices, triangle,
-    present, before, starts, places, posted, dense_rows, dense, slots, picks, spans, factors, sums, control, out,
+    offsets, features, values, weights, indices, triangle, smaller,
+    present, before, starts, places, posted, dense_rows, dense, slots, picks, spans, factors, own, sums, control, out,
 ):  # fmt: skip
     for i in range(len(indices)):
         control[DONE], last = i / len(indices), offsets[indices[i] + 1]
@@ -164,19 +167,24 @@ def _multiply(  # type: ignore[no-untyped-def]
             for k in range(np.uint64(first), np.uint64(min(first + PART, last))):
                 feature = max(features[k], 0)
                 slot = _slot(present, before, feature)
-                slots[hits], factors[hits] = slot, values[k] * (weights[np.uint64(feature)] if len(weights) else 1.0)
+                weight = weights[np.uint64(feature)] if len(weights) else 1.0
+                slots[hits], factors[hits], own[hits] = slot, weight if smaller else weight * values[k], values[k]
                 hits += np.uint64((slot | features[k]) >= 0)
             for k in range(hits):
                 spans[k, 0], spans[k, 1] = starts[slots[k]], starts[slots[k] + np.uint64(1)]
             for k in range(hits):
                 prefetch(places, spans[k + np.uint64(AHEAD), 0])
                 prefetch(posted, spans[k + np.uint64(AHEAD), 0])
-                factor = factors[k]
+                factor, value = factors[k], own[k]
                 if spans[k, 0] == spans[k, 1]:
-                    picks[picked], factors[picked] = dense_rows[slots[k]], factor
+                    picks[picked], factors[picked], own[picked] = dense_rows[slots[k]], factor, value
                     picked += 1
-                for p in range(spans[k, 0], spans[k, 1]):
-                    sums[places[p]] += factor * posted[p]
+                if smaller:
+                    for p in range(spans[k, 0], spans[k, 1]):
+                        sums[places[p]] += factor * min(value, posted[p])
+                else:
+                    for p in range(spans[k, 0], spans[k, 1]):
+                        sums[places[p]] += factor * posted[p]
             # Four dense rows at a time, so that the sums are loaded and stored less often.
             while picked % 4:
                 picks[picked], factors[picked] = picks[0], 0.0
@@ -184,8 +192,13 @@ def _multiply(  # type: ignore[no-untyped-def]
             for k in range(0, picked, 4):
                 a, b, c, d = dense[picks[k]], dense[picks[k + 1]], dense[picks[k + 2]], dense[picks[k + 3]]
                 fa, fb, fc, fd = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
-                for j in range(i + 1 if triangle else len(sums)):
-                    sums[j] = sums[j] + fa * a[j] + fb * b[j] + fc * c[j] + fd * d[j]
+                if smaller:
+                    va, vb, vc, vd = own[k], own[k + 1], own[k + 2], own[k + 3]
+                    for j in range(i + 1 if triangle else len(sums)):
+                        sums[j] += fa * min(va, a[j]) + fb * min(vb, b[j]) + fc * min(vc, c[j]) + fd * min(vd, d[j])
+                else:
+                    for j in range(i + 1 if triangle else len(sums)):
+                        sums[j] = sums[j] + fa * a[j] + fb * b[j] + fc * c[j] + fd * d[j]
             for j in range(len(sums)):
                 out[i, j] += sums[j]
                 sums[j] = 0.0

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gapkernel.backends.repeats import ONCE, SMALLER, SUMMED
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
+from gapkernel.encoding.alphabet import Alphabet, Symbols, check_alphabet, check_unknown
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
 from gapkernel.engines.substring import explaining
@@ -18,6 +20,7 @@ from gapkernel.engines.substring.engine import substring_engine
 from gapkernel.engines.substring.features import list_substrings, substring_map
 from gapkernel.engines.substring.sketch import sketch_substrings
 from gapkernel.engines.substring.spectrum import Spectrum
+from gapkernel.engines.substring.strands import StrandsEngine
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.numerics.wide import Wide
@@ -34,44 +37,80 @@ class Substring(Kernel):
         length: n for substrings of exactly n symbols (the spectrum kernel), (low, high), {n: weight} or "all".
         decay: the factor for each symbol of a substring, up to 1.
         binary: count a substring once, however often an item has it.
-        tokenizer: None for characters, "words" to split at whitespace, or a function. It applies to str items.
+        intersection: take the smaller of the two counts in place of their product (Ionescu and Popescu).
+        tokenizer: None for characters, "words" to split at whitespace, "smiles", or a function. It applies to strings.
+        ignore_case: read every token in lower case.
+        alphabet: the symbols that count. If None, any symbol does, or "ACGT" with `reverse_complement`.
+        reverse_complement: add the value of s with the other strand of t.
+        unknown: "error" to refuse a symbol outside the alphabet, or "skip" to drop the substrings that hold one.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    Examples:
+        >>> import gapkernel as gk
+        >>> gk.Substring(2, normalize=False).pair("aaaa", "aaa")
+        6.0
+        >>> gk.Substring(2, intersection=True, normalize=False).pair("aaaa", "aaa")
+        2.0
+        >>> gk.Substring(3, reverse_complement=True, normalize=False).pair("AACG", "CGTT")
+        2.0
     """
 
     length: Length = "all"
     _: KW_ONLY
     decay: float = 1.0
     binary: bool = False
+    intersection: bool = False
     tokenizer: Tokenizer = None
+    ignore_case: bool = False
+    alphabet: Symbols | None = None
+    reverse_complement: bool = False
+    unknown: str = "error"
     normalize: bool = True
 
     _attribution = staticmethod(explaining.attribution)
     _contributions = staticmethod(explaining.contributions_of)
 
     def __post_init__(self) -> None:
+        flags = "binary", "intersection", "ignore_case", "reverse_complement", "normalize"
+        self._set(**{name: check_flag(name, getattr(self, name)) for name in flags})
         self._set(
             length=check_length("length", self.length),
             decay=check_number("decay", self.decay, most=1),
-            binary=check_flag("binary", self.binary),
             tokenizer=check_tokenizer(self.tokenizer),
-            normalize=check_flag("normalize", self.normalize),
+            alphabet=check_alphabet(self.alphabet, self.reverse_complement),
+            unknown=check_unknown(self.unknown),
         )
+        if self.unknown == "skip" and self._alphabet is None:
+            raise ValueError("unknown='skip' drops the symbols outside an alphabet; give one, such as alphabet='ACGT'")
 
     @property
     def _spectrum(self) -> Spectrum:
-        return Spectrum(Lengths.of(self.length), self.decay, self.binary)
+        repeats = ONCE if self.binary else SMALLER if self.intersection else SUMMED  # the smaller of 1 and 1 is 1
+        return Spectrum(Lengths.of(self.length), self.decay, repeats)
+
+    @property
+    def _alphabet(self) -> Alphabet | None:
+        return Alphabet.of(self.alphabet, self.reverse_complement)
 
     def _encode(self, items: Items, name: str) -> Sequences:
-        return encode_sequences(items, self.tokenizer, name)
+        sequences = encode_sequences(items, self.tokenizer, name, self.ignore_case)
+        if alphabet := self._alphabet:
+            sequences = alphabet.respelt(sequences) if self.ignore_case else sequences
+            alphabet.check(sequences, self.unknown, name)
+        return sequences
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+        if alphabet := self._alphabet:
+            return StrandsEngine(self._spectrum, alphabet, rows, columns, options)
         return substring_engine(self._spectrum, rows, columns, options)
 
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
-        return substring_map(self._spectrum, items, options)
+        return substring_map(self._spectrum, self._alphabet, items, options)
 
     def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
-        return list_substrings(self._spectrum, items, scale)
+        return list_substrings(self._spectrum, self._alphabet, items, scale)
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
+        if self._alphabet or self._spectrum.repeats == SMALLER:
+            raise self._unsupported("sketch")
         return embed(sketch_substrings(self._spectrum, items, dim, seed), self.normalize, options)

@@ -22,7 +22,8 @@ class TestAutomaton(Contract):
         gk.Substring,
         strategies.lengths | st.sampled_from([7, (4, 9), 10**30, (2, 10**30)]),
         decay=strategies.decays,
-        binary=st.booleans(),
+        binary=st.sampled_from([False, False, True]),
+        intersection=st.booleans(),
         tokenizer=st.sampled_from([None, None, "words"]),
         normalize=st.booleans(),
     )
@@ -130,9 +131,9 @@ def test_a_raw_value_past_the_largest_float_is_an_error():
 
 
 @pytest.mark.parametrize("length", [5, (2, 6), "all"])
-@pytest.mark.parametrize("binary", [False, True])
-def test_the_engines_agree_exactly_over_several_bands(length, binary):
-    kernel, X = gk.Substring(length, binary=binary, normalize=False), random_texts(560, 12) + random_texts(9, 90, "ACx")
+@pytest.mark.parametrize("counts", [{}, {"binary": True}, {"intersection": True}], ids=repr)
+def test_the_engines_agree_exactly_over_several_bands(length, counts):
+    kernel, X = gk.Substring(length, normalize=False, **counts), random_texts(560, 12) + random_texts(9, 90, "ACx")
     expected = kernel.gram(X, engine="dp")
     assert kernel.plan(X).engine == "features"
     assert (kernel.gram(X) == expected).all()
@@ -208,3 +209,33 @@ def test_too_many_features_are_refused_with_their_size():
 @given(TestAutomaton.kernels, st.lists(TestAutomaton.items, max_size=4), st.lists(TestAutomaton.items, max_size=4))
 def test_the_map_of_sparse_rows_agrees_with_the_definition(kernel, X, Z):
     assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, "sparse rows", naive.gram))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [gk.Substring(), gk.Substring((3, 60), decay=0.7, normalize=False), gk.Substring((2, 70), decay=1e-3)],
+    ids=repr,
+)
+def test_long_substrings_are_mapped_by_an_automaton_of_the_corpus(kernel, monkeypatch):
+    monkeypatch.setattr("gapkernel.engines.substring.features.MOST_LISTED", 8)
+    X, Z = [*random_texts(6, 70, "ab"), "", "b", "ab" * 30], [*random_texts(3, 90, "aabbx"), ""]
+    folded, V = assert_map_agrees(kernel, [*X, X[0][5:]], [*Z, X[1] + X[2]], "suffix automaton")
+    assert_top_features_agree(kernel, [*X, X[0][5:]], folded, V, k=40)
+
+
+@engines
+def test_the_intersection_of_long_repeats_takes_linear_time(engine):
+    m, kernel = 100_000, gk.Substring(intersection=True, normalize=False)
+    assert kernel.gram(["a" * m, "a" * 120_000], engine=engine)[0].tolist() == [m * (m + 1) // 2] * 2
+
+
+def test_the_features_of_an_intersection_number_the_occurrences():
+    features, names = gk.Substring(1, intersection=True, normalize=False).features(["aab", "a"])
+    assert names == [(("a",), 1), (("a",), 2), (("b",), 1)]
+    assert features.toarray().tolist() == [[1, 1, 1], [1, 0, 0]]
+
+
+@engines
+def test_case_can_be_ignored(engine):
+    kernel = gk.Substring(2, ignore_case=True, normalize=False).with_options(engine=engine)
+    assert kernel.pair("BANK", "Rank") == 2 and kernel.replace(ignore_case=False).pair("BANK", "Rank") == 0

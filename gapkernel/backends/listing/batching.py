@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,11 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.lister import LISTING_BYTES, Lister, Source, batches
 from gapkernel.backends.listing.vocabulary import Vocabulary
+from gapkernel.backends.pieces import run_each
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.core.options import Options
 from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
-from gapkernel.core.tile import new_control
+from gapkernel.core.tile import STOP
 from gapkernel.numerics.wide import Wide
 
 BATCH_NODES = 2**16  # the vocabulary of a batch then takes about 1 MB
@@ -58,22 +57,19 @@ def list_batches(
     threads = options.threads
     if options.max_memory is not None:
         threads = int(max(min(threads, options.max_memory / 8 / LISTING_BYTES / max(BATCH_NODES, source.largest)), 1))
-    working, total = threading.Semaphore(threads), source.steps.sum() + 1  # collecting counts as one of the threads
+    working = threading.Semaphore(threads)  # collecting counts as one of the threads
 
     def work(run: slice, control: np.ndarray) -> Any:
         with working:
-            return use(run, *lister.fresh_rows(source, np.arange(run.start, run.stop), scale[run], control))
-
-    def task(run: slice) -> Task:
-        control = new_control()
-        return Task(partial(work, run, control), source.steps[run].sum() / total, control)
+            rows, vocabulary = lister.fresh_rows(source, np.arange(run.start, run.stop), scale[run], control)
+            return None if control[STOP] else use(run, rows, vocabulary)
 
     def collect_in_turn(result: Any) -> None:
         with working:
             collect(result)
 
-    tasks, progress = map(task, batches(source.nodes, BATCH_NODES)), Progress(options.progress, "features")
-    run_tasks(tasks, collect_in_turn, threads=threads, seconds=listing_seconds(source), progress=progress)
+    runs, progress = batches(source.nodes, BATCH_NODES), Progress(options.progress, "features")
+    run_each(work, runs, collect_in_turn, threads=threads, seconds=listing_seconds(source), progress=progress)
 
 
 def listing_seconds(source: Source) -> float:

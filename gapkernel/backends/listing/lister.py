@@ -13,6 +13,7 @@ import numpy as np
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.core.lengths import Lengths
+from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.numerics.wide import Wide
 
@@ -47,6 +48,7 @@ class Lister(ABC):
     """Lists the features that can be spelt with `tokens`. It keeps no items, and can read any collection."""
 
     signed = False  # whether a feature with negative values is subtracted from the kernel
+    named = True  # whether the features are those that `kernel.features` names
 
     def __init__(self, tokens: list[Any]) -> None:
         self.known = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), tokens)
@@ -73,10 +75,19 @@ class Lister(ABC):
         self, source: Source, indices: np.ndarray, scale: Wide, control: np.ndarray
     ) -> tuple[SparseRows, Vocabulary]:
         """`rows` over a vocabulary of their own."""
+        vocabulary = self.vocabulary_for(source, indices)
+        return self.rows(source, indices, scale, vocabulary, True, control), vocabulary
+
+    def vocabulary_for(self, source: Source, indices: np.ndarray) -> Vocabulary:
+        """An empty vocabulary with room for these items, which are a small batch or a single item."""
         if (nodes := source.nodes[indices].sum()) > MOST_NODES:
             raise MemoryError(f"an item has up to {nodes:.3g} features, past the limit of {MOST_NODES:,}")
-        vocabulary = Vocabulary(int(nodes))
-        return self.rows(source, indices, scale, vocabulary, True, control), vocabulary
+        if nodes * LISTING_BYTES > ALWAYS_FITS and nodes * LISTING_BYTES > (free := available_memory()):
+            raise MemoryError(
+                f"an item has up to {nodes:.3g} features, which take {format_bytes(nodes * LISTING_BYTES)}, and "
+                f"{format_bytes(free)} of memory is available"
+            )
+        return Vocabulary(int(nodes))
 
     def names(self, vocabulary: Vocabulary, nodes: np.ndarray) -> list[Any]:
         """The features' names: tuples of tokens, with None for an open position."""

@@ -7,14 +7,12 @@ import numpy as np
 from gapkernel.backends.control import stopped
 from gapkernel.backends.listing.steps import AFTER, DEPTH, OFFSET, OPEN, SPAN
 from gapkernel.backends.listing.vocabulary import NUMBER, START, node_of
+from gapkernel.backends.repeats import ONCE, SMALLER, SUMMED
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import ZERO_EXPONENT, wide
 
-# What becomes of a feature that one strand has several times.
-SUMMED = 0  # the values are added
-ONCE = 1  # only the first occurrence counts
-NUMBERED = 2  # the k-th occurrence is a feature of its own, so a product of two items is the smaller of their counts
-APART = 3  # each occurrence has its own entry, whose tally is position · steps + step
+# With SMALLER, an item's k-th occurrence of a string is a feature of its own, so two items share the smaller count.
+APART = 3  # a further kind of `repeats`: each occurrence has its own entry, whose tally is position · steps + step
 
 LEAST_POWER, MOST_POWER = -1075, 1023
 POWERS = np.ldexp(1.0, np.arange(LEAST_POWER + 1, MOST_POWER + 1))
@@ -85,11 +83,11 @@ def list_occurrences(  # type: ignore[no-untyped-def]
                     power = min(max(exponent + scale_exponents[i], LEAST_POWER), MOST_POWER + 1)
                     value = factor * scales[i] * POWERS[np.uint64(power - LEAST_POWER)]
                     entry = np.int64(latest[np.uint64(node)]) - 1
-                    if entry >= first and ONCE <= repeats <= NUMBERED:
+                    if entry >= first and ONCE <= repeats <= SMALLER:
                         tallies[entry] += 1
                         if tallies[entry] > 1:
                             mark = node << 32 | NUMBER | int(tallies[entry])
-                            node = node_of(keys, slots, mark, grows) if repeats == NUMBERED else 0
+                            node = node_of(keys, slots, mark, grows) if repeats == SMALLER else 0
                             if not node:
                                 continue
                             entry = np.int64(latest[node]) - 1

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapkernel.backends.listing.lister import Lister, Source, TokenWeights
-from gapkernel.backends.listing.occurrences import APART, NUMBERED, SUMMED, list_occurrences
+from gapkernel.backends.listing.occurrences import APART, list_occurrences
 from gapkernel.backends.listing.steps import (
     AFTER,
     DEPTH,
@@ -23,11 +23,15 @@ from gapkernel.backends.listing.steps import (
     window_steps,
 )
 from gapkernel.backends.listing.vocabulary import LINK_BITS, START_BITS, Vocabulary
+from gapkernel.backends.repeats import SMALLER, SUMMED
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.core.lengths import Lengths
+from gapkernel.core.tile import STOP
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.numerics.wide import Wide
+
+PLAIN_EXPONENT = 300  # features within 2 to the ± this can be squared and summed without a scale
 
 
 class Occurrences(NamedTuple):
@@ -64,7 +68,7 @@ class PatternLister(Lister):
             reached = self.strands * (spans.cumsum()[within] + (items.sizes - within) * spans[-1])
             return reached.clip(max=self._kinds(steps, chosen)) if merged else reached
 
-        merges = not self.anchored and self.repeats not in (NUMBERED, APART)
+        merges = not self.anchored and self.repeats not in (SMALLER, APART)
         nodes = times(emits | links, merges) + self.anchored * items.sizes
         weights = np.array(self.token_weights(items.tokens)) if self.token_weights else np.zeros((2, 0))
         return Source(items, self.digits(items), weights, times(emits, merges), nodes, times(slice(None), False))
@@ -72,7 +76,7 @@ class PatternLister(Lister):
     def most_nodes(self, source: Source) -> float:
         longest = source.items.longest
         kinds = self._kinds(self.steps(longest), np.logical_or(*self._looked_up(longest))) + self.anchored
-        return min(super().most_nodes(source), kinds * (longest if self.anchored or self.repeats == NUMBERED else 1))
+        return min(super().most_nodes(source), kinds * (longest if self.anchored or self.repeats == SMALLER else 1))
 
     def rows(
         self, source: Source, indices: np.ndarray, scale: Wide, vocabulary: Vocabulary, grows: bool, control: np.ndarray
@@ -100,10 +104,23 @@ class PatternLister(Lister):
         count = ends[-1]
         return Occurrences(SparseRows(ends, nodes[:count], values[:count], len(vocabulary)), tallies[:count], peaks)
 
+    def squared_norms(self, source: Source, indices: np.ndarray, control: np.ndarray) -> Wide:
+        """The sum of each item's squared features."""
+        vocabulary, units = self.vocabulary_for(source, indices), np.zeros(len(indices), np.int64)
+        rows, _, peaks = self.occurrences(source, indices, Wide.ones(len(indices)), vocabulary, True, control)
+        filled = np.diff(rows.offsets) > 0
+        if np.abs(peaks[filled]).max(initial=0) > PLAIN_EXPONENT:
+            units[filled] = peaks[filled]
+            rows = self.rows(source, indices, Wide.of(1.0, -units), vocabulary, True, control)
+        sums = np.zeros(len(indices))
+        if not control[STOP]:
+            sums[filled] = np.add.reduceat(np.square(rows.values, out=rows.values), rows.offsets[:-1][filled])
+        return Wide.of(sums, 2 * units)
+
     def name(self, tokens: tuple, mark: int) -> Any:
         if self.anchored:
             return mark, tokens
-        return (tokens, max(mark, 1)) if self.repeats == NUMBERED else tokens
+        return (tokens, max(mark, 1)) if self.repeats == SMALLER else tokens
 
     def _shifts(self, steps: Steps) -> np.ndarray:
         """For each depth and the one after the last, the place of its digit in its key."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +12,10 @@ from gapkernel.backends.listing.batching import BATCH_NODES, list_batches, list_
 from gapkernel.backends.listing.lister import LISTING_BYTES, Lister, batches
 from gapkernel.backends.listing.products import gather, scatter
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
+from gapkernel.backends.pieces import run_each
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import new_control
 from gapkernel.numerics.wide import Wide
 
@@ -75,7 +73,7 @@ class SparseMap(FeatureMap):
         def multiply(run: slice, control: np.ndarray) -> None:
             gather(*self._part(run), weights, np.zeros(V.shape[1]), control, out[run])
 
-        self._run(multiply, self._gathered_runs, V, lambda _: None, self.options.threads)
+        run_each(multiply, self._gathered_runs, threads=self.options.threads, seconds=self.product_seconds * V.shape[1])
         return out
 
     def sparse_rows(self) -> csr_array | None:
@@ -100,14 +98,9 @@ class SparseMap(FeatureMap):
 
         # Each running task has weights of its own.
         spare = (self.room - self.row_bytes - self.vocabulary.bytes) // (8 * self.rows.width * max(V.shape[1], 1))
-        self._run(multiply, self._scattered_runs, V, add, max(min(self.options.threads, (spare - 1) // 4), 1))
+        threads = max(min(self.options.threads, (spare - 1) // 4), 1)
+        run_each(multiply, self._scattered_runs, add, threads=threads, seconds=self.product_seconds * V.shape[1])
         return totals[0] * self._signs if self.lister.signed else totals[0]
-
-    def _run(self, multiply: Callable, runs: list[slice], V: np.ndarray, collect: Callable, threads: int) -> None:
-        controls = [new_control() for _ in runs]
-        tasks = (Task(partial(multiply, run, c), 1 / len(runs), c) for run, c in zip(runs, controls, strict=True))
-        seconds = self.product_seconds / 2 * V.shape[1]
-        run_tasks(tasks, collect, threads=threads, seconds=seconds, progress=Progress(False, ""))
 
     def _part(self, run: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.rows.offsets[run.start : run.stop + 1], self.rows.features, self.rows.values
@@ -145,6 +138,8 @@ class SparseWeights(FeatureWeights):
         return out
 
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]] | None:
+        if not self.lister.named:
+            return None
         nodes = largest_rows(self.weights, k)
         return list(zip(self.lister.names(self.vocabulary, nodes), self.weights[nodes], strict=True))
 

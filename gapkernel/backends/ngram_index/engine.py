@@ -35,6 +35,7 @@ class Indexed(Engine):
     rows: Sequences
     columns: Sequences
     exponent = 0  # of the index's weights
+    smaller = False  # whether a shared gram adds the smaller of its two counts, and not their product
 
     def __init__(self, direct: Engine, work: Work) -> None:
         super().__init__(direct.rows, direct.columns, direct.options)
@@ -75,7 +76,7 @@ class Indexed(Engine):
     def block(self, tile: Tile) -> np.ndarray:
         if self.index is None:
             return self.direct.block(tile)
-        values = sparse_product(self.index.rows, self.index.columns, tile, self.index.weights)
+        values = sparse_product(self.index.rows, self.index.columns, tile, self.index.weights, self.smaller)
         if self.symmetric:
             same, i, j = np.intersect1d(tile.rows.indices, tile.columns.indices, True, return_indices=True)
             values[i, j] = self.index.own[same]

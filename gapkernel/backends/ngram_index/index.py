@@ -44,7 +44,7 @@ class Index(NamedTuple):
 
 
 def build_index(
-    sides: list[Side], patterns: Iterable[Pattern], binary: bool, control: np.ndarray,
+    sides: list[Side], patterns: Iterable[Pattern], repeats: int, control: np.ndarray,
     most_steps: float = math.inf, most_entries: float = math.inf,
 ) -> Index | None:  # fmt: skip
     """The index of [rows, columns], which share their codes, or of one side with itself. None past a limit."""
@@ -57,13 +57,13 @@ def build_index(
     entries, weights, own = np.empty((room, 3), np.int32), np.empty(room), np.zeros((len(ends), 2))
     found, found_weights, row_sizes = [], [np.zeros(0)], np.zeros(len(ends), np.int64)
     for offsets, term in patterns:
-        below, shortest = np.concatenate([np.zeros((1, 2)), term.cumulative()]), int((term.weights != 0).argmax())
+        below, shortest = np.concatenate([np.zeros((1, 2)), term.cumulative()]), term.shortest
         places[:], stack[0] = starts, (0, len(starts), 0, 0)
         tally[GROUPS] = len(starts) > 0 and (not first_column or starts[0] >> 32 < first_column <= starts[-1] >> 32)
         while tally[GROUPS]:
             allowance = int(min(most_steps, STEPS_AT_ONCE))
             steps, filled, made = split_groups(
-                text, ends, symbols, offsets, below, shortest, first_column, binary, allowance,
+                text, ends, symbols, offsets, below, shortest, first_column, int(repeats), allowance,
                 places, moved, keys, sizes, used, stack, tally, known, own, entries, weights,
             )  # fmt: skip
             most_steps, most_entries = most_steps - steps, most_entries - filled
@@ -72,7 +72,7 @@ def build_index(
             found.append(entries[:filled].copy())
             found_weights.append(weights[:made].copy())
             row_sizes += np.bincount(entries[:filled, ITEM], minlength=len(ends))
-    return _by_item(found, np.concatenate(found_weights), row_sizes, first_column, own)
+    return _by_item(found, np.concatenate(found_weights), row_sizes, first_column, int(repeats), own)
 
 
 def _joined(sides: list[Side]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -90,11 +90,11 @@ def _joined(sides: list[Side]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _by_item(
-    found: list[np.ndarray], weights: np.ndarray, sizes: np.ndarray, first_column: int, own: np.ndarray
+    found: list[np.ndarray], weights: np.ndarray, sizes: np.ndarray, first_column: int, repeats: int, own: np.ndarray
 ) -> Index:
     offsets = np.concatenate([[0], sizes.cumsum()])
     features, counts, free = np.empty(offsets[-1], np.int32), np.empty(offsets[-1]), offsets[:-1].copy()
     for entries in found:
-        distribute(entries, weights, free, features, counts, own)
+        distribute(entries, weights, repeats, free, features, counts, own)
     rows, columns = (SparseRows(offsets[first:], features, counts, len(weights)) for first in (0, first_column))
     return Index(rows, columns, weights, own.sum(axis=1))

@@ -11,6 +11,11 @@ class LengthWeights(NamedTuple):
     weights: np.ndarray
     exponent: int
 
+    @property
+    def shortest(self) -> int:
+        """The least length that has a weight."""
+        return int((self.weights != 0).argmax())
+
     def cumulative(self) -> np.ndarray:
         """Running sums of the weights beside their rounding errors, so that a difference of two keeps its digits."""
         sums = self.weights.cumsum()

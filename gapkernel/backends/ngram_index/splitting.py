@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gapkernel.backends.repeats import ONCE, SUMMED
 from gapkernel.jit import jit
 
 # The fields of a group on the stack. Its lengths from UNPAID to DEPTH are in no feature yet.
@@ -24,7 +25,7 @@ POSITION = 2**32 - 1  # a mask: a place is item · 2^32 + position
 
 @jit(_nrt=False)
 def split_groups(  # type: ignore[no-untyped-def]
-    text, ends, symbols, offsets, below, shortest, first_column, binary, allowance,
+    text, ends, symbols, offsets, below, shortest, first_column, repeats, allowance,
     places, moved, keys, sizes, used, stack, tally, known, own, entries, weights,
 ):  # fmt: skip
     """Work until the stack is empty, `entries` is full or `allowance` steps are spent; count the work.
@@ -69,12 +70,12 @@ def split_groups(  # type: ignore[no-untyped-def]
 
         weight = _weight(below, unpaid, depth)
         if weight and not first_column and places[start] >> 32 == places[stop - 1] >> 32:
-            _add(own[places[start] >> 32], weight if binary else weight * float(stop - start) ** 2)
+            _add(own[places[start] >> 32], weight * _with_itself(float(stop - start), repeats))
         elif weight:
             item, count = -1, 0
             for k in range(np.uint64(start), np.uint64(stop)):
                 new = places[k] >> 32 != item
-                item, count, filled = places[k] >> 32, 1 if new or binary else count + 1, filled + new
+                item, count, filled = places[k] >> 32, 1 if new or repeats == ONCE else count + 1, filled + new
                 entry = entries[np.uint64(filled - 1)]
                 entry[ITEM], entry[FEATURE], entry[COUNT] = item, tally[FEATURES], count
             weights[made], made = weight, made + 1
@@ -131,6 +132,12 @@ def _weight(below: np.ndarray, shortest: int, longest: int) -> float:
 
 
 @jit(_nrt=False, forceinline=True)
+def _with_itself(count: float, repeats: int) -> float:
+    """What a gram that an item has `count` times adds to the item's own value."""
+    return count * count if repeats == SUMMED else 1.0 if repeats == ONCE else count
+
+
+@jit(_nrt=False, forceinline=True)
 def _add(total: np.ndarray, value: float) -> None:
     """Add to a sum that is kept beside its rounding error, since an item can have millions of terms."""
     rounded = total[0] + value
@@ -138,10 +145,10 @@ def _add(total: np.ndarray, value: float) -> None:
 
 
 @jit(_nrt=False)
-def distribute(entries, weights, free, features, counts, own):  # type: ignore[no-untyped-def]
+def distribute(entries, weights, repeats, free, features, counts, own):  # type: ignore[no-untyped-def]
     """Append each entry to its item's row, whose next place is free[item], and add it to the item's own value."""
     for k in range(len(entries)):
         item, feature, count = np.uint64(entries[k, ITEM]), np.uint64(entries[k, FEATURE]), float(entries[k, COUNT])
         features[np.uint64(free[item])], counts[np.uint64(free[item])] = feature, count
         free[item] += 1
-        _add(own[item], weights[feature] * count * count)
+        _add(own[item], weights[feature] * _with_itself(count, repeats))

@@ -1,4 +1,4 @@
-"""The shares and best features of a substring kernel, by growing the shared substrings a symbol at a time."""
+"""What each shared substring adds to a substring kernel. They are found by growing them a symbol at a time."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.backends.repeats import ONCE, SUMMED
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.numerics.wide import Wide
 
@@ -23,7 +24,7 @@ class Shared(NamedTuple):
 
 def shared_substrings(s: np.ndarray, others: Sequences, longest: int) -> Iterator[Shared]:
     """Lengths 1 to `longest`, while any are shared. `others` has the codes of s, and negative ones for the rest."""
-    base, ends = int(s.max(initial=0)) + 2, np.repeat(others.offsets[1:], others.sizes)
+    base, ends = len(others.tokens) + 1, np.repeat(others.offsets[1:], others.sizes)
     left, right = np.arange(len(s)), np.arange(len(others.codes))
     left_names, right_names = np.zeros_like(left), np.zeros_like(right)
     for step in range(longest):
@@ -44,13 +45,15 @@ def shared_substrings(s: np.ndarray, others: Sequences, longest: int) -> Iterato
         yield Shared(step + 1, left, left_names, right, right_names)
 
 
-def contributions(shared: Shared, others: Sequences, scales: Wide, binary: bool) -> np.ndarray:
-    """For each substring u, Σ_j scales[j] · count_u(s) · count_u(others[j])."""
+def contributions(shared: Shared, others: Sequences, scales: Wide, repeats: int) -> np.ndarray:
+    """For each substring, the sum over j of scales[j] times what it adds to the value of s with others[j]."""
     items, names = np.searchsorted(others.offsets, shared.right, "right") - 1, shared.right_names
-    if binary:
-        names, items = np.divmod(np.unique(names * len(others) + items), len(others))
-    totals = np.bincount(names, scales.floats()[items])
-    return totals if binary else totals * np.bincount(shared.left_names)
+    own = np.bincount(shared.left_names)
+    if repeats == SUMMED:
+        return np.bincount(names, scales.floats()[items]) * own
+    pairs, counts = np.unique(names * len(others) + items, return_counts=True)
+    names, items = np.divmod(pairs, len(others))
+    return np.bincount(names, scales.floats()[items] * np.minimum(counts, 1 if repeats == ONCE else own[names]))
 
 
 def spread(totals: np.ndarray, starts: np.ndarray, names: np.ndarray, length: int, size: int) -> np.ndarray:

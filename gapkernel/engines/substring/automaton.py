@@ -6,6 +6,8 @@ above the length of the state that it links to, and they all have the same count
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gapkernel.backends.control import stopped
@@ -37,6 +39,16 @@ def find(edges: np.ndarray, slots: int, state: int, symbol: int) -> np.uint64:
 
 
 @jit(_nrt=False, forceinline=True)
+def advance(states: np.ndarray, edges: np.ndarray, slots: int, state: Any, length: Any, symbol: int) -> tuple[Any, Any]:
+    """The state and length of the longest suffix that the automaton has, of a match followed by `symbol`."""
+    slot = find(edges, slots, state, symbol)
+    while edges[slot, SOURCE] == NONE and state != ROOT:
+        state = np.int64(states[state, LINK])
+        length, slot = np.int64(states[state, LENGTH]), find(edges, slots, state, symbol)
+    return (state, length) if edges[slot, SOURCE] == NONE else (np.int64(edges[slot, TARGET]), length + 1)
+
+
+@jit(_nrt=False, forceinline=True)
 def _connect(states: np.ndarray, edges: np.ndarray, slot: np.uint64, source: int, symbol: int, target: int) -> None:
     edges[slot, SOURCE], edges[slot, SYMBOL], edges[slot, TARGET] = source, symbol, target
     edges[slot, NEXT], states[source, EDGES] = states[source, EDGES], slot
@@ -53,6 +65,8 @@ def build(item: np.ndarray, states: np.ndarray, edges: np.ndarray, control: np.n
     """Fill in the automaton, and return its numbers of states and of slots. It has no state if it was stopped."""
     root, slots, size, last = np.int64(ROOT), 4 * len(item) + 1, np.int64(1), np.int64(ROOT)
     for k in range(slots):
+        if k & POLL == 0 and stopped(control):
+            return 0, slots
         edges[k, SOURCE] = NONE
     _start(states, root, root, root - 1, root, root)
     for at in range(len(item)):
@@ -90,14 +104,16 @@ def build(item: np.ndarray, states: np.ndarray, edges: np.ndarray, control: np.n
             if state == NONE:
                 break
             slot = find(edges, slots, state, symbol)
-    _count(states, size)
-    return int(size), slots
+    _count(states, size, control)
+    return 0 if stopped(control) else int(size), slots
 
 
 @jit(_nrt=False)
-def _count(states: np.ndarray, size: int) -> None:
+def _count(states: np.ndarray, size: int, control: np.ndarray) -> None:
     """Add each state's count to its link's, once its own is whole. MARK holds how many it still waits for."""
     for state in range(1, size):
+        if state & POLL == 0 and stopped(control):
+            return
         states[states[state, LINK], MARK] += 1
     done = 0
     for state in range(1, size):
@@ -105,6 +121,8 @@ def _count(states: np.ndarray, size: int) -> None:
             states[done, ORDER] = state
             done += 1
     for place in range(size - 1):
+        if place & POLL == 0 and stopped(control):
+            return
         state = states[place, ORDER]
         link = states[state, LINK]
         states[link, COUNT] += states[state, COUNT]

@@ -16,6 +16,7 @@ from gapkernel.backends.ngram_index.engine import (
     unique_depth,
 )
 from gapkernel.backends.ngram_index.index import ENTRY_BYTES, Index, Pattern, Side, build_index
+from gapkernel.backends.repeats import SMALLER
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, new_control
@@ -46,6 +47,7 @@ class IndexedSubstrings(Indexed):
             product_seconds=direct.pairs * sum(product_seconds(*each, chance ** min(n, 1.5 + n / 2.5)) for n in shared),
         )
         super().__init__(direct, work)
+        self.smaller = self.spectrum.repeats == SMALLER
 
     def build(self) -> Index | None:
         """Long repeats make splitting quadratic, so it may take no longer than the linear engine would."""
@@ -57,7 +59,7 @@ class IndexedSubstrings(Indexed):
         if self.options.max_memory is None:  # near copies of one text share more than was expected
             most_entries = max(most_entries, min(64 * self.work.positions, AUTO_BYTES / ENTRY_BYTES / 4))
         return build_index(
-            list(map(Side, sides)), [pattern], self.spectrum.binary, new_control(), most_steps, most_entries
+            list(map(Side, sides)), [pattern], self.spectrum.repeats, new_control(), most_steps, most_entries
         )
 
     def self_seconds(self, items: Sequences) -> float:

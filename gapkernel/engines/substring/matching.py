@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,18 +10,20 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.ngram_index.index import Pattern, Side, build_index
 from gapkernel.backends.ngram_index.length_weights import LengthWeights
+from gapkernel.backends.repeats import ONCE, SMALLER, SUMMED
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.substring.automaton import AUTOMATON_BYTES, automaton_memory
-from gapkernel.engines.substring.reading import sum_matches, sum_with_self
+from gapkernel.engines.substring.automaton import AUTOMATON_BYTES, NONE, automaton_memory
+from gapkernel.engines.substring.reading import ALL_TARGETS, LOWER_TRIANGLE, sum_matches, sum_with_self
 from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.numerics.wide import Wide
 
 MOST_MOVES = 2**18
 CACHED = 50_000  # symbols; the automaton of so many takes twice the time for each, as it leaves the cache
 SHORT = 24  # symbols; an index of substrings up to this length is quick even on repeats
+READING = {SUMMED: 1.0, ONCE: 1.6, SMALLER: 2.4}  # the relative time to read a symbol
 
 
 class AutomatonEngine(Engine):
@@ -32,10 +35,11 @@ class AutomatonEngine(Engine):
         self.spectrum, self.width, longest = spectrum, len(columns.tokens) + 1, max(rows.longest, columns.longest)
         # Automata are built for the rows, unless the other way round is quicker.
         self.transposed = self._rectangle_seconds(columns, rows) < self._rectangle_seconds(rows, columns)
+        symbol_bytes = AUTOMATON_BYTES + 16 + 28 * (spectrum.repeats == SMALLER)
         self.hints = Hints(
             least_items=4,  # an automaton is built for each band that it meets
             shared_bytes=4 * rows.total + 64 * spectrum.top(longest),
-            scratch_bytes=(AUTOMATON_BYTES + 16) * (longest + 1) + 8 * min((2 * longest + 1) * self.width, MOST_MOVES),
+            scratch_bytes=symbol_bytes * (longest + 1) + 8 * min((2 * longest + 1) * self.width, MOST_MOVES),
         )
 
     @property
@@ -54,33 +58,30 @@ class AutomatonEngine(Engine):
         return self.spectrum.terms(min(self.rows.longest, self.columns.longest))
 
     def block(self, tile: Tile) -> np.ndarray:
-        queries, targets = self._sides
         left, right = (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)
-        longest = int(queries.sizes[left.indices].max())
-        tabled = min(self._tabled_states(targets.sizes[right.indices].sum()), 2 * longest + 1)
-        scratch = *automaton_memory(longest), np.empty((tabled, self.width, 2), np.int32), np.empty(2 * longest + 1)
-        block = np.zeros((len(tile.rows), len(tile.columns)))
-        for term, sums in self._sums:
-            values = np.zeros((len(left), len(right)))
-            sum_matches(
-                queries.codes, queries.offsets, left.indices, targets.codes, targets.offsets, right.indices,
-                sums, self.spectrum.binary, tile.diagonal, *scratch, tile.control, values,
-            )  # fmt: skip
-            block += tile.scale(values.T if self.transposed else values, term.exponent)
+        sides = self._sides[::-1] if self.transposed else self._sides
+        block, meeting = np.zeros((len(tile.rows), len(tile.columns))), LOWER_TRIANGLE if tile.diagonal else ALL_TARGETS
+        for values, exponent in self._read(*sides, left.indices, right.indices, meeting, tile.control):
+            block += tile.scale(values.T if self.transposed else values, exponent)
         return block
 
+    def with_own_columns(self, rows: np.ndarray, columns: np.ndarray, control: np.ndarray) -> Wide:
+        """For each i, the sum of the values of rows[i] with the columns in columns[i]."""
+        terms = self._read(*self._sides, rows, columns.ravel(), columns.shape[1], control)
+        return sum((Wide.of(values.sum(axis=1), exponent) for values, exponent in terms), Wide.of(np.zeros(len(rows))))
+
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        total, binary = Wide.of(np.zeros(len(band))), self.spectrum.binary
+        total, repeats = Wide.of(np.zeros(len(band))), self.spectrum.repeats
         indexed = self._by_index(items.sizes[band.indices])
         others = band.indices[~indexed]
         memory = automaton_memory(int(items.sizes[others].max(initial=0)))
         for term, sums in items.memo(self.spectrum, lambda: _with_sums(self.spectrum.terms(items.longest))):
             values, found = np.zeros(len(band)), np.zeros(len(others))
-            sum_with_self(items.codes, items.offsets, others, sums, binary, *memory, control, found)
+            sum_with_self(items.codes, items.offsets, others, sums, repeats, *memory, control, found)
             values[~indexed] = found
             for place in np.flatnonzero(indexed):
                 item = items.take(band.indices[place : place + 1])
-                if index := build_index([Side(item)], [Pattern.contiguous(term)], binary, control):
+                if index := build_index([Side(item)], [Pattern.contiguous(term)], repeats, control):
                     values[place] = index.own[0]
             total += Wide.of(values, term.exponent)
         return total
@@ -96,8 +97,29 @@ class AutomatonEngine(Engine):
     @cached_property
     def _sides(self) -> tuple[Sequences, Sequences]:
         """Symbols that the columns lack all become ABSENT, which matches nothing on the other side."""
-        rows = self.rows.translated(self.columns)
-        return (self.columns, rows) if self.transposed else (rows, self.columns)
+        return self.rows.translated(self.columns), self.columns
+
+    def _read(
+        self, queries: Sequences, targets: Sequences, left: np.ndarray, right: np.ndarray, meeting: int,
+        control: np.ndarray,
+    ) -> Iterator[tuple[np.ndarray, int]]:  # fmt: skip
+        """For each term: the values of the queries `left` with those of the targets `right` that they meet."""
+        longest, sizes = int(queries.sizes[left].max()), targets.sizes[right]
+        width = meeting if meeting > 0 else len(right)
+        tabled = min(self._tabled_states(sizes.mean() * width), 2 * longest + 1)
+        listed = self.spectrum.repeats == SMALLER  # a match is listed for each symbol of a target, and for each state
+        scratch = (
+            *automaton_memory(longest), np.empty((tabled, self.width, 2), np.int32), np.empty(2 * longest + 1),
+            np.full(listed * (longest + 1), NONE, np.int32),
+            np.empty((listed * (int(sizes.max()) + 2 * longest), 2), np.int32),
+        )  # fmt: skip
+        for term, sums in self._sums:
+            values = np.zeros((len(left), width))
+            sum_matches(
+                queries.codes, queries.offsets, left, targets.codes, targets.offsets, right, sums, term.shortest,
+                self.spectrum.repeats, meeting, *scratch, control, values,
+            )  # fmt: skip
+            yield values, term.exponent
 
     def _tabled_states(self, symbols_read: float) -> int:
         """The most states for which a table of moves pays."""
@@ -114,7 +136,7 @@ class AutomatonEngine(Engine):
             else (COSTS.automaton_build, COSTS.automaton_read)
         )
         bands = min(len(targets), 4 + len(targets) / 128)  # each builds the automata again
-        reading = len(queries) * targets.total * read * (1.6 if self.spectrum.binary else 1)
+        reading = len(queries) * targets.total * read * READING[self.spectrum.repeats]
         return (queries.total * build * bands + reading) * _slowness(queries)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.hashing import mixed, token_keys
+from gapkernel.backends.repeats import ONCE
 from gapkernel.core.engine import Embedding
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence
@@ -20,14 +21,14 @@ from gapkernel.numerics.compiled import ZERO_EXPONENT
 
 def sketch_substrings(spectrum: Spectrum, items: Sequences, dim: int, seed: int) -> Embedding:
     gapless = Recurrence(spectrum.lengths, 0.0, spectrum.decay)
-    if spectrum.lengths.high == math.inf and not spectrum.binary:  # linear time, where hashing each is quadratic
+    if spectrum.lengths.high == math.inf and spectrum.repeats != ONCE:  # linear time, where hashing each is quadratic
         return SubsequenceSketch(gapless, items, dim, seed)
     return SubstringSketch(spectrum, gapless, items, dim, seed)
 
 
 class SubstringSketch(Embedding):
     def __init__(self, spectrum: Spectrum, gapless: Recurrence, items: Sequences, dim: int, seed: int) -> None:
-        self.items, self.dim, self.binary = items, dim, spectrum.binary
+        self.items, self.dim, self.binary = items, dim, spectrum.repeats == ONCE
         self.roots, self.keys = gapless.roots(spectrum.top(items.longest)), token_keys(items.tokens, seed)
         self.seconds = (items.sizes * items.sizes.clip(0, len(self.roots)) + dim / 2) * COSTS.sketch_substring
         self.scratch_bytes = (8 + 32 * self.binary) * items.longest

@@ -19,11 +19,14 @@ SPREAD = 600  # the powers of two that the coefficients of one term may span
 
 @dataclass(frozen=True)
 class Spectrum:
-    """K = Σ_n weight[n] · decay^(2n) · K_n, where K_n sums count_u(s) · count_u(t) over u of length n."""
+    """K = Σ_n weight[n] · decay^(2n) · K_n, where K_n sums over the shared substrings of length n.
+
+    `repeats` says what a substring adds to K_n: the product of its two counts, the smaller of them, or 1.
+    """
 
     lengths: Lengths
     decay: float
-    binary: bool
+    repeats: int
 
     def top(self, longest: int) -> int:
         """No length above this counts in items no longer than `longest`."""
