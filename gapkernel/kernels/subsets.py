@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_lists import check_listable, stack_rows
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Tokenizer, check_tokenizer
 from gapkernel.encoding.sets import Sets, encode_sets
 from gapkernel.engines.sets.engine import SubsetsEngine
+from gapkernel.engines.sets.features import subsets_map
 from gapkernel.engines.sets.subset_sums import SubsetSums
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_flag, check_number
@@ -34,14 +36,21 @@ class Subsets(Kernel):
     Args:
         size: j for subsets of exactly j tokens, (low, high), {j: weight} or "all".
         decay: the factor for each token of a subset, up to 1.
-        tokenizer: "words" to split at whitespace, None for characters, or a function. It applies to str items.
+        tokenizer: "words" to split at whitespace, "smiles", None for characters, or a function. It applies to strings.
+        ignore_case: read every token in lower case.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    Examples:
+        >>> import gapkernel as gk
+        >>> gk.Subsets(2, normalize=False).pair("the cat sat down", "down sat the dog")
+        3.0
     """
 
     size: Length = "all"
     _: KW_ONLY
     decay: float = 1.0
     tokenizer: Tokenizer = "words"
+    ignore_case: bool = False
     normalize: bool = True
 
     def __post_init__(self) -> None:
@@ -49,6 +58,7 @@ class Subsets(Kernel):
             size=check_length("size", self.size),
             decay=check_number("decay", self.decay, most=1),
             tokenizer=check_tokenizer(self.tokenizer),
+            ignore_case=check_flag("ignore_case", self.ignore_case),
             normalize=check_flag("normalize", self.normalize),
         )
 
@@ -57,10 +67,13 @@ class Subsets(Kernel):
         return SubsetSums(Lengths.of(self.size), self.decay)
 
     def _encode(self, items: Items, name: str) -> Sets:
-        return encode_sets(items, self.tokenizer, name)
+        return encode_sets(items, self.tokenizer, name, self.ignore_case)
 
     def _raw_engine(self, rows: Sets, columns: Sets, options: Options) -> Engine:
         return SubsetsEngine(self._sums, rows, columns, options)
+
+    def _raw_feature_map(self, items: Sets, options: Options) -> FeatureMap | None:
+        return subsets_map(self._sums, items, options)
 
     def _features(self, items: Sets, scale: Wide) -> tuple[csr_array, list[Any]]:
         weights, items = self._sums.weights(items.longest), items.alphabetical()

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.options import Options
+from gapkernel.encoding.forest import Forest
 from gapkernel.engines.trees.recurrence import TreeRecurrence
+from gapkernel.engines.trees.subtree_map import subtree_map
 from gapkernel.kernels.trees import ProductionKernel
 
 
@@ -13,8 +17,16 @@ class Subtree(ProductionKernel):
         decay: the factor for each inner node, up to 1.
         leaves: add `decay` for each pair of equal leaves.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    Examples:
+        >>> import gapkernel as gk
+        >>> gk.Subtree(1, normalize=False).pair("(NP (D the) (N cat))", "(NP (D the) (N dog))")
+        1.0
     """
 
     @property
     def _recurrence(self) -> TreeRecurrence:
         return TreeRecurrence("subtree", self.decay, leaves=self.leaves)
+
+    def _raw_feature_map(self, items: Forest, options: Options) -> FeatureMap | None:
+        return subtree_map(self._recurrence, items, options)

@@ -10,6 +10,7 @@ import gapkernel as gk
 from gapkernel.encoding.sets import encode_sets
 from tests import naive, naive_sets, strategies
 from tests.contract import Contract
+from tests.feature_maps import assert_map_agrees, assert_top_features_agree
 
 kernels = st.builds(
     gk.Subsets,
@@ -98,3 +99,20 @@ def test_shared_features_are_the_best_of_all(kernel, s, t, top):
 def test_shared_features_of_large_sets():
     found = gk.Subsets({1: 1, 1500: 2})._shared_features(set(range(3000)), set(range(3000)), 2)
     assert [(len(name), value.floats()) for name, value in found] == [(1500, 2), (1500, 2)]
+
+
+@given(kernels.filter(lambda kernel: kernel.normalize or kernel.decay > 1e-9), *[st.lists(items, max_size=4)] * 2)
+def test_the_map_of_sparse_rows_agrees_with_the_definition(kernel, X, Z):
+    assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, "sparse rows", naive.gram))
+
+
+def test_large_subsets_of_large_sets_have_no_map():
+    kernel = gk.Subsets()
+    assert kernel._raw_feature_map(kernel._encoded([set(range(100))], "X"), kernel._resolve({})) is None
+
+
+def test_case_can_be_ignored():
+    assert gk.Subsets(1, ignore_case=True, normalize=False).gram(["The THE cat", "the Cat"]).tolist() == [
+        [2, 2],
+        [2, 2],
+    ]

@@ -17,6 +17,7 @@ from gapkernel.engines.trees.fragments import search
 from gapkernel.tiles.cutting import band
 from tests import naive, naive_trees, strategies
 from tests.contract import Contract, assert_within_promise
+from tests.feature_maps import assert_map_agrees, assert_top_features_agree
 
 KERNELS = [gk.Subtree(), gk.SubsetTree(), gk.PartialTree()]
 # "c" is outside both, and matches only itself.
@@ -248,3 +249,12 @@ class TestSharedFeatures:
             gk.PartialTree(1, depth_decay=1)._shared_features(s, t, 3)
         with pytest.raises(ValueError, match="4 pairs of similar labels"):
             gk.PartialTree(similarity=SIMILARITIES[0])._shared_features(s, t, 3)
+
+
+@given(
+    st.builds(gk.Subtree, strategies.decays, leaves=flags, normalize=flags) | st.just(gk.Subtree(1e-200)),
+    *[st.lists(items, max_size=4)] * 2,
+)
+def test_the_map_of_subtrees_agrees_with_the_definition(kernel, X, Z):
+    folded, V = assert_map_agrees(kernel, X, Z + X[:1], "sparse rows", naive.gram)
+    assert_top_features_agree(kernel, X, folded, V, k=1 if kernel.decay < 1e-9 else 5)
