@@ -15,9 +15,9 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from gapkernel.backends.cuda.devices import compiler_options, source
+from gapkernel.backends.cuda.devices import C_TYPES, compiler_options, source
 from gapkernel.engines.subsequence.cuda.launches import SOURCE
-from gapkernel.engines.subsequence.cuda.variants import C_TYPES, CudaVariant
+from gapkernel.engines.subsequence.cuda.variants import CudaVariant
 from gapkernel.extras import require
 
 ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]

@@ -7,16 +7,21 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 
 import gapkernel as gk
 from benchmarks.cuda_counts import DISASSEMBLER, compiled, global_bytes, inner_loop
-from benchmarks.measuring import Data, Row, random_strings, seconds
+from benchmarks.cuda_host import print_rows
+from benchmarks.measuring import Data, Row, machine, random_strings, seconds
+from gapkernel.backends.cuda.devices import C_TYPES, named_devices
 from gapkernel.engines.subsequence.cuda.launches import SOURCE
-from gapkernel.engines.subsequence.cuda.variants import C_TYPES, CudaVariant
+from gapkernel.engines.subsequence.cuda.variants import CudaVariant
 
 LENGTH, DECAY, SIZE = 5, 0.5, 200
+ON_CPU, BY_PLAIN_LOOP = 2_000, 768  # strings
+PLAIN = Path(__file__).parents[1] / "plain.cu"
 TARGETS = {"float32": 8e12, "float64": 4e12}  # on an H100
 COUNTED = {
     "n = 5, float32": CudaVariant("float32", 5, scaled=True),
@@ -49,30 +54,45 @@ def counts() -> Iterator[Row]:
         }
 
 
-def rates(on_gpu: int = 20_000, on_cpu: int = 2_000, by_plain_loop: int = 768) -> Iterator[Row]:
-    """Each contender gets as many strings as suit it. Ours are timed from strings to the normalised matrix."""
-    items, device = random_strings(on_gpu, SIZE, ascii_lowercase), gk.devices()[1]
+def rates(count: int = 20_000) -> Iterator[Row]:
+    """Ours are timed from strings to the normalised matrix. The slower contenders get fewer strings."""
+    import cupy
+
+    items, device = random_strings(count, SIZE, ascii_lowercase), gk.devices()[1]
     for dtype, target in TARGETS.items():
-        gram = partial(gk.Subsequence(LENGTH, decay=DECAY).gram, dtype=dtype, engine="dp", progress=False)
-        ours = _rate(partial(gram, device=device), items)
-        cpu = _rate(partial(gram, device="cpu"), items[:on_cpu])
-        plain = _rate(partial(plain_loop, dtype=dtype, device=device), items[:by_plain_loop])
+        gram = partial(gk.Subsequence(LENGTH, decay=DECAY).gram, dtype=dtype, engine="dp", n_jobs=-1, progress=False)
+        ours, K = _rate(partial(gram, device=device), items, repeats=2)
+        sample = slice(None, None, count // 200 + 1)
+        difference = float(np.abs(K[sample, sample] - gram(items[sample], device="cpu")).max())
+        with cupy.cuda.Device(int(device.removeprefix("cuda:"))):
+            out = cupy.empty((count, count), dtype)
+        staying, _ = _rate(lambda X, gram=gram, out=out: gram(X, device=device, out=out[: len(X), : len(X)]), items)
+        cpu, _ = _rate(partial(gram, device="cpu"), items[:ON_CPU])
+        plain, _ = _rate(partial(plain_loop, dtype=dtype, device=device), items[:BY_PLAIN_LOOP], repeats=2)
         yield {
             "dtype": dtype,
             f"T cell-levels/s on {device}": ours / 1e12,
             "target on an H100": target / 1e12,
+            "with out= on the GPU": staying / 1e12,
             "times all CPUs": ours / cpu,
             "times the plain GPU loop": ours / plain,
+            "largest difference from the CPU": difference,
         }
+
+
+def print_rates(count: int) -> None:
+    print(machine())
+    print_rows(rates(count))
 
 
 def plain_loop(items: list[str], dtype: str, device: str) -> np.ndarray:
     """The lower triangle of the raw matrix, by `plain.cu`."""
-    import cupy
+    (gpu,), count, threads = named_devices(device), len(items), 128
 
-    code, count, threads = Path(__file__).parents[1].joinpath("plain.cu").read_text(), len(items), 128
-    with cupy.cuda.Device(int(device.removeprefix("cuda:"))):
-        kernel = cupy.RawKernel(code, "plain", options=(f"-DREAL={C_TYPES[dtype]}", f"-DLEVELS={LENGTH}"))
+    def work() -> np.ndarray:
+        # This is not `gpu.kernel`, whose flags would deny the baseline the compiler's own FMAs.
+        cupy, macros = gpu.cupy, (f"-DREAL={C_TYPES[dtype]}", f"-DLEVELS={LENGTH}")
+        kernel = cupy.RawKernel(PLAIN.read_text(), "plain", options=macros)
         kernel.compile()
         codes = cupy.asarray(np.array([list(map(ord, item)) for item in items], np.int32).T.copy())
         states, out = cupy.empty((SIZE * (LENGTH - 1), count, count), dtype), cupy.zeros((count, count), dtype)
@@ -80,8 +100,11 @@ def plain_loop(items: list[str], dtype: str, device: str) -> np.ndarray:
         kernel((-(-count // threads), count), (threads,), arguments)
         return out.get() * DECAY ** (2 * LENGTH)
 
+    return gpu.run(work)
 
-def _rate(gram: Callable[[list[str]], object], items: list[str]) -> float:
-    gram(items[:64])  # to compile
-    cell_levels = len(items) * (len(items) + 1) / 2 * SIZE**2 * LENGTH
-    return cell_levels / seconds(partial(gram, items), repeats=2, clock=time.perf_counter)
+
+def _rate(gram: Callable[[list[str]], Any], items: list[str], repeats: int = 1) -> tuple[float, Any]:
+    """Cell-levels a second, and the matrix."""
+    found = [gram(items[:64])]  # to compile
+    best = seconds(lambda: found.append(gram(items)), repeats, clock=time.perf_counter)
+    return len(items) * (len(items) + 1) / 2 * SIZE**2 * LENGTH / best, found[-1]

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gapkernel.backends.cuda.devices import named_devices
 from gapkernel.core.engine import Engine
 from gapkernel.core.memory import check_fits
 from gapkernel.core.options import Options
-from gapkernel.core.tile import Tile
 from gapkernel.jit import jit
 from gapkernel.tiles.cutting import cut
 from gapkernel.tiles.running import run
+from gapkernel.tiles.sinks import MatrixSink
 
 
 def fill_array(engine: Engine, out: Any, options: Options) -> Any:
+    """The whole matrix in `out`, which is a NumPy array, a CuPy array, or None for a new array."""
     out = result_array((len(engine.rows), len(engine.columns)), options.dtype, out)
     layout = cut(engine)
     sink = DeviceSink if _on_device(out) else ArraySink
@@ -24,47 +27,41 @@ def fill_array(engine: Engine, out: Any, options: Options) -> Any:
     return out
 
 
-class ArraySink:
+class ArraySink(MatrixSink):
+    """Fills a NumPy array."""
+
     def __init__(self, out: np.ndarray, symmetric: bool) -> None:
-        self.out, self.symmetric = np.asarray(out), symmetric
+        super().__init__(np.asarray(out), symmetric)
 
-    def digest(self, tile: Tile, block: np.ndarray) -> None:
-        mirror = self.symmetric and not tile.diagonal
-        scatter(np.ascontiguousarray(block), tile.rows.indices, tile.columns.indices, mirror, self.out)
-
-    def collect(self, piece: None) -> None:
-        pass
+    def place(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool = False) -> None:
+        scatter(np.ascontiguousarray(values), rows, columns, mirror, self.out)
 
 
-class DeviceSink:
-    """Fills a CuPy array, a block at a time, so that the host never holds the matrix."""
+class DeviceSink(MatrixSink):
+    """Fills a CuPy array. Its own GPU writes to it directly, and blocks from anywhere else are copied there."""
 
     def __init__(self, out: Any, symmetric: bool) -> None:
-        self.out, self.symmetric = out, symmetric
-        out.device.synchronize()  # the caller's own streams may still be using it
+        super().__init__(out, symmetric)
+        (self.device,) = named_devices(f"cuda:{out.device.id}")
+        self.device.run(out.device.synchronize)  # the caller's own streams may still be using the array
 
-    def digest(self, tile: Tile, block: np.ndarray) -> None:
-        start, step = 0, len(block)
-        while start < len(block):
+    def place(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool = False) -> None:
+        start, step = 0, len(rows)
+        while start < len(rows):
             try:
-                self._put(tile, block, slice(start, start + step))
+                some = slice(start, start + step)
+                self.device.run(partial(self._upload, rows[some], columns, values[some], mirror))
                 start += step
-            except MemoryError:  # `out` may leave the device little room
+            except MemoryError:  # `out` may leave the GPU little room
                 if not (step := step // 2):
                     raise
 
-    def collect(self, piece: None) -> None:
-        pass
-
-    def _put(self, tile: Tile, block: np.ndarray, some: slice) -> None:
-        cupy = sys.modules["cupy"]
-        with self.out.device:
-            values, rows = cupy.asarray(block[some]), cupy.asarray(tile.rows.indices[some, None])
-            columns = cupy.asarray(tile.columns.indices)
-            self.out[rows, columns] = values
-            if self.symmetric and not tile.diagonal:
-                self.out[columns, rows] = values
-            cupy.cuda.get_current_stream().synchronize()
+    def _upload(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool) -> None:
+        i, j, block = map(self.device.cupy.asarray, (rows[:, None], columns, values))
+        self.out[i, j] = block
+        if mirror:
+            self.out[j, i] = block
+        self.device.wait()  # the caller will read the array on a stream of its own
 
 
 def result_array(shape: tuple[int, int], dtype: str, out: Any) -> Any:
@@ -90,9 +87,18 @@ def _on_device(out: Any) -> bool:
 
 @jit(_nrt=False)
 def scatter(block: np.ndarray, rows: np.ndarray, columns: np.ndarray, mirror: bool, out: np.ndarray) -> None:
-    for i in range(len(rows)):
-        for j in range(len(columns)):
-            out[np.uint64(rows[i]), np.uint64(columns[j])] = block[i, j]
+    """Write block[i, j] to out[rows[i], columns[j]] and, if `mirror`, to out[columns[j], rows[i]]."""
+    consecutive = True
+    for j in range(1, len(columns)):
+        consecutive &= columns[j] == columns[0] + j
+    for i in range(len(rows) if len(columns) else 0):
+        row, start = np.uint64(rows[i]), np.uint64(columns[0])
+        if consecutive:  # this loop compiles to vector copies
+            for j in range(np.uint64(len(columns))):
+                out[row, start + j] = block[i, j]
+        else:
+            for j in range(len(columns)):
+                out[row, np.uint64(columns[j])] = block[i, j]
     # Eight columns at a time, so that each line of the block is fetched once.
     for first in range(0, len(columns) if mirror else 0, 8):
         for i in range(len(rows)):

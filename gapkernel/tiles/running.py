@@ -1,25 +1,26 @@
-"""From a bound kernel to finished blocks, and from those to a sink."""
+"""From an engine to finished blocks, and from those to a sink."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.progress import Progress
 from gapkernel.core.threads import Task, run_tasks
-from gapkernel.core.tile import STOP, Tile
+from gapkernel.core.tile import Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.tiles.cutting import Layout, work
-from gapkernel.tiles.finishing import MakeEngine, finish, threads
+from gapkernel.tiles.finishing import MakeEngine, digested, finish, threads
 from gapkernel.tiles.sinks import Sink
+
+__all__ = ["MakeEngine", "finish", "placed", "run", "threads"]
 
 
 def placed(bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> AbstractContextManager[Engine]:
-    """The kernel, bound where its tiles will run: here, or on the workers of `options.client`."""
+    """The engine, built where its tiles will run: here, or on the workers of `options.client`."""
     if options.client is None:
         return nullcontext(bind(rows, columns, options))
     from gapkernel.tiles.cluster.remote import on_cluster
@@ -35,10 +36,5 @@ def run(engine: Engine, layout: Layout, tiles: Iterable[Tile], sink: Sink, optio
 
         return run_on_cluster(engine, layout, tiles, sink, options, progress)
     engine.ready()
-
-    def compute(tile: Tile) -> Any:
-        block = engine.block(tile)
-        return None if tile.control[STOP] else sink.digest(tile, finish(engine, tile, block))
-
-    tasks = (Task(partial(compute, tile), work(engine, tile), tile.control) for tile in tiles)
+    tasks = (Task(partial(digested, engine, sink, tile), work(engine, tile), tile.control) for tile in tiles)
     run_tasks(tasks, sink.collect, threads=threads(engine, layout, options), seconds=engine.seconds, progress=progress)

@@ -23,7 +23,7 @@ from gapkernel.core.tile import STOP, Tile
 from gapkernel.tiles.cluster.broadcast import broadcast, received
 from gapkernel.tiles.cluster.remote import Remote, on_cluster
 from gapkernel.tiles.cutting import Layout, work
-from gapkernel.tiles.finishing import finish, tiles_in_budget
+from gapkernel.tiles.finishing import digested, tiles_in_budget
 from gapkernel.tiles.sinks import PortableSink, Sink
 
 SHORTEST_BATCH, LONGEST_BATCH = 0.1, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds
@@ -71,10 +71,9 @@ def compute_tiles(worker_kernel: str, worker_sink: str, batch: bytes) -> bytes:
     with here.room:
         for tile in pickle.loads(batch):
             job.watch(tile.control)
-            block = engine.block(tile)
+            pieces.append(digested(engine, here.sink, tile))
             if tile.control[STOP]:
-                raise Reschedule  # the broadcast was withdrawn, and the block may hold anything
-            pieces.append(here.sink.digest(tile, finish(engine, tile, block)))
+                raise Reschedule  # the broadcast was withdrawn, so the piece may be missing
     return pickle.dumps(pieces, pickle.HIGHEST_PROTOCOL)
 
 

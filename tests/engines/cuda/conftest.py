@@ -5,7 +5,6 @@ import pytest
 
 from gapkernel.backends.cuda import devices
 from gapkernel.engines.subsequence.cuda.self_test import fault
-from tests.engines.cuda.emulator import Emulator
 
 
 @pytest.fixture
@@ -23,17 +22,17 @@ def install(monkeypatch):
 
 @pytest.fixture
 def emulate(install):
-    """A function that installs emulated devices. They have had their self-test, and note each later launch."""
+    """A function that installs emulated GPUs. They have had their self-test, and note each later launch and copy."""
+    from tests.engines.cuda.emulator import Emulator
+
     if not shutil.which("g++"):
         pytest.skip("emulating a GPU needs g++")
 
     def emulate(self_tested=True, **machine):
         cupy = install(Emulator(**machine))
-        if self_tested:
-            assert not any(
-                fault(device, engine) for device in devices.named_devices("cuda") for engine in ("dp", "features")
-            )
-        cupy.launches = []
+        for device in devices.named_devices("cuda") if self_tested else []:
+            assert [fault(device, engine) for engine in ("dp", "features")] == [None, None]
+        cupy.launches, cupy.downloads = [], []
         cupy.on_launch = cupy.launches.append
         return cupy
 
@@ -45,9 +44,9 @@ def cupy(emulate):
     return emulate()
 
 
-@pytest.fixture(params=["emulated", "real"])
+@pytest.fixture(params=["emulated", "real_gpu"])
 def gpu(request):
-    """CuPy with a device behind it: the emulator, and then the real thing if this machine has one."""
+    """CuPy with a GPU behind it: the emulator, and then the real thing if this machine has one."""
     if request.param == "emulated":
         return request.getfixturevalue("cupy")
     try:

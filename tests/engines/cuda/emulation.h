@@ -15,11 +15,16 @@ inline float fma(float a, float b, float c) {
     return FLUSHED(result);
 }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline float __double2float_rn(double x) { return FLUSHED(float(x)); }
+inline double fabs(double x) { return __builtin_fabs(x); }
+inline double rint(double x) { return __builtin_rint(x); }
 inline double fmin(double a, double b) { return __builtin_fmin(a, b); }
 inline double fmax(double a, double b) { return __builtin_fmax(a, b); }
 inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 template <class T> T __ldg(const T* pointer) { return *pointer; }
+inline unsigned __activemask() { return 0; }
+inline void __syncwarp(unsigned) {}
 
 // The NumPy name of each parameter's type, with a star for an array.
 template <class T> constexpr const char* name_of = nullptr;

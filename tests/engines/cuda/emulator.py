@@ -1,104 +1,110 @@
 """A stand-in for CuPy that runs the shipped .cu files through g++.
 
-It is strict where a GPU would be silently wrong: a kernel's arguments must have its parameters' exact types, arrays of
-the host and of different devices never mix, and new memory holds NaN.
+It is strict where a GPU would be silently wrong:
+
+- Work is queued, and runs only when its stream is waited for. Until then, new memory holds NaN.
+- Memory that is freed while another stream still has work on it is overwritten, as CuPy's pool may do.
+- A kernel's arguments must have its parameters' exact types, and arrays of the host and of different GPUs never mix.
 """
 
 import ctypes
 import math
 import operator
-import subprocess
-import tempfile
+import sys
 import threading
 import weakref
-from functools import cache
-from itertools import count, takewhile
-from pathlib import Path
+from collections import deque
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
-HEADER = Path(__file__).with_name("emulation.h")
-_current = threading.local()
+from tests.engines.cuda.compiling import build, in_turn
+from tests.engines.cuda.errors import CompileException, CUDARuntimeError, OutOfMemoryError
 
 
-class CompileException(Exception):
-    pass
+class Device:
+    def __init__(self, emulator, device):
+        self.emulator, self.id = emulator, device
 
-
-class CUDARuntimeError(RuntimeError):
-    def __init__(self, status):
-        super().__init__(f"status {status}")
-        self.status = status
-
-
-@cache
-def build(code, name, options):
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["g++", "-O0", "-shared", "-fPIC", "-ffp-contract=off", "-include", HEADER, "-o", f"{folder}/k.so"]
-        command += [option for option in options if option != "--fmad=false"] + ["-xc++", "-"]
-        done = subprocess.run(command, input=f"{code}\nEXPORT({name})", text=True, capture_output=True)
-        if done.returncode:
-            raise CompileException(done.stderr)
-        library = ctypes.CDLL(f"{folder}/k.so")
-    library.parameter.restype = ctypes.c_char_p
-    return library, [name.decode() for name in takewhile(bool, map(library.parameter, count()))]
-
-
-class Current:
-    """A device or a stream: `with` makes it the thread's current one."""
-
-    def __enter__(self):
-        vars(_current).setdefault(type(self), []).append(self)
+    def use(self):
+        self.emulator.open_context(self.id)
+        self.emulator.thread.device = self.id
         return self
 
-    def __exit__(self, *error):
-        vars(_current)[type(self)].pop()
+    def __enter__(self):
+        self.previous = self.emulator.thread.device
+        return self.use()
 
-    @classmethod
-    def current(cls):
-        return (vars(_current).get(cls) or [cls()])[-1]
+    def __exit__(self, *error):
+        Device(self.emulator, self.previous).use()
 
     def synchronize(self):
-        pass
+        with self:
+            for stream in list(self.emulator.streams):
+                if stream.device_id == self.id:
+                    stream.drain()
 
 
-class Device(Current):
-    def __init__(self, device=0):
-        self.id = device
+class Stream:
+    def __init__(self, emulator, non_blocking=False):
+        self.emulator, self.device_id = emulator, emulator.thread.device
+        self.queue, self._draining = deque(), threading.RLock()
+        emulator.streams.append(self)
+
+    def use(self):
+        assert self.device_id == self.emulator.thread.device
+        self.emulator.thread.streams[self.device_id] = self
+        return self
+
+    def synchronize(self):
+        if sys._getframe(2).f_code.co_name != self.emulator.forgets_to_wait:  # the caller of `Device.wait`
+            self.drain()
+
+    def drain(self):
+        with self._draining, np.errstate(all="ignore"):
+            while self.queue:
+                self.queue.popleft()[0]()
 
 
-class Stream(Current):
-    def __init__(self, non_blocking=False):
-        self.device_id = Device.current().id
+class ThreadState(threading.local):
+    def __init__(self):
+        self.device, self.streams, self.cublas_handles = 0, {}, set()
+
+
+class Pinned(bytearray):
+    """Page-locked memory of the host."""
 
 
 class ndarray:
-    """An array on a device. Like CuPy's, it does not turn into a NumPy array unasked."""
+    """An array on a GPU. Like CuPy's, it does not turn into a NumPy array unasked."""
 
     __array_ufunc__ = None
 
     def __init__(self, values, emulator, base=None):
         self.values, self.emulator, self.base = values, emulator, base
-        self.shape, self.dtype, self.device = values.shape, values.dtype, Device.current()
-        if base is None:
-            emulator.allocate(self)
+        self.shape, self.dtype, self.strides, self.nbytes = values.shape, values.dtype, values.strides, values.nbytes
+        self.device = Device(emulator, emulator.thread.device) if base is None else base.device
+        self.allocation = emulator.allocate(self) if base is None else base.allocation
 
     def __array__(self, *arguments, **keywords):
-        raise TypeError("an array on a device needs .get()")
+        raise TypeError("an array on a GPU needs .get()")
 
     def __len__(self):
         return len(self.values)
 
     def __getitem__(self, index):
-        return ndarray(self.values[unwrapped(index)], self.emulator, self)
+        index = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(part, ndarray) for part in index):
+            return self.emulator.apply(lambda values, *index: values[index], self, *index)
+        return ndarray(self.values[index], self.emulator, self)
 
     def __setitem__(self, index, values):
-        with np.errstate(over="ignore"):
-            unwrapped(self)[unwrapped(index)] = unwrapped(values)
+        index = index if isinstance(index, tuple) else (index,)
+        self.emulator.enqueue(lambda own, values, *index: own.__setitem__(index, values), self, values, *index)
 
     def __iadd__(self, other):
-        unwrapped(self)[...] += unwrapped(other)
+        self.emulator.enqueue(operator.iadd, self, other)
         return self
 
     def __eq__(self, other):
@@ -115,121 +121,152 @@ class ndarray:
     def astype(self, dtype, order):
         return self.emulator.apply(lambda values: values.astype(dtype, order), self)
 
-    def get(self):
-        return self.values.copy()
-
-
-def unwrapped(value):
-    if isinstance(value, tuple):
-        return tuple(map(unwrapped, value))
-    assert not isinstance(value, np.ndarray), "an array of the host was used on a device"
-    if not isinstance(value, ndarray):
-        return value
-    assert value.device.id == Device.current().id, "an array of another device was used"
-    return value.values
-
-
-def gemm(transa, transb, a, b, out, beta):
-    """As cuBLAS may, this adds the terms one after another."""
-    a, b, values = unwrapped((a, b, out))
-    assert (transa, transb, beta) == ("T", "N", 1) and a.dtype == b.dtype == values.dtype
-    assert a.flags.c_contiguous and b.flags.c_contiguous and values.shape == (a.shape[1], b.shape[1])
-    values += np.cumsum(a[:, :, None] * b[:, None, :], axis=0)[-1]
+    def get(self, out=None):
+        """As CuPy's does, this waits for the current stream and for no other."""
+        out = np.empty(self.shape, self.dtype) if out is None else out
+        assert (out.shape, out.dtype) == (self.shape, self.dtype) and out.flags.c_contiguous
+        self.emulator.downloads.append(SimpleNamespace(nbytes=out.nbytes, pinned=isinstance(out.base, Pinned)))
+        self.emulator.enqueue(partial(np.copyto, out), self)
+        self.emulator.current_stream().drain()
+        return out
 
 
 class Kernel:
     num_regs = 255
 
-    def __init__(self, emulator, code, name, options):
-        self.emulator, self.key = emulator, (emulator.edit(code), name, (*options, *emulator.flags))
+    def __init__(self, emulator, code, name, options=()):
+        self.emulator, self.name = emulator, name
+        self.code, self.options = emulator.edit(code), (*options, *emulator.flags)
 
     def compile(self):
-        self.library, self.parameters = build(*self.key)
+        self.library, self.parameters = build(self.code, self.name, self.options)
 
     def __call__(self, grid, block, args):
         assert all(type(size) is int for size in (*grid, *block)) and min(*grid, *block) > 0
         assert grid[0] < 2**31 and max(grid[1:], default=1) < 2**16 and block[0] <= 1024
-        assert Stream.current().device_id == Device.current().id
-        assert [f"{arg.dtype}{'*' * isinstance(arg, ndarray)}" for arg in args] == self.parameters
-        values = unwrapped(args)
-        assert all(value.flags.c_contiguous for value in values)
+        assert [f"{arg.dtype}{'*' * isinstance(arg, ndarray)}" for arg in args] == list(self.parameters.values())
+        self.emulator.enqueue(partial(self._run, self.emulator.current_stream(), grid, block), *args)
+
+    def _run(self, stream, grid, block, *values):
+        args = dict(zip(self.parameters, values, strict=True))
+        # A kernel gets an array's address alone. Only `finish` is told the strides of one.
+        assert all(value.flags.c_contiguous or (self.name, name) == ("finish", "out") for name, value in args.items())
         cells = [np.array(v.ctypes.data, np.uintp) if isinstance(v, np.ndarray) else np.array(v) for v in values]
         addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
-        launch = SimpleNamespace(device=Device.current().id, stream=Stream.current(), grid=grid, args=values)
-        launch.name, launch.options = self.key[1:]
-        self.emulator.on_launch(launch)
+        launch = SimpleNamespace(name=self.name, options=self.options, grid=grid, args=args)
+        launch.device, launch.stream = stream.device_id, stream
+        if self.name != "finish":
+            self.emulator.on_launch(launch)
         shape = *(*grid, 1)[:2], *block
         arrays = [value for value in values if isinstance(value, np.ndarray)]
         self.emulator.run(lambda *span: self.library.launch(*shape, *span, addresses), math.prod(shape), arrays)
 
 
-def in_turn(run, threads, arrays):
-    run(0, threads)
-
-
-def in_isolation(run, threads, arrays):
-    """Running in turn hides races. Here no thread sees what another writes, and no two may write to one place."""
-    memories = [array.reshape(-1).view(f"u{array.itemsize}") for array in arrays]
-    before, after = ([memory.copy() for memory in memories] for _ in range(2))
-    for thread in range(threads):
-        run(thread, thread + 1)
-        for memory, old, new in zip(memories, before, after, strict=True):
-            written = memory != old
-            assert (new[written] == old[written]).all(), "two threads wrote to one place"
-            new[written], memory[:] = memory[written], old
-    for memory, new in zip(memories, after, strict=True):
-        memory[:] = new
+def poisoned(values):
+    values[...] = np.nan if values.dtype.kind == "f" else 0  # an index must stay inside its array
+    return values
 
 
 class Emulator:
-    """Put one in `sys.modules["cupy"]`. `free` is in bytes, and `edit` changes the source before it is compiled."""
+    """Put one in `sys.modules["cupy"]`. `free` is in bytes, and `edit` changes the source before it is compiled.
+
+    `on_launch` is called as each kernel of an engine starts to run. `forgets_to_wait` may name a function, whose calls
+    of `Device.wait` then do nothing.
+    """
 
     ndarray = ndarray
 
-    def __init__(self, devices=1, processors=1, memory=2**30, free=np.inf, slowdown=2, edit=str, flags=()):
+    def __init__(self, devices=1, processors=1, memory=2**30, free=np.inf, slowdown=2, major=9, edit=str, flags=()):
         self.free, self.edit, self.flags, self.run = free, edit, flags, in_turn
-        self.on_launch, self.refusals, self._lock = lambda launch: None, 0, threading.RLock()
+        self.on_launch, self.forgets_to_wait = lambda launch: None, None
+        self.refusals, self.cublas_handles, self.contexts, self.streams, self.downloads = 0, 0, set(), [], []
+        self.thread, self._null_streams, self._lock = ThreadState(), {}, threading.RLock()
         runtime = SimpleNamespace(
             CUDARuntimeError=CUDARuntimeError,
             driverGetVersion=lambda: 13000,
             getDeviceCount=lambda: devices,
-            getDeviceProperties=lambda device: {"totalGlobalMem": memory},
+            getDeviceProperties=lambda device: {"totalGlobalMem": memory, "major": major, "minor": 0},
             deviceGetAttribute=lambda attrib, device: {16: processors, 87: slowdown}[attrib],
             cudaDevAttrMultiProcessorCount=16,
             cudaDevAttrSingleToDoublePrecisionPerfRatio=87,
         )
-        self.cublas = SimpleNamespace(gemm=gemm)
-        compiler = SimpleNamespace(CompileException=CompileException)
+        self.RawKernel, self.cublas = partial(Kernel, self), SimpleNamespace(gemm=self._gemm)
         self.cuda = SimpleNamespace(
-            Device=Device, Stream=Stream, get_current_stream=Stream.current, runtime=runtime, compiler=compiler
+            Device=partial(Device, self),
+            Stream=partial(Stream, self),
+            get_current_stream=self.current_stream,
+            alloc_pinned_memory=lambda size: Pinned(b"\xff" * size),
+            runtime=runtime,
+            compiler=SimpleNamespace(CompileException=CompileException),
+            nvrtc=SimpleNamespace(getSupportedArchs=lambda: (75, 90, 120)),
         )
 
-    def RawKernel(self, code, name, options=()):
-        return Kernel(self, code, name, options)
-
     def asarray(self, a):
-        return ndarray(np.array(a), self)
+        return self.apply(np.array(a, order="K").view)
 
     def zeros(self, shape, dtype):
-        return ndarray(np.zeros(shape, dtype), self)
+        return self.apply(partial(np.zeros, shape, dtype))
 
     def empty(self, shape, dtype):
-        return ndarray(np.full(shape, np.nan, dtype), self)
+        return ndarray(poisoned(np.empty(shape, dtype)), self)
 
     def where(self, condition, x, y):
         return self.apply(np.where, condition, x, y)
 
+    def _gemm(self, transa, transb, a, b, out, beta):
+        """As cuBLAS may, this adds the terms one after another."""
+        assert (transa, transb, beta) == ("T", "N", 1) and a.dtype == b.dtype == out.dtype
+        assert a.values.flags.c_contiguous and b.values.flags.c_contiguous and out.shape == (a.shape[1], b.shape[1])
+        with self._lock:
+            self.cublas_handles += self.thread.device not in self.thread.cublas_handles
+            self.thread.cublas_handles.add(self.thread.device)
+        self.enqueue(lambda a, b, out: np.add(out, np.cumsum(a[:, :, None] * b[:, None], axis=0)[-1], out), a, b, out)
+
+    def current_stream(self):
+        device = self.thread.device
+        with self._lock:
+            if device not in self._null_streams:
+                self._null_streams[device] = Stream(self)
+        return self.thread.streams.get(device, self._null_streams[device])
+
+    def open_context(self, device):
+        if device not in self.contexts and not self.free:
+            raise CUDARuntimeError(2)  # cudaErrorMemoryAllocation, which is no MemoryError
+        self.contexts.add(device)
+
+    def enqueue(self, function, *operands):
+        """Queue a call on the operands' contents. As on a GPU, that does not keep their memory allocated."""
+        allocations = [operand.allocation for operand in operands if isinstance(operand, ndarray)]
+        self.current_stream().queue.append((partial(function, *map(self._contents, operands)), allocations))
+
     def apply(self, function, *operands):
-        return ndarray(function(*unwrapped(operands)), self)
+        """Queue a call whose result is a new array."""
+        with np.errstate(all="ignore"):
+            result = ndarray(poisoned(np.empty_like(function(*map(self._contents, operands)))), self)
+        self.enqueue(lambda out, *values: np.copyto(out, function(*values)), result, *operands)
+        return result
+
+    def _contents(self, operand):
+        assert not isinstance(operand, np.ndarray), "an array of the host was used on a GPU"
+        if not isinstance(operand, ndarray):
+            return operand
+        assert operand.device.id == self.thread.device, "an array of another GPU was used"
+        return operand.values
 
     def allocate(self, array):
+        self.open_context(self.thread.device)
         with self._lock:
-            if array.values.nbytes > self.free:
+            if array.nbytes > self.free:
                 self.refusals += 1
-                raise MemoryError
-            self.free -= array.values.nbytes
-        weakref.finalize(array, self._release, array.values.nbytes)
+                raise OutOfMemoryError(array.nbytes, 0)
+            self.free -= array.nbytes
+        allocation = object()
+        weakref.finalize(array, self._release, allocation, array.values, self.current_stream())
+        return allocation
 
-    def _release(self, size):
+    def _release(self, allocation, values, own_stream):
         with self._lock:
-            self.free += size
+            self.free += values.nbytes
+        others = (stream for stream in self.streams if stream is not own_stream)
+        if any(allocation in used for stream in others for _, used in stream.queue.copy()):
+            poisoned(values)

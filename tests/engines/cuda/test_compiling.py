@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, compiled, global_bytes, inner_loop
+from gapkernel.backends.cuda import finishing
 from gapkernel.engines.subsequence.cuda import features, launches
 from gapkernel.engines.subsequence.cuda.variants import CudaVariant
 
@@ -34,11 +35,18 @@ def test_the_features_compile_without_spills(levels, architecture):
     assert compiled(features.SOURCE, (f"LEVELS={levels}",), architecture).spilled_bytes == 0
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("real", ["float", "double"])
+def test_finishing_compiles_without_spills(real, architecture):
+    assert compiled(finishing.SOURCE, (f"REAL={real}",), architecture).spilled_bytes == 0
+
+
 @pytest.mark.skipif(not DISASSEMBLER, reason="nvdisasm is not installed")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_inner_loop_is_lean(architecture):
     loop, cell_levels = inner_loop(compiled(launches.SOURCE, MAIN.macros, architecture)), MAIN.strip * MAIN.levels
     assert sum(opcode.startswith("FFMA") for opcode in loop) == 9 * MAIN.strip  # so it is the right loop
+    assert max(place for place, opcode in enumerate(loop) if opcode.startswith("LDG")) < 30  # a whole row ahead
     assert len(loop) / cell_levels <= 2.6
     assert 0 < global_bytes(loop) / cell_levels <= 0.25
 

@@ -1,15 +1,19 @@
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from string import ascii_lowercase
 
 import pytest
 
 import gapkernel as gk
+from gapkernel.backends.costs import GPU_COSTS
+from gapkernel.backends.cuda.devices import STREAMS, CudaError
 from gapkernel.core.engine import Hints
 from gapkernel.engines.subsequence.cuda import choices as cuda
 from tests.engines.cuda.cases import assert_same_as_cpu, strings
-from tests.engines.cuda.emulator import CUDARuntimeError, Emulator
+from tests.engines.cuda.emulator import Emulator, Kernel
+from tests.engines.cuda.errors import CUBLASError, CUDARuntimeError, driver_error, nvrtc_error
 
 KERNEL = gk.Subsequence(5).with_options(engine="dp")
 SMALL, LARGE = strings([12] * 6), strings([200]) * 4000
@@ -22,9 +26,9 @@ def without(**functions):
     return cupy
 
 
-def failing(status):
-    def call():
-        raise CUDARuntimeError(status)
+def failing(status, error=CUDARuntimeError):
+    def call(*arguments, **keywords):
+        raise error(status)
 
     return call
 
@@ -32,7 +36,7 @@ def failing(status):
 @pytest.fixture
 def eager(monkeypatch):
     """Makes "auto" want a GPU for any job."""
-    monkeypatch.setattr(cuda, "START_SECONDS", -1e9)
+    monkeypatch.setattr(GPU_COSTS, "start", -1e9)
 
 
 @pytest.mark.filterwarnings("error")
@@ -140,8 +144,80 @@ def test_auto_leaves_a_device_that_fills_up(cupy, eager):
         assert_same_as_cpu(KERNEL, SMALL, device="auto")
 
 
-def test_a_full_device_is_tried_again(emulate):
+def test_a_device_too_full_for_a_context_is_tried_again(emulate):
     cupy = emulate(self_tested=False, free=0)
-    assert gk.devices() == ["cpu"]
+    assert gk.devices() == ["cpu"] and not cupy.contexts
+    with pytest.raises(CudaError, match="cuda:0 has no free memory"):
+        KERNEL.gram(SMALL, device="cuda")
     cupy.free = 2**30
     assert gk.devices() == ["cpu", "cuda:0"]
+
+
+def test_a_device_that_was_busy_is_tried_again(emulate, monkeypatch):
+    cupy = emulate(self_tested=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(cupy, "open_context", failing(46))  # cudaErrorDevicesUnavailable
+        assert gk.devices() == ["cpu"]
+    assert gk.devices() == ["cpu", "cuda:0"]
+
+
+@pytest.mark.parametrize(
+    ("step", "error", "status", "raised"),
+    [
+        ("pinning", CUDARuntimeError, 2, MemoryError),
+        ("pinning", CUDARuntimeError, 700, CudaError),
+        ("launching", driver_error, 2, MemoryError),
+        ("launching", driver_error, 719, CudaError),
+        ("multiplying", CUBLASError, 3, MemoryError),
+        ("multiplying", CUBLASError, 13, CudaError),
+        ("compiling", nvrtc_error, 11, CudaError),
+    ],
+)
+def test_an_error_of_cupy_warns_under_auto_and_raises_under_cuda(cupy, eager, monkeypatch, step, error, status, raised):
+    owner, name = {
+        "pinning": (cupy.cuda, "alloc_pinned_memory"),
+        "launching": (Kernel, "__call__"),
+        "multiplying": (cupy.cublas, "gemm"),
+        "compiling": (Kernel, "compile"),
+    }[step]
+    monkeypatch.setattr(owner, name, failing(status, error))
+    with pytest.warns(RuntimeWarning, match="cuda:0 .*; using the CPU"):
+        assert_same_as_cpu(KERNEL, SMALL, device="auto", engine="features")
+    with pytest.raises(raised, match="cuda:0"):
+        KERNEL.gram(SMALL, device="cuda", engine="features")
+
+
+def test_a_fault_of_our_own_is_not_taken_for_the_devices(cupy, eager, monkeypatch):
+    monkeypatch.setattr(Kernel, "__call__", failing("a bug", RuntimeError))
+    with pytest.raises(RuntimeError, match=r"^a bug$"):
+        KERNEL.gram(SMALL, device="auto")
+
+
+def test_a_job_opens_no_context_on_another_device(emulate):
+    cupy = emulate(self_tested=False, devices=2)
+    cupy.cuda.Device(1).use()  # as a caller who avoids GPU 0 does
+    out = cupy.empty((6, 6), "float64")
+    with ThreadPoolExecutor(1) as new_thread:
+        for device in "cuda:1", "cpu":
+            new_thread.submit(KERNEL.gram, SMALL, out=out, device=device).result()
+    assert cupy.launches and cupy.contexts == {1}
+
+
+def test_cublas_handles_last_from_call_to_call(cupy):
+    for _ in range(2 * STREAMS):
+        with ThreadPoolExecutor(1) as new_thread:
+            new_thread.submit(KERNEL.gram, SMALL, device="cuda", engine="features").result()
+    assert 0 < cupy.cublas_handles <= STREAMS
+
+
+def test_a_device_too_old_for_the_compiler_is_told_which_extra_it_needs(emulate):
+    emulate(self_tested=False, major=7)
+    with pytest.raises(CudaError, match=r"compute capability 7\.0.*cuda12"):
+        KERNEL.gram(SMALL, device="cuda")
+
+
+def test_auto_allows_for_compiling(emulate):
+    emulate(**H100)
+    items = LARGE[:1000]
+    assert 1 < KERNEL.plan(items, device="cpu", n_jobs=GPU_COSTS.cpu_threads).seconds < 3
+    assert KERNEL.plan(items).device == "cpu"

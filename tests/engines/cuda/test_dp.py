@@ -79,7 +79,7 @@ def test_float32_sums_do_not_drift(gpu):
     ],
 )
 def test_values_outside_a_floats_range_are_right(cupy, kernel, size, dtype, used):
-    items = ["a" * size, "a" * 9 + "b", "abbaabab", "b" * 7]
+    items = ["a" * size, "a" * 9 + "b", "abbaabab", "b" * 7, "a" * size]
     K = on_device(kernel, items, dtype=dtype)
     assert precisions(cupy) == used
     assert np.abs(K - kernel.gram(items, device="cpu", engine="dp")).max() <= TOLERANCE[dtype]
@@ -99,7 +99,7 @@ def test_a_raw_overflow_is_an_error(gpu):
 
 def test_each_symmetric_pair_is_computed_once(cupy):
     on_device(KERNEL, strings([6] * 128))
-    assert sum(len(launch.args[0]) for launch in cupy.launches) == 128 + 96 + 64 + 32  # of 4 · 128 units
+    assert sum(len(launch.args["units"]) for launch in cupy.launches) == 128 + 96 + 64 + 32  # of 4 · 128 units
 
 
 @pytest.mark.parametrize("form", ["one length", "all", "levels in memory", "soft"])
@@ -108,8 +108,8 @@ def test_bits_depend_on_neither_launches_nor_memory(emulate, monkeypatch, form):
     expected = on_device(FORMS[form], RAGGED)
     monkeypatch.setattr(launches, "LAUNCH_WORK", 2**12)
     tight = emulate(memory=2**21)
-    tight.free = 20_000 + max(launch.args[-3][0].nbytes for launch in roomy.launches)
-    tight.on_launch = lambda launch: tight.launches.append(launch.args[2])  # keep no arrays
+    tight.free = 20_000 + max(launch.args["carry_size"] * 8 for launch in roomy.launches)
+    tight.on_launch = lambda launch: tight.launches.append(launch.args["first"])  # keep no arrays
     assert (on_device(FORMS[form], RAGGED) == expected).all()
     assert tight.refusals and max(tight.launches) > 0  # some launch took up a query in its middle
 
@@ -125,7 +125,7 @@ def test_a_large_vocabulary_is_matched_in_small_tables(cupy, monkeypatch, simila
     monkeypatch.setattr(dp, "TABLE_ENTRIES", 150)
     items = [f"ab{text}c" for text in strings([6] * 9, "abcdefghijklmnopqrstuvwxyz")]
     assert_same_as_cpu(gk.Subsequence(3, similarity=similarity), items)
-    assert len(cupy.launches) > 3 and all(launch.args[12][1:].size <= 150 for launch in cupy.launches)
+    assert len(cupy.launches) > 3 and all(launch.args["matches"][1:].size <= 150 for launch in cupy.launches)
 
 
 def test_a_few_very_long_items_go_to_the_cpu(cupy):
@@ -167,6 +167,7 @@ def test_other_operations_and_the_algebra_run_on_the_device(gpu):
 
 
 def test_a_stored_matrix_is_computed_on_the_device(gpu, tmp_path):
+    pytest.importorskip("zarr")
     stored = on_device(KERNEL, RAGGED[:12], out=tmp_path / "K.zarr")
     assert stored.attrs["plan"]["device"] == "cuda" and (stored[:] == on_device(KERNEL, RAGGED[:12])).all()
 

@@ -9,10 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import gapkernel as gk
-from benchmarks.suites import cuda as suite
-from tests.engines.cuda.cases import strings
 from tests.engines.cuda.emulator import Emulator
+from tests.engines.cuda.errors import real_cupy as real
 
 FUNCTIONS = ["RawKernel", "asarray", "zeros", "empty", "where", "cuda.Stream", "cuda.Device"]
 
@@ -26,7 +24,7 @@ def parameters(function):
 
 
 def test_cupy_has_all_that_is_emulated():
-    real, emulated = pytest.importorskip("cupy"), Emulator()
+    emulated = Emulator()
     for name in FUNCTIONS:
         theirs, ours = (parameters(attrgetter(name)(module)) for module in (real, emulated))
         assert ours == [parameter for parameter in theirs if parameter in ours], name
@@ -39,7 +37,17 @@ def test_cupy_has_all_that_is_emulated():
     assert parameters(emulated.cublas.gemm) == [arg.arg for arg in gemm.args.args if arg.arg != "alpha"]
     assert re.match(r".*astype\(self, dtype, order", real.ndarray.astype.__doc__)
     assert attrgetter("RawKernel.num_regs", "RawKernel.compile", "cuda.compiler.CompileException")(real)
-    assert issubclass(real.cuda.memory.OutOfMemoryError, MemoryError)
+    assert re.match(r".*get\(self, .*out=None, blocking=True", real.ndarray.get.__doc__)
+    assert attrgetter("Device.use", "Stream.use", "alloc_pinned_memory", "nvrtc.getSupportedArchs")(real.cuda)
+
+
+def test_work_runs_only_when_its_own_stream_is_waited_for(cupy):
+    first = cupy.cuda.Stream(non_blocking=True).use()
+    ones = cupy.asarray(np.ones(3))
+    cupy.cuda.Stream(non_blocking=True).use()
+    assert np.isnan(ones.get()).all()
+    first.synchronize()
+    assert (ones.get() == 1).all()
 
 
 def test_a_wrong_argument_is_refused(cupy):
@@ -51,10 +59,3 @@ def test_a_wrong_argument_is_refused(cupy):
     for arguments in (np.int64(7), out), (np.int32(7), cupy.zeros(1, "float32")), (np.int32(7), np.zeros(1)):
         with pytest.raises(AssertionError):
             kernel((1,), (1,), arguments)
-
-
-def test_the_benchmark_runs_and_its_baseline_computes_the_kernel(gpu):
-    items = strings([suite.SIZE] * 3)
-    expected = gk.Subsequence(suite.LENGTH, decay=suite.DECAY, normalize=False).gram(items, device="cpu", engine="dp")
-    assert np.allclose(suite.plain_loop(items, "float64", "cuda:0"), np.tril(expected), rtol=1e-12, atol=0)
-    assert [row["dtype"] for row in suite.rates(3, 3, 3)] == ["float32", "float64"]

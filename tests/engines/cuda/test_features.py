@@ -13,7 +13,7 @@ from gapkernel.engines.subsequence.cuda import features
 from tests import strategies
 from tests.contract import TOLERANCE, Contract
 from tests.engines.cuda.cases import MATRIX, assert_same_as_cpu, engine_and_tile, strings
-from tests.engines.cuda.emulator import in_isolation
+from tests.engines.cuda.compiling import in_isolation
 
 KERNEL = gk.Subsequence(3).with_options(engine="features", device="cuda")
 DNA = ["ACGT" + text for text in strings(range(40), "ACGT")]
@@ -30,7 +30,7 @@ class TestContract(Contract):
 def built(cupy):
     """How many items each launch had."""
     assert {launch.name for launch in cupy.launches} == {"features"}
-    return [int(launch.args[4]) for launch in cupy.launches]
+    return [int(launch.args["item_count"]) for launch in cupy.launches]
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
@@ -90,7 +90,7 @@ def test_the_device_keeps_within_max_memory_and_is_left_empty(cupy):
 def test_a_full_device_gives_up_its_cache_and_then_shrinks_the_tile(cupy, monkeypatch, free, same_tiles):
     monkeypatch.setattr(features, "WIDEST", 64)
     counts = set()
-    cupy.on_launch, cupy.free = lambda launch: counts.add(int(launch.args[4])), free
+    cupy.on_launch, cupy.free = lambda launch: counts.add(int(launch.args["item_count"])), free
     assert_same_as_cpu(gk.Subsequence(5), DNA, engine="features")
     assert cupy.refusals and (counts == {len(DNA)}) == same_tiles
 

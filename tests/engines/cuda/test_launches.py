@@ -4,9 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.subsequence.cuda import launches
+from gapkernel.backends.cuda.engine import CudaEngine
+from gapkernel.core.engine import Hints
+from gapkernel.engines.subsequence.cuda import launches, plans
 from tests.engines.cuda.cases import FORMS, assert_same_as_cpu, strings
-from tests.engines.cuda.emulator import in_isolation
+from tests.engines.cuda.compiling import in_isolation
 
 sizes = st.integers(1, 300)
 
@@ -15,7 +17,7 @@ sizes = st.integers(1, 300)
 def test_launches_cover_each_column_once_and_stay_short(units, blocks, cells):
     widths, heights = np.array(sorted(units, key=lambda unit: -unit[0] * unit[1])).T
     reached = np.zeros_like(widths)
-    for start, stop, first, last, _ in launches.schedule(widths, heights, blocks, cells, 8):
+    for start, stop, first, last, _ in plans.schedule(widths, heights, blocks, cells, 8):
         own = widths[start:stop]
         assert first % 8 == 0 and (reached[start:stop] == np.minimum(own, first)).all()
         reached[start:stop] = np.minimum(own, last)
@@ -23,6 +25,13 @@ def test_launches_cover_each_column_once_and_stay_short(units, blocks, cells):
         assert np.bincount(np.arange(len(own)) % blocks, work).max() <= max(cells, 8 * heights.max())
         assert stop - start <= blocks or (first == 0 and last >= own.max())  # a carry that is kept has one owner
     assert (reached == widths).all()
+
+
+def test_tiles_of_one_shape_share_a_plan(cupy, monkeypatch):
+    monkeypatch.setattr(CudaEngine, "hints", Hints(least_items=512, most_items=16))
+    plans.plan.cache_clear()
+    assert_same_as_cpu(gk.Subsequence(5), strings([9] * 64))
+    assert plans.plan.cache_info()[:2] == (8, 2)  # ten tiles, and one plan each for those on and off the diagonal
 
 
 def test_one_long_target_does_not_take_the_blocks_from_the_rest(emulate):

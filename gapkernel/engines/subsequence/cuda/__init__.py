@@ -1,6 +1,6 @@
-"""The subsequence kernel on NVIDIA GPUs, through CuPy.
+"""The subsequence kernel on NVIDIA GPUs.
 
-`devices` finds the GPUs, `trial` checks them and `bound` gives a tile to one. For the recurrence, `dp` picks the
-arithmetic, `variants` the compiled form, `packs` lays out the items, `launches` schedules them, and `subsequence.cu` is
-the inner loop. The other engine is `features`.
+`choices` decides whether a job goes to a GPU, and `self_test` checks the GPU first. For the recurrence, `dp` picks the
+arithmetic, `variants` the compiled form, `packs` lays out the items, `plans` divides the work into launches, `launches`
+runs those, and `subsequence.cu` is the inner loop. The other engine is `features`.
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 
+from gapkernel.backends.costs import GPU_COSTS
 from gapkernel.backends.cuda.devices import CudaError, Device, named_devices
 from gapkernel.backends.cuda.engine import CudaEngine
 from gapkernel.core.engine import Engine
@@ -13,13 +14,17 @@ from gapkernel.engines.subsequence.cuda.self_test import fault
 from gapkernel.engines.subsequence.dp.engine import CpuDP
 from gapkernel.engines.subsequence.features.dense import DenseFeatures
 
-# Both are fixed, since the choice of a device must not depend on `n_jobs` or on what ran before.
-CPU_THREADS = 8
-START_SECONDS = 0.5  # to import CuPy, wake a device and load compiled code
-
 
 def devices() -> list[str]:
-    """The usable values of the `device` option: "cpu", and a name such as "cuda:0" for each working GPU."""
+    """The usable values of the `device` option. Each GPU is compared with the CPU on a few pairs first.
+
+    Returns:
+        "cpu", and then a name such as "cuda:0" for each working GPU.
+
+    >>> import gapkernel as gk
+    >>> gk.devices()[0]
+    'cpu'
+    """
     try:
         found = named_devices("cuda")
     except CudaError:
@@ -33,7 +38,7 @@ def quickest(on_cpu: list[Engine]) -> Engine:
     option = best.options.device
     if option.startswith("cuda"):
         return _required(on_cpu, named_devices(option))
-    if option == "cpu" or (to_beat := best.seconds / CPU_THREADS - START_SECONDS) <= 0:
+    if option == "cpu" or (to_beat := best.seconds / GPU_COSTS.cpu_threads - GPU_COSTS.start) <= 0:
         return best
     try:
         devices = named_devices(option)

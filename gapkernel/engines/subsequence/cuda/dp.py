@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
+from gapkernel.backends.costs import GPU_COSTS
 from gapkernel.backends.cuda.devices import Device
-from gapkernel.backends.cuda.engine import PAIR_SECONDS, CudaEngine, in_halves, retry_overflowed
+from gapkernel.backends.cuda.engine import CudaEngine, Reading
+from gapkernel.backends.cuda.finishing import Sums, scaled_block
+from gapkernel.backends.retry import in_halves, retry_overflowed
 from gapkernel.core.tile import Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.similarity import Matches
@@ -17,16 +21,16 @@ from gapkernel.engines.subsequence.cuda.packs import WarpPacks, match_table, pac
 from gapkernel.engines.subsequence.cuda.variants import LANES, CudaProgram, Precision, program
 from gapkernel.engines.subsequence.dp.engine import CpuDP
 
-# Cell-levels a second in float32. They are reckoned from instruction counts, and have not been measured.
-PROCESSOR_RATE = 6e10
-THREAD_RATE = 2.5e8
+T = TypeVar("T")
 
 LONGEST_SWEEP = 2**21  # rows times levels; a launch cannot be shorter than one strip down all the rows
-LONE_PAIR = 1.0  # seconds; a device that would wait longer for one thread may leave the tile to the CPU
+LONE_PAIR = 1.0  # seconds; a tile whose longest pair takes a GPU thread longer goes to the CPU, if that is quicker
 TABLE_ENTRIES = 2**24  # a tile is split until its table of soft matches is this small
 
 
 class CudaDP(CudaEngine):
+    """Each item of one side is a query, and a warp compares it with a pack of targets from the other side."""
+
     on_cpu: CpuDP
 
     def __init__(self, on_cpu: CpuDP, devices: list[Device]) -> None:
@@ -39,45 +43,49 @@ class CudaDP(CudaEngine):
     @property
     def seconds(self) -> float:
         longest = self.rows.longest, self.columns.longest
+        # Comparing two symbols costs 0.7 of a level. Past 12, the levels may not fit in registers.
         passes = (self.levels + 0.7) * (1 if self.levels <= 12 else 4)
-        together = self.size_products * passes / (PROCESSOR_RATE * self.power[self._precisions(*longest)[0]])
-        alone = min(math.prod(longest) * passes / THREAD_RATE, max(self.on_cpu.seconds, LONE_PAIR))
-        return max(together, alone) + self.pairs * PAIR_SECONDS
+        rate = GPU_COSTS.dp_processor_rate * self.power[self._precisions(*longest)[0]]
+        together = self.size_products * passes / rate
+        alone = min(math.prod(longest) * passes / GPU_COSTS.dp_thread_rate, max(self.on_cpu.seconds, LONE_PAIR))
+        return max(together, alone) + self.pairs * GPU_COSTS.pair
 
-    def _block(self, tile: Tile) -> np.ndarray:
+    def _compute(self, tile: Tile, read: Reading[T]) -> T | np.ndarray:
         if not self.levels:
             return np.zeros((len(tile.rows), len(tile.columns)))
         rows, columns = self.rows.sizes[tile.rows.indices], self.columns.sizes[tile.columns.indices]
         longest = int(rows[-1]), int(columns[-1])
-        alone = math.prod(longest) * self.levels / THREAD_RATE
+        alone = math.prod(longest) * self.levels / GPU_COSTS.dp_thread_rate
         on_cpu = self.on_cpu.seconds * float(rows.sum()) * float(columns.sum()) / max(self.size_products, 1)
         if alone > max(on_cpu, LONE_PAIR) or longest[not self.transposed] * self.levels > LONGEST_SWEEP:
             return self.on_cpu.block(tile)
-        return self._widening([self._programs[p] for p in self._precisions(*longest) if p in self._programs], tile)
+        programs = [self._programs[p] for p in self._precisions(*longest) if p in self._programs]
+        return self._widening(programs, read, tile)
 
     def _precisions(self, left: int, right: int) -> list[Precision]:
         narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(left, right)
         return ["float32", "float64"] if narrow else ["float64"]
 
-    def _widening(self, programs: list[CudaProgram], tile: Tile) -> np.ndarray:
+    def _widening(self, programs: list[CudaProgram], read: Reading[T], tile: Tile) -> T | np.ndarray:
         """Compute with the first program, and what overflows there again with the next, or in the end on the CPU."""
         if not programs:
             return self.on_cpu.block(tile)
         if self._matches is not None and math.prod(len(side.used) for side in self._packs(tile)) > TABLE_ENTRIES:
             lone = len(tile.rows) == len(tile.columns) == 1
-            return self.on_cpu.block(tile) if lone else in_halves(partial(self._widening, programs), tile)
-        block = self._on_device(partial(self._run, programs[0]), tile)
-        return retry_overflowed(block, partial(self._widening, programs[1:]), tile)
+            return self.on_cpu.block(tile) if lone else in_halves(partial(self._widening, programs, scaled_block), tile)
+        found = self._on_device(partial(self._sums, programs[0]), tile, read)
+        if not isinstance(found, np.ndarray):
+            return found
+        return retry_overflowed(found, partial(self._widening, programs[1:], scaled_block), tile)
 
-    def _run(self, chosen: CudaProgram, device: Device, tile: Tile) -> np.ndarray:
+    def _sums(self, chosen: CudaProgram, device: Device, tile: Tile) -> Sums:
         queries, targets = self._packs(tile)
         if self._matches is None or not (len(queries.used) and len(targets.used)):
             table = device.cupy.zeros(1, chosen.variant.precision)
         else:
             table = match_table(device.cupy, self._matches, queries, targets, chosen.variant.precision)
-        scales = (tile.column_scale, tile.row_scale) if self.transposed else (tile.row_scale, tile.column_scale)
-        block = run(device, chosen, queries, targets, scales, tile.diagonal, table, tile.control)
-        return block.T if self.transposed else block
+        array = run(device, chosen, queries, targets, tile.diagonal, table, tile.control)
+        return Sums(array, tile, chosen.exponent, self.transposed)
 
     def _packs(self, tile: Tile) -> tuple[WarpPacks, WarpPacks]:
         queries, targets = (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from gapkernel.backends.costs import GPU_COSTS
 from gapkernel.backends.cuda.devices import STREAMS, Device
-from gapkernel.backends.cuda.engine import PAIR_SECONDS, CudaEngine, in_halves
+from gapkernel.backends.cuda.engine import CudaEngine, Reading
+from gapkernel.backends.cuda.finishing import Sums
+from gapkernel.backends.retry import in_halves
 from gapkernel.core.cache import Cache
 from gapkernel.core.tile import DONE, STOP, Band, Tile
 from gapkernel.engines.subsequence.cuda.packs import packed
 from gapkernel.engines.subsequence.features.dense import DenseFeatures
 from gapkernel.engines.subsequence.features.space import FeaturePanel, RankedItems, size
+
+T = TypeVar("T")
 
 SOURCE = Path(__file__).with_name("features.cu")
 
@@ -24,15 +30,10 @@ WIDEST = 8192  # features in a panel
 THREADS = 128  # in a block
 ENTRY_BYTES = 24  # of a running tile, for each feature of an item: its float64 total, and both sides of the product
 
-# cuBLAS may add a product's terms one after another, as `features.cu` adds an item's. These keep the error bound.
+# cuBLAS may add a product's terms one after another, and `features.cu` does so with an item's occurrences. Rounding
+# errors grow with the length of such a sum, and these two limits keep them within the error bound.
 MOST_TERMS = 512
 LONGEST_ITEM = 2**15
-
-# Reckoned from the devices' specifications, and not measured.
-PRODUCT_RATE = 1.5e11  # terms a second on one processor
-STEP_RATE = 8e9  # the same for positions that a thread passes
-STEP_SECONDS = 3e-7  # of one thread alone
-PANEL_SECONDS = 5e-4
 
 
 class CudaFeatures(CudaEngine):
@@ -40,7 +41,7 @@ class CudaFeatures(CudaEngine):
 
     def __init__(self, on_cpu: DenseFeatures, devices: list[Device]) -> None:
         super().__init__(on_cpu, devices)
-        # Half is for running tiles, and half for features that tiles share.
+        # Running tiles may take this many bytes, and the features that tiles share as many again.
         self.room = min(self.options.max_memory or 2**62, *(device.memory // 2 for device in devices)) // 2
         tallest = min(max(len(self.rows), len(self.columns), 1), self.hints.most_items)
         self.widest = min(max(self.room // (STREAMS * tallest * ENTRY_BYTES), 1), WIDEST)
@@ -52,31 +53,32 @@ class CudaFeatures(CudaEngine):
         if longest > LONGEST_ITEM:
             return dense.seconds
         pairs = self.pairs * space.by_group(space.rows.holders) * space.by_group(space.columns.holders)
-        seconds = self.pairs * PAIR_SECONDS + pairs @ dense.widths / (PRODUCT_RATE * self.power[dense.dtype])
+        seconds = self.pairs * GPU_COSTS.pair
+        seconds += pairs @ dense.widths / (GPU_COSTS.dense_product_rate * self.power[dense.dtype])
         bands = [math.ceil(len(items) / self.hints.most_items) for items in (self.rows, self.columns)]
         prefixes = sum(np.arange(space.common, space.symbols + 1.0) ** (n - 1) for n in space.lengths)
         missed = 1 - min(self.room / max(dense.feature_bytes, 1), 1)
         for side, visits in [(space.rows, bands[1]), (space.columns, bands[0])][self.symmetric :]:
             steps = side.items.total * (space.by_group(side.reach) * prefixes).sum()
-            seconds += steps / (STEP_RATE * self.power["float64"]) * (len(self.names) + missed * visits)
+            seconds += steps / (GPU_COSTS.dense_step_rate * self.power["float64"]) * (len(self.names) + missed * visits)
         products = np.ceil(dense.widths / self.widest).sum() * math.prod(bands) / (1 + self.symmetric)
-        return float(seconds + products * (PANEL_SECONDS + longest * STEP_SECONDS))
+        return float(seconds + products * (GPU_COSTS.dense_panel + longest * GPU_COSTS.dense_step))
 
-    def _block(self, tile: Tile) -> np.ndarray:
+    def _compute(self, tile: Tile, read: Reading[T]) -> T | np.ndarray:
         if max(self.rows.sizes[tile.rows.indices[-1]], self.columns.sizes[tile.columns.indices[-1]]) > LONGEST_ITEM:
             return self.on_cpu.block(tile)
         if max(len(tile.rows), len(tile.columns)) > self.hints.most_items:
-            return in_halves(self._block, tile)
-        return self._on_device(self._run, tile)
+            return in_halves(self.block, tile)
+        return self._on_device(self._multiply, tile, read)
 
-    def _run(self, device: Device, tile: Tile) -> np.ndarray:
-        """Short of memory, give up the cache first: a smaller tile could change how cuBLAS rounds."""
+    def _attempt(self, device: Device, work: Callable[[], T]) -> T:
+        """When memory is short, give up the cache first, since a smaller tile could change how cuBLAS rounds."""
         with suppress(MemoryError):
-            return self._multiply(device, tile)
+            return device.run(work)
         self._caches[device.name] = Cache(0)
-        return self._multiply(device, tile)
+        return device.run(work)
 
-    def _multiply(self, device: Device, tile: Tile) -> np.ndarray:
+    def _multiply(self, device: Device, tile: Tile) -> Sums:
         # Unlike `@`, which CUPY_TF32 changes, this never rounds to TF32. Importing it loads cuBLAS.
         from cupy import cublas
 
@@ -93,11 +95,11 @@ class CudaFeatures(CudaEngine):
                     terms = slice(start, start + MOST_TERMS)
                     cublas.gemm("T", "N", left[terms], right[terms], product, beta=1.0)
                 block[cupy.asarray(i[:, None]), cupy.asarray(j)] += product
-                # Cached features may be another stream's, whose pool would reuse them as soon as they are let go.
-                cupy.cuda.get_current_stream().synchronize()
+                # Cached features may come from another stream's pool, which would reuse them as soon as they are freed.
+                device.wait()
                 del left, right, product
             tile.control[DONE] = (number + 1) / len(self._panels)
-        return tile.rescaled(sides[0].units, sides[1].units).scale(block.get())
+        return Sums(block, tile.rescaled(sides[0].units, sides[1].units))
 
     @cached_property
     def _panels(self) -> list[FeaturePanel]:
@@ -105,7 +107,7 @@ class CudaFeatures(CudaEngine):
 
 
 class _DeviceBand:
-    """A band's items on the current device."""
+    """A band's items, copied to the current GPU."""
 
     def __init__(self, engine: CudaFeatures, device: Device, side: RankedItems, band: Band) -> None:
         self.engine, self.device, self.key = engine, device, side.items is engine.rows
@@ -135,5 +137,5 @@ class _DeviceBand:
             kernel((math.ceil(len(chosen) * prefixes / THREADS),), (THREADS,), arguments)
             column += size(box)
         features = totals.T.astype(dense.dtype, order="C")
-        cupy.cuda.get_current_stream().synchronize()  # other streams may read them next
+        self.device.wait()  # other streams may read them next
         return features

@@ -10,6 +10,7 @@ from gapkernel.core.tile import Band
 from gapkernel.encoding.sequences import Sequences, renumber
 from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.subsequence.cuda.variants import LANES
+from gapkernel.jit import jit
 
 KEPT_SYMBOLS = 2**26  # a collection up to this size keeps its layouts, in the host's memory
 
@@ -29,19 +30,30 @@ class WarpPacks(NamedTuple):
 
 
 def packed(items: Sequences, band: Band, lanes: int, renumbered: bool) -> WarpPacks:
-    def build() -> WarpPacks:
-        some = items.take(band.indices)
-        codes, used = renumber(some.codes) if renumbered else (some.codes, [])
-        places = np.arange(len(some))
-        starts = np.append(0, np.cumsum(np.maximum.reduceat(some.sizes, places[::lanes]))) * lanes
-        shifts = starts[places // lanes] + places % lanes - some.offsets[:-1] * lanes
-        symbols = np.zeros(starts[-1] + lanes, np.int32)
-        symbols[np.repeat(shifts, some.sizes) + np.arange(len(codes)) * lanes] = codes
-        return WarpPacks(symbols, starts, some.sizes.astype(np.int32), np.array(used, np.int64))
+    """The band's items in packs. If `renumbered`, the symbols that they use are numbered from 0."""
 
-    if band.key and items.total <= KEPT_SYMBOLS:
-        return items.memo(("cuda packs", band.key, lanes, renumbered), build)
-    return build()
+    def build() -> WarpPacks:
+        codes, offsets, indices, sizes = items.codes, items.offsets, band.indices, items.sizes[band.indices]
+        used: list[int] = []
+        if renumbered:
+            some = items.take(indices)
+            (codes, used), offsets, indices = renumber(some.codes), some.offsets, np.arange(len(some))
+        starts = np.append(0, np.cumsum(np.maximum.reduceat(sizes, np.arange(0, len(sizes), lanes)))) * lanes
+        symbols = np.zeros(starts[-1] + lanes, np.int32)
+        _interleave(codes, offsets, indices, starts, lanes, symbols)
+        return WarpPacks(symbols, starts, sizes.astype(np.int32), np.array(used, np.int64))
+
+    return items.band_memo(band, ("cuda packs", lanes, renumbered), build) if items.total <= KEPT_SYMBOLS else build()
+
+
+@jit(_nrt=False)
+def _interleave(
+    codes: np.ndarray, offsets: np.ndarray, indices: np.ndarray, starts: np.ndarray, lanes: int, symbols: np.ndarray
+) -> None:
+    for place, item in enumerate(indices):
+        first = starts[place // lanes] + place % lanes
+        for position in range(offsets[item + 1] - offsets[item]):
+            symbols[first + position * lanes] = codes[offsets[item] + position]
 
 
 def match_table(cupy: Any, matches: Matches, queries: WarpPacks, targets: WarpPacks, dtype: str) -> Any:

@@ -1,4 +1,4 @@
-"""The check of a device against the CPU, before its first use."""
+"""The check of a GPU against the CPU, before its first use."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gapkernel.backends.cuda.devices import Device
-from gapkernel.backends.cuda.engine import part
+from gapkernel.backends.retry import part
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
@@ -27,15 +27,18 @@ _verdicts: WeakKeyDictionary[Device, dict[str, str | None]] = WeakKeyDictionary(
 
 
 def fault(device: Device, engine: str) -> str | None:
-    """Why this device must not be used for this engine, if so. Engines are tried apart, as only one loads cuBLAS."""
+    """Why this GPU must not be used for this engine, or None. Each engine has its own test, as only one loads cuBLAS.
+
+    Only a test that ran to its end is remembered. An error may pass, as when another process had filled the GPU.
+    """
     verdicts = _verdicts.setdefault(device, {})
     if engine not in verdicts:
         try:
             verdicts[engine] = _mismatch(device, engine)
-        except MemoryError:  # this may pass, so it is not remembered
+        except MemoryError:
             return f"{device.name} has no free memory"
         except Exception as error:  # CuPy's errors for a broken installation have no common base
-            verdicts[engine] = f"{device.name} cannot run the {engine} engine ({type(error).__name__}: {error})"
+            return f"{device.name} cannot run the {engine} engine ({type(error).__name__}: {error})"
     return verdicts[engine]
 
 

@@ -78,7 +78,7 @@ __device__ inline void sweep(const Pair& pair, int first, double& sum) {
 #pragma unroll
     for (int j = 0; j < PERIOD; j++) scales[j] = SCALED ? constants[SCALES + j] : 1;
 
-    // Each row loads what the next one needs, since too few warps fit to hide the wait.
+    // Too few warps fit on a multiprocessor to hide the wait for memory, so each row loads what the next one needs.
     const int* target = pair.target;
     real* carry = pair.carry;
     int next_symbol = *target;
@@ -98,6 +98,9 @@ __device__ inline void sweep(const Pair& pair, int first, double& sum) {
                 Q[i] = next_Q[i];
                 if (resumes) next_Q[i] = carry[(STATES + i) * LANES];
             }
+            // This keeps the loads at the start of the row, where the compiler would move them to its middle or end.
+            // They need that long, since the carries of all blocks can be larger than the L2 cache.
+            __syncwarp(__activemask());
 #pragma unroll
             for (int j = 0; j < WIDTH; j++) {
                 const real m = match(row, columns[j]), scale = scales[j % PERIOD];
@@ -186,14 +189,13 @@ __device__ inline void sweep(const Pair& pair, int first, double& sum) {
 // Block b takes units b, b + gridDim.x, ..., each a query and a pack, over the columns `first` to `last`. A launch that
 // stops before a query's end has one unit a block, and leaves its state in `carries` and `out` for the next.
 //
-// out[query, target] becomes the value times the two items' scales, or NaN if it overflowed on the way.
+// out[query, target] starts at 0 and becomes the pair's sum, which is inf or NaN if it overflowed on the way.
 extern "C" __global__ void __launch_bounds__(LANES) subsequence(
     const int* __restrict__ units, int unit_count, int first, int last,
     const int* __restrict__ queries, const long long* __restrict__ query_starts,
     const int* __restrict__ packs, const long long* __restrict__ pack_starts,
     const int* __restrict__ heights, int target_count,
     const real* __restrict__ constants, int levels, const real* __restrict__ matches, int symbols,
-    const double* __restrict__ query_scales, const double* __restrict__ target_scales, double exponent,
     real* __restrict__ carries, long long carry_size, double* __restrict__ out
 ) {
     for (int unit = blockIdx.x; unit < unit_count; unit += gridDim.x) {
@@ -213,12 +215,6 @@ extern "C" __global__ void __launch_bounds__(LANES) subsequence(
         // Read again, so that the sweep has their registers.
         const volatile int* again = units + 2 * unit;
         query = again[0], target = again[1] * LANES + threadIdx.x;
-        if (last >= width) {
-            // A scale is a mantissa and an exponent.
-            const double *left = query_scales + 2 * query, *right = target_scales + 2 * target;
-            const int shift = int(fmin(fmax(left[1] + right[1] + exponent, -4096.0), 4096.0));
-            sum = ldexp(sum * (left[0] * right[0]), shift) + (sum - sum);  // NaN unless the sum is finite
-        }
         out[query * target_count + target] = sum;
     }
 }

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gapkernel.backends.cuda.devices import C_TYPES
 from gapkernel.engines.subsequence.dp.program import COLUMN_BITS, UNIT, WEIGHT_BITS
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.wide import Wide
@@ -18,7 +19,6 @@ LANES = 32  # the threads of a warp, which is also a block
 REGISTERS = 224  # of a thread's 255, what is left beside addresses and counters
 LOOKUP_REGISTERS = 24  # for soft matches on their way from memory
 MOST_PERIODS = 5  # in a strip; each narrower strip is compiled too, for the end of a query
-C_TYPES = {"float32": "float", "float64": "double"}
 
 
 class CudaVariant(NamedTuple):
@@ -27,9 +27,9 @@ class CudaVariant(NamedTuple):
     precision: Precision
     levels: int  # held in registers; 0 for any number of them, held in memory
     weighted: bool = False  # subsequences also start above the first level, which is how shorter lengths are counted
-    all_lengths: bool = False
-    scaled: bool = False
-    soft: bool = False
+    all_lengths: bool = False  # one level that feeds itself counts subsequences of every length
+    scaled: bool = False  # columns are scaled by powers of the decay, which saves a multiplication in each cell
+    soft: bool = False  # matches are looked up in a table
 
     @property
     def words(self) -> int:
@@ -78,7 +78,8 @@ class CudaProgram:
 def program(recurrence: Recurrence, longest: int, precision: Precision, lost_bits: int = 0) -> CudaProgram | None:
     """The program for items up to `longest`, or None if its constants fit no float of this precision.
 
-    The float's range is spent as on the CPU. `lost_bits` is how far below 1 soft matches can take K_n(x, x).
+    The float's range is divided between the weights and the sums as on the CPU. `lost_bits` is how far below 1, in
+    bits, soft matches can take K_n(x, x).
     """
     g, all_lengths, soft = recurrence.decay, recurrence.all_lengths(longest), recurrence.similarity is not None
     weights = recurrence.coefficients(1 if all_lengths else longest)

@@ -1,0 +1,57 @@
+"""The host's CPU time for each pair of a GPU job, measured with a GPU that does nothing.
+
+    python -m benchmarks.cuda_host --baseline PATH
+
+PATH is another checkout of gapkernel, such as the last release. The time covers the whole call on one thread: encoding,
+the norms, planning, copies, and the page faults of a new result.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measuring import Row, machine
+
+HERE = Path(__file__).resolve().parents[1]
+SIZES = {"200": (200, 200), "100 to 300": (100, 300)}  # tiles share launch plans only where their sizes are equal
+
+
+def host_times(baseline: Path | None = None, count: int = 20_000, rounds: int = 3) -> Iterator[Row]:
+    """Each tree's best time in float32. The trees take turns, each run in a process of its own."""
+    trees = [HERE, baseline.resolve()] if baseline else [HERE]
+    for name, sizes in SIZES.items():
+        turns = [[seconds_in(tree, count, *sizes) for tree in trees] for _ in range(rounds)]
+        ours, *other = (min(times) * 1e9 / (count * (count + 1) / 2) for times in zip(*turns, strict=True))
+        row = {"strings": f"{count:,} of {name}", "host ns a pair": ours}
+        yield row | ({"the baseline's": other[0], "share of the baseline's": ours / other[0]} if other else {})
+
+
+def print_rows(rows: Iterator[Row]) -> None:
+    for row in rows:
+        print("; ".join(f"{key}: {f'{v:.3g}' if isinstance(v, float) else v}" for key, v in row.items()), flush=True)
+
+
+def seconds_in(tree: Path, count: int, shortest: int, longest: int) -> float:
+    """The CPU time of one call, by the gapkernel in this checkout."""
+    command = [sys.executable, "-P", str(HERE / "benchmarks" / "idle_device.py"), *map(str, (count, shortest, longest))]
+    paths = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}, text=True)
+    seconds, module = output.strip().split(maxsplit=1)
+    if Path(module).parents[1] != tree:
+        raise FileNotFoundError(f"{tree} is not a checkout of gapkernel; {module} was imported instead")
+    return float(seconds)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--baseline", type=Path, help="a checkout to compare with")
+    parser.add_argument("--strings", type=int, default=20_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    print(machine())
+    print_rows(host_times(given.baseline, given.strings, given.rounds))

@@ -1,0 +1,102 @@
+"""Run the tests that need a GPU and then the GPU benchmark, from a checkout, with nothing installed.
+
+    python -m benchmarks.on_gpu
+
+The machine needs NumPy, SciPy, Numba, CuPy and pytest. If it lacks gapkernel's smaller dependencies or Hypothesis,
+first fetch them into build/carried, on any machine of the same platform that has a network, and copy that folder along:
+
+    python -m benchmarks.on_gpu --fetch 3.12  # the version of Python on the GPU's machine
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import time
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CARRIED = ROOT / "build" / "carried"
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+PYTEST = "-m", "pytest", "-q", "-p", "no:cacheprovider"
+MOST_PROCESSES = 8  # of tests, which spend most of their time compiling; each opens a context of about 500 MB
+TESTS_END, ALL_ENDS = 270, 470  # seconds from the start, at which whatever still runs is stopped
+
+
+def small_dependencies() -> dict[str, str]:
+    """The requirement for each package that a machine with a GPU may lack."""
+    requirements = [*tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"], "hypothesis"]
+    named = {re.split(r"[^\w-]", requirement)[0]: requirement for requirement in requirements}
+    return {name: requirement for name, requirement in named.items() if name not in ("numpy", "scipy", "numba")}
+
+
+def fetch(python: str) -> None:
+    """psutil and Hypothesis have compiled parts, so each version of Python gets its own folder."""
+    options = f"--target={CARRIED / python}", f"--python-version={python}", "--only-binary=:all:", "--upgrade"
+    pip = sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--no-warn-conflicts"
+    subprocess.run([*pip, *options, *small_dependencies().values()], check=True)
+
+
+def run(arguments: list[str], end: float, show: bool = True) -> subprocess.CompletedProcess[bytes]:
+    """Run Python in the checkout until the clock reads `end`. Output is passed on as it comes, or else returned."""
+    paths = os.pathsep.join(filter(None, [str(ROOT), str(CARRIED / PYTHON), os.environ.get("PYTHONPATH")]))
+    variables = os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    output, seconds = None if show else subprocess.PIPE, end - time.monotonic()
+    command = [sys.executable, *arguments]
+    try:
+        return subprocess.run(command, cwd=ROOT, env=variables, stdout=output, timeout=seconds)
+    except subprocess.TimeoutExpired as late:
+        print(f"Stopped after {seconds:.0f} s, to stay within the time limit.", flush=True)
+        return subprocess.CompletedProcess(command, 1, late.stdout or b"")
+
+
+def tests_pass(end: float) -> bool:
+    """Run the tests that use a real GPU, shared among several processes."""
+    listing = run([*PYTEST, "--collect-only", "-k", "real_gpu", "tests/engines/cuda"], end, show=False)
+    if listing.returncode:
+        print(listing.stdout.decode(), flush=True)
+        return False
+    names = [line for line in listing.stdout.decode().splitlines() if "::" in line and "real_gpu" in line]
+    count, passed = min(os.cpu_count() or 1, MOST_PROCESSES, len(names)), True
+    with ThreadPoolExecutor(count) as pool:
+        shares = ([*PYTEST, "--tb=short", "-rfEs", *names[first::count]] for first in range(count))
+        for done in pool.map(lambda arguments: run(arguments, end, show=False), shares):
+            print(done.stdout.decode(), flush=True)
+            passed &= not done.returncode
+    return passed
+
+
+def main(strings: int) -> int:
+    start = time.monotonic()
+    sys.path.append(str(CARRIED / PYTHON))
+    if missing := [name for name in small_dependencies() if not find_spec(name)]:
+        sys.exit(
+            f"This Python lacks {', '.join(missing)}. Where there is a network, run "
+            f"`python -m benchmarks.on_gpu --fetch {PYTHON}`, and copy build/carried along with the checkout."
+        )
+    # Without this check the tests would all be skipped, and so pass.
+    check = "import gapkernel as gk; gk.Subsequence(3).gram(['a GPU'], device='cuda', engine='dp')"
+    if run(["-c", check], start + TESTS_END).returncode:
+        sys.exit("No GPU is usable, for the reason above.")
+    passed = tests_pass(start + TESTS_END)
+    benchmark = f"from benchmarks.suites import cuda; cuda.print_rates({strings})"
+    timed = not run(["-c", benchmark], start + ALL_ENDS).returncode
+    print(
+        f"The tests {'passed' if passed else 'FAILED'} and the benchmark {'ran' if timed else 'FAILED'}, "
+        f"in {time.monotonic() - start:.0f} s."
+    )
+    return 0 if passed and timed else 1
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--fetch", metavar="VERSION", help="only fetch the dependencies, for this version of Python")
+    parser.add_argument("--strings", type=int, default=20_000, help="how many the benchmark compares")
+    given = parser.parse_args()
+    sys.exit(fetch(given.fetch) if given.fetch else main(given.strings))
