@@ -34,8 +34,23 @@ def gram(kernel, X, Y=None):
 def tokens(kernel, item):
     tokenizer = getattr(kernel, "tokenizer", None)
     if isinstance(item, str) and tokenizer is not None:
-        return tuple(item.split() if tokenizer == "words" else tokenizer(item))
+        item = item.split() if tokenizer == "words" else tokenizer(item)
     return tuple(item)
+
+
+def token_weight(weights, token):
+    return 1.0 if weights is None else weights.get(token, 1.0)
+
+
+def occurrence_weight(kernel, s, indices):
+    """What one way to spell a subsequence adds to its φ."""
+    matched, skipped = kernel.match_decay or kernel.decay, kernel.decay
+    return prod(
+        matched * token_weight(kernel.match_weights, s[i])
+        if i in indices
+        else skipped * token_weight(kernel.gap_weights, s[i])
+        for i in range(indices[0], indices[-1] + 1)
+    )
 
 
 def length_weights(length, longest):
@@ -48,6 +63,9 @@ def length_weights(length, longest):
 
 
 def match(similarity, a, b):
+    if similarity is not None and similarity._fields and isinstance(a, tuple) and isinstance(b, tuple):
+        weights = similarity.__getstate__()["values"].tolist() or [1.0] * len(a)
+        return sum(weight * (x == y) for weight, x, y in zip(weights, a, b, strict=False))
     if similarity is None or a not in similarity.symbols or b not in similarity.symbols:
         return float(a == b)
     state = similarity.__getstate__()
@@ -58,11 +76,9 @@ def match(similarity, a, b):
 def subsequence_features(kernel, item):
     """{u: φ_u}, from every tuple of indices, without the weights of the lengths."""
     s, features = tokens(kernel, item), Counter()
-    match_decay = kernel.match_decay or kernel.decay
     for n in length_weights(kernel.length, len(s)):
         for indices in combinations(range(len(s)), n):
-            span = indices[-1] - indices[0] + 1
-            features[tuple(s[i] for i in indices)] += match_decay**n * kernel.decay ** (span - n)
+            features[tuple(s[i] for i in indices)] += occurrence_weight(kernel, s, indices)
     return features
 
 
@@ -85,7 +101,13 @@ def subsequence_by_table(kernel, s, t):
     s, t = tokens(kernel, s), tokens(kernel, t)
     with localcontext(prec=30, Emax=10**9, Emin=-(10**9)):
         decay, gain = Decimal(kernel.decay), Decimal(kernel.match_decay or kernel.decay) ** 2
-        matches = {(a, b): gain * Decimal(match(kernel.similarity, a, b)) for a in set(s) for b in set(t)}
+        weight = {a: Decimal(token_weight(kernel.match_weights, a)) for a in {*s, *t}}
+        gap = {a: decay * Decimal(token_weight(kernel.gap_weights, a)) for a in weight}
+        matches = {
+            (a, b): gain * weight[a] * weight[b] * Decimal(match(kernel.similarity, a, b))
+            for a in set(s)
+            for b in set(t)
+        }
 
         def extend(before):
             """The weight of the subsequences that end at each cell, and of those that end before it."""
@@ -95,8 +117,8 @@ def subsequence_by_table(kernel, s, t):
                 row = Decimal(0)
                 for b in range(len(t)):
                     ending[a][b] = matches[s[a], t[b]] * before(a, b, after)
-                    row = decay * row + ending[a][b]
-                    after[a + 1][b + 1] = decay * after[a][b + 1] + row
+                    row = gap[t[b]] * row + ending[a][b]
+                    after[a + 1][b + 1] = gap[s[a]] * after[a][b + 1] + row
             return sum(map(sum, ending), Decimal(0)), after
 
         if kernel.length == "all":

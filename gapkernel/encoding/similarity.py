@@ -3,48 +3,70 @@
 from __future__ import annotations
 
 import hashlib
+import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from itertools import chain
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gapkernel.encoding.sequences import ABSENT, Token, plain_token
-
-_ROUNDING = 1e-12
+from gapkernel.encoding.matches import NO_FIELD, Matches
+from gapkernel.encoding.scores import (
+    ROUNDING,
+    Scores,
+    check_numbers,
+    check_scores,
+    check_symbols,
+    check_symmetric,
+    score_factors,
+)
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.encoding.tokens import Token, fold_case
 
 
 class Similarity:
-    """How well each two of `symbols` match: a symmetric, positive semi-definite matrix.
+    """How well each two tokens match. A token that is not among the symbols matches only itself, with 1.
 
-    A token that is not among the symbols matches only itself, with 1.
+    Args:
+        symbols: the tokens that have soft matches.
+        matrix: a row and a column for each symbol. It must be symmetric and positive semi-definite.
+
+    >>> import gapkernel as gk
+    >>> letters = gk.Similarity("bc", [[1, 0.5], [0.5, 1]])
+    >>> gk.Subsequence(2, similarity=letters).pair("ab", "ac")
+    0.5
     """
 
     def __init__(self, symbols: Iterable[Token], matrix: ArrayLike) -> None:
-        symbols, values = _check_symbols(symbols), _check_numbers(matrix, "the similarity matrix")
-        if values.shape != (len(symbols),) * 2:
-            raise ValueError(f"{len(symbols)} symbols need a square matrix of that size, not of shape {values.shape}")
-        noise = _ROUNDING * np.abs(values).max(initial=0)
-        for i, j in np.argwhere(np.abs(values - values.T) > noise)[:1]:
-            raise ValueError(
-                f"the similarity matrix must be symmetric, but has {values[i, j]} for "
-                f"({symbols[i]!r}, {symbols[j]!r}) and {values[j, i]} the other way"
-            )
-        lowest = np.linalg.eigvalsh(values).min(initial=0)
-        if lowest < -noise * len(symbols):
+        symbols, values = check_symmetric(symbols, matrix, "the similarity matrix")
+        if lowest := _negative_eigenvalue(values):
             raise ValueError(
                 f"the similarity matrix must be positive semi-definite, but has the eigenvalue {lowest:.3g}; "
                 f"add at least {-lowest * 1.01:.3g} to its diagonal, or use Similarity.from_vectors"
             )
-        self.__setstate__({"symbols": symbols, "values": values / 2 + values.T / 2, "vectors": False})
+        self.__setstate__({"symbols": symbols, "values": values, "vectors": False})
 
     @classmethod
     def from_vectors(cls, vectors: Mapping[Token, ArrayLike]) -> Similarity:
-        """The cosines of these vectors. They are computed as needed, so the vocabulary may be large."""
+        """The cosines of vectors. They are computed as needed, so the vocabulary may be large.
+
+        Args:
+            vectors: {token: vector}, all of one size and none of them zero.
+
+        Returns:
+            The similarity.
+
+        >>> import gapkernel as gk
+        >>> words = gk.Similarity.from_vectors({"cat": [1, 0], "kitten": [3, 4]})
+        >>> round(gk.Subsequence(1, tokenizer="words", similarity=words).pair("cat", "kitten"), 3)
+        0.6
+        """
         if not isinstance(vectors, Mapping):
             raise TypeError(f"vectors must be a {{token: vector}} dict, not {type(vectors).__name__}")
-        symbols, values = _check_symbols(vectors), _check_numbers(list(vectors.values()), "the vectors")
+        symbols, values = check_symbols(vectors), check_numbers(list(vectors.values()), "the vectors")
         if values.ndim != 2:
             raise ValueError("vectors must map at least one token to a 1-D vector, all of the same size")
         peaks = np.abs(values).max(axis=1, keepdims=True, initial=0)
@@ -52,34 +74,131 @@ class Similarity:
             raise ValueError(f"the vector of {symbols[index]!r} is zero, so it has no cosine; leave that token out")
         values /= peaks
         values /= np.linalg.norm(values, axis=1, keepdims=True)
-        similarity = cls.__new__(cls)
-        similarity.__setstate__({"symbols": symbols, "values": values, "vectors": True})
-        return similarity
+        return cls._of(symbols=symbols, values=values, vectors=True)
+
+    @classmethod
+    def from_scores(cls, scores: Scores, beta: float = 0.5) -> Similarity:
+        """exp(beta · score), from a substitution matrix.
+
+        Args:
+            scores: a name that Biopython knows, such as "BLOSUM62", or (symbols, matrix).
+            beta: above 0. The result must be positive semi-definite, as BLOSUM62 is from a beta of 0.3.
+
+        Returns:
+            The similarity.
+
+        >>> import gapkernel as gk
+        >>> residues = gk.Similarity.from_scores("BLOSUM62")
+        >>> round(gk.Subsequence(2, similarity=residues).pair("LK", "IR"), 3)
+        0.082
+        """
+        if isinstance(beta, bool) or not isinstance(beta, Real) or not 0 < float(beta) < math.inf:
+            raise ValueError(f"beta must be a finite number above 0, not {beta!r}")
+        symbols, values = score_factors(check_scores(scores), float(beta))
+        if lowest := _negative_eigenvalue(values):
+            raise ValueError(
+                f"exp(beta · score) must be positive semi-definite, but has the eigenvalue {lowest:.3g} at "
+                f"beta={beta}; try a larger beta, or leave ambiguous symbols such as B, Z and X out of the matrix"
+            )
+        return cls._of(symbols=symbols, values=values, vectors=False)
+
+    @classmethod
+    def of_fields(cls, weights: Iterable[float] | None = None) -> Similarity:
+        """Tuple tokens, such as (word, tag), match by the weighted count of their equal fields.
+
+        This is the kernel of Bunescu and Mooney (2005). A token that is no tuple matches only itself, with 1.
+
+        Args:
+            weights: a number of at least 0 for each field. With None each field counts 1, and the tuples may differ in
+                length.
+
+        Returns:
+            The similarity.
+
+        >>> import gapkernel as gk
+        >>> kernel = gk.Subsequence(1, similarity=gk.Similarity.of_fields([3, 1]))
+        >>> kernel.pair([("cat", "NOUN")], [("dog", "NOUN")])
+        0.25
+        """
+        values = np.zeros(0)
+        if weights is not None:
+            listed = list(weights) if isinstance(weights, Iterable) and not isinstance(weights, Mapping) else []
+            if not (all(isinstance(w, Real) and 0 <= float(w) <= 1e100 for w in listed) and any(listed)):
+                raise ValueError(
+                    f"weights must list a number from 0 to 1e100 for each field, not all of them 0, but is {weights!r}"
+                )
+            values = np.array(listed, np.float64)
+        return cls._of(symbols=(), values=values, vectors=False, fields=True)
 
     @property
     def symbols(self) -> tuple[Token, ...]:
+        """The tokens that have soft matches. `of_fields` lists none."""
         return self._symbols
+
+    @property
+    def width(self) -> int:
+        """The size of the vectors, or 0 if there are none."""
+        return self._values.shape[1] if self._vectors else 0
 
     def matches(self, left: Sequence[Token], right: Sequence[Token]) -> Matches:
         """The similarities between two vocabularies, by their codes."""
+        known, values, weights = self._place, self._values, None
+        if self._fields:
+            tuples = dict.fromkeys(token for token in chain(left, right) if isinstance(token, tuple))
+            known, values = {token: place for place, token in enumerate(tuples)}, self._field_codes(list(tuples))
+            weights = self._values if len(self._values) else np.ones(values.shape[1])
         outside: dict[Token, int] = {}
 
         def places(tokens: Sequence[Token]) -> np.ndarray:
-            known = self._place
             found = [known[t] if t in known else outside.setdefault(t, ABSENT - len(outside)) for t in tokens]
             return np.array(found, np.int64)
 
-        return Matches(places(left), places(right), self._values, self._vectors)
+        return Matches(places(left), places(right), values, self._vectors, weights)
+
+    def check_tokens(self, left: Sequence[Token], right: Sequence[Token]) -> None:
+        """Refuse a tuple with the wrong number of fields, and warn if no token of the two has soft matches."""
+        if not self._fields:
+            return warn_if_uncovered("the similarity", self._place, left, right)
+        tuples = [token for token in chain(left, right) if isinstance(token, tuple)]
+        for token in (token for token in tuples if len(self._values) not in (0, len(token))):
+            raise ValueError(
+                f"the token {token!r} has {len(token)} fields, but the similarity has weights for {len(self._values)}"
+            )
+        warn_if_uncovered("the similarity, which is for tuples,", set(tuples[:1]), left, right)
+
+    def folded(self) -> Similarity:
+        """This similarity for tokens in lower case."""
+        places = folded_places(self._symbols)
+        if tuple(places) == self._symbols:
+            return self
+        kept = list(places.values())
+        values = self._values[kept] if self._vectors else self._values[np.ix_(kept, kept)]
+        return self._of(symbols=tuple(places), values=values, vectors=self._vectors)
+
+    def _field_codes(self, tuples: list[tuple[Any, ...]]) -> np.ndarray:
+        codes = np.full((len(tuples), len(self._values) or max(map(len, tuples), default=0)), NO_FIELD, np.int32)
+        code_of: dict[Token, int] = {}
+        for k, column in enumerate(codes.T):
+            column[:] = [code_of.setdefault(t[k], len(code_of)) if k < len(t) else NO_FIELD for t in tuples]
+        return codes
+
+    @classmethod
+    def _of(cls, **state: Any) -> Similarity:
+        similarity = cls.__new__(cls)
+        similarity.__setstate__(state)
+        return similarity
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"symbols": self._symbols, "values": self._values, "vectors": self._vectors}
+        state = {"symbols": self._symbols, "values": self._values, "vectors": self._vectors}
+        return state | {"fields": True} if self._fields else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._symbols: tuple[Token, ...] = state["symbols"]
-        self._values: np.ndarray = np.ascontiguousarray(state["values"], "<f8")
+        self._values: np.ndarray = np.ascontiguousarray(state["values"], "<f8")  # a matrix, unit vectors or weights
         self._vectors: bool = state["vectors"]
+        self._fields: bool = state.get("fields", False)
         self._place = {symbol: place for place, symbol in enumerate(self._symbols)}
-        digest = hashlib.sha256(ascii((self._symbols, self._vectors)).encode())
+        digest = hashlib.sha256(ascii("fields" if self._fields else (self._symbols, self._vectors)).encode())
         digest.update(self._values.ravel().data)
         self._digest = digest.hexdigest()
 
@@ -90,63 +209,43 @@ class Similarity:
         return hash(self._digest)
 
     def __repr__(self) -> str:
+        if self._fields:
+            return f"Similarity.of_fields({self._values.tolist() or ''})"
         if self._vectors or len(self._symbols) > 8:
             return f"<Similarity of {len(self._symbols)} symbols, {self._digest[:16]}>"
         return f"Similarity({list(self._symbols)!r}, {self._values.tolist()!r})"
 
 
-@dataclass(frozen=True, eq=False)
-class Matches:
-    """A similarity between the codes of two collections, as plain arrays."""
-
-    left: np.ndarray  # each code's row in `values`; for a token outside it, a negative number of its own
-    right: np.ndarray
-    values: np.ndarray  # the matrix, or unit vectors
-    vectors: bool
-    absolute: bool = False  # drop the signs, as the error bound does
-
-    @property
-    def signed(self) -> bool:
-        return self.vectors or bool((self.values < 0).any())
-
-    def table(self, left_codes: np.ndarray, right_codes: np.ndarray) -> np.ndarray:
-        """table[i, j] is the similarity of left_codes[i] and right_codes[j], in float64."""
-        left, right = self.left[left_codes], self.right[right_codes]
-        table = np.equal.outer(left, right).astype(np.float64)
-        rows, columns = left[left >= 0], right[right >= 0]
-        known = self.values[rows] @ self.values[columns].T if self.vectors else self.values[np.ix_(rows, columns)]
-        table[np.ix_(left >= 0, right >= 0)] = known
-        return np.abs(table) if self.absolute else table
-
-    def weakest(self, left_codes: np.ndarray, right_codes: np.ndarray) -> float:
-        """The least similarity of one of these symbols with itself, or 1 if that is more."""
-        places = np.concatenate([self.left[left_codes], self.right[right_codes]])
-        return 1.0 if self.vectors else max(float(self.values.diagonal()[places[places >= 0]].min(initial=1)), 0.0)
-
-    def swapped(self) -> Matches:
-        return replace(self, left=self.right, right=self.left)
-
-
-def check_similarity(similarity: Any) -> Similarity | None:
+def check_similarity(similarity: Any, fields: bool = False) -> Similarity | None:
+    """`fields` says whether the kernel supports `Similarity.of_fields`."""
     if similarity is not None and not isinstance(similarity, Similarity):
         raise TypeError(f"similarity must be a gapkernel.Similarity or None, not {type(similarity).__name__}")
+    if similarity is not None and similarity._fields and not fields:
+        raise ValueError("Similarity.of_fields is for Subsequence; give this kernel a matrix or vectors")
     return similarity
 
 
-def _check_symbols(symbols: Iterable[Token]) -> tuple[Token, ...]:
-    plain: dict[Token, None] = {}
-    for symbol in map(plain_token, symbols):
-        if symbol in plain:
-            raise ValueError(f"the symbol {symbol!r} is listed twice")
-        plain[symbol] = None
-    return tuple(plain)
+def warn_if_uncovered(what: str, known: Any, left: Sequence[Token], right: Sequence[Token]) -> None:
+    """Warn if a parameter that is keyed by token has no effect on these two vocabularies."""
+    if (left or right) and not any(token in known for token in chain(left, right)):
+        example = f"; it has tokens such as {next(iter(known))!r}" if known else ""
+        warnings.warn(
+            f"{what} covers none of the items' tokens, such as {(left or right)[0]!r}, so it changes nothing{example}. "
+            f"Check the tokenizer and the case",
+            stacklevel=1,
+        )
 
 
-def _check_numbers(numbers: Any, what: str) -> np.ndarray:
-    try:
-        values = np.array(numbers, np.float64)
-    except (TypeError, ValueError):
-        raise ValueError(f"{what} must be rows of numbers, all of the same size") from None
-    if not np.isfinite(values).all():
-        raise ValueError(f"{what} must hold no NaN or infinity")
-    return values
+def folded_places(symbols: Iterable[Token]) -> dict[Token, int]:
+    """For each symbol in lower case, the place of that spelling if it is listed, and otherwise of the first other."""
+    places: dict[Token, int] = {}
+    for place, symbol in enumerate(symbols):
+        if (folded := fold_case(symbol)) == symbol or folded not in places:
+            places[folded] = place
+    return places
+
+
+def _negative_eigenvalue(values: np.ndarray) -> float:
+    """The lowest eigenvalue, or 0 if none is negative beyond rounding."""
+    lowest = float(np.linalg.eigvalsh(values).min(initial=0))
+    return lowest if lowest < -ROUNDING * np.abs(values).max(initial=0) * len(values) else 0.0

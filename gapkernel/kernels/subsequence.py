@@ -15,7 +15,9 @@ from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_pair, encode_sequences
-from gapkernel.encoding.similarity import Similarity, check_similarity
+from gapkernel.encoding.similarity import Similarity, check_similarity, warn_if_uncovered
+from gapkernel.encoding.token_weights import check_token_weights
+from gapkernel.encoding.tokens import Token
 from gapkernel.engines.subsequence import explaining
 from gapkernel.engines.subsequence.choices import subsequence_engine
 from gapkernel.engines.subsequence.dp.derivatives import CpuDerivatives
@@ -41,9 +43,19 @@ class Subsequence(Kernel):
         length: n for subsequences of exactly n symbols, (low, high), {n: weight} or "all".
         decay: the factor for each skipped symbol, up to 1. It may be 0 if `match_decay` is given.
         match_decay: the factor for each matched symbol; `decay` if None.
-        tokenizer: None for characters, "words" to split at whitespace, or a function. It applies to str items.
+        tokenizer: None for characters, "words" to split at whitespace, "smiles" for atoms and bonds, or a function.
+            It applies to str items.
         similarity: soft matches between tokens.
+        match_weights: {token: factor}, 1 where absent. A matched token weighs match_decay times its factor.
+        gap_weights: the same for skipped tokens, which weigh decay times their factor. That must be at most 1.
+        ignore_case: read all tokens in lower case, those of `similarity` and of the weights included.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    >>> import gapkernel as gk
+    >>> gk.Subsequence(2, normalize=False).pair("cat", "car")
+    0.0625
+    >>> gk.Subsequence(2, match_weights={"c": 2}, normalize=False).pair("cat", "car")
+    0.25
     """
 
     length: Length = 3
@@ -52,6 +64,9 @@ class Subsequence(Kernel):
     match_decay: float | None = None
     tokenizer: Tokenizer = None
     similarity: Similarity | None = None
+    match_weights: Mapping[Token, float] | None = None
+    gap_weights: Mapping[Token, float] | None = None
+    ignore_case: bool = False
     normalize: bool = True
 
     _attribution = staticmethod(explaining.attribution)
@@ -64,34 +79,57 @@ class Subsequence(Kernel):
             decay=check_number("decay", self.decay, most=1, zero=separate),
             match_decay=check_number("match_decay", self.match_decay, most=1) if separate else None,
             tokenizer=check_tokenizer(self.tokenizer),
-            similarity=check_similarity(self.similarity),
+            similarity=check_similarity(self.similarity, fields=True),
+            match_weights=check_token_weights("match_weights", self.match_weights),
+            gap_weights=check_token_weights("gap_weights", self.gap_weights),
+            ignore_case=check_flag("ignore_case", self.ignore_case),
             normalize=check_flag("normalize", self.normalize),
         )
+        for token, factor in (self.gap_weights or {}).items():
+            if self.decay * factor > 1 + 1e-15:  # so that a factor of 1 / decay passes, however it was rounded
+                raise ValueError(
+                    f"a skipped token weighs at most 1, but decay · gap_weights[{token!r}] is {self.decay * factor:g}; "
+                    f"lower that weight, or the decay"
+                )
 
     @cached_property
     def _recurrence(self) -> Recurrence:
-        return Recurrence(Lengths.of(self.length), self.decay, self.match_decay or self.decay, self.similarity)
+        by_token: list[Any] = [self.similarity, self.match_weights, self.gap_weights]
+        if self.ignore_case:
+            by_token = [None if parameter is None else parameter.folded() for parameter in by_token]
+        return Recurrence(Lengths.of(self.length), self.decay, self.match_decay or self.decay, *by_token)
 
     def _encode(self, items: Items, name: str) -> Sequences:
-        return encode_sequences(items, self.tokenizer, name)
+        return encode_sequences(items, self.tokenizer, name, self.ignore_case)
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+        self._check_tokens(rows, columns)
         return subsequence_engine(self._recurrence, rows, columns, options)
+
+    def _check_tokens(self, rows: Sequences, columns: Sequences) -> None:
+        recurrence = self._recurrence
+        if recurrence.similarity is not None:
+            recurrence.similarity.check_tokens(rows.tokens, columns.tokens)
+        for name in ("match_weights", "gap_weights"):
+            if (weights := getattr(recurrence, name)) is not None:
+                warn_if_uncovered(name, weights, rows.tokens, columns.tokens)
 
     def _continuous(self) -> list[str]:
         present = {"length": isinstance(self.length, Mapping), "decay": True, "match_decay": self.match_decay}
         return [name for name in present if present[name]]
 
     def _raw_derivatives(self, paths: list[Any], rows: Sequences, columns: Sequences, options: Options) -> Any:
+        self._check_tokens(rows, columns)
         return CpuDerivatives(self._recurrence, paths, self.match_decay is None, self.normalize, rows, columns, options)
 
     def _short_pair(self, s: Any, t: Any) -> float | None:
-        encoded = encode_pair(s, t, self.tokenizer) if self.similarity is None else None
+        plain = self.similarity is None and not self._recurrence.weighted
+        encoded = encode_pair(s, t, self.tokenizer, self.ignore_case) if plain else None
         return None if encoded is None else short_pair(self._recurrence, *encoded, self.normalize)
 
     def _scaled_features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
         """Refuse before the norms are computed."""
-        if self.similarity is not None:
+        if self.similarity is not None or self._recurrence.weighted:
             raise self._unsupported("features")
         check_listable(*listing_size(self._recurrence, items), "a shorter length")
         return super()._scaled_features(items, scale)
@@ -100,6 +138,6 @@ class Subsequence(Kernel):
         return list_subsequences(self._recurrence, items, scale)
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
-        if self.similarity is not None:
+        if self.similarity is not None or self._recurrence.weighted:
             raise self._unsupported("sketch")
         return embed(SubsequenceSketch(self._recurrence, items, dim, seed), self.normalize, options)

@@ -25,7 +25,9 @@ LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 
 
 def subsequence_engine(recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> Engine:
-    return cuda.quickest(_engines(Direct(recurrence, rows, columns, options)))
+    engines = _engines(Direct(recurrence, rows, columns, options))
+    # No GPU engine reads token weights.
+    return min(engines, key=lambda engine: engine.seconds) if recurrence.weighted else cuda.quickest(engines)
 
 
 class Direct(CpuDP):
@@ -46,7 +48,9 @@ class Direct(CpuDP):
     def _dense(self, items: Sequences) -> DenseFeatures | None:
         def choose() -> DenseFeatures | None:
             own = CpuDP(self.recurrence, items, items, self.options)
-            if not (_may_gain(own, seconds := own.self_seconds(items)) and DenseFeatures.holds(own)):
+            if self.recurrence.weighted or not (
+                _may_gain(own, seconds := own.self_seconds(items)) and DenseFeatures.holds(own)
+            ):
                 return None
             dense = DenseFeatures(own)
             return dense if dense.filling_seconds(dense.space.rows) < seconds else None
@@ -59,6 +63,8 @@ def _engines(direct: CpuDP) -> list[Engine]:
     if direct.options.engine == "features":
         if direct.recurrence.similarity is not None:
             raise ValueError("the features engine has no soft matches; use engine='auto' or 'dp'")
+        if direct.recurrence.weighted:
+            raise ValueError("the features engine has no token weights; use engine='auto' or 'dp'")
         engines = list(_by_features(direct))
         if not engines:
             raise MemoryError(
@@ -76,6 +82,8 @@ def _may_gain(direct: CpuDP, seconds: float) -> bool:
 
 
 def _by_features(direct: CpuDP) -> Iterator[Engine]:
+    if direct.recurrence.weighted:
+        return
     if DenseFeatures.holds(direct):
         yield DenseFeatures(direct)
     if (sparse := SparseFeatures(direct)).fits:

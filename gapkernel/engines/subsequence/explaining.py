@@ -6,25 +6,29 @@ import numpy as np
 
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import ABSENT
-from gapkernel.engines.subsequence.attribution.positions import Positions
+from gapkernel.engines.subsequence.attribution.positions import CodedPair, Positions
 from gapkernel.engines.subsequence.attribution.search import Matched, best_subsequences
 
 
 def attribution(term: Term) -> Attribution:
-    row, columns, similarity = term.row, term.columns, term.kernel.similarity
-    positions = Positions(term.kernel._recurrence, min(row.longest, columns.longest))
-    if similarity is None:
-        s, matches = row.translated(columns)[0], None
-    else:
-        s, matches = row[0], similarity.matches(row.tokens, columns.tokens)
-    own = np.arange(len(row.tokens))
+    row, columns, recurrence = term.row, term.columns, term.kernel._recurrence
+    positions = Positions(recurrence, min(row.longest, columns.longest))
+    (s_weights, s_gaps), (t_weights, t_gaps) = (recurrence.token_weights(side.tokens) for side in (row, columns))
+    matches = recurrence.similarity and recurrence.similarity.matches(row.tokens, columns.tokens)
+    s, own, in_s = row[0], np.arange(len(row.tokens)), columns.translation(row)
     left, right = np.zeros(len(s)), np.zeros(columns.longest)
     for j in np.flatnonzero(term.scales.mantissa):
-        t, table, weakest = columns[j], None, 1.0
-        if matches is not None:
-            used, t = np.unique(t, return_inverse=True)
-            table, weakest = matches.table(own, used), matches.weakest(own, used)
-        found = positions.attribution(s, t.astype(np.int32), table, weakest, term.scales[j])
+        codes = columns[j]
+        weakest = min(s_weights.min(initial=1), t_weights[codes].min(initial=1)) ** 2
+        if matches is None:
+            t, table = in_s[codes] % (len(own) + 1), None  # a token that s lacks gets the code after the last
+        else:
+            used, t = np.unique(codes, return_inverse=True)
+            table, weakest = matches.table(own, used), weakest * matches.weakest(own, used)
+            table *= s_weights[:, None]
+            table *= t_weights[used]
+        pair = CodedPair(s, t.astype(np.int32), table, s_weights**2, s_gaps, t_gaps[codes], weakest)
+        found = positions.attribution(pair, term.scales[j])
         left += found[: len(s)][::-1]
         right = found[len(s) :][::-1]
     return left, right
@@ -32,7 +36,7 @@ def attribution(term: Term) -> Attribution:
 
 def contributions_of(term: Term, top: int) -> Contributions:
     """With soft matches a feature is a subsequence of s, and contributes all its matches in t."""
-    row, column, similarity = term.row, term.columns, term.kernel.similarity
+    row, column, similarity = term.row, term.columns, term.kernel._recurrence.similarity
     if similarity is None:
         symbols = column.translation(row)
         codes = np.flatnonzero(symbols != ABSENT)
@@ -42,5 +46,5 @@ def contributions_of(term: Term, top: int) -> Contributions:
         table = similarity.matches(column.tokens, row.tokens).table(*everything)
         codes, symbols = table.nonzero()
         matched = Matched(codes, symbols, table[codes, symbols])
-    found = best_subsequences(term.kernel._recurrence, row[0], column[0], matched, top)
+    found = best_subsequences(term.kernel._recurrence, row, column, matched, top)
     return [(tuple(row.tokens[c] for c in codes), float((raw * term.scales[0]).floats())) for codes, raw in found]

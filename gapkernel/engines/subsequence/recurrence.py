@@ -11,7 +11,11 @@ from gapkernel.core.lengths import Lengths
 from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from gapkernel.encoding.similarity import Similarity
+    from gapkernel.encoding.token_weights import TokenWeights
+    from gapkernel.encoding.tokens import Token
 
 
 # A float32 rounding errs by 6e-8 at most. A path through the grid meets two a step, one in the decay and one in the
@@ -29,7 +33,8 @@ class Recurrence:
         P[i][b] = g · P[i][b] + Q[i]
         Q[i]    = g · Q[i]    + m · P[i−1][b]
 
-    "all" is one level that feeds itself: it adds m · match_decay² · (1 + P[b]) to both K and Q.
+    "all" is one level that feeds itself: it adds m · match_decay² · (1 + P[b]) to both K and Q. With token
+    weights, m also has the match weights of s[a] and t[b], P's g has the gap weight of s[a], and Q's that of t[b].
 
     K_n(s, s) ≥ 1 whenever s has n symbols, and no later level can magnify a term by more than the norms do, so a term
     that underflows is harmless. One that overflows turns the value into inf or NaN, and that pair is computed again in
@@ -40,6 +45,20 @@ class Recurrence:
     decay: float
     match_decay: float
     similarity: Similarity | None = None
+    match_weights: TokenWeights | None = None
+    gap_weights: TokenWeights | None = None
+    max_gaps: int | None = None
+
+    @property
+    def weighted(self) -> bool:
+        return self.match_weights is not None or self.gap_weights is not None
+
+    def token_weights(self, tokens: Sequence[Token]) -> tuple[np.ndarray, np.ndarray]:
+        """For each token, its factor when matched, without `match_decay`, and when skipped, with `decay`."""
+        match, gap = (
+            np.ones(len(tokens)) if w is None else w.of(tokens) for w in (self.match_weights, self.gap_weights)
+        )
+        return match, np.minimum(self.decay * gap, 1)
 
     def all_lengths(self, longest: int) -> bool:
         """Whether the one-level recurrence serves items no longer than `longest`."""
@@ -72,6 +91,7 @@ class Recurrence:
     def fits_float32(self, left: int, right: int) -> bool:
         """Whether float32 arithmetic keeps the error bound on two items of these sizes."""
         steps = float(left + right)
-        if self.decay < 1:
-            steps = min(steps, 2 * min(self.lengths.high, steps) / (1 - self.decay))
-        return steps <= FLOAT32_STEPS
+        slowest = self.decay * (1 if self.gap_weights is None else max(self.gap_weights.largest, 1))
+        if slowest < 1:
+            steps = min(steps, 2 * min(self.lengths.high, steps) / (1 - slowest))
+        return steps * (1 if self.gap_weights is None else 2) <= FLOAT32_STEPS  # a gap weight doubles the roundings

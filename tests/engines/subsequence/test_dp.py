@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.simd import emitter
-from gapkernel.engines.subsequence.dp import comparison as blocks
+from gapkernel.backends.simd import batches, cell, emitter, engine
+from gapkernel.backends.simd.packs import STRIPED
 from gapkernel.engines.subsequence.dp import program
-from gapkernel.engines.subsequence.dp.packs import STRIPED
 from tests import naive
 from tests.contract import TOLERANCE
 
@@ -47,9 +46,9 @@ def assert_normalised(kernel, X, Y=None, dtype="float64"):
 @pytest.fixture
 def short_chunks(monkeypatch):
     """Chunks of 5 rows and periods of 12 columns, so that items of 90 cross many. Yields the packs that were made."""
-    made, pack = [], blocks.pack
-    monkeypatch.setattr(blocks, "pack", lambda *args: made.append(pack(*args)) or made[-1])
-    monkeypatch.setattr(program, "TALLEST_CHUNK", 5)
+    made, pack = [], batches.pack
+    monkeypatch.setattr(batches, "pack", lambda *args: made.append(pack(*args)) or made[-1])
+    monkeypatch.setattr(cell, "TALLEST_CHUNK", 5)
     monkeypatch.setattr(program, "LONGEST_PERIOD", 12)
     program.program.cache_clear()
     yield made
@@ -73,14 +72,14 @@ def test_packs_stripes_and_chunks(kernel, dtype, short_chunks):
 
 
 def test_a_normalised_matrix_compares_an_item_with_itself_once(monkeypatch):
-    compared, run = [], blocks.run
+    compared, run = [], batches.run
 
     def counting(*args):
-        sums = run(*args)
+        sums, edge = run(*args)
         compared.append(np.count_nonzero(sums))
-        return sums
+        return sums, edge
 
-    monkeypatch.setattr(blocks, "run", counting)
+    monkeypatch.setattr(batches, "run", counting)
     assert_normalised(S(3), [text(300), text(400)])
     assert compared == [2, 1]  # two norms, then one pair
 
@@ -157,11 +156,9 @@ def test_word_vectors_need_no_table_of_the_vocabulary(monkeypatch):
     X = [tuple(row) for row in rng.integers(0, 50_000, (7, 6)).tolist()]
     whole = kernel.gram(X)
     assert_normalised(kernel, X[:3])
-    monkeypatch.setattr(blocks, "TABLE_ENTRIES", 100)
+    monkeypatch.setattr(engine, "MOST_ROOM", 1600)
     np.testing.assert_allclose(kernel.gram(X), whole, atol=1e-13)
     np.testing.assert_allclose(kernel.gram(X[:2], X), whole[:2], atol=1e-13)
-    with pytest.raises(MemoryError, match="20,000 distinct"):
-        kernel.gram([np.arange(20_000)])
 
 
 def test_denormals_work_again_afterwards():

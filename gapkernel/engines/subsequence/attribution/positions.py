@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,11 +24,22 @@ CHECKPOINT_BYTES = 2**26  # the states that one stretch of rows is resumed from
 FLOAT_BITS = 500  # how far below the largest coefficient the least may lie, for floats to serve
 
 
+class CodedPair(NamedTuple):
+    """Two items as codes, and what their symbols weigh."""
+
+    s: np.ndarray
+    t: np.ndarray
+    table: np.ndarray | None  # soft matches, by a code of s and a code of t; with None, equal codes match
+    weights: np.ndarray  # of a hard match, by a code of s
+    s_gaps: np.ndarray  # the decay of a skipped symbol, by a code of s
+    t_gaps: np.ndarray  # the same by a position of t
+    weakest: float  # the least match of a symbol with itself, or 1
+
+
 class Positions:
     """Attribution for pairs whose shorter item has at most `longest` symbols."""
 
     def __init__(self, recurrence: Recurrence, longest: int) -> None:
-        self.decay = recurrence.decay
         powers, factors = reciprocal_terms(max(longest, 1))
         if recurrence.all_lengths(longest) and longest > len(powers):
             # One level that feeds itself cannot know n, but it can weigh by x^(n − 1): a level for each x.
@@ -44,22 +56,17 @@ class Positions:
             self.gains, self.firsts = Wide.ones(self.levels), Wide.of(lengths == 1)
             self.lasts = coefficients / (self.unit * Wide.of(lengths))
 
-    def attribution(
-        self, s: np.ndarray, t: np.ndarray, table: np.ndarray | None, weakest: float, scale: Wide
-    ) -> np.ndarray:
-        """The raw attribution times `scale`, for the positions of s and then for those of t, each last first.
-
-        `table` holds soft matches by code, and `weakest` is the least match of a symbol with itself.
-        """
-        if not (self.levels and len(s) and len(t)):
-            return np.zeros(len(s) + len(t))
-        scale = scale * self.unit
+    def attribution(self, pair: CodedPair, scale: Wide) -> np.ndarray:
+        """The raw attribution times `scale`, for the positions of s and then for those of t, each last first."""
+        if not (self.levels and len(pair.s) and len(pair.t)):
+            return np.zeros(len(pair.s) + len(pair.t))
+        scale, weakest = scale * self.unit, pair.weakest
         lost_bits = -math.log2(weakest) * (self.levels if self.shift else 1) if weakest else math.inf
         if lost_bits - self.lasts.exponent.min() < FLOAT_BITS:
-            floats = self._floats.run(s, t, table)
+            floats = self._floats.run(pair)
             if np.isfinite(floats).all():
                 return ldexp(floats * scale.mantissa, scale.exponent)
-        return (unpack(self._packed.run(s, t, None if table is None else pack(Wide.of(table)))) * scale).floats()
+        return (unpack(self._packed.run(pair)) * scale).floats()
 
     @cached_property
     def _floats(self) -> _Passes:
@@ -86,36 +93,43 @@ class _Passes:
 
     def __init__(self, positions: Positions, convert: Callable[[Wide], np.ndarray]) -> None:
         self.levels, self.shift = positions.levels, positions.shift
-        scalars, gains = convert(Wide.of([positions.decay, 0, 1])), convert(positions.gains)
-        self.zero, width = scalars[1], max(self.levels, len(scalars))
+        scalars, gains = convert(Wide.of([0, 1])), convert(positions.gains)
+        self.convert, self.zero, width = convert, scalars[0], max(self.levels, len(scalars))
         self.forward, self.backward = (
             np.stack([np.resize(row, width) for row in (convert(starts)[::step], gains[::step], scalars)])
             for starts, step in ((positions.firsts, 1), (positions.lasts, -1))
         )
 
-    def run(self, s: np.ndarray, t: np.ndarray, table: np.ndarray | None) -> np.ndarray:
+    def run(self, pair: CodedPair) -> np.ndarray:
         """The attribution of s and then of t, each last first.
 
         The matches of long items are too many for the stack. They are computed again, a stretch of rows at a time,
         from checkpoints, so that memory grows with the lengths and not with their product.
         """
-        zero, levels, reversed_t = self.zero, self.levels, t[::-1].copy()
+        zero, levels, s, t = self.zero, self.levels, pair.s, pair.t
+        numbers = np.empty((0, 0)) if pair.table is None else pair.table, pair.weights, pair.s_gaps, pair.t_gaps
+        table, *factors, t_gaps = (x if zero.dtype == x.dtype else self.convert(Wide.of(x)) for x in numbers)
+        there = t, table, *factors, t_gaps, self.forward, levels, self.shift
+        back = t[::-1].copy(), table, *factors, t_gaps[::-1].copy(), self.backward, levels, self.shift
         sweep = compiled_sweep(levels == FEW_LEVELS and zero.dtype == np.float64)
-        row = levels * (int(np.bincount(t).max()) if table is None else len(t))  # the most that one pushes
+        row = levels * (
+            int(np.bincount(t, minlength=len(pair.weights))[: len(pair.weights)].max(initial=1))
+            if pair.table is None
+            else len(t)
+        )  # the most that a row pushes
         stretch = max(min(STACK_BYTES // (row * zero.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
         stack, weights = np.empty(stretch * row, zero.dtype), np.full(len(s) + len(t), zero)
         following = np.full(len(t) * (levels - self.shift), zero)
         checkpoints = max(CHECKPOINT_BYTES // max(following.nbytes, 1), 2)
-        table = np.empty((0, 0), zero.dtype) if table is None else table
 
         def forward(state: np.ndarray, rows: np.ndarray) -> int:
-            return sweep(rows, t, table, self.forward, levels, self.shift, state, stack, 0, weights[:0], weights[:0])
+            return sweep(rows, *there, state, stack, 0, weights[:0], weights[:0])
 
         def there_and_back(state: np.ndarray, first: int, stop: int) -> None:
             if stop - first <= stretch:
                 top, rows = forward(state, s[first:stop]), s[first:stop][::-1].copy()
                 sides = weights[len(s) - stop :], weights[len(s) :]
-                sweep(rows, reversed_t, table, self.backward, levels, self.shift, following, stack, top, *sides)
+                sweep(rows, *back, following, stack, top, *sides)
                 return
             part = stretch * math.ceil((stop - first) / stretch / checkpoints)
             starts, states = range(first, stop, part), [state]

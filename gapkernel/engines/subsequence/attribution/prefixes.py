@@ -17,9 +17,10 @@ class Side(NamedTuple):
     codes: np.ndarray
     starts: np.ndarray
     symbols: np.ndarray
-    strengths: np.ndarray  # the similarity times match_decay
+    strengths: np.ndarray  # the similarity times match_decay and the code's match weight
     symbol_count: int
-    decays: np.ndarray  # decay^k at index k
+    gaps: np.ndarray  # the decay of a skipped symbol, by code
+    decays: np.ndarray  # the largest of those to the power k, at index k
 
 
 @jit
@@ -54,7 +55,7 @@ def extend(side: Side, reach: np.ndarray, symbol: int) -> np.ndarray:
     extended, carried = np.empty_like(reach), ZERO
     for a in range(len(reach)):
         extended[a] = carried
-        carried = plus(times(carried, side.decays[1]), times(reach[a], strength[side.codes[a]]))
+        carried = plus(times(carried, side.gaps[side.codes[a]]), times(reach[a], strength[side.codes[a]]))
     return extended
 
 

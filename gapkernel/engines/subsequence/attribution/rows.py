@@ -3,8 +3,8 @@
 With m the match of s[a] and t[b], and Q reset at the start of each row, level k of a cell does
 
     before[k] = start[k] + gain[k] · P[b][k − shift]     what a match here extends
-    P[b][k]   = decay · P[b][k] + Q[k]
-    Q[k]      = decay · Q[k] + m · before[k]
+    P[b][k]   = gap(s[a]) · P[b][k] + Q[k]
+    Q[k]      = gap(t[b]) · Q[k] + m · before[k]
 
 where shift is 1 if each level extends the one below, and 0 if it feeds itself. The backward pass is the same recurrence
 on the reversed items and levels. It meets the matches in exactly the opposite order, so they wait on a stack.
@@ -21,7 +21,7 @@ from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
 from gapkernel.jit import jit
 from gapkernel.numerics.packed import plus, settled, times
 
-# The rows of a pass's constants. The last holds the decay, 0 and 1 in the pass's arithmetic.
+# The rows of a pass's constants. The last holds 0 and 1 in the pass's arithmetic.
 STARTS, GAINS, SCALARS = range(3)
 FEW_LEVELS = 5
 
@@ -35,6 +35,9 @@ def compiled_sweep(few: bool) -> Any:
         s: np.ndarray,
         t: np.ndarray,
         table: np.ndarray,
+        weights: np.ndarray,
+        s_gaps: np.ndarray,
+        t_gaps: np.ndarray,
         constants: np.ndarray,
         levels: int,
         shift: int,
@@ -44,7 +47,10 @@ def compiled_sweep(few: bool) -> Any:
         left: np.ndarray,
         right: np.ndarray,
     ) -> int:
-        """Advance the flat P over the rows of s, and return the stack's new top. An empty `table` means hard matches.
+        """Advance the flat P over the rows of s, and return the stack's new top.
+
+        Matches come from `table` or, if that is empty, are hard and have the `weights` of their codes. `s_gaps` is by
+        code and `t_gaps` by position.
 
         If `left` is empty, each match pushes m · before. Otherwise it pops that, multiplies it by its own `before`,
         which is now what may follow it, and adds the product to left[a] and right[b].
@@ -52,27 +58,27 @@ def compiled_sweep(few: bool) -> Any:
         float_mode, u = flush_denormals(), np.uint64  # unsigned indices skip the test for negative ones
         if few:
             levels, shift = FEW_LEVELS, 1
-        decay, zero, one = constants[SCALARS, 0], constants[SCALARS, 1], constants[SCALARS, 2]
+        zero, one = constants[SCALARS, 0], constants[SCALARS, 1]
         starts, gains, soft, count = constants[STARTS], constants[GAINS], table.size > 0, levels - shift
         Q, before = np.empty(count, P.dtype), starts[:levels].copy()
         for a in range(len(s)):
             # Between matches Q only fades, so it is left as it was and `fade` gathers the decays.
             symbol, fade = s[a], one
-            Q[:] = zero
+            decay, Q[:] = s_gaps[symbol], zero
             for b in range(len(t)):
                 cell = b * count
                 if not (soft or t[b] == symbol):
                     for k in range(count):
                         P[u(cell + k)] = plus(times(decay, P[u(cell + k)]), times(fade, Q[k]))
-                    fade = settled(times(fade, decay))
+                    fade = settled(times(fade, t_gaps[b]))
                     continue
-                match = table[symbol, t[b]] if soft else one
+                match = table[symbol, t[b]] if soft else weights[symbol]
                 for k in range(count):
                     before[u(k + shift)] = plus(starts[u(k + shift)], times(gains[u(k + shift)], P[u(cell + k)]))
                 for k in range(count):
                     faded = times(fade, Q[k])
                     P[u(cell + k)] = plus(times(decay, P[u(cell + k)]), faded)
-                    Q[k] = plus(times(decay, faded), times(match, before[k]))
+                    Q[k] = plus(times(t_gaps[b], faded), times(match, before[k]))
                 fade = one
                 if len(left):
                     weight = zero

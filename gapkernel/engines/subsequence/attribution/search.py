@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.attribution.prefixes import Side, extend, fill_prospects, weigh
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.packed import ONE, ZERO, pack, unpack
@@ -34,14 +35,18 @@ class SearchTooLongError(ValueError):
 
 
 def best_subsequences(
-    recurrence: Recurrence, s: np.ndarray, t: np.ndarray, matched: Matched, top: int
+    recurrence: Recurrence, row: Sequences, column: Sequences, matched: Matched, top: int
 ) -> list[tuple[Spelling, Wide]]:
-    """The `top` subsequences of s, in the order of their codes, with their raw contributions. `matched` is of t."""
+    """The `top` subsequences of s, in the order of their codes, with their raw contributions.
+
+    s and t are the one item of `row` and of `column`, and `matched` is for the codes of t.
+    """
+    s, t = row[0], column[0]
     longest, count = min(len(s), len(t)), int(s.max()) + 1
     shared = np.unique(matched.symbols)
     sides = [
-        _side(recurrence, codes, entries, count)
-        for codes, entries in ((s, Matched(shared, shared, np.ones(len(shared)))), (t, matched))
+        _side(recurrence, item, entries, count)
+        for item, entries in ((row, Matched(shared, shared, np.ones(len(shared)))), (column, matched))
     ]
     weights = recurrence.lengths.weights(longest)
     prospects = [_prospects(side, weights, recurrence.lengths.covers(longest) and longest > 16) for side in sides]
@@ -93,11 +98,12 @@ class _Best:
             self.bar = size + TIE
 
 
-def _side(recurrence: Recurrence, codes: np.ndarray, matched: Matched, symbol_count: int) -> Side:
+def _side(recurrence: Recurrence, item: Sequences, matched: Matched, symbol_count: int) -> Side:
+    codes, (weights, gaps) = item[0], recurrence.token_weights(item.tokens)
     starts = np.searchsorted(matched.codes, np.arange(codes.max() + 2))
-    strengths = pack(Wide.of(matched.strengths) * Wide.of(recurrence.match_decay))
-    decays = pack(Wide.of(recurrence.decay) ** np.arange(len(codes) + 1))
-    return Side(codes, starts, matched.symbols.astype(np.int64), strengths, symbol_count, decays)
+    strengths = pack(Wide.of(matched.strengths) * Wide.of(weights[matched.codes]) * Wide.of(recurrence.match_decay))
+    decays = pack(Wide.of(gaps[codes].max()) ** np.arange(len(codes) + 1))
+    return Side(codes, starts, matched.symbols.astype(np.int64), strengths, symbol_count, pack(Wide.of(gaps)), decays)
 
 
 def _prospects(side: Side, weights: np.ndarray, every_length: bool) -> list[np.ndarray]:

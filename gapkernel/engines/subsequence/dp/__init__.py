@@ -1,5 +1,5 @@
-"""The subsequence recurrence on the CPU's vectors.
+"""The subsequence recurrence on the vector sweep of `backends/simd`.
 
-`blocks` picks the arithmetic, `variants` the compiled form, `packs` lays out the targets, `driver` loops over them,
-and `sweep` is the inner loop.
+`cell` emits the recurrence, `program` holds its constants, `comparison` picks the program for a tile, and `engine` is
+what the kernel calls. `derivatives` runs the same cell on dual numbers, and `pair` is a shortcut for one short pair.
 """

@@ -13,14 +13,14 @@ from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.subsequence.dp.comparison import Comparison, Values
-from gapkernel.engines.subsequence.dp.driver import DIAGONAL
+from gapkernel.engines.subsequence.dp.comparison import SubsequenceComparison
 from gapkernel.engines.subsequence.dp.engine import CpuDP
 from gapkernel.engines.subsequence.dp.program import Derivative
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.wide import Wide
 
-Planes = Callable[[Comparison, Wide], np.ndarray]  # a comparison's planes, scaled, each also by a factor of its own
+# Computes a comparison's planes with the caller's scales, and multiplies each plane by a factor of its own.
+Planes = Callable[[SubsequenceComparison, Wide], np.ndarray]
 
 
 class CpuDerivatives(CpuDP):
@@ -30,6 +30,7 @@ class CpuDerivatives(CpuDP):
     derivative would cancel only up to a rounding error that grows as 1 / match_decay.
     """
 
+    _comparison: SubsequenceComparison
     hints = Hints(most_items=128)  # a block has many planes
 
     def __init__(
@@ -43,14 +44,14 @@ class CpuDerivatives(CpuDP):
         options: Options,
     ) -> None:
         super().__init__(recurrence, rows, columns, options)
-        self.paths, self.tied, self.held = paths, tied, recurrence.lengths.low * relative
+        self.paths, self.tied, self.relative, self.held = paths, tied, relative, recurrence.lengths.low * relative
 
     @property
     def seconds(self) -> float:
         return super().seconds * 1.5  # tiles have more to do around the sweep too, so they are kept larger
 
     def jet(self, tile: Tile) -> np.ndarray:
-        def planes(comparison: Comparison, factors: Wide) -> np.ndarray:
+        def planes(comparison: SubsequenceComparison, factors: Wide) -> np.ndarray:
             mantissas, exponents = self._values(comparison, tile)
             shape = (-1, 1, 1)
             return tile.scale(mantissas * factors.mantissa.reshape(shape), exponents + factors.exponent.reshape(shape))
@@ -58,11 +59,16 @@ class CpuDerivatives(CpuDP):
         return self._jet(planes, (len(tile.rows), len(tile.columns)))
 
     def self_jet(self, band: Band, scale: Wide, control: np.ndarray) -> np.ndarray:
-        def planes(comparison: Comparison, factors: Wide) -> np.ndarray:
-            values: Values = comparison.values(band.indices, band.indices, DIAGONAL, control)
-            return (Wide.of(*values)[:, 0] * factors[:, None] * scale).floats()
+        def planes(comparison: SubsequenceComparison, factors: Wide) -> np.ndarray:
+            return (comparison.paired(band.indices, band.indices, control) * factors[:, None] * scale).floats()
 
         return self._jet(planes, (len(band),))
+
+    def self_derivatives(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
+        """By [path, item], the derivatives of K(x, x) for a band of `rows` or `columns`."""
+        own = CpuDerivatives(self.recurrence, self.paths, self.tied, self.relative, items, items, self.options)
+        unit = Wide.of(1.0, self.self_values(items, band, control).exponent)
+        return Wide.of(own.self_jet(band, unit.inverse(), control)[1:]) * unit
 
     def _jet(self, planes: Planes, shape: tuple[int, ...]) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -88,16 +94,23 @@ class CpuDerivatives(CpuDP):
             weights = {n: w for n, w in given.items() if n <= self.longest and (w or ("length", n) in self.paths)}
         if not weights:
             return {}
-        top, each_length, dual = max(weights), len(weights) > 1, ("decay",) in self.paths
-        lengths = np.arange(1, top + 1) if each_length else np.array([top])
-        comparison = replace(
-            self._comparison,
-            recurrence=replace(recurrence, lengths=Lengths(top, top), match_decay=1.0),
-            derivatives=(Derivative(1, 0),) * dual,
-            each_length=each_length,
-        )
-        factors = Wide.of(recurrence.match_decay) ** np.repeat(2 * lengths, 1 + dual)
-        scaled = planes(comparison, factors)
+        dual = ("decay",) in self.paths
+
+        def swept(lengths: np.ndarray) -> np.ndarray:
+            top = int(lengths[-1])
+            comparison = replace(
+                self._comparison,
+                recurrence=replace(recurrence, lengths=Lengths(top, top), match_decay=1.0),
+                derivatives=(Derivative(1, 0),) * dual,
+                each_length=len(lengths) > 1,
+            )
+            return planes(comparison, Wide.of(recurrence.match_decay) ** np.repeat(2 * lengths, 1 + dual))
+
+        if len(weights) > 1 and recurrence.gap_weights is None:
+            scaled = swept(lengths := np.arange(1, max(weights) + 1))
+        else:  # the totals of lower levels can be read off one sweep only if all gaps have one decay
+            lengths = np.array(list(weights))
+            scaled = np.concatenate([swept(n) for n in lengths[:, None]])
         counted = np.searchsorted(lengths, list(weights))
         values, w = scaled[counted * (1 + dual)], np.array(list(weights.values()))
         by_match = np.einsum("n,n...", w * 2 * (lengths[counted] - self.held), values) / recurrence.match_decay

@@ -3,81 +3,93 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
-from gapkernel.core.engine import Engine
+from gapkernel.backends.simd.batches import TokenFactors
+from gapkernel.backends.simd.engine import SweepEngine
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
-from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.subsequence.dp.comparison import Comparison, Values
-from gapkernel.engines.subsequence.dp.driver import BELOW, DIAGONAL, RECTANGLE, TRIANGLE
-from gapkernel.engines.subsequence.dp.packs import EDGE_BYTES
+from gapkernel.encoding.sequences import ABSENT, Sequences
+from gapkernel.engines.subsequence.dp.comparison import SubsequenceComparison
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.ranges import TOLERANCE
 from gapkernel.numerics.wide import Wide
 
+GAP_WEIGHTS_COST = 1.4  # a level then takes three multiplications in place of two
 
-class CpuDP(Engine):
-    rows: Sequences
-    columns: Sequences
 
+class CpuDP(SweepEngine):
     def __init__(self, recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> None:
-        super().__init__(rows, columns, options)
         self.recurrence, self.longest = recurrence, min(rows.longest, columns.longest)
         self.levels = recurrence.levels(self.longest)
-        # Columns fill the lanes, unless they are too few.
-        self.transposed = len(columns) < min(len(rows), 64)
-        edge = max(rows.longest, columns.longest) * self.levels * 8
-        self.hints = self.hints.but(scratch_bytes=max(edge, min(8 * edge, EDGE_BYTES)) + 1024 * self.levels + 2**15)
+        width = None if recurrence.similarity is None else recurrence.similarity.width
+        super().__init__(rows, columns, options, self.levels, width, recurrence.weighted)
 
     @property
     def seconds(self) -> float:
         longest = self.rows.longest, self.columns.longest
         narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(*longest)
-        return self.size_products * self._cell_seconds(self.longest) / (1 + narrow) + self.pairs * COSTS.dp_pair
-
-    def self_seconds(self, items: Sequences) -> float:
-        return items.total_squares * self._cell_seconds(items.longest)
+        cell = self._cell_seconds(self.longest) / (1 + narrow) + self._soft_seconds
+        return self.size_products * cell + self.pairs * COSTS.dp_pair
 
     def block(self, tile: Tile) -> np.ndarray:
         mantissas, exponents = self._values(self._comparison, tile)
         return tile.scale(mantissas[0], exponents if isinstance(exponents, int) else exponents[0])
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        comparison = self._compare(items, items)
-        values = Wide.of(*comparison.values(band.indices, band.indices, DIAGONAL, control))[0, 0]
+        comparison = self._own_comparison(items)
+        values = comparison.paired(band.indices, band.indices, control)[0]
         if comparison.matches is None or not comparison.matches.signed:
             return values
         # Negative similarities can cancel, and what is left within the error bound is rounding.
         unsigned = replace(comparison, matches=replace(comparison.matches, absolute=True))
-        bound = Wide.of(*unsigned.values(band.indices, band.indices, DIAGONAL, control))[0, 0]
+        bound = unsigned.paired(band.indices, band.indices, control)[0]
         return values * Wide.of((values / bound).floats() > TOLERANCE[self.options.dtype])
 
     def _cell_seconds(self, longest: int) -> float:
-        """Feeding back costs about three levels. Past six, registers hold too few columns for the full rate."""
+        """ "all" costs about three levels. Past six levels, registers hold too few columns for the full rate."""
         levels = 3 if self.recurrence.all_lengths(longest) else self.recurrence.levels(longest)
-        return levels * COSTS.dp_cell_level * min(max(levels / 6, 1), 2)
+        factor = 1 if self.recurrence.gap_weights is None else GAP_WEIGHTS_COST
+        return levels * COSTS.dp_cell_level * min(max(levels / 6, 1), 2) * factor
 
-    @cached_property
-    def _comparison(self) -> Comparison:
-        return self._compare(*((self.columns, self.rows) if self.transposed else (self.rows, self.columns)))
-
-    def _compare(self, queries: Sequences, targets: Sequences) -> Comparison:
-        similarity, longest = self.recurrence.similarity, min(queries.longest, targets.longest)
-        if similarity is None:
-            queries, matches = queries.translated(targets), None
+    def _compare(self, queries: Sequences, targets: Sequences) -> SubsequenceComparison:
+        recurrence, matches, weights = self.recurrence, None, None
+        if recurrence.similarity is not None:
+            matches = recurrence.similarity.matches(queries.tokens, targets.tokens)
         else:
-            matches = similarity.matches(queries.tokens, targets.tokens)
-        return Comparison(self.recurrence, queries, targets, matches, self.options.dtype, emitter.host(), longest)
+            queries = _with_joint_codes(queries, targets) if recurrence.weighted else queries.translated(targets)
+        if recurrence.weighted:
+            weights = TokenFactors(*(_factors(recurrence, side) for side in (queries, targets)))
+        return SubsequenceComparison(
+            recurrence=recurrence,
+            queries=queries,
+            targets=targets,
+            matches=matches,
+            weights=weights,
+            longest=min(queries.longest, targets.longest),
+            dtype=self.options.dtype,
+            machine=emitter.host(),
+            room=self.room,
+        )
 
-    def _values(self, comparison: Comparison, tile: Tile) -> Values:
-        queries, targets = (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)
-        shape = (BELOW if tile.skip_diagonal else TRIANGLE) if tile.diagonal else RECTANGLE
-        mantissas, exponents = comparison.values(queries.indices, targets.indices, shape, tile.control, targets.key)
-        if not self.transposed:
-            return Values(mantissas, exponents)
-        return Values(mantissas.mT, exponents if isinstance(exponents, int) else exponents.mT)
+
+def _with_joint_codes(queries: Sequences, targets: Sequences) -> Sequences:
+    """The queries with the targets' codes. A token that no target has still needs its gap weight, so it gets a code."""
+    if queries.tokens == targets.tokens:
+        return queries
+    codes = queries.translation(targets)
+    new = np.flatnonzero(codes == ABSENT)
+    codes[new] = len(targets.tokens) + np.arange(len(new))
+    return Sequences(codes[queries.codes], queries.sizes, targets.tokens + [queries.tokens[code] for code in new])
+
+
+def _factors(recurrence: Recurrence, items: Sequences) -> np.ndarray:
+    """The rows of `TokenFactors`, with one more at the end, which padding reads if there is no token at all."""
+    factors = np.ones((len(items.tokens) + 1, 2))
+    for column, weights in zip(factors[:-1].T, (recurrence.match_weights, recurrence.gap_weights), strict=True):
+        column[:] = 1 if weights is None else weights.of(items.tokens)
+    factors[:, 0] **= 2
+    return factors

@@ -7,13 +7,13 @@ import math
 import numpy as np
 
 from gapkernel.backends.simd import emitter
+from gapkernel.backends.simd.driver import RECTANGLE, TRIANGLE, Factors, Queries, run
+from gapkernel.backends.simd.packs import striped
 from gapkernel.core.tile import new_control
-from gapkernel.engines.subsequence.dp.driver import RECTANGLE, TRIANGLE, launch
-from gapkernel.engines.subsequence.dp.packs import striped
 from gapkernel.engines.subsequence.dp.program import program
 from gapkernel.engines.subsequence.recurrence import Recurrence
 
-_BOTH = np.arange(2)
+_BOTH, _UNWEIGHTED = np.arange(2), Factors()
 
 
 def short_pair(recurrence: Recurrence, codes: np.ndarray, split: int, normalize: bool) -> float | None:
@@ -23,13 +23,16 @@ def short_pair(recurrence: Recurrence, codes: np.ndarray, split: int, normalize:
     if min(sizes) < recurrence.lengths.low:
         return 0.0
     chosen = program(recurrence, recurrence.horizon(longest), "float64", emitter.host())
-    if chosen is None or not chosen.variant.levels or longest > chosen.variant.lanes * chosen.chunk:
+    if (
+        chosen is None
+        or chosen.levels > chosen.variant.machine.registers - 4
+        or longest > chosen.variant.lanes * chosen.chunk
+    ):
         return None
     offsets = np.array([0, split, len(codes)])
-    packs = striped(codes, offsets, sizes if normalize else sizes[:1], chosen.variant.lanes)
+    packs = striped(codes, offsets, sizes if normalize else sizes[:1], chosen.variant)
     shape, queries = (TRIANGLE, _BOTH) if normalize else (RECTANGLE, _BOTH[1:])
-    out = np.zeros((1, len(queries), len(queries)))
-    launch(chosen, codes, offsets, queries, packs, shape, None, new_control(), out, longest)
+    out, _ = run(chosen, Queries(codes, offsets, queries, longest), packs, shape, _UNWEIGHTED, new_control())
     if normalize:
         (first, _), (shared, second) = out[0].tolist()
         if not math.isfinite(first + shared + second):

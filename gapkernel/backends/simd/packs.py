@@ -10,22 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.backends.simd.cell import Program, Variant
 from gapkernel.backends.simd.emitter import aligned_empty
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.subsequence.dp.program import Program
 from gapkernel.jit import jit
 
 PADDING = -2  # a query is padded with ABSENT, so the two never match
 SWEEP_OVERHEAD = 6  # what starting and ending a sweep costs, in rows
-GATHER_COST = 3  # of a soft match in a stripe, against one read from a profile
-EDGE_BYTES = 2**25  # past this, targets that need an edge are striped, which needs a lane's share of it
+GATHER_COST = 3  # how much longer a soft match takes in a stripe than when it is read from a profile
+SYMBOL_TYPE = {"float32": np.int32, "float64": np.int64}  # as wide as the floats, so that a comparison is their mask
 
 # The columns of `Packs.table`.
 START, HEIGHT, CHUNK, FIRST, COUNT, STRIPED = range(6)
 
 
 class Packs(NamedTuple):
-    symbols: np.ndarray  # rows of lanes, as wide as the floats so that a comparison is their mask
+    symbols: np.ndarray  # rows of lanes
     table: np.ndarray  # of each pack: its first row, its rows, the rows of a chunk, its targets, whether it is striped
     targets: int
     tallest: int  # of the packs that are not striped
@@ -41,8 +41,12 @@ class Packing(NamedTuple):
     tallest: int  # of packs of targets side by side
 
     @staticmethod
-    def of(program: Program, typical_query: float, longest_query: int, symbols: int = 0) -> Packing:
-        """`symbols` is the number of rows in a table of soft matches."""
+    def of(program: Program, typical_query: float, longest_query: int, room: int, symbols: int) -> Packing:
+        """`symbols` is the number of rows in a profile of soft matches.
+
+        A target is striped if its profile or its edge would take more than `room` bytes. Stripes need no profile, and
+        only one lane's share of the edge.
+        """
         variant = program.variant
         # Stripes start one after the other, so a query takes lanes − 1 more sweeps.
         # Queries count as one of three sizes, so that a prepared collection needs few packings.
@@ -50,8 +54,8 @@ class Packing(NamedTuple):
             (variant.lanes - 1) * variant.strip / (16 if typical_query < 40 else 100 if typical_query < 300 else 1000)
         )
         edge_bytes = longest_query * program.states * variant.parts * variant.machine.vector_bytes
-        tallest = EDGE_BYTES // max(symbols * variant.machine.vector_bytes, 1)
-        if edge_bytes > EDGE_BYTES:
+        tallest = room // max(symbols * variant.machine.vector_bytes, 1)
+        if edge_bytes > room:
             tallest = min(tallest, program.chunk)
         cost = (1.03 + delay) * (GATHER_COST if variant.soft else 1)
         return Packing(variant.dtype, variant.lanes, program.chunk, cost, tallest)
@@ -63,19 +67,30 @@ def pack(items: Sequences, indices: np.ndarray, packing: Packing) -> Packs:
     first, tallest = _group(items.sizes[indices], *packing[1:], np.empty(len(indices) + packing.lanes), table)
     table = table[first:].copy()
     size = int(table[-1, START] + table[-1, HEIGHT]) * packing.lanes
-    symbols = aligned_empty(size, np.int32 if packing.dtype == "float32" else np.int64)
+    symbols = aligned_empty(size, SYMBOL_TYPE[packing.dtype])
     _fill(items.codes, items.offsets, indices, table, packing.lanes, symbols)
     return Packs(symbols, table, len(indices), tallest)
 
 
-def striped(codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, ...], lanes: int) -> Packs:
-    """The first few items of `codes` for float64, each striped in a single chunk."""
-    rows, top = [], 0
+def partners(items: Sequences, indices: np.ndarray, packs: Packs, lanes: int) -> Packs:
+    """A query for each of the packs' targets, in the same lane. Striped targets read their query where it lies."""
+    table = packs.table.copy()
+    table[:, HEIGHT] = np.maximum.reduceat(items.sizes[indices], table[:, FIRST]) * (1 - table[:, STRIPED])
+    table[:, START] = table[:, HEIGHT].cumsum() - table[:, HEIGHT]
+    table[:, COUNT] *= 1 - table[:, STRIPED]
+    symbols = aligned_empty(int(table[:, HEIGHT].sum()) * lanes, packs.symbols.dtype)
+    _fill(items.codes, items.offsets, indices, table, lanes, symbols)
+    return Packs(symbols, table, len(indices), 0)
+
+
+def striped(codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, ...], variant: Variant) -> Packs:
+    """The first few items of `codes`, each striped in a single chunk."""
+    rows, top, lanes = [], 0, variant.lanes
     for place, size in enumerate(sizes):
         height = -(-size // lanes)
         rows.append((top, height, height, place, 1, True))
         top += height
-    table, symbols = np.array(rows), np.empty(top * lanes, np.int64)
+    table, symbols = np.array(rows), np.empty(top * lanes, SYMBOL_TYPE[variant.dtype])
     _fill(codes, offsets, np.arange(len(sizes)), table, lanes, symbols)
     return Packs(symbols, table, len(sizes), 0)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from gapkernel.backends.simd.arithmetic import Arithmetic, Number
 from gapkernel.backends.simd.emitter import Emitter, Value
-from gapkernel.engines.subsequence.dp.arithmetic import Arithmetic, Number
 
 Count = Any  # a Python int if it is compiled in, else an int64 value
 

@@ -12,13 +12,13 @@ from gapkernel.backends.simd.emitter import I64, Emitter, Value
 
 Number = tuple[Value, ...]
 F32, F64 = ir.FloatType(), ir.DoubleType()
-ZERO_EXPONENT = -(2.0**60)  # of a wide 0, so that it never decides the exponent of a sum
+ZERO_EXPONENT = -(2.0**60)  # the exponent of a wide 0, so low that it never decides that of a sum
 
 
 class Match(NamedTuple):
     """How well each lane's two symbols match."""
 
-    mask: Value | None  # None for soft matches
+    mask: Value | None  # None where a match may weigh other than 0 or 1
     weight: Value
 
 
@@ -42,7 +42,7 @@ class Arithmetic(ABC):
         """match · x."""
 
     def add_matched(self, total: Number, match: Match, x: Number, fused: bool) -> Number:
-        """total + match · x. `fused` asks for the multiplier, to spare the other units."""
+        """total + match · x. With `fused`, a hard match is a factor in an FMA, which saves an instruction."""
         return self.add(total, self.matched(match, x))
 
     def decayed(self, decay: Number, x: Number, plus: Number) -> Number:
