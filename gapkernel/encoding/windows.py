@@ -8,6 +8,7 @@ import numpy as np
 
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import ABSENT, Sequences
+from gapkernel.jit import jit
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,14 +20,36 @@ class Windows:
 
     @staticmethod
     def of(items: Sequences, length: int, alphabet: Alphabet | None, partner: Sequences) -> Windows:
-        """Codes are places in the alphabet or, without one, those of `partner`."""
+        """The items' windows. A code is a place in the alphabet or, without one, a code of `partner`."""
         if alphabet is None and items is not partner:
             return Windows(items.translated(partner), Windows.of(items, length, None, items).runs)
         return items.memo(("windows", length, alphabet), lambda: _windows(items, length, alphabet))
 
-    def item(self, index: int) -> Windows:
-        start, stop = self.strands.offsets[index : index + 2]
-        return Windows(self.strands.take(np.array([index])), self.runs[start:stop])
+
+def base_codes(items: Sequences, alphabet: Alphabet | None) -> np.ndarray | None:
+    """For each of the items' codes, a number of two bits or ABSENT. None if there are more than four symbols."""
+    if alphabet is None:
+        return np.arange(len(items.tokens), dtype=np.int32) if len(items.tokens) <= 4 else None
+    return alphabet.translation(items) if len(alphabet.symbols) <= 4 else None
+
+
+def emptied_items(items: Sequences, length: int, alphabet: Alphabet) -> np.ndarray:
+    """The items that are long enough for a window, but have a symbol outside the alphabet in every one."""
+    outside = alphabet.translation(items) == ABSENT
+    if not outside.any():
+        return np.zeros(0, np.int64)
+    return np.flatnonzero(_lacks_windows(items.codes, items.offsets, outside, length) & (items.sizes >= length))
+
+
+@jit
+def _lacks_windows(codes: np.ndarray, offsets: np.ndarray, outside: np.ndarray, length: int) -> np.ndarray:
+    lacks = np.empty(len(offsets) - 1, np.bool_)
+    for item in range(len(lacks)):
+        at, run = offsets[item], 0
+        while run < length and at < offsets[item + 1]:
+            at, run = at + 1, 0 if outside[codes[at]] else run + 1
+        lacks[item] = run < length
+    return lacks
 
 
 def _windows(items: Sequences, length: int, alphabet: Alphabet | None) -> Windows:

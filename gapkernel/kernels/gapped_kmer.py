@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import KW_ONLY
 from typing import Literal
 
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.kernels.parameters import check_whole
-from gapkernel.kernels.window_kernel import WindowKernel
+from gapkernel.kernels.window_kernel import NeighborhoodKernel
 
 
-class GappedKmer(WindowKernel):
+class GappedKmer(NeighborhoodKernel):
     """K(s, t) = Σ C(length − d, informative), over pairs of windows at Hamming distance d (Ghandi et al. 2014).
 
     A feature is a window with all but `informative` of its positions left open.
@@ -22,7 +23,12 @@ class GappedKmer(WindowKernel):
         alphabet: the symbols that items may hold, as a string or a list of tokens; None for any.
         reverse_complement: add K(s, reverse complement of t). The alphabet is then "ACGT", by default, or "ACGU".
         unknown: "error" refuses a symbol outside the alphabet, and "skip" drops the windows that hold it.
+        ignore_case: read upper and lower case as one symbol.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    >>> import gapkernel as gk
+    >>> gk.GappedKmer(3, informative=2, normalize=False).pair("ACG", "ATG")  # they share A.G
+    1.0
     """
 
     length: int = 10
@@ -31,6 +37,7 @@ class GappedKmer(WindowKernel):
     alphabet: Symbols | None = None
     reverse_complement: bool = False
     unknown: Literal["error", "skip"] = "error"
+    ignore_case: bool = False
     normalize: bool = True
 
     def __post_init__(self) -> None:
@@ -38,7 +45,10 @@ class GappedKmer(WindowKernel):
         self._set(informative=check_whole("informative", self.informative))
         if self.informative > self.length:
             raise ValueError(f"informative must be at most the length, {self.length}, not {self.informative}")
+        if self.unknown == "skip" and self._alphabet is None:
+            message = "without an alphabet every symbol counts, so unknown='skip' skips nothing; pass alphabet='ACGT'"
+            warnings.warn(f"{message}, or whichever symbols should count", stacklevel=3)
 
     @property
-    def _neighborhood(self) -> Gaps:
+    def _weighting(self) -> Gaps:
         return Gaps(self.length, self.informative)

@@ -8,10 +8,10 @@ from typing import Literal
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.neighborhoods import Substitutions
 from gapkernel.kernels.parameters import check_whole
-from gapkernel.kernels.window_kernel import WindowKernel
+from gapkernel.kernels.window_kernel import NeighborhoodKernel
 
 
-class Mismatch(WindowKernel):
+class Mismatch(NeighborhoodKernel):
     """K(s, t) = Σ_u φ_u(s) · φ_u(t), over all words u of `length` symbols (Leslie et al. 2004).
 
     φ_u(s) counts the windows of s that differ from u in at most `mismatches` positions.
@@ -22,7 +22,12 @@ class Mismatch(WindowKernel):
         alphabet: the symbols, as a string or a list of tokens. It is required, since the value depends on their number.
         reverse_complement: add K(s, reverse complement of t). The alphabet is then "ACGT", by default, or "ACGU".
         unknown: "error" refuses a symbol outside the alphabet, and "skip" drops the windows that hold it.
+        ignore_case: read upper and lower case as one symbol.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    >>> import gapkernel as gk
+    >>> gk.Mismatch(3, alphabet="ACGT", normalize=False).pair("ACG", "ATG")  # AAG, ACG, AGG and ATG
+    4.0
     """
 
     length: int = 5
@@ -31,6 +36,7 @@ class Mismatch(WindowKernel):
     alphabet: Symbols | None = None
     reverse_complement: bool = False
     unknown: Literal["error", "skip"] = "error"
+    ignore_case: bool = False
     normalize: bool = True
 
     def __post_init__(self) -> None:
@@ -42,6 +48,6 @@ class Mismatch(WindowKernel):
             raise TypeError("Mismatch needs an alphabet, such as alphabet='ACGT': its value depends on the symbols")
 
     @property
-    def _neighborhood(self) -> Substitutions:
+    def _weighting(self) -> Substitutions:
         assert self._alphabet is not None
         return Substitutions(self.length, self.mismatches, len(self._alphabet.symbols))

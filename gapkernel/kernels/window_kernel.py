@@ -1,38 +1,119 @@
-"""What the mismatch and gapped k-mer kernels have in common."""
+"""What the kernels that weigh pairs of windows by their Hamming distance have in common."""
 
 from __future__ import annotations
 
+import warnings
 from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_lists import check_listable
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.alphabet import Alphabet, check_alphabet, check_unknown
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, encode_sequences
-from gapkernel.encoding.windows import Windows
-from gapkernel.engines.windows import explaining
+from gapkernel.encoding.sequences import ABSENT, Sequences, Token, encode_sequences
+from gapkernel.encoding.windows import Windows, emptied_items
+from gapkernel.engines.windows import explaining, positions
 from gapkernel.engines.windows.diagonals import MOST_LENGTH
-from gapkernel.engines.windows.engine import windows_engine
+from gapkernel.engines.windows.engine import windows_engine, windows_map
 from gapkernel.engines.windows.neighborhoods import Neighborhood
 from gapkernel.engines.windows.neighbour_features import list_neighbours, listing_size
+from gapkernel.engines.windows.table.listing import window_scores
+from gapkernel.engines.windows.table.weights import TableWeights
+from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_flag, check_whole
 from gapkernel.numerics.wide import Wide
+from gapkernel.tiles.norms import self_values
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
 class WindowKernel(Kernel):
-    """A kernel whose features are the neighbours of each window.
-
-    A subclass has the fields `length`, `alphabet`, `reverse_complement`, `unknown` and `normalize`.
-    """
+    """A sum over the pairs of a window of each item. A subclass has the fields `length`, `unknown` and `normalize`."""
 
     _attribution = staticmethod(explaining.attribution)
     _contributions = staticmethod(explaining.contributions_of)
+
+    @property
+    @abstractmethod
+    def _weighting(self) -> Weighting: ...
+
+    @property
+    @abstractmethod
+    def _alphabet(self) -> Alphabet | None: ...
+
+    @abstractmethod
+    def _read(self, items: Items, name: str) -> Sequences:
+        """The items in the spelling of the alphabet. Symbols outside it are kept."""
+
+    def _encode(self: Any, items: Items, name: str) -> Sequences:
+        sequences, alphabet = self._read(items, name), self._alphabet
+        if alphabet is not None:
+            alphabet.check(sequences, self.unknown, name)
+            if len(emptied := emptied_items(sequences, self.length, alphabet)):
+                warnings.warn(_no_windows(emptied, sequences, alphabet, name), stacklevel=2)
+        return sequences
+
+    def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+        return windows_engine(self._weighting, self._alphabet, rows, columns, options)
+
+    def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
+        return windows_map(self._weighting, self._alphabet, items, options)
+
+    # `Model` tries the next four with its folded weights. Each returns None where it must take its general way.
+
+    def _attribute_folded(self, weights: FeatureWeights, s: Any, options: Options) -> np.ndarray | None:
+        if not isinstance(weights, TableWeights) or weights.has_foreign(item := self._encoded([s], "s")):
+            return None
+        return positions.attribute(weights, item, self._own_value(item, options))
+
+    def _mutations(self, weights: FeatureWeights, s: Any, symbols: Sequence[Token], options: Options) -> Any:
+        if not isinstance(weights, TableWeights) or weights.has_foreign(item := self._encoded([s], "s")):
+            return None
+        spelt = "".join(map(str, symbols)) if isinstance(s, str) else type(s)(symbols)
+        bases, wanted = (weights.base_of(x)[x.codes] for x in (item, self._read([spelt], "alphabet")))
+        if (wanted == ABSENT).any():
+            return None
+        changes = positions.mutations(weights, item, self._own_value(item, options), options)
+        changes = changes[np.arange(len(bases))[:, None], bases[:, None] & 3 ^ wanted]
+        # A base in place of an unknown symbol makes new windows, unless other unknown symbols are close on both sides.
+        stops = np.concatenate([[-1], np.flatnonzero(bases == ABSENT), [len(bases)]])
+        for at in stops[1:-1][stops[2:] - stops[:-2] > weights.layout.length].tolist():
+            mutants = self._read([s, *(s[:at] + spelt[k : k + 1] + s[at + 1 :] for k in range(len(spelt)))], "s")
+            scale = self._own_values(mutants, options).sqrt().inverse() if self._normalizes else Wide.ones(len(mutants))
+            scores = weights.scores(mutants, scale, options)
+            changes[at] = scores[1:] - scores[0]
+        return changes
+
+    def _scan(self, weights: FeatureWeights, s: Any, width: int, step: int, options: Options) -> np.ndarray | None:
+        if not isinstance(weights, TableWeights) or weights.weighting.center:
+            return None
+        if weights.has_foreign(item := self._encoded([s], "s")):
+            return None
+        return positions.scan(weights, item, width, step, self._normalizes, options)
+
+    def _window_scores(self, weights: FeatureWeights, options: Options) -> Iterator[tuple[list[str], Any]] | None:
+        if not isinstance(weights, TableWeights) or weights.alphabet is None:
+            return None
+        letters = all(isinstance(token, str) and len(token) == 1 and token != "\0" for token in weights.tokens)
+        return window_scores(weights, self._normalizes) if letters else None
+
+    def _own_values(self, items: Sequences, options: Options) -> Wide:
+        return self_values(self._raw_engine(items, items, replace(options, device="cpu", engine="auto")), items)
+
+    def _own_value(self, item: Sequences, options: Options) -> float | None:
+        return float(self._own_values(item, options).floats()[0]) if self._normalizes else None
+
+
+class NeighborhoodKernel(WindowKernel):
+    """A window kernel with explicit features. It also has `alphabet`, `reverse_complement` and `ignore_case`."""
 
     def __post_init__(self: Any) -> None:
         stranded = check_flag("reverse_complement", self.reverse_complement)
@@ -43,30 +124,40 @@ class WindowKernel(Kernel):
             alphabet=check_alphabet(self.alphabet, stranded),
             reverse_complement=stranded,
             unknown=check_unknown(self.unknown),
+            ignore_case=check_flag("ignore_case", self.ignore_case),
             normalize=check_flag("normalize", self.normalize),
         )
+        if self.ignore_case and self._alphabet is not None:
+            self._read([self.alphabet or ""], "alphabet")  # this refuses two symbols that differ only in case
 
     @property
     @abstractmethod
-    def _neighborhood(self) -> Neighborhood: ...
+    def _weighting(self) -> Neighborhood: ...
 
     @property
     def _alphabet(self: Any) -> Alphabet | None:
         return Alphabet.of(self.alphabet, self.reverse_complement)
 
-    def _encode(self: Any, items: Items, name: str) -> Sequences:
-        sequences = encode_sequences(items, None, name)
-        if self._alphabet is not None:
-            self._alphabet.check(sequences, self.unknown, name)
-        return sequences
-
-    def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
-        return windows_engine(self._neighborhood, self._alphabet, rows, columns, options)
+    def _read(self: Any, items: Items, name: str) -> Sequences:
+        sequences = encode_sequences(items, None, name, self.ignore_case)
+        return self._alphabet.respelt(sequences) if self.ignore_case and self._alphabet else sequences
 
     def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
-        neighborhood, alphabet = self._neighborhood, self._alphabet
+        neighborhood, alphabet = self._weighting, self._alphabet
         windows = Windows.of(items, neighborhood.length, alphabet, items)
         check_listable(*listing_size(neighborhood, windows), "a smaller length")
         if alphabet is not None and alphabet.stranded:
             scale = scale * Wide.of(0.5).sqrt()  # both strands of both items meet, which makes twice the kernel
         return list_neighbours(neighborhood, windows, scale)
+
+
+def _no_windows(emptied: np.ndarray, items: Sequences, alphabet: Alphabet, name: str) -> str:
+    """The warning about items that lost every window to unknown symbols."""
+    codes = items[emptied[0]]
+    symbol: Any = items.tokens[codes[(alphabet.translation(items)[codes] == ABSENT).argmax()]]
+    others = f" and {len(emptied) - 1:,} more have" if len(emptied) > 1 else " has"
+    other_case = isinstance(symbol, str) and symbol.swapcase() in alphabet.symbols
+    return (
+        f"item {emptied[0]} of {name}{others} a symbol outside the alphabet, such as {symbol!r}, in every window, and "
+        f"will score 0 against everything" + "; pass ignore_case=True to read both cases" * other_case
+    )

@@ -1,3 +1,4 @@
+import warnings
 from math import comb
 
 import numpy as np
@@ -9,7 +10,9 @@ import gapkernel as gk
 from gapkernel.backends.simd import emitter
 from tests import naive, naive_substrings, strategies
 from tests.contract import Contract, assert_within_promise
+from tests.naive_dna import dna
 
+pytestmark = pytest.mark.filterwarnings("ignore:item .* in every window")
 engines = pytest.mark.parametrize("engine", ["dp", "features"])
 
 
@@ -43,11 +46,6 @@ any_tokens = st.builds(gk.GappedKmer, st.integers(2, 4), informative=st.integers
 @given(any_tokens, st.lists(strategies.sequences, max_size=4), st.lists(strategies.sequences, max_size=4))
 def test_without_an_alphabet_any_token_counts(engine, kernel, X, Y):
     assert_within_promise(kernel.gram(X, Y, engine=engine), kernel, X, Y)
-
-
-def dna(*sizes, letters="ACGT"):
-    rng = np.random.default_rng(sizes)
-    return ["".join(rng.choice(list(letters), size)) for size in sizes]
 
 
 @engines
@@ -183,3 +181,33 @@ def test_a_symbol_outside_the_alphabet_is_named_with_its_item_and_the_way_out(ki
 def test_bad_parameters_are_refused_when_the_kernel_is_built(kind, parameters, message):
     with pytest.raises((ValueError, TypeError), match=message):
         kind(**parameters)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        gk.GappedKmer(4, informative=2),
+        gk.GappedKmer(4, informative=2, reverse_complement=True),
+        gk.Mismatch(3, alphabet="ACGT"),
+    ],
+)
+def test_ignore_case(kernel):
+    X = dna(20, 15, 30)
+    mixed, folding = [item[:7].lower() + item[7:] for item in X], kernel.replace(ignore_case=True)
+    assert (folding.gram(mixed, X) == kernel.gram(X, list(X))).all()
+    np.testing.assert_allclose(gk.Model(folding, mixed, [1, 2, 3]).scores(X), kernel.gram(X) @ [1, 2, 3])
+    with pytest.raises(ValueError, match="differ only in case"):
+        folding.replace(alphabet="Aa", reverse_complement=False)
+
+
+def test_skipping_without_an_alphabet_is_warned_of():
+    with pytest.warns(UserWarning, match="skips nothing"):
+        gk.GappedKmer(unknown="skip")
+
+
+def test_items_that_lose_every_window_are_warned_of():
+    kernel = gk.GappedKmer(3, informative=2, reverse_complement=True, unknown="skip")
+    with pytest.warns(UserWarning, match="item 1 of X and 1 more have .* such as 'a', .* ignore_case=True"):
+        kernel.gram(["ACGNA", "acgt", "N", "ACNGT"])
+    with warnings.catch_warnings(action="error"):
+        kernel.gram(["NNACG", "N", ""])

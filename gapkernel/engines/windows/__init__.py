@@ -1,1 +1,6 @@
-"""Kernels that count pairs of windows by their Hamming distance: one by one in `direct`, or through `gapped` grams."""
+"""Kernels that weigh each pair of windows by its Hamming distance.
+
+A block of the matrix comes from `direct`, which compares every pair of windows, or from the n-gram index in `gapped`.
+On DNA, `near` lists only the pairs that are close enough to count, and `table` multiplies by the matrix without any
+pairs. `aligned` holds the weighted degree kernel, whose windows must also agree in position.
+"""

@@ -1,30 +1,28 @@
-"""The shares and best features of the mismatch and gapped k-mer kernels."""
+"""Attributing a window kernel to positions, and finding the features that add most to it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from fractions import Fraction
-from itertools import product
-from math import comb
 
 import numpy as np
 
-from gapkernel.engines.windows.neighborhoods import GAP, Neighborhood, Substitutions
+from gapkernel.engines.windows.neighborhoods import GAP, Neighborhood
+from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.jit import jit
 
-CELLS_PER_CALL = 2**23  # between two calls, Ctrl-C gets through
-MOST_FEATURES = 3 * 10**7  # that are listed to find the best
+CELLS_PER_CALL = 2**23  # compiled code does not hear Ctrl-C, so it returns after about this many pairs
+MOST_FEATURES = 3 * 10**7  # the most features that are listed in order to find the best
 
 
-def window_shares(
-    neighborhood: Neighborhood, s: np.ndarray, s_weights: np.ndarray, t: np.ndarray, t_weights: np.ndarray
+def attribute_pairs(
+    weighting: Weighting, s: np.ndarray, s_weights: np.ndarray, t: np.ndarray, t_weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each position's share of Σ weight · weight · shared(distance), in the unit of `neighborhood.weights`.
+    """Each position's part of Σ weight · weight · shared(distance), in the unit of `weighting.weights`.
 
     A window's weight stands at its first position, and is 0 where none starts.
     """
-    length, (counts, exponent) = neighborhood.length, neighborhood.weights
-    table = np.array([[float(x / 2**exponent) for x in _per_position(neighborhood, d)] for d in range(len(counts))])
+    length, (counts, exponent) = weighting.length, weighting.weights
+    table = np.array([[float(x / 2**exponent) for x in weighting.by_position(d)] for d in range(len(counts))])
     left, right = np.zeros(len(s)), np.zeros(len(t))
     if min(len(s), len(t)) >= length:
         stop, step = len(t) - length + 1, max(CELLS_PER_CALL // min(len(s), len(t)), 1)
@@ -59,24 +57,15 @@ def best_features(
     return [([int(shared[k]) // power % base + GAP for power in powers], int(counts[k])) for k in best]
 
 
-def _per_position(neighborhood: Neighborhood, distance: int) -> tuple[Fraction, Fraction]:
-    """What two windows at this distance give to a position where they agree, and to one where they differ."""
-    agreeing = neighborhood.length - distance
-    if not isinstance(neighborhood, Substitutions):
-        return Fraction(neighborhood.shared(distance), agreeing), Fraction(0)
-    # A word that both are near changes some agreeing positions, and where they differ follows this one, the other or
-    # neither. It is shared among the positions where it equals this window, or among all if there are none.
-    most, symbols, agree, differ = neighborhood.mismatches, neighborhood.symbols, Fraction(0), Fraction(0)
-    for changed, own, other in product(range(most + 1), repeat=3):
-        neither = distance - own - other
-        if neither < 0 or changed > agreeing or changed + neither + max(own, other) > most:
-            continue
-        words = comb(agreeing, changed) * (symbols - 1) ** changed
-        words *= comb(distance, neither) * (symbols - 2) ** neither * comb(own + other, own)
-        kept, followed = (agreeing - changed, own) if agreeing - changed + own else (agreeing, distance)
-        agree += Fraction(words * kept, (kept + followed) * max(agreeing, 1))
-        differ += Fraction(words * followed, (kept + followed) * max(distance, 1))
-    return agree, differ
+def best_windows(
+    weighting: Weighting, s: np.ndarray, s_weights: np.ndarray, t: np.ndarray, t_weights: np.ndarray, top: int
+) -> list[tuple[list[int], float]]:
+    """The `top` distinct windows of s that add most to the kernel. Each side's windows are rows of codes."""
+    distinct, kinds = np.unique(s, axis=0, return_inverse=True)
+    weights = np.pad(weighting.weights[0], (0, weighting.length))
+    added = np.array([(weights[(t != window).sum(axis=1)] * t_weights).sum() for window in distinct])
+    added *= np.bincount(kinds.ravel(), s_weights)
+    return [(distinct[k].tolist(), added[k]) for k in np.argsort(-added, kind="stable")[:top]]
 
 
 @jit
@@ -92,7 +81,7 @@ def _add_diagonals(
     left: np.ndarray,
     right: np.ndarray,
 ) -> None:
-    """The windows at a in s and at a + shift in t, for shifts from `first` to `stop`, by a running distance."""
+    """Add the pairs whose window in t starts `shift` later than that in s, for shifts from `first` to `stop`."""
     for shift in range(first, stop):
         a, b = max(-shift, 0), max(shift, 0)
         x, y, distance = s[a:], t[b:], 0

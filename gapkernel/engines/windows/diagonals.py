@@ -8,7 +8,7 @@ serves all the columns.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.encoding.windows import Windows
 from gapkernel.engines.windows.sweep import FEW, LOOKUP, TABLE, sweep
+from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.jit import jit
 
 # Which rows meet which columns. Under the last two, row i is column i.
@@ -29,6 +30,7 @@ ARC = 256  # the diagonals that one table serves
 ABREAST = 4  # vectors in a wide sweep, which share the look-ups of the column's symbols
 # A lane goes down to −3 · length − 2, and must not wrap round to a distance that counts.
 BYTE_LENGTH, MOST_LENGTH = 80, 10_000
+_LEVELS = {1: 3, 2: 3, 3: 3, 4: 4, 6: 3}  # the distances that a sweep counts, by their number in all; otherwise 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +45,19 @@ class Counting:
     tables: np.ndarray  # for LOOKUP, a row for each byte of the weights
 
     @staticmethod
-    def of(length: int, weights: np.ndarray) -> Counting:
-        machine = emitter.host()
-        if length < TABLE and weights[0] < 2**24 and machine in (emitter.AVX2, emitter.AVX512):
+    def of(weighting: Weighting) -> Counting:
+        return Counting._on(emitter.host(), weighting)
+
+    @staticmethod
+    @lru_cache(64)
+    def _on(machine: emitter.Machine, weighting: Weighting) -> Counting:
+        length, weights = weighting.length, weighting.weights[0]
+        whole = weights[0] < 2**24 and (weights == np.abs(np.rint(weights))).all()
+        if length < TABLE and whole and machine in (emitter.AVX2, emitter.AVX512):
             digits = np.arange(-(-int(weights[0]).bit_length() // 8))
             table = np.pad(weights.astype(np.int64), (0, TABLE - len(weights))) >> 8 * digits[:, None]
             return Counting(length, "int8", 2 * TABLE, LOOKUP, 256.0**digits, np.tile(table, 2).astype(np.int8))
-        lane_type, levels = "int8" if length <= BYTE_LENGTH else "int16", 3 if len(weights) in (1, 2, 3, 6) else 5
+        lane_type, levels = "int8" if length <= BYTE_LENGTH else "int16", _LEVELS.get(len(weights), 5)
         return Counting(length, lane_type, machine.lanes(lane_type), levels, weights, np.zeros((0, 0), lane_type))
 
     def seconds(self, sizes: np.ndarray, strands: int, symbols: int) -> tuple[np.ndarray, np.ndarray]:

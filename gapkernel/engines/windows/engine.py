@@ -1,8 +1,10 @@
-"""The window kernels' engine over the n-gram index, and the choice between it and `direct`."""
+"""Choosing a window kernel's engine and feature map, and the engine over the n-gram index."""
 
 from __future__ import annotations
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.listing.patterns import WindowLister
+from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.backends.ngram_index.engine import (
     Indexed,
     Work,
@@ -14,21 +16,37 @@ from gapkernel.backends.ngram_index.engine import (
 )
 from gapkernel.backends.ngram_index.index import Index
 from gapkernel.core.engine import Engine
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
 from gapkernel.core.tile import new_control
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.windows.direct import WindowPairs
-from gapkernel.engines.windows.gapped import index_windows
-from gapkernel.engines.windows.neighborhoods import Neighborhood
+from gapkernel.engines.windows.direct import CenteredPairs, WindowPairs
+from gapkernel.engines.windows.gapped import index_windows, pattern_weights
+from gapkernel.engines.windows.neighborhoods import Gaps
+from gapkernel.engines.windows.table.feature_map import TableMap, has_table
+from gapkernel.engines.windows.weighting import Weighting
 
 
 def windows_engine(
-    neighborhood: Neighborhood, alphabet: Alphabet | None, rows: Sequences, columns: Sequences, options: Options
+    weighting: Weighting, alphabet: Alphabet | None, rows: Sequences, columns: Sequences, options: Options
 ) -> Engine:
-    direct = WindowPairs(neighborhood, alphabet, rows, columns, options)
+    direct = (CenteredPairs if weighting.center else WindowPairs)(weighting, alphabet, rows, columns, options)
     indexable = considers_index(direct) and not direct.empty and direct.patterns
     return choose(IndexedWindows(direct)) if indexable else direct
+
+
+def windows_map(
+    weighting: Weighting, alphabet: Alphabet | None, items: Sequences, options: Options
+) -> FeatureMap | None:
+    """The table for DNA, and otherwise sparse rows with a feature for each window and pattern of open positions."""
+    if has_table(weighting, alphabet, items):
+        return TableMap(weighting, alphabet, items, options)
+    if not (patterns := pattern_weights(weighting)):
+        return None
+    lister = WindowLister(items.tokens, weighting.length, patterns, alphabet)
+    lister.named = isinstance(weighting, Gaps)  # the patterns are the features of no other kernel
+    return sparse_map(lister, items, options)
 
 
 class IndexedWindows(Indexed):
@@ -51,4 +69,4 @@ class IndexedWindows(Indexed):
         super().__init__(direct, Work(positions, steps, entries, most_entries, seconds))
 
     def build(self) -> Index | None:
-        return index_windows(self.direct.neighborhood, list(self.direct.sides[self.symmetric :]), new_control())
+        return index_windows(self.direct.weighting, list(self.direct.sides[self.symmetric :]), new_control())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import combinations
 from math import comb
 
@@ -11,33 +12,43 @@ import numpy as np
 from gapkernel.backends.ngram_index.index import Index, Pattern, Side, build_index
 from gapkernel.backends.ngram_index.length_weights import LengthWeights
 from gapkernel.encoding.windows import Windows
-from gapkernel.engines.windows.neighborhoods import Neighborhood
+from gapkernel.engines.windows.weighting import Weighting
 
 MOST_GAPS, MOST_PATTERNS = 64, 50_000
 MOST_CANCELLATION = 100  # weights can be negative, and the error grows with the terms' size over their sum's
 
 
-def pattern_counts(neighborhood: Neighborhood) -> dict[int, int]:
+@lru_cache(64)
+def pattern_counts(weighting: Weighting) -> dict[int, int]:
     """The number of patterns by how many positions they keep. It is empty if they are too many or too inexact."""
-    length = neighborhood.length
-    if neighborhood.reach > MOST_GAPS or neighborhood.weights[1]:
+    length = weighting.length
+    if weighting.reach > MOST_GAPS or weighting.weights[1] or weighting.center:
         return {}
-    weights = {gaps: weight for gaps, weight in enumerate(neighborhood.gap_weights) if weight}
+    weights = {gaps: weight for gaps, weight in enumerate(weighting.gap_weights) if weight}
     counts = {length - gaps: comb(length, gaps) for gaps in weights}
     exact = all(
-        sum(abs(a) * comb(length - d, g - d) for g, a in weights.items() if g >= d) <= MOST_CANCELLATION * shared
-        for d, shared in enumerate(neighborhood.weights[0].tolist())
+        sum(abs(a) * comb(length - d, g - d) for g, a in weights.items() if g >= d) <= MOST_CANCELLATION * abs(shared)
+        for d, shared in enumerate(weighting.weights[0].tolist())
     )
     return counts if exact and sum(counts.values()) <= MOST_PATTERNS else {}
 
 
-def index_windows(neighborhood: Neighborhood, sides: list[Windows], control: np.ndarray) -> Index | None:
-    """Both strands of both sides count, which makes twice the kernel. None if it was stopped."""
-    return build_index([Side(side.strands, side.runs > 0) for side in sides], _patterns(neighborhood), False, control)
+def index_windows(weighting: Weighting, sides: list[Windows], control: np.ndarray) -> Index | None:
+    """The index of these sides, or None if it was stopped. With two strands on each, it gives twice the kernel."""
+    return build_index([Side(side.strands, side.runs > 0) for side in sides], _patterns(weighting), False, control)
 
 
-def _patterns(neighborhood: Neighborhood) -> Iterator[Pattern]:
-    for kept in pattern_counts(neighborhood):
-        term = LengthWeights(np.append(np.zeros(kept), float(neighborhood.gap_weights[neighborhood.length - kept])), 0)
-        for offsets in combinations(range(neighborhood.length), kept):
+def pattern_weights(weighting: Weighting) -> dict[tuple[int, ...], float]:
+    """The weight of each pattern, by the positions that it keeps."""
+    return {
+        offsets: float(weighting.gap_weights[weighting.length - kept])
+        for kept in pattern_counts(weighting)
+        for offsets in combinations(range(weighting.length), kept)
+    }
+
+
+def _patterns(weighting: Weighting) -> Iterator[Pattern]:
+    for kept in pattern_counts(weighting):
+        term = LengthWeights(np.append(np.zeros(kept), float(weighting.gap_weights[weighting.length - kept])), 0)
+        for offsets in combinations(range(weighting.length), kept):
             yield Pattern(np.array(offsets, np.int64), term)

@@ -1,32 +1,25 @@
-"""What the window engines compute, as plain numbers.
+"""The window kernels that have explicit features.
 
-Each window of `length` symbols adds 1 to a neighbourhood of features. Two windows share a number of features that
-depends only on their Hamming distance, so K(s, t) = Σ over pairs of windows of shared(distance).
+Each window of `length` symbols adds 1 to a neighbourhood of features. The number of features that two windows share
+depends only on their Hamming distance, and is the weight of the pair.
 """
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate, combinations, product, takewhile
+from fractions import Fraction
+from itertools import accumulate, combinations, product
 from math import comb
 
-import numpy as np
+from gapkernel.engines.windows.weighting import Weighting
 
 GAP = -1  # in a feature, a position that any symbol matches
 
 
 @dataclass(frozen=True)
-class Neighborhood(ABC):
-    length: int
-
-    @property
-    @abstractmethod
-    def reach(self) -> int:
-        """The largest distance at which two windows can share a feature."""
-
+class Neighborhood(Weighting):
     @abstractmethod
     def shared(self, distance: int) -> int:
         """The number of features that two windows at this distance share. It never grows with the distance."""
@@ -38,25 +31,6 @@ class Neighborhood(ABC):
     @abstractmethod
     def width(self, symbols: int) -> int:
         """The number of features that windows over this many symbols can have."""
-
-    @cached_property
-    def weights(self) -> tuple[np.ndarray, int]:
-        """shared(d) as weights[d] · 2^exponent. Those that underflow beside shared(0) are left out."""
-        exponent = max(self.shared(0).bit_length() - 500, 0)
-        scaled = (self.shared(distance) >> exponent for distance in range(self.reach + 1))
-        return np.array(list(takewhile(bool, scaled)), np.float64), exponent
-
-    @cached_property
-    def gap_weights(self) -> list[int]:
-        """The a[g] with K = Σ_g a[g] · (pairs of windows that are equal outside g positions, over all choices of g).
-
-        Windows at distance d are equal under C(length − d, g − d) choices, which makes a triangular system.
-        """
-        solved: dict[int, int] = {}
-        for d in range(self.reach, -1, -1):
-            if rest := self.shared(d) - sum(a * comb(self.length - d, g - d) for g, a in solved.items()):
-                solved[d] = rest
-        return [solved.get(g, 0) for g in range(self.reach + 1)]
 
 
 @dataclass(frozen=True)
@@ -103,6 +77,22 @@ class Substitutions(Neighborhood):
             for neither in range(min(distance, most) + 1)
             for first in range(max(distance - most, 0), min(distance, most) - neither + 1)
         )
+
+    def by_position(self, distance: int) -> tuple[Fraction, Fraction]:
+        # A word that is near both windows changes some of the positions where they agree. Where they differ, it follows
+        # this window, the other or neither. It is attributed evenly to the positions where it equals this window, or to
+        # all positions if there are none.
+        most, agreeing, agree, differ = self.mismatches, self.length - distance, Fraction(0), Fraction(0)
+        for changed, own, other in product(range(most + 1), repeat=3):
+            neither = distance - own - other
+            if neither < 0 or changed > agreeing or changed + neither + max(own, other) > most:
+                continue
+            words = comb(agreeing, changed) * (self.symbols - 1) ** changed
+            words *= comb(distance, neither) * (self.symbols - 2) ** neither * comb(own + other, own)
+            kept, followed = (agreeing - changed, own) if agreeing - changed + own else (agreeing, distance)
+            agree += Fraction(words * kept, (kept + followed) * max(agreeing, 1))
+            differ += Fraction(words * followed, (kept + followed) * max(distance, 1))
+        return agree, differ
 
     def edits(self) -> Iterator[dict[int, int]]:
         for count in range(min(self.mismatches, self.reach) + 1):

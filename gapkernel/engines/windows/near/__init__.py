@@ -1,0 +1,1 @@
+"""Sums over the few pairs of DNA windows that are close enough to count."""

@@ -1,0 +1,96 @@
+"""K(x, x) for many items that differ little: the mutants of one sequence, or its overlapping slices."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.engines.windows.near.pairs import FORWARD, FOUND, Workspace, load, next_pairs, position_weight
+from gapkernel.engines.windows.near.screen import differing_bases
+from gapkernel.engines.windows.weighting import Weighting
+from gapkernel.jit import jit
+
+
+def mutation_changes(
+    weighting: Weighting, strands: int, text: np.ndarray, base_of: np.ndarray, control: np.ndarray
+) -> np.ndarray:
+    """By [position, x], the change in K(s, s) when the base at that position has its two bits flipped by x."""
+    work, changes = Workspace.of(weighting.length, strands, len(text)), np.zeros((len(text), 4))
+    weights, profile = np.pad(weighting.weights[0], (0, weighting.length)), weighting.position_weights(len(text))
+    _mutation_changes(work, text, base_of, weighting.reach, weights, profile, control, changes)
+    return changes
+
+
+def slice_values(
+    weighting: Weighting,
+    strands: int,
+    text: np.ndarray,
+    base_of: np.ndarray,
+    width: int,
+    step: int,
+    control: np.ndarray,
+) -> np.ndarray:
+    """K(x, x) for each whole slice x of `width` that starts at a multiple of `step`. There are no position weights."""
+    weights, work = weighting.weights[0], Workspace.of(weighting.length, strands, 2 * width)
+    tallies = np.zeros(((len(text) - width) // step + 2, len(weights)), np.int64)
+    _tally_slices(work, text, base_of, width, step, control, tallies)
+    return _running_totals(tallies, weights)
+
+
+@jit(_nrt=False)
+def _mutation_changes(work, text, base_of, reach, weights, profile, control, changes):  # type: ignore[no-untyped-def]
+    """A mutation moves a pair of windows by 1 at most, or by 2 if both hold the position."""
+    length, count = work.length, load(work, text, base_of, FORWARD)
+    while next_pairs(work, count, 0, reach + 2, control):
+        for k in range(work.cursor[FOUND]):
+            i, j, distance, strand = work.pairs[k, 0], work.pairs[k, 1], work.pairs[k, 2], work.pairs[k, 3]
+            if distance > reach + 1 and j - i >= length:
+                continue
+            difference = work.windows[FORWARD, i] ^ work.windows[strand, j]
+            weight = position_weight(profile, i, count) * position_weight(profile, j, count) * (1 if i == j else 2)
+            for first, stop in ((i + 0, min(i + length, j)), (j + 0, j + length)):
+                for at in range(first, stop):
+                    flip = 1 << 2 * (i + length - 1 - at) if at < i + length else 0
+                    if at >= j:
+                        flip ^= 1 << 2 * (j + length - 1 - at if strand == FORWARD else at - j)
+                    for x in range(1, 4):
+                        moved = np.uint64(differing_bases(difference ^ flip * x))
+                        changes[np.uint64(at), x] += weight * (weights[moved] - weights[np.uint32(distance)])
+
+
+@jit(_nrt=False)
+def _tally_slices(work, text, base_of, width, step, control, tallies):  # type: ignore[no-untyped-def]
+    """Add each pair to the tally of the first slice that holds it, and take it from the one after the last.
+
+    The slices that start within one width of each other are loaded together, so that they share their pairs.
+    """
+    span, slices = width - work.length + 1, len(tallies) - 1
+    together = max(span // step, 1)
+    for first in range(0, slices, together):
+        last = min(together, slices - first) - 1
+        count, own = load(work, text[first * step : (first + last) * step + width], base_of, FORWARD), tallies[first:]
+        for i in range(count):
+            if work.windows[FORWARD, i] != ABSENT:
+                _tally(own, i, i, 0, 1, span, step, last)
+        while next_pairs(work, count, 0, tallies.shape[1] - 1, control):
+            for k in range(work.cursor[FOUND]):
+                i, j = np.int64(work.pairs[k, 0]), np.int64(work.pairs[k, 1])
+                _tally(own, i, j, np.int64(work.pairs[k, 2]), 1 if i == j else 2, span, step, last)
+
+
+@jit(_nrt=False, inline="always")
+def _tally(tallies, i, j, distance, pairs, span, step, last):  # type: ignore[no-untyped-def]
+    start, stop = max(j - span + step, 0) // step, min(i // step, last) + 1
+    if start < stop:
+        tallies[start, distance] += pairs
+        tallies[stop, distance] -= pairs
+
+
+@jit
+def _running_totals(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    totals = np.zeros(len(tallies) - 1)
+    for at in range(len(totals)):
+        for distance in range(len(weights)):
+            totals[at] += weights[distance] * tallies[at, distance]
+            tallies[at + 1, distance] += tallies[at, distance]
+    return totals

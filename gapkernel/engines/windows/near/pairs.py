@@ -1,0 +1,110 @@
+"""Listing the pairs of DNA windows within some Hamming distance.
+
+Few pairs are close: at LS-GKM's defaults, one in 800. So a vector loop screens all the pairs, and ordinary code deals
+with those that pass. That code is free to weigh positions, or to ask what a mutation would do to the pair.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gapkernel.backends.control import stopped
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.engines.windows.near.screen import LANES, differing_bases, lowest_bit, screen
+from gapkernel.jit import jit
+
+MOST_BASES = 31  # in a window, which is packed into an int64
+STEPS = 256  # the most steps of one screening
+BATCH = 256  # a listing pauses once it has more pairs than this
+FORWARD, REVERSE, OTHER = range(3)  # the two strands of an item, and the forward strand of another
+STRAND, DIAGONAL, STEP, FOUND = range(4)  # the cells of a cursor
+
+
+class Workspace(NamedTuple):
+    """The items that one thread is comparing, and its place in the listing of their pairs."""
+
+    length: int
+    strands: int
+    bases: np.ndarray  # [strand, LANES + position], with room on both sides for the lanes that overhang
+    windows: np.ndarray  # [strand, window], packed or ABSENT; both strands number their windows as the forward one does
+    hits: np.ndarray
+    pairs: np.ndarray  # rows of (i, j, distance, the strand of j)
+    cursor: np.ndarray
+
+    @staticmethod
+    def of(length: int, strands: int, longest: int) -> Workspace:
+        bases, windows = np.zeros((3, longest + 2 * LANES), np.uint8), np.empty((3, longest), np.int64)
+        pairs = np.empty((min(longest, STEPS) * LANES + BATCH, 4), np.int32)
+        return Workspace(length, strands, bases, windows, np.empty(STEPS, np.int64), pairs, np.zeros(4, np.int64))
+
+    @staticmethod
+    def bytes(longest: int) -> int:
+        return 27 * longest + 16 * (min(longest, STEPS) * LANES + BATCH) + 8 * STEPS
+
+
+@jit(_nrt=False)
+def load(work: Workspace, text: np.ndarray, base_of: np.ndarray, strand: int) -> int:
+    """Put an item's codes in as the FORWARD and REVERSE strands, or as the OTHER. Return its number of windows."""
+    length, size = work.length, np.uint64(len(text))
+    bases, windows = work.bases[strand, LANES:], work.windows[strand]
+    mirrored, reversed_windows = work.bases[REVERSE, LANES:], work.windows[REVERSE]
+    both, mask, top = strand == FORWARD and work.strands == 2, (1 << 2 * length) - 1, 2 * length - 2
+    forward = backward = run = 0
+    for at in range(size):
+        base = np.int64(base_of[np.uint32(text[at])])
+        run, start = 0 if base == ABSENT else run + 1, np.uint64(max(np.int64(at) + 1 - length, 0))
+        forward = (forward << 2 | base & 3) & mask
+        bases[at], windows[start] = base, forward if run >= length else ABSENT
+        if both:
+            backward = backward >> 2 | (~base & 3) << top
+            mirrored[size - np.uint64(at) - np.uint64(1)], reversed_windows[start] = 3 - base, backward
+    return max(len(text) + 1 - length, 0)
+
+
+@jit(_nrt=False)
+def next_pairs(work: Workspace, count: int, others: int, reach: int, control: np.ndarray) -> bool:
+    """Put the next pairs within `reach` in `work.pairs`, and their number in the cursor. False ends the listing.
+
+    Window j is one of the `count` windows of either strand of the item. Window i is one of the `others` windows of the
+    OTHER item. With `others` at 0, it is one of the item's own forward windows, and the mirror image of each pair is
+    left out: i < j on the forward strand, and i ≤ j on the reverse one.
+    """
+    own, cursor, pairs, found = others == 0, work.cursor, work.pairs, 0
+    side, size = (FORWARD, count) if own else (OTHER, others)
+    left, valid, least = work.windows[side], work.windows[FORWARD], max(work.length - reach, 0)
+    while cursor[STRAND] < work.strands and found <= BATCH and not stopped(control):
+        strand = cursor[STRAND]
+        first = cursor[DIAGONAL] + (1 if own and strand == FORWARD else 1 - size)  # lane 0 compares i with i + first
+        if first >= count:
+            cursor[STRAND], cursor[DIAGONAL] = strand + 1, 0
+            continue
+        start, stop = max(1 - first - LANES, 0) + cursor[STEP], min(size, count - first)
+        if own and strand == REVERSE:
+            stop = min(stop, (count + 1 - first) // 2)
+        if stop - start > STEPS:
+            stop, cursor[STEP] = start + STEPS, cursor[STEP] + STEPS
+        else:
+            cursor[DIAGONAL], cursor[STEP] = cursor[DIAGONAL] + LANES, 0
+        s, t = work.bases[side, LANES + start :], work.bases[strand, LANES + start + first :]
+        right = work.windows[strand]
+        for hit in work.hits[: screen(s, t, stop - start, work.length, least, work.hits)]:
+            i, mask = start + (hit >> 32), hit & 0xFFFFFFFF
+            while mask:
+                place, mask = i + first + lowest_bit(mask), mask & mask - 1
+                j = place if strand == FORWARD else count - 1 - place
+                if (i if own else 0) <= j < count and min(left[np.uint64(i)], valid[np.uint64(j)]) != ABSENT:
+                    pair, found = pairs[np.uint64(found)], found + 1
+                    pair[0], pair[1], pair[3] = i, j, strand
+                    pair[2] = differing_bases(left[np.uint64(i)] ^ right[np.uint64(j)])
+    if not found:
+        cursor[STRAND] = cursor[DIAGONAL] = cursor[STEP] = 0
+    cursor[FOUND] = found
+    return found > 0
+
+
+@jit(_nrt=False)
+def position_weight(profile: np.ndarray, window: int, count: int) -> int:
+    """The weight of one of an item's `count` windows, from `Weighting.position_weights`."""
+    return np.int64(profile[np.uint64(min(abs((count >> 1) - window), len(profile) - 1))])  # type: ignore[return-value]

@@ -1,0 +1,102 @@
+"""Where each window is in the table.
+
+A window is read as a left half a, a middle base m if its length is odd, and a right half whose reverse complement is b.
+Its cell is row a and column b of plane m. Hamming distances are the same in this spelling, and the window's reverse
+complement is simply row b and column a of the plane of m's complement.
+
+So when both strands count, the table is symmetric. For an odd length only the planes of A and C are then stored, which
+halves the work, and for any length only the forward strand of each item is ever read.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.jit import jit
+
+MOST_TABLE_LENGTH = 13  # the table of one more base takes 2 GB in float64
+PAD = 16  # unused cells after each row, so that the cells of a column do not all fall in one set of the cache
+LEAST_SIDE_BITS = 6  # the transform works on 64 cells at a time, so shorter halves are padded with zeros
+
+
+class Layout(NamedTuple):
+    length: int
+    stranded: bool
+    side_bits: int  # a plane has 2^side_bits rows and columns
+    mirrored: np.ndarray  # the reverse complement of each half
+
+    @property
+    def side(self) -> int:
+        return 1 << self.side_bits
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The planes are stacked one below the other."""
+        planes = 1 if self.length % 2 == 0 else 2 if self.stranded else 4
+        return planes * self.side, self.side + PAD
+
+    @property
+    def cells(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+
+@cache
+def layout_of(length: int, stranded: bool) -> Layout:
+    half = length // 2
+    mirrored = np.arange(4**half, dtype=np.uint16)[::-1].reshape((4,) * half).T.ravel().copy()
+    return Layout(length, stranded, max(2 * half, LEAST_SIDE_BITS), mirrored)
+
+
+@jit(_nrt=False, inline="always")
+def cell_of(layout: Layout, window: int) -> int:
+    """row · side + column, for a window of two bits a base with its first base highest."""
+    half_bits, odd = layout.length & ~1, layout.length & 1
+    row, column = window >> half_bits + 2 * odd, np.int64(layout.mirrored[np.uint64(window & (1 << half_bits) - 1)])
+    middle = window >> half_bits & 3 * odd
+    flip = -(middle >> 1 & np.int64(layout.stranded))  # all ones to take the other strand; a branch would mispredict
+    swap = (row ^ column) & flip
+    return ((middle ^ 3 & flip) << layout.side_bits | row ^ swap) << layout.side_bits | column ^ swap
+
+
+@jit(_nrt=False, inline="always")
+def padded(layout: Layout, cell: int) -> int:
+    """A cell's index in the flattened table."""
+    return np.uint64(cell + PAD * (cell >> layout.side_bits))  # type: ignore[return-value]
+
+
+@jit(_nrt=False)
+def pack_windows(text: np.ndarray, base_of: np.ndarray, length: int, out: np.ndarray) -> None:
+    """Fill `out` with the first windows of `text`. One that holds a symbol other than a base is ABSENT."""
+    window, run, mask = 0, 0, (1 << 2 * length) - 1
+    for at in range(len(out) + length - 1):
+        base = np.int64(base_of[np.uint32(text[np.uint64(at)])])
+        window, run = window << 2 | base & 3, 0 if base == ABSENT else run + 1
+        out[np.uint64(max(at + 1 - length, 0))] = window & mask if run >= length else ABSENT
+
+
+@jit(_nrt=False)
+def find_cells(layout: Layout, text: np.ndarray, base_of: np.ndarray, out: np.ndarray) -> None:
+    """`pack_windows`, with each window's cell in its place."""
+    pack_windows(text, base_of, layout.length, out)
+    for at in range(len(out)):
+        if out[at] != ABSENT:
+            out[at] = cell_of(layout, np.int64(out[at]))
+
+
+def look_up(layout: Layout, tables: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """By [*windows.shape, output], the value of each packed window in each output's table, and 0 for ABSENT."""
+    out = np.zeros((windows.size, len(tables)))
+    _look_up(layout, tables.reshape(len(tables), layout.cells), windows.astype(np.int32).ravel(), out)
+    return out.reshape(*windows.shape, len(tables))
+
+
+@jit(_nrt=False)
+def _look_up(layout: Layout, tables: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
+    for output in range(len(tables)):
+        for at in range(len(windows)):
+            if windows[at] != ABSENT:
+                out[at, output] = tables[output, padded(layout, cell_of(layout, np.int64(windows[at])))]

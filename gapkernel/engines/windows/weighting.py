@@ -1,0 +1,135 @@
+"""What a pair of windows adds to a kernel, as plain numbers.
+
+K(s, t) = Σ p_i · q_j · shared(distance), over each window i of s and each window j of t. The position weights p and q
+are 1 unless there is a `Center`.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cache, cached_property
+from itertools import takewhile
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+
+Exact = int | Fraction
+
+
+class Center(NamedTuple):
+    """Whole weights that fall from `peak` at an item's middle window, by half every `half_life` windows, down to 1."""
+
+    peak: int
+    half_life: float
+
+
+@dataclass(frozen=True)
+class Weighting(ABC):
+    length: int
+    center: Center | None = field(default=None, kw_only=True)
+
+    @property
+    @abstractmethod
+    def reach(self) -> int:
+        """The largest distance at which two windows count."""
+
+    @abstractmethod
+    def shared(self, distance: int) -> Exact:
+        """The weight of two windows at this distance, which is at most `reach`. It is largest at distance 0."""
+
+    def by_position(self, distance: int) -> tuple[Fraction, Fraction]:
+        """The part of `shared` that is attributed to each position where the windows agree, and where they differ."""
+        if distance == self.length:
+            return Fraction(0), Fraction(self.shared(distance), distance)
+        return Fraction(self.shared(distance), self.length - distance), Fraction(0)
+
+    @cached_property
+    def weights(self) -> tuple[np.ndarray, int]:
+        """shared(d) as weights[d] · 2^exponent. Those that underflow beside shared(0) are left out."""
+        exponent = max(int(self.shared(0)).bit_length() - 500, 0)
+        exact = map(self.shared, range(self.reach + 1))
+        scaled = takewhile(bool, (weight // 2**exponent for weight in exact)) if exponent else exact
+        return np.array(list(scaled), np.float64), exponent
+
+    @cached_property
+    def gap_weights(self) -> list[Exact]:
+        """The a[g] with K = Σ_g a[g] · (pairs of windows that are equal outside g positions, over all choices of g).
+
+        Windows at distance d are equal under C(length − d, g − d) choices, which makes a triangular system.
+        """
+        solved: dict[int, Exact] = {}
+        for d in range(self.reach, -1, -1):
+            if rest := self.shared(d) - sum(a * comb(self.length - d, g - d) for g, a in solved.items()):
+                solved[d] = rest
+        return [solved.get(g, 0) for g in range(self.reach + 1)]
+
+    def position_weights(self, longest: int) -> np.ndarray:
+        """The weight of a window by how far it is from the middle one. Farther windows have the last weight."""
+        if self.center is None:
+            return np.ones(1, np.uint8)
+        peak, half_life = self.center
+        away = np.arange(min(longest // 2, half_life * math.log2(peak) + 1) + 1)
+        return np.minimum(peak, np.floor(peak * np.exp2(-away / half_life) + 1)).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class CappedMismatches(Weighting):
+    """The weights of LS-GKM, which are 0 beyond `mismatches` (Ghandi et al. 2014; Lee 2016).
+
+    Without an `estimate` they count shared gapped k-mers. With one, each item's counts of gapped k-mers are first
+    turned into estimated counts of whole windows, by a filter that is "full" or "truncated" where it turns negative.
+    """
+
+    informative: int
+    mismatches: int
+    estimate: str | None
+
+    @property
+    def reach(self) -> int:
+        return self.mismatches if self.estimate else min(self.mismatches, self.length - self.informative)
+
+    def shared(self, distance: int) -> Exact:
+        if self.estimate is None:
+            return comb(self.length - distance, self.informative)
+        return _filtered_twice(self.length, self.informative, self.estimate == "truncated")[distance]
+
+
+def check_own_values(values: np.ndarray) -> np.ndarray:
+    """These values of K(x, x). Only the full estimate has negative weights, which a cap can leave unbalanced."""
+    if (values < 0).any():
+        raise ValueError(
+            "an item has a negative value with itself, and so no norm: estimate='full' has negative weights, and "
+            "mismatches cuts off those that balance them; use estimate='truncated', or mismatches equal to the length"
+        )
+    return values
+
+
+@cache
+def krawtchouk(length: int) -> np.ndarray:
+    """The whole numbers that turn weights by distance between DNA windows into eigenvalues: `weights @ table`.
+
+    The matrix of those weights has one eigenvalue for each number of positions that an eigenvector depends on.
+    Applying the table twice multiplies by 4^length.
+    """
+
+    def value(distance: int, order: int) -> int:
+        return sum(
+            (-1) ** i * 3 ** (distance - i) * comb(order, i) * comb(length - order, distance - i)
+            for i in range(distance + 1)
+        )
+
+    return np.array([[value(distance, order) for order in range(length + 1)] for distance in range(length + 1)], object)
+
+
+@cache
+def _filtered_twice(length: int, informative: int, truncated: bool) -> list[Fraction]:
+    """The filter keeps the eigenvectors that depend on at most `informative` positions. Both items go through it."""
+    table = krawtchouk(length)
+    taps = table[: informative + 1].sum(axis=0)
+    if truncated:
+        taps = np.where(np.logical_and.accumulate(taps > 0), taps, 0)
+    return [Fraction(weight, 4 ** (3 * length)) for weight in (taps @ table) ** 2 @ table]

@@ -1,0 +1,111 @@
+"""The kernels of LS-GKM."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Any, Literal
+
+from gapkernel.encoding.alphabet import Alphabet
+from gapkernel.encoding.collection import Items
+from gapkernel.encoding.sequences import Sequences, Token, encode_sequences
+from gapkernel.engines.windows.near.pairs import MOST_BASES
+from gapkernel.engines.windows.weighting import CappedMismatches, Center
+from gapkernel.kernels.parameters import check_flag, check_number, check_whole
+from gapkernel.kernels.window_kernel import WindowKernel
+
+BASES = ("A", "C", "G", "T")
+MOST_PEAK = 255  # a position weight is held in a byte, as in LS-GKM
+
+
+class LSGKM(WindowKernel):
+    """K(s, t) = Σ p_i · q_j · w(d), over each window i of s and each window j of both strands of t (Lee 2016).
+
+    d is the Hamming distance of the two windows, and w(d) is 0 above `mismatches`. The items are DNA in either case.
+    The defaults are those of LS-GKM. Its -t 3 and -t 5 are `.rbf(gamma)` of its -t 2 and -t 4. The cap on mismatches
+    makes the kernel slightly indefinite, so it has no `features`.
+
+    Args:
+        length: the number of bases in a window, at most 31.
+        informative: the number of positions that must match, from 1 to `length`.
+        mismatches: the largest distance at which two windows count, from 0 to `length`.
+        estimate: how w is found. None counts shared gapped k-mers, w(d) = C(length − d, informative), as -t 0 does.
+            "full" and "truncated" first estimate the counts of whole windows from those, as -t 1 and -t 2 do.
+        center: (M, H) to weigh window i of n by min(M, ⌊M · 2^(−|⌊n/2⌋ − i| / H) + 1⌋), as -t 4 does. M is a whole
+            number up to 255. With None, p and q are 1.
+        reverse_complement: add K(s, reverse complement of t).
+        unknown: what becomes of a letter other than A, C, G and T. "skip" drops the windows that hold it, "error"
+            refuses it, and "A" reads it as A, as LS-GKM does.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    >>> import gapkernel as gk
+    >>> round(gk.LSGKM().pair("GATTACAGATTACA", "tgtaatctgtaatc"), 6)  # the other strand, in lower case
+    1.0
+    >>> gk.LSGKM(4, informative=2, mismatches=1, estimate=None, normalize=False).pair("AACG", "AATG")
+    3.0
+    """
+
+    length: int = 11
+    _: KW_ONLY
+    informative: int = 7
+    mismatches: int = 3
+    estimate: Literal["full", "truncated"] | None = "truncated"
+    center: tuple[int, float] | None = None
+    reverse_complement: bool = True
+    unknown: Literal["error", "skip", "A"] = "skip"
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            length=check_whole("length", self.length),
+            informative=check_whole("informative", self.informative),
+            mismatches=check_whole("mismatches", self.mismatches, least=0),
+            estimate=_check_choice("estimate", self.estimate, (None, "full", "truncated")),
+            center=_check_center(self.center),
+            reverse_complement=check_flag("reverse_complement", self.reverse_complement),
+            unknown=_check_choice("unknown", self.unknown, ("error", "skip", "A")),
+            normalize=check_flag("normalize", self.normalize),
+        )
+        if self.length > MOST_BASES:
+            raise ValueError(f"length must be at most {MOST_BASES}, not {self.length}; GappedKmer takes longer windows")
+        for name in ("informative", "mismatches"):
+            if getattr(self, name) > self.length:
+                raise ValueError(f"{name} must be at most the length, {self.length}, not {getattr(self, name)}")
+
+    @property
+    def _weighting(self) -> CappedMismatches:
+        center = Center(*self.center) if self.center else None
+        return CappedMismatches(self.length, self.informative, self.mismatches, self.estimate, center=center)
+
+    @property
+    def _alphabet(self) -> Alphabet:
+        return Alphabet(BASES, self.reverse_complement)
+
+    def _read(self, items: Items, name: str) -> Sequences:
+        def base(token: Any) -> Token:
+            letter = chr(token) if bytes in read.kinds and token in range(256) else token
+            if not (isinstance(letter, str) and len(letter) == 1):
+                raise TypeError(f"LSGKM reads the letters of DNA, but {name} has the token {token!r}; pass strings")
+            upper = letter.upper() if letter.isascii() else letter
+            return "A" if self.unknown == "A" and upper not in BASES else upper
+
+        read = encode_sequences(items, None, name, ignore_case=True)
+        spelt = read.renamed(base)
+        return Sequences(spelt.codes, spelt.sizes, spelt.tokens)  # text and bytes are now alike
+
+
+def _check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> str | None:
+    if not (isinstance(value, str | None) and value in choices):
+        raise ValueError(f"{name} must be {choices[0]!r}, {choices[1]!r} or {choices[2]!r}, not {value!r}")
+    return choices[choices.index(value)]
+
+
+def _check_center(center: Any) -> tuple[int, float] | None:
+    if center is None:
+        return None
+    if isinstance(center, str | bytes) or not isinstance(center, Sequence) or len(center) != 2:
+        raise TypeError(f"center must be None or LS-GKM's (M, H), such as (50, 50), not {center!r}")
+    peak, half_life = check_whole("the M of center", center[0]), check_number("the H of center", center[1])
+    if peak > MOST_PEAK:
+        raise ValueError(f"the M of center must be at most {MOST_PEAK}, not {peak}")
+    return peak, half_life

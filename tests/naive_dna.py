@@ -1,0 +1,67 @@
+"""The definitions of LS-GKM's kernels and of the weighted degree kernel."""
+
+from fractions import Fraction
+from functools import cache
+from itertools import product, takewhile
+from math import comb, floor
+
+import numpy as np
+
+from gapkernel.kernels.lsgkm import LSGKM
+from tests.naive import raw
+
+
+def dna(*sizes, letters="ACGT"):
+    rng = np.random.default_rng(sizes)
+    return ["".join(rng.choice(list(letters), size)) for size in sizes]
+
+
+def reverse_complement(text):
+    return text[::-1].translate(str.maketrans("ACGT", "TGCA"))
+
+
+@cache
+def lsgkm_weight(length, informative, estimate, distance):
+    """w(m). The sum over all words z goes by how many positions of each kind z changes."""
+    if estimate is None:
+        return comb(length - distance, informative)
+
+    def tap(m):
+        terms = ((i, j) for i in range(informative + 1) for j in range(i + 1))
+        return Fraction(sum((-1) ** (i - j) * 3**j * comb(length - m, j) * comb(m, i - j) for i, j in terms), 4**length)
+
+    g = [tap(m) for m in range(length + 1)]
+    if estimate == "truncated":
+        g = list(takewhile(lambda value: value > 0, g)) + [0] * length
+    # z changes `both` positions where u and v agree. Where they differ it follows u, v, or neither.
+    return sum(
+        comb(length - distance, both) * 3**both * comb(distance, neither) * 2**neither * comb(distance - neither, as_u)
+        * g[both + distance - as_u] * g[both + neither + as_u]
+        for both, neither in product(range(length - distance + 1), range(distance + 1))
+        for as_u in range(distance - neither + 1)
+    )  # fmt: skip
+
+
+def weighted_windows(kernel, item):
+    """(start, window, p) for each window that counts."""
+    text = (item.decode() if isinstance(item, bytes) else item).upper()
+    if kernel.unknown == "A":
+        text = "".join(letter if letter in "ACGT" else "A" for letter in text)
+    count, (peak, half_life) = len(text) - kernel.length + 1, kernel.center or (1, 1)
+    for i in range(count):
+        if set(window := text[i : i + kernel.length]) <= set("ACGT"):
+            yield i, window, min(peak, floor(peak * 2 ** (-abs(count // 2 - i) / half_life) + 1))
+
+
+def lsgkm_pairs(kernel, s, t):
+    """(start in s, its window, the positions where the two agree, weight) for each pair of windows that counts."""
+    for (i, u, p), (_, forward, q) in product(weighted_windows(kernel, s), weighted_windows(kernel, t)):
+        for v in (forward, reverse_complement(forward))[: 1 + kernel.reverse_complement]:
+            agreeing = [k for k in range(kernel.length) if u[k] == v[k]]
+            if (distance := kernel.length - len(agreeing)) <= kernel.mismatches:
+                yield i, u, agreeing, p * q * lsgkm_weight(kernel.length, kernel.informative, kernel.estimate, distance)
+
+
+@raw.register
+def lsgkm(kernel: LSGKM, s, t):
+    return sum(weight for *_, weight in lsgkm_pairs(kernel, s, t))
