@@ -77,6 +77,11 @@ class Costs:
     sketch_entry = 0.25e-9  # an entry of a row, for one symbol and length
     sketch_substring = 4e-9  # a substring
 
+    # Approximate search.
+    signature_pair = 2.5e-9  # comparing two signatures in a scan
+    bucket_item = 3e-8  # putting an item in its bucket
+    bucket_pair = 8e-9  # a pair that shares a bucket by chance; real items share twice as many as random ones
+
     # Every kernel.
     constant_pair = 1e-9  # an entry of a constant block
     combined_pair = 3e-9  # combining two blocks' entries
@@ -85,6 +90,7 @@ class Costs:
     stored_entry = 0.6e-9  # an entry of a stored matrix, in a product
     distance_pair = 1.5e-8  # turning an entry into a value of rbf or tanimoto
     python_call = 2e-6  # a user's function, about which nothing is known
+    listed_pair = 3e-7  # a listed pair, beside its kernel's own work
     tile = 1.5e-4  # a tile, however small
     call = 8e-4  # a call
 

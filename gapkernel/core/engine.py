@@ -100,6 +100,10 @@ class Engine(ABC):
         """
         return self, tile, None
 
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
+        """K(rows[i[n]], columns[j[n]]) for each n, by ascending sizes. None means that the engine has only blocks."""
+        return None
+
     def jet(self, tile: Tile) -> np.ndarray:
         """The block, stacked on its derivative by each path of `options.wrt`. An engine that has any overrides this."""
         return self.block(tile)[None]

@@ -337,6 +337,10 @@ class On(Transparent):
 
     key: Any
 
+    @property
+    def _is_cosine(self) -> bool:
+        return self.kernel._is_cosine
+
     def _expression(self) -> str:
         return self._call(f"on({self.key!r})")
 

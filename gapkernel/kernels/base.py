@@ -16,16 +16,17 @@ from gapkernel.encoding.collection import as_items, is_table, snapshot
 from gapkernel.explain import Explanation, attribute, explain
 from gapkernel.kernels.hooks import Collection as Collection
 from gapkernel.kernels.hooks import Hooks
-from gapkernel.kernels.parameters import check_whole
+from gapkernel.kernels.parameters import check_flag, check_number, check_whole
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.matrix.gradients import gradient
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.maps import MANY, Workload
-from gapkernel.matrix.pairs import pair_values
+from gapkernel.matrix.pairs import paired_values
 from gapkernel.matrix.plan import Plan
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.nearest import nearest
+from gapkernel.search.matches import matches
+from gapkernel.search.nearest import nearest
 from gapkernel.tiles.norms import self_values
 
 if TYPE_CHECKING:
@@ -150,7 +151,7 @@ class Kernel(Hooks):
         rows.check_comparable(columns)
         if len(rows) != len(columns):
             raise ValueError(f"S has {len(rows):,} items and T has {len(columns):,}; gram compares each with each")
-        return pair_values(self, rows, columns, np.arange(len(rows)), np.arange(len(rows)), resolved)
+        return paired_values(self, rows, columns, resolved)
 
     @takes_options
     def diag(self, X: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
@@ -165,7 +166,14 @@ class Kernel(Hooks):
 
     @takes_options
     def nearest(
-        self, X: Collection, Y: Collection | None = None, *, k: int = 10, **options: Unpack[OptionKeywords]
+        self,
+        X: Collection,
+        Y: Collection | None = None,
+        *,
+        k: int = 10,
+        threshold: float | None = None,
+        approximate: bool = False,
+        **options: Unpack[OptionKeywords],
     ) -> tuple[np.ndarray, np.ndarray]:
         """The best matches of each item, without holding the matrix.
 
@@ -173,6 +181,8 @@ class Kernel(Hooks):
             X: the queries.
             Y: the items to search. Without it `X` is searched, and an item is not its own neighbour.
             k: the number of neighbours of each query.
+            threshold: places whose value is below this hold the index −1 and the value 0.
+            approximate: compute only the pairs that a sketch suggests. Values stay exact, but some may be missed.
 
         Returns:
             (indices, values), each of shape (len(X), k), best first. Equal values go to the lower index.
@@ -180,7 +190,38 @@ class Kernel(Hooks):
         >>> gk.Substring(2).nearest(["cart"], ["dog", "car", "cat"], k=2)[0]
         array([[1, 2]])
         """
-        return nearest(self._engine, *self._sides(X, Y), check_whole("k", k), Y is None, self._resolve(options))
+        k, approximate = check_whole("k", k), check_flag("approximate", approximate)
+        threshold = None if threshold is None else check_number("threshold", threshold)
+        return nearest(self._lazy(X, Y, options), k, threshold, approximate, Y is None)
+
+    @takes_options
+    def matches(
+        self,
+        X: Collection,
+        Y: Collection | None = None,
+        *,
+        threshold: float,
+        approximate: bool = False,
+        **options: Unpack[OptionKeywords],
+    ) -> csr_array:
+        """Every pair whose value is at or above a threshold, without holding the matrix.
+
+        Args:
+            X: the items of the rows.
+            Y: the items of the columns. Without it `X` is searched, and the result is symmetric with no diagonal.
+            threshold: a number above 0.
+            approximate: compute only the pairs that a sketch suggests. Values stay exact, but a pair may be missed.
+
+        Returns:
+            A sparse array of shape (len(X), len(Y)) that holds those values.
+
+        >>> gk.Substring(2).matches(["cat", "dog", "cats"], threshold=0.8).toarray().round(2)
+        array([[0.  , 0.  , 0.82],
+               [0.  , 0.  , 0.  ],
+               [0.82, 0.  , 0.  ]])
+        """
+        threshold, approximate = check_number("threshold", threshold), check_flag("approximate", approximate)
+        return matches(self._lazy(X, Y, options), threshold, approximate, Y is None)
 
     def prepare(self, Y: Collection) -> Prepared:
         """A copy of the collection `Y` that keeps its encoding and norms. It is accepted wherever a collection is.

@@ -87,6 +87,11 @@ class Hooks(Value, ABC):
     def _normalizes(self) -> bool:
         return getattr(self, "normalize", False)
 
+    @property
+    def _is_cosine(self) -> bool:
+        """Whether a value is the cosine of the angle between two items' features."""
+        return self._normalizes
+
     # The methods below add normalising and the planner's choices to those above.
 
     def _engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:

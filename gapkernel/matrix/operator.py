@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.matrix.lazy import LazyMatrix
-from gapkernel.matrix.pairs import pair_values
+from gapkernel.matrix.pairs import paired_values
 from gapkernel.numerics.ranges import in_range
 from gapkernel.tiles.norms import self_values
 
@@ -49,9 +49,9 @@ class KernelMatrix(LinearOperator):
 
     def diagonal(self) -> np.ndarray:
         """K[i, i] for each i, at the cost of one pair each."""
-        lazy, first = self._lazy, np.arange(min(self.shape))
+        lazy = self._lazy
         if lazy.rows is not lazy.columns:
-            return pair_values(self.kernel, lazy.rows, lazy.columns, first, first, self.options)
+            return paired_values(self.kernel, lazy.rows, lazy.columns, self.options)
         return in_range(self_values(lazy.tiled.engine, lazy.rows, self.options.progress).floats(), self.options.dtype)
 
     def __getitem__(self, key: Index | tuple[Index, Index]) -> Any:

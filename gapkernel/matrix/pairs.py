@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +11,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.progress import Progress
 from gapkernel.core.threads import Task, run_tasks
@@ -18,51 +18,83 @@ from gapkernel.core.tile import STOP, Band, Tile, new_control
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.cutting import cut, tile_edge
+from gapkernel.tiles.cutting import GRANULE, SHORTEST_TILE, cut, tile_edge
 from gapkernel.tiles.finishing import threads
 
 if TYPE_CHECKING:
     from gapkernel.kernels.hooks import Hooks
 
 
-def pair_values(
-    kernel: Hooks, rows: Encoded, columns: Encoded, i: np.ndarray, j: np.ndarray, options: Options
-) -> np.ndarray:
-    """K(rows[i[n]], columns[j[n]]) for each n, on this machine's CPU."""
-    if options.device.startswith("cuda"):
-        raise ValueError("listed pairs have no CUDA engine; use device='auto' or 'cpu'")
-    if not len(i):
-        return np.zeros(0, options.dtype)
-    # The planner would choose for the whole matrix, whose features a few pairs cannot repay.
-    options = replace(options, device="cpu", client=None, engine="dp" if options.engine == "auto" else options.engine)
-    engine = kernel._engine(rows, columns, options)
-    engine.ready()
-    return in_range(_by_small_tiles(engine, i, j), options.dtype, engine.hints.ceiling)
+Receiver = Callable[[np.ndarray, np.ndarray, np.ndarray], None]  # takes pairs' rows, columns and values
+
+BATCH = 2**18  # pairs; the more are sorted together, the more evenly they fill a vector's lanes
+PAIR_BYTES = 128  # of a batch
+TASK_PAIRS = 4096
 
 
-def _by_small_tiles(engine: Engine, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """A tile of n pairs computes n² values, so n balances that waste against the fixed cost of a tile."""
-    out, pair_seconds = np.empty(len(i)), engine.seconds / engine.pairs
-    count = int(min(math.sqrt(COSTS.tile / max(pair_seconds, 1e-12)) + 1, tile_edge(engine)))
-    order = np.lexsort((engine.columns.sizes[j], i, engine.rows.sizes[i]))
+class ListedPairs:
+    """Computes pairs on this machine's CPU. Those given to `add` wait for a full batch, and then go to `receive`."""
 
-    def fill(some: np.ndarray, control: np.ndarray) -> None:
-        (left, rows), (right, columns) = _band(engine.rows, i[some]), _band(engine.columns, j[some])
-        block = engine.block(Tile(left, right, Wide.ones(len(left)), Wide.ones(len(right)), control=control))
-        if not control[STOP]:
-            out[some] = block[rows, columns]
+    def __init__(self, kernel: Hooks, rows: Encoded, columns: Encoded, options: Options, receive: Receiver) -> None:
+        if options.device.startswith("cuda"):
+            raise ValueError("listed pairs have no CUDA engine; use device='auto' or 'cpu'")
+        # The planner would choose for the whole matrix, whose features a few pairs cannot repay.
+        self.engine = kernel._engine(rows, columns, replace(options, device="cpu", client=None, engine="dp"))
+        self.engine.ready()
+        self.threads, self.receive = threads(self.engine, cut(self.engine), options), receive
+        self.batch = int(min(BATCH, (options.max_memory or np.inf) / 4 / PAIR_BYTES + 1))
+        self.progress: bool | None = False
+        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
+        self._count = 0
 
-    def task(start: int) -> Task:
-        control = new_control()
-        return Task(partial(fill, order[start : start + count], control), count / len(i), control)
+    def add(self, pairs: tuple[np.ndarray, np.ndarray]) -> None:
+        self._waiting.append(pairs)
+        self._count += len(pairs[0])
+        if self._count >= self.batch:
+            self.flush()
 
-    run_tasks(
-        map(task, range(0, len(i), count)),
-        lambda _: None,
-        threads=threads(engine, cut(engine), engine.options),
-        seconds=len(i) * count * pair_seconds,
-        progress=Progress(engine.options.progress, "pairs"),
-    )
+    def flush(self) -> None:
+        if self._count:
+            i, j = map(np.concatenate, zip(*self._waiting, strict=True))
+            self._waiting, self._count = [], 0
+            for some in (slice(start, start + self.batch) for start in range(0, len(i), self.batch)):
+                self.receive(i[some], j[some], self._values(i[some], j[some]))
+
+    def _values(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        engine, out = self.engine, np.zeros(len(i))
+        left, right = engine.rows.sizes[i], engine.columns.sizes[j]
+        order, pair_seconds = np.argsort(left * (engine.columns.longest + 1) + right), engine.seconds / engine.pairs
+        count = int(min(max(SHORTEST_TILE / (pair_seconds + COSTS.listed_pair), GRANULE), TASK_PAIRS))
+        # Where an engine has only blocks, a tile of n pairs computes n² values. This n balances that against its cost.
+        side = int(min(math.sqrt(COSTS.tile / max(pair_seconds, 1e-12)) + 1, tile_edge(engine)))
+
+        def fill(some: np.ndarray, control: np.ndarray) -> None:
+            if (found := engine.pair_values(i[some], j[some], control)) is not None:
+                out[some] = found.floats()
+                return
+            for few in (some[start : start + side] for start in range(0, len(some), side) if not control[STOP]):
+                (rows, row_places), (columns, column_places) = _band(engine.rows, i[few]), _band(engine.columns, j[few])
+                tile = Tile(rows, columns, Wide.ones(len(rows)), Wide.ones(len(columns)), control=control)
+                out[few] = engine.block(tile)[row_places, column_places]
+
+        def task(start: int) -> Task:
+            control = new_control()
+            return Task(partial(fill, order[start : start + count], control), count / len(i), control)
+
+        seconds, progress = len(i) * side * pair_seconds, Progress(self.progress, "pairs")
+        tasks = map(task, range(0, len(i), count))
+        run_tasks(tasks, lambda _: None, threads=self.threads, seconds=seconds, progress=progress)
+        return in_range(out, engine.options.dtype, engine.hints.ceiling)
+
+
+def paired_values(kernel: Hooks, rows: Encoded, columns: Encoded, options: Options) -> np.ndarray:
+    """K(rows[i], columns[i]) for each i that both have."""
+    places = np.arange(min(len(rows), len(columns)))
+    out = np.empty(len(places), options.dtype)
+    listed = ListedPairs(kernel, rows, columns, options, lambda i, _, values: out.put(i, values))
+    listed.progress = options.progress
+    listed.add((places, places))
+    listed.flush()
     return out
 
 

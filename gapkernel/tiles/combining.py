@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from functools import reduce
 from operator import add, mul
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,9 @@ class ConstantEngine(Engine):
         jet = np.ones((1 + len(self.options.wrt), len(tile.rows), len(tile.columns)))
         jet[0] = self.value
         return tile.scale(jet)
+
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
+        return Wide.of(np.full(len(i), self.value))
 
     def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return Wide.of(np.full(len(band), self.value))
@@ -95,6 +99,15 @@ class Combination(Engine):
         """The operand's encoding of `items`, which is `rows` or `columns`."""
         return operand.rows if items is self.rows else operand.columns
 
+    def _reduced_pairs(self, operation: Any, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
+        found = []
+        for operand in self.operands:
+            order = np.lexsort((operand.columns.sizes[j], operand.rows.sizes[i]))
+            if (values := operand.pair_values(i[order], j[order], control)) is None:
+                return None
+            found.append(values[np.argsort(order)])
+        return reduce(operation, found)
+
     def _of_each(self, method: str, items: Encoded, band: Band, control: np.ndarray) -> list[Wide]:
         """Each operand's `self_values` or `self_derivatives`, in the order of the band."""
         found = []
@@ -113,6 +126,9 @@ class SumEngine(Combination):
             with np.errstate(over="ignore", invalid="ignore"):
                 total += values
         return np.stack([total, *derivatives]) if derivatives else total[None]
+
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
+        return self._reduced_pairs(add, i, j, control)
 
     def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return reduce(add, self._of_each("self_values", items, band, control))
@@ -145,6 +161,9 @@ class ProductEngine(AtUnitScale):
             product *= factor[0]
             product = np.concatenate([product, by_factor]) if len(by_factor) else product
         return scaled.scale(product)
+
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
+        return self._reduced_pairs(mul, i, j, control)
 
     def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return reduce(mul, self._of_each("self_values", items, band, control))

@@ -15,7 +15,7 @@ from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import Band, Tile, new_control
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, panels
+from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, check_budget, panels
 
 
 def self_values(engine: Engine, items: Encoded, progress: bool | None = False) -> Wide:
@@ -49,6 +49,8 @@ def _by_bands(
             control = new_control()
             tasks.append(Task(partial(fill, band, control), squares[band.indices].sum() / total, control))
     threads = options.threads
+    if (options.max_memory or np.inf) < engine.hints.scratch_bytes:
+        check_budget(engine, engine.hints.scratch_bytes)
     if options.max_memory is not None:
         threads = max(1, min(threads, options.max_memory // max(engine.hints.scratch_bytes, 1)))
     # A job that is thought brief runs on this thread, which then cannot hear Ctrl-C.
@@ -108,6 +110,15 @@ class NormalizedEngine(Engine):
 
     def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return _ones_unless_zero(self.raw.self_values(items, band, control))
+
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
+        if (raw := self.raw.pair_values(i, j, control)) is None:
+            return None
+        factors = self.row_factors[i] * self.column_factors[j]
+        values = raw * factors
+        if self.symmetric:  # as on the matrix's diagonal, an item with itself is exactly 1
+            values = Wide.of(np.where(i == j, factors.mantissa != 0, values.floats()))
+        return values
 
     def jet(self, tile: Tile) -> np.ndarray:
         """d(K / sqrt(a · b)) = dK / sqrt(a · b) − K / sqrt(a · b) · (da / a + db / b) / 2."""

@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 import gapkernel as gk
 from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_products, peak_bytes, words
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no features")
+
 
 def best_of(K, k, exclude_self=False):
     """By sorting the whole matrix."""

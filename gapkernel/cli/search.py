@@ -1,0 +1,149 @@
+"""The commands that search: `nearest` and `duplicates`."""
+
+from __future__ import annotations
+
+import math
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+
+import click
+import numpy as np
+
+from gapkernel.cli.jobs import Job, job_flags
+from gapkernel.cli.messages import Command, note, timed
+from gapkernel.cli.output import TABLES
+from gapkernel.cli.previews import neighbours_preview, table_preview
+from gapkernel.formats.records import Records
+from gapkernel.formats.writing import number_cells, text_cell, write_table
+from gapkernel.kernels.parameters import check_number, check_whole
+from gapkernel.search.nearest import neighbour_bytes
+
+Rows = Iterator[list[str]]
+
+APPROXIMATE = click.Option(
+    ["--approximate"], is_flag=True, help="Compute only the pairs that a sketch suggests. A few may be missed."
+)
+
+
+@click.command(
+    cls=Command,
+    params=[
+        click.Option(["-k"], type=int, default=10, help="Neighbours of each item.  [10]"),
+        click.Option(["--threshold"], type=float, help="Leave out the neighbours below this value."),
+        APPROXIMATE,
+        click.Option(["--texts"], is_flag=True, help="Add both items' texts, and their labels if there are any."),
+        *job_flags(TABLES),
+    ],
+)
+def nearest(k: int, threshold: float | None, approximate: bool, texts: bool, **flags: Any) -> None:
+    """The best matches of FILE's items among OTHER's, or among each other.
+
+    The matrix is never held. The result has the columns id, rank, neighbour and value.
+    """
+    job = Job.of(flags, TABLES)
+    if flags["dry_run"]:
+        kept = neighbour_bytes(len(job.rows), len(job.columns), check_whole("k", k), job.other is None)
+        return _print_plan(job, f"The best {k:,} in each row", kept, approximate)
+    (indices, values), timing = timed(
+        lambda: job.kernel.nearest(job.rows, job.other, k=k, threshold=threshold, approximate=approximate),
+        None if approximate else job.pairs,
+    )
+
+    def rows() -> Rows:
+        yield ["id", "rank", "neighbour", "value", *_titles(job.rows, "", texts), *_titles(job.columns, "neighbour_", texts)]
+        names = list(map(text_cell, job.columns.ids))
+        for i, name in enumerate(map(text_cell, job.rows.ids)):
+            own = _details(job.rows, i, texts)
+            for rank, (j, value) in enumerate(zip(indices[i].tolist(), number_cells(values[i]), strict=True), 1):
+                if j >= 0:  # −1 marks a place below the threshold
+                    yield [name, str(rank), names[j], value, *own, *_details(job.columns, j, texts)]
+
+    if job.output.format is None and threshold is None and not texts:
+        click.echo(neighbours_preview(indices, values, job.rows, job.columns, shutil.get_terminal_size().columns))
+    else:
+        _write(job, rows())
+    note(f"Neighbours of {len(job.rows):,} items {timing}")
+
+
+@click.command(
+    cls=Command,
+    params=[
+        click.Option(["--threshold"], type=float, default=0.8, help="The least value of a pair.  [0.8]"),
+        APPROXIMATE,
+        click.Option(["--groups"], is_flag=True, help="List the groups that the pairs connect, and not the pairs."),
+        *job_flags(TABLES),
+    ],
+)
+def duplicates(threshold: float, approximate: bool, groups: bool, **flags: Any) -> None:
+    """Every pair of similar items: within FILE, or between FILE and OTHER.
+
+    The result has the columns id, match and value, best first, and then both texts and any labels. With --groups it has
+    the columns group, id and text, largest group first.
+    """
+    check_number("threshold", threshold)
+    job = Job.of(flags, TABLES)
+    if flags["dry_run"]:
+        return _print_plan(job, f"The values from {threshold:g} up", 0, approximate)
+    found, timing = timed(
+        lambda: job.kernel.matches(job.rows, job.other, threshold=threshold, approximate=approximate).tocoo(),
+        None if approximate else job.pairs,
+    )
+    once = found.row < found.col if job.other is None else slice(None)
+    i, j, values = found.row[once], found.col[once], found.data[once]
+    _write(job, _group_rows(job, i, j) if groups else _pair_rows(job, i, j, values))
+    note(f"{len(values):,} pair{'s' * (len(values) != 1)} of at least {threshold:g} {timing}")
+
+
+def _pair_rows(job: Job, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Rows:
+    yield ["id", "match", "value", *_titles(job.rows, ""), *_titles(job.columns, "match_")]
+    for place in np.argsort(-values, kind="stable"):
+        i, j = int(rows[place]), int(columns[place])
+        names = text_cell(job.rows.ids[i]), text_cell(job.columns.ids[j])
+        yield [*names, *number_cells(values[place : place + 1]), *_details(job.rows, i), *_details(job.columns, j)]
+
+
+def _group_rows(job: Job, rows: np.ndarray, columns: np.ndarray) -> Rows:
+    """With two files, a column says which of them holds the item: 1 or 2."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    files = [job.rows] if job.other is None else [job.rows, job.other]
+    count, labelled = sum(map(len, files)), all(records.labels is not None for records in files)
+    links = coo_array((np.ones(len(rows), bool), (rows, columns + count - len(job.columns))), (count, count))
+    component = connected_components(links, directed=False)[1]
+    sizes = np.bincount(component)[component]
+    members = np.lexsort((component, -sizes))[: np.count_nonzero(sizes > 1)]
+    numbers = np.cumsum(np.diff(component[members], prepend=-1) != 0)
+    yield ["group", *["file"] * (len(files) - 1), "id", "text", *["label"] * labelled]
+    for number, member in zip(numbers.tolist(), members.tolist(), strict=True):
+        which = int(member >= len(job.rows))
+        records, place = files[which], member - which * len(job.rows)
+        details = _details(records, place)[: 1 + labelled]
+        yield [str(number), *[str(which + 1)] * (len(files) - 1), text_cell(records.ids[place]), *details]
+
+
+def _titles(records: Records, prefix: str, wanted: bool = True) -> list[str]:
+    return [f"{prefix}text", *[f"{prefix}label"] * (records.labels is not None)] if wanted else []
+
+
+def _details(records: Records, place: int, wanted: bool = True) -> list[str]:
+    columns = [records.items] if records.labels is None else [records.items, records.labels]
+    return [text_cell(column[place]) for column in columns] if wanted else []
+
+
+def _write(job: Job, rows: Rows) -> None:
+    if job.output.format is None:
+        return click.echo(table_preview(rows, shutil.get_terminal_size().columns))
+    with job.output.opened() as file:
+        write_table(file, rows, job.output.format)
+
+
+def _print_plan(job: Job, wanted: str, kept_bytes: int, approximate: bool) -> None:
+    plan = job.kernel.plan(job.rows, job.other)
+    plan = replace(plan, bytes=plan.bytes - math.prod(plan.shape) * np.dtype(plan.dtype).itemsize + kept_bytes)
+    click.echo(f"{job.kernel._expression()}\n{wanted} of {plan}")
+    if approximate:
+        note("That is the plan of the exact search, of which --approximate computes a small part")

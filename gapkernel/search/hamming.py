@@ -1,0 +1,94 @@
+"""The compiled loops that compare signatures."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba.extending import intrinsic
+
+from gapkernel.backends.control import stopped
+from gapkernel.jit import jit
+from gapkernel.search.signatures import WORDS
+
+SPREAD = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio: multiplying by it mixes low bits into high ones
+
+
+@intrinsic
+def _bits_set(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@jit(_nrt=False, forceinline=True)
+def _distance(left: np.ndarray, i: int, right: np.ndarray, j: int) -> int:
+    total = np.uint64(0)
+    for word in range(WORDS):
+        total += _bits_set(left[np.uint64(i), word] ^ right[np.uint64(j), word])
+    return np.int64(total)
+
+
+@jit(_nrt=False)
+def closeness(left: np.ndarray, by_word: np.ndarray, out: np.ndarray) -> None:
+    """out[i, j] is minus the distance of left[i] and by_word[:, j], a layout that lets the loop use vectors."""
+    for i in range(len(left)):
+        for j in range(by_word.shape[1]):
+            total = np.uint64(0)
+            for word in range(WORDS):
+                total += _bits_set(left[i, word] ^ by_word[word, j])
+            out[i, j] = -np.int32(total)
+
+
+@jit(_nrt=False)
+def fill_buckets(
+    words: np.ndarray, mask: np.ndarray, shift: int, keys: np.ndarray, ends: np.ndarray, order: np.ndarray
+) -> None:
+    """Sort the items by a hash of their masked bits. Bucket b is then order[ends[b − 1] : ends[b]]."""
+    for i in range(len(words)):
+        key = np.uint64(0)
+        for word in range(WORDS):
+            key = (key ^ (key >> np.uint64(29)) ^ (words[i, word] & mask[word])) * SPREAD
+        keys[i] = ((key ^ (key >> np.uint64(29))) * SPREAD) >> np.uint64(shift)
+    for i in range(len(words)):
+        ends[keys[i]] += 1
+    total = 0
+    for bucket in range(len(ends)):
+        ends[bucket], total = total, total + ends[bucket]
+    for i in range(len(words)):
+        order[ends[keys[i]]] = i
+        ends[keys[i]] += 1
+
+
+@jit(_nrt=False)
+def close_in_buckets(  # type: ignore[no-untyped-def]
+    left, left_ends, right, right_ends, symmetric, masks, limit, control, found
+) -> int:
+    """Count the pairs within `limit` bits whose first agreeing mask is the last of `masks`, and list those that fit.
+
+    The signatures are sorted by bucket. Leaving a pair to its first mask means that no pair is found twice.
+    """
+    count = 0
+    for bucket in range(len(left_ends)):
+        first = right_ends[bucket - 1] if bucket else 0
+        for i in range(left_ends[bucket - 1] if bucket else 0, left_ends[bucket]):
+            if stopped(control):
+                return 0
+            for j in range(first, i if symmetric else right_ends[bucket]):
+                if (
+                    _distance(left, i, right, j) <= limit
+                    and _first_agreeing(left, i, right, j, masks) == len(masks) - 1
+                ):
+                    if count < len(found):
+                        found[count, 0], found[count, 1] = i, j
+                    count += 1
+    return count
+
+
+@jit(_nrt=False)
+def _first_agreeing(left: np.ndarray, i: int, right: np.ndarray, j: int, masks: np.ndarray) -> int:
+    for number in range(len(masks)):
+        differing = np.uint64(0)
+        for word in range(WORDS):
+            differing |= (left[i, word] ^ right[j, word]) & masks[number, word]
+        if not differing:
+            return number
+    return -1

@@ -1,0 +1,131 @@
+"""Every pair whose value reaches a threshold."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
+from gapkernel.core.tile import Tile
+from gapkernel.matrix.lazy import LazyMatrix
+from gapkernel.matrix.pairs import ListedPairs
+from gapkernel.matrix.tiled import TiledMatrix
+from gapkernel.search.candidates import close_pairs
+from gapkernel.search.signatures import check_approximable, signatures
+from gapkernel.tiles.distinct import Duplicates
+from gapkernel.tiles.sinks import PortableSink
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Piece = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values
+
+MATCH_BYTES = 64  # at the peak, while the result is assembled
+SAMPLE, SAMPLED_MATCHES = 256, 32  # items on each side, and the matches among them that an estimate needs
+
+
+def matches(lazy: LazyMatrix, threshold: float, approximate: bool, exclude_self: bool) -> csr_array:
+    kernel, options = lazy.kernel, lazy.options
+    if approximate:
+        check_approximable(kernel, lazy.rows, options)
+    matrix, row_groups, column_groups = lazy.tiled.distinct()
+    symmetric, limits = matrix.rows is matrix.columns, np.finfo(options.dtype)
+    floor = np.array(np.clip(threshold, limits.smallest_subnormal, limits.max), options.dtype)[()]
+    sink = MatchSink(floor, row_groups, column_groups, symmetric)
+    if math.prod(lazy.tiled.shape) > sink.room:
+        _check_sample(matrix, sink, row_groups, column_groups)
+    if not approximate:
+        matrix.run(sink)
+    elif threshold <= 1:
+        rows = signatures(kernel, matrix.rows, options)
+        listed = ListedPairs(kernel, matrix.rows, matrix.columns, options, sink.offer)
+        if symmetric:
+            sink.offer(rows.items, rows.items, np.ones(len(rows.items), options.dtype))
+        close_pairs(rows, signatures(kernel, matrix.columns, options), threshold, listed.add, options)
+        listed.flush()
+    return _assembled(sink, row_groups, column_groups, exclude_self)
+
+
+class MatchSink(PortableSink):
+    """Gathers the matches of distinct items. Of a symmetric matrix, it holds each pair in one order only."""
+
+    def __init__(self, floor: Any, rows: Duplicates, columns: Duplicates, symmetric: bool) -> None:
+        self.floor, self.symmetric = floor, symmetric
+        self.sizes = np.diff(rows.starts), np.diff(columns.starts)
+        self.pieces: list[Piece] = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, floor.dtype))]
+        self.count, self.room = 0, max(available_memory(), ALWAYS_FITS) / MATCH_BYTES  # in entries of the result
+
+    def digest(self, tile: Tile, block: np.ndarray) -> Piece:
+        i, j = np.divmod(np.flatnonzero(block >= self.floor), block.shape[1])
+        if tile.diagonal:
+            i, j = i[j <= i], j[j <= i]
+        return tile.rows.indices[i], tile.columns.indices[j], block[i, j]
+
+    def collect(self, piece: Piece) -> None:
+        if len(piece[0]):
+            self.pieces.append(piece)
+            self.count += int(self._entries(*piece[:2]).sum())
+        if self.count > self.room:
+            i, j, values = map(np.concatenate, zip(*self.pieces, strict=True))
+            raise self.refusal("more than", self.count, values, self._entries(i, j))
+
+    def offer(self, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> None:
+        kept = values >= self.floor
+        self.collect((i[kept], j[kept], values[kept]))
+
+    def piece_bytes(self, tile: Tile) -> int:
+        return len(tile.rows) * len(tile.columns)  # as if one pair in 24 matched
+
+    def refusal(self, how_many: str, count: float, values: np.ndarray, entries: np.ndarray) -> MemoryError:
+        """`values` are some matches, each of which stands for `entries` of the result."""
+        order = np.argsort(-values)
+        lowest = float(values[order[np.searchsorted(entries[order].cumsum(), self.room / 4)]])
+        way_out = f"raise it to threshold={min(float(f'{lowest * 1.005:.3g}'), float(values.max())):.3g} or more"
+        if lowest == values.max():
+            way_out = f"a higher threshold than {lowest:.3g} leaves them out, and dropping repeated items leaves fewer"
+        return MemoryError(
+            f"{how_many} {count:,.0f} pairs reach the threshold {self.floor:.3g}; they need "
+            f"{format_bytes(count * MATCH_BYTES)}, and {format_bytes(self.room * MATCH_BYTES)} of memory is "
+            f"available; {way_out}"
+        )
+
+    def _entries(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return self.sizes[0][i] * self.sizes[1][j] * (1 + self.symmetric * (i != j))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"floor": self.floor}
+
+
+def _check_sample(matrix: TiledMatrix, sink: MatchSink, rows: Duplicates, columns: Duplicates) -> None:
+    """Refuse before the work if the matches among a few random items, scaled up, would not fit."""
+    rng = np.random.default_rng(0)
+    i, j = (rng.choice(side.group, SAMPLE) for side in (rows, columns))
+    options = replace(matrix.options, progress=False)
+    block = TiledMatrix(matrix.make_engine, matrix.rows.take(i), matrix.columns.take(j), options).toarray()
+    values, each = block[block >= sink.floor], len(rows.group) * len(columns.group) / block.size
+    if len(values) >= SAMPLED_MATCHES and len(values) * each > 1.5 * sink.room:
+        raise sink.refusal("about", float(f"{len(values) * each:.2g}"), values, np.full(len(values), each))
+
+
+def _assembled(sink: MatchSink, rows: Duplicates, columns: Duplicates, exclude_self: bool) -> csr_array:
+    """From the matches of the groups to those of their members."""
+    from scipy.sparse import csr_array
+
+    i, j, values = map(np.concatenate, zip(*sink.pieces, strict=True))
+    sink.pieces.clear()
+    if sink.symmetric:
+        off = i != j
+        i, j, values = np.append(i, j[off]), np.append(j, i[off]), np.append(values, values[off])
+    index = np.int32 if max(sink.count, len(rows.group), len(columns.group)) < 2**31 else np.int64
+    found = csr_array((values, (i.astype(index), j.astype(index))), (rows.count, columns.count))
+    del i, j, values
+    if found.shape != (len(rows.group), len(columns.group)):
+        found = found[:, columns.group][rows.group]
+    if exclude_self:
+        found.data[found.indices == np.arange(found.shape[0], dtype=index).repeat(np.diff(found.indptr))] = 0
+        found.eliminate_zeros()
+    found.sort_indices()
+    return found
