@@ -28,7 +28,9 @@ def run(data: Data) -> Iterator[Row]:
         (gk.PartialTree(), trees),
     ]
     for kernel, items in jobs:
-        yield _measure(kernel.with_options(n_jobs=1, device="cpu"), items, blocks=kernel.parameters.get("length") in (4, None))
+        yield _measure(
+            kernel.with_options(n_jobs=1, device="cpu"), items, blocks=kernel.parameters.get("length") in (4, None)
+        )
 
 
 def _measure(kernel: gk.Kernel, items: list[str], blocks: bool) -> Row:

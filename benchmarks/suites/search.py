@@ -24,8 +24,8 @@ def run(data: Data) -> Iterator[Row]:
     for kernel in (short, long):
         kernel.matches(names[:30_000], threshold=THRESHOLD, approximate=True)
     yield _matches(short, source, list(dict.fromkeys(names)), 3000)
-    source, articles = data.items("reuters_modapte.tsv", lambda: with_misspellings(random_strings(2000, 800, LETTERS)))
-    yield _matches(long, source, list(dict.fromkeys(articles)), 40)
+    source, articles = data.items("reuters_modapte.tsv", lambda: with_misspellings(random_strings(3000, 100, LETTERS)))
+    yield _matches(long, source, list(dict.fromkeys(articles)), 8)
     yield _nearest(short, sample(names, 60_000))
     yield _exact(short, sample(names, 6000))
     yield from _misspelt(sample(names, 40_000))
@@ -64,9 +64,10 @@ def _matches(kernel: gk.Kernel, source: str, items: list[str], count: int) -> Ro
     exact, whole = _sampled(kernel, items, rows, "matches", threshold=THRESHOLD)
     i, j = exact.nonzero()
     i, j = rows[i][rows[i] != j], j[rows[i] != j]
-    if len(i) < 200:  # too few for a recall, so search all the pairs that a loose approximate search suggests
-        loose = kernel.matches(items, threshold=THRESHOLD - 0.15, approximate=True)
-        i, j = (np.append(*both) for both in zip((i, j), (loose >= THRESHOLD).nonzero(), strict=True))
+    if count < 100:  # so few rows have too few matches, so the shortest items, which are cheap, are all searched too
+        shortest = np.argsort(list(map(len, items)))[:2500]
+        among = kernel.matches([items[place] for place in shortest], threshold=THRESHOLD).nonzero()
+        i, j = np.append(i, shortest[among[0]]), np.append(j, shortest[among[1]])
     return {
         "matches at 0.8": f"{len(items):,} distinct of {source}, `{kernel._expression()}`",
         "pairs found": found.nnz // 2,
@@ -129,7 +130,9 @@ def _misspelt(names: list[str]) -> Iterator[Row]:
     jobs = {
         "gapkernel": lambda: ours(False),
         "gapkernel, approximate": lambda: ours(True),
-        "RapidFuzz": lambda: process.cdist(queries, names, scorer=fuzz.ratio, score_cutoff=50, dtype=np.uint8).argmax(1),
+        "RapidFuzz": lambda: process.cdist(queries, names, scorer=fuzz.ratio, score_cutoff=50, dtype=np.uint8).argmax(
+            1
+        ),
         "TF-IDF with sparse_dot_topn": tf_idf,
     }
     for (name, job), taken in zip(jobs.items(), race(list(jobs.values()), 2), strict=True):

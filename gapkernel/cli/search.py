@@ -6,7 +6,6 @@ import math
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
 from typing import Any
 
 import click
@@ -53,7 +52,14 @@ def nearest(k: int, threshold: float | None, approximate: bool, texts: bool, **f
     )
 
     def rows() -> Rows:
-        yield ["id", "rank", "neighbour", "value", *_titles(job.rows, "", texts), *_titles(job.columns, "neighbour_", texts)]
+        yield [
+            "id",
+            "rank",
+            "neighbour",
+            "value",
+            *_titles(job.rows, "", texts),
+            *_titles(job.columns, "neighbour_", texts),
+        ]
         names = list(map(text_cell, job.columns.ids))
         for i, name in enumerate(map(text_cell, job.rows.ids)):
             own = _details(job.rows, i, texts)
@@ -136,7 +142,7 @@ def _details(records: Records, place: int, wanted: bool = True) -> list[str]:
 
 def _write(job: Job, rows: Rows) -> None:
     if job.output.format is None:
-        return click.echo(table_preview(rows, shutil.get_terminal_size().columns))
+        return click.echo(table_preview(rows))
     with job.output.opened() as file:
         write_table(file, rows, job.output.format)
 

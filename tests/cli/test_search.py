@@ -1,0 +1,61 @@
+"""`duplicates`, and the thresholds and texts of `nearest`."""
+
+import csv
+import io
+
+import pytest
+from click.testing import CliRunner
+
+from gapkernel.cli import main
+
+PLACES = "id,text,label\na,hamburg,DE\nb,=1+hamburg,XX\nc,toulouse,FR\nd,hamburg,US\ne,toulouse\x1b,FR\nf,oslo,NO\n"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "places.csv").write_text(PLACES)
+    (tmp_path / "other.txt").write_text("madrid\noslo\n")
+
+    def run(line):
+        result = CliRunner().invoke(main, line.split())
+        assert result.exit_code == 0, result.stderr
+        return list(csv.reader(io.StringIO(result.stdout), delimiter="\t"))
+
+    return run
+
+
+@pytest.mark.parametrize("how", ["", "--approximate"])
+def test_duplicates_lists_each_pair_once_with_its_texts_best_first(run, how):
+    header, *rows = run(f"duplicates places.csv {how}")
+    assert header == ["id", "match", "value", "text", "label", "match_text", "match_label"]
+    assert rows[0] == ["a", "d", "1.0", "hamburg", "DE", "hamburg", "US"]
+    assert ["".join(row[:2]) for row in rows] == ["ad", "ce", "ab", "bd"]
+    assert rows[2][5] == "'=1+hamburg" and "\x1b" not in rows[1][5]
+
+
+def test_groups_are_connected_and_largest_first(run):
+    rows = run("duplicates places.csv --groups")
+    assert rows[0] == ["group", "id", "text", "label"]
+    assert ["".join(row[:2]) for row in rows[1:]] == ["1a", "1b", "1d", "2c", "2e"]
+
+
+def test_two_files_are_linked(run):
+    assert [row[:2] + row[3:] for row in run("duplicates places.csv other.txt")[1:]] == [
+        ["f", "2", "oslo", "NO", "oslo"]
+    ]
+    assert run("duplicates places.csv other.txt --groups") == [
+        ["group", "file", "id", "text"],
+        ["1", "1", "f", "oslo"],
+        ["1", "2", "2", "oslo"],
+    ]
+
+
+def test_no_pairs_is_a_table_with_a_header(run):
+    assert len(run("duplicates other.txt")) == len(run("duplicates other.txt --groups")) == 1
+
+
+def test_nearest_leaves_out_what_is_below_the_threshold_and_adds_texts(run):
+    header, *rows = run("nearest other.txt places.csv -k 3 --threshold 0.5 --texts")
+    assert header == ["id", "rank", "neighbour", "value", "text", "neighbour_text", "neighbour_label"]
+    assert [row[:3] + row[4:] for row in rows] == [["2", "1", "f", "oslo", "oslo", "NO"]]
