@@ -5,6 +5,8 @@ from functools import partial
 import pytest
 
 real_cupy = pytest.importorskip("cupy")
+# CuPy loads this module at its first use. Hypothesis looks into every module, and might do so under the emulator.
+assert real_cupy.testing.__file__
 
 CompileException = real_cupy.cuda.compiler.CompileException
 CUDARuntimeError = real_cupy.cuda.runtime.CUDARuntimeError
