@@ -1,0 +1,121 @@
+"""Dual coordinate descent on sparse rows of features (Hsieh et al. 2008), with a bias that is not regularised.
+
+The solver keeps Φᵀ w, so finding one item's best weight costs one pass over its row. The constraint Σ w = 0 would tie
+the items together. It is replaced by a penalty on the sum and a multiplier, the bias, which is corrected after each
+pass (the method of multipliers). Items that are firmly at a bound are set aside until the others have converged.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gapkernel.backends.control import stopped
+from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Task, run_tasks
+from gapkernel.core.tile import DONE, STOP, new_control
+from gapkernel.jit import jit
+from gapkernel.models.solvers.dual import Dual
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Text needs the work of 5 to 30 passes over all items. Rows that are nearly parallel can need thousands, and then the
+# quasi-Newton solver is quicker, so it takes over.
+MOST_PASSES = 100
+PENALTY = 0.1  # on the squared sum of the weights, in units of a typical K(x, x)
+SHRINKING = 0.5  # an item is set aside when it is this share of the last pass's violation inside its bound
+RECALL = 30  # the items that were set aside return whenever the gap has fallen by this factor
+ENTRY_SECONDS = 2e-8  # a rough time of a whole solve for each stored feature; it decides whether threads are started
+
+
+def descend(
+    rows: csr_array, diagonal: np.ndarray, duals: list[Dual], tol: float, threads: int, progress: Progress
+) -> list[np.ndarray]:
+    """Weights that nearly solve each problem, from weights of 0. The problems run on separate threads."""
+    diagonal = diagonal.astype(np.float64)
+    penalty = PENALTY * float(np.median(diagonal[diagonal > 0])) if diagonal.any() else PENALTY
+    found: list[np.ndarray] = []
+    solve = partial(_solve, rows, diagonal, penalty, tol)
+    tasks = (Task(partial(solve, dual, control := new_control()), 1 / len(duals), control) for dual in duals)
+    run_tasks(tasks, found.append, threads=threads, seconds=ENTRY_SECONDS * rows.nnz * len(duals), progress=progress)
+    return found
+
+
+def _solve(
+    rows: csr_array, diagonal: np.ndarray, penalty: float, tol: float, dual: Dual, control: np.ndarray
+) -> np.ndarray:
+    matrix = rows.indptr, rows.indices.view(f"u{rows.indices.itemsize}"), rows.data, diagonal
+    problem = dual.residuals, dual.low, dual.high, dual.epsilon, penalty
+    weights, folded, rng = np.zeros(len(diagonal)), np.zeros(rows.shape[1]), np.random.default_rng(0)
+    everyone = np.flatnonzero(dual.low < dual.high)
+    active, visits_left = everyone, MOST_PASSES * len(everyone)
+    bias, total, gap, recall_gap = 0.0, 0.0, np.inf, np.inf
+    while visits_left > 0 and not control[STOP]:
+        order, margin = rng.permutation(active), SHRINKING * max(gap, 10 * tol)
+        kept, total, gap = _visit(order, *matrix, *problem, bias, total, margin, weights, folded, control)
+        bias, visits_left = bias + penalty * total, visits_left - max(len(order), len(everyone) // 100, 1)
+        if active is everyone:
+            if gap <= tol:
+                break
+            recall_gap = max(gap / RECALL, tol)
+        active = everyone if gap <= recall_gap else order[:kept]
+        control[DONE] = min(max(1 - math.log(max(gap, tol) / tol) / math.log(2 + dual.gap / tol), control[DONE]), 1)
+    return dual.balanced(weights)
+
+
+@jit(fastmath={"reassoc", "contract"})
+def _visit(
+    order: np.ndarray,
+    starts: np.ndarray,
+    features: np.ndarray,
+    values: np.ndarray,
+    diagonal: np.ndarray,
+    targets: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    epsilon: float,
+    penalty: float,
+    bias: float,
+    total: float,
+    margin: float,
+    weights: np.ndarray,
+    folded: np.ndarray,
+    control: np.ndarray,
+) -> tuple[int, float, float]:
+    """Give each item of `order` its best weight in turn. `folded` is Φᵀ weights, and `total` the weights' sum.
+
+    The items that are not `margin` inside their bound move to the front of `order`. Returns their number, the new
+    total, and the gap that the pass met.
+    """
+    kept, most_rise, most_fall = 0, 0.0, 0.0
+    for i in order:
+        if stopped(control):
+            break
+        first, last, score = np.uint64(starts[i]), np.uint64(starts[i + 1]), 0.0
+        for entry in range(first, last):
+            score += values[entry] * folded[features[entry]]
+        weight, residual = weights[i], targets[i] - score - bias - penalty * total
+        rise, fall = -np.inf, -np.inf  # what the objective gains for each unit by which the weight rises, or falls
+        if weight < high[i]:
+            rise = residual - epsilon if weight >= 0 else residual + epsilon
+        if weight > low[i]:
+            fall = epsilon - residual if weight > 0 else -epsilon - residual
+        if max(rise, fall) < -margin:
+            continue
+        order[kept] = i
+        kept += 1
+        most_rise, most_fall = max(most_rise, rise), max(most_fall, fall)
+        if rise > 0:  # a weight stops at 0, where the slope of |w| changes
+            weights[i] = min(weight + rise / (diagonal[i] + penalty), high[i] if weight >= 0 else 0.0)
+        elif fall > 0:
+            weights[i] = max(weight - fall / (diagonal[i] + penalty), low[i] if weight <= 0 else 0.0)
+        change = weights[i] - weight
+        if change != 0:
+            total += change
+            for entry in range(first, last):
+                folded[features[entry]] += change * values[entry]
+    return kept, total, most_rise + most_fall + penalty * abs(total)

@@ -1,0 +1,70 @@
+"""What a solver is asked to fit: the targets and sample weights, checked, and labels turned into signs."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Solution = tuple[np.ndarray, np.ndarray | float]  # the weights, in the shape of the targets, and the bias
+
+
+def one_against_rest(labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Turn labels into the targets of a classifier.
+
+    Args:
+        labels: each item's class.
+
+    Returns:
+        The sorted classes, and signs of ±1 with a column for each class. Two classes need only one sign for each
+        item, which is +1 for the second class.
+
+    >>> one_against_rest(["spam", "ham", "spam"])
+    (array(['ham', 'spam'], dtype='<U4'), array([ 1., -1.,  1.]))
+    """
+    if np.ndim(labels) != 1:
+        raise ValueError(f"there must be one label for each item, but the labels have shape {np.shape(labels)}")
+    classes, numbers = np.unique(np.asarray(labels), return_inverse=True)
+    if len(classes) < 2:
+        found = f"only one class, {classes.tolist()[0]!r}" if len(classes) else "no items"
+        raise ValueError(f"a classifier needs at least two classes, but the labels have {found}")
+    signs = np.where(numbers[:, None] == np.arange(len(classes)), 1.0, -1.0)
+    return classes, signs[:, 1].copy() if len(classes) == 2 else signs
+
+
+def checked_targets(targets: ArrayLike, shape: tuple[int, int]) -> np.ndarray:
+    """The targets for a matrix of this shape, in float64 and with a column for each output."""
+    count, table = shape[0], _real_numbers(targets, "targets")
+    if shape[1] != count:
+        raise ValueError(f"training needs the matrix of one collection with itself, not one of shape {shape}")
+    if not count:
+        raise ValueError("X is empty; fitting needs at least one item")
+    if table.ndim not in (1, 2) or len(table) != count or not table.size:
+        raise ValueError(f"there are {count:,} items, but the targets have shape {table.shape}")
+    return table.reshape(count, -1)
+
+
+def checked_sample_weight(sample_weight: ArrayLike | None, count: int) -> np.ndarray:
+    weights = _real_numbers(1.0 if sample_weight is None else sample_weight, "sample_weight")
+    if weights.shape not in ((), (count,)):
+        raise ValueError(f"there are {count:,} items, but sample_weight has shape {weights.shape}")
+    weights = np.full(count, weights)
+    for item in np.flatnonzero(weights < 0)[:1]:
+        raise ValueError(f"sample_weight must not be negative, but it is {weights[item]:g} for item {item}")
+    if not weights.any():
+        raise ValueError("every sample weight is zero, so no item is left to train on")
+    return weights
+
+
+def shaped_like(targets: ArrayLike, weights: np.ndarray, bias: np.ndarray) -> Solution:
+    """Drop the axis of outputs if the targets have none."""
+    return (weights[:, 0], float(bias[0])) if np.asarray(targets).ndim == 1 else (weights, bias)
+
+
+def _real_numbers(given: ArrayLike, name: str) -> np.ndarray:
+    values = np.asarray(given)
+    if values.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must be real numbers, not {values.dtype}")
+    values = values.astype(np.float64)
+    for item, *_ in np.argwhere(~np.isfinite(np.atleast_1d(values)))[:1]:
+        raise ValueError(f"{name} must be finite, but item {item} has NaN or infinity")
+    return values

@@ -1,0 +1,69 @@
+"""Ridge regression by every route, against scikit-learn on the explicit matrix."""
+
+import numpy as np
+import pytest
+from sklearn.kernel_ridge import KernelRidge
+
+import gapkernel as gk
+from gapkernel.models.solvers import NotConvergedWarning, one_against_rest, ridge, solve_ridge
+from tests.models.solvers.problems import KERNEL, LABELS, ROUTES, VALUES, WORDS, matrix, spy
+
+EACH_ROUTE = pytest.mark.parametrize("route", ROUTES)
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def relative_residuals(gram, alpha, weights, targets):
+    return np.linalg.norm(gram @ weights + alpha * weights - targets, axis=0) / np.linalg.norm(targets, axis=0)
+
+
+@EACH_ROUTE
+def test_each_route_agrees_with_scikit_learn(route, monkeypatch):
+    runs = spy(monkeypatch, ridge, "_conjugate_gradients")
+    sample_weight = np.random.default_rng(0).choice([0, 0.5, 3], len(WORDS))
+    weights, bias = solve_ridge(matrix(route), VALUES, sample_weight, alpha=0.3, tol=1e-10)
+    expected = KernelRidge(0.3, kernel="precomputed").fit(KERNEL.gram(WORDS), VALUES, sample_weight).dual_coef_
+    np.testing.assert_allclose(weights, expected, atol=1e-7)
+    assert bias == 0 and not weights[sample_weight == 0].any()
+    assert bool(runs) == (route != "stored matrix")  # a small stored matrix is solved directly
+
+
+@EACH_ROUTE
+@pytest.mark.parametrize("tol", [1e-2, 1e-8])
+def test_tol_bounds_each_outputs_residual_whatever_its_size(route, tol, monkeypatch):
+    monkeypatch.setattr(ridge, "DIRECT_ITEMS", 0)
+    monkeypatch.setattr(ridge, "PAIRWISE_RANK", 30)
+    targets = np.column_stack([1e-100 * VALUES, 1e100 * one_against_rest(LABELS)[1], 0 * VALUES])
+    weights, _ = solve_ridge(matrix(route), targets, alpha=0.01, tol=tol)
+    assert relative_residuals(KERNEL.gram(WORDS), 0.01, weights[:, :-1], targets[:, :-1]).max() <= tol
+    assert not weights[:, -1].any()
+
+
+def test_outputs_share_each_product_and_the_preconditioner_saves_some(monkeypatch):
+    signs, kernel, preconditioned, plain = one_against_rest(np.arange(150) % 10)[1], gk.Substring((1, 2)), [], []
+    solve_ridge(matrix("products", WORDS, kernel, preconditioned), signs, alpha=0.01)
+    monkeypatch.setattr(ridge.System, "preconditioner", lambda *_: np.copy)
+    solve_ridge(matrix("products", WORDS, kernel, plain), signs, alpha=0.01)
+    assert plain[0] == signs.shape and len(preconditioned) < len(plain) / 3
+
+
+@EACH_ROUTE
+def test_duplicates_under_opposite_labels_and_items_without_features(route):
+    items, targets = [*WORDS[:40], *WORDS[:40], ""], np.repeat([1.0, -1.0], [50, 31])
+    weights, _ = solve_ridge(matrix(route, items), targets, alpha=1e-4)
+    assert relative_residuals(KERNEL.gram(items), 1e-4, weights, targets) <= 1e-6
+
+
+@EACH_ROUTE
+def test_a_system_without_a_solution_warns(route):
+    with pytest.warns(NotConvergedWarning, match="raise alpha"):
+        weights, _ = solve_ridge(matrix(route, [*WORDS[:5], *WORDS[:5], ""]), np.arange(11), alpha=0)
+    assert np.isfinite(weights).all()
+
+
+@pytest.mark.parametrize("route", ["stored matrix", "tiles", "products"])
+def test_a_kernel_that_is_more_indefinite_than_alpha(route):
+    gram, noise = gk.Substring((1, 2)).gram(WORDS[:60]), np.random.default_rng(0).normal(0, 3e-3, (60, 60))
+    gram += noise + noise.T
+    assert np.linalg.eigvalsh(gram)[0] < -0.02
+    K = matrix(route, range(60), gk.Pairwise(lambda i, j: gram[i, j], normalize=False))
+    assert relative_residuals(gram, 0.01, solve_ridge(K, VALUES[:60], alpha=0.01)[0], VALUES[:60]) <= 1e-6

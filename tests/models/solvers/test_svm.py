@@ -1,0 +1,197 @@
+"""The support vector machines by every route, against scikit-learn on the explicit matrix."""
+
+import numpy as np
+import pytest
+from sklearn.svm import SVC, SVR
+
+import gapkernel as gk
+from gapkernel.models.solvers import (
+    NotConvergedWarning,
+    coordinate_descent,
+    decomposition,
+    libsvm,
+    one_against_rest,
+    quasi_newton,
+    solve_svc,
+    solve_svr,
+    svm,
+)
+from tests.models.solvers.problems import KERNEL, LABELS, ROUTES, VALUES, WORDS, matrix, spy
+
+SIGNS = np.where(LABELS == 0, 1.0, -1.0)
+EACH_ROUTE = pytest.mark.parametrize("route", ROUTES)
+METHODS = {"sparse rows": "descend", "stored matrix": "fit_libsvm", "tiles": "decompose", "products": None}
+
+
+def check(route, targets, sample_weight=None, items=WORDS, kernel=KERNEL, *, epsilon=None, C=1.0):
+    """Solve by this route. The weights must be feasible, and give the scores that scikit-learn gives."""
+    K, gram = matrix(route, items, kernel), kernel.gram(items)
+    importance = np.ones(len(items)) if sample_weight is None else sample_weight
+    kept = np.flatnonzero(importance)
+    if epsilon is None:
+        weights, bias = solve_svc(K, targets, sample_weight, C=C, tol=1e-5)
+        reference = SVC(kernel="precomputed", C=C, tol=1e-6)
+        assert (weights * targets >= 0).all()
+    else:
+        weights, bias = solve_svr(K, targets, sample_weight, C=C, epsilon=epsilon, tol=1e-5)
+        reference = SVR(kernel="precomputed", C=C, epsilon=epsilon, tol=1e-6)
+    reference.fit(gram[np.ix_(kept, kept)], targets[kept], importance[kept])
+    assert (abs(weights) <= C * importance).all() and abs(weights.sum()) < 1e-6 * C
+    np.testing.assert_allclose(gram @ weights, gram[:, kept[reference.support_]] @ reference.dual_coef_[0], atol=1e-3)
+    assert bias == pytest.approx(reference.intercept_[0], abs=1e-3)
+
+
+def violation(gram, signs, weights, C):
+    """LIBSVM's stopping criterion, in its own variables."""
+    alpha = signs * weights
+    wanted = -signs * (signs * (gram @ weights) - 1)
+    up, low = np.where(signs > 0, alpha < C, alpha > 0), np.where(signs > 0, alpha > 0, alpha < C)
+    return wanted[up].max() - wanted[low].min()
+
+
+@EACH_ROUTE
+@pytest.mark.parametrize(("targets", "epsilon"), [(SIGNS, None), (VALUES, 0.2)], ids=["svc", "svr"])
+def test_each_route_has_its_method_and_agrees_with_scikit_learn(route, targets, epsilon, monkeypatch):
+    calls = {name: spy(monkeypatch, svm, name) for name in filter(None, METHODS.values())}
+    steps = spy(monkeypatch, quasi_newton.Search, "propose")
+    check(route, targets, epsilon=epsilon)
+    assert [name for name in calls if calls[name]] == [METHODS[route]] * (route != "products")
+    assert (len(steps) > 10) == (route in ("tiles", "products"))  # the others leave almost nothing to finish
+
+
+@EACH_ROUTE
+def test_sample_weights_scale_c_and_zero_leaves_an_item_out(route):
+    sample_weight = np.random.default_rng(0).choice([0, 0.5, 3], len(WORDS))
+    check(route, SIGNS, sample_weight)
+    check(route, VALUES, sample_weight, epsilon=0)
+
+
+@EACH_ROUTE
+def test_duplicates_under_opposite_labels_and_items_without_features(route):
+    check(route, np.r_[SIGNS[:60], -SIGNS[:30], 1, -1, 1], items=[*WORDS[:60], *WORDS[:30], "", "", "a"], C=100)
+
+
+@EACH_ROUTE
+def test_a_class_of_one_item(route):
+    check(route, np.where(np.arange(len(WORDS)) == 7, 1.0, -1.0))
+
+
+@EACH_ROUTE
+def test_a_raw_kernel_of_low_rank_on_items_of_very_different_sizes(route):
+    items = [word * (1 + i % 7) for i, word in enumerate(WORDS)]
+    kernel = gk.Substring(1, normalize=False)
+    weights, _ = solve_svc(matrix(route, items, kernel), SIGNS, C=10)
+    assert violation(kernel.gram(items), SIGNS, weights, 10) <= 1e-3
+
+
+@EACH_ROUTE
+def test_classes_are_solved_together_and_one_may_be_absent(route):
+    signs, K, gram = one_against_rest(LABELS)[1], matrix(route), KERNEL.gram(WORDS)
+    weights, bias = solve_svc(K, signs)
+    assert all(violation(gram, *column, 1) <= 1e-3 for column in zip(signs.T, weights.T, strict=True))
+    weights, bias = solve_svc(K, signs, LABELS != 1)
+    assert not weights[:, 1].any() and bias[1] == -1 and weights[:, 0].any()
+
+
+def test_classes_share_each_product(monkeypatch):
+    K = matrix("products")
+    products = spy(monkeypatch, K._map(), "product")
+    solve_svc(K, one_against_rest(LABELS)[1])
+    assert products[0][0].shape[1] == 3 and len(products) <= 25
+
+
+def test_tiles_compute_a_few_matrices_worth_in_small_blocks(monkeypatch):
+    parts = spy(monkeypatch, decomposition, "submatrix")
+    solve_svc(matrix("tiles"), SIGNS)
+    shapes = [(len(WORDS if rows is None else rows), len(columns)) for _, rows, columns in parts]
+    assert max(columns for _, columns in shapes) < len(WORDS) / 2
+    assert sum(rows * columns for rows, columns in shapes) < 8 * len(WORDS) ** 2
+
+
+def test_folds_share_the_stored_matrix():
+    pairs = []
+    K = gk.Pairwise(lambda s, t: pairs.append(1) or len(set(s) & set(t))).matrix(WORDS[:30])
+    solve_svc(K, SIGNS[:30], np.arange(30) % 2)
+    pairs.clear()
+    solve_svc(K, SIGNS[:30], np.arange(30) % 3)
+    assert K.route == "stored matrix" and not pairs
+
+
+def test_a_stored_matrix_needs_no_scikit_learn(monkeypatch):
+    monkeypatch.setattr(svm, "find_spec", lambda name: None)
+    calls = spy(monkeypatch, svm, "fit_libsvm")
+    check("stored matrix", SIGNS)
+    assert not calls
+
+
+@pytest.mark.parametrize(
+    ("route", "module", "limit"),
+    [("sparse rows", coordinate_descent, "MOST_PASSES"), ("stored matrix", libsvm, "ITERATIONS_PER_ITEM")],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_start_that_gives_up_is_finished_by_products(route, module, limit, monkeypatch):
+    monkeypatch.setattr(module, limit, 1)
+    steps = spy(monkeypatch, quasi_newton.Search, "propose")
+    check(route, SIGNS, C=10)
+    assert len(steps) > 5
+
+
+@pytest.mark.parametrize("route", ["stored matrix", "tiles", "products"])
+@pytest.mark.filterwarnings("error")
+def test_a_slightly_indefinite_kernel(route):
+    gram, noise = gk.Substring((1, 2)).gram(WORDS), np.random.default_rng(0).normal(0, 1e-3, (len(WORDS),) * 2)
+    gram += noise + noise.T
+    assert np.linalg.eigvalsh(gram)[0] < -0.01
+    K = matrix(route, range(len(WORDS)), gk.Pairwise(lambda i, j: gram[i, j], normalize=False))
+    assert violation(gram, SIGNS, solve_svc(K, SIGNS, C=10)[0], 10) <= 1e-3
+
+
+def test_many_large_eigenvalues_make_the_estimate_grow():
+    rng = np.random.default_rng(0)
+    points, kernel = rng.normal(size=(300, 5)), gk.Polynomial(3)
+    signs = np.sign(points[:, 0] + rng.normal(size=300))
+    products = []
+    K = matrix("products", points, kernel, products)
+    assert violation(kernel.gram(points), signs, solve_svc(K, signs, C=1000)[0], 1000) <= 1e-3
+    assert quasi_newton.PATIENCE < len(products) < 400
+
+
+@pytest.mark.parametrize("route", ["sparse rows", "stored matrix"])
+def test_threads_do_not_change_the_bits(route, monkeypatch):
+    monkeypatch.setattr(coordinate_descent, "ENTRY_SECONDS", 1)
+    signs = one_against_rest(LABELS)[1]
+    one, two = (solve_svc(matrix(route, kernel=KERNEL.with_options(n_jobs=n)), signs) for n in (1, 2))
+    np.testing.assert_equal(one, two)
+
+
+def test_giving_up_warns_and_returns_feasible_weights(monkeypatch):
+    monkeypatch.setattr(quasi_newton, "MOST_PRODUCTS", 3)
+    with pytest.warns(NotConvergedWarning, match="did not converge.*tol is 0.001"):
+        weights, _ = solve_svc(matrix("products"), SIGNS)
+    assert weights.any() and (abs(weights) <= 1).all() and abs(weights.sum()) < 1e-6
+
+
+@EACH_ROUTE
+def test_an_unreachable_tolerance_ends(route):
+    with pytest.warns(NotConvergedWarning):
+        weights, _ = solve_svc(matrix(route), SIGNS, tol=1e-30)
+    assert violation(KERNEL.gram(WORDS), SIGNS, weights, 1) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"signs": LABELS}, r"\+1 or -1"),
+        ({"signs": SIGNS[1:]}, "150 items, but the targets have shape"),
+        ({"signs": SIGNS * np.nan}, "item 0 has NaN"),
+        ({"sample_weight": -SIGNS}, "must not be negative"),
+        ({"sample_weight": 0 * SIGNS}, "every sample weight is zero"),
+        ({"sample_weight": [1, 2]}, "sample_weight has shape"),
+        ({"C": 0}, "C must be above 0"),
+        ({"tol": np.nan}, "tol must be above 0"),
+        ({"K": KERNEL.matrix(WORDS, WORDS[:5])}, "one collection with itself"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        solve_svc(**{"K": KERNEL.matrix(WORDS), "signs": SIGNS} | arguments)
