@@ -78,8 +78,8 @@ class Indexed(Engine):
             return self.direct.block(tile)
         values = sparse_product(self.index.rows, self.index.columns, tile, self.index.weights, self.smaller)
         if self.symmetric:
-            same, i, j = np.intersect1d(tile.rows.indices, tile.columns.indices, True, return_indices=True)
-            values[i, j] = self.index.own[same]
+            i, j = np.divmod(np.flatnonzero(tile.rows.indices[:, None] == tile.columns.indices), len(tile.columns))
+            values[i, j] = self.index.own[tile.rows.indices[i]]
         return tile.scale(values, self.exponent)
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:

@@ -28,6 +28,7 @@ class SubsetsEngine(Engine):
         self.sums = sums
         self.hints = Hints("features", shared_bytes=12 * rows.total + 48 * columns.total)
         self._known: dict[int, tuple[float, int]] = {}  # the value of each overlap met so far, as in a Wide
+        self._floats = np.full(max(rows.longest, columns.longest) + 1, np.nan)  # those that are held as plain floats
 
     @property
     def seconds(self) -> float:
@@ -44,6 +45,9 @@ class SubsetsEngine(Engine):
 
     def block(self, tile: Tile) -> np.ndarray:
         overlaps = sparse_product(*self._incidences, tile).astype(np.intp)
+        values = self._floats.take(overlaps)
+        if not np.isnan(values).any():
+            return tile.scale(values)
         table = self._table(overlaps, tile.control)
         if np.abs(table.exponent).max() < FLOAT_EXPONENT:
             return tile.scale(table.floats().take(overlaps))
@@ -71,5 +75,6 @@ class SubsetsEngine(Engine):
             if count not in self._known:
                 value = to_wide([self.sums.total(count)])
                 self._known[count] = value.mantissa[0], value.exponent[0]
+                self._floats[count] = value.floats()[0] if abs(value.exponent[0]) < FLOAT_EXPONENT else np.nan
             mantissas[count], exponents[count] = self._known[count]
         return Wide(mantissas, exponents)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import takewhile
 
 import numpy as np
@@ -67,7 +68,7 @@ class TreeComparison:
         again = np.flatnonzero(~np.isfinite(values).all(axis=1))
         if len(again) == 0 or control[STOP]:
             return values, None
-        if stride:  # a row's place decides what it meets
+        if stride:  # row i meets only tree i of the index, so no row may change its place
             again = np.arange(len(trees))
         exact = unpack(self._walk(trees.take(again), index, width, stride, control, share * (not self.floats), complex))
         exponents = np.zeros(values.shape, np.int64)
@@ -88,18 +89,9 @@ class TreeComparison:
         rows = Rows(steps, self.row_keys, stride, self.row_leaves)
         out: np.ndarray = np.zeros((len(trees), width), dtype)
         soft, scratch = self._soft(trees, index, dtype, control), new_scratch(index, trees.longest, dtype)
-        walk(self._rule(dtype), rows, index, soft, scratch, out, control, share / len(steps))
+        rule = _rule(self.recurrence.match, self.recurrence.decay, self.recurrence.depth_decay, dtype)
+        walk(rule, rows, index, soft, scratch, out, control, share / len(steps))
         return out
-
-    def _rule(self, dtype: type) -> Rule:
-        recurrence = self.recurrence
-        # λ² is squared as a Wide, since it may be below the least float.
-        if recurrence.partial:
-            start, gain = Wide.of([recurrence.decay]) ** 2, Wide.of([recurrence.depth_decay])
-        else:
-            start, gain = Wide.ones(1), Wide.of([recurrence.decay])
-        numbers = Wide.concatenate([Wide.of([0, 1, recurrence.decay, recurrence.match == "production"]), start, gain])
-        return Rule(recurrence.partial, *(pack(numbers) if dtype is complex else numbers.floats()).tolist())
 
     def _soft(self, trees: Forest, index: SubtreeIndex, dtype: type, control: np.ndarray) -> Soft:
         """The similarities of just the labels that these trees and this index hold."""
@@ -121,3 +113,12 @@ class TreeComparison:
                 part = self.matches.table(left[start : start + TABLE_ROWS], right)
             table[start : start + TABLE_ROWS] = pack(Wide.of(part)) if dtype is complex else part
         return Soft(self.soft_key, table, rows, columns)
+
+
+@lru_cache(maxsize=16)
+def _rule(match: str, decay: float, depth_decay: float, dtype: type) -> Rule:
+    partial = match == "label"
+    # λ² is squared as a Wide, since it may be below the least float.
+    start, gain = (Wide.of([decay]) ** 2, Wide.of([depth_decay])) if partial else (Wide.ones(1), Wide.of([decay]))
+    numbers = Wide.concatenate([Wide.of([0, 1, decay, match == "production"]), start, gain])
+    return Rule(partial, *(pack(numbers) if dtype is complex else numbers.floats()).tolist())

@@ -20,6 +20,7 @@ from gapkernel.numerics.ranges import TOLERANCE
 from gapkernel.numerics.wide import Wide
 
 RUN_NODES = 2**14  # of the trees that are indexed or walked together, so that an index stays in the cache
+LONE_RUN_NODES = 2**17  # more for a single row, which reads an index only once
 SOFT_RUN_NODES = 2**11  # fewer with a similarity, whose table has the square of this
 
 
@@ -34,7 +35,9 @@ class CpuTrees(Engine):
         scratch = partial(scratch_bytes, recurrence, rows, columns)
         while self.run_nodes > 64 and scratch(self.run_nodes) > (options.max_memory or np.inf) / 4:
             self.run_nodes //= 2
-        self.hints = Hints(shared_bytes=INDEX_BYTES * columns.total, scratch_bytes=scratch(self.run_nodes))
+        roomy = options.max_memory is None and recurrence.similarity is None
+        self.lone_run_nodes = LONE_RUN_NODES if roomy else self.run_nodes
+        self.hints = Hints(shared_bytes=INDEX_BYTES * columns.total, scratch_bytes=scratch(self.lone_run_nodes))
 
     @cached_property
     def seconds(self) -> float:
@@ -47,10 +50,10 @@ class CpuTrees(Engine):
 
     def block(self, tile: Tile) -> np.ndarray:
         values, exponents = np.zeros((len(tile.rows), len(tile.columns))), None
-        indexes = self.columns.band_memo(
-            tile.columns, (self.recurrence, self.run_nodes), partial(self._indexes, tile.columns)
-        )
-        row_runs = list(self._runs(self.rows, tile.rows))
+        run_nodes = self.lone_run_nodes if len(tile.rows) == 1 else self.run_nodes
+        build = partial(self._indexes, tile.columns, run_nodes)
+        indexes = self.columns.band_memo(tile.columns, (self.recurrence, run_nodes), build)
+        row_runs = list(self._runs(self.rows, tile.rows, self.run_nodes))
         for right, index in indexes:
             for left, trees in row_runs:
                 if tile.control[STOP] or (tile.diagonal and left.stop <= right.start):
@@ -73,7 +76,7 @@ class CpuTrees(Engine):
 
     def _diagonal(self, comparison: TreeComparison, items: Forest, band: Band, control: np.ndarray) -> Wide:
         values, exponents, stride = np.zeros(len(band)), np.zeros(len(band), np.int64), items.subtrees.code_count + 1
-        for run, trees in self._runs(items, band):
+        for run, trees in self._runs(items, band, self.run_nodes):
             if control[STOP]:
                 return Wide.ones(len(band))
             index = build_index(trees, comparison.column_keys, stride)
@@ -81,16 +84,16 @@ class CpuTrees(Engine):
             values[run], exponents[run] = found[:, 0], 0 if powers is None else powers[:, 0]
         return Wide.of(values, exponents)
 
-    def _indexes(self, band: Band) -> list[tuple[slice, SubtreeIndex]]:
+    def _indexes(self, band: Band, run_nodes: int) -> list[tuple[slice, SubtreeIndex]]:
         keys = self._comparison.column_keys
-        return [(run, build_index(trees, keys, 0)) for run, trees in self._runs(self.columns, band)]
+        return [(run, build_index(trees, keys, 0)) for run, trees in self._runs(self.columns, band, run_nodes)]
 
-    def _runs(self, items: Forest, band: Band) -> Iterator[tuple[slice, Forest]]:
+    def _runs(self, items: Forest, band: Band, run_nodes: int) -> Iterator[tuple[slice, Forest]]:
         """The band's trees, `run_nodes` nodes or one tree at a time. Empty trees come first, and are left out."""
         ends = np.cumsum(items.sizes[band.indices])
         start = int(np.searchsorted(ends, 1))
         while start < len(band):
-            limit = (ends[start - 1] if start else 0) + self.run_nodes
+            limit = (ends[start - 1] if start else 0) + run_nodes
             run = slice(start, max(int(np.searchsorted(ends, limit, "right")), start + 1))
             yield run, items.take(band.indices[run])
             start = run.stop

@@ -20,6 +20,8 @@ class SubtreeIndex(NamedTuple):
     use_member: np.ndarray  # for each node of the trees, the member that it is
     use_column: np.ndarray  # and the tree that it is in
     subtrees: np.ndarray  # each member's number in the collection
+    most_members: int  # of any group
+    most_children: int  # of all the members of any group
 
 
 def build_index(trees: Forest, keys: np.ndarray, stride: int) -> SubtreeIndex:
@@ -37,13 +39,16 @@ def build_index(trees: Forest, keys: np.ndarray, stride: int) -> SubtreeIndex:
     child_members = member[np.searchsorted(distinct, children.codes + np.repeat(owners[order] * count, children.sizes))]
     group_keys, first_member = np.unique(member_keys[order], return_index=True)
     uses = np.sort(member[used].astype(np.int64) << 32 | (0 if stride else columns))
+    first_member = np.append(first_member, [len(order)] * 2)
     return SubtreeIndex(
         group_keys,
-        np.append(first_member, [len(order)] * 2).astype(np.uint32),
+        first_member.astype(np.uint32),
         children.offsets.astype(np.uint32),
         child_members,
         np.append(0, np.bincount(uses >> 32).cumsum()).astype(np.uint32),
         (uses >> 32).astype(np.uint32),
         uses.astype(np.uint32),
         subtrees[order].astype(np.uint32),
+        int(np.diff(first_member).max()),
+        int(np.diff(children.offsets[first_member]).max()),
     )

@@ -53,8 +53,7 @@ class Scratch(NamedTuple):
 
 
 def new_scratch(index: SubtreeIndex, longest: int, dtype: Any) -> Scratch:
-    levels, members = longest.bit_length() + 1, int(np.diff(index.first_member).max())
-    children = int(np.diff(index.first_child[index.first_member]).max())
+    levels, members, children = longest.bit_length() + 1, index.most_members, index.most_children
     return Scratch(
         np.empty((levels, members + 1), dtype),
         np.empty((levels, members), dtype),
