@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.jit import jit
+
 
 class LengthWeights(NamedTuple):
     """Some of the lengths, with coefficients weights[n] · 2^exponent. Index 0, for no symbol, holds 0."""
@@ -18,7 +20,16 @@ class LengthWeights(NamedTuple):
 
     def cumulative(self) -> np.ndarray:
         """Running sums of the weights beside their rounding errors, so that a difference of two keeps its digits."""
-        sums = self.weights.cumsum()
-        before = np.concatenate([[0], sums[:-1]])
-        added = sums - before
-        return np.stack([sums, ((before - (sums - added)) + (self.weights - added)).cumsum()], axis=1)
+        sums = np.empty((len(self.weights), 2))
+        _accumulate(self.weights, sums)
+        return sums
+
+
+@jit(_nrt=False)
+def _accumulate(weights: np.ndarray, sums: np.ndarray) -> None:
+    total = error = 0.0
+    for n in range(len(weights)):
+        before, total = total, total + weights[n]
+        added = total - before
+        error += (before - (total - added)) + (weights[n] - added)
+        sums[n, 0], sums[n, 1] = total, error

@@ -43,13 +43,13 @@ class Spectrum:
     def terms(self, longest: int) -> list[LengthWeights]:
         """Terms that sum to the kernel. There are several only for weights that no float can hold side by side."""
         weights, decay = np.append(0.0, self.lengths.weights(self.top(longest))), Wide.of(self.decay)
-        counted = np.flatnonzero(weights)
-        if not len(counted):
+        if len(weights) == 1:
             return []
         if self.lengths.given is None:
-            first = decay ** (2 * counted[0])
-            weights[counted] = first.mantissa * self.decay ** (2.0 * (counted - counted[0]))
+            first, counting = decay ** (2 * self.lengths.low), weights[self.lengths.low :]
+            counting *= first.mantissa * (self.decay ** (2.0 * np.arange(len(counting))) if self.decay < 1 else 1)
             return [LengthWeights(weights, int(first.exponent))]
+        counted = np.flatnonzero(weights)
         coefficients = Wide.of(weights[counted]) * decay ** (2 * counted)
         peaks = np.maximum.accumulate(coefficients.exponent)
         groups = np.where(coefficients.exponent > peaks - NEGLIGIBLE, (peaks - peaks[0]) // SPREAD, -1)
