@@ -18,6 +18,7 @@ from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.subsequence.dp.engine import CpuDP
 from gapkernel.engines.subsequence.features.filling import fill
 from gapkernel.engines.subsequence.features.space import FeaturePanel, RankedItems, Space, size
+from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
 
@@ -41,7 +42,7 @@ class DenseFeatures(Engine):
         lengths = np.flatnonzero(self.recurrence.lengths.weights(direct.longest)) + 1
         self.space = space = Space(self.rows, self.columns, lengths.tolist())
         self.widths = sum((space.widths(n) for n in space.lengths), np.zeros(space.symbols - space.common + 1))
-        narrow = self.options.dtype == "float32" and self._largest_bits() < 60
+        narrow = self.options.dtype == "float32" and self.largest_bits() < 60
         self.dtype, itemsize = ("float32", 4) if narrow else ("float64", 8)
 
         sides = (space.rows,) if self.symmetric else (space.rows, space.columns)
@@ -132,23 +133,10 @@ class DenseFeatures(Engine):
         return self.cache.get(band, (side.items is self.rows, number), needed, control, build)
 
     def factors(self, side: RankedItems, band: Band) -> tuple[np.ndarray, Wide]:
-        """The root of each length's coefficient by [length − 1, item], in units of about each item's largest.
-
-        A length that an item has adds at least its coefficient to the item's self-value, so nothing underflows.
-        """
-        sizes = side.items.sizes[band.indices]
-        roots = self.recurrence.roots(min(side.items.longest, LONGEST))
-        exponents = np.where(roots.mantissa, roots.exponent, roots.exponent.min(initial=0))
-        units = np.maximum.accumulate(np.append(exponents.min(initial=0), exponents))[sizes.clip(0, len(roots))]
-        shifts = np.minimum(roots.exponent[:, None] - units, 0)
-        return Wide(roots.mantissa[:, None], shifts).floats(), Wide.of(1.0, units)
+        return length_factors(self.recurrence, side.items.sizes[band.indices], min(side.items.longest, LONGEST))
 
     def holders(self, side: RankedItems, band: Band) -> np.ndarray:
-        """By [rank, item], whether the item holds the symbol. The last row, for ABSENT, is true throughout."""
-        held = np.zeros((side.holders.size + 1, len(band)), bool)
-        _mark(side.items.codes, side.items.offsets, side.ranks, band.indices, held)
-        held[ABSENT] = True
-        return held
+        return held_symbols(side, band.indices)
 
     def filling_seconds(self, side: RankedItems) -> float:
         """To build all of one side's features once."""
@@ -165,11 +153,32 @@ class DenseFeatures(Engine):
             )
         return seconds
 
-    def _largest_bits(self) -> float:
+    def largest_bits(self) -> float:
         """A bound on the logarithm of an item's norm in its units: that of the sum of its features."""
         longest, decay = max(self.rows.longest, self.columns.longest, 1), self.recurrence.decay
         step = min(longest, 1 / (1 - decay)) if decay < 1 else longest
         return math.log2(longest * LONGEST) + (max(self.space.lengths, default=1) - 1) * math.log2(step)
+
+
+def length_factors(recurrence: Recurrence, sizes: np.ndarray, longest: int) -> tuple[np.ndarray, Wide]:
+    """The root of each length's coefficient by [length − 1, item], and the units that they are in.
+
+    An item's unit is about its largest root. Each length that it has adds at least the coefficient to its self-value,
+    so nothing that matters can underflow.
+    """
+    roots = recurrence.roots(longest)
+    exponents = np.where(roots.mantissa, roots.exponent, roots.exponent.min(initial=0))
+    units = np.maximum.accumulate(np.append(exponents.min(initial=0), exponents))[sizes.clip(0, len(roots))]
+    shifts = np.minimum(roots.exponent[:, None] - units, 0)
+    return Wide(roots.mantissa[:, None], shifts).floats(), Wide.of(1.0, units)
+
+
+def held_symbols(side: RankedItems, indices: np.ndarray) -> np.ndarray:
+    """By [rank, item], whether the item holds the symbol. The last row, for ABSENT, is true throughout."""
+    held = np.zeros((side.holders.size + 1, len(indices)), bool)
+    _mark(side.items.codes, side.items.offsets, side.ranks, indices, held)
+    held[ABSENT] = True
+    return held
 
 
 @jit(_nrt=False)

@@ -11,7 +11,7 @@ from gapkernel.backends.listing.vocabulary import MOST_NODES
 from gapkernel.core.tile import Band
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.dp.engine import CpuDP
-from gapkernel.engines.subsequence.features.named import subsequence_lister
+from gapkernel.engines.subsequence.features.named import can_list, subsequence_lister
 from gapkernel.numerics.wide import Wide
 
 
@@ -26,8 +26,9 @@ class SparseFeatures(ListedEngine):
 
     @property
     def fits(self) -> bool:
-        """Whether each item's features fit in memory."""
-        return self.largest <= min(self.memory / 3 / ENTRY_BYTES, MOST_NODES)
+        """Whether each item's features fit in memory, and in floats."""
+        exact = can_list(self.recurrence, self.rows) and can_list(self.recurrence, self.columns)
+        return exact and self.largest <= min(self.memory / 3 / ENTRY_BYTES, MOST_NODES)
 
     @property
     def identity(self) -> Hashable:

@@ -1,0 +1,114 @@
+"""`Subsequence` with `max_gaps`, on both of its engines."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gapkernel as gk
+from tests import naive, naive_explanations, strategies
+from tests.contract import Contract, assert_within_promise
+from tests.feature_maps import assert_map_agrees, assert_top_features_agree
+
+S = gk.Subsequence
+engines = pytest.mark.parametrize("engine", ["dp", "features"])
+kernels = st.builds(
+    lambda kernel, max_gaps: kernel.replace(max_gaps=max_gaps),
+    strategies.subsequence_kernels,
+    st.sampled_from([0, 1, 1, 2, 2, 3, 10**30]),
+)
+collections = st.lists(strategies.sequences, min_size=1, max_size=4)
+
+
+def texts(count, longest, letters, seed=0):
+    rng = np.random.default_rng(seed)
+    return ["".join(rng.choice(list(letters), size)) for size in rng.integers(0, longest + 1, count)]
+
+
+class TestRecurrence(Contract):
+    kernels, items = kernels, strategies.sequences
+    options = {"engine": "dp"}  # noqa: RUF012
+
+
+class TestFeatures(TestRecurrence):
+    options = {"engine": "features"}  # noqa: RUF012
+
+
+@engines
+def test_only_occurrences_with_few_gaps_count(engine):
+    kernel = S(2, decay=0.5, match_decay=1, normalize=False).with_options(engine=engine)
+    assert [kernel.replace(max_gaps=gaps).pair("ab", "axxb") for gaps in (0, 1, 2, 3)] == [0, 0, 0.25, 0.25]
+    assert kernel.replace(max_gaps=1).plan(["ab"]).engine == engine
+
+
+@engines
+def test_the_ends_of_the_range_are_the_substring_and_the_plain_kernel(engine):
+    X = texts(30, 14, "abc")
+    found = [S((2, 4), max_gaps=gaps).gram(X, engine=engine) for gaps in (0, 12)]
+    np.testing.assert_allclose(found, [gk.Substring((2, 4), decay=0.5).gram(X), S((2, 4)).gram(X)], atol=1e-13)
+
+
+@pytest.mark.parametrize("kernel", [S(5, max_gaps=2), S((20, 24), max_gaps=1, decay=0.9)], ids=repr)
+def test_the_engines_agree_over_many_parts_and_long_keys(kernel):
+    X, Y = texts(90, 60, "aaaaaaaabcd"), texts(20, 70, "aaaaaaaabxy", seed=1)
+    for sides in ([X], [Y, X]):
+        found = kernel.gram(*sides, engine="features", max_memory="8MB")
+        np.testing.assert_allclose(found, kernel.gram(*sides, engine="dp"), atol=1e-12)
+
+
+@engines
+@pytest.mark.parametrize(("length", "decay"), [(4, 1e-200), ({1: 5e-324, 3: 1.0, 5: 1e308}, 0.5), ("all", 1e-170)])
+def test_normalised_values_are_right_where_raw_ones_fit_no_float(engine, length, decay):
+    X = ["a", "ab", "bab", "abab", "ababa", "babababa", "ababb"]
+    expected = S(length, decay=decay).gram(X, engine="dp")  # no item is long enough to have 7 gaps
+    np.testing.assert_allclose(S(length, decay=decay, max_gaps=7).gram(X, engine=engine), expected, atol=1e-12)
+
+
+@given(kernels, collections, collections)
+def test_features_and_their_map_agree_with_the_definition(kernel, X, Z):
+    features, _ = kernel.features(X)
+    assert_within_promise((features @ features.T).toarray(), kernel, X)
+    assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, "sparse rows", naive.gram))
+
+
+@given(kernels, strategies.sequences, collections)
+def test_explanations_agree_with_the_definition(kernel, s, Y):
+    unbounded = naive_explanations.subsequences
+
+    def bounded(kernel, s, t):
+        for found in unbounded(kernel, s, t):
+            if all(places[-1] - places[0] + 1 - len(places) <= kernel.max_gaps for places in found[2:]):
+                yield found
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(naive_explanations, "subsequences", bounded)
+        naive_explanations.assert_explains(kernel, s, s[1:] + s[:2], 3)
+        naive_explanations.assert_attributes(kernel, s, [s[1:], *Y[:3]])
+
+
+def test_long_items_take_linear_time():
+    """The recurrence would visit 10^11 cells."""
+    size = 300_000
+    feature = (size - 1) + (size - 2) * 0.5
+    found = S(2, match_decay=1, max_gaps=1, normalize=False).gram(["a" * size])
+    assert found == pytest.approx(feature**2, rel=1e-13)
+
+
+def test_too_many_patterns_leave_the_recurrence():
+    kernel, X = S("all", max_gaps=3), texts(2, 300, "abcdefghij")
+    assert kernel.plan(X).engine == "dp"
+    with pytest.raises(MemoryError, match=r"up to 3 gaps.*engine='auto'"):
+        kernel.gram(X, engine="features")
+    with pytest.raises(MemoryError, match="a smaller max_gaps"):
+        kernel.features(X)
+
+
+def test_what_it_cannot_do_is_refused_by_name():
+    kernel = S(2, max_gaps=1)
+    for operation in ("sketch", "gradient"):
+        with pytest.raises(TypeError, match=f"{operation} is not available.*max_gaps=1"):
+            getattr(kernel, operation)(["abc"])
+    with pytest.raises(ValueError, match="max_gaps"):
+        kernel.replace(similarity=gk.Similarity("ab", [[1, 0.5], [0.5, 1]]))
+    with pytest.raises(ValueError, match="max_gaps must be at least 0"):
+        S(max_gaps=-1)
