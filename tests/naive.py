@@ -78,7 +78,8 @@ def subsequence_features(kernel, item):
     s, features = tokens(kernel, item), Counter()
     for n in length_weights(kernel.length, len(s)):
         for indices in combinations(range(len(s)), n):
-            features[tuple(s[i] for i in indices)] += occurrence_weight(kernel, s, indices)
+            if kernel.max_gaps is None or indices[-1] - indices[0] + 1 - n <= kernel.max_gaps:
+                features[tuple(s[i] for i in indices)] += occurrence_weight(kernel, s, indices)
     return features
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_lists import check_listable
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
@@ -22,11 +23,12 @@ from gapkernel.engines.subsequence import explaining
 from gapkernel.engines.subsequence.choices import subsequence_engine
 from gapkernel.engines.subsequence.dp.derivatives import CpuDerivatives
 from gapkernel.engines.subsequence.dp.pair import short_pair
+from gapkernel.engines.subsequence.features.maps import subsequence_map
 from gapkernel.engines.subsequence.features.named import list_subsequences, listing_size
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.subsequence.sketch import SubsequenceSketch
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.parameters import check_flag, check_number
+from gapkernel.kernels.parameters import check_flag, check_number, check_whole
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.embedding import embed
 
@@ -43,6 +45,8 @@ class Subsequence(Kernel):
         length: n for subsequences of exactly n symbols, (low, high), {n: weight} or "all".
         decay: the factor for each skipped symbol, up to 1. It may be 0 if `match_decay` is given.
         match_decay: the factor for each matched symbol; `decay` if None.
+        max_gaps: count only the occurrences that skip at most this many symbols in all. Features are then few, so
+            products and models take time linear in the corpus.
         tokenizer: None for characters, "words" to split at whitespace, "smiles" for atoms and bonds, or a function.
             It applies to str items.
         similarity: soft matches between tokens.
@@ -62,6 +66,7 @@ class Subsequence(Kernel):
     _: KW_ONLY
     decay: float = 0.5
     match_decay: float | None = None
+    max_gaps: int | None = None
     tokenizer: Tokenizer = None
     similarity: Similarity | None = None
     match_weights: Mapping[Token, float] | None = None
@@ -78,6 +83,7 @@ class Subsequence(Kernel):
             length=check_length("length", self.length),
             decay=check_number("decay", self.decay, most=1, zero=separate),
             match_decay=check_number("match_decay", self.match_decay, most=1) if separate else None,
+            max_gaps=None if self.max_gaps is None else check_whole("max_gaps", self.max_gaps, least=0),
             tokenizer=check_tokenizer(self.tokenizer),
             similarity=check_similarity(self.similarity, fields=True),
             match_weights=check_token_weights("match_weights", self.match_weights),
@@ -85,6 +91,8 @@ class Subsequence(Kernel):
             ignore_case=check_flag("ignore_case", self.ignore_case),
             normalize=check_flag("normalize", self.normalize),
         )
+        if self.max_gaps is not None and self.similarity is not None:
+            raise ValueError("max_gaps counts listed features, which soft matches do not have; leave out one of them")
         for token, factor in (self.gap_weights or {}).items():
             if self.decay * factor > 1 + 1e-15:  # so that a factor of 1 / decay passes, however it was rounded
                 raise ValueError(
@@ -97,7 +105,8 @@ class Subsequence(Kernel):
         by_token: list[Any] = [self.similarity, self.match_weights, self.gap_weights]
         if self.ignore_case:
             by_token = [None if parameter is None else parameter.folded() for parameter in by_token]
-        return Recurrence(Lengths.of(self.length), self.decay, self.match_decay or self.decay, *by_token)
+        recurrence = Recurrence(Lengths.of(self.length), self.decay, self.match_decay or self.decay, *by_token)
+        return replace(recurrence, max_gaps=self.max_gaps)
 
     def _encode(self, items: Items, name: str) -> Sequences:
         return encode_sequences(items, self.tokenizer, name, self.ignore_case)
@@ -105,6 +114,10 @@ class Subsequence(Kernel):
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
         self._check_tokens(rows, columns)
         return subsequence_engine(self._recurrence, rows, columns, options)
+
+    def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
+        self._check_tokens(items, items)
+        return subsequence_map(self._recurrence, items, options)
 
     def _check_tokens(self, rows: Sequences, columns: Sequences) -> None:
         recurrence = self._recurrence
@@ -116,20 +129,22 @@ class Subsequence(Kernel):
 
     def _continuous(self) -> list[str]:
         present = {"length": isinstance(self.length, Mapping), "decay": True, "match_decay": self.match_decay}
-        return [name for name in present if present[name]]
+        return [name for name in present if present[name] and self.max_gaps is None]
 
     def _raw_derivatives(self, paths: list[Any], rows: Sequences, columns: Sequences, options: Options) -> Any:
+        if self.max_gaps is not None:
+            return super()._raw_derivatives(paths, rows, columns, options)
         self._check_tokens(rows, columns)
         return CpuDerivatives(self._recurrence, paths, self.match_decay is None, self.normalize, rows, columns, options)
 
     def _short_pair(self, s: Any, t: Any) -> float | None:
-        plain = self.similarity is None and not self._recurrence.weighted
+        plain = self.similarity is None and self.max_gaps is None and not self._recurrence.weighted
         encoded = encode_pair(s, t, self.tokenizer, self.ignore_case) if plain else None
         return None if encoded is None else short_pair(self._recurrence, *encoded, self.normalize)
 
     def _scaled_features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
         """Refuse before the norms are computed."""
-        if self.similarity is not None or self._recurrence.weighted:
+        if self.similarity is not None:
             raise self._unsupported("features")
         check_listable(*listing_size(self._recurrence, items), "a shorter length")
         return super()._scaled_features(items, scale)
@@ -138,6 +153,6 @@ class Subsequence(Kernel):
         return list_subsequences(self._recurrence, items, scale)
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
-        if self.similarity is not None or self._recurrence.weighted:
+        if self.similarity is not None or self._recurrence.weighted or self.max_gaps is not None:
             raise self._unsupported("sketch")
         return embed(SubsequenceSketch(self._recurrence, items, dim, seed), self.normalize, options)

@@ -17,6 +17,7 @@ from gapkernel.engines.subsequence.cuda import choices as cuda
 from gapkernel.engines.subsequence.dp.engine import CpuDP
 from gapkernel.engines.subsequence.features.dense import DenseFeatures
 from gapkernel.engines.subsequence.features.sparse import SparseFeatures
+from gapkernel.engines.subsequence.gaps.engines import gaps_engine
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.wide import Wide
 
@@ -25,6 +26,8 @@ LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 
 
 def subsequence_engine(recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+    if recurrence.max_gaps is not None:
+        return gaps_engine(recurrence, rows, columns, options)
     engines = _engines(Direct(recurrence, rows, columns, options))
     # No GPU engine reads token weights.
     return min(engines, key=lambda engine: engine.seconds) if recurrence.weighted else cuda.quickest(engines)
@@ -63,8 +66,6 @@ def _engines(direct: CpuDP) -> list[Engine]:
     if direct.options.engine == "features":
         if direct.recurrence.similarity is not None:
             raise ValueError("the features engine has no soft matches; use engine='auto' or 'dp'")
-        if direct.recurrence.weighted:
-            raise ValueError("the features engine has no token weights; use engine='auto' or 'dp'")
         engines = list(_by_features(direct))
         if not engines:
             raise MemoryError(
@@ -82,9 +83,7 @@ def _may_gain(direct: CpuDP, seconds: float) -> bool:
 
 
 def _by_features(direct: CpuDP) -> Iterator[Engine]:
-    if direct.recurrence.weighted:
-        return
-    if DenseFeatures.holds(direct):
+    if not direct.recurrence.weighted and DenseFeatures.holds(direct):
         yield DenseFeatures(direct)
     if (sparse := SparseFeatures(direct)).fits:
         yield sparse

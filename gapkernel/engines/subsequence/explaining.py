@@ -8,9 +8,12 @@ from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.engines.subsequence.attribution.positions import CodedPair, Positions
 from gapkernel.engines.subsequence.attribution.search import Matched, best_subsequences
+from gapkernel.engines.subsequence.gaps import explaining as bounded_gaps
 
 
 def attribution(term: Term) -> Attribution:
+    if term.kernel.max_gaps is not None:
+        return bounded_gaps.attribution(term)
     row, columns, recurrence = term.row, term.columns, term.kernel._recurrence
     positions = Positions(recurrence, min(row.longest, columns.longest))
     (s_weights, s_gaps), (t_weights, t_gaps) = (recurrence.token_weights(side.tokens) for side in (row, columns))
@@ -36,6 +39,8 @@ def attribution(term: Term) -> Attribution:
 
 def contributions_of(term: Term, top: int) -> Contributions:
     """With soft matches a feature is a subsequence of s, and contributes all its matches in t."""
+    if term.kernel.max_gaps is not None:
+        return bounded_gaps.contributions_of(term, top)
     row, column, similarity = term.row, term.columns, term.kernel._recurrence.similarity
     if similarity is None:
         symbols = column.translation(row)

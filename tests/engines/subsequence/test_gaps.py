@@ -10,11 +10,14 @@ from tests import naive, naive_explanations, strategies
 from tests.contract import Contract, assert_within_promise
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*_weights")  # some drawn items have none of the weighted tokens
 S = gk.Subsequence
 engines = pytest.mark.parametrize("engine", ["dp", "features"])
+weights = [{"match_weights": {"a": 3.0, "b": 0.0, 7: 0.5}}, {"gap_weights": {"a": 0.0, "b": 0.3}}]
 kernels = st.builds(
-    lambda kernel, max_gaps: kernel.replace(max_gaps=max_gaps),
+    lambda kernel, weights, max_gaps: kernel.replace(max_gaps=max_gaps, **weights),
     strategies.subsequence_kernels,
+    st.sampled_from([{}, {}, *weights, weights[0] | weights[1]]),
     st.sampled_from([0, 1, 1, 2, 2, 3, 10**30]),
 )
 collections = st.lists(strategies.sequences, min_size=1, max_size=4)
@@ -57,11 +60,15 @@ def test_the_engines_agree_over_many_parts_and_long_keys(kernel):
 
 
 @engines
-@pytest.mark.parametrize(("length", "decay"), [(4, 1e-200), ({1: 5e-324, 3: 1.0, 5: 1e308}, 0.5), ("all", 1e-170)])
-def test_normalised_values_are_right_where_raw_ones_fit_no_float(engine, length, decay):
+@pytest.mark.parametrize(
+    "kernel",
+    [S(4, decay=1e-200), S({1: 5e-324, 3: 1.0, 5: 1e308}), S("all", decay=1e-170), S(7, match_weights={"a": 1e-20, "b": 1e-20})],
+    ids=repr,
+)
+def test_normalised_values_are_right_where_raw_ones_fit_no_float(engine, kernel):
     X = ["a", "ab", "bab", "abab", "ababa", "babababa", "ababb"]
-    expected = S(length, decay=decay).gram(X, engine="dp")  # no item is long enough to have 7 gaps
-    np.testing.assert_allclose(S(length, decay=decay, max_gaps=7).gram(X, engine=engine), expected, atol=1e-12)
+    expected = kernel.gram(X, engine="dp")  # no item is long enough to have 7 gaps
+    np.testing.assert_allclose(kernel.replace(max_gaps=7).gram(X, engine=engine), expected, atol=1e-12)
 
 
 @given(kernels, collections, collections)

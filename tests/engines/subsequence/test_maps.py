@@ -48,3 +48,12 @@ def test_the_map_suits_the_items():
     assert route(S(8), texts(20, 1000, letters)) is None
     assert route(S(8, max_gaps=2), texts(20, 1000, letters)) == "sparse rows"
     assert route(S(2, similarity=gk.Similarity("ab", [[1, 0.5], [0.5, 1]])), ["ab"]) is None
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_token_weights_have_features_and_a_map_of_sparse_rows(normalize):
+    kernel = S((2, 3), match_weights={"a": 3.0, "b": 0.0}, gap_weights={"c": 0.0, "x": 1.5}, normalize=normalize)
+    X, Z = texts(8, 9, "aabcd"), texts(4, 9, "aabcdx", seed=1)
+    assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, "sparse rows", naive.gram))
+    assert kernel.plan(Z, X, engine="features").engine == "features"
+    np.testing.assert_allclose(kernel.gram(Z, X, engine="features"), naive.gram(kernel, Z, X), atol=1e-13)
