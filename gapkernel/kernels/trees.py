@@ -37,6 +37,8 @@ class TreeKernel(Kernel):
         return encode_trees(items, name)
 
     def _raw_engine(self, rows: Forest, columns: Forest, options: Options) -> Engine:
+        if (similarity := self._recurrence.similarity) is not None:
+            similarity.check_tokens(rows.subtrees.labels.tokens, columns.subtrees.labels.tokens)
         return CpuTrees(self._recurrence, rows, columns, options)
 
     def _scaled_features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:

@@ -65,6 +65,9 @@ class AutomatonEngine(Engine):
             block += tile.scale(values.T if self.transposed else values, exponent)
         return block
 
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
+        return self.with_own_columns(i, j[:, None], control)
+
     def with_own_columns(self, rows: np.ndarray, columns: np.ndarray, control: np.ndarray) -> Wide:
         """For each i, the sum of the values of rows[i] with the columns in columns[i]."""
         terms = self._read(*self._sides, rows, columns.ravel(), columns.shape[1], control)

@@ -1,5 +1,7 @@
 """`Subsequence` with `max_gaps`, on both of its engines."""
 
+from itertools import combinations, product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -62,7 +64,12 @@ def test_the_engines_agree_over_many_parts_and_long_keys(kernel):
 @engines
 @pytest.mark.parametrize(
     "kernel",
-    [S(4, decay=1e-200), S({1: 5e-324, 3: 1.0, 5: 1e308}), S("all", decay=1e-170), S(7, match_weights={"a": 1e-20, "b": 1e-20})],
+    [
+        S(4, decay=1e-200),
+        S({1: 5e-324, 3: 1.0, 5: 1e308}),
+        S("all", decay=1e-170),
+        S(7, match_weights={"a": 1e-20, "b": 1e-20}),
+    ],
     ids=repr,
 )
 def test_normalised_values_are_right_where_raw_ones_fit_no_float(engine, kernel):
@@ -80,12 +87,17 @@ def test_features_and_their_map_agree_with_the_definition(kernel, X, Z):
 
 @given(kernels, strategies.sequences, collections)
 def test_explanations_agree_with_the_definition(kernel, s, Y):
-    unbounded = naive_explanations.subsequences
-
     def bounded(kernel, s, t):
-        for found in unbounded(kernel, s, t):
-            if all(places[-1] - places[0] + 1 - len(places) <= kernel.max_gaps for places in found[2:]):
-                yield found
+        for n, weight in naive.length_weights(kernel.length, min(len(s), len(t))).items():
+            places = ([i for i in combinations(range(len(x)), n) if i[-1] - i[0] < n + kernel.max_gaps] for x in (s, t))
+            for i, j in product(*places):
+                if (feature := tuple(s[a] for a in i)) == tuple(t[b] for b in j):
+                    yield (
+                        feature,
+                        weight * naive.occurrence_weight(kernel, s, i) * naive.occurrence_weight(kernel, t, j),
+                        i,
+                        j,
+                    )
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(naive_explanations, "subsequences", bounded)

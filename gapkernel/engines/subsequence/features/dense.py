@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from functools import cached_property, partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from gapkernel.backends.listing.engine import DEFAULT_MEMORY, band_items
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.cache import Cache
 from gapkernel.core.engine import Engine, Hints
-from gapkernel.core.tile import DONE, STOP, Band, Tile
+from gapkernel.core.tile import DONE, STOP, Band, Tile, new_control
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.subsequence.dp.engine import CpuDP
 from gapkernel.engines.subsequence.features.filling import fill
@@ -26,6 +27,16 @@ LONGEST = 16  # with items of up to 2^31 symbols, the square of a feature then f
 MOST_FEATURES = 2**32
 CACHED_BAND = 256  # items; a band that is built again for each tile must be larger, to repay that
 PANEL_BYTES = 2**24
+
+
+class DenseBand(NamedTuple):
+    """What all the panels of one band share."""
+
+    side: RankedItems
+    band: Band
+    factors: np.ndarray
+    units: Wide
+    holders: dict[int, np.ndarray]
 
 
 class DenseFeatures(Engine):
@@ -48,7 +59,8 @@ class DenseFeatures(Engine):
         sides = (space.rows,) if self.symmetric else (space.rows, space.columns)
         whole = sum(len(side.items) * space.by_group(side.holders) @ self.widths for side in sides) * itemsize
         self.feature_bytes = whole
-        self.cache = Cache(int(min(1.2 * whole + 2**16, self.memory // 2)))
+        bands = sum(len(side.items) * self._item_bytes(side) for side in sides)
+        self.cache = Cache(int(min(1.2 * (whole + bands) + 2**16, self.memory // 2)))
         self.cached = min(self.cache.room / max(whole, 1), 1)  # the share of the features that is built only once
         least = min(CACHED_BAND, self.hints.most_items) if self.cached == 1 else self.hints.most_items
         tallest = min(max(len(self.rows), len(self.columns), 1), self.hints.most_items)
@@ -94,20 +106,17 @@ class DenseFeatures(Engine):
         )
 
     def block(self, tile: Tile) -> np.ndarray:
-        sides = (self.space.rows, tile.rows), (self.space.columns, tile.columns)
-        (row_factors, row_units), (column_factors, column_units) = (self.factors(*side) for side in sides)
-        holders = [self.holders(*side) for side in sides]
+        rows = self._band(self.space.rows, tile.rows)
+        columns = rows if tile.diagonal else self._band(self.space.columns, tile.columns)
         block = np.zeros((len(tile.rows), len(tile.columns)), self.dtype if len(self._panels) == 1 else np.float64)
-        for number, panel in enumerate(self._panels):
-            i, j = (np.flatnonzero(held[panel.rarest]) for held in holders)
-            if len(i) and len(j) and not tile.control[STOP]:
-                left = right = self._features(*sides[0], i, number, row_factors, tile.control)
-                if not tile.diagonal:
-                    right = self._features(*sides[1], j, number, column_factors, tile.control)
-                with one_blas_thread():
-                    _add(left @ right.T, i, j, block)
-            tile.control[DONE] = (number + 1) / len(self._panels)
-        return tile.rescaled(row_units, column_units).scale(block)
+        with one_blas_thread():
+            for number, panel in enumerate(self._panels):
+                if panel.rarest in rows.holders and panel.rarest in columns.holders and not tile.control[STOP]:
+                    left = self._features(rows, number, tile.control)
+                    right = left if tile.diagonal else self._features(columns, number, tile.control)
+                    _add(left @ right.T, rows.holders[panel.rarest], columns.holders[panel.rarest], block)
+                tile.control[DONE] = (number + 1) / len(self._panels)
+        return tile.rescaled(rows.units, columns.units).scale(block)
 
     def squared_norms(self, band: Band, control: np.ndarray) -> Wide:
         """The self-values of a symmetric matrix, as sums of squared features."""
@@ -124,13 +133,27 @@ class DenseFeatures(Engine):
     def _panels(self) -> list[FeaturePanel]:
         return list(self.space.panels(self.widest))
 
-    def _features(
-        self, side: RankedItems, band: Band, chosen: np.ndarray, number: int, factors: np.ndarray, control: np.ndarray
-    ) -> np.ndarray:
-        panel, decay = self._panels[number], self.recurrence.decay
-        build = partial(fill, side, band.indices[chosen], panel, decay, factors[:, chosen], self.dtype, control)
+    def _band(self, side: RankedItems, band: Band) -> DenseBand:
+        def build() -> DenseBand:
+            return DenseBand(side, band, *self.factors(side, band), holders_by_rank(self.holders(side, band)))
+
+        needed = len(band) * self._item_bytes(side)
+        return self.cache.get(band, side.items is self.rows, needed, new_control(), build)
+
+    def _item_bytes(self, side: RankedItems) -> int:
+        """What an item takes in a `DenseBand`."""
+        return 8 * (3 + min(side.items.longest, LONGEST) + math.ceil(side.holders.sum()))
+
+    def _features(self, band: DenseBand, number: int, control: np.ndarray) -> np.ndarray:
+        panel = self._panels[number]
+        chosen = band.holders[panel.rarest]
+
+        def build() -> np.ndarray:
+            indices, factors = band.band.indices[chosen], band.factors[:, chosen]
+            return fill(band.side, indices, panel, self.recurrence.decay, factors, self.dtype, control)
+
         needed = len(chosen) * sum(map(size, panel.boxes)) * np.dtype(self.dtype).itemsize
-        return self.cache.get(band, (side.items is self.rows, number), needed, control, build)
+        return self.cache.get(band.band, (band.side.items is self.rows, number), needed, control, build)
 
     def factors(self, side: RankedItems, band: Band) -> tuple[np.ndarray, Wide]:
         return length_factors(self.recurrence, side.items.sizes[band.indices], min(side.items.longest, LONGEST))
@@ -179,6 +202,11 @@ def held_symbols(side: RankedItems, indices: np.ndarray) -> np.ndarray:
     _mark(side.items.codes, side.items.offsets, side.ranks, indices, held)
     held[ABSENT] = True
     return held
+
+
+def holders_by_rank(held: np.ndarray) -> dict[int, np.ndarray]:
+    """From `held_symbols`, the places of the items that hold each rank, if any does. All of them hold ABSENT."""
+    return {rank: np.flatnonzero(held[rank]) for rank in [*np.flatnonzero(held[:ABSENT].any(axis=1)).tolist(), ABSENT]}
 
 
 @jit(_nrt=False)

@@ -17,7 +17,13 @@ from gapkernel.core.options import Options
 from gapkernel.core.progress import Progress
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.subsequence.dp.engine import CpuDP
-from gapkernel.engines.subsequence.features.dense import LONGEST, DenseFeatures, held_symbols, length_factors
+from gapkernel.engines.subsequence.features.dense import (
+    LONGEST,
+    DenseFeatures,
+    held_symbols,
+    holders_by_rank,
+    length_factors,
+)
 from gapkernel.engines.subsequence.features.filling import fill
 from gapkernel.engines.subsequence.features.space import FeaturePanel, RankedItems, size
 from gapkernel.engines.subsequence.recurrence import Recurrence
@@ -64,9 +70,7 @@ class PanelRows:
         self.pieces: list[tuple[int, np.ndarray]] = []
         for start in range(0, len(items), layout.band):
             band = np.arange(start, min(start + layout.band, len(items)))
-            held = held_symbols(self.side, band)
-            holders = {rank: band[held[rank]] for rank in np.flatnonzero(held[:ABSENT].any(axis=1)).tolist()}
-            holders[ABSENT] = band
+            holders = {rank: band[some] for rank, some in holders_by_rank(held_symbols(self.side, band)).items()}
             self.pieces += [
                 (n, holders[panel.rarest]) for n, panel in enumerate(layout.panels) if panel.rarest in holders
             ]

@@ -101,6 +101,9 @@ class GapsRecurrence(Engine):
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         return self._compare(items, items, band.indices, band.indices, control)
 
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
+        return self._compare(self.rows, self.columns, i, j, control)
+
     def _compare(self, left: Sequences, right: Sequences, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
         coefficients = pack(self.recurrence.coefficients(min(left.longest, right.longest)))
         out = np.zeros(len(i), complex)
