@@ -28,6 +28,7 @@ class Hints:
     most_items: int = 512  # the most items in a band, a power of two
     may_widen: bool = True  # whether a band may pass `most_items` when the other side is short
     ceiling: float = np.inf  # no true value exceeds this in magnitude, so rounding must not either
+    definite: bool = True  # whether the kernel is positive semi-definite, so that no normalised value exceeds 1
     shared_bytes: int = 0  # working memory held for the whole job
     scratch_bytes: int = 0  # working memory of one running block, beside the block
 

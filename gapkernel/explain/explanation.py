@@ -21,6 +21,9 @@ class Explanation:
         left, right: a weight for each token of s and of t; each sums to `value`. None for sets, for trees, and for a
             sum of kernels that read different tokens.
         left_tokens, right_tokens: the tokens that those weights belong to.
+
+    >>> gk.Substring(2, normalize=False).explain("cat", "car").left
+    array([0.5, 0.5, 0. ])
     """
 
     value: float

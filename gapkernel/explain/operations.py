@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 
 def explain(kernel: Kernel, s: Any, t: Any, top: int = 10) -> Explanation:
-    """What `kernel.explain(s, t, top=top)` returns."""
+    """The `Explanation` that `kernel.explain(s, t, top=top)` returns.
+
+    >>> gk.explain.explain(gk.Substring(2, normalize=False), "cat", "car").value
+    1.0
+    """
     terms = list(kernel._terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1)), "explain"))
     for term in terms:
         if not (term.kernel._attribution or term.kernel._is_constant or hasattr(term.kernel, "_shared_features")):
@@ -43,7 +47,11 @@ def explain(kernel: Kernel, s: Any, t: Any, top: int = 10) -> Explanation:
 
 
 def attribute(kernel: Kernel, s: Any, Y: Iterable[Any], weights: Any) -> np.ndarray:
-    """What `kernel.attribute(s, Y, weights)` returns."""
+    """The array that `kernel.attribute(s, Y, weights)` returns.
+
+    >>> gk.explain.attribute(gk.Substring(1, normalize=False), "cat", ["car"], [2.0])
+    array([2., 2., 0.])
+    """
     row, columns = kernel._sides([s], Y)
     whole = Term(kernel, row, columns, Wide.of(_checked_weights(weights, len(columns))))
     terms = list(kernel._terms(whole, "attribute"))

@@ -24,8 +24,15 @@ TEXT = {"parse_math": False, "usetex": False}
 def heat_map(K: Any, labels: Iterable[Any] | None = None, *, ax: Any = None, **image_options: Any) -> Any:
     """Draw a Gram matrix with items of equal label together, and return the matplotlib axes.
 
-    The colours of a square matrix span what is off its diagonal, which would otherwise drown the rest. `image_options`,
-    such as `cmap`, `vmin` and `vmax`, go to `imshow`. `K` is read a few rows at a time, so it may be on disk.
+    The colours of a square matrix span its entries off the diagonal, since the diagonal would drown the rest.
+
+    Args:
+        K: the matrix. It is read a few rows at a time, so it may be on disk.
+        labels: a label for each item of a square matrix.
+        ax: the matplotlib axes to draw on; by default those of a new figure.
+        image_options: passed to `imshow`, such as `cmap`, `vmin` and `vmax`.
+
+    >>> axes = gk.explain.heat_map(gk.Subsequence(2).gram(["cat", "dog", "car"]), ["c", "d", "c"])
     """
     K = K if hasattr(K, "shape") else np.asarray(K)
     if len(K.shape) != 2 or 0 in K.shape:

@@ -74,7 +74,7 @@ class Constant(Kernel):
         return csr_array((scale * Wide.of(self.scale).sqrt()).floats()[:, None]), [()]
 
     def _sketch(self, items: Count, dim: int, seed: int, options: Options) -> np.ndarray:
-        signs = np.frombuffer(hashlib.shake_256(b"%d" % seed).digest(dim), np.int8) // 128 * 2 + 1
+        signs = np.frombuffer(hashlib.shake_256(b"%d" % seed).digest(dim), np.uint8) % 2 * 2.0 - 1
         return np.tile(in_range(signs * math.sqrt(self.scale / dim), options.dtype), (len(items), 1))
 
 

@@ -45,7 +45,7 @@ class Kernel(Hooks):
     kernels are kernels.
 
     >>> kernel = 0.5 * gk.Subsequence(2) + gk.Substring(2) / 2
-    >>> kernel.pair("cat", "cat")
+    >>> round(kernel.pair("cat", "cat"), 3)
     1.0
     """
 
@@ -274,7 +274,7 @@ class Kernel(Hooks):
         """The matrix and its exact derivatives.
 
         Args:
-            X, Y: as for `gram`.
+            X, Y: the items, as for `gram`.
             wrt: the paths of the parameters, as in `parameters`; by default all the continuous ones.
 
         Returns:

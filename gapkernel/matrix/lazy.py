@@ -40,7 +40,7 @@ class LazyMatrix:
             route = self.planned_route()
             if not self._is_ready:
                 self._route = None  # Ctrl-C must not leave a map that is half built
-                if self._overflows(route):
+                if self._is_crowded(route):
                     self.tiled.forget()
                 if not route.ready(Wide.ones(len(self.columns))):
                     route = TiledMap(self.tiled, self.workload is not None and self.workload.products > 1)
@@ -50,20 +50,17 @@ class LazyMatrix:
 
     def filled(self, out: Any) -> Any:
         """The whole matrix, in a new array or wherever `out` says."""
-        filled = gram(self.tiled.engine_source, self.rows, self.columns, out, self.options, self.kernel)
-        self.trim()
-        return filled
+        tiled = self.tiles()
+        return gram(tiled.engine_source, self.rows, self.columns, out, self.options, self.kernel)
 
-    def block(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        block = self.tiled.block(rows, columns)
-        self.trim()
-        return block
-
-    def trim(self) -> None:
-        """After tiles have run, drop the products' map if the two together pass `max_memory`."""
+    def tiles(self) -> TiledMatrix:
+        """The tiled matrix, after dropping the products' map if `max_memory` has no room for both."""
         with self._lock():
-            if self._is_ready and self._overflows(self.planned_route()):
-                self._route, self._is_ready = None, False
+            if self._is_ready and self.options.client is None and self.options.max_memory:
+                _ = self.tiled.engine
+                if self._is_crowded(self.planned_route()):
+                    self._route, self._is_ready = None, False
+        return self.tiled
 
     def product(self, given: ArrayLike) -> np.ndarray:
         V, dtype = checked_vectors(given, len(self.columns)), self.options.dtype
@@ -84,9 +81,10 @@ class LazyMatrix:
                 raise OverflowError(f"K @ V is too large for {dtype}; scale V down, or use normalize=True")
             return product.astype(dtype, copy=False).reshape(shape)
 
-    def _overflows(self, route: FeatureMap) -> bool:
+    def _is_crowded(self, route: FeatureMap) -> bool:
+        """Whether the map and the engine together leave less than half of `max_memory` for the work itself."""
         shares_engine = isinstance(route, TiledMap) and route.matrix is self.tiled
-        return not shares_engine and self.tiled.kept_bytes + route.bytes > (self.options.max_memory or np.inf)
+        return not shares_engine and self.tiled.kept_bytes + route.bytes > (self.options.max_memory or np.inf) / 2
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_route": None, "_is_ready": False}

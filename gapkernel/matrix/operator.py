@@ -52,7 +52,7 @@ class KernelMatrix(LinearOperator):
         lazy = self._lazy
         if lazy.rows is not lazy.columns:
             return paired_values(self.kernel, lazy.rows, lazy.columns, self.options)
-        return in_range(self_values(lazy.tiled.engine, lazy.rows, self.options.progress).floats(), self.options.dtype)
+        return in_range(self_values(lazy.tiles().engine, lazy.rows, self.options.progress).floats(), self.options.dtype)
 
     def __getitem__(self, key: Index | tuple[Index, Index]) -> Any:
         keys = key if isinstance(key, tuple) else (key,)
@@ -60,7 +60,7 @@ class KernelMatrix(LinearOperator):
             raise IndexError(f"a kernel matrix has two axes, but {len(keys)} indices were given")
         rows, columns = map(_positions, (*keys, slice(None), slice(None)), self.shape)
         (i, i_back), (j, j_back) = _ascending(rows.ravel()), _ascending(columns.ravel())
-        block = self._lazy.block(i, j)[i_back][:, j_back]
+        block = self._lazy.tiles().block(i, j)[i_back][:, j_back]
         return np.ascontiguousarray(block).reshape(rows.shape + columns.shape)[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -68,6 +68,7 @@ class Combination(Engine):
             least_items=min(max(operands, key=lambda operand: operand.seconds).hints.least_items, most_items),
             most_items=most_items,
             may_widen=all(hints.may_widen for hints in every),
+            definite=all(hints.definite for hints in every),
             shared_bytes=sum(hints.shared_bytes for hints in every),
             scratch_bytes=max(hints.scratch_bytes for hints in every),
         )

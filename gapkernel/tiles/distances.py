@@ -24,7 +24,7 @@ ROUNDING = 2.0**-46  # an overlap this close to 1/2 is that of equal items, howe
 class OverlapEngine(AtUnitScale):
     def __init__(self, base: Engine, options: Options) -> None:
         super().__init__([base], base.rows, base.columns, options)
-        self.base, self.hints = base, self.hints.but(ceiling=1.0, planes=2)
+        self.base, self.hints = base, self.hints.but(ceiling=1.0 if base.hints.definite else np.inf, planes=2)
         self._seconds += self.pairs * COSTS.distance_pair
 
     @property
@@ -81,7 +81,7 @@ class RbfEngine(OverlapEngine):
 
     def _of_overlap(self, overlap: np.ndarray, changes: np.ndarray, slopes: np.ndarray, sums: np.ndarray) -> np.ndarray:
         apart = np.abs(overlap - 0.5) > ROUNDING
-        exponents = np.where(apart, sums * np.minimum(overlap - 0.5, 0), 0)
+        exponents = np.where(apart, sums * np.minimum(overlap - 0.5, 0 if self.hints.definite else np.inf), 0)
         values = np.exp(self.gamma * exponents)
         if not self.options.wrt:
             return values[None]

@@ -71,7 +71,7 @@ class NormalizedEngine(Engine):
 
     def __init__(self, raw: Engine) -> None:
         super().__init__(raw.rows, raw.columns, raw.options)
-        self.raw, self.hints = raw, raw.hints.but(ceiling=1.0)
+        self.raw, self.hints = raw, raw.hints.but(ceiling=1.0 if raw.hints.definite else np.inf)
 
     @property
     def seconds(self) -> float:

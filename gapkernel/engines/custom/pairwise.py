@@ -58,7 +58,7 @@ class Objects(Encoded):
 
 
 class PairwiseEngine(Engine):
-    hints = Hints(most_items=128)
+    hints = Hints(most_items=128, definite=False)
     rows: Objects
     columns: Objects
 

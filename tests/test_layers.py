@@ -1,0 +1,61 @@
+"""Imports point one way. An import that only a type checker reads does not count."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import gapkernel
+
+PACKAGE = Path(gapkernel.__file__).parent
+
+# A folder may import its own layer and those before it.
+LAYERS = [
+    {"cached", "extras", "jit", "printable"},
+    {"numerics"},
+    {"core", "encoding"},
+    {"backends"},
+    {"engines", "tiles"},
+    {"matrix"},
+    {"search", "explain"},
+    {"kernels", "formats"},
+    {"models"},
+    {"sklearn", ""},
+    {"cli"},
+    {"__main__"},
+]
+APART = [("engines", "tiles"), ("tiles", "engines")]
+
+
+def modules():
+    paths = {path: path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py")}
+    return {".".join(part for part in parts if part != "__init__"): path for path, parts in paths.items()}
+
+
+def imported(node, known):
+    """The package's modules that this code imports, inside functions too."""
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        for alias in node.names:
+            name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+            package, _, name = name.partition(".")
+            if package == "gapkernel":
+                yield name if name in known else name.rpartition(".")[0]
+    for child in ast.iter_child_nodes(node):
+        yield from imported(child, known)
+
+
+MODULES = modules()
+IMPORTS = {name: set(imported(ast.parse(path.read_bytes()), MODULES)) for name, path in MODULES.items()}
+
+
+def test_no_module_imports_a_later_layer():
+    layer = {folder: number for number, folders in enumerate(LAYERS) for folder in folders}
+    edges = [(name, target) for name, targets in IMPORTS.items() for target in targets]
+    assert len(edges) > 500
+    folders = {edge: tuple(name.partition(".")[0] for name in edge) for edge in edges}
+    assert [edge for edge, (a, b) in folders.items() if layer[a] < layer[b] or (a, b) in APART] == []
+
+
+def test_there_is_no_cycle():
+    assert set(TopologicalSorter(IMPORTS).static_order()) == set(MODULES)
