@@ -6,25 +6,21 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, _safe_indexing, check_random_state, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from gapkernel.encoding.collection import as_items
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.kernels.parameters import check_whole
-from gapkernel.kernels.prepared import Prepared
-from gapkernel.sklearn.parameters import KernelParameters, check_kernel
+from gapkernel.sklearn.estimator import KernelEstimator, training_items
+from gapkernel.sklearn.parameters import check_kernel
 
 PROJECTED_ROWS = 4096  # at a time and in place, so that a transform holds no second matrix
 
 
-class KernelTransformer(KernelParameters, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class KernelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        accepted = tags.input_tags
-        accepted.string = accepted.dict = accepted.sparse = True
-        tags.no_validation = True  # the kernel checks the items, which have no columns to count
         tags.transformer_tags.preserves_dtype = []  # the kernel's options set it
         return tags
 
@@ -40,7 +36,7 @@ class GramTransformer(KernelTransformer):
         self.kernel = kernel
 
     def fit(self, X: Collection, y: Any = None) -> Self:
-        self.items_ = _training_items(self.kernel, X)
+        self.items_ = training_items(self.kernel, X)
         self._n_features_out = len(self.items_)
         return self
 
@@ -71,7 +67,7 @@ class Nystroem(KernelTransformer):
         self.random_state = random_state
 
     def fit(self, X: Collection, y: Any = None) -> Self:
-        wanted, training = check_whole("n_components", self.n_components), _training_items(self.kernel, X)
+        wanted, training = check_whole("n_components", self.n_components), training_items(self.kernel, X)
         if wanted > len(training):
             message = f"n_components is {wanted}, but there are {len(training)} items; all of them are landmarks"
             warnings.warn(message, stacklevel=2)
@@ -91,7 +87,7 @@ class Nystroem(KernelTransformer):
         return rows
 
     def fit_transform(self, X: Collection, y: Any = None) -> np.ndarray:
-        items = _training_items(self.kernel, X)  # a generator can be read only once
+        items = training_items(self.kernel, X)  # a generator can be read only once
         return self.fit(items).transform(items)
 
 
@@ -122,15 +118,6 @@ class Sketch(KernelTransformer):
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
-
-
-def _training_items(kernel: Any, X: Collection) -> Prepared:
-    """Like `kernel.prepare`, but errors call the items X, and norms wait until they are needed."""
-    items = X.items if isinstance(X, Prepared) else as_items(X, "X")
-    training = Prepared(check_kernel(kernel), items, kernel._encoded(X if isinstance(X, Prepared) else items, "X"))
-    if not len(training):
-        raise ValueError("X is empty; fitting needs at least one item")
-    return training
 
 
 def _whitening(gram: np.ndarray) -> np.ndarray:

@@ -1,0 +1,224 @@
+"""Support vector machines and ridge regression that take raw items and any kernel, at any size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from gapkernel.kernels.base import Collection, Kernel
+from gapkernel.kernels.parameters import check_number
+from gapkernel.models.model import Model
+from gapkernel.models.solvers import one_against_rest, solve_ridge, solve_svc, solve_svr, training_matrix
+from gapkernel.models.solvers.targets import Solution, checked_sample_weight
+from gapkernel.sklearn.estimator import KernelEstimator, training_items
+
+if TYPE_CHECKING:
+    from gapkernel.matrix.operator import KernelMatrix
+
+ClassWeight = Mapping[Any, float] | str | None
+
+
+class KernelLearner(KernelEstimator):
+    """An estimator whose fit is a `gk.Model`."""
+
+    _learner: str
+
+    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
+        raise NotImplementedError
+
+    def _fit(self, X: Collection, targets: ArrayLike, sample_weight: ArrayLike | None, classes: Any = None) -> Self:
+        items = training_items(self.kernel, _iterable(X))
+        K = training_matrix(self.kernel, items, learner=self._learner)
+        weights, bias = self._solve(K, targets, sample_weight)
+        self.model_, self.route_ = Model(self.kernel, items, weights, bias, classes).pruned(), K.route
+        return self
+
+    def _check_given(self, y: ArrayLike | None) -> None:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+
+    def predict(self, X: Collection) -> np.ndarray:
+        """The class of each item, or for a regression its value."""
+        check_is_fitted(self)
+        return self.model_.predict(_iterable(X))
+
+
+class KernelClassifier(ClassifierMixin, KernelLearner):
+    """Two classes are one problem. More are one problem for each class, against all the others."""
+
+    class_weight: ClassWeight
+
+    def fit(self, X: Collection, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on the items `X` with the labels `y`. An item whose sample weight is 0 is left out."""
+        self._check_given(y)
+        labels = column_or_1d(y, warn=True)
+        check_classification_targets(labels)
+        classes, signs = one_against_rest(labels)
+        numbers, weights = classes.searchsorted(labels), checked_sample_weight(sample_weight, len(labels))
+        weights *= _class_factors(self.class_weight, classes.tolist(), np.bincount(numbers, weights))[numbers]
+        if len(np.unique(numbers[weights > 0])) < 2:
+            raise ValueError("a classifier needs at least two classes, but at most one class has a weight above zero")
+        self._fit(X, signs, weights, classes)
+        self.classes_ = classes
+        return self
+
+    def decision_function(self, X: Collection) -> np.ndarray:
+        """Each item's score for each class. With two classes it is one number, and above 0 means `classes_[1]`."""
+        check_is_fitted(self)
+        return self.model_.scores(_iterable(X))
+
+
+class KernelSVC(KernelClassifier):
+    """A support vector classifier: LIBSVM's C-SVC, with one class against the rest if there are more than two.
+
+    Args:
+        kernel: any kernel. Its options, such as `n_jobs` and `max_memory`, apply to training and to scoring.
+        C: the cost of a unit of hinge loss.
+        class_weight: a factor on C for the items of each class, as {label: factor}. "balanced" gives every class the
+            same total weight.
+        tol: LIBSVM's stopping tolerance, the largest violation of the optimality conditions that is accepted.
+
+    Attributes:
+        model_: the `gk.Model`, whose items are the support vectors.
+        classes_: the sorted labels.
+        route_: how the matrix was multiplied, as in `KernelMatrix.route`, which decides the solver.
+
+    >>> import gapkernel as gk
+    >>> names, countries = ["Hamburg", "Marburg", "Okayama", "Toyama"], ["DE", "DE", "JP", "JP"]
+    >>> KernelSVC(gk.Substring((1, 3))).fit(names, countries).predict(["Freiburg", "Wakayama"]).tolist()
+    ['DE', 'JP']
+    """
+
+    _learner = "svc"
+
+    def __init__(self, kernel: Kernel, C: float = 1.0, class_weight: ClassWeight = None, tol: float = 1e-3) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.class_weight = class_weight
+        self.tol = tol
+
+    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
+        return solve_svc(K, targets, sample_weight, C=self.C, tol=self.tol, warning=ConvergenceWarning)
+
+
+class KernelSVR(RegressorMixin, KernelLearner):
+    """Support vector regression: LIBSVM's ε-SVR.
+
+    Args:
+        kernel: any kernel. Its options apply to training and to scoring.
+        C: the cost of each unit of error beyond `epsilon`.
+        epsilon: the size of error that costs nothing.
+        tol: LIBSVM's stopping tolerance, in the units of the targets.
+
+    Attributes:
+        model_: the `gk.Model`, whose items are the support vectors.
+        route_: how the matrix was multiplied.
+
+    >>> import gapkernel as gk
+    >>> KernelSVR(gk.Substring(1), C=10).fit(["aa", "bb"], [1, 3]).predict(["aa", "ab"]).round(2)
+    array([1.1, 2. ])
+    """
+
+    _learner = "svr"
+
+    def __init__(self, kernel: Kernel, C: float = 1.0, epsilon: float = 0.1, tol: float = 1e-3) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.epsilon = epsilon
+        self.tol = tol
+
+    def fit(self, X: Collection, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on the items `X` with a number for each. An item whose sample weight is 0 is left out."""
+        self._check_given(y)
+        return self._fit(X, column_or_1d(y, warn=True), sample_weight)
+
+    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
+        settings = {"C": self.C, "epsilon": self.epsilon, "tol": self.tol}
+        return solve_svr(K, targets, sample_weight, **settings, warning=ConvergenceWarning)
+
+
+class RidgeLearner(KernelLearner):
+    _learner = "ridge"
+    alpha: float
+    tol: float
+
+    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
+        return solve_ridge(K, targets, sample_weight, alpha=self.alpha, tol=self.tol, warning=ConvergenceWarning)
+
+
+class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeLearner):
+    """Kernel ridge regression: (K + alpha · I) w = y. Like scikit-learn's, it has no bias, so centre the targets.
+
+    Args:
+        kernel: any kernel. Its options apply to training and to scoring.
+        alpha: the strength of the regularisation.
+        tol: the largest norm of the residual that is accepted, relative to that of `y`.
+
+    Attributes:
+        model_: the `gk.Model`.
+        route_: how the matrix was multiplied.
+
+    >>> import gapkernel as gk
+    >>> KernelRidge(gk.Substring(1)).fit(["aa", "bb"], [1, 3]).predict(["aa", "bb"]).round(2)
+    array([0.5, 1.5])
+    """
+
+    def __init__(self, kernel: Kernel, alpha: float = 1.0, tol: float = 1e-6) -> None:
+        self.kernel = kernel
+        self.alpha = alpha
+        self.tol = tol
+
+    def fit(self, X: Collection, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on the items `X` with a number, or a row of numbers, for each. A sample weight of 0 leaves one out."""
+        self._check_given(y)
+        return self._fit(X, y, sample_weight)
+
+
+class KernelRidgeClassifier(KernelClassifier, RidgeLearner):
+    """Kernel ridge regression on targets of ±1, with one class against the rest if there are more than two.
+
+    Args:
+        kernel, alpha, tol: as for `KernelRidge`.
+        class_weight: a factor on the squared errors of each class's items, as for `KernelSVC`.
+
+    Attributes:
+        model_: the `gk.Model`.
+        classes_: the sorted labels.
+        route_: how the matrix was multiplied.
+
+    >>> import gapkernel as gk
+    >>> KernelRidgeClassifier(gk.Substring(1)).fit(["aa", "bb"], ["A", "B"]).predict(["abb"]).tolist()
+    ['B']
+    """
+
+    def __init__(self, kernel: Kernel, alpha: float = 1.0, tol: float = 1e-6, class_weight: ClassWeight = None) -> None:
+        self.kernel = kernel
+        self.alpha = alpha
+        self.tol = tol
+        self.class_weight = class_weight
+
+
+def _iterable(X: Any) -> Collection:
+    """scikit-learn's estimators also accept an object that can do nothing but become an array."""
+    return np.asarray(X) if hasattr(X, "__array__") and not hasattr(X, "__iter__") else X
+
+
+def _class_factors(class_weight: ClassWeight, classes: list[Any], totals: np.ndarray) -> np.ndarray:
+    """A factor for each class, whose items' sample weights sum to `totals`."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict of label: factor, not {class_weight!r}")
+    # A fold may lack a class. A label is taken for a mistake only if some class is also left without a factor.
+    if (unknown := class_weight.keys() - set(classes)) and set(classes) - class_weight.keys():
+        raise ValueError(f"class_weight has the label {min(unknown, key=repr)!r}, which is not among the labels of y")
+    return np.array([check_number(f"class_weight[{c!r}]", class_weight.get(c, 1), zero=True) for c in classes])
