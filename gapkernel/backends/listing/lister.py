@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -101,9 +101,27 @@ class Lister(ABC):
 
 
 def root_weights(lengths: Lengths, match_decay: float, longest: int) -> Wide:
-    """sqrt(weight[n]) · match_decay^n at index n − 1: the value of one occurrence of n symbols without gaps."""
+    """sqrt(weight[n]) · match_decay^n at index n − 1: the value of one occurrence of n symbols without gaps.
+
+    The result is shared, so do not write to it.
+    """
+    return _root_weights(lengths, match_decay, int(min(longest, lengths.high)))
+
+
+@lru_cache(maxsize=32)
+def _root_weights(lengths: Lengths, match_decay: float, longest: int) -> Wide:
     weights = lengths.weights(longest)
     return Wide.of(weights).sqrt() * Wide.of(match_decay) ** np.arange(1, len(weights) + 1)
+
+
+def unit_exponents(roots: Wide, sizes: np.ndarray) -> np.ndarray:
+    """For items of these sizes, the exponent of the largest of the `roots` that each is long enough for.
+
+    Each length that an item has adds at least its root's square to the item's self-value. So in these units, nothing
+    that matters can underflow.
+    """
+    exponents = np.where(roots.mantissa, roots.exponent, roots.exponent.min(initial=0))
+    return np.maximum.accumulate(np.append(exponents.min(initial=0), exponents))[np.minimum(sizes, len(roots))]
 
 
 def batches(sizes: np.ndarray, most: float) -> list[slice]:

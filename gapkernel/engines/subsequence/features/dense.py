@@ -11,6 +11,7 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.engine import DEFAULT_MEMORY, band_items
+from gapkernel.backends.listing.lister import root_weights, unit_exponents
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.cache import Cache
 from gapkernel.core.engine import Engine, Hints
@@ -60,7 +61,10 @@ class DenseFeatures(Engine):
         whole = sum(len(side.items) * space.by_group(side.holders) @ self.widths for side in sides) * itemsize
         self.feature_bytes = whole
         bands = sum(len(side.items) * self._item_bytes(side) for side in sides)
-        self.cache = Cache(int(min(1.2 * (whole + bands) + 2**16, self.memory // 2)))
+        # A few rows meet the columns in wider bands, whose features are cached beside those of the usual ones.
+        needed = 1.2 * (whole + bands) + 2**16
+        may_widen = bool(2 * needed <= self.memory // 2)
+        self.cache = Cache(int(min(needed * (1 + may_widen), self.memory // 2)))
         self.cached = min(self.cache.room / max(whole, 1), 1)  # the share of the features that is built only once
         least = min(CACHED_BAND, self.hints.most_items) if self.cached == 1 else self.hints.most_items
         tallest = min(max(len(self.rows), len(self.columns), 1), self.hints.most_items)
@@ -68,7 +72,7 @@ class DenseFeatures(Engine):
         scratch = int(min(self.widest, self.widths.max())) * (2 * tallest * itemsize + 40)
         scratch += direct.hints.scratch_bytes + 2 * tallest * space.symbols
         self.hints = self.hints.but(
-            least_items=least, may_widen=False, shared_bytes=self.cache.room, scratch_bytes=scratch
+            least_items=least, may_widen=may_widen, shared_bytes=self.cache.room, scratch_bytes=scratch
         )
 
     @staticmethod
@@ -184,14 +188,9 @@ class DenseFeatures(Engine):
 
 
 def length_factors(recurrence: Recurrence, sizes: np.ndarray, longest: int) -> tuple[np.ndarray, Wide]:
-    """The root of each length's coefficient by [length − 1, item], and the units that they are in.
-
-    An item's unit is about its largest root. Each length that it has adds at least the coefficient to its self-value,
-    so nothing that matters can underflow.
-    """
-    roots = recurrence.roots(longest)
-    exponents = np.where(roots.mantissa, roots.exponent, roots.exponent.min(initial=0))
-    units = np.maximum.accumulate(np.append(exponents.min(initial=0), exponents))[sizes.clip(0, len(roots))]
+    """The root of each length's coefficient by [length − 1, item], in units of about each item's largest."""
+    roots = root_weights(recurrence.lengths, recurrence.match_decay, longest)
+    units = unit_exponents(roots, sizes)
     shifts = np.minimum(roots.exponent[:, None] - units, 0)
     return Wide(roots.mantissa[:, None], shifts).floats(), Wide.of(1.0, units)
 

@@ -12,6 +12,7 @@ from gapkernel.core.tile import Band
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.dp.engine import CpuDP
 from gapkernel.engines.subsequence.features.named import can_list, subsequence_lister
+from gapkernel.engines.subsequence.features.units import has_plain_units, plain_units
 from gapkernel.numerics.wide import Wide
 
 
@@ -41,7 +42,9 @@ class SparseFeatures(ListedEngine):
         return self.direct.self_seconds(items)
 
     def units(self, items: Sequences, indices: np.ndarray, control: np.ndarray) -> Wide:
+        if has_plain_units(self.recurrence, items.longest):
+            return plain_units(self.recurrence, items.sizes[indices])
         return Wide.of(1.0, CpuDP.self_values(self.direct, items, Band(indices), control).exponent // 2)
 
     def unit_seconds(self, items: Sequences) -> float:
-        return CpuDP.self_seconds(self.direct, items)
+        return 0.0 if has_plain_units(self.recurrence, items.longest) else CpuDP.self_seconds(self.direct, items)

@@ -15,6 +15,7 @@ from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.features.named import gaps_lister
+from gapkernel.engines.subsequence.features.units import has_plain_units, plain_units
 from gapkernel.engines.subsequence.gaps.starts import compare_pairs
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.packed import pack, unpack
@@ -62,10 +63,12 @@ class GapsFeatures(ListedEngine):
         return listing_seconds(self.left if items is self.rows else self.right)
 
     def units(self, items: Sequences, indices: np.ndarray, control: np.ndarray) -> Wide:
+        if has_plain_units(self.recurrence, items.longest):
+            return plain_units(self.recurrence, items.sizes[indices])
         return Wide.of(1.0, self.self_values(items, Band(indices), control).exponent // 2)
 
     def unit_seconds(self, items: Sequences) -> float:
-        return self.self_seconds(items)
+        return 0.0 if has_plain_units(self.recurrence, items.longest) else self.self_seconds(items)
 
 
 class GapsRecurrence(Engine):
