@@ -12,6 +12,7 @@ from gapkernel.kernels import distances as _distances  # noqa: F401  (it enters 
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.custom import Features, Pairwise
 from gapkernel.kernels.gapped_kmer import GappedKmer
+from gapkernel.kernels.lsgkm import LSGKM
 from gapkernel.kernels.mismatch import Mismatch
 from gapkernel.kernels.partial_tree import PartialTree
 from gapkernel.kernels.polynomial import Polynomial
@@ -22,6 +23,7 @@ from gapkernel.kernels.subsets import Subsets
 from gapkernel.kernels.substring import Substring
 from gapkernel.kernels.subtree import Subtree
 from gapkernel.matrix.plan import Plan
+from gapkernel.models.loading import load
 from gapkernel.models.model import Model
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "LSGKM",
     "Explanation",
     "Features",
     "GappedKmer",
@@ -50,6 +53,7 @@ __all__ = [
     "Subtree",
     "UnsupportedError",
     "devices",
+    "load",
     "options",
     "read",
 ]

@@ -176,7 +176,7 @@ class Model:
 
         >>> import gapkernel as gk
         >>> gk.Model(gk.Substring(2, normalize=False), ["aaab", "ba"], [1, -3]).top_features(2)
-        [('ba', -3.0), ('aa', 2.0)]
+        [(('b', 'a'), -3.0), (('a', 'a'), 2.0)]
         """
         resolved, k = self.kernel._resolve(options), check_whole("k", k, least=0)
         if not (k and self.weights.any()):
@@ -216,7 +216,7 @@ class Model:
         return Model(self.kernel, items, self.weights[kept], self.bias, self.classes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which `gapkernel.load` reads. An older file stays until the new one is whole.
+        """Write the model to `path`, which `gapkernel.load` reads. An older file stays until the new one is whole.
 
         The file holds no code, so a function that the kernel uses must be passed to `load` again. Nor does it hold
         the options that the kernel carries, which belong to a machine.

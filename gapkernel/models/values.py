@@ -177,8 +177,11 @@ def _kernel(name: str, parameters: dict[str, Any]) -> Kernel:
 def _similarity(state: dict[str, Any]) -> Similarity:
     """Its numbers are restored as they were. Scaling its vectors to length 1 again could change their last bits."""
     values, count = np.asarray(state["values"], np.float64), len(state["symbols"])
-    if values.ndim != 2 or len(values) != count or not np.isfinite(values).all():
-        raise ValueError(f"a similarity of {count} symbols does not have a row of finite numbers for each")
+    shape = (values.size,) if state.get("fields") else (count, values.shape[-1] if state["vectors"] else count)
+    if values.shape != shape or not np.isfinite(values).all():
+        raise ValueError(f"a similarity of {count} symbols needs finite numbers of shape {shape}")
+    for name in sorted(state.keys() - {"symbols", "values", "vectors", "fields"}):
+        raise UnknownNameError(f"a similarity with {name!r}")
     similarity = Similarity.__new__(Similarity)
     similarity.__setstate__(state)
     return similarity

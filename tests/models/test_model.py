@@ -8,9 +8,8 @@ from Bio.Seq import Seq
 from scipy.sparse import csr_array
 
 import gapkernel as gk
-from gapkernel.core.errors import UnsupportedError
+from gapkernel import Model, UnsupportedError
 from gapkernel.models import positions
-from gapkernel.models.model import Model
 
 RNG = np.random.default_rng(0)
 DNA = ["".join(RNG.choice(list("ACGT"), size)) for size in (12, 15, 9, 1, 0, 14)]
@@ -114,6 +113,14 @@ def test_folds_once_and_then_compares_no_pairs(monkeypatch):
     monkeypatch.setattr(gk.Substring, "_raw_engine", None)
     close(model.scores([S]), expected)
     assert len(folds) == 1
+
+
+@pytest.mark.parametrize("method", ["attribute", "mutations", "scan"])
+def test_a_window_kernel_scores_no_changed_sequence(method, monkeypatch):
+    model = built(GAPPED)
+    monkeypatch.setattr(Model, "_sums", None)
+    monkeypatch.setattr(gk.GappedKmer, "attribute", None)
+    assert getattr(model, method)(S, *{"attribute": [], "mutations": ["ACGT"], "scan": [6]}[method]).any()
 
 
 def test_batches_are_small_and_change_nothing(monkeypatch):
