@@ -9,9 +9,10 @@ from typing import Any
 import click
 import numpy as np
 
-from gapkernel.extras import require
+from gapkernel.encoding.similarity import Similarity
 from gapkernel.formats.reading import read
 from gapkernel.formats.records import ReadError, shown
+from gapkernel.formats.vectors import read_vectors
 
 
 def parse_length(text: str) -> Any:
@@ -50,14 +51,23 @@ def read_token_weights(path: str) -> dict[str, float]:
     return weights
 
 
+def read_similarity(name: str) -> Similarity:
+    """The similarity of a substitution matrix that has this name, or of the word vectors in this file."""
+    from Bio.Align import substitution_matrices
+
+    named = name.upper() in substitution_matrices.load() and not Path(name).exists()
+    return Similarity.from_scores(name.upper()) if named else read_vectors(name)
+
+
 def read_scores(name: str) -> str | tuple[Any, np.ndarray]:
     """A substitution matrix from a file in NCBI's layout. What names no file is left as the name of a matrix."""
     if not (path := Path(name).expanduser()).is_file():
         return name
-    matrices = require("Bio.Align.substitution_matrices", "formats")
+    from Bio.Align import substitution_matrices
+
     try:
         with path.open(encoding="utf-8-sig") as file:
-            matrix = matrices.read(file)
+            matrix = substitution_matrices.read(file)
         return list(matrix.alphabet), np.array(matrix)
     except (ValueError, LookupError, AssertionError, StopIteration, UnboundLocalError):
         raise ReadError(

@@ -11,8 +11,7 @@ from typing import Any
 import click
 
 import gapkernel
-from gapkernel.cli.kernel_values import parse_center, parse_length, read_scores, read_token_weights
-from gapkernel.formats.vectors import read_vectors
+from gapkernel.cli.kernel_values import parse_center, parse_length, read_scores, read_similarity, read_token_weights
 from gapkernel.kernels.base import Kernel
 
 # A kernel with a parameter that has no default, such as the function of `Features`, can be built only in Python.
@@ -35,7 +34,7 @@ _BY_NAME: dict[str, dict[str, Any]] = {
         "type": click.Choice(["characters", "words", "smiles"]),
         "help": "Split text into characters, at whitespace, or into the atoms and bonds of SMILES.",
     },
-    "similarity": {"metavar": "FILE", "help": "Soft matches, from word vectors as GloVe's text."},
+    "similarity": {"metavar": "FILE|NAME", "help": "Soft matches: word vectors as GloVe's text, or such as BLOSUM62."},
     "match_weights": {"metavar": "FILE", "help": "A token on each line, with its factor when it is matched."},
     "gap_weights": {"metavar": "FILE", "help": "A token on each line, with its factor when it is skipped."},
     "scores": {"metavar": "NAME|FILE", "help": "A substitution matrix: a name such as PAM250, or a file as NCBI's."},
@@ -46,7 +45,7 @@ _BY_NAME: dict[str, dict[str, Any]] = {
 _READERS: dict[str, Callable[[str], Any]] = {
     "tokenizer": lambda name: None if name == "characters" else name,
     "estimate": lambda name: None if name == "none" else name,
-    "similarity": read_vectors,
+    "similarity": read_similarity,
     "match_weights": read_token_weights,
     "gap_weights": read_token_weights,
     "scores": read_scores,

@@ -1,0 +1,134 @@
+"""The `train` command."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import numpy as np
+from click import Argument, Choice, IntRange, Option
+
+from gapkernel.cli.inputs import CASE, READING, read_records
+from gapkernel.cli.jobs import FORCE, RUNNING, running_options
+from gapkernel.cli.kernels import build_kernel, kernel_flags
+from gapkernel.cli.learners import SETTINGS, Learner, Targets
+from gapkernel.cli.messages import Command, counted_from, input_name, note, timed
+from gapkernel.cli.output import reserved
+from gapkernel.cli.previews import table_preview
+from gapkernel.formats.records import Records
+from gapkernel.kernels.prepared import Prepared
+from gapkernel.models.model import Model
+from gapkernel.models.solvers import training_matrix
+
+
+def parse_numbers(text: str) -> list[float]:
+    try:
+        return list(dict.fromkeys(map(float, text.split(","))))
+    except ValueError:
+        raise click.BadParameter("give a number, or several with commas between them, such as 0.1,1,10") from None
+
+
+TRAINING = [
+    Argument(["file"], required=False),
+    Option(["--positive"], metavar="FILE", help="In place of FILE: the items of class 1."),
+    Option(["--negative"], metavar="FILE", help="In place of FILE: the items of class -1."),
+    Option(["-o", "--out"], metavar="PATH", help="The model file to write. It may be left out with --cv."),
+    FORCE,
+    Option(
+        ["--learner"],
+        type=Choice(list(SETTINGS)),
+        default="svc",
+        help="An SVM for classes or for numbers, or ridge, which fits numbers if the labels are numbers.  [svc]",
+    ),
+    Option(["-C", "C"], type=parse_numbers, metavar="X[,X...]", help="An SVM's cost of errors.  [1]"),
+    Option(["--alpha"], type=parse_numbers, metavar="X[,X...]", help="Ridge's penalty on the weights.  [1]"),
+    Option(["--epsilon"], type=float, help="The error that svr ignores.  [0.1]"),
+    Option(["--tol"], type=float, help="When the solver stops.  [svc, svr: 0.001; ridge: 1e-06]"),
+    Option(["--class-weight"], type=Choice(["balanced"]), help="Give every class the same total weight."),
+    Option(["--cv"], type=IntRange(2), metavar="FOLDS", help="Cross-validate, and choose among several -C or --alpha."),
+    Option(["--seed"], type=IntRange(0), default=0, metavar="N", help="Decides the folds.  [0]"),
+]
+
+
+@click.command(cls=Command, params=[*TRAINING, *kernel_flags(), *READING, CASE, *RUNNING])
+def train(**flags: Any) -> None:
+    """Train a model on FILE's items and labels, or on a file of positives and one of negatives.
+
+    With --cv, the measures of the held-out scores go to standard output. The model is then trained on every item.
+    """
+    kernel, learner, paths = build_kernel(flags), Learner.of(flags), _paths(flags)
+    if flags["out"] == "-" or not (flags["out"] or flags["cv"]):
+        raise ValueError("the model needs a file; name one with out=")
+    out = flags["out"] and reserved(flags["out"], flags["force"], inputs=paths)
+    options = running_options(flags)
+    files = [read_records(path, flags, kernel) for path in paths]
+    records = files[0] if len(files) == 1 else _labelled_by_file(*files)
+    name = "ridge-classifier" if len(files) == 2 and learner.name == "ridge" else learner.name
+    targets = Targets.of(records, name, flags["class_weight"] == "balanced", " and ".join(map(input_name, paths)))
+    folds = targets.folds(flags["cv"], flags["seed"]) if flags["cv"] else None
+
+    def fit() -> Model | None:
+        with _located(paths, len(files[0])):
+            items = Prepared(kernel, records.items, kernel._encoded(records.items, "X"))
+        K = training_matrix(kernel, items, learner=learner.solver, **options)
+        value = learner.candidates[0] if folds is None else _chosen(learner, K, targets, folds)
+        if not out:
+            return None
+        weights, bias = learner.fit(K, targets, value, np.ones(len(records), bool))
+        return Model(kernel, items, weights, bias, targets.classes).pruned()
+
+    model, timing = timed(fit, None)
+    of_classes = f" of {len(targets.classes):,} classes" if targets.classes else ""
+    note(f"{'Trained' if model else 'Cross-validated'} on {len(records):,} items{of_classes} {timing}")
+    if model:
+        model.save(out)
+        note(f"Wrote {flags['out']}, which keeps {len(model.weights):,} of them")
+
+
+def _paths(flags: dict[str, Any]) -> list[str]:
+    """The one labelled file, or the positives and the negatives."""
+    pair = [flags["positive"], flags["negative"]]
+    if pair == [None, None] and flags["file"] is not None:
+        return [flags["file"]]
+    if None in pair or flags["file"] is not None:
+        raise click.UsageError("Give either a FILE with labels, or both --positive and --negative.")
+    if pair[0] == pair[1]:
+        raise ValueError(f"{input_name(pair[0])} cannot hold both the positives and the negatives")
+    return pair
+
+
+def _labelled_by_file(positives: Records, negatives: Records) -> Records:
+    labels = ["1"] * len(positives) + ["-1"] * len(negatives)
+    return Records(positives.items + negatives.items, positives.ids + negatives.ids, labels)
+
+
+@contextmanager
+def _located(paths: list[str], first_count: int) -> Iterator[None]:
+    """Turn an error about an item of the joined files into one about a record of its own file."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        found = re.match(r"item (\d+) of X", str(error))
+        with (
+            counted_from(-first_count, paths[1])
+            if found and int(found[1]) >= first_count
+            else counted_from(0, paths[0])
+        ):
+            raise
+
+
+def _chosen(learner: Learner, K: Any, targets: Targets, folds: np.ndarray) -> float:
+    """The candidate whose first measure is best, or the earliest of those that tie. All their measures are printed."""
+    results = {value: learner.cross_validate(K, targets, value, folds) for value in learner.candidates}
+    names = list(max(results.values(), key=len))
+    rows = [[learner.tuned, *names]]
+    rows += [[f"{value:g}", *(str(found.get(name, "")) for name in names)] for value, found in results.items()]
+    click.echo(table_preview(iter(rows), len(rows)) if sys.stdout.isatty() else "\n".join(map("\t".join, rows)))
+    best = (min if targets.classes is None else max)(results, key=lambda value: results[value][names[0]])
+    if len(results) > 1:
+        note(f"{learner.tuned} = {best:g} has the best {names[0]}")
+    return best
