@@ -26,8 +26,8 @@ def run(data: Data) -> Iterator[Row]:
     yield _matches(short, source, list(dict.fromkeys(names)), 3000)
     source, articles = data.items("reuters_modapte.tsv", lambda: with_misspellings(random_strings(3000, 100, LETTERS)))
     yield _matches(long, source, list(dict.fromkeys(articles)), 8)
-    yield _nearest(short, sample(names, 60_000))
-    yield _exact(short, sample(names, 6000))
+    yield _nearest(short, list(dict.fromkeys(names)))
+    yield _exact(short, sample(names, 30_000))
     yield from _misspelt(sample(names, 40_000))
 
 
@@ -40,7 +40,7 @@ def misspelt(texts: list[str]) -> list[str]:
     """Each text with one letter changed, dropped or added."""
     rng, changed = np.random.default_rng(0), []
     for text in texts:
-        place, edit = rng.integers(len(text)), rng.integers(3)
+        place, edit = rng.integers([len(text), 3]).tolist()
         changed.append(text[:place] + LETTERS[rng.integers(26)] * (edit != 1) + text[place + (edit != 2) :])
     return changed
 
@@ -93,18 +93,17 @@ def _nearest(kernel: gk.Kernel, names: list[str]) -> Row:
 
 
 def _exact(kernel: gk.Kernel, names: list[str]) -> Row:
-    others = misspelt(names)
+    others, few = misspelt(names), names[::5]
     jobs = [
-        lambda: kernel.nearest(names, threshold=1e-9),
-        lambda: kernel.matches(names, threshold=THRESHOLD),
+        lambda: kernel.nearest(few, threshold=1e-9),
+        lambda: kernel.matches(few, threshold=THRESHOLD),
         lambda: list(map(kernel.pair, names, others)),
         lambda: kernel.pairs(names, others),
     ]
     nearest, matches, loop, pairs = race(jobs)
     return {
-        "exact": f"{len(names):,} names",
-        "matches, × nearest's rate (target 1)": nearest / matches,
-        "pairs, × a loop over pair (target 20)": loop / pairs,
+        f"matches of {len(few):,} names, × nearest's rate (target 1)": nearest / matches,
+        f"{len(names):,} pairs, × a loop over pair (target 20)": loop / pairs,
     }
 
 

@@ -41,7 +41,8 @@ class ListedPairs:
         # The planner would choose for the whole matrix, whose features a few pairs cannot repay.
         self.engine = kernel._engine(rows, columns, replace(options, device="cpu", client=None, engine="dp"))
         self.engine.ready()
-        self.threads, self.receive = threads(self.engine, cut(self.engine), options), receive
+        self.receive = receive
+        self.threads = threads(self.engine, cut(self.engine), options) if options.max_memory else options.threads
         self.batch = int(min(BATCH, (options.max_memory or np.inf) / 4 / PAIR_BYTES + 1))
         self.progress: bool | None = False
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []

@@ -19,8 +19,7 @@ from gapkernel.core.options import Options
 from gapkernel.core.progress import Progress
 from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import STOP, new_control
-from gapkernel.search.hamming import close_in_buckets, closeness, fill_buckets
-from gapkernel.search.heaps import NOBODY, Heaps, offer_rows
+from gapkernel.search.hamming import close_in_buckets, closeness, fill_buckets, keep_closest
 from gapkernel.search.signatures import BITS, SKETCH_VARIANCE, Signatures, farthest, flip_chance
 
 Pairs = tuple[np.ndarray, np.ndarray]  # positions among the rows and among the columns
@@ -60,14 +59,17 @@ def closest_pairs(
     options: Options,
 ) -> None:
     """Pass the `count` closest columns of each row to `collect`, a few rows at a time."""
-    floor = -np.inf if threshold is None else -farthest(threshold)
+    floor = -1 - (BITS if threshold is None else farthest(threshold))
 
     def closest(first: int, control: np.ndarray) -> Pairs:
-        heaps = Heaps.above(np.full(len(rows.items[first : first + BLOCK_ROWS]), float(floor)), count)
+        size = len(rows.items[first : first + BLOCK_ROWS])
+        filled, kept = np.zeros(size, np.int64), np.empty((size, 2 * count, 2), np.int32)
+        state = count, np.full(size, floor, np.int32), filled, kept, np.empty(BITS + 1, np.int32)
         for start, block in _blocks(rows, columns, first, len(columns.items), control):
-            offer_rows(block, columns.items[start : start + block.shape[1]], *heaps)
-        filled = heaps.indices != NOBODY
-        return rows.items[first + filled.nonzero()[0]], heaps.indices[filled]
+            keep_closest(block, start, *state)
+        keep_closest(np.zeros((size, 0), np.int32), 0, *state)
+        i, places = np.nonzero(np.arange(count) < filled[:, None])
+        return rows.items[first + i], columns.items[kept[i, places, 0]]
 
     seconds = len(rows.items) * len(columns.items) * COSTS.signature_pair
     _run([partial(closest, first) for first in _firsts(rows)], collect, seconds, options)
@@ -96,7 +98,7 @@ def _blocks(
         if control[STOP]:
             return
         by_word = np.ascontiguousarray(columns.words[start : min(start + width, stop)].T)
-        closeness(left, by_word, block := np.empty((len(left), by_word.shape[1]), np.float32))
+        closeness(left, by_word, block := np.empty((len(left), by_word.shape[1]), np.int32))
         yield start, block
 
 

@@ -39,6 +39,45 @@ def closeness(left: np.ndarray, by_word: np.ndarray, out: np.ndarray) -> None:
 
 
 @jit(_nrt=False)
+def keep_closest(block, start, count, floors, filled, kept, tally):  # type: ignore[no-untyped-def]
+    """Append to kept[i] the (column, closeness) of each entry of row i that is above floors[i].
+
+    A full list is cut to its `count` best, which raises its floor. Without columns, every list is cut.
+    """
+    for i in range(len(block)):
+        floor = floors[i]
+        for j in range(block.shape[1]):
+            if block[i, j] > floor:
+                kept[i, filled[i], 0], kept[i, filled[i], 1] = start + j, block[i, j]
+                filled[i] += 1
+                if filled[i] == kept.shape[1]:
+                    floor, filled[i] = _cut(kept[i], count, tally), count
+        floors[i] = floor
+        if not block.shape[1] and filled[i] > count:
+            _cut(kept[i, : filled[i]], count, tally)
+            filled[i] = count
+
+
+@jit(_nrt=False)
+def _cut(entries: np.ndarray, count: int, tally: np.ndarray) -> int:
+    """Move the `count` closest entries to the front, the earliest among equals, and return the worst closeness."""
+    for distance in range(len(tally)):
+        tally[distance] = 0
+    for k in range(len(entries)):
+        tally[-entries[k, 1]] += 1
+    worst, ties = 0, count
+    while tally[worst] < ties:
+        worst, ties = worst + 1, ties - tally[worst]
+    place = 0
+    for k in range(len(entries)):
+        distance = -entries[k, 1]
+        if distance < worst or (distance == worst and ties > 0):
+            entries[place, 0], entries[place, 1] = entries[k, 0], entries[k, 1]
+            place, ties = place + 1, ties - (distance == worst)
+    return -worst
+
+
+@jit(_nrt=False)
 def fill_buckets(
     words: np.ndarray, mask: np.ndarray, shift: int, keys: np.ndarray, ends: np.ndarray, order: np.ndarray
 ) -> None:
