@@ -1,19 +1,16 @@
-"""The commands."""
+"""The `gapkernel` command itself, with `gram`, `explain` and `info`."""
 
 from __future__ import annotations
 
-import math
 import os
 import platform
 import shutil
 import sys
-from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from typing import Any
 
 import click
-import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
 import gapkernel
@@ -21,13 +18,12 @@ from gapkernel.backends.simd.emitter import host
 from gapkernel.cli.jobs import Job, job_flags
 from gapkernel.cli.kernels import build_kernel, kernel_flags
 from gapkernel.cli.messages import Command, note, timed
-from gapkernel.cli.output import MATRICES, TABLES
-from gapkernel.cli.previews import matrix_preview, neighbours_preview
+from gapkernel.cli.output import MATRICES
+from gapkernel.cli.previews import matrix_preview
+from gapkernel.cli.search import duplicates, nearest
 from gapkernel.core.options import Options
-from gapkernel.formats.writing import libsvm_targets, matrix_rows, neighbour_rows, write_libsvm, write_table
-from gapkernel.kernels.parameters import check_whole
+from gapkernel.formats.writing import libsvm_targets, matrix_rows, write_libsvm, write_table
 from gapkernel.tiles.disk.replacing import store_matrix
-from gapkernel.tiles.nearest import neighbour_bytes
 
 PACKAGES = ("numpy", "numba", "llvmlite", "scipy", "scikit-learn", "zarr", "dask", "biopython", "conllu", "matplotlib")
 
@@ -68,28 +64,8 @@ def gram(**flags: Any) -> None:
     note(f"{len(job.rows):,} × {len(job.columns):,} matrix {timing}")
 
 
-@main.command(
-    cls=Command,
-    params=[click.Option(["-k"], type=int, default=10, help="Neighbours of each item.  [10]"), *job_flags(TABLES)],
-)
-def nearest(k: int, **flags: Any) -> None:
-    """The best matches of FILE's items among OTHER's, or among each other.
-
-    The matrix is never held. The result has the columns id, rank, neighbour and value.
-    """
-    job = Job.of(flags, TABLES)
-    if flags["dry_run"]:
-        kept = neighbour_bytes(len(job.rows), len(job.columns), check_whole("k", k), job.other is None)
-        plan = job.kernel.plan(job.rows, job.other)
-        plan = replace(plan, bytes=plan.bytes - math.prod(plan.shape) * np.dtype(plan.dtype).itemsize + kept)
-        return click.echo(f"{job.kernel._expression()}\nThe best {k:,} in each row of {plan}")
-    found, timing = timed(lambda: job.kernel.nearest(job.rows, job.other, k=k), job.pairs)
-    if job.output.format is None:
-        click.echo(neighbours_preview(*found, job.rows, job.columns, shutil.get_terminal_size().columns))
-    else:
-        with job.output.opened() as file:
-            write_table(file, neighbour_rows(*found, job.rows, job.columns), job.output.format)
-    note(f"Neighbours of {len(job.rows):,} items {timing}")
+main.add_command(nearest)
+main.add_command(duplicates)
 
 
 @main.command(cls=Command, params=[*kernel_flags()])

@@ -21,15 +21,6 @@ def matrix_rows(K: np.ndarray, rows: Records, columns: Records) -> Iterator[list
         yield [text_cell(name), *number_cells(values)]
 
 
-def neighbour_rows(indices: np.ndarray, values: np.ndarray, rows: Records, columns: Records) -> Iterator[list[str]]:
-    yield ["id", "rank", "neighbour", "value"]
-    names = list(map(text_cell, columns.ids))
-    for name, places, scores in zip(map(text_cell, rows.ids), indices, values, strict=True):
-        for rank, (place, score) in enumerate(zip(places, number_cells(scores), strict=True), 1):
-            if place >= 0:  # −1 marks a place below the threshold
-                yield [name, str(rank), names[place], score]
-
-
 def write_table(file: TextIO, rows: Iterable[Sequence[str]], format: str) -> None:
     """Write "csv" or "tsv". Both put a cell that holds a quotation mark in quotes, as pandas and R expect."""
     csv.writer(file, delimiter="," if format == "csv" else "\t", lineterminator="\n").writerows(rows)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from gapkernel.formats import Records
-from gapkernel.formats.writing import libsvm_targets, matrix_rows, neighbour_rows, write_libsvm, write_table
+from gapkernel.formats.writing import libsvm_targets, matrix_rows, write_libsvm, write_table
 
 
 def labelled(*labels):
@@ -30,10 +30,9 @@ def labelled(*labels):
 def test_an_id_stays_one_cell_and_is_no_formula(format, name, written):
     records, file = Records(["a"], [name]), io.StringIO()
     write_table(file, matrix_rows(np.ones((1, 1)), records, records), format)
-    write_table(file, neighbour_rows(np.zeros((1, 1), int), np.ones((1, 1)), records, records), format)
     lines = file.getvalue().splitlines()
     rows = list(csv.reader(lines, delimiter="," if format == "csv" else "\t"))
-    assert rows[:2] == [["id", written], [written, "1.0"]] and rows[3] == [written, "1", written, "1.0"]
+    assert rows == [["id", written], [written, "1.0"]]
 
 
 @pytest.mark.parametrize(("format", "separator"), [("csv", ","), ("tsv", "\t")])
@@ -45,12 +44,6 @@ def test_pandas_reads_every_row_whatever_quotes_the_ids_hold(format, separator):
     assert list(frame.index) == list(frame.columns) == ids and (frame.to_numpy() == np.eye(len(ids))).all()
     # R takes a quotation mark for the start of a quoted cell even in the middle of one.
     assert f'\n"5"" disk"{separator}' in file.getvalue()
-
-
-def test_a_place_without_a_neighbour_has_no_row():
-    records = labelled("a", "b")
-    rows = list(neighbour_rows(np.array([[1, -1], [-1, -1]]), np.array([[0.5, 0], [0, 0]]), records, records))
-    assert rows[1:] == [["row0", "1", "row1", "0.5"]]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
