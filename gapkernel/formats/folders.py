@@ -41,6 +41,8 @@ def read_folder(folder: Path, whole: Source, request: Request) -> Reading:
                     format = "document"
                     if (likely := likely_format(source)) not in (None, "tsv"):
                         disguised.setdefault(str(likely), path)
+                if format == "document" and inner.where:
+                    raise ReadError("a file of plain text has no fields; give where= the key 'folder' or 'file'")
                 formats.setdefault(str(format), path)
                 yield from _named(read_as(str(format), source, inner), path, top, by_folder)
         except ReadError as error:

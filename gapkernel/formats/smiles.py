@@ -28,18 +28,20 @@ def read_smiles(source: Source, request: Request) -> Reading:
     headed = request.header and (_is_header(first[1]) or not (column or "1").isdecimal())
     top = first[1].lstrip("# ") if headed else first[1]
     delimiter = request.delimiter or next((mark for mark in ("\t,;" if headed else "\t") if mark in top), None)
-    # With spaces between the columns, the last takes the rest of the line, since a name may have several words.
-    names = top.split(delimiter, -1 if headed or delimiter or column else 1)
+    only_named = not headed and column in (None, "1") and request.label is request.where is request.id is None
+    names = top.split(delimiter, 1 if only_named and not delimiter else -1)
     names = [name.strip(' "') for name in names] if headed else numbered(range(max(len(names), 2)))
     columns, doubts = Columns(names, _with_defaults(request, names, headed)), Doubts(source)
-    needed = max(place for place in columns.used if place != columns.id or place in columns.items) + 1
+    needed = max(*columns.items, *columns.tested.values(), columns.label or 0) + 1
+    # With spaces between the columns, a last one that may be a name of several words takes the rest of the line.
+    splits = len(names) - 1 if needed < len(names) else -1
 
     for count, (number, line) in enumerate(lines if headed else chain([first], lines)):
-        cells = line.split(delimiter) if delimiter and delimiter in line else line.split(None, len(names) - 1)
-        if len(cells) < needed or (headed and any(map(str.strip, cells[len(names) :]))):
+        cells = line.split(delimiter) if delimiter and delimiter in line else line.split(None, splits)
+        if len(cells) < needed or ((headed or not delimiter) and any(map(str.strip, cells[len(names) :]))):
             raise ReadError(
                 f"line {number} has {counted(len(cells), 'cell')} for {counted(len(names), 'column')}; "
-                f"check delimiter=, or if its cells are quoted pass format='csv'"
+                f"put tabs between the cells, or check delimiter=, or if its cells are quoted pass format='csv'"
             )
         cells = [cell.strip() for cell in cells] + [""] * (len(names) - len(cells))
         if not _MOLECULE.fullmatch(molecule := cells[columns.items[0]]):
@@ -65,7 +67,8 @@ def _lines(source: Source) -> Iterator[tuple[int, str]]:
 
 def _is_header(line: str) -> bool:
     words = re.split(r"[\s,;]+", line)
-    return not _MOLECULE.fullmatch(words[0]) and any("smiles" in word.lower() for word in words)
+    spelt = [word.lower() for word in words if "smiles" in word.lower()]
+    return "smiles" in spelt or bool(spelt and not _MOLECULE.fullmatch(words[0]))
 
 
 def _with_defaults(request: Request, names: list[str], headed: bool) -> Request:

@@ -48,7 +48,8 @@ def read_xlsx(source: Source, request: Request) -> Reading:
             if any(isinstance(values[place], datetime.date) for place in columns.items if place < len(values)):
                 doubts.add(number, "the item is a date in {}", "if Excel made it one, format its column as text")
             gaps, last = gaps or number > last + 1 or not all(cells.values()), number
-            yield columns.record(cells)
+            doubts.check_item(number, record := columns.record(cells))
+            yield record
         if gaps or last < sheet.rows_seen:
             _find_uncomputed(sheet, _workbook(file, formulas=True)[sheet.title], columns.used, doubts)
         doubts.warn()

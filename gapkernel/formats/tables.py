@@ -11,14 +11,13 @@ from itertools import chain
 
 from gapkernel.formats.columns import Columns, first_column
 from gapkernel.formats.headers import check_header, named, padded
-from gapkernel.formats.records import ReadError, Reading, counted, numbered, shown
+from gapkernel.formats.records import ReadError, Reading, Record, counted, numbered, shown
 from gapkernel.formats.request import Request
 from gapkernel.formats.sources import LONGEST_LINE, Source
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
-# A spreadsheet quotes a cell that holds a quotation mark, which it doubles, or a comma.
-_SPREADSHEET_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"|"[^",]*,[^"]*"')
+_DOUBLED_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
 def read_csv(source: Source, request: Request) -> Reading:
@@ -50,6 +49,10 @@ class Doubts:
         self.counts[cause, way_out] += 1
         self.firsts.setdefault((cause, way_out), line)
 
+    def check_item(self, line: int, record: Record | None) -> None:
+        if record and record[0] == "":
+            self.add(line, "the item is empty in {}", "remove any that is a total or a row of units")
+
     def warn(self) -> None:
         for (cause, way_out), line in self.firsts.items():
             rows = counted(self.counts[cause, way_out], "row")
@@ -69,7 +72,7 @@ def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bo
     cure += f" a line break or {named(delimiter)}, or check delimiter=" + ("" if request.header else " and skip=")
     cure += "" if quoted else f", or if its cells are quoted {as_csv}"
 
-    doubts, in_quotes = Doubts(source), _Quotes()
+    doubts, quotes = Doubts(source), _Quotes()
     for line, cells in rows if request.header else chain([first], rows):
         if len(cells) != width:
             if len(cells) < needed or any(map(str.strip, cells[len(names) :])):
@@ -85,25 +88,42 @@ def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bo
             raise ReadError(f"line {line} repeats the header; remove it")
         if cells[0].startswith("# ") and len(cells) >= width:
             doubts.add(line, "what may be a comment is read as a record in {}", "if it is one, remove it")
-        if not quoted and in_quotes.look_added(cells[place] for place in columns.used):
-            doubts.add(line, "TSV keeps the quotation marks of {}", f"if a spreadsheet added them, {as_csv}")
-        yield columns.record(cells)
+        if not quoted:
+            for place in columns.used:
+                if '"' in cells[place]:
+                    quotes.see(line, cells[place])
+        record = columns.record(cells)
+        if width > 1:
+            doubts.check_item(line, record)
+        yield record
     doubts.warn()
+    if line := quotes.first_added():
+        source.warn(f"TSV keeps quotation marks, first on line {line}", f"if a spreadsheet added them, {as_csv}")
 
 
 class _Quotes:
-    """Tells the quotation marks that a spreadsheet adds to a TSV file from those of the text itself."""
+    """Tells the quotation marks that a spreadsheet adds to a TSV file from those of the text itself.
 
-    opened = False  # whether the last cell with a mark in it opened a quotation and left it open
+    A spreadsheet wraps a cell that holds a comma, a line break or a quotation mark, and doubles the marks inside.
+    """
 
-    def look_added(self, cells: Iterator[str]) -> bool:
-        for cell in cells:
-            if '"' in cell:
-                unpaired = cell.count('"') % 2 == 1
-                closes, self.opened = self.opened and unpaired and cell[-1] == '"', unpaired and cell[0] == '"'
-                if closes or _SPREADSHEET_QUOTES.fullmatch(cell):
-                    return True
-        return False
+    doubled = wrapped = 0  # the first lines on which a cell shows each sign
+    opened = False  # whether the last cell opened a quotation and left it open
+    natural = False  # whether some cell has a mark where no spreadsheet would leave one
+
+    def see(self, line: int, cell: str) -> None:
+        unpaired = cell.count('"') % 2 == 1
+        closes, self.opened = self.opened and unpaired and cell[-1] == '"', unpaired and cell[0] == '"'
+        if _DOUBLED_QUOTES.fullmatch(cell):
+            self.doubled = self.doubled or line
+        elif '"' in cell.strip('"').replace('""', ""):
+            self.natural = True
+        elif closes or (cell[0] == cell[-1] == '"' and "," in cell):
+            self.wrapped = self.wrapped or line
+
+    def first_added(self) -> int:
+        """The first line with marks that a spreadsheet seems to have added, or 0."""
+        return self.doubled or (0 if self.natural else self.wrapped)
 
 
 def _rows(source: Source, delimiter: str, quoted: bool, spaced: bool) -> Iterator[Row]:

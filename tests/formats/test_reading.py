@@ -8,11 +8,7 @@ import pytest
 import gapkernel as gk
 from gapkernel.encoding.trees import as_tree
 from gapkernel.formats import ReadError, Records
-
-
-def conllu(*words):
-    return "".join(f"{id}\t{form}\t{form.lower()}\tX\t_\t_\t{head}\tdep\t_\t_\n" for id, form, head in words)
-
+from tests.formats.samples import conllu
 
 TEXTS = Records(['say "hi", café', "NA"], ["a", "007"], ["x", "NA"])
 BASES = Records(["ACGTac", "GG"], ["a", "b"], ["1", "0"])
@@ -24,6 +20,11 @@ SAMPLES = {
     "jsonl": ('{"id":"a","label":"x","text":"say \\"hi\\", café"}\n{"id":"007","label":"NA","text":"NA"}\n', TEXTS),
     "fasta": (">a café label=1\nACGT\nac\n>b label=0\nGG\n", BASES),
     "fastq": ("@a label=1\nACGT\nac\n+\n@III\n@I\n@b label=0\nGG\n+b label=0\nII\n", BASES),
+    "json": ('[{"id":"a","label":"x","text":"say \\"hi\\", café"},\n{"id":"007","label":"NA","text":"NA"}]\n', TEXTS),
+    "smi": ("smiles\tname\nCCO\tcafé au lait\nCN\t007\n", Records(["CCO", "CN"], ["café au lait", "007"])),
+    "ft": ('__label__x say "hi", café\n__label__NA NA\n', Records(TEXTS.items, ["1", "2"], TEXTS.labels)),
+    "klp": ("1 |BT| (S (N cats) (V purr)) |ET|\n-1 |BT| (N dogs) |ET|\n", Records(TREES, ["1", "2"], ["1", "-1"])),
+    "conll": ("a DT\ncafé NN\n\ngo VB\n", Records([["a", "café"], ["go"]], ["1", "2"])),
     "ptb": ("( (S (N cats)\n  (V purr)))\n(N dogs)\n", Records(TREES, ["1", "2"])),
     "conllu": (
         "# sent_id = a\n" + conllu((1, "Cats", 2), (2, "purr", 0)) + "\n" + conllu((1, "Go", 0)),
@@ -38,15 +39,6 @@ SAVED = {
     "no last newline": lambda text: text.rstrip().encode(),
     "blank rows around": lambda text: f"\n \n{text}\n\n".encode(),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(name, content, **arguments):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return gk.read(tmp_path / name, **arguments)
-
-    return read
 
 
 @pytest.mark.parametrize("saved", SAVED)

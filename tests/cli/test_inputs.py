@@ -1,0 +1,88 @@
+"""The flags that choose what is read, and reading in batches."""
+
+import shlex
+
+import click
+import pytest
+from click.testing import CliRunner
+
+import gapkernel as gk
+from gapkernel.cli import main
+from gapkernel.cli.inputs import CASE, READING, read_record_batches
+from gapkernel.cli.messages import Command, counted_from
+from tests.formats.samples import conllu, xlsx
+
+FILES = {
+    "a.csv": b"id,text,split,fold\na,cart,train,1\nb,cat,dev,1\nc,carts,test,1\nd,car,train,2\n",
+    "a.xlsx": xlsx(["Notes"], data=[["id", "text"], ["a", "cart"]]),
+    "a.conllu": conllu((1, "a", 0), (2, "b", 1)).encode(),
+    "lower.fa": b">a\nacgtacgtacgtaa\n>b\nacgtacgtacgtaa\n",
+    "dna.txt": b"AC\nGT\nAA\nAN\n",
+    "empty.txt": b"",
+}
+
+
+@click.command(cls=Command, params=[click.Argument(["file"]), *READING, CASE])
+def batches(**flags):
+    kernel = gk.Mismatch(1, mismatches=0, alphabet="ACGT")
+    for batch in read_record_batches(flags["file"], flags, kernel, size=3):
+        click.echo(f"{batch.ids} {batch.items}")
+        with counted_from(batch.start, flags["file"]):
+            kernel._encode(batch.items, "X")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, data in FILES.items():
+        (tmp_path / name).write_bytes(data)
+
+    def run(arguments, status=0, command=main):
+        result = CliRunner().invoke(command, shlex.split(arguments), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ids"),
+    [
+        ("a.csv --where split=train", "ad"),
+        ("a.csv --where split=train --where split=dev --where fold=1", "ab"),
+        ("a.xlsx --sheet data", "a"),
+        ("a.conllu --shape sequence --column form --column upos", "1"),
+    ],
+)
+def test_flags_choose_the_records(run, arguments, ids):
+    assert run(f"gram {arguments} --length 2").stdout.splitlines()[0].split() == ["id", *ids]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("a.csv --where split", 2, "such as split=train"),
+        ("a.csv --where split!=test", 2, "such as split=train"),
+        ("a.csv --where split=x", 1, "is 'train', 'dev', 'test'); change --where"),
+        ("a.csv --column text --column split", 1, "pass --column once"),
+        ("a.xlsx", 1, "choose one with --sheet"),
+        ("a.conllu", 1, "--shape sequence"),
+        ("a.csv --where fold=2 --kernel mismatch --alphabet ct", 1, "record 1 of those that --where keeps from a.csv"),
+    ],
+)
+def test_an_error_names_the_flag(run, arguments, status, message):
+    assert message in run(f"gram {arguments}", status).stderr
+
+
+def test_lower_case_dna_is_cured_by_the_flag_that_its_error_names(run):
+    command = "gram lower.fa --kernel gapped-kmer --reverse-complement"
+    assert "pass --ignore-case" in run(command, status=1).stderr
+    assert float(run(f"{command} --ignore-case").stdout.split()[-2]) == pytest.approx(1)
+
+
+def test_batches_are_numbered_through_the_file(run):
+    result = run("dna.txt", status=1, command=batches)
+    assert result.stdout == "['1', '2', '3'] ['AC', 'GT', 'AA']\n['4'] ['AN']\n"
+    assert "record 4 of dna.txt has 'N'" in result.stderr
+    assert "ACGTACGTACGTAA" in run("lower.fa --case upper", command=batches).stdout
+    assert "empty.txt has no records" in run("empty.txt", status=1, command=batches).stderr
