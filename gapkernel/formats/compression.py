@@ -40,7 +40,7 @@ def _open_zip(file: IO[bytes]) -> IO[bytes]:
     archive = zipfile.ZipFile(file if file.seekable() else io.BytesIO(file.read()))
     names = [name for name in archive.namelist() if not name.endswith("/") and not is_hidden(PurePosixPath(name).name)]
     if "xl/workbook.xml" in names:
-        raise ReadError("it is an Excel workbook; pass format='xlsx'")
+        raise ReadError("it is an Excel workbook; end its name in .xlsx")
     if len(names) != 1:
         raise ReadError(f"it is a zip archive of {counted(len(names), 'file')}; unpack it, and read the folder")
     return archive.open(names[0])

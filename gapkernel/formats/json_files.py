@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-from gapkernel.formats.columns import candidates, first_column, is_kept, item_places, tagged
+from gapkernel.formats.columns import is_kept, item_places, tagged
 from gapkernel.formats.json_layouts import document_records, flattened, has_columns
 from gapkernel.formats.lines import filled_lines
-from gapkernel.formats.records import ReadError, Reading, Record, as_text, listed, numbered, shown
+from gapkernel.formats.records import ReadError, Reading, Record, shown
 from gapkernel.formats.request import Request
 from gapkernel.formats.sources import Source
 
@@ -87,5 +87,3 @@ def _item(value: Any, fields: dict[str, Any], request: Request) -> Any:
         way_out = "choose another with column=" if fields else "pass format='json' if each object is a record"
         raise ReadError(f"the item is an array of objects; {way_out}")
     return value
-
-

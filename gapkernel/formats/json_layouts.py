@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gapkernel.formats.columns import candidates, first_column, is_kept, item_places, tagged
-from gapkernel.formats.lines import filled_lines
-from gapkernel.formats.records import ReadError, Reading, Record, as_text, listed, numbered, shown
+from gapkernel.formats.columns import candidates, first_column
+from gapkernel.formats.records import ReadError, as_text, listed, numbered, shown
 from gapkernel.formats.request import Request
 from gapkernel.formats.sources import Source
 
@@ -50,9 +47,7 @@ def _object_values(whole: dict[str, Any], source: Source, request: Request) -> I
             raise ReadError("its columns differ in length; even them out, or pass format='jsonl' if it is one record")
         return _rows(list(whole), zip(*whole.values(), strict=True))
     arrays = {path: value for path, value in flattened(whole).items() if isinstance(value, list) and value}
-    if _all(whole.values(), dict) and all(
-        candidates(list(flattened(row)), "column", column) for row in whole.values()
-    ):
+    if _all(whole.values(), dict) and all(candidates(list(flattened(row)), "column", column) for row in whole.values()):
         holds_columns = any(candidates([path.partition(".")[2]], "column", column) for path in arrays)
         if holds_columns and not all(map(str.isdecimal, whole)):
             raise ReadError(f"it has the tables {listed(list(whole))}; choose one with sheet=")
@@ -115,5 +110,3 @@ def flattened(record: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict):
             waiting += [(f"{path}.{name}", inner) for name, inner in value.items()]
     return fields
-
-

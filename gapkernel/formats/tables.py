@@ -68,7 +68,8 @@ def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bo
     columns, names = table_columns(first[1], request), first[1] if request.header else numbered(first[1])
     needed, width = columns.used[-1] + 1, max(place for place, name in enumerate(names) if name.strip()) + 1
     as_csv = f"pass format='csv' delimiter={named(delimiter)}"
-    cure = "put quotes around text that holds" if quoted else "keep the text free of"
+    cure = "remove a row that is a comment or a total, or "
+    cure += "put quotes around text that holds" if quoted else "keep the text free of"
     cure += f" a line break or {named(delimiter)}, or check delimiter=" + ("" if request.header else " and skip=")
     cure += "" if quoted else f", or if its cells are quoted {as_csv}"
 
@@ -81,9 +82,9 @@ def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bo
                     f"ending in {shown(cells[-1])}; {cure}"
                 )
             if len(cells) < width:
-                doubts.add(line, "cells are missing from {}", f"remove a row that is a comment or a total, {cure}")
+                doubts.add(line, "cells are missing from {}", cure)
             elif any(map(str.strip, cells[width:])):
-                doubts.add(line, "text in unnamed columns is left out of {}", f"name those columns, or {cure}")
+                doubts.add(line, "text in unnamed columns is left out of {}", f"name those columns, {cure}")
         if request.header and cells == names and width > 1:
             raise ReadError(f"line {line} repeats the header; remove it")
         if cells[0].startswith("# ") and len(cells) >= width:

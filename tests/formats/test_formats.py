@@ -66,7 +66,12 @@ QUESTION = (
         ("a.parquet", parquet(label=[0, 1], Text=["a", "b"], photo=[b"x", b"y"]), {}, LABELLED),
         ("a.parquet", parquet(tokens=[["a"], []], label=[None, 1.5]), {}, Records([["a"], []], [*"12"], ["", "1.5"])),
         ("a.xlsx", xlsx([], [None, "Text", "label"], [None, "a", 0], [], [None, "b", 1.0], blank=[]), {}, LABELLED),
-        ("a.xlsx", xlsx(["a"], ["b", 1]), {"header": False, "column": 1, "label": 2}, Records([*"ab"], [*"12"], ["", "1"])),
+        (
+            "a.xlsx",
+            xlsx(["a"], ["b", 1]),
+            {"header": False, "column": 1, "label": 2},
+            Records([*"ab"], [*"12"], ["", "1"]),
+        ),
         ("a.xlsx", xlsx(["text"], ["a_x000D_\nb"], [7]), {}, Records(["a\nb", "7"], ["1", "2"])),
         (
             "a.xlsx",

@@ -11,7 +11,7 @@ import gapkernel as gk
 from gapkernel.formats import ReadError, read_batches
 from tests.formats.samples import PACKERS, conllu, parquet, with_sheet_edited, xlsx, zipped
 
-BASES = "ACGT" * 100
+BASES = "ACGT" * 1000
 REPEATED = {
     "txt": ("", f"{BASES}\n"),
     "csv": ("id,text\n", f"a,{BASES}\n"),
@@ -19,7 +19,7 @@ REPEATED = {
     "jsonl": ("", f'{{"text": "{BASES}"}}\n'),
     "fasta": ("", f">a\n{BASES}\n"),
     "fastq": ("", f"@a\n{BASES}\n+\n{BASES}\n"),
-    "smi": ("", f"{'C' * 400} a\n"),
+    "smi": ("", f"{'C' * 4000} a\n"),
     "ft": ("", f"__label__a {BASES}\n"),
     "ptb": ("", f"(a\n{BASES})\n"),
     "klp": ("", f"1 |BT| (a {BASES}) |ET|\n"),
@@ -35,7 +35,7 @@ def test_batches_of_a_larger_file_take_no_more_memory(write, monkeypatch, name):
         path = write(f"a.{name}", (PACKERS["gz"] if ".gz" in name else bytes)((start + record * count).encode()))
         tracemalloc.start()
         try:
-            assert sum(map(len, read_batches(path, size=50))) == count
+            assert sum(map(len, read_batches(path, size=10))) == count
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -43,20 +43,21 @@ def test_batches_of_a_larger_file_take_no_more_memory(write, monkeypatch, name):
     for module in ("sources", "compression", "brackets"):
         monkeypatch.setattr(f"gapkernel.formats.{module}.BLOCK", 2**14)
     peak(1)  # loads the parser
-    assert peak(2500) < 1.5 * peak(250)
+    assert peak(500) - peak(50) < 450 * len(BASES) / 20
 
 
 def test_a_batch_of_long_items_ends_early(write, monkeypatch):
-    monkeypatch.setattr("gapkernel.formats.reading.BATCH_BYTES", 1000)
+    monkeypatch.setattr("gapkernel.formats.reading.BATCH_BYTES", 10_000)
     assert list(map(len, read_batches(write("a.txt", f"{BASES}\n" * 7)))) == [3, 3, 1]
 
 
 def test_a_late_fault_is_named_by_its_line(write):
     for name, content, fault in [
         ("a.txt", b"a\n" * 200_000 + b"\xff", "line 200001 is not utf-8"),
-        ("a.ptb", f"(a\n{BASES})\n" * 1000 + "(a))", "line 2001, column 4"),
+        ("a.ptb", f"(a\n{BASES})\n" * 200 + "(a))", "line 401, column 4"),
     ]:
-        assert len(next(batches := read_batches(write(name, content), size=100))) == 100
+        batches = read_batches(write(name, content), size=100)
+        assert len(next(batches)) == 100
         with pytest.raises(ReadError, match=fault):
             list(batches)
 

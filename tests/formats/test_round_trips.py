@@ -26,7 +26,9 @@ TEXT = st.text("ab ,;\"'\\#é猫😀\u2028\t\n", max_size=12)
 BASES = st.text("ACGTNacgt-*", min_size=1, max_size=30)
 MOLECULE = st.lists(st.sampled_from(["C", "Cl", "[nH]", "c1ccccc1", "C(=O)", "C#N"]), min_size=1).map("".join)
 PHRASE = st.lists(WORD, min_size=1, max_size=4).map(" ".join)
-TREE = st.recursive(WORD.map("({})".format), lambda tree: st.builds("({} {} {})".format, WORD, tree, tree), max_leaves=5)
+TREE = st.recursive(
+    WORD.map("({})".format), lambda tree: st.builds("({} {} {})".format, WORD, tree, tree), max_leaves=5
+)
 NAMES = ["id", "label", "text"]
 
 
@@ -83,7 +85,10 @@ def test_what_is_written_is_read_back(extension, data):
         arguments = arguments | {"encoding": data.draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))}
         content = content.replace("\n", data.draw(st.sampled_from(["\n", "\r\n"]))).encode(arguments["encoding"])
     if packing := data.draw(st.sampled_from([None, "zip", *PACKERS])):
-        content, name = PACKERS[packing](content) if packing in PACKERS else zipped({name: content}), f"{name}.{packing}"
+        content, name = (
+            PACKERS[packing](content) if packing in PACKERS else zipped({name: content}),
+            f"{name}.{packing}",
+        )
     ids, labels, items = map(list, zip(*rows, strict=True))
     ids = [str(number + 1) for number in range(len(rows))] if extension in WITHOUT_IDS else ids
 
