@@ -6,7 +6,6 @@ memory of batches should not grow at all, except for JSON and Excel, which are r
 
 from __future__ import annotations
 
-import bz2
 import gzip
 import json
 import tempfile
@@ -16,11 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
-import gapkernel as gk
-from benchmarks.measuring import Data, Row, in_new_process, race
+from benchmarks.measuring import Data, Row, Usage, in_new_process
 
 RECORDS = 20_000  # in the smaller file
-SLOW = {"xlsx": 10, "conllu": 10, "conll": 10, "ptb": 5, "klp": 5, "folder": 20}  # these get so many times fewer
+SLOW = {"xlsx": 10, "conllu": 10, "conll": 10, "ptb": 5, "klp": 10, "folder": 20}  # these get so many times fewer
 
 Writer = Callable[[Path, list[str]], object]
 
@@ -33,23 +31,22 @@ def run(data: Data, records: int = RECORDS) -> Iterator[Row]:
             tiny, small, large = paths = [Path(folder, f"{size}.{name}") for size in (1, count, 10 * count)]
             for path, size in zip(paths, (1, count, 10 * count), strict=True):
                 write(path, texts[:size])
-            gk.read(tiny)  # loads the parser
-            short, long = race([partial(gk.read, small), partial(gk.read, large)], 1)
-            whole = [_grown(f"gk.read({str(path)!r})", tiny) for path in (small, large)]
-            batches = _grown(f"for _ in gk.formats.read_batches({str(large)!r}, size=1000): pass", tiny)
+            short, long = (_usage(f"gk.read({str(path)!r})", tiny) for path in (small, large))
+            batches = _usage(f"for _ in gk.formats.read_batches({str(large)!r}, size=1000): pass", tiny)
         yield {
             "file": name,
             "records": 10 * count,
-            "s": long,
-            "time, ×": round(long / short, 1),
-            "MB": round(whole[1] / 1e6, 1),
-            "memory, ×": round(whole[1] / max(whole[0], 1), 1),
-            "MB in batches": round(batches / 1e6, 1),
+            "s": long.seconds,
+            "time, ×": round(long.seconds / short.seconds, 1),
+            "MB": round(long.grown_bytes / 1e6, 1),
+            "memory, ×": round(long.grown_bytes / short.grown_bytes, 1) if short.grown_bytes else "",
+            "MB in batches": round(batches.grown_bytes / 1e6, 1),
         }
 
 
-def _grown(job: str, tiny: Path) -> float:
-    return in_new_process(job, f"import gapkernel as gk; gk.read({str(tiny)!r})").grown_bytes
+def _usage(job: str, tiny: Path) -> Usage:
+    """Reading a file of one record first keeps the loading of the parser out of the measurement."""
+    return in_new_process(job, f"import gapkernel as gk; gk.read({str(tiny)!r})")
 
 
 def _texts(count: int) -> list[str]:
@@ -84,7 +81,6 @@ def _writers() -> dict[str, Writer]:
         "xlsx": _write_xlsx,
         "fasta": _lines(fasta),
         "fasta.gz": _lines(fasta, pack=partial(gzip.compress, compresslevel=1)),
-        "fasta.bz2": _lines(fasta, pack=partial(bz2.compress, compresslevel=1)),
         "fastq": _lines(lambda number, text: f"@{number}\n{text.replace(' ', 'A')}\n+\n{'I' * len(text)}\n"),
         "smi": _lines(lambda number, text: f"{text.replace(' ', '.')} {number}\n"),
         "ft": _lines(lambda _, text: f"__label__x {text}\n"),

@@ -67,6 +67,7 @@ def snapshot(items: Items) -> Items:
 
 
 def _copied(value: Any) -> Any:
+    copied: Any
     if isinstance(value, np.ndarray):
         copied = value.copy()
         if value.dtype == object:
@@ -79,10 +80,15 @@ def _copied(value: Any) -> Any:
         parts = value if set(map(type, value)) <= {str, int, float, bytes} else list(map(_copied, value))
         if isinstance(value, tuple):
             return value if parts is value else getattr(value, "_make", tuple)(parts)
-        return list(parts)
+        copied = copy.copy(value)
+        copied[:] = parts
+        return copied
     if isinstance(value, dict):
-        return {key: _copied(field) for key, field in value.items()}
-    mutable = isinstance(value, (set, bytearray, *biopython_types())) or getattr(value, "shape", ())
+        copied = copy.copy(value)  # of the same class, such as Counter
+        for key, field in value.items():
+            copied[key] = _copied(field)
+        return copied
+    mutable = isinstance(value, (set, bytearray, *biopython_types())) or np.size(getattr(value, "shape", ())) > 0
     return copy.deepcopy(value) if mutable else value
 
 

@@ -167,7 +167,7 @@ def _letters(item: Any, position: int, name: str) -> Any:
     """Biopython's Seq or SeqRecord as a string, and any other item as it is."""
     if not isinstance(item, biopython_types()):
         return item
-    sequence = getattr(item, "seq", item)
+    sequence: Any = getattr(item, "seq", item)
     if sequence is None or not sequence.defined:
         raise ValueError(f"item {position} of {name} is a sequence whose letters are not known; drop it")
     return str(sequence)

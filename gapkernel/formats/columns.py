@@ -21,7 +21,8 @@ class Columns:
         self.id, self.label = find_column(names, "id", request.id), find_column(names, "label", request.label)
         self.where = request.where
         self.tested = {key: find_column(names, "where", key) or 0 for key in (self.where.wanted if self.where else ())}
-        self.used = sorted({*self.items, *self.tested.values(), self.id, self.label} - {None})  # type: ignore[type-var]
+        places = {*self.items, *self.tested.values(), self.id, self.label}
+        self.used = sorted(place for place in places if place is not None)
 
     def record(self, cells: Sequence[Any] | Mapping[int, Any]) -> Record | None:
         """The record of a row, which needs only the places in `used`, or None if `where` leaves it out."""

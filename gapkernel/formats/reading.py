@@ -22,7 +22,7 @@ from gapkernel.kernels.parameters import check_whole
 BATCH_RECORDS = 10_000
 BATCH_BYTES = 2**24  # of items, at which a batch ends early
 _RECORD_BYTES = 160  # what Python takes for an item, its id and their places in lists, beside the item's text
-_TOKEN_BYTES = 16  # and for each token of a list or node of a tree
+_TOKEN_BYTES = 64  # and for each token of a list or node of a tree
 
 
 def read(

@@ -26,6 +26,11 @@ class Records:
         ids: the file's name for each item, or its number from 1.
         labels: each item's label as it was written, or None if the file has none.
         start: for a batch of `read_batches`, the number of records in the batches before it.
+
+    >>> import gapkernel as gk
+    >>> records = gk.formats.Records(["cat", "dog"], ids=["a", "b"], labels=["1", "0"])
+    >>> records, records[0]
+    (<2 records with labels>, 'cat')
     """
 
     items: list[Any]

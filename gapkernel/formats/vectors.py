@@ -45,7 +45,7 @@ def read_vectors(path: str | os.PathLike[str]) -> Similarity:
             f"each such token matches only itself",
             stacklevel=2,
         )
-    return Similarity.from_vectors(vectors)  # type: ignore[arg-type]
+    return Similarity.from_vectors(vectors)
 
 
 def _vector_size(top: list[str]) -> tuple[int, bool]:

@@ -1,4 +1,5 @@
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -205,6 +206,7 @@ def test_rows_of_bits_are_not_sets(rows):
         ([["a"], {"a"}, bytearray(b"a")], lambda X: [item.clear() for item in X]),
         ([{"title": ("a", ["b"])}], lambda X: X[0]["title"][1].clear()),
         ([Tree.fromstring("(S (N cats))")], lambda X: X[0][0].set_label("V")),
+        ([Counter("ab")], lambda X: X[0].update("a")),
         ([MutableSeq("AC")], lambda X: X[0].reverse()),
     ],
 )

@@ -42,7 +42,7 @@ def test_batches_of_a_larger_file_take_no_more_memory(write, monkeypatch, name):
 
     for module in ("sources", "compression", "brackets"):
         monkeypatch.setattr(f"gapkernel.formats.{module}.BLOCK", 2**14)
-    peak(1)  # loads the parser
+    peak(500)  # loads the parser, and fills Python's own pools of small objects
     assert peak(500) - peak(50) < 450 * len(BASES) / 20
 
 
