@@ -13,14 +13,14 @@ from gapkernel.encoding.sequences import ABSENT, Sequences, Token, fold_case, pl
 
 Symbols = str | bytes | Iterable[Token]
 
-# In these orders, a base's complement is its mirror image.
+# The bases are ordered so that the complement of code c is 3 − c.
 _BASES: list[tuple[Token, ...]] = [tuple(bases) for bases in ("ACGT", "ACGU", b"ACGT", b"ACGU")]
 
 
 @dataclass(frozen=True)
 class Alphabet:
     symbols: tuple[Token, ...]
-    stranded: bool  # whether code c has the complement 3 − c, and both strands count
+    stranded: bool  # whether a window and its reverse complement count as one
 
     @staticmethod
     def of(symbols: Symbols | None, reverse_complement: bool) -> Alphabet | None:

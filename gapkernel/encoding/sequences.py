@@ -224,7 +224,7 @@ def _table_rows(table: Items, name: str) -> list[np.ndarray]:
 
 
 def _are_integer_arrays(arrays: list[np.ndarray]) -> bool:
-    """Whether they join without loss: int64 with uint64 would become floats."""
+    """Whether these are 1-D integer arrays that can be joined exactly. NumPy joins int64 and uint64 as floats."""
     types = {(array.ndim, array.dtype) for array in arrays}
     plain = all(ndim == 1 and dtype.kind in "iu" for ndim, dtype in types)
     return plain and np.result_type(*(dtype for _, dtype in types)).kind in "iu"

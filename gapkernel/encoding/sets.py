@@ -12,7 +12,7 @@ from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences
 
 
 class Sets(Sequences):
-    """Sequences whose codes ascend, without repeats."""
+    """Sets of tokens, each stored as a sequence of ascending codes without repeats."""
 
     @staticmethod
     def of(items: Sequences) -> Sets:
@@ -26,7 +26,7 @@ class Sets(Sequences):
         return Sets(taken.codes, taken.sizes, self.tokens, self.kinds)
 
     def alphabetical(self) -> Sets:
-        """The same sets with codes in their tokens' order, which is the same in every process; a set's own is not."""
+        """The same sets, with codes in the order of their tokens. Python's order of a set differs between processes."""
         order = sorted(range(len(self.tokens)), key=lambda code: ascii(self.tokens[code]))
         codes = np.argsort(order).astype(np.int32)[self.codes]
         return Sets.of(Sequences(codes, self.sizes, [self.tokens[code] for code in order], self.kinds))

@@ -1,4 +1,4 @@
-"""Trees in each form that users give them, as one flat value. Nothing recurses, so any depth works."""
+"""One flat form for trees, however users give them. No function here recurses, so a tree may have any depth."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ class Tree:
     arities: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        # Compiled code relies on this: the nodes promised so far run out at the last node, and not before.
+        # Compiled code trusts the arities. The root and the children of the nodes so far must outnumber those nodes,
+        # until the last one.
         promised = list(accumulate(self.arities, initial=1))
         whole = promised[-1] == len(self.labels) == len(self.arities) and all(
             map(gt, promised, range(len(self.labels)))
