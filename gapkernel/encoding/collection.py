@@ -9,11 +9,11 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.core.tile import Band
 
 T = TypeVar("T")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
-from functools import cached_property
 from itertools import chain, count
 from typing import Any
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.encoding.collection import Encoded, Items, biopython_types, check_present, is_table
 from gapkernel.encoding.tokens import TOKENIZERS, Token, Tokenizer, check_tokenizer, fold_case, plain_token
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import dropwhile
 
-from gapkernel.extras import require
 from gapkernel.formats.columns import is_kept, tagged
 from gapkernel.formats.records import ReadError, Reading, Record, shown
 from gapkernel.formats.request import Request
@@ -18,19 +17,22 @@ _DIGIT = re.compile(r"[0-9]")
 
 
 def read_fasta(source: Source, request: Request) -> Reading:
-    parse = require("Bio.SeqIO.FastaIO", "formats").SimpleFastaParser
-    for number, (title, sequence) in enumerate(parse(_fasta_lines(source)), 1):
+    from Bio.SeqIO.FastaIO import SimpleFastaParser
+
+    for number, (title, sequence) in enumerate(SimpleFastaParser(_fasta_lines(source)), 1):
         yield _record(title, sequence, number, request)
 
 
 def read_fastq(source: Source, request: Request) -> Reading:
-    parse, number = require("Bio.SeqIO.QualityIO", "formats").FastqGeneralIterator, 0
+    from Bio.SeqIO.QualityIO import FastqGeneralIterator
+
     for line, text in enumerate(source.head.split("\n"), 1):
         if text.strip():
             _check_title(line, text.strip(), "@")
             break
+    number, handle = 0, _Handle(dropwhile(str.isspace, source.lines()))
     try:
-        for number, (title, sequence, _) in enumerate(parse(_Handle(dropwhile(str.isspace, source.lines()))), 1):
+        for number, (title, sequence, _) in enumerate(FastqGeneralIterator(handle), 1):
             yield _record(title, sequence, number, request)
     except ReadError:
         raise

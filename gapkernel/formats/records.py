@@ -14,7 +14,18 @@ Reading = Iterator[Record | None]
 
 
 class ReadError(ValueError):
-    """A file cannot be read as asked. The message gives the place, the cause and, after a semicolon, the way out."""
+    """A file cannot be read as asked. The message gives the place, the cause and, after a semicolon, the way out.
+
+    >>> import gapkernel as gk, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "pets.csv")
+    ...     _ = path.write_text("id;text")
+    ...     try:
+    ...         gk.read(path)
+    ...     except gk.formats.ReadError as error:
+    ...         print(str(error).removeprefix(f"{path}: "))
+    its columns are split by ';', not ','; pass delimiter=';'
+    """
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,11 +8,12 @@ import sys
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO
 
+from gapkernel.cached import cached_property
 from gapkernel.core.memory import format_bytes
 from gapkernel.formats.compression import BLOCK, COMPRESSIONS, split_compression, unpacked_blocks
 from gapkernel.formats.records import ReadError

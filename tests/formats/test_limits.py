@@ -42,8 +42,8 @@ def test_batches_of_a_larger_file_take_no_more_memory(write, monkeypatch, name):
 
     for module in ("sources", "compression", "brackets"):
         monkeypatch.setattr(f"gapkernel.formats.{module}.BLOCK", 2**14)
-    peak(500)  # loads the parser, and fills Python's own pools of small objects
-    assert peak(500) - peak(50) < 450 * len(BASES) / 20
+    peak(1)  # loads the parser
+    assert peak(1550) - peak(50) < 1500 * len(BASES) / 20
 
 
 def test_a_batch_of_long_items_ends_early(write, monkeypatch):
