@@ -91,6 +91,7 @@ class Costs:
     distance_pair = 1.5e-8  # turning an entry into a value of rbf or tanimoto
     python_call = 2e-6  # a user's function, about which nothing is known
     listed_pair = 3e-7  # a listed pair, beside its kernel's own work
+    estimating = 1e-3  # estimating the features engines and starting one
     tile = 1.5e-4  # a tile, however small
     call = 8e-4  # a call
 

@@ -53,6 +53,7 @@ class Options:
     progress: bool | None = None
     max_memory: int | None = None
     client: Any = None
+    factors: float = 1  # set by the algebra alone: how many times the whole expression multiplies an operand's error
     wrt: tuple[Path, ...] = ()  # set by `gradient` alone: the parameters whose derivatives the engines must give
 
     @property

@@ -112,6 +112,7 @@ class Operation(Kernel):
                 f"this kernel multiplies {self._error_factor:,.0f} factors in all, and past {MOST_FACTORS:,} rounding "
                 f"leaves the error bound; use smaller powers"
             )
+        options = replace(options, factors=max(options.factors, self._error_factor))
         return options if self._error_factor <= FLOAT32_FACTORS else replace(options, dtype="float64")
 
     def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:

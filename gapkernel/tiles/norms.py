@@ -21,6 +21,8 @@ from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, c
 def self_values(engine: Engine, items: Encoded, progress: bool | None = False) -> Wide:
     """K(x, x) for each of `items`, which is the engine's rows or columns."""
 
+    if isinstance(engine, NormalizedEngine):  # the raw values are kept for the norms anyway
+        return _ones_unless_zero(self_values(engine.raw, items, progress))
     compute = partial(_by_bands, engine, items, engine.self_values, (), progress)
     return items.memo(("self-values", engine.identity), compute)
 
