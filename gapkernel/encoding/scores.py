@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gapkernel.encoding.tokens import Token, plain_token
-from gapkernel.extras import require
 
 Scores = str | tuple[Iterable[Token], ArrayLike]
 
@@ -77,7 +76,8 @@ def check_numbers(numbers: Any, what: str) -> np.ndarray:
 
 @cache
 def _named(name: str) -> tuple[tuple[Token, ...], np.ndarray]:
-    matrices = require("Bio.Align.substitution_matrices", "formats")
+    from Bio.Align import substitution_matrices as matrices
+
     if name not in (names := matrices.load()):
         raise ValueError(f"no score matrix is named {name!r}; give (symbols, matrix), or one of {', '.join(names)}")
     matrix = matrices.load(name)

@@ -1,0 +1,1 @@
+"""The local alignment kernel, as a cell of the vector sweep in `backends/simd`."""

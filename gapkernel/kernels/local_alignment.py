@@ -1,0 +1,99 @@
+"""The local alignment kernel."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+from functools import cached_property
+
+import numpy as np
+
+from gapkernel.core.engine import Engine
+from gapkernel.core.options import Options
+from gapkernel.encoding.collection import Items
+from gapkernel.encoding.scores import Scores, check_scores, score_factors
+from gapkernel.encoding.sequences import Sequences, encode_sequences
+from gapkernel.encoding.similarity import folded_places
+from gapkernel.encoding.tokens import Tokenizer, check_tokenizer, fold_case
+from gapkernel.engines.alignment.engine import AlignmentEngine
+from gapkernel.engines.alignment.recurrence import AlignmentRecurrence
+from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.parameters import check_flag, check_number
+
+
+class LocalAlignment(Kernel):
+    """K(s, t) = ln(Z) / beta, where Z = 1 + Σ exp(beta · score) over all local alignments (Saigo et al. 2004).
+
+    An alignment's score is that of its matched symbols, less gap_open + (g − 1) · gap_extend for each gap of g symbols.
+    As beta grows, K tends to the Smith-Waterman score. With `log` the kernel is slightly indefinite.
+
+    Args:
+        scores: a substitution matrix, as a name that Biopython knows or as (symbols, matrix).
+        beta: how much the best alignment outweighs the others. It is above 0.
+        gap_open: the cost of a gap's first symbol.
+        gap_extend: the cost of each further symbol of a gap.
+        log: take ln(Z) / beta in place of Z, which is far larger for a sequence with itself than with any other.
+        tokenizer: None for characters, "words" to split at whitespace, "smiles", or a function. It applies to str items.
+        ignore_case: read all tokens in lower case, those of `scores` included.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    >>> import gapkernel as gk
+    >>> round(gk.LocalAlignment(normalize=False).pair("HEAGAWGHEE", "PAWHEAE"), 6)
+    20.972181
+    """
+
+    scores: Scores = "BLOSUM62"
+    _: KW_ONLY
+    beta: float = 0.5
+    gap_open: float = 11
+    gap_extend: float = 1
+    log: bool = True
+    tokenizer: Tokenizer = None
+    ignore_case: bool = False
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            scores=check_scores(self.scores),
+            beta=check_number("beta", self.beta),
+            gap_open=check_number("gap_open", self.gap_open, zero=True),
+            gap_extend=check_number("gap_extend", self.gap_extend, zero=True),
+            log=check_flag("log", self.log),
+            tokenizer=check_tokenizer(self.tokenizer),
+            ignore_case=check_flag("ignore_case", self.ignore_case),
+            normalize=check_flag("normalize", self.normalize),
+        )
+        self._recurrence  # noqa: B018 (this refuses scores whose exponentials fit no float)
+
+    @cached_property
+    def _recurrence(self) -> AlignmentRecurrence:
+        symbols, factors = score_factors(self.scores, self.beta)
+        if self.ignore_case:
+            places = folded_places(symbols)
+            symbols, factors = tuple(places), factors[np.ix_(*[list(places.values())] * 2)]
+        gaps = (min(self.beta * cost, 1e12) for cost in (self.gap_open, self.gap_extend))  # more is as good as no gap
+        return AlignmentRecurrence(symbols, factors, *gaps, self.beta, self.log)
+
+    def _encode(self, items: Items, name: str) -> Sequences:
+        encoded = encode_sequences(items, self.tokenizer, name, self.ignore_case)
+        symbols = set(self._recurrence.symbols)
+        unknown = np.array([token not in symbols for token in encoded.tokens], bool)
+        if not unknown.any():
+            return encoded
+        first = int(unknown[encoded.codes].argmax())
+        item, token = int(np.searchsorted(encoded.offsets, first, "right")) - 1, encoded.tokens[encoded.codes[first]]
+        way_out = "remove it, or give scores that cover it"
+        if fold_case(token) in set(map(fold_case, symbols)):
+            way_out = "pass ignore_case=True"
+        elif bytes in encoded.kinds and not any(isinstance(symbol, int) for symbol in symbols):
+            way_out = "decode the bytes first"
+        elif symbols & {"X", "x"}:
+            way_out = f"replace it with X, {way_out}"
+        raise ValueError(
+            f"item {item} of {name} has {token!r} at position {first - encoded.offsets[item]}, which has no score in "
+            f"{self.scores if isinstance(self.scores, str) else 'the matrix'}; {way_out}"
+        )
+
+    def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+        if options.engine == "features":
+            raise ValueError(f"{self!r} has no features engine; use engine='auto' or 'dp'")
+        return AlignmentEngine(self._recurrence, rows, columns, options)
