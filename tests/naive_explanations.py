@@ -36,8 +36,7 @@ def subsequences(kernel, s, t):
     for n, weight in naive.length_weights(kernel.length, min(len(s), len(t))).items():
         for in_s, in_t in product(combinations(range(len(s)), n), combinations(range(len(t)), n)):
             if match := prod(matches[s[a], t[b]] for a, b in zip(in_s, in_t, strict=True)):
-                gaps = in_s[-1] - in_s[0] + in_t[-1] - in_t[0] + 2 - 2 * n
-                decays = (kernel.match_decay or kernel.decay) ** (2 * n) * kernel.decay**gaps
+                decays = naive.occurrence_weight(kernel, s, in_s) * naive.occurrence_weight(kernel, t, in_t)
                 yield tuple(s[a] for a in in_s), weight * match * decays, in_s, in_t
 
 

@@ -32,7 +32,7 @@ class LocalAlignment(Kernel):
         gap_open: the cost of a gap's first symbol.
         gap_extend: the cost of each further symbol of a gap.
         log: take ln(Z) / beta in place of Z, which is far larger for a sequence with itself than with any other.
-        tokenizer: None for characters, "words" to split at whitespace, "smiles", or a function. It applies to str items.
+        tokenizer: None for characters, "words" to split at whitespace, "smiles", or a function, for str items.
         ignore_case: read all tokens in lower case, those of `scores` included.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 

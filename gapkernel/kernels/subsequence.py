@@ -153,6 +153,6 @@ class Subsequence(Kernel):
         return list_subsequences(self._recurrence, items, scale)
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
-        if self.similarity is not None or self._recurrence.weighted or self.max_gaps is not None:
+        if self.similarity is not None or self.max_gaps is not None:
             raise self._unsupported("sketch")
         return embed(SubsequenceSketch(self._recurrence, items, dim, seed), self.normalize, options)

@@ -15,6 +15,12 @@ import gapkernel as gk
         (lambda: gk.Similarity.from_vectors({"a": [1], "b": [1, 2]}), "same size"),
         (lambda: gk.Similarity.from_vectors({"a": [0, 0]}), "'a' is zero"),
         (lambda: gk.Similarity.from_vectors({}), "at least one"),
+        (lambda: gk.Similarity.from_scores("BLOSUM62", beta=0.1), "larger beta"),
+        (lambda: gk.Similarity.from_scores("BLOSUM62", beta=-1), "beta must be"),
+        (lambda: gk.Similarity.from_scores("../BLOSUM62"), "no score matrix"),
+        (lambda: gk.Similarity.of_fields([0, 0]), "not all of them 0"),
+        (lambda: gk.Similarity.of_fields([1, -1]), "from 0"),
+        (lambda: gk.Similarity.of_fields("12"), "a number"),
     ],
 )
 def test_what_is_no_similarity_is_refused(build, cause):

@@ -97,7 +97,13 @@ def program(recurrence: AlignmentRecurrence, precision: Precision, machine: Mach
     numbers.exponent[len(header) + 2 :: 3] -= exponent  # of the starts
     constants = constant_table([numbers], variant)
     return Program(
-        variant=variant, levels=1, states=2, period=period, constants=constants, exponent=exponent, match_gain=math.exp(step)
+        variant=variant,
+        levels=1,
+        states=2,
+        period=period,
+        constants=constants,
+        exponent=exponent,
+        match_gain=math.exp(step),
     )
 
 

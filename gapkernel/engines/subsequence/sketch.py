@@ -24,6 +24,8 @@ from gapkernel.numerics.compiled import ZERO_EXPONENT
 
 SIGN_STARTS = 2**16  # a symbol's signs are a run of one long table, from one of this many places
 CHECK, SHRINK = 32, 256  # after this many positions, a level that has passed 2^SHRINK is divided by it
+# Within these limits on the match weights, a level neither overflows between two checks nor underflows.
+LARGEST_WEIGHT, WEIGHT_BITS = 100, 400
 
 
 class SubsequenceSketch(Embedding):
@@ -32,6 +34,13 @@ class SubsequenceSketch(Embedding):
         self.all_lengths = recurrence.lengths.high == math.inf
         self.roots = recurrence.roots(1 if self.all_lengths else items.longest)
         self.keys = token_keys(items.tokens, seed)
+        self.matches, self.gaps = recurrence.token_weights(items.tokens)
+        least = self.matches[self.matches > 0].min(initial=1)
+        if self.matches.max(initial=1) > LARGEST_WEIGHT or len(self.roots) * math.log2(least) < -WEIGHT_BITS:
+            raise ValueError(
+                f"a sketch needs match_weights of at most {LARGEST_WEIGHT}, whose product over the longest "
+                f"subsequence is at least 2^−{WEIGHT_BITS}; bring them closer to 1"
+            )
         self.seconds = (
             items.sizes * (len(self.roots) + np.count_nonzero(self.roots.mantissa)) + 4
         ) * COSTS.sketch_entry
@@ -47,7 +56,7 @@ class SubsequenceSketch(Embedding):
         recurrence, levels = self.recurrence, len(self.roots) + 1
         _sketch(
             self.items.codes, self.items.offsets[start : stop + 1], self.keys, self.signs, self.all_lengths,
-            recurrence.decay, recurrence.match_decay, self.roots.mantissa, self.roots.exponent,
+            self.gaps, self.matches, recurrence.match_decay, self.roots.mantissa, self.roots.exponent,
             *np.empty((2, levels, self.dim)), np.empty(levels, np.int64), control, rows, exponents,
         )  # fmt: skip
         return rows, exponents
@@ -55,8 +64,8 @@ class SubsequenceSketch(Embedding):
 
 @jit(_nrt=False)
 def _sketch(  # type: ignore[no-untyped-def]
-    codes, offsets, keys, signs, all_lengths, decay, match, roots, root_exponents, levels, totals, scales, control,
-    rows, exponents,
+    codes, offsets, keys, signs, all_lengths, gaps, matches, match_decay, roots, root_exponents, levels, totals, scales,
+    control, rows, exponents,
 ):  # fmt: skip
     """levels[n] sums the prefixes of n symbols, decayed, and totals[n] the same undecayed, both over 2^scales[n]."""
     float_mode = flush_denormals()
@@ -67,9 +76,9 @@ def _sketch(  # type: ignore[no-untyped-def]
             for k in range(levels.shape[1]):
                 levels[n, k], totals[n, k] = n == 0, 0
         if all_lengths:
-            scales[1] = _all_lengths(item, keys, signs, decay, match, levels[0], levels[1], totals[1], control)
+            scales[1] = _all_lengths(item, keys, signs, gaps, matches, match_decay, levels, totals[1], control)
         else:
-            _some_lengths(item, keys, signs, decay, roots[:top], levels, totals, scales, control)
+            _some_lengths(item, keys, signs, gaps, matches, roots[:top], levels, totals, scales, control)
         exponents[i] = ZERO_EXPONENT
         for n in range(top):
             if roots[n]:
@@ -104,28 +113,30 @@ def _shrinks(level: np.ndarray, total: np.ndarray) -> bool:
 
 
 @jit(_nrt=False)
-def _some_lengths(item, keys, signs, decay, counted, levels, totals, scales, control):  # type: ignore[no-untyped-def]
+def _some_lengths(item, keys, signs, gaps, matches, counted, levels, totals, scales, control):  # type: ignore[no-untyped-def]
     for position in range(len(item)):
         if stopped(control):
             return
+        code = item[position]
         for n in range(min(len(counted), position + 1), 0, -1):
-            key, link = mixed(keys[item[position]] + np.uint64(n)), math.ldexp(1.0, scales[n - 1] - scales[n])
+            key, link = mixed(keys[code] + np.uint64(n)), math.ldexp(matches[code], scales[n - 1] - scales[n])
             if counted[n - 1]:
                 _append(key, signs, levels[n - 1], link, 1.0, totals[n])
             if n < len(counted):
-                _append(key, signs, levels[n - 1], link, decay, levels[n])
+                _append(key, signs, levels[n - 1], link, gaps[code], levels[n])
             while (len(item) - position) % CHECK == 1 and _shrinks(levels[n], totals[n]):
                 scales[n] += SHRINK
 
 
 @jit(_nrt=False, fastmath={"contract"})
-def _all_lengths(item, keys, signs, decay, match, prefixes, ending, total, control):  # type: ignore[no-untyped-def]
+def _all_lengths(item, keys, signs, gaps, matches, match, levels, total, control):  # type: ignore[no-untyped-def]
     """One level feeds itself: `prefixes` are of any length from 0. Returns the scale of `total`."""
-    scale, empty = 0, 1.0
+    prefixes, ending, scale, empty = levels[0], levels[1], 0, 1.0
     for position in range(len(item)):
         if stopped(control):
             break
-        _append(mixed(keys[item[position]]), signs, prefixes, 1.0, 0.0, ending)
+        code, decay = item[position], gaps[item[position]]
+        _append(mixed(keys[code]), signs, prefixes, matches[code], 0.0, ending)
         for k in range(len(total)):
             total[k] += ending[k]
             prefixes[k] = decay * prefixes[k] + match * ending[k] + (1 - decay) * empty

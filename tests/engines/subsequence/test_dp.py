@@ -10,6 +10,7 @@ import pytest
 import gapkernel as gk
 from gapkernel.backends.simd import batches, cell, emitter, engine
 from gapkernel.backends.simd.packs import STRIPED
+from gapkernel.core.tile import new_control
 from gapkernel.engines.subsequence.dp import program
 from tests import naive
 from tests.contract import TOLERANCE
@@ -159,6 +160,28 @@ def test_word_vectors_need_no_table_of_the_vocabulary(monkeypatch):
     monkeypatch.setattr(engine, "MOST_ROOM", 1600)
     np.testing.assert_allclose(kernel.gram(X), whole, atol=1e-13)
     np.testing.assert_allclose(kernel.gram(X[:2], X), whole[:2], atol=1e-13)
+
+
+@dtypes
+@pytest.mark.parametrize("kernel", [S(3, similarity=SOFT), S(3, decay=1e-300, similarity=SOFT)], ids=repr)
+def test_one_pair_with_too_large_a_table_goes_by_in_pieces(kernel, dtype, monkeypatch):
+    resumed, run = [], batches.run
+    monkeypatch.setattr(batches, "run", lambda *args: resumed.append(args[7:] and args[7] is not None) or run(*args))
+    monkeypatch.setattr(engine, "MOST_ROOM", 1500)
+    assert_normalised(kernel, [text(45, "abcdefghijkl"), text(70, "abcdefghijkl")], dtype=dtype)
+    assert any(resumed)
+
+
+@dtypes
+@pytest.mark.parametrize("kernel", [S(5), S("all", decay=1), S(3, similarity=SOFT)], ids=repr)
+@pytest.mark.parametrize("columns", [UNEVEN, UNEVEN[:9]], ids=["columns in lanes", "rows in lanes"])
+def test_a_different_pair_in_each_lane(kernel, columns, dtype, short_chunks):
+    rows, rng = [text(size, "abz", 1) for size in (0, 7, 18, 22, 60)] * 3 + ["a" * 80], np.random.default_rng(0)
+    i, j = rng.integers(len(rows), size=90), rng.integers(len(columns), size=90)
+    raw = kernel._raw_engine(*kernel._sides(rows, columns), kernel._resolve({"dtype": dtype}))
+    expected = [float(by_table(kernel, rows[a], columns[b])) for a, b in zip(i, j, strict=True)]
+    np.testing.assert_allclose(raw.pair_values(i, j, new_control()).floats(), expected, rtol=TOLERANCE[dtype])
+    assert not short_chunks[0].table[:, STRIPED].all()
 
 
 def test_denormals_work_again_afterwards():
