@@ -12,6 +12,7 @@ from gapkernel.kernels import distances as _distances  # noqa: F401  (it enters 
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.custom import Features, Pairwise
 from gapkernel.kernels.gapped_kmer import GappedKmer
+from gapkernel.kernels.local_alignment import LocalAlignment
 from gapkernel.kernels.lsgkm import LSGKM
 from gapkernel.kernels.mismatch import Mismatch
 from gapkernel.kernels.partial_tree import PartialTree
@@ -38,6 +39,7 @@ __all__ = [
     "GappedKmer",
     "Kernel",
     "KernelMatrix",
+    "LocalAlignment",
     "Mismatch",
     "Model",
     "Pairwise",

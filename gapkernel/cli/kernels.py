@@ -38,6 +38,12 @@ _BY_NAME: dict[str, dict[str, Any]] = {
     "match_weights": {"metavar": "FILE", "help": "A token on each line, with its factor when it is matched."},
     "gap_weights": {"metavar": "FILE", "help": "A token on each line, with its factor when it is skipped."},
     "scores": {"metavar": "NAME|FILE", "help": "A substitution matrix: a name such as PAM250, or a file as NCBI's."},
+    "unknown": {
+        "metavar": "RULE",
+        "help": "For a symbol outside the alphabet: error, skip its windows, or read it as A.",
+    },
+    "alphabet": {"metavar": "SYMBOLS", "help": "The symbols that items may hold, such as ACGT."},
+    "ignore_case": {"help": "Read upper and lower case alike."},
     "estimate": {"type": click.Choice(["none", "full", "truncated"]), "help": "LS-GKM's -t 0, -t 1 or -t 2."},
     "center": {"type": parse_center, "metavar": "M,H", "help": "Weigh the middle more, as LS-GKM's -t 4 -M M -H H."},
 }

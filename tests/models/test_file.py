@@ -93,6 +93,7 @@ def test_every_kernel_returns(name, path):
         gk.Subsequence(similarity=gk.Similarity.from_scores("BLOSUM62")),
         gk.Subsequence(similarity=gk.Similarity.of_fields([1, 2])),
         gk.Subsequence(max_gaps=1, match_weights={"A": 0.5, (1, b"x"): 0.25}, gap_weights={"C": 0.5}),
+        gk.LocalAlignment(("ACGT", 3 * np.eye(4) - 1), log=False),
         gk.LSGKM(6, informative=4, estimate=None, center=(50, 20), unknown="A").rbf(2),
         gk.Mismatch(alphabet=list("ACGT")).tanimoto(),
         gk.Subsets(tokenizer=None, ignore_case=True).on(slice(1, None, 2)),
