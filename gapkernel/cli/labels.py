@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,12 @@ def as_number(label: Any) -> float | None:
 
 
 def sorted_classes(labels: Sequence[str]) -> list[str]:
-    """The distinct labels. Numbers are sorted as numbers, so that a score above 0 means +1 and not −1."""
+    """The distinct labels. If all are numbers they are compared as numbers, so +1 comes after −1 and is 1.0 too."""
     distinct = sorted(set(labels))
-    numbers = list(map(as_number, distinct))
-    return distinct if None in numbers else [distinct[place] for place in np.argsort(np.array(numbers), kind="stable")]
+    if any(as_number(label) is None for label in distinct):
+        return distinct
+    by_number = {Decimal(label): label for label in reversed(distinct)}  # floats would merge long integers
+    return [by_number[number] for number in sorted(by_number)]
 
 
 def class_places(labels: Sequence[str], classes: Sequence[Any]) -> np.ndarray:

@@ -14,6 +14,8 @@ from gapkernel.models import solvers
 from gapkernel.models.measures import class_measures, regression_measures
 from gapkernel.models.model import best_classes
 
+MANY_CLASSES = 100  # past this many, labels that mostly occur once are taken for ids or measurements
+
 # The settings of each learner's solver. The first is the one that cross-validation may choose.
 SETTINGS = {
     "svc": ("C", "tol"),
@@ -101,6 +103,11 @@ class Targets:
         if None not in numbers and len(classes) > 2 and any(number % 1 for number in numbers if number):
             raise ValueError(
                 f"the labels of {source} are fractions, not classes; pass learner='svr' or learner='ridge'"
+            )
+        if len(classes) > max(len(records) / 2, MANY_CLASSES):
+            raise ValueError(
+                f"{len(records):,} records of {source} have {len(classes):,} different labels, too many for classes; "
+                f"name another column with label=, or for numbers pass learner='svr'"
             )
         places = class_places(records.labels, classes)
         return Targets(solvers.one_against_rest(places)[1], classes, places, balanced)

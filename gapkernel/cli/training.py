@@ -65,6 +65,8 @@ def train(**flags: Any) -> None:
         raise ValueError("the model needs a file; name one with out=")
     out = flags["out"] and reserved(flags["out"], flags["force"], inputs=paths)
     options = running_options(flags)
+    if out and flags["case"]:
+        note("Warning: a model does not remember --case; pass it to every command, or train with --ignore-case")
     files = [read_records(path, flags, kernel) for path in paths]
     records = files[0] if len(files) == 1 else _labelled_by_file(*files)
     name = "ridge-classifier" if len(files) == 2 and learner.name == "ridge" else learner.name

@@ -129,6 +129,7 @@ def test_folds_are_stratified():
 
 def test_labels_that_are_numbers():
     assert sorted_classes(["+1", "-1"]) == ["-1", "+1"] and sorted_classes(["10", "9"]) == ["9", "10"]
+    assert sorted_classes(["1.0", "0", "1"]) == ["0", "1"] and len(sorted_classes([str(2**60), str(2**60 + 1)])) == 2
     assert class_places(["1.0", "+1", "0", "-1", "2", "x"], [-1, 1]).tolist() == [1, 1, 0, 0, -1, -1]
 
 
@@ -232,6 +233,12 @@ def test_an_error_is_one_line_and_leaves_no_result(command, message, run):
     result = run(command, 1)
     assert re.fullmatch(f"Error: .*{re.escape(message)}.*\n", result.stderr), result.stderr
     assert not result.stdout and not list(Path().glob("out.csv*"))
+
+
+def test_train_notices_ids_as_labels_and_a_case_that_the_model_would_forget(run):
+    ids = "text,label\n" + "".join(f"abc,id{i}\n" for i in range(101))
+    assert "101 different labels, too many" in run("train - --format csv -o m", 1, ids).stderr
+    assert "does not remember --case" in run(f"train d.csv {SPECTRUM} --case lower -o m").stderr
 
 
 def test_train_needs_one_kind_of_input(run):
