@@ -82,10 +82,14 @@ class BoxStep:
     def _gram(self, chosen: np.ndarray) -> np.ndarray:
         """What these items add to the Hessian while they are free."""
         items = np.flatnonzero(chosen)
-        rows = np.empty((len(items), 2 + self.factor.shape[1]))
-        rows[:, SUM], rows[:, UNDAMPED], rows[:, FACTOR] = 1, self.undamped[items], self.factor.take(items, axis=0)
-        rows *= np.sqrt(self.inverse[items, None])
-        return rows.T @ rows
+        roots, right = np.sqrt(self.inverse[items]), self.factor.take(items, axis=0)
+        left = np.stack([roots, roots * self.undamped[items]])
+        if (roots != 1).any():
+            right *= roots[:, None].astype(right.dtype)
+        gram, between = np.empty((len(self.stiffness),) * 2), left.astype(right.dtype) @ right
+        gram[:2, :2], gram[FACTOR, FACTOR] = left @ left.T, right.T @ right
+        gram[:2, FACTOR], gram[FACTOR, :2] = between, between.T
+        return gram
 
     def _line_search(self, now: Trial, move: np.ndarray, pull: np.ndarray) -> float:
         """How far to go along `move`: to about where the slope of the concave dual function changes its sign."""

@@ -3,10 +3,14 @@
 The solver keeps Φᵀ w, so finding one item's best weight costs one pass over its row. The constraint Σ w = 0 would tie
 the items together. It is replaced by a penalty on the sum and a multiplier, the bias, which is corrected after each
 pass (the method of multipliers). Items that are firmly at a bound are set aside until the others have converged.
+
+The last digits are slow only for small groups of items whose rows nearly cancel, as "Kingswood" + "Lower Earley" and
+"Lower Kingswood" + "Earley" do. Their weights drift steadily, so the items that drift most get extra passes.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,6 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gapkernel.backends.control import stopped
+from gapkernel.backends.sparse_rows import prefetch
 from gapkernel.core.progress import Progress
 from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import DONE, STOP, new_control
@@ -27,8 +32,11 @@ if TYPE_CHECKING:
 # quasi-Newton solver is quicker, so it takes over.
 MOST_PASSES = 100
 PENALTY = 0.1  # on the squared sum of the weights, in units of a typical K(x, x)
-SHRINKING = 0.5  # an item is set aside when it is this share of the last pass's violation inside its bound
+SHRINKING = 0.1  # an item is set aside when it is this share of the last pass's violation inside its bound
 RECALL = 30  # the items that were set aside return whenever the gap has fallen by this factor
+AHEAD, PREFETCHED_ENTRIES = 4, 64  # how many items ahead a row is fetched, and how much of it
+# From this pass on and at this interval, one item in FOCUS_SHARE gets up to FOCUS_PASSES of its own.
+FOCUS_FROM, FOCUS_EVERY, FOCUS_SHARE, FOCUS_PASSES = 10, 4, 30, 120
 ENTRY_SECONDS = 2e-8  # a rough time of a whole solve for each stored feature; it decides whether threads are started
 
 
@@ -51,18 +59,30 @@ def _solve(
     matrix = rows.indptr, rows.indices.view(f"u{rows.indices.itemsize}"), rows.data, diagonal
     problem = dual.residuals, dual.low, dual.high, dual.epsilon, penalty
     weights, folded, rng = np.zeros(len(diagonal)), np.zeros(rows.shape[1]), np.random.default_rng(0)
-    everyone = np.flatnonzero(dual.low < dual.high)
-    active, visits_left = everyone, MOST_PASSES * len(everyone)
-    bias, total, gap, recall_gap = 0.0, 0.0, np.inf, np.inf
-    while visits_left > 0 and not control[STOP]:
-        order, margin = rng.permutation(active), SHRINKING * max(gap, 10 * tol)
+    everyone, earlier = np.flatnonzero(dual.low < dual.high), weights.copy()
+    bias, total, visits_left = 0.0, 0.0, MOST_PASSES * len(everyone)
+
+    def visit(items: np.ndarray, margin: float) -> tuple[np.ndarray, float]:
+        nonlocal total, visits_left
+        order, visits_left = rng.permutation(items), visits_left - max(len(items), len(everyone) // 1000, 1)
         kept, total, gap = _visit(order, *matrix, *problem, bias, total, margin, weights, folded, control)
-        bias, visits_left = bias + penalty * total, visits_left - max(len(order), len(everyone) // 100, 1)
-        if active is everyone:
-            if gap <= tol:
-                break
-            recall_gap = max(gap / RECALL, tol)
-        active = everyone if gap <= recall_gap else order[:kept]
+        return order[:kept], gap
+
+    active, gap, recall_gap = everyone, np.inf, np.inf
+    for passes in itertools.count(1):
+        kept, gap = visit(active, SHRINKING * max(gap, 10 * tol))
+        bias += penalty * total
+        if (active is everyone and gap <= tol) or visits_left <= 0 or control[STOP]:
+            break
+        if passes % FOCUS_EVERY == 0 and passes >= FOCUS_FROM and gap > tol:
+            drift = np.abs(weights[kept] - earlier[kept])
+            focus = kept[np.argsort(-drift, kind="stable")[: math.ceil(len(kept) / FOCUS_SHARE)]]
+            earlier = weights.copy()
+            for _ in range(FOCUS_PASSES):
+                if visit(focus, np.inf)[1] < gap / 10:
+                    break
+        recall_gap = max(gap / RECALL, tol) if active is everyone else recall_gap
+        active = everyone if gap <= recall_gap else kept
         control[DONE] = min(max(1 - math.log(max(gap, tol) / tol) / math.log(2 + dual.gap / tol), control[DONE]), 1)
     return dual.balanced(weights)
 
@@ -92,9 +112,17 @@ def _visit(
     total, and the gap that the pass met.
     """
     kept, most_rise, most_fall = 0, 0.0, 0.0
-    for i in order:
+    for k, i in enumerate(order):
         if stopped(control):
             break
+        if k + 2 * AHEAD < len(order):  # the order is random, so the processor cannot guess what comes next
+            soon, later = order[k + AHEAD], order[k + 2 * AHEAD]
+            prefetch(starts, later)
+            for numbers in (diagonal, targets, low, high, weights):
+                prefetch(numbers, soon)
+            for entry in range(starts[soon], min(starts[soon + 1], starts[soon] + PREFETCHED_ENTRIES), 8):
+                prefetch(values, entry)
+                prefetch(features, entry)
         first, last, score = np.uint64(starts[i]), np.uint64(starts[i + 1]), 0.0
         for entry in range(first, last):
             score += values[entry] * folded[features[entry]]
