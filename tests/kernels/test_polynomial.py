@@ -93,6 +93,13 @@ def test_long_rows_keep_the_error_bound(left, right, degree, width):
     assert expected[1] > 1e-3 and found == pytest.approx(expected, abs=1e-11, rel=0)
 
 
+@pytest.mark.parametrize("form", FORMS[:2])
+def test_a_power_of_it_keeps_the_error_bound_on_long_rows(form):
+    x, kernel = np.full((1, 10_000), 0.1), (gk.Polynomial(10, coef0=0, normalize=True) ** 999).normalized()
+    values = [kernel.gram(form(x), form(factor * x))[0, 0] for factor in (3, 7, 11)]
+    assert values == pytest.approx([1, 1, 1], abs=1e-11, rel=0)
+
+
 def test_ordinary_degrees_take_one_plain_product():
     dense, compressed = (encode_vectors(form(np.ones((1, 10_000))), "X") for form in FORMS[:2])
     for degree, slab, merges in [(5, 10_000, False), (2500, 20, True)]:

@@ -29,7 +29,8 @@ class PolynomialEngine(Engine):
     def __init__(self, degree: int, gamma: float, coef0: float, rows: Vectors, columns: Vectors, options: Options):
         super().__init__(rows, columns, options)
         self.degree, self.gamma, self.coef0 = degree, gamma, coef0
-        longest_sum = int(TOLERANCE[options.dtype] / (ROUNDING * degree)) - OTHER_ROUNDINGS
+        factors = max(degree, options.factors)  # the algebra may raise this kernel to a further power
+        longest_sum = max(int(TOLERANCE[options.dtype] / (ROUNDING * factors)) - OTHER_ROUNDINGS, 1)
         if rows.dense or columns.dense:
             self.dots = DenseDots(rows, columns, longest_sum)
             self.hints = _dense_hints(self.dots.slab, options.max_memory)
