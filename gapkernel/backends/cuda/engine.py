@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ import numpy as np
 from gapkernel.backends.cuda.devices import C_TYPES, CudaError, Device, least_busy, named_devices
 from gapkernel.backends.cuda.finishing import Sums, scaled_block
 from gapkernel.backends.retry import in_halves
+from gapkernel.core.cache import Cache
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.sequences import Sequences
@@ -27,7 +29,7 @@ Reading = Callable[[Device, Sums], T]
 class CudaEngine(Engine):
     """An engine whose blocks are computed on `devices`, and by `on_cpu` where those cannot.
 
-    It keeps only the devices' names and speeds, so it pickles.
+    It pickles, since it keeps only the devices' names and speeds, and its caches pickle as empty ones.
     """
 
     rows: Sequences
@@ -45,6 +47,9 @@ class CudaEngine(Engine):
         )
         # The multiprocessors of all the GPUs, by precision. One that is half as quick as in float32 counts as half.
         self.power = {dtype: sum(each.processors / each.slowdown[dtype] for each in devices) for dtype in C_TYPES}
+        # On each GPU, running tiles may take this many bytes, and the arrays that tiles share as many again.
+        self.room = min(self.options.max_memory or 2**62, *(device.memory // 2 for device in devices)) // 2
+        self.caches = {device.name: Cache(self.room) for device in devices}
 
     @property
     def identity(self) -> Hashable:
@@ -90,15 +95,14 @@ class CudaEngine(Engine):
                 return np.zeros((len(tile.rows), len(tile.columns)))
             return read(device, sums)
 
+        with suppress(MemoryError):
+            return device.run(work)
+        self.caches[device.name] = Cache(0)  # the cache goes first, since a smaller tile could change how cuBLAS rounds
         try:
-            return self._attempt(device, work)
+            return device.run(work)
         except MemoryError as error:
             if len(tile.rows) == len(tile.columns) == 1:
                 raise MemoryError(
                     f"{device.name} has too little free memory for one pair; free some, or use device='cpu'"
                 ) from error
         return in_halves(partial(self._shrinking, device, summing, read=scaled_block), tile)
-
-    def _attempt(self, device: Device, work: Callable[[], T]) -> T:
-        """Run a tile's work. An engine that has memory to give up does so here, before the tile is halved."""
-        return device.run(work)

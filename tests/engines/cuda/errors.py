@@ -1,12 +1,14 @@
 """CuPy's own exception classes, for the emulator to raise. Without CuPy, whatever imports this is skipped."""
 
+import sys
 from functools import partial
 
 import pytest
 
 real_cupy = pytest.importorskip("cupy")
-# CuPy loads this module at its first use. Hypothesis looks into every module, and might do so under the emulator.
-assert real_cupy.testing.__file__
+# CuPy loads some modules at their first use. Hypothesis looks into every module, and would do so under the emulator.
+for module in [module for name, module in sys.modules.items() if name.startswith("cupy")]:
+    getattr(module, "__file__", None)
 
 CompileException = real_cupy.cuda.compiler.CompileException
 CUDARuntimeError = real_cupy.cuda.runtime.CUDARuntimeError

@@ -44,9 +44,10 @@ def test_the_gpu_alone_gives_the_bits_that_the_host_gives(gpu, monkeypatch, side
 
 
 def test_other_sinks_get_finished_blocks_in_the_tiles_order(gpu, monkeypatch):
-    expected = by_the_host(monkeypatch, lambda: KERNEL.nearest(ITEMS, k=3, dtype="float32"))
+    items = ["abc" + item for item in ITEMS]
+    expected = by_the_host(monkeypatch, lambda: KERNEL.nearest(items, k=3, dtype="float32"))
     monkeypatch.delattr(finishing, "finish")
-    assert np.array_equal(KERNEL.nearest(ITEMS, k=3, dtype="float32"), expected)
+    assert np.array_equal(KERNEL.nearest(items, k=3, dtype="float32"), expected)
 
 
 def finished(gpu, values, **request):

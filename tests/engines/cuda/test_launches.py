@@ -27,11 +27,12 @@ def test_launches_cover_each_column_once_and_stay_short(units, blocks, cells):
     assert (reached == widths).all()
 
 
-def test_tiles_of_one_shape_share_a_plan(cupy, monkeypatch):
+def test_tiles_of_one_shape_share_a_plan_and_each_band_is_uploaded_once(cupy, monkeypatch):
     monkeypatch.setattr(CudaEngine, "hints", Hints(least_items=512, most_items=16))
     plans.plan.cache_clear()
     assert_same_as_cpu(gk.Subsequence(5), strings([9] * 64))
     assert plans.plan.cache_info()[:2] == (8, 2)  # ten tiles, and one plan each for those on and off the diagonal
+    assert [len({id(launch.args[side]) for launch in cupy.launches}) for side in ("queries", "packs")] == [4, 4]
 
 
 def test_one_long_target_does_not_take_the_blocks_from_the_rest(emulate):

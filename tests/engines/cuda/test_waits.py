@@ -35,11 +35,25 @@ def another_stream_reads_features_as_soon_as_they_are_cached(cupy, monkeypatch):
     return (engine.block(tile) == blocks[0]).all()
 
 
+def another_stream_reads_symbols_as_soon_as_they_are_cached(cupy, monkeypatch):
+    engine, tile = engine_and_tile(KERNEL, ITEMS)
+    zeros, blocks = cupy.zeros, []
+
+    def overtaken(shape, dtype):
+        if shape == (len(ITEMS), len(ITEMS)):  # the sums, which are allocated between the upload and the launch
+            cupy.zeros = zeros
+            blocks.append(engine.block(tile))
+        return zeros(shape, dtype)
+
+    cupy.zeros = overtaken
+    return (engine.block(tile) == blocks[0]).all()
+
+
 def the_cache_is_dropped_while_another_stream_reads_it(cupy, monkeypatch):
     engine, tile = engine_and_tile(KERNEL, ITEMS, "features")
     expected, gemm = engine.block(tile), cupy.cublas.gemm
     named_devices("cuda")[0].threads = ThreadPoolExecutor(1)  # a new thread has a new stream
-    cupy.cublas.gemm = lambda *arguments, **keywords: (gemm(*arguments, **keywords), engine._caches.clear())
+    cupy.cublas.gemm = lambda *arguments, **keywords: (gemm(*arguments, **keywords), engine.caches.clear())
     return (engine.block(tile) == expected).all()
 
 
@@ -50,6 +64,7 @@ def the_caller_reads_what_the_host_copied_to_out(cupy, monkeypatch):
 
 WAITS = {
     "run": a_stop_is_heard_between_launches,
+    "upload": another_stream_reads_symbols_as_soon_as_they_are_cached,
     "_build": another_stream_reads_features_as_soon_as_they_are_cached,
     "_multiply": the_cache_is_dropped_while_another_stream_reads_it,
     "_upload": the_caller_reads_what_the_host_copied_to_out,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gapkernel.backends.cuda.devices import Device
 from gapkernel.backends.cuda.engine import CudaEngine, Reading
 from gapkernel.backends.cuda.finishing import Sums, scaled_block
 from gapkernel.backends.retry import in_halves, retry_overflowed
-from gapkernel.core.tile import Tile
+from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.subsequence.cuda.launches import run
@@ -84,11 +84,25 @@ class CudaDP(CudaEngine):
             table = device.cupy.zeros(1, chosen.variant.precision)
         else:
             table = match_table(device.cupy, self._matches, queries, targets, chosen.variant.precision)
-        array = run(device, chosen, queries, targets, tile.diagonal, table, tile.control)
+        symbols = self._symbols(device, tile, 0, queries), self._symbols(device, tile, 1, targets)
+        array = run(device, chosen, queries, targets, symbols, tile.diagonal, table, tile.control)
         return Sums(array, tile, chosen.exponent, self.transposed)
 
+    def _symbols(self, device: Device, tile: Tile, side: int, packs: WarpPacks) -> Any:
+        """The symbols of the queries (side 0) or the targets (side 1) on the GPU, where they stay for later tiles."""
+
+        def upload() -> Any:
+            symbols = device.cupy.asarray(packs.symbols)
+            device.wait()  # other streams may read them next
+            return symbols
+
+        return self.caches[device.name].get(self._bands(tile)[side], side, packs.symbols.nbytes, tile.control, upload)
+
+    def _bands(self, tile: Tile) -> tuple[Band, Band]:
+        return (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)
+
     def _packs(self, tile: Tile) -> tuple[WarpPacks, WarpPacks]:
-        queries, targets = (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)
+        queries, targets = self._bands(tile)
         soft = self._matches is not None
         return packed(self._sides[0], queries, 1, soft), packed(self._sides[1], targets, LANES, soft)
 

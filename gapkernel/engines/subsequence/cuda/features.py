@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +14,6 @@ from gapkernel.backends.cuda.devices import STREAMS, Device
 from gapkernel.backends.cuda.engine import CudaEngine, Reading
 from gapkernel.backends.cuda.finishing import Sums
 from gapkernel.backends.retry import in_halves
-from gapkernel.core.cache import Cache
 from gapkernel.core.tile import DONE, STOP, Band, Tile
 from gapkernel.engines.subsequence.cuda.packs import packed
 from gapkernel.engines.subsequence.features.dense import DenseFeatures
@@ -41,11 +38,8 @@ class CudaFeatures(CudaEngine):
 
     def __init__(self, on_cpu: DenseFeatures, devices: list[Device]) -> None:
         super().__init__(on_cpu, devices)
-        # Running tiles may take this many bytes, and the features that tiles share as many again.
-        self.room = min(self.options.max_memory or 2**62, *(device.memory // 2 for device in devices)) // 2
         tallest = min(max(len(self.rows), len(self.columns), 1), self.hints.most_items)
         self.widest = min(max(self.room // (STREAMS * tallest * ENTRY_BYTES), 1), WIDEST)
-        self._caches = {device.name: Cache(self.room) for device in devices}
 
     @cached_property
     def seconds(self) -> float:
@@ -70,13 +64,6 @@ class CudaFeatures(CudaEngine):
         if max(len(tile.rows), len(tile.columns)) > self.hints.most_items:
             return in_halves(self.block, tile)
         return self._on_device(self._multiply, tile, read)
-
-    def _attempt(self, device: Device, work: Callable[[], T]) -> T:
-        """When memory is short, give up the cache first, since a smaller tile could change how cuBLAS rounds."""
-        with suppress(MemoryError):
-            return device.run(work)
-        self._caches[device.name] = Cache(0)
-        return device.run(work)
 
     def _multiply(self, device: Device, tile: Tile) -> Sums:
         # Unlike `@`, which CUPY_TF32 changes, this never rounds to TF32. Importing it loads cuBLAS.
@@ -120,7 +107,7 @@ class _DeviceBand:
         """Panel `number` by [feature, chosen item]."""
         panel = self.engine._panels[number]
         needed = len(chosen) * sum(map(size, panel.boxes)) * np.dtype(self.engine.on_cpu.dtype).itemsize
-        cache = self.engine._caches[self.device.name]
+        cache = self.engine.caches[self.device.name]
         return cache.get(self.keyed, (self.key, number), needed, control, partial(self._build, panel, chosen))
 
     def _build(self, panel: FeaturePanel, chosen: np.ndarray) -> Any:

@@ -25,16 +25,20 @@ def run(
     program: CudaProgram,
     queries: WarpPacks,
     targets: WarpPacks,
+    symbols: tuple[Any, Any],
     triangle: bool,
     matches: Any,
     control: np.ndarray,
 ) -> Any:
-    """The sums by [query, target], on the GPU. One that overflowed is inf or NaN."""
+    """The sums by [query, target], on the GPU, where both sides' `symbols` are. An overflow is inf or NaN."""
     cupy, variant = device.cupy, program.variant
     kernel = device.kernel(SOURCE, variant.macros)
     sums = cupy.zeros((len(queries.sizes), len(targets.sizes)), np.float64)
     operands = (
-        *map(cupy.asarray, (queries.symbols, queries.starts, targets.symbols, targets.starts, targets.sizes)),
+        symbols[0],
+        cupy.asarray(queries.starts),
+        symbols[1],
+        *map(cupy.asarray, (targets.starts, targets.sizes)),
         np.int32(len(targets.sizes)),
         cupy.asarray(program.constants),
         np.int32(program.levels),
