@@ -47,11 +47,11 @@ class IdleArray:
         return IdleArray(self.like[index].shape, self.dtype)
 
     def get(self, out: np.ndarray | None = None) -> np.ndarray:
-        """The GPU fills pinned memory without the host's help. A copy to any other memory is the host's work."""
+        """The GPU fills pinned memory without the host's help. The driver copies it from there to any other."""
         if out is not None and isinstance(out.base, Pinned):
             return out
         out = np.empty(self.shape, self.dtype) if out is None else out
-        out[...] = 0.5 if self.dtype.kind == "f" else 0
+        out[...] = np.ndarray(self.shape, self.dtype, pinned(self.nbytes)) if self.dtype.kind == "f" else 0
         return out
 
 
@@ -71,7 +71,10 @@ def pinned(size: int) -> Pinned:
 
 @cache
 def _pool(direction: str, bits: int) -> Iterator[Pinned]:
-    """CuPy keeps pinned buffers in powers of two. These take turns, so that a large one is not in the CPU's cache."""
+    """CuPy keeps pinned buffers in powers of two. These take turns, so that a large one is not in the CPU's cache.
+
+    Their bytes make a number between 0 and 1 in either precision.
+    """
     return cycle([Pinned(b"\x3f" * 2**bits) for _ in range(BUFFERS)])
 
 

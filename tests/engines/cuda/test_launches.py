@@ -27,6 +27,21 @@ def test_launches_cover_each_column_once_and_stay_short(units, blocks, cells):
     assert (reached == widths).all()
 
 
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=100), st.booleans(), st.integers(1, 40))
+def test_a_plan_has_each_unit_with_any_work_once_by_descending_work(sizes, triangle, room):
+    widths = np.sort(sizes).astype(np.int32)
+    heights = tuple(int(widths[start : start + 32].max()) for start in range(0, len(widths), 32))
+    carry_sizes = tuple(height + 1 for height in heights)
+    batches = plans.plan(plans.Geometry(widths.tobytes(), heights, carry_sizes, triangle, 8, 60, 4, room))
+    work = {(q, p): w * h for q, w in enumerate(widths) for p, h in enumerate(heights) if q >= 32 * p * triangle}
+    assert sorted(tuple(unit) for batch in batches for unit in batch.units) == [unit for unit in work if work[unit]]
+    for batch in batches:
+        assert (np.diff([work[tuple(unit)] for unit in batch.units]) <= 0).all()
+        assert batch.carry_size == max(carry_sizes[pack] for pack in batch.units[:, 1])
+        assert batch.blocks == 1 or batch.blocks * batch.carry_size <= room
+    assert sum(share for batch in batches for _, share in batch.launches) == pytest.approx(bool(batches) * 1.0)
+
+
 def test_tiles_of_one_shape_share_a_plan_and_each_band_is_uploaded_once(cupy, monkeypatch):
     monkeypatch.setattr(CudaEngine, "hints", Hints(least_items=512, most_items=16))
     plans.plan.cache_clear()

@@ -51,22 +51,27 @@ class Batch(NamedTuple):
 def plan(geometry: Geometry) -> list[Batch]:
     """The batches that cover every unit with any work."""
     widths, heights = np.frombuffer(geometry.widths, np.int32), np.array(geometry.heights)
-    work = np.outer(heights.astype(np.float64), widths)
-    if geometry.triangle:
-        work *= np.arange(len(heights))[:, None] * LANES <= np.arange(len(widths))
+    # Queries of one size are sorted as one run, which is much quicker. The three arrays after these are by [pack, run].
+    starts = np.flatnonzero(np.diff(widths, prepend=-1))
+    stops = np.append(starts[1:], len(widths))
+    firsts = np.maximum(starts, np.arange(len(heights))[:, None] * LANES * geometry.triangle)
+    counts = np.maximum(stops - firsts, 0)
+    work = np.outer(heights.astype(np.float64), widths[starts]) * (counts > 0)  # of one unit
     # Packs that are too tall for every block to have a carry run apart, so that they do not hold back the rest.
     crowding = np.array([(size * geometry.blocks // geometry.room).bit_length() for size in geometry.carry_sizes])
-    batches, total = [], work.sum()
+    batches, total = [], (work * counts).sum()
     for crowded in np.unique(crowding[work.any(axis=1)]):
-        packs = np.flatnonzero(crowding == crowded)
-        own = work[packs].ravel()
-        order = np.argsort(-own, kind="stable")[: np.count_nonzero(own)]
-        rows, queries = np.divmod(order, len(widths))
-        units, costs = np.stack([queries, packs[rows]], axis=1, dtype=np.int32), own[order] / total
-        carry_size = max(geometry.carry_sizes[pack] for pack in packs)
+        own = work * (crowding == crowded)[:, None]
+        order = np.argsort(-own, axis=None, kind="stable")[: np.count_nonzero(own)]
+        (packs, runs), count = np.divmod(order, len(starts)), counts.take(order)
+        units = np.empty((count.sum(), 2), np.int32)
+        units[:, 0] = np.arange(len(units)) + np.repeat(firsts.take(order) + count - np.cumsum(count), count)
+        units[:, 1] = np.repeat(packs, count)
+        across, down, costs = (np.repeat(x, count) for x in (widths[starts[runs]], heights[packs], work.take(order)))
+        carry_size = int(np.take(geometry.carry_sizes, packs).max())
         blocks = max(min(geometry.blocks, len(units), geometry.room // carry_size), 1)
-        launches = schedule(widths[queries], heights[units[:, 1]], blocks, geometry.cells, geometry.strip)
-        shared = [(launch, costs[launch.start : launch.stop].sum() * launch.share) for launch in launches]
+        launches = schedule(across, down, blocks, geometry.cells, geometry.strip)
+        shared = [(launch, costs[launch.start : launch.stop].sum() / total * launch.share) for launch in launches]
         batches.append(Batch(units, blocks, carry_size, shared))
     return batches
 
