@@ -3,7 +3,8 @@
     python -m benchmarks.cuda_host --baseline PATH
 
 PATH is another checkout of gapkernel, such as the last release. The time covers the whole call on one thread: encoding,
-the norms, planning, copies, and the page faults of a new result.
+the norms, planning, copies, and the page faults of a new result. The norms are also shown apart, since they take
+one pair for each item, and so weigh less in a larger matrix.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.measuring import Row, machine
 
@@ -26,9 +29,12 @@ def host_times(baseline: Path | None = None, count: int = 20_000, rounds: int = 
     trees = [HERE, baseline.resolve()] if baseline else [HERE]
     for name, sizes in SIZES.items():
         turns = [[seconds_in(tree, count, *sizes) for tree in trees] for _ in range(rounds)]
-        ours, *other = (min(times) * 1e9 / (count * (count + 1) / 2) for times in zip(*turns, strict=True))
-        row = {"strings": f"{count:,} of {name}", "host ns a pair": ours}
-        yield row | ({"the baseline's": other[0], "share of the baseline's": ours / other[0]} if other else {})
+        (ours, norms), *others = np.min(turns, axis=0) * 1e9 / (count * (count + 1) / 2)
+        row = {"strings": f"{count:,} of {name}", "host ns a pair": ours, "of which norms": norms}
+        for theirs, their_norms in others:
+            row |= {"the baseline's": theirs, "share of the baseline's": ours / theirs}
+            row["share without the norms"] = (ours - norms) / (theirs - their_norms)
+        yield row
 
 
 def print_rows(rows: Iterator[Row]) -> None:
@@ -36,15 +42,15 @@ def print_rows(rows: Iterator[Row]) -> None:
         print("; ".join(f"{key}: {f'{v:.3g}' if isinstance(v, float) else v}" for key, v in row.items()), flush=True)
 
 
-def seconds_in(tree: Path, count: int, shortest: int, longest: int) -> float:
-    """The CPU time of one call, by the gapkernel in this checkout."""
+def seconds_in(tree: Path, count: int, shortest: int, longest: int) -> tuple[float, float]:
+    """The CPU time of one call and of its norms, by the gapkernel in this checkout."""
     command = [sys.executable, "-P", str(HERE / "benchmarks" / "idle_device.py"), *map(str, (count, shortest, longest))]
     paths = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}, text=True)
-    seconds, module = output.strip().split(maxsplit=1)
+    seconds, norms, module = output.strip().split(maxsplit=2)
     if Path(module).parents[1] != tree:
         raise FileNotFoundError(f"{tree} is not a checkout of gapkernel; {module} was imported instead")
-    return float(seconds)
+    return float(seconds), float(norms)
 
 
 if __name__ == "__main__":

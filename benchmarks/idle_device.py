@@ -1,6 +1,6 @@
 """Time `gram` on a GPU that does nothing, which leaves the host's share of the work. `cuda_host` runs this script.
 
-It uses whichever gapkernel is on the path, of any release, and prints the CPU seconds of one call.
+It uses whichever gapkernel is on the path, of any release, and prints the CPU seconds of one call and of its norms.
 """
 
 from __future__ import annotations
@@ -117,7 +117,10 @@ def main(count: int, shortest: int, longest: int) -> None:
     K = kernel.gram(items)
     seconds = time.process_time() - start
     assert K.all(), "some entries were not written"
-    print(seconds, gk.__file__)
+    raw = kernel.replace(normalize=False)
+    prepared, start = raw.prepare(items), time.process_time()
+    raw.diag(prepared)
+    print(seconds, time.process_time() - start, gk.__file__)
 
 
 if __name__ == "__main__":

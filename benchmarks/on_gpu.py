@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import subprocess
 import sys
 import time
@@ -25,22 +24,18 @@ ROOT = Path(__file__).resolve().parents[1]
 CARRIED = ROOT / "build" / "carried"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 PYTEST = "-m", "pytest", "-q", "-p", "no:cacheprovider"
+SMALL = "filelock", "hypothesis", "psutil", "threadpoolctl", "tqdm"  # all else that the tests and the benchmark import
 MOST_PROCESSES = 8  # of tests, which spend most of their time compiling; each opens a context of about 500 MB
 TESTS_END, ALL_ENDS = 270, 470  # seconds from the start, at which whatever still runs is stopped
 
 
-def small_dependencies() -> dict[str, str]:
-    """The requirement for each package that a machine with a GPU may lack."""
-    requirements = [*tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"], "hypothesis"]
-    named = {re.split(r"[^\w-]", requirement)[0]: requirement for requirement in requirements}
-    return {name: requirement for name, requirement in named.items() if name not in ("numpy", "scipy", "numba")}
-
-
 def fetch(python: str) -> None:
     """psutil and Hypothesis have compiled parts, so each version of Python gets its own folder."""
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    wanted = *SMALL, *(requirement for requirement in declared if requirement.startswith(SMALL))
     options = f"--target={CARRIED / python}", f"--python-version={python}", "--only-binary=:all:", "--upgrade"
     pip = sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--no-warn-conflicts"
-    subprocess.run([*pip, *options, *small_dependencies().values()], check=True)
+    subprocess.run([*pip, *options, *wanted], check=True)
 
 
 def run(arguments: list[str], end: float, show: bool = True) -> subprocess.CompletedProcess[bytes]:
@@ -75,7 +70,7 @@ def tests_pass(end: float) -> bool:
 def main(strings: int) -> int:
     start = time.monotonic()
     sys.path.append(str(CARRIED / PYTHON))
-    if missing := [name for name in small_dependencies() if not find_spec(name)]:
+    if missing := [name for name in SMALL if not find_spec(name)]:
         sys.exit(
             f"This Python lacks {', '.join(missing)}. Where there is a network, run "
             f"`python -m benchmarks.on_gpu --fetch {PYTHON}`, and copy build/carried along with the checkout."

@@ -20,7 +20,7 @@ def test_the_benchmark_runs_and_its_baseline_computes_the_kernel(gpu):
 
 
 def test_the_hosts_time_is_measured_in_the_tree_that_was_named(tmp_path):
-    assert cuda_host.seconds_in(cuda_host.HERE, 40, 5, 9) > 0
+    assert min(cuda_host.seconds_in(cuda_host.HERE, 40, 5, 9)) > 0
     with pytest.raises(FileNotFoundError, match="not a checkout"):
         cuda_host.seconds_in(tmp_path, 40, 5, 9)
 
@@ -28,7 +28,7 @@ def test_the_hosts_time_is_measured_in_the_tree_that_was_named(tmp_path):
 def test_the_one_command_names_what_is_missing_and_how_to_bring_it(monkeypatch):
     monkeypatch.setattr(on_gpu.sys, "path", [])
     monkeypatch.setattr(on_gpu, "find_spec", lambda name: name not in ("psutil", "hypothesis", "numba"))
-    with pytest.raises(SystemExit, match=r"lacks psutil, hypothesis\. .*--fetch"):
+    with pytest.raises(SystemExit, match=r"lacks hypothesis, psutil\. .*--fetch"):
         on_gpu.main(3)
 
 

@@ -46,7 +46,8 @@ def test_finishing_compiles_without_spills(real, architecture):
 def test_the_inner_loop_is_lean(architecture):
     loop, cell_levels = inner_loop(compiled(launches.SOURCE, MAIN.macros, architecture)), MAIN.strip * MAIN.levels
     assert sum(opcode.startswith("FFMA") for opcode in loop) == 9 * MAIN.strip  # so it is the right loop
-    assert max(place for place, opcode in enumerate(loop) if opcode.startswith("LDG")) < 30  # a whole row ahead
+    carries = [place for place, opcode in enumerate(loop) if opcode.startswith("LDG") and "CONSTANT" not in opcode]
+    assert len(carries) == MAIN.levels - 1 and max(carries) < len(loop) / 5  # the next row's are loaded early in this
     assert len(loop) / cell_levels <= 2.6
     assert 0 < global_bytes(loop) / cell_levels <= 0.25
 

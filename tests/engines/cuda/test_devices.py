@@ -88,6 +88,14 @@ def test_without_cublas_auto_takes_the_other_engine(emulate):
         KERNEL.gram(SMALL, device="cuda", engine="features")
 
 
+@pytest.mark.parametrize("parameter", [{"max_gaps": 1}, {"match_weights": {"a": 2}}, {"gap_weights": {"a": 0.5}}])
+def test_what_no_gpu_engine_reads_is_refused_under_cuda_and_stays_on_the_cpu_under_auto(cupy, eager, parameter):
+    kernel = gk.Subsequence(3, **parameter)
+    with pytest.raises(ValueError, match="no CUDA engine"):
+        kernel.gram(SMALL, device="cuda")
+    assert (kernel.gram(SMALL) == kernel.gram(SMALL, device="cpu")).all() and not cupy.launches
+
+
 def test_a_device_is_chosen_by_name(emulate):
     cupy = emulate(devices=2)
     assert gk.devices() == ["cpu", "cuda:0", "cuda:1"]

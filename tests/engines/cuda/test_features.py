@@ -119,4 +119,4 @@ def test_what_has_no_dense_features_is_refused(cupy):
     with pytest.raises(MemoryError, match=r"dense.*engine='dp' or device='cpu'"):
         KERNEL.replace(length=20).gram(["abc" * 7])
     with pytest.raises(ValueError, match="no soft matches"):
-        KERNEL.replace(similarity=MATRIX).gram(DNA)
+        KERNEL.replace(similarity=MATRIX).gram(RARE)

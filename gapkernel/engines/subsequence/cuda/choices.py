@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 
+from gapkernel.backends import planner
 from gapkernel.backends.costs import GPU_COSTS
 from gapkernel.backends.cuda.devices import CudaError, Device, named_devices
 from gapkernel.backends.cuda.engine import CudaEngine
@@ -34,7 +35,7 @@ def devices() -> list[str]:
 
 def quickest(on_cpu: list[Engine]) -> Engine:
     """Of these engines and their forms on GPUs, the quickest that the `device` option allows."""
-    best = min(on_cpu, key=lambda engine: engine.seconds)
+    best = planner.quickest(on_cpu)
     option = best.options.device
     if option.startswith("cuda"):
         return _required(on_cpu, named_devices(option))
@@ -65,7 +66,8 @@ def _required(on_cpu: list[Engine], devices: list[Device]) -> Engine:
 
 
 def _on_devices(on_cpu: list[Engine], devices: list[Device]) -> list[CudaEngine]:
-    """The engines that have a form for GPUs, quickest first."""
+    """The engines that have a form for GPUs and that the `engine` option allows, quickest first."""
     engines: list[CudaEngine] = [CudaDP(engine, devices) for engine in on_cpu if isinstance(engine, CpuDP)]
     engines += [CudaFeatures(engine, devices) for engine in on_cpu if isinstance(engine, DenseFeatures)]
-    return sorted(engines, key=lambda engine: engine.seconds)
+    allowed = (engine for engine in engines if engine.options.engine in ("auto", engine.hints.method))
+    return sorted(allowed, key=lambda engine: engine.seconds)

@@ -98,9 +98,11 @@ __device__ inline void sweep(const Pair& pair, int first, double& sum) {
                 Q[i] = next_Q[i];
                 if (resumes) next_Q[i] = carry[(STATES + i) * LANES];
             }
+#if __CUDA_ARCH__ < 1000  // for sm_120 the loads come early unasked, and the barrier would spill registers
             // This keeps the loads at the start of the row, where the compiler would move them to its middle or end.
             // They need that long, since the carries of all blocks can be larger than the L2 cache.
             __syncwarp(__activemask());
+#endif
 #pragma unroll
             for (int j = 0; j < WIDTH; j++) {
                 const real m = match(row, columns[j]), scale = scales[j % PERIOD];
