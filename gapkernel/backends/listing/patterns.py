@@ -31,6 +31,7 @@ from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.numerics.wide import Wide
 
+STRETCH, STACK_CELLS = 256, 2**14  # positions that take a step together, and the most of those over all depths
 PLAIN_EXPONENT = 300  # features within 2 to the ± this can be squared and summed without a scale
 
 
@@ -93,13 +94,21 @@ class PatternLister(Lister):
         if self.strands == 2:  # both strands of both items meet, which makes twice the kernel
             scale = scale * Wide.of(0.5).sqrt()
         ends, peaks = np.zeros(len(indices) + 1, np.int64), np.zeros(len(indices), np.int64)
-        nodes, values, tallies = np.empty(room, np.int32), np.empty(room), np.empty(room)
+        nodes, values, tallies = np.empty(room, np.int32), np.zeros(room), np.zeros(room)
+        longest = int(items.sizes[indices].max(initial=0))
+        depths = min(len(shifts), longest + 1)
+        shape = depths, max(min(STRETCH, STACK_CELLS // depths, longest), 1)
+        scratch = (
+            np.zeros(len(vocabulary.keys), np.int32), np.empty((2, longest), np.int32), np.empty(shape, np.int64),
+            np.ones(shape), np.zeros(shape, np.int64), np.zeros(depths, np.int64), np.empty(shape[1], np.int64),
+            np.empty(shape[1]),
+        )  # fmt: skip
         list_occurrences(
             items.codes, items.offsets, indices, source.digits, source.token_weights,
             np.array(scale.mantissa), np.array(scale.exponent), steps.table, steps.factors.mantissa,
             steps.factors.exponent, shifts, len(self.known.tokens) + 1, self.repeats, self.strands, self.barriers,
-            self.anchored, vocabulary.keys, vocabulary.slots, grows, np.zeros(len(vocabulary.keys), np.int32),
-            np.empty((3, len(shifts)), np.int64), np.empty(len(shifts)), control, ends, nodes, values, tallies, peaks,
+            self.anchored, vocabulary.keys, vocabulary.slots, grows, *scratch, control, ends, nodes, values, tallies,
+            peaks,
         )  # fmt: skip
         count = ends[-1]
         return Occurrences(SparseRows(ends, nodes[:count], values[:count], len(vocabulary)), tallies[:count], peaks)

@@ -1,4 +1,4 @@
-"""Patterns as a list of steps, which is followed at each position of an item.
+"""Patterns as a list of steps, which is followed from each position of an item.
 
 A pattern picks the symbols at some offsets from the position. Patterns that begin alike share their first steps, so the
 steps form a tree, which is listed in preorder. These are the patterns of three symbols with at most one gap:
