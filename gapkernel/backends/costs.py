@@ -25,6 +25,15 @@ class Costs:
     trie_pair = 21e-9  # a pair
     trie_start = 1e-3  # a call
 
+    # The subsequence recurrence with bounded gaps.
+    gaps_start = 1e-9  # a pair of positions
+    gaps_cell = 5e-9  # a pair of gap counts, at one level after a start
+
+    # Feature maps of sparse rows.
+    listing_step = 2e-9  # a step of a pattern or of a walk, at one position
+    listing_node = 35e-9  # counting a feature of an item, and finding it in the vocabulary
+    map_entry = 2e-9  # a feature of an item, in one pass of a product
+
     # The n-gram index.
     index_start = 5e-4  # a call
     index_position = 25e-9  # a symbol

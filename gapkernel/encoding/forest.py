@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable
-from functools import cached_property
 from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.encoding.brackets import BracketError, parse_brackets
 from gapkernel.encoding.collection import Encoded, Items, is_table
 from gapkernel.encoding.numbering import Numbering

@@ -21,6 +21,10 @@ class PartialTree(TreeKernel):
         depth_decay: the factor for each node, up to 1.
         similarity: soft matches between labels. Fragments of one shape then match, times their labels' similarities.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    >>> import gapkernel as gk
+    >>> gk.PartialTree(1, depth_decay=1, normalize=False).pair("(S a b)", "(S a c b)")
+    6.0
     """
 
     decay: float = 0.4

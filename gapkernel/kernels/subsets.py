@@ -40,10 +40,9 @@ class Subsets(Kernel):
         ignore_case: read every token in lower case.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    Examples:
-        >>> import gapkernel as gk
-        >>> gk.Subsets(2, normalize=False).pair("the cat sat down", "down sat the dog")
-        3.0
+    >>> import gapkernel as gk
+    >>> gk.Subsets(2, normalize=False).pair("the cat sat down", "down sat the dog")
+    3.0
     """
 
     size: Length = "all"

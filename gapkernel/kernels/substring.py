@@ -45,14 +45,13 @@ class Substring(Kernel):
         unknown: "error" to refuse a symbol outside the alphabet, or "skip" to drop the substrings that hold one.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    Examples:
-        >>> import gapkernel as gk
-        >>> gk.Substring(2, normalize=False).pair("aaaa", "aaa")
-        6.0
-        >>> gk.Substring(2, intersection=True, normalize=False).pair("aaaa", "aaa")
-        2.0
-        >>> gk.Substring(3, reverse_complement=True, normalize=False).pair("AACG", "CGTT")
-        2.0
+    >>> import gapkernel as gk
+    >>> gk.Substring(2, normalize=False).pair("aaaa", "aaa")
+    6.0
+    >>> gk.Substring(2, intersection=True, normalize=False).pair("aaaa", "aaa")
+    2.0
+    >>> gk.Substring(3, reverse_complement=True, normalize=False).pair("AACG", "CGTT")
+    2.0
     """
 
     length: Length = "all"

@@ -30,13 +30,13 @@ class Vectorizer(KernelTransformer):
     Attributes:
         vocabulary_: the column of each feature, by its name in `kernel.features`.
 
-    Examples:
-        >>> import gapkernel as gk
-        >>> vectorizer = Vectorizer(gk.Substring(2, normalize=False)).fit(["banana"])
-        >>> vectorizer.get_feature_names_out().tolist()
-        ['ba', 'an', 'na']
-        >>> vectorizer.transform(["ananas"]).toarray().tolist()
-        [[0.0, 2.0, 2.0]]
+    >>> import gapkernel as gk
+    >>> from gapkernel.sklearn import Vectorizer
+    >>> vectorizer = Vectorizer(gk.Substring(2, normalize=False)).fit(["banana"])
+    >>> vectorizer.get_feature_names_out().tolist()
+    ['ba', 'an', 'na']
+    >>> vectorizer.transform(["ananas"]).toarray().tolist()
+    [[0.0, 2.0, 2.0]]
     """
 
     def __init__(self, kernel: Kernel) -> None:

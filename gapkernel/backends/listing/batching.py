@@ -73,4 +73,4 @@ def list_batches(
 
 
 def listing_seconds(source: Source) -> float:
-    return float(source.steps.sum() * COSTS.trie_step + source.total * COSTS.trie_indexing / 2) + COSTS.call
+    return float(source.steps.sum() * COSTS.listing_step + source.total * COSTS.listing_node) + COSTS.call

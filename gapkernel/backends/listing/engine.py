@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from gapkernel.backends.listing.lister import Lister, batches
 from gapkernel.backends.listing.vocabulary import MOST_NODES, Vocabulary
 from gapkernel.backends.ngram_index.engine import match_chance
 from gapkernel.backends.sparse_rows import SparseRows, sparse_product
+from gapkernel.cached import cached_property
 from gapkernel.core.cache import Cache
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options

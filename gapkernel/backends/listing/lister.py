@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
 from gapkernel.backends.sparse_rows import SparseRows
+from gapkernel.cached import cached_property
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.encoding.sequences import Sequences

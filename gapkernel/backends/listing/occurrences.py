@@ -59,7 +59,9 @@ def list_occurrences(  # type: ignore[no-untyped-def]
                         continue
                     own, hits = prefixes[depth + 1, :width], found[:width]
                     fixed = open_digit if steps[step, OPEN] else 0
-                    _extend(prefixes[depth], text[0, start + offset :], fixed, shifts[depth], text[1, start:], span, own)
+                    _extend(
+                        prefixes[depth], text[0, start + offset :], fixed, shifts[depth], text[1, start:], span, own
+                    )
                     if weighted:
                         _weigh(item[start:], token_weights, nexts[depth], offset, depth, weights, exponents, own)
                         nexts[depth + 1] = offset + 1
@@ -157,7 +159,9 @@ def _count(hits, amounts, repeats, place, stride, keys, slots, grows, latest, fi
         else:
             tallies[entry] += 1
             if tallies[entry] > 1:
-                node = 0 if repeats == ONCE else node_of(keys, slots, hits[p] << 32 | NUMBER | int(tallies[entry]), grows)
+                node = (
+                    0 if repeats == ONCE else node_of(keys, slots, hits[p] << 32 | NUMBER | int(tallies[entry]), grows)
+                )
                 if not node:
                     continue
                 entry, count = _entry(node, latest, first, count, nodes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gapkernel.backends.listing.products import gather, scatter
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
 from gapkernel.backends.pieces import run_each
 from gapkernel.backends.sparse_rows import SparseRows
+from gapkernel.cached import cached_property
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.core.tile import new_control
@@ -49,7 +49,7 @@ class SparseMap(FeatureMap):
         # The bound on the vocabulary is far too high for real text, so `ready` checks its true size.
         self.bytes = min(self.row_bytes + int(2 * NODE_BYTES * nodes), max(self.room, self.row_bytes))
         self.setup_seconds = listing_seconds(self.source)
-        self.product_seconds = 2 * self.entries * COSTS.index_sparse_term + COSTS.call / 10
+        self.product_seconds = 2 * self.entries * COSTS.map_entry + COSTS.call / 10
 
     def ready(self, scale: Wide) -> bool:
         def check(nodes: int, values: np.ndarray) -> None:

@@ -10,13 +10,12 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.ngram_index.index import ENTRY_BYTES, MOST_POSITIONS, POSITION_BYTES, Index
+from gapkernel.backends.planner import features_may_gain, quickest
 from gapkernel.backends.sparse_rows import sparse_product
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.numerics.wide import Wide
-
-AUTO_BYTES = 2**32  # the largest index that "auto" builds without a max_memory
 
 
 class Work(NamedTuple):
@@ -86,24 +85,13 @@ class Indexed(Engine):
         return self.direct.self_values(items, band, control)
 
 
-def considers_index(direct: Engine) -> bool:
-    engine = direct.options.engine
-    wanted = engine == "features" or (engine == "auto" and direct.seconds > COSTS.index_start)
-    return wanted and direct.pairs > 0
+considers_index = features_may_gain
 
 
 def choose(indexed: Indexed) -> Engine:
-    """The index, if it was asked for or is quicker and fits; otherwise its direct engine."""
-    options, direct = indexed.options, indexed.direct
-    if (
-        max(indexed.work.positions + len(indexed.rows) + len(indexed.columns), indexed.work.most_entries)
-        > MOST_POSITIONS
-    ):
-        return direct
-    if options.engine == "features":
-        return indexed
-    room = AUTO_BYTES if options.max_memory is None else 0.9 * options.max_memory - indexed.hints.scratch_bytes - 2**13
-    return indexed if indexed.hints.shared_bytes <= room and indexed.seconds < direct.seconds else direct
+    """The planner's choice between the index and its direct engine, unless 32 bits cannot number the index."""
+    largest = max(indexed.work.positions + len(indexed.rows) + len(indexed.columns), indexed.work.most_entries)
+    return indexed.direct if largest > MOST_POSITIONS else quickest([indexed.direct, indexed])
 
 
 def match_chance(items: Sequences) -> float:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.sparse_rows import SparseRows, sparse_product
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile

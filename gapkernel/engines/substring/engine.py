@@ -6,16 +6,15 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.ngram_index.engine import (
-    AUTO_BYTES,
     Indexed,
     Work,
     choose,
-    considers_index,
     match_chance,
     product_seconds,
     unique_depth,
 )
 from gapkernel.backends.ngram_index.index import ENTRY_BYTES, Index, Pattern, Side, build_index
+from gapkernel.backends.planner import AUTO_BYTES, features_may_gain
 from gapkernel.backends.repeats import SMALLER
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
@@ -28,7 +27,7 @@ from gapkernel.numerics.wide import Wide
 
 def substring_engine(spectrum: Spectrum, rows: Sequences, columns: Sequences, options: Options) -> Engine:
     direct = AutomatonEngine(spectrum, rows, columns, options)
-    return choose(IndexedSubstrings(direct)) if considers_index(direct) and len(direct.terms) == 1 else direct
+    return choose(IndexedSubstrings(direct)) if features_may_gain(direct) and len(direct.terms) == 1 else direct
 
 
 class IndexedSubstrings(Indexed):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.ngram_index.index import Pattern, Side, build_index
 from gapkernel.backends.ngram_index.length_weights import LengthWeights
 from gapkernel.backends.repeats import ONCE, SMALLER, SUMMED
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.engine import DEFAULT_MEMORY, band_items
 from gapkernel.backends.listing.lister import root_weights, unit_exponents
+from gapkernel.cached import cached_property
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.cache import Cache
 from gapkernel.core.engine import Engine, Hints

@@ -6,10 +6,11 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.batching import BATCH_NODES, listing_seconds
-from gapkernel.backends.listing.engine import ENTRY_BYTES, ListedEngine
+from gapkernel.backends.listing.engine import ListedEngine
 from gapkernel.backends.listing.lister import batches
 from gapkernel.backends.listing.sparse_map import MOST_BYTES
 from gapkernel.backends.ngram_index.engine import match_chance
+from gapkernel.backends.planner import quickest
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile
@@ -23,26 +24,20 @@ from gapkernel.numerics.wide import Wide
 
 
 def gaps_engine(recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> Engine:
-    """The quicker engine that the options allow, for a recurrence with `max_gaps`."""
-    direct = GapsRecurrence(recurrence, rows, columns, options)
-    if options.engine == "dp":
-        return direct
-    lister = gaps_lister(recurrence, columns.tokens)
-    if lister.holds(rows) and lister.holds(columns):
+    """The engine for a recurrence with `max_gaps`."""
+    direct, lister = GapsRecurrence(recurrence, rows, columns, options), gaps_lister(recurrence, columns.tokens)
+    if options.engine != "dp" and lister.holds(rows) and lister.holds(columns):
         listed = GapsFeatures(recurrence, rows, columns, options)
-        fits = listed.largest * ENTRY_BYTES <= (options.max_memory or MOST_BYTES) / 3
-        if fits and (options.engine == "features" or _with_norms(listed) < _with_norms(direct)):
-            return listed
+        if listed.hints.scratch_bytes <= (options.max_memory or MOST_BYTES) / 3:
+            # On long items the recurrence's norms alone can take longer than all the listing.
+            slow_norms = sum(direct.self_seconds(side) - listed.self_seconds(side) for side in {rows, columns})
+            return listed if slow_norms > listed.seconds else quickest([direct, listed])
     if options.engine == "features":
         raise MemoryError(
             f"these items have too many subsequences with up to {recurrence.max_gaps:,} gaps for the features engine; "
             f"use engine='auto' or 'dp'"
         )
     return direct
-
-
-def _with_norms(engine: Engine) -> float:
-    return engine.seconds + sum(map(engine.self_seconds, {engine.rows, engine.columns}))
 
 
 class GapsFeatures(ListedEngine):
@@ -91,7 +86,7 @@ class GapsRecurrence(Engine):
     def self_seconds(self, items: Sequences) -> float:
         """With itself, an item also has a start at each position that never dies."""
         levels = (items.sizes * items.sizes.clip(max=self.recurrence.top(items.longest))).sum(dtype=np.float64)
-        return items.total_squares * self._cell_seconds(items) + levels * self.width**2 * COSTS.tree_wide_cell
+        return items.total_squares * self._cell_seconds(items) + levels * self.width**2 * COSTS.gaps_cell
 
     def block(self, tile: Tile) -> np.ndarray:
         shape = len(tile.rows), len(tile.columns)
@@ -125,4 +120,4 @@ class GapsRecurrence(Engine):
         """A start goes on to the next level while any of its width² cells matches."""
         chance, cells = match_chance(items), self.width**2
         levels = min(self.recurrence.top(items.longest), 1 / max(1 - chance * cells, 1e-3))
-        return COSTS.tree_tally + chance * levels * cells * COSTS.tree_wide_cell / 2
+        return COSTS.gaps_start + chance * levels * cells * COSTS.gaps_cell
