@@ -19,7 +19,7 @@ from gapkernel.numerics.wide import Wide
 
 
 class Work(NamedTuple):
-    """What an index takes, estimated without building it."""
+    """The work and memory that an index takes, estimated without building it."""
 
     positions: int
     steps: float
@@ -105,7 +105,7 @@ def match_chance(items: Sequences) -> float:
 
 
 def unique_depth(positions: int, chance: float) -> float:
-    """The length past which random symbols would leave no gram shared. Real ones have common phrases."""
+    """The length past which random text would share no gram. Real text also shares its common phrases."""
     return 1 + math.log(max(positions, 1)) / -math.log(min(chance, 0.99))
 
 

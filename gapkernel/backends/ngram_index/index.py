@@ -17,7 +17,7 @@ from gapkernel.encoding.sequences import ABSENT, Sequences
 POSITION_BYTES = 48  # for each symbol, while the index is built
 ENTRY_BYTES = 36  # for each count: in its row, and in a band's postings
 MOST_POSITIONS = 2**31 - 2
-STEPS_AT_ONCE = 2**23  # compiled code does not hear Ctrl-C
+STEPS_AT_ONCE = 2**23  # in one compiled call, which does not hear Ctrl-C
 
 
 class Pattern(NamedTuple):
@@ -40,7 +40,7 @@ class Index(NamedTuple):
     rows: SparseRows
     columns: SparseRows
     weights: np.ndarray  # of each feature
-    own: np.ndarray  # with one side, each item's value with itself; its row lacks the grams that no other has
+    own: np.ndarray  # in a symmetric matrix, each item's self-value, since rows leave out the grams of only one item
 
 
 def build_index(

@@ -8,7 +8,7 @@ from gapkernel.jit import jit
 
 
 class LengthWeights(NamedTuple):
-    """Some of the lengths, with coefficients weights[n] · 2^exponent. Index 0, for no symbol, holds 0."""
+    """An n-gram weighs weights[n] · 2^exponent, and weights[0] is 0. A kernel is one such term, or a sum of them."""
 
     weights: np.ndarray
     exponent: int

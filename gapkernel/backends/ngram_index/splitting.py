@@ -12,14 +12,14 @@ import numpy as np
 from gapkernel.backends.repeats import ONCE, SUMMED
 from gapkernel.jit import jit
 
-# The fields of a group on the stack. Its lengths from UNPAID to DEPTH are in no feature yet.
-START, STOP, DEPTH, UNPAID = range(4)
-# The fields of an entry, and of the tally that a run leaves for the next.
-ITEM, FEATURE, COUNT = range(3)
-GROUPS, FEATURES = range(2)
+# The fields of a group on the stack, which holds places[START:STOP]. Those places agree on DEPTH symbols. The lengths
+# from PENDING to DEPTH have the same counts, and wait to become one feature.
+START, STOP, DEPTH, PENDING = range(4)
+ITEM, FEATURE, COUNT = range(3)  # the fields of an entry, which says how often an item has a feature
+GROUPS, FEATURES = range(2)  # the fields of the tally, which counts the stack and the features from call to call
 BUCKETS = 4096  # several symbols are read at once while their values fit this many
-LEAP = 8  # symbols that are compared in the time of one step
-MOST_READ = 2**20  # in one leap, since a run of one symbol would make it quadratic
+LEAP = 8  # a group that does not split leaps ahead by comparing symbols, this many in the time of one step
+MOST_READ = 2**20  # the most symbols compared in one leap, which would be quadratic on a run of one symbol
 POSITION = 2**32 - 1  # a mask: a place is item · 2^32 + position
 
 
@@ -28,7 +28,7 @@ def split_groups(  # type: ignore[no-untyped-def]
     text, ends, symbols, offsets, below, shortest, first_column, repeats, allowance,
     places, moved, keys, sizes, used, stack, tally, known, own, entries, weights,
 ):  # fmt: skip
-    """Work until the stack is empty, `entries` is full or `allowance` steps are spent; count the work.
+    """Work until the stack is empty, `entries` is full or `allowance` steps are spent.
 
     It returns the numbers of steps, of entries and of features, whose `weights` it fills.
 
@@ -40,7 +40,7 @@ def split_groups(  # type: ignore[no-untyped-def]
     while tally[GROUPS] and steps < allowance and filled + len(ends) <= len(entries):
         tally[GROUPS] -= 1
         group = stack[tally[GROUPS]]
-        start, stop, depth, unpaid = group[START], group[STOP], np.int64(group[DEPTH]), np.int64(group[UNPAID])
+        start, stop, depth, pending = group[START], group[STOP], np.int64(group[DEPTH]), np.int64(group[PENDING])
         stride, buckets, kinds = 1, symbols, 0
         while depth + stride < shortest and buckets * symbols <= min(BUCKETS, stop - start):
             stride, buckets = stride + 1, buckets * symbols
@@ -68,7 +68,7 @@ def split_groups(  # type: ignore[no-untyped-def]
                 tally[GROUPS] += 1
                 continue
 
-        weight = _weight(below, unpaid, depth)
+        weight = _weight(below, pending, depth)
         if weight and not first_column and places[start] >> 32 == places[stop - 1] >> 32:
             _add(own[places[start] >> 32], weight * _with_itself(float(stop - start), repeats))
         elif weight:
@@ -97,7 +97,7 @@ def split_groups(  # type: ignore[no-untyped-def]
             first, last = places[start] >> 32, places[stop - 1] >> 32
             if used[kind] and (first < first_column <= last if first_column else stop - start > 1):
                 group = stack[tally[GROUPS]]
-                group[START], group[STOP], group[DEPTH], group[UNPAID] = start, stop, depth + stride, depth + 1
+                group[START], group[STOP], group[DEPTH], group[PENDING] = start, stop, depth + stride, depth + 1
                 tally[GROUPS] += 1
             elif used[kind] and not first_column:
                 _add(own[first], _weight(below, depth + 1, min(top, ends[first] - (places[start] & POSITION))))
@@ -109,8 +109,8 @@ def split_groups(  # type: ignore[no-untyped-def]
 def _common_depth(text: np.ndarray, places: np.ndarray, depth: int, top: int, known: np.ndarray) -> tuple[int, int]:
     """The depth, up to `top`, to which all these places have the same symbols, and how many it read to tell.
 
-    known[item] is (shift, start, stop): the item's text from start to stop is also found so far before it. Without
-    that, each position of an item that occurs twice would read on to its end.
+    known[item] is (shift, start, stop): the text from start to stop equals the text `shift` positions earlier. Without
+    this record, each position of an item that occurs twice would be compared all the way to the item's end.
     """
     first, read = places[0] & POSITION, 0
     for place in places[1:]:

@@ -13,8 +13,8 @@ import numpy as np
 from gapkernel.backends.control import stopped
 from gapkernel.jit import jit
 
-# The fields of a state. END is where one occurrence ends. Read down the states, ORDER lists each before its link.
-# MARK and SEEN are free for the automaton's user, and MARK starts at 0.
+# The fields of a state. END is where one occurrence ends, and EDGES is its first edge. The column ORDER is a list of
+# all the states but the root, with each before its link. MARK starts at 0; it and SEEN are free for a reader's use.
 LENGTH, LINK, COUNT, END, EDGES, ORDER, MARK, SEEN = range(8)
 # The fields of an edge, in a hash table with linear probing. NEXT chains the edges of one state.
 SOURCE, SYMBOL, TARGET, NEXT = range(4)
@@ -110,7 +110,7 @@ def build(item: np.ndarray, states: np.ndarray, edges: np.ndarray, control: np.n
 
 @jit(_nrt=False)
 def _count(states: np.ndarray, size: int, control: np.ndarray) -> None:
-    """Add each state's count to its link's, once its own is whole. MARK holds how many it still waits for."""
+    """Add each state's count to its link's, once its own is complete. MARK is how many counts a state awaits."""
     for state in range(1, size):
         if state & POLL == 0 and stopped(control):
             return

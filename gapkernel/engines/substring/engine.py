@@ -62,14 +62,14 @@ class IndexedSubstrings(Indexed):
         )
 
     def self_seconds(self, items: Sequences) -> float:
-        return 0.0 if self._own_is_whole else super().self_seconds(items)
+        return 0.0 if self._index_has_whole_norms else super().self_seconds(items)
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         # Whole numbers are exact either way, so the bits do not depend on whether the index was built.
-        if self.index and self._own_is_whole and (own := self.index.own[band.indices]).max() < 2**50:
+        if self.index and self._index_has_whole_norms and (own := self.index.own[band.indices]).max() < 2**50:
             return Wide.of(own, self.exponent)
         return super().self_values(items, band, control)
 
     @property
-    def _own_is_whole(self) -> bool:
+    def _index_has_whole_norms(self) -> bool:
         return self.symmetric and self.spectrum.decay == 1 and self.spectrum.lengths.given is None

@@ -20,8 +20,8 @@ from gapkernel.engines.substring.reading import ALL_TARGETS, LOWER_TRIANGLE, sum
 from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.numerics.wide import Wide
 
-MOST_MOVES = 2**18
-CACHED = 50_000  # symbols; the automaton of so many takes twice the time for each, as it leaves the cache
+MOST_MOVES = 2**18  # cells in the table of moves, which is quicker to read than the hash table of edges
+CACHED = 50_000  # symbols; an automaton of this many no longer fits the cache, and takes twice as long for each
 SHORT = 24  # symbols; an index of substrings up to this length is quick even on repeats
 READING = {SUMMED: 1.0, ONCE: 1.6, SMALLER: 2.4}  # the relative time to read a symbol
 
@@ -90,7 +90,7 @@ class AutomatonEngine(Engine):
         return total
 
     def _by_index(self, sizes: np.ndarray) -> np.ndarray:
-        """Whether an item's own value is quicker by an index: the short substrings of a genome, say."""
+        """Whether an item's self-value is quicker by an index, as it is for the short substrings of a genome."""
         return (sizes > CACHED / 2) & (self.spectrum.lengths.high <= SHORT and self.options.engine != "dp")
 
     @cached_property

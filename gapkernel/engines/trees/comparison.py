@@ -24,7 +24,7 @@ from gapkernel.numerics.wide import Wide
 SAFE_FLOOR = 1e-150
 NO_KEY = ABSENT - 1
 LARGEST_TABLE = 2**27  # of similarities, for a single pair of trees
-TABLE_ROWS = 128  # filled between looks at the control
+TABLE_ROWS = 128  # rows of that table that are filled between checks for Ctrl-C
 
 
 @dataclass(frozen=True, eq=False)

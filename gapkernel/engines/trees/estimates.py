@@ -13,7 +13,7 @@ INDEX_BYTES = 48  # to index a node
 
 
 def rectangle_seconds(comparison: TreeComparison, rows: Forest, columns: Forest, run_nodes: int) -> float:
-    """From how often each key occurs on each side. A pair that overflows a float takes ten times as long."""
+    """An estimate from how often each key occurs on each side. A pair that overflows a float takes 10 times longer."""
     table = columns.subtrees
 
     def met(weights: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def rectangle_seconds(comparison: TreeComparison, rows: Forest, columns: Forest,
 
 
 def scratch_bytes(recurrence: TreeRecurrence, rows: Forest, columns: Forest, run_nodes: int) -> int:
-    """The steps, the index while it is sorted, three wide arrays a level, and the table of similarities."""
+    """The memory for the steps, for sorting the index, for three arrays on each level, and for the similarities."""
     longest = max(rows.longest, columns.longest)
     nodes = min(max(run_nodes, longest), max(rows.total, columns.total))
     symbols = 0 if recurrence.similarity is None else len(recurrence.similarity.symbols)

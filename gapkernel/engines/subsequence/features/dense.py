@@ -166,7 +166,7 @@ class DenseFeatures(Engine):
         return held_symbols(side, band.indices)
 
     def filling_seconds(self, side: RankedItems) -> float:
-        """To build all of one side's features once."""
+        """An estimate of the time to build all of one side's features once."""
         space = self.space
         seconds, symbols = 0.0, np.arange(space.common, space.symbols + 1).clip(1)
         for n in space.lengths:
@@ -181,7 +181,7 @@ class DenseFeatures(Engine):
         return seconds
 
     def largest_bits(self) -> float:
-        """A bound on the logarithm of an item's norm in its units: that of the sum of its features."""
+        """A bound on log₂ of an item's norm in its units. It bounds the sum of the features, which is larger."""
         longest, decay = max(self.rows.longest, self.columns.longest, 1), self.recurrence.decay
         step = min(longest, 1 / (1 - decay)) if decay < 1 else longest
         return math.log2(longest * LONGEST) + (max(self.space.lengths, default=1) - 1) * math.log2(step)

@@ -27,7 +27,9 @@ LEAST_SCALE = 2.0**-200
 # The factors give each item a norm of at least 1/2. Products of features below these would be slow denormals.
 NEGLIGIBLE = {"float32": 2.0**-60, "float64": 2.0**-500}
 
-FIRST, RANKS, START, RUN = range(4)  # of a level: its first rank, its ranks, its place in memory, the size below it
+# The fields of a level: the first rank that its symbol may have, how many ranks it may have, where the level starts in
+# memory, and the size of the level below.
+FIRST, RANKS, START, RUN = range(4)
 
 
 def fill(

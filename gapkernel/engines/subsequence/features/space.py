@@ -16,7 +16,7 @@ import numpy as np
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.jit import jit
 
-COMMON = 0.7  # of the pairs; leaving out fewer does not repay a group
+COMMON = 0.7  # a symbol is common if this share of the pairs hold it; a group of its own would then save too little
 
 Box = tuple[range, ...]
 
@@ -79,7 +79,7 @@ def _packed(rarest: int, boxes: list[Box], widest: int) -> Iterator[FeaturePanel
 
 
 def _sliced(box: Box, widest: int) -> Iterator[Box]:
-    """Slices by the first symbols share almost no work."""
+    """The box in parts of at most `widest` features. It is cut by its first symbols, which repeats the least work."""
     if size(box) <= widest:
         yield box
         return

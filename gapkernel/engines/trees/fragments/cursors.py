@@ -1,7 +1,7 @@
 """Spelling a fragment in one tree, a move at a time, in the order of its brackets.
 
-All that matters of the part spelt so far is where its last node can lie, since that fixes its open ancestors too.
-Run these under `decimals.unbounded`.
+The part spelt so far is described by the nodes of the tree at which its last node can lie, since each of those also
+fixes the ancestors whose brackets are still open. Run this code under `decimals.unbounded`.
 """
 
 from __future__ import annotations
@@ -43,11 +43,11 @@ class Cursor(ABC):
                 self.children[node].append(child)
                 self.parents[child], self.positions[child] = node, position
             orphans.append(node)
-        self.promise = [ONE] * len(tree.labels)  # the most by which an opened node's children can multiply its weight
+        self.most_growth = [ONE] * len(tree.labels)  # the most by which a node's children can multiply its weight
         self.steps = 0
 
     def moves(self, places: Places, last: int | None, depth: int) -> dict[Move, Places]:
-        """Where each move can lead after the action `last`, at `depth` in the fragment. None is the start."""
+        """Where each move can lead at `depth` in the fragment, after the action `last`, which is None at the start."""
         steps = self._roots() if last is None else self._ended(places) if last == END else self._opened(places, depth)
         found: dict[Move, Places] = defaultdict(dict)
         for move, node, weight in steps:
@@ -57,8 +57,8 @@ class Cursor(ABC):
         return found
 
     def bound(self, places: Places, last: int | None) -> Decimal:
-        """No fragment that starts so has a larger feature, and a whole one has just this."""
-        return sum(places.values() if last == END else (w * self.promise[node] for node, w in places.items()), ZERO)
+        """A bound on the feature of any fragment that starts like this. For a complete fragment it is exact."""
+        return sum(places.values() if last == END else (w * self.most_growth[node] for node, w in places.items()), ZERO)
 
     @abstractmethod
     def _roots(self) -> Iterator[Step]: ...
@@ -71,7 +71,7 @@ class Cursor(ABC):
 
 
 class ProductionCursor(Cursor):
-    """Fragments that keep productions whole. Growing one never adds to its weight, so that is its own bound."""
+    """Fragments that keep productions whole. Growing one never adds to its weight, so the weight is also its bound."""
 
     def __init__(self, tree: Tree, decay: float, leaves: bool) -> None:
         super().__init__(tree, decay)
@@ -111,12 +111,12 @@ class PartialCursor(Cursor):
             best, later, firsts = ZERO, dict[Token, tuple[Decimal, int]](), defaultdict[Token, Decimal](Decimal)
             for position, child in reversed(list(enumerate(self.children[node]))):
                 label, self.tails[child] = self.labels[child], max(ONE, best)
-                own = self.gains[child] * self.promise[child] * self.tails[child]
+                own = self.gains[child] * self.most_growth[child] * self.tails[child]
                 same, where = later.get(label, (ZERO, position))
                 later[label] = own + same * self.decay ** (where - position), position
                 best = max(best * self.decay, later[label][0])
                 firsts[label] += own
-            self.promise[node] = max([self.decay, *firsts.values()])
+            self.most_growth[node] = max([self.decay, *firsts.values()])
 
     def _roots(self) -> Iterator[Step]:
         return ((Move(ROOT, label), node, self.gains[node]) for node, label in enumerate(self.labels))

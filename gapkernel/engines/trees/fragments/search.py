@@ -29,8 +29,8 @@ from gapkernel.engines.trees.fragments.cursors import (
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.numerics.decimals import unbounded
 
-MOST_STEPS = 2_000_000  # beyond what the trees' sizes explain; the search can take exponential time
-# Bounds that agree to these digits are equal, and are searched depth first.
+MOST_STEPS = 2_000_000  # the search can take exponential time, so it stops at this many steps beyond a linear number
+# Bounds that agree to 25 digits count as equal, and their prefixes are searched depth first.
 TIES = Context(25, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 Partners = dict[Token, list[tuple[Token, Decimal]]]  # for a label of s, the labels of t that it matches, and how well
@@ -42,8 +42,8 @@ class Prefix(NamedTuple):
     left: Places
     right: Places
     match: Decimal  # the product of its labels' cosines
-    last: int | None
-    depth: int
+    last: int | None  # the action of its last move
+    depth: int  # of its last node
     nodes: Any  # (label, depth, the nodes before it), or None
 
 
@@ -110,10 +110,10 @@ def _search(left: Cursor, right: Cursor, partners: Partners, top: int) -> list[t
         if _whole(prefix):
             found.append((_spelt(prefix.nodes), value))
             continue
-        # Prefixes with one outlook have the same endings and come best first, so `top` of them are enough.
+        # Prefixes in one state can be completed in the same ways, and come best first, so `top` of them are enough.
         if not signed:
-            grown[outlook := _outlook(prefix)] += 1
-            if grown[outlook] > top:
+            grown[state := _state(prefix)] += 1
+            if grown[state] > top:
                 continue
         for longer in _extensions(left, right, partners, prefix):
             value = longer.match * left.bound(longer.left, longer.last) * right.bound(longer.right, longer.last)
@@ -128,7 +128,10 @@ def _search(left: Cursor, right: Cursor, partners: Partners, top: int) -> list[t
 
 
 def _extensions(left: Cursor, right: Cursor, partners: Partners, prefix: Prefix) -> Iterator[Prefix]:
-    """Ending comes last, so that among equals it is taken first, and small fragments lead."""
+    """The prefix after each move that both trees allow.
+
+    The move that ends a node is yielded last. Among equal bounds it is then taken first, so small fragments lead.
+    """
     ours = left.moves(prefix.left, prefix.last, prefix.depth)
     theirs = right.moves(prefix.right, prefix.last, prefix.depth)
     end = ours.pop(Move(END), None)
@@ -142,8 +145,8 @@ def _extensions(left: Cursor, right: Cursor, partners: Partners, prefix: Prefix)
         yield Prefix(end, theirs[Move(END)], prefix.match, END, prefix.depth - (prefix.last == END), prefix.nodes)
 
 
-def _outlook(prefix: Prefix) -> Hashable:
-    """What decides how the prefix can go on, and by what factor each ending changes its weight."""
+def _state(prefix: Prefix) -> Hashable:
+    """All that decides how the prefix can be completed, and by what factor each completion changes its weight."""
 
     def proportions(places: Places) -> frozenset[tuple[int, Decimal]]:
         total = sum(places.values(), ZERO)
