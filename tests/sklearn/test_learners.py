@@ -18,7 +18,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gapkernel as gk
-from gapkernel.models.solvers import coordinate_descent, libsvm, quasi_newton
+from gapkernel.models.solvers import coordinate_descent, libsvm
 from gapkernel.sklearn import KernelRidge, KernelRidgeClassifier, KernelSVC, KernelSVR
 from tests.models.solvers.problems import KERNEL, LABELS, VALUES, WORDS
 
@@ -83,7 +83,7 @@ def test_a_search_reaches_the_kernels_parameters():
 
 def test_the_warning_is_scikit_learns(monkeypatch):
     monkeypatch.setattr(coordinate_descent, "MOST_PASSES", 1)
-    monkeypatch.setattr(quasi_newton, "MOST_PRODUCTS", 1)
+    monkeypatch.setattr("gapkernel.models.solvers.svm.MOST_PRODUCTS", 1)
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         KernelSVC(BY_ROUTE["sparse rows"]).fit(WORDS, NAMES)
 

@@ -15,13 +15,12 @@ import numpy as np
 
 from gapkernel.models.solvers.dual import Dual
 from gapkernel.models.solvers.matrices import spare_bytes, submatrix
-from gapkernel.models.solvers.quasi_newton import minimise
+from gapkernel.models.solvers.quasi_newton import solve_block
 
 if TYPE_CHECKING:
     from gapkernel.matrix.operator import KernelMatrix
 
 LARGEST_BLOCK, SMALLEST_BLOCK = 8192, 16  # items
-BLOCK_PRODUCTS = 400  # for one block; what is left unsolved comes back in a later one
 MOST_SWEEPS = 200  # the solver gives up once its blocks have held each item about this many times
 
 
@@ -34,7 +33,7 @@ def decompose(K: KernelMatrix, duals: list[Dual], tol: float, report: Callable[[
         if not (duals := [dual for dual in duals if dual.gap > tol]):
             return
         items = _worst_items(duals, shuffled, size)
-        solved = _solve_block(submatrix(K, items, items).toarray(), [dual.take(items) for dual in duals], tol, room)
+        solved = solve_block(submatrix(K, items, items).toarray(), [dual.take(items) for dual in duals], tol / 2, room)
         changes = solved - np.stack([dual.weights[items] for dual in duals], axis=1)
         if not (changed := changes.any(axis=1)).any():
             return
@@ -56,13 +55,3 @@ def _worst_items(duals: list[Dual], shuffled: np.ndarray, size: int) -> np.ndarr
             worst = np.argsort(urge, kind="stable")[:size]
             places[worst] = np.minimum(places[worst], np.arange(len(worst)))
     return np.sort(shuffled[np.argsort(places, kind="stable")[:size]])
-
-
-def _solve_block(block: np.ndarray, parts: list[Dual], tol: float, room: int) -> np.ndarray:
-    """The block's best weights, with a column for each problem."""
-
-    def product(V: np.ndarray) -> np.ndarray:
-        return (block @ V.astype(block.dtype)).astype(np.float64)
-
-    minimise(product, block.diagonal(), parts, tol / 2, room, most_products=BLOCK_PRODUCTS)
-    return np.stack([part.weights for part in parts], axis=1)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.maps import Workload
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 Product = Callable[[np.ndarray], np.ndarray]  # K @ V, in float64 and with a column for each output
 
+SMALL_BLOCK_COST, SMALL_BLOCK_ITEMS = 3, range(16, 513)  # a small block takes about as long as this many products
 SOLVER_BYTES = 2**31  # for a solver's own arrays, where there is no max_memory
 
 
@@ -64,3 +67,28 @@ def stored_block(K: KernelMatrix, items: np.ndarray) -> np.ndarray | None:
     for row, place in zip(block, places, strict=True):
         row[:] = stored[place].take(places)
     return block
+
+
+class SmallBlocks:
+    """Computes the entries of K among a few items, pair by pair on this machine's CPU."""
+
+    def __init__(self, K: KernelMatrix) -> None:
+        self.K, self.room = K, spare_bytes(K) // 2
+        self.options = replace(K.options, progress=False, device="cpu", engine="auto", client=None)
+
+    def __call__(self, items: np.ndarray) -> np.ndarray:
+        return self._lazy(items).filled(None)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of items in a block, or 0 if no useful block is small beside the matrix and its products."""
+        count, least = self.K.shape[0], SMALL_BLOCK_ITEMS[0]
+        if (size := min(SMALL_BLOCK_ITEMS[-1], count // 8, math.isqrt(self.room // 16))) < least:
+            return 0
+        seconds = self._lazy(np.arange(size) * (count // size)).tiled.engine.seconds
+        size = min(size, int(size * math.sqrt(SMALL_BLOCK_COST * self.K._map().product_seconds / max(seconds, 1e-9))))
+        return size if size >= least else 0
+
+    def _lazy(self, items: np.ndarray) -> LazyMatrix:
+        chosen = self.K._lazy.columns.take(items)
+        return LazyMatrix(self.K.kernel, chosen, chosen, self.options, Workload())

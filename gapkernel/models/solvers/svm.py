@@ -27,8 +27,8 @@ from gapkernel.models.solvers.coordinate_descent import descend
 from gapkernel.models.solvers.decomposition import decompose
 from gapkernel.models.solvers.dual import Dual
 from gapkernel.models.solvers.libsvm import LARGEST_VALUE, fit_libsvm
-from gapkernel.models.solvers.matrices import by_tiles, spare_bytes, stored_block
-from gapkernel.models.solvers.quasi_newton import minimise
+from gapkernel.models.solvers.matrices import SmallBlocks, by_tiles, spare_bytes, stored_block
+from gapkernel.models.solvers.quasi_newton import MOST_PRODUCTS, minimise
 from gapkernel.models.solvers.targets import Solution, checked_sample_weight, checked_targets, shaped_like
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ def _solve(K: KernelMatrix, duals: list[Dual], tol: float) -> tuple[np.ndarray, 
             if starts := _starts(K, diagonal, unsolved, tol, convergence.bar):
                 for dual, weights, scores in zip(unsolved, starts, product(np.stack(starts, axis=1)).T, strict=True):
                     dual.move_to(weights, dual.residuals - scores)
-            minimise(product, diagonal, unsolved, tol, spare_bytes(K), report)
+            minimise(product, diagonal, unsolved, tol, spare_bytes(K), MOST_PRODUCTS, SmallBlocks(K), report)
         report()
     return np.stack([dual.weights for dual in duals], axis=1), np.array([dual.bias() for dual in duals])
 

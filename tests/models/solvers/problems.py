@@ -18,7 +18,7 @@ VALUES = np.array([word.count("ab") for word in WORDS]) + _rng.normal(5, 0.3, le
 class ProductsOnly(FeatureMap):
     """Stands for a map without sparse rows, such as the table of windows. It logs each product."""
 
-    route, bytes, fold = "products", 0, None
+    route, bytes, product_seconds, fold = "products", 0, 1.0, None
 
     def __init__(self, gram, log):
         self.gram, self.log = gram, log

@@ -146,6 +146,18 @@ def test_a_slightly_indefinite_kernel(route):
     assert violation(gram, SIGNS, solve_svc(K, SIGNS, C=10)[0], 10) <= 1e-3
 
 
+def test_near_copies_are_solved_from_their_exact_entries(monkeypatch):
+    rng, kernel = np.random.default_rng(0), gk.Substring(4)
+    items = ["".join(rng.choice(list("abcdefgh"), 600)) for _ in range(400)]
+    items += [item[: -1 - i % 5] for i, item in enumerate(items[:20])]
+    values, focused, plain = np.tile(rng.normal(size=400), 2)[:420] + rng.normal(0, 0.05, 420), [], []
+    weights, bias = solve_svr(matrix("products", items, kernel, focused), values, C=100, epsilon=0.01)
+    monkeypatch.setattr(quasi_newton, "FOCUS_FROM", np.inf)
+    expected, its_bias = solve_svr(matrix("products", items, kernel, plain), values, C=100, epsilon=0.01)
+    np.testing.assert_allclose(kernel.gram(items) @ (weights - expected), its_bias - bias, atol=3e-3)
+    assert len(focused) < 0.7 * len(plain)
+
+
 def test_many_large_eigenvalues_make_the_estimate_grow():
     rng = np.random.default_rng(0)
     points, kernel = rng.normal(size=(300, 5)), gk.Polynomial(3)
@@ -165,7 +177,7 @@ def test_threads_do_not_change_the_bits(route, monkeypatch):
 
 
 def test_giving_up_warns_and_returns_feasible_weights(monkeypatch):
-    monkeypatch.setattr(quasi_newton, "MOST_PRODUCTS", 3)
+    monkeypatch.setattr(svm, "MOST_PRODUCTS", 3)
     with pytest.warns(NotConvergedWarning, match="did not converge.*tol is 0.001"):
         weights, _ = solve_svc(matrix("products"), SIGNS)
     assert weights.any() and (abs(weights) <= 1).all() and abs(weights.sum()) < 1e-6
