@@ -7,8 +7,9 @@ from math import comb, floor
 
 import numpy as np
 
-from gapkernel.kernels.lsgkm import LSGKM
-from tests.naive import raw
+from gapkernel import LSGKM
+from gapkernel.kernels.weighted_degree import WeightedDegree
+from tests.naive import raw, tokens
 
 
 def dna(*sizes, letters="ACGT"):
@@ -65,3 +66,17 @@ def lsgkm_pairs(kernel, s, t):
 @raw.register
 def lsgkm(kernel: LSGKM, s, t):
     return sum(weight for *_, weight in lsgkm_pairs(kernel, s, t))
+
+
+def aligned_matches(kernel, s, t):
+    """(i, j, k, weight) for each substring of length k that starts at i in s and at j in t."""
+    s, t, most = tokens(kernel, s), tokens(kernel, t), kernel.length
+    for i, j in product(range(len(s)), range(len(t))):
+        for k in range(1, min(most, len(s) - i, len(t) - j) + 1) if abs(i - j) <= kernel.shift else ():
+            if s[i : i + k] == t[j : j + k]:
+                yield i, j, k, Fraction(2 * (most - k + 1), most * (most + 1) * (2 * abs(i - j) or 1))
+
+
+@raw.register
+def weighted_degree(kernel: WeightedDegree, s, t):
+    return sum(weight for *_, weight in aligned_matches(kernel, s, t))

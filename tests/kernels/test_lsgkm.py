@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gapkernel.kernels.lsgkm import LSGKM
+from gapkernel import LSGKM
 from tests import naive
 from tests.contract import Contract, assert_within_promise
 from tests.naive_dna import dna, lsgkm_pairs, reverse_complement
@@ -107,6 +107,12 @@ def test_an_item_with_a_negative_value_is_refused():
     assert kernel.pair("AAA", "CCC") < 0
     with pytest.raises(ValueError, match="negative value with itself"):
         LSGKM(5, informative=2, mismatches=4, estimate="full").gram(dna(3000))
+
+
+def test_an_indefinite_kernel_may_exceed_1():
+    kernel = LSGKM(3, informative=1, mismatches=1, estimate=None, reverse_complement=False)
+    X = ["AAA", "CAANACANAAC"]  # each window of the second is 1 from the first, and 2 from the others
+    assert kernel.pair(*X) == pytest.approx(naive.value(kernel, *X)) and kernel.pair(*X) > 1
 
 
 def test_it_has_no_features():

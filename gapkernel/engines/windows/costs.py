@@ -4,6 +4,9 @@ from gapkernel.backends.costs import Costs
 
 
 class WindowCosts(Costs):
+    window_step = 0.5e-9
+    window_lookup = 0.15e-9
+    window_level = 0.2e-9
     near_screen = 0.05e-9  # screening a pair of windows
     near_pair = 8e-9  # a pair that passes
     near_base = 5e-9  # loading a base

@@ -14,21 +14,21 @@ from typing import Any
 import numpy as np
 
 from gapkernel.backends.control import stopped
-from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.encoding.windows import Windows
-from gapkernel.engines.windows.sweep import FEW, LOOKUP, TABLE, sweep
+from gapkernel.engines.windows.costs import COSTS
+from gapkernel.engines.windows.sweep import FEW, TABLE, sweep
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.jit import jit
 
-# Which rows meet which columns. Under the last two, row i is column i.
+# Each row is compared with every column, with those up to its own place, or with the one at its own place alone.
 RECTANGLE, TRIANGLE, DIAGONAL = range(3)
 STEPS = 255  # the most pairs on a diagonal that one sweep takes, so that a byte can count them
 ARC = 256  # the diagonals that one table serves
 ABREAST = 4  # vectors in a wide sweep, which share the look-ups of the column's symbols
-# A lane goes down to −3 · length − 2, and must not wrap round to a distance that counts.
+# The longest windows for lanes of 8 and 16 bits. A lane goes down to −3 · length − 2, and must not wrap round.
 BYTE_LENGTH, MOST_LENGTH = 80, 10_000
 _LEVELS = {1: 3, 2: 3, 3: 3, 4: 4, 6: 3}  # the distances that a sweep counts, by their number in all; otherwise 5
 
@@ -40,9 +40,10 @@ class Counting:
     length: int
     lane_type: str
     lanes: int
-    levels: int  # the distances that a sweep counts, each in a register, or LOOKUP
+    levels: int  # the counts that one sweep keeps, each in a register
+    lookup: bool  # whether a count sums one byte of the pairs' weights; otherwise it counts the pairs at one distance
     factors: np.ndarray
-    tables: np.ndarray  # for LOOKUP, a row for each byte of the weights
+    tables: np.ndarray  # with `lookup`, a row for each byte of the weights
 
     @staticmethod
     def of(weighting: Weighting) -> Counting:
@@ -56,16 +57,18 @@ class Counting:
         if length < TABLE and whole and machine in (emitter.AVX2, emitter.AVX512):
             digits = np.arange(-(-int(weights[0]).bit_length() // 8))
             table = np.pad(weights.astype(np.int64), (0, TABLE - len(weights))) >> 8 * digits[:, None]
-            return Counting(length, "int8", 2 * TABLE, LOOKUP, 256.0**digits, np.tile(table, 2).astype(np.int8))
+            return Counting(
+                length, "int8", 2 * TABLE, len(digits), True, 256.0**digits, np.tile(table, 2).astype(np.int8)
+            )
         lane_type, levels = "int8" if length <= BYTE_LENGTH else "int16", _LEVELS.get(len(weights), 5)
-        return Counting(length, lane_type, machine.lanes(lane_type), levels, weights, np.zeros((0, 0), lane_type))
+        return Counting(
+            length, lane_type, machine.lanes(lane_type), levels, False, weights, np.zeros((0, 0), lane_type)
+        )
 
     def seconds(self, sizes: np.ndarray, strands: int, symbols: int) -> tuple[np.ndarray, np.ndarray]:
-        """Items of these sizes as rows and as columns: the product of the two is the time of a pair."""
-        passes = -(-len(self.factors) // max(self.levels, 1))
-        step = (
-            COSTS.window_step + COSTS.window_many_symbols * (symbols >= FEW) + COSTS.window_level * self.levels
-        ) * passes
+        """A factor for each of these sizes as a row, and one as a column. Their product is the time of a pair."""
+        passes, level = -(-len(self.factors) // self.levels), COSTS.window_lookup if self.lookup else COSTS.window_level
+        step = (COSTS.window_step + COSTS.window_many_symbols * (symbols >= FEW) + level * self.levels) * passes
         steps = (sizes + 12.0 + self.length * (sizes // STEPS)) * (sizes >= self.length)
         return np.ceil(strands * sizes / self.lanes) * (sizes >= self.length) * step, steps
 
@@ -73,12 +76,12 @@ class Counting:
         self, rows: Windows, row_items: np.ndarray, columns: Windows, column_items: np.ndarray,
         strands: int, shape: int, control: np.ndarray,
     ) -> np.ndarray:  # fmt: skip
-        """The sums over all of a row's strands and a column's first. DIAGONAL has one column."""
+        """The sum for each pair, over all the row's strands and the column's first. DIAGONAL gives one column."""
         symbols = len(columns.strands.tokens)
         out = np.zeros((len(row_items), 1 if shape == DIAGONAL else len(column_items)))
         changes = np.empty(changes_shape(self.length, symbols), self.lane_type)
         reach = min(columns.strands.sizes[column_items].max() // strands, STEPS + self.length)
-        _compiled(self.lanes, self.levels)(
+        _compiled(self.lanes, self.levels, self.lookup)(
             rows.strands.codes, rows.strands.offsets, rows.runs, row_items,
             columns.strands.codes, columns.strands.offsets, columns.runs, column_items,
             self.length, strands, reach, self.factors, self.tables, shape, np.zeros(symbols + 1, np.int64), changes,
@@ -88,7 +91,7 @@ class Counting:
 
 
 def changes_shape(length: int, symbols: int) -> tuple[int, int, int]:
-    """A row for each symbol that an arc can hold, after one for all the others. Or room for pairs of a few."""
+    """The table has one row for the symbols that an arc lacks, and one for each that it holds, or for each pair."""
     width = ARC + STEPS + length
     return max(min(symbols, width) + 1, FEW * (FEW + 1)), 2, width
 
@@ -128,10 +131,10 @@ def _tabulate(ring, runs, first, live, places, length, row_of, changes, starts):
 
 
 @cache
-def _compiled(lanes: int, levels: int) -> Any:
-    abreast = ABREAST if levels == LOOKUP else 1
+def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
+    abreast = ABREAST if lookup else 1
 
-    @jit(variant=f"{lanes}_{levels}", _nrt=False)
+    @jit(variant=f"{lanes}_{levels}_{lookup}", _nrt=False)
     def compare(  # type: ignore[no-untyped-def]
         row_codes, row_offsets, row_runs, rows, codes, offsets, runs, columns,
         length, strands, reach, factors, tables, shape, row_of, changes, starts, counts, control, out,
@@ -153,11 +156,12 @@ def _compiled(lanes: int, levels: int) -> Any:
                         steps, first = min(runs[at], STEPS), 0
                         while steps and first < live:
                             wide = abreast > 1 and live - first > lanes
-                            for k in range(0, len(factors), max(levels, 1)):
+                            for k in range(0, len(factors), levels):
+                                place = at, first, steps, length, width, paired, k
                                 if wide:
-                                    sweep(lanes, abreast, levels, arrays, at, first, steps, length, width, paired, k)
+                                    sweep(lanes, abreast, levels, lookup, arrays, place)
                                 else:
-                                    sweep(lanes, 1, levels, arrays, at, first, steps, length, width, paired, k)
+                                    sweep(lanes, 1, levels, lookup, arrays, place)
                             first += lanes * (abreast if wide else 1)
                         at += max(steps, 1)
                     for k in range(len(factors)):

@@ -46,7 +46,9 @@ class WindowPairs(Engine):
         symbols, longest = max(map(self.symbols, (rows, columns))), self.strands * max(rows.longest, columns.longest)
         table = 2 * math.prod(changes_shape(self.length, symbols)) + 8 * symbols
         scratch = max((POSITION_BYTES + 24) * longest + table + 2**12, Workspace.bytes(longest) * (symbols <= 4))
-        self.hints = Hints(shared_bytes=0 if weighting.center else shared, scratch_bytes=scratch)
+        self.hints = Hints(
+            shared_bytes=0 if weighting.center else shared, scratch_bytes=scratch, definite=weighting.definite
+        )
 
     @cached_property
     def seconds(self) -> float:

@@ -67,6 +67,7 @@ class IndexedWindows(Indexed):
             seconds += count * (COSTS.index_pattern + direct.pairs * product_seconds(*each, chance**kept))
         positions = direct.strands * sum(side.total for side in sides)
         super().__init__(direct, Work(positions, steps, entries, most_entries, seconds))
+        self.hints = self.hints.but(definite=direct.hints.definite)
 
     def build(self) -> Index | None:
         return index_windows(self.direct.weighting, list(self.direct.sides[self.symmetric :]), new_control())

@@ -38,20 +38,30 @@ class OwnValues:
 
     @property
     def seconds(self) -> float:
-        if self.items.longest < self.length:
-            return 0.0
-        return float(np.min(list(self._costs(self.items.sizes).values()), axis=0).sum())
+        return self._choices[1]
 
     def values(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
         """The values of these items, in the unit of `weighting.weights`."""
-        values, sizes = np.zeros(len(indices)), self.items.sizes[indices]
-        if sizes.max() >= self.length:
-            costs = self._costs(sizes)
-            quickest = np.where(sizes >= self.length, np.argmin(list(costs.values()), axis=0), -1)
-            for place, way in enumerate(costs):
-                if (chosen := quickest == place).any():
-                    values[chosen] = way(indices[chosen], control)
+        values = np.zeros(len(indices))
+        for way, takes in self._choices[0].items():
+            if (chosen := takes[indices]).any():
+                values[chosen] = way(self, indices[chosen], control)
         return values if control[STOP] else check_own_values(values)
+
+    @property
+    def _choices(self) -> tuple[dict[Any, np.ndarray], float]:
+        """Which items take each way, and the time of them all."""
+
+        def choose() -> tuple[dict[Any, np.ndarray], float]:
+            if not (with_windows := self.items.sizes >= self.length).any():
+                return {}, 0.0
+            costs = self._costs(self.items.sizes)
+            seconds = np.array(list(costs.values()))
+            quickest = np.where(with_windows, seconds.argmin(axis=0), -1)
+            return {way: quickest == k for k, way in enumerate(costs)}, float(seconds.min(axis=0)[with_windows].sum())
+
+        key = "own values", self.weighting, self.alphabet, self.options.engine == "dp", self.options.max_memory
+        return self.items.memo(key, choose)
 
     def _costs(self, sizes: np.ndarray) -> dict[Any, np.ndarray]:
         """The time for each item, by each way that this kernel and these options allow."""
@@ -59,20 +69,20 @@ class OwnValues:
         if not weighting.center:
             symbols = len(self.items.tokens if self.alphabet is None else self.alphabet.symbols)
             sweeps = np.multiply(*Counting.of(weighting).seconds(sizes, self.strands, symbols))
-            costs[self._by_sweeps] = sweeps + sizes * (self.strands * (COSTS.window_find + COSTS.window_tabulate))
+            costs[OwnValues._by_sweeps] = sweeps + sizes * (self.strands * (COSTS.window_find + COSTS.window_tabulate))
         if linear and (patterns := pattern_counts(weighting)):
             steps = self.strands * sum(kept * count for kept, count in patterns.items())
             start = COSTS.index_start + sum(patterns.values()) * COSTS.index_pattern
-            costs[self._by_index] = start + sizes * (steps * COSTS.index_step)
+            costs[OwnValues._by_index] = start + sizes * (steps * COSTS.index_step)
         if self.base_of is not None:
-            costs[self._by_near_pairs] = sizes * (
+            costs[OwnValues._by_near_pairs] = sizes * (
                 sizes * (self.strands / 2 * pair_seconds(weighting)) + COSTS.near_base
             )
         if linear and self.base_of is not None and self.length <= MOST_TABLE_LENGTH:
             layout = layout_of(self.length, self.strands == 2)
             if 8 * layout.cells * self._most_threads <= (self.options.max_memory or np.inf):
                 start = COSTS.call + convolution_seconds(layout, "float64")
-                costs[self._by_table] = start + sizes * (COSTS.table_posting + COSTS.table_window)
+                costs[OwnValues._by_table] = start + sizes * (COSTS.table_posting + COSTS.table_window)
         return costs
 
     @property

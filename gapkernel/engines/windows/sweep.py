@@ -16,36 +16,36 @@ from numba.extending import intrinsic
 
 from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value
 
-LOOKUP = 0  # in place of a number of levels: look each distance up in a table of bytes, which needs AVX2
-TABLE = 16  # its entries, which are given twice, once for each half of a vector
+TABLE = 16  # the entries of a table of bytes that AVX2 looks up; they are given once for each half of a vector
 FEW = 8  # with at most this many rows for single symbols, row FEW · (1 + gained) + lost has the sum of two changes
 
 
 @intrinsic(prefer_literal=True)
-def sweep(_: Any, lanes: Any, vectors: Any, levels: Any, arrays: Any, *numbers: Any) -> Any:
-    """`_emit_sweep`, for compiled code. Its arrays come as one tuple."""
+def sweep(_: Any, lanes: Any, vectors: Any, levels: Any, lookup: Any, arrays: Any, numbers: Any) -> Any:
+    """`_emit_sweep`, for compiled code. Its arrays come as one tuple, and its numbers as another."""
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         pointers = (
             context.make_array(kind)(context, builder, array).data
-            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[3]), strict=True)
+            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[4]), strict=True)
         )
-        emit, counts = Emitter(builder, lanes.literal_value), (vectors.literal_value, levels.literal_value)
-        _emit_sweep(emit, *counts, *pointers, *cgutils.unpack_tuple(builder, args[4]))
+        emit, form = Emitter(builder, lanes.literal_value), (x.literal_value for x in (vectors, levels, lookup))
+        _emit_sweep(emit, *form, *pointers, *cgutils.unpack_tuple(builder, args[5]))
         return context.get_dummy_value()
 
-    return types.void(lanes, vectors, levels, arrays, types.StarArgTuple.from_types(numbers)), codegen
+    return types.void(lanes, vectors, levels, lookup, arrays, numbers), codegen
 
 
 def _emit_sweep(
-    emit: Emitter, vectors: int, levels: int,
+    emit: Emitter, vectors: int, levels: int, lookup: bool,
     codes: Value, row_of: Value, changes: Value, starts: Value, tables: Value, counts: Value,
     at: Value, first: Value, steps: Value, length: Value, width: Value, paired: Value, least: Value,
 ) -> None:  # fmt: skip
     """Take `steps` pairs from each diagonal that starts at codes[at] and at the places from `first` in `changes`.
 
-    Add to counts[least + level] the pairs at that distance or, with LOOKUP, to counts[least] their entries in that
-    table. A row of `changes` is `width` for a symbol gained, then `width` for a symbol lost.
+    For each of the `levels`, add to counts[least + level] the number of pairs at that distance or, with `lookup`, the
+    sum of their entries in that row of `tables`. A row of `changes` holds `width` cells for a symbol gained, and then
+    as many for a symbol lost.
     """
     builder, element = emit.builder, changes.type.pointee
     vector = ir.VectorType(element, emit.lanes)
@@ -67,8 +67,8 @@ def _emit_sweep(
     def count() -> None:
         for distance in map(builder.load, distances):
             for level, counter in enumerate(counters):
-                if levels == LOOKUP:
-                    weights = call("llvm.x86.avx2.pshuf.b", vector, table, distance)
+                if lookup:
+                    weights = call("llvm.x86.avx2.pshuf.b", vector, table[level], distance)
                     add(counter, call("llvm.x86.avx2.psad.bw", total, weights, vector(None)))
                 else:
                     found = builder.icmp_signed("==", distance, emit.constant(element, level))
@@ -78,11 +78,11 @@ def _emit_sweep(
         kind = ir.FunctionType(result, [arg.type for arg in args])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
-    below = vector(None) if levels == LOOKUP else emit.splat(builder.trunc(least, element))
+    below = vector(None) if lookup else emit.splat(builder.trunc(least, element))
     distances = [emit.variable(builder.sub(load(starts, first, k * emit.lanes), below)) for k in range(vectors)]
-    total = ir.VectorType(I64, 4) if levels == LOOKUP else vector
-    counters = [emit.variable(total(None)) for _ in range(max(levels, 1))]
-    table = load(tables, (least, 2 * TABLE)) if levels == LOOKUP else None
+    total = ir.VectorType(I64, 4) if lookup else vector
+    counters = [emit.variable(total(None)) for _ in range(levels)]
+    table = [load(tables, level * 2 * TABLE) for level in range(levels if lookup else 0)]
     with emit.loop(length) as step:
         change(row(step), step)
     count()
@@ -97,6 +97,6 @@ def _emit_sweep(
             count()
     for level, counter in enumerate(counters):
         wide = builder.load(counter)
-        wide = wide if levels == LOOKUP else builder.zext(wide, ir.VectorType(I32, emit.lanes))
+        wide = wide if lookup else builder.zext(wide, ir.VectorType(I32, emit.lanes))
         found = call(f"llvm.vector.reduce.add.v{wide.type.count}{wide.type.element}", wide.type.element, wide)
         add(emit.at(counts, least, level), builder.zext(found, I64))

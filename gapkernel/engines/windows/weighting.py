@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, cached_property
@@ -41,11 +42,20 @@ class Weighting(ABC):
     def shared(self, distance: int) -> Exact:
         """The weight of two windows at this distance, which is at most `reach`. It is largest at distance 0."""
 
+    @property
+    def definite(self) -> bool:
+        """Whether every matrix of the kernel is positive semi-definite."""
+        return True
+
     def by_position(self, distance: int) -> tuple[Fraction, Fraction]:
         """The part of `shared` that is attributed to each position where the windows agree, and where they differ."""
         if distance == self.length:
             return Fraction(0), Fraction(self.shared(distance), distance)
         return Fraction(self.shared(distance), self.length - distance), Fraction(0)
+
+    @property
+    def exact_weights(self) -> list[Exact]:
+        return [self.shared(distance) for distance in range(self.reach + 1)]
 
     @cached_property
     def weights(self) -> tuple[np.ndarray, int]:
@@ -92,6 +102,10 @@ class CappedMismatches(Weighting):
     def reach(self) -> int:
         return self.mismatches if self.estimate else min(self.mismatches, self.length - self.informative)
 
+    @property
+    def definite(self) -> bool:
+        return _has_no_negative_eigenvalue(self)
+
     def shared(self, distance: int) -> Exact:
         if self.estimate is None:
             return comb(self.length - distance, self.informative)
@@ -108,13 +122,17 @@ def check_own_values(values: np.ndarray) -> np.ndarray:
     return values
 
 
-@cache
-def krawtchouk(length: int) -> np.ndarray:
-    """The whole numbers that turn weights by distance between DNA windows into eigenvalues: `weights @ table`.
+def eigenvalues(length: int, weights: Sequence[Exact]) -> np.ndarray:
+    """The exact eigenvalues of the matrix that weighs each pair of DNA windows by its distance.
 
-    The matrix of those weights has one eigenvalue for each number of positions that an eigenvector depends on.
-    Applying the table twice multiplies by 4^length.
+    There is one for each number of positions that an eigenvector depends on, from 0 to `length`.
     """
+    return np.array(weights, object) @ _krawtchouk(length)[: len(weights)]
+
+
+@cache
+def _krawtchouk(length: int) -> np.ndarray:
+    """The whole numbers that turn weights by distance into eigenvalues. Applying them twice multiplies by 4^length."""
 
     def value(distance: int, order: int) -> int:
         return sum(
@@ -126,9 +144,14 @@ def krawtchouk(length: int) -> np.ndarray:
 
 
 @cache
+def _has_no_negative_eigenvalue(weighting: Weighting) -> bool:
+    return bool((eigenvalues(weighting.length, weighting.exact_weights) >= 0).all())
+
+
+@cache
 def _filtered_twice(length: int, informative: int, truncated: bool) -> list[Fraction]:
     """The filter keeps the eigenvectors that depend on at most `informative` positions. Both items go through it."""
-    table = krawtchouk(length)
+    table = _krawtchouk(length)
     taps = table[: informative + 1].sum(axis=0)
     if truncated:
         taps = np.where(np.logical_and.accumulate(taps > 0), taps, 0)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
+from gapkernel import LSGKM
 from gapkernel.engines.windows import positions
-from gapkernel.kernels.lsgkm import LSGKM
 from tests.feature_maps import ready_map
 from tests.naive_dna import dna, reverse_complement
 

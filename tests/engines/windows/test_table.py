@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
+from gapkernel import LSGKM
 from gapkernel.engines.windows.own_values import OwnValues
-from gapkernel.kernels.lsgkm import LSGKM
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree, ready_map
 from tests.naive_dna import dna, reverse_complement
 
@@ -115,6 +115,8 @@ def test_every_way_to_a_norm_agrees(kernel):
     items, chosen = kernel._encoded(["N".join(dna(17_000, 300)), *dna(40)], "X"), np.arange(2)
     own = OwnValues(kernel._weighting, kernel._alphabet, items, kernel._resolve({}))
     costs = own._costs(items.sizes)
-    assert len(costs) == (2 if kernel.center else 4) and min(costs, key=lambda way: costs[way][0]) == own._by_table
+    assert (
+        len(costs) == (2 if kernel.center else 4) and min(costs, key=lambda way: costs[way][0]) is OwnValues._by_table
+    )
     for way in costs:
-        np.testing.assert_allclose(way(chosen, np.zeros(2)), own._by_near_pairs(chosen, np.zeros(2)), rtol=1e-12)
+        np.testing.assert_allclose(way(own, chosen, np.zeros(2)), own._by_near_pairs(chosen, np.zeros(2)), rtol=1e-12)

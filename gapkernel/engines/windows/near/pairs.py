@@ -12,7 +12,7 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.encoding.sequences import ABSENT
-from gapkernel.engines.windows.near.screen import LANES, differing_bases, lowest_bit, screen
+from gapkernel.engines.windows.near.screen import LANES, WORD, differing_bases, lowest_bit, nonzero_masks, screen
 from gapkernel.jit import jit
 
 MOST_BASES = 31  # in a window, which is packed into an int64
@@ -29,7 +29,7 @@ class Workspace(NamedTuple):
     strands: int
     bases: np.ndarray  # [strand, LANES + position], with room on both sides for the lanes that overhang
     windows: np.ndarray  # [strand, window], packed or ABSENT; both strands number their windows as the forward one does
-    hits: np.ndarray
+    masks: np.ndarray
     pairs: np.ndarray  # rows of (i, j, distance, the strand of j)
     cursor: np.ndarray
 
@@ -37,11 +37,11 @@ class Workspace(NamedTuple):
     def of(length: int, strands: int, longest: int) -> Workspace:
         bases, windows = np.zeros((3, longest + 2 * LANES), np.uint8), np.empty((3, longest), np.int64)
         pairs = np.empty((min(longest, STEPS) * LANES + BATCH, 4), np.int32)
-        return Workspace(length, strands, bases, windows, np.empty(STEPS, np.int64), pairs, np.zeros(4, np.int64))
+        return Workspace(length, strands, bases, windows, np.zeros(STEPS, np.uint32), pairs, np.zeros(4, np.int64))
 
     @staticmethod
     def bytes(longest: int) -> int:
-        return 27 * longest + 16 * (min(longest, STEPS) * LANES + BATCH) + 8 * STEPS
+        return 27 * longest + 16 * (min(longest, STEPS) * LANES + BATCH) + 4 * STEPS
 
 
 @jit(_nrt=False)
@@ -88,16 +88,20 @@ def next_pairs(work: Workspace, count: int, others: int, reach: int, control: np
         else:
             cursor[DIAGONAL], cursor[STEP] = cursor[DIAGONAL] + LANES, 0
         s, t = work.bases[side, LANES + start :], work.bases[strand, LANES + start + first :]
-        right = work.windows[strand]
-        for hit in work.hits[: screen(s, t, stop - start, work.length, least, work.hits)]:
-            i, mask = start + (hit >> 32), hit & 0xFFFFFFFF
-            while mask:
-                place, mask = i + first + lowest_bit(mask), mask & mask - 1
-                j = place if strand == FORWARD else count - 1 - place
-                if (i if own else 0) <= j < count and min(left[np.uint64(i)], valid[np.uint64(j)]) != ABSENT:
-                    pair, found = pairs[np.uint64(found)], found + 1
-                    pair[0], pair[1], pair[3] = i, j, strand
-                    pair[2] = differing_bases(left[np.uint64(i)] ^ right[np.uint64(j)])
+        right, masks = work.windows[strand], work.masks
+        screen(s, t, stop - start, work.length, least, masks)
+        for word in range(0, stop - start, WORD):
+            steps = nonzero_masks(masks, word) & ~(-2 << min(stop - start - word, WORD) - 1)
+            while steps:
+                step, steps = word + lowest_bit(steps), steps & steps - 1
+                i, mask = start + step, np.int64(masks[np.uint64(step)])
+                while mask:
+                    place, mask = i + first + lowest_bit(mask), mask & mask - 1
+                    j = place if strand == FORWARD else count - 1 - place
+                    if (i if own else 0) <= j < count and min(left[np.uint64(i)], valid[np.uint64(j)]) != ABSENT:
+                        pair, found = pairs[np.uint64(found)], found + 1
+                        pair[0], pair[1], pair[3] = i, j, strand
+                        pair[2] = differing_bases(left[np.uint64(i)] ^ right[np.uint64(j)])
     if not found:
         cursor[STRAND] = cursor[DIAGONAL] = cursor[STEP] = 0
     cursor[FOUND] = found

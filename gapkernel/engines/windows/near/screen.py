@@ -11,18 +11,19 @@ from numba.extending import intrinsic
 from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value
 
 LANES = 32  # diagonals that are screened together; a mask has a bit for each
+WORD = 64  # masks that are searched together
 
 
 @intrinsic
-def screen(_: Any, s: Any, t: Any, steps: Any, length: Any, least: Any, hits: Any) -> Any:
+def screen(_: Any, s: Any, t: Any, steps: Any, length: Any, least: Any, masks: Any) -> Any:
     """Compare the window at s[step] with those at t[step + lane], for each step and lane. Both hold bytes.
 
-    Each step at which some pair agrees in at least `least` positions puts step · 2^32 + (the mask of those lanes) in
-    `hits`. Their number is returned. The loop keeps a running count of agreements, and has no branch to mispredict.
+    masks[step] gets a bit for each lane whose pair agrees in at least `least` positions. The loop keeps a running count
+    of agreements. It has no branch to mispredict, and no store whose address the next loads would have to wait for.
     """
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
-        s, t, hits = (context.make_array(signature.args[k])(context, builder, args[k]).data for k in (0, 1, 5))
+        s, t, masks = (context.make_array(signature.args[k])(context, builder, args[k]).data for k in (0, 1, 5))
         emit, byte, (steps, length, least) = Emitter(builder, LANES), ir.IntType(8), args[2:5]
         vector, last = ir.VectorType(byte, LANES), builder.sub(length, I64(1))
 
@@ -33,18 +34,27 @@ def screen(_: Any, s: Any, t: Any, steps: Any, length: Any, least: Any, hits: An
 
         # The count starts at 128 − least, so that it has its sign bit set exactly when the pair is close.
         agreeing = emit.variable(emit.splat(builder.trunc(builder.sub(I64(128), least), byte)))
-        count = emit.variable(I64(0))
         with emit.loop(last) as step:
             builder.store(builder.add(builder.load(agreeing), equal(step)), agreeing)
         with emit.loop(steps) as step:
-            whole, found = builder.add(builder.load(agreeing), equal(step, last)), builder.load(count)
-            mask = builder.zext(builder.bitcast(builder.icmp_signed("<", whole, vector(None)), I32), I64)
-            builder.store(builder.or_(builder.shl(step, I64(32)), mask), emit.at(hits, found))
-            builder.store(builder.add(found, builder.zext(builder.icmp_signed("!=", mask, I64(0)), I64)), count)
+            whole = builder.add(builder.load(agreeing), equal(step, last))
+            builder.store(builder.bitcast(builder.icmp_signed("<", whole, vector(None)), I32), emit.at(masks, step))
             builder.store(builder.sub(whole, equal(step)), agreeing)
-        return builder.load(count)
+        return context.get_dummy_value()
 
-    return types.int64(s, t, types.int64, types.int64, types.int64, hits), codegen
+    return types.void(s, t, types.int64, types.int64, types.int64, masks), codegen
+
+
+@intrinsic
+def nonzero_masks(_: Any, masks: Any, first: Any) -> Any:
+    """A bit for each of the WORD masks from `first` that is not 0."""
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
+        emit = Emitter(builder, WORD)
+        some = emit.load(emit.at(context.make_array(masks)(context, builder, args[0]).data, args[1]))
+        return builder.bitcast(builder.icmp_unsigned("!=", some, emit.constant(I32, 0)), I64)
+
+    return types.int64(masks, types.int64), codegen
 
 
 @intrinsic

@@ -21,7 +21,7 @@ from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.table.hadamard import along_columns, along_rows
 from gapkernel.engines.windows.table.layout import PAD, Layout
 from gapkernel.engines.windows.table.workers import Workers
-from gapkernel.engines.windows.weighting import Exact, krawtchouk
+from gapkernel.engines.windows.weighting import Exact, eigenvalues
 from gapkernel.jit import jit
 
 SECTIONS = 16  # the tasks of each step; their number fixes the order of additions, so it cannot follow the threads
@@ -47,7 +47,7 @@ class Convolution:
 
     def __init__(self, layout: Layout, weights: Sequence[Exact], dtype: Any) -> None:
         self.layout, self.seconds, half = layout, convolution_seconds(layout, dtype), layout.length // 2
-        values = np.array(weights, object) @ krawtchouk(layout.length)[: len(weights)] * Fraction(1, layout.side**2)
+        values = eigenvalues(layout.length, weights) * Fraction(1, layout.side**2)
         own, summed = (values[1:], (values[:-1] - values[1:]) / 4) if layout.length % 2 else (0 * values, values)
         # An eigenvalue depends on how many of a cell's bases are not 0. Those that only pad a short half do not count.
         self.orders = (np.arange(layout.side)[:, None] >> 2 * np.arange(half) & 3 != 0).sum(axis=1)

@@ -90,5 +90,4 @@ class TableMap(FeatureMap):
 
 @lru_cache(16)
 def _convolution(weighting: Weighting, stranded: bool, dtype: str) -> Convolution:
-    weights = [weighting.shared(distance) for distance in range(weighting.reach + 1)]
-    return Convolution(layout_of(weighting.length, stranded), weights, dtype)
+    return Convolution(layout_of(weighting.length, stranded), weighting.exact_weights, dtype)

@@ -48,7 +48,7 @@ class Pieces(NamedTuple):
 
 
 class Postings:
-    """A posting is a window's cell within its part, and its piece within its block."""
+    """A posting's low 16 bits are a window's cell within its part, and its high ones are its piece within its block."""
 
     def __init__(self, layout: Layout, items: Sequences, base_of: np.ndarray, profile: np.ndarray, workers: Workers):
         self.layout, self.pieces = layout, Pieces.of(items, layout.length)
@@ -58,7 +58,7 @@ class Postings:
         workers.run(lambda block: _count(*source, block, counts[block]), blocks, seconds)
         # Those of part p and block b start at starts[p · len(blocks) + b].
         self.starts = np.concatenate([[0], counts.T.cumsum()])
-        self.entries = np.empty((self.starts[-1], 2), np.uint16)
+        self.entries = np.empty(self.starts[-1], np.uint32)
         self.weights = np.empty(len(self.entries), np.uint8) if profile[0] > 1 else None
 
         def post(block: int) -> None:
@@ -111,14 +111,14 @@ def _post(layout, codes, offsets, base_of, pieces, block, free, profile, entries
                 part = np.uint64(cell >> PART_BITS)
                 entry = np.uint64(free[part])
                 free[part] += 1
-                entries[entry, 0], entries[entry, 1] = cell & PART - 1, piece - first
+                entries[entry] = cell & PART - 1 | piece - first << 16
                 if weights is not None:
                     weights[entry] = position_weight(profile, pieces.firsts[piece] + at, windows)
 
 
 @jit
 def _scatter(starts, blocks, entries, weights, values, rows):  # type: ignore[no-untyped-def]
-    side, count, flat = rows.shape[1] - PAD, len(blocks) - 1, entries.ravel()
+    side, count = rows.shape[1] - PAD, len(blocks) - 1
     sums, height = np.zeros(PART), PART // side
     for part in range(len(rows) // height):
         cells, terms = rows[part * height : (part + 1) * height], 0
@@ -128,9 +128,7 @@ def _scatter(starts, blocks, entries, weights, values, rows):  # type: ignore[no
             own, stop = values[blocks[block] :], starts[part * count + block + 1]
             for first in range(starts[part * count + block], stop, PIECE):
                 last = min(first + PIECE, stop)
-                for entry in range(np.uint64(first), np.uint64(last)):
-                    value = own[flat[np.uint64(2) * entry + np.uint64(1)]]
-                    sums[flat[np.uint64(2) * entry]] += value if weights is None else value * weights[entry]
+                _transfer(entries, weights, first, last, own, 16, sums)
                 terms += last - first
                 if terms > 2 * PIECE:
                     terms = _flush(sums, cells)
@@ -150,7 +148,7 @@ def _flush(sums: np.ndarray, cells: np.ndarray) -> int:
 
 @jit
 def _gather(starts, blocks, entries, weights, rows, sums):  # type: ignore[no-untyped-def]
-    side, count, flat = rows.shape[1] - PAD, len(blocks) - 1, entries.ravel()
+    side, count = rows.shape[1] - PAD, len(blocks) - 1
     cells, height = np.empty(PART), PART // side
     for part in range(len(rows) // height):
         for row in range(height):
@@ -158,7 +156,13 @@ def _gather(starts, blocks, entries, weights, rows, sums):  # type: ignore[no-un
             for column in range(side):
                 target[column] = source[column]
         for block in range(count):
-            own, at = sums[blocks[block] :], part * count + block
-            for entry in range(np.uint64(starts[at]), np.uint64(starts[at + 1])):
-                value = cells[flat[np.uint64(2) * entry]]
-                own[flat[np.uint64(2) * entry + np.uint64(1)]] += value if weights is None else value * weights[entry]
+            at = part * count + block
+            _transfer(entries, weights, starts[at], starts[at + 1], cells, 0, sums[blocks[block] :])
+
+
+@jit(_nrt=False)
+def _transfer(entries, weights, first, stop, source, shift, target):  # type: ignore[no-untyped-def]
+    """For each of these postings, add source[its 16 bits from `shift`] to target[its other 16 bits]."""
+    for at in range(np.uint64(first), np.uint64(stop)):
+        value = source[np.uint16(entries[at] >> shift)]
+        target[np.uint16(entries[at] >> 16 - shift)] += value if weights is None else value * weights[at]

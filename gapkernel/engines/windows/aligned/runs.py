@@ -1,0 +1,127 @@
+"""Summing the runs of matches along the diagonals of many pairs of items at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gapkernel.backends.control import stopped
+from gapkernel.backends.simd.emitter import I64, Emitter, Value
+from gapkernel.core.tile import DONE
+from gapkernel.jit import jit
+
+LANES = 32  # the columns that are compared with one row together
+FEWEST_LANES = 3  # fewer columns than this are quicker one by one
+PAST_END = -2  # the code of a lane whose item has ended; a row holds nothing below ABSENT
+
+
+def lane_type(length: int, symbols: int) -> tuple[str, int]:
+    """The integers of a lane, and how many cells one can add up before it might overflow."""
+    largest = length * (length + 1) // 2
+    bits = 16 if largest < 2**11 and symbols < 2**15 else 32
+    return f"int{bits}", (2**bits - 1) // largest
+
+
+@jit(_nrt=False)
+def shift_weight(shift: int) -> float:
+    return 0.5 / abs(shift) if shift else 1.0
+
+
+@jit(_nrt=False)
+def pair_sum(s: np.ndarray, t: np.ndarray, length: int, most_shift: int, control: np.ndarray) -> float:
+    """The sum over the diagonals of one pair."""
+    total = 0.0
+    for shift in range(-min(most_shift, len(s)), min(most_shift, len(t)) + 1):
+        if stopped(control):
+            break
+        left, right, run, twice = s[max(-shift, 0) :], t[max(shift, 0) :], 0, 0
+        for at in range(min(len(left), len(right))):
+            run = min(run + 1, length) & -np.int64(left[at] == right[at])
+            twice += run * (2 * length + 1 - run)
+        total += shift_weight(shift) * (twice >> 1)
+    return total
+
+
+@jit(_nrt=False)
+def own_sums(codes, offsets, items, length, most_shift, control, out):  # type: ignore[no-untyped-def]
+    for place, item in enumerate(items):
+        own = codes[offsets[item] : offsets[item + 1]]
+        out[place] = pair_sum(own, own, length, most_shift, control)
+
+
+@jit(_nrt=False)
+def block_sums(rows, columns, length, most_shift, burst, triangle, lanes, totals, control, out):  # type: ignore[no-untyped-def]
+    """Fill `out`, or its lower `triangle`. `rows` and `columns` are (codes, offsets, items), with the same codes.
+
+    `lanes` is room for LANES columns, by [position, lane], as far as any row can reach.
+    """
+    (row_codes, row_offsets, row_items), (codes, offsets, column_items) = rows, columns
+    for first in range(0, len(column_items), LANES):
+        control[DONE], group, longest = first / len(column_items), column_items[first : first + LANES], 0
+        if len(group) >= FEWEST_LANES:
+            longest = _interleave(codes, offsets, group, lanes)
+        for i in range(first if triangle else 0, len(row_items)):
+            s, sums = row_codes[row_offsets[row_items[i]] : row_offsets[row_items[i] + 1]], out[i, first:]
+            if len(group) < FEWEST_LANES:
+                for lane, item in enumerate(group):
+                    sums[lane] = pair_sum(s, codes[offsets[item] : offsets[item + 1]], length, most_shift, control)
+                continue
+            for shift in range(-min(most_shift, len(s)), min(most_shift, longest) + 1):
+                if stopped(control):
+                    return
+                left, right, weight = s[max(-shift, 0) :], lanes[max(shift, 0) : longest], shift_weight(shift)
+                _diagonals(left, right, min(len(left), len(right)), length, burst, totals)
+                for lane in range(len(group)):
+                    sums[lane] += weight * totals[lane]
+
+
+@jit(_nrt=False)
+def _interleave(codes: np.ndarray, offsets: np.ndarray, items: np.ndarray, lanes: np.ndarray) -> int:
+    """Put each item in a lane, and return the number of positions that are filled."""
+    longest = 0
+    for item in items:
+        longest = max(longest, min(offsets[item + 1] - offsets[item], len(lanes)))
+    for lane, item in enumerate(items):
+        own = codes[offsets[item] : offsets[item + 1]]
+        for at in range(longest):
+            lanes[at, lane] = own[at] if at < len(own) else PAST_END
+    return longest
+
+
+@intrinsic
+def _diagonals(_: Any, s: Any, lanes: Any, steps: Any, length: Any, burst: Any, totals: Any) -> Any:
+    """Set totals[lane] to the sum along the first `steps` cells of the diagonal of s and that lane.
+
+    A lane keeps its cell's value, and the gain that one more match would bring. The gain starts at `length` and falls
+    to 0. The values are added in the lane's own type for `burst` cells at a time.
+    """
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
+        s, lanes, totals = (context.make_array(signature.args[k])(context, builder, args[k]).data for k in (0, 1, 5))
+        emit, element, (steps, length, burst) = Emitter(builder, LANES), lanes.type.pointee, args[2:5]
+        zero, full = emit.constant(element, 0), emit.splat(builder.trunc(length, element))
+        kind = ir.FunctionType(zero.type, [zero.type] * 2)
+        subtract = cgutils.get_or_insert_function(builder.module, kind, f"llvm.usub.sat.v{LANES}{element}")
+        value, gain, added, floats = emit.variable(zero), emit.variable(full), emit.variable(zero), totals.type.pointee
+        emit.store(emit.constant(floats, 0), totals)
+        with cgutils.for_range_slice(builder, I64(0), steps, burst) as (start, _):
+            left = builder.sub(steps, start)
+            builder.store(zero, added)
+            with emit.loop(builder.select(builder.icmp_signed("<", left, burst), left, burst)) as step:
+                symbol = emit.splat(builder.trunc(builder.load(emit.at(s, start, step)), element))
+                matched = builder.icmp_signed("==", emit.load(emit.at(lanes, (start, LANES), (step, LANES))), symbol)
+                last = builder.load(gain)
+                builder.store(builder.select(matched, builder.add(builder.load(value), last), zero), value)
+                less = builder.call(subtract, [last, emit.constant(element, 1)])
+                builder.store(builder.select(matched, less, full), gain)
+                builder.store(builder.add(builder.load(added), builder.load(value)), added)
+            so_far = emit.load(totals)
+            emit.store(builder.fadd(so_far, builder.uitofp(builder.load(added), so_far.type)), totals)
+        return context.get_dummy_value()
+
+    return types.void(s, lanes, types.int64, types.int64, types.int64, totals), codegen

@@ -1,0 +1,86 @@
+"""The weighted degree kernel."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any
+
+from gapkernel.backends.listing.named import named_features, named_size
+from gapkernel.backends.listing.patterns import SubstringLister
+from gapkernel.backends.listing.sparse_map import sparse_map
+from gapkernel.core.engine import Engine
+from gapkernel.core.errors import UnsupportedError
+from gapkernel.core.feature_lists import check_listable
+from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.lengths import Lengths
+from gapkernel.core.options import Options
+from gapkernel.encoding.collection import Items
+from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
+from gapkernel.engines.windows.aligned import explaining
+from gapkernel.engines.windows.aligned.engine import AlignedRuns
+from gapkernel.engines.windows.diagonals import MOST_LENGTH
+from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.parameters import check_flag, check_whole
+from gapkernel.numerics.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class WeightedDegree(Kernel):
+    """K(s, t) = Σ_k β_k Σ_{i, j} δ(i − j) · [s[i : i + k] = t[j : j + k]], over whole substrings (Rätsch et al. 2005).
+
+    k runs from 1 to `length`, and β_k = 2 (length − k + 1) / (length · (length + 1)). δ(0) = 1, and δ(d) = 1 / (2 |d|)
+    up to `shift`. It is for items that are aligned at their starts, such as splice sites or variants of one protein.
+
+    Args:
+        length: the longest substring that counts, which is known as the degree.
+        shift: the farthest that a shared substring may lie from its position in the other item.
+        tokenizer: None for characters, "words", "smiles", or a function from a string to its tokens.
+        ignore_case: read upper and lower case as one symbol.
+        normalize: divide by sqrt(K(s, s) · K(t, t)).
+
+    >>> import gapkernel as gk
+    >>> gk.WeightedDegree(3, shift=2, normalize=False).pair("GATTACA", "ATTACCA")
+    4.375
+    """
+
+    length: int = 20
+    _: KW_ONLY
+    shift: int = 0
+    tokenizer: Tokenizer = None
+    ignore_case: bool = False
+    normalize: bool = True
+
+    _attribution = staticmethod(explaining.attribution)
+    _contributions = staticmethod(explaining.contributions_of)
+
+    def __post_init__(self) -> None:
+        self._set(
+            length=check_whole("length", self.length),
+            shift=check_whole("shift", self.shift, least=0),
+            tokenizer=check_tokenizer(self.tokenizer),
+            ignore_case=check_flag("ignore_case", self.ignore_case),
+            normalize=check_flag("normalize", self.normalize),
+        )
+        if self.length > MOST_LENGTH:
+            raise ValueError(f"length must be at most {MOST_LENGTH:,}, not {self.length:,}")
+
+    def _encode(self, items: Items, name: str) -> Sequences:
+        return encode_sequences(items, self.tokenizer, name, self.ignore_case)
+
+    def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
+        return AlignedRuns(self.length, self.shift, rows, columns, options)
+
+    def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
+        return None if self.shift else sparse_map(self._lister(items), items, options)
+
+    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
+        if self.shift:
+            raise UnsupportedError(f"features is not available for {self!r}; it needs shift=0")
+        check_listable(*named_size(self._lister(items), items, self.length), "a smaller length")
+        return named_features(self._lister(items), items, scale)
+
+    def _lister(self, items: Sequences) -> SubstringLister:
+        weights = dict(enumerate(explaining.length_weights(self.length).tolist(), 1))
+        return SubstringLister(items.tokens, Lengths.of(weights), anchored=True)
