@@ -23,6 +23,7 @@ from gapkernel.kernels.subset_tree import SubsetTree
 from gapkernel.kernels.subsets import Subsets
 from gapkernel.kernels.substring import Substring
 from gapkernel.kernels.subtree import Subtree
+from gapkernel.kernels.weighted_degree import WeightedDegree
 from gapkernel.matrix.plan import Plan
 from gapkernel.models.loading import load
 from gapkernel.models.model import Model
@@ -54,6 +55,7 @@ __all__ = [
     "Substring",
     "Subtree",
     "UnsupportedError",
+    "WeightedDegree",
     "devices",
     "load",
     "options",

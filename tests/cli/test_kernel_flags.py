@@ -38,6 +38,7 @@ def test_every_kernel_that_needs_no_function_has_a_name():
             "--unknown A --rbf 2",
             gk.LSGKM(8, informative=5, mismatches=2, estimate=None, center=(50, 20), unknown="A").rbf(2),
         ),
+        ("--kernel weighted-degree --length 8 --shift 2", gk.WeightedDegree(8, shift=2)),
         ("--kernel lsgkm --no-reverse-complement --estimate full", gk.LSGKM(reverse_complement=False, estimate="full")),
         (
             "--kernel local-alignment --scores PAM250 --beta 0.25 --gap-open 9.5 --gap-extend 2 --no-log",
