@@ -59,7 +59,27 @@ class Costs:
     window_empty_pair = 8e-9  # a pair of items without windows
     window_step = 0.5e-9  # a step of a vector of diagonals
     window_many_symbols = 0.3e-9  # what a large alphabet adds to a step
-    window_level = 0.4e-9  # what each counted distance adds to a step
+    window_level = 0.21e-9  # what each counted distance adds to a step
+    window_lookup = 0.2e-9  # what each byte of the weights adds to a step that looks them up
+
+    # Close pairs of DNA windows.
+    near_base = 5e-9  # loading a base
+    near_screen = 0.05e-9  # screening a pair of windows
+    near_pair = 8e-9  # a pair that passes
+
+    # The table of DNA windows.
+    table_byte = 0.5e-9  # a byte of the table, in one convolution
+    table_posting = 10e-9  # sorting a window into the postings
+    table_window = 1.8e-9  # adding a window to the table and reading it back
+    table_lookup = 7e-9  # scoring a window
+
+    # The weighted degree kernel.
+    aligned_cell = 0.055e-9  # a pair of positions, in a vector
+    aligned_own_cell = 1e-9  # the same for one pair of items alone
+    aligned_pair = 30e-9  # a pair of items
+    aligned_sort = 10e-9  # sorting a path of a trie by one more symbol
+    aligned_position = 2e-9  # a path or a node, in one product
+    aligned_walk = 150e-9  # following a trie from one position
 
     # Trees.
     tree_cell = 2.5e-9  # a pair of nodes, or of their children

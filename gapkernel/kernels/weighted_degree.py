@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from gapkernel.backends.listing.named import named_features, named_size
 from gapkernel.backends.listing.patterns import SubstringLister
-from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.feature_lists import check_listable
@@ -18,6 +17,7 @@ from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
 from gapkernel.engines.windows.aligned import explaining
 from gapkernel.engines.windows.aligned.engine import AlignedRuns
+from gapkernel.engines.windows.aligned.feature_map import TrieMap
 from gapkernel.engines.windows.diagonals import MOST_LENGTH
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_flag, check_whole
@@ -73,14 +73,12 @@ class WeightedDegree(Kernel):
         return AlignedRuns(self.length, self.shift, rows, columns, options)
 
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
-        return None if self.shift else sparse_map(self._lister(items), items, options)
+        return None if self.shift else TrieMap(self.length, items, options)
 
     def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
         if self.shift:
             raise UnsupportedError(f"features is not available for {self!r}; it needs shift=0")
-        check_listable(*named_size(self._lister(items), items, self.length), "a smaller length")
-        return named_features(self._lister(items), items, scale)
-
-    def _lister(self, items: Sequences) -> SubstringLister:
         weights = dict(enumerate(explaining.length_weights(self.length).tolist(), 1))
-        return SubstringLister(items.tokens, Lengths.of(weights), anchored=True)
+        lister = SubstringLister(items.tokens, Lengths.of(weights), anchored=True)
+        check_listable(*named_size(lister, items, self.length), "a smaller length")
+        return named_features(lister, items, scale)

@@ -1,3 +1,4 @@
+import string
 from collections import Counter
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gapkernel.engines.windows.aligned import feature_map
 from gapkernel.kernels.weighted_degree import WeightedDegree
 from tests import strategies
 from tests.contract import Contract, assert_within_promise
@@ -51,9 +53,17 @@ def test_symbols_past_16_bits_stay_apart():
     assert WeightedDegree(1, normalize=False).gram([[0, 1]], columns).tolist() == [[2, 1, 1]]
 
 
-def test_without_shifts_it_has_features():
-    kernel, X = WeightedDegree(3), dna(9, 12, 12, 0, 2)
-    assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, dna(15, 3, letters="ACN"), "sparse rows"))
+@pytest.mark.parametrize("length", [1, 3, 20])
+@pytest.mark.parametrize("letters", ["A", "AAAC", "ACGT", string.ascii_letters])
+def test_the_tries_agree_with_the_matrix_and_the_features(monkeypatch, length, letters):
+    monkeypatch.setattr(feature_map, "RUN_PATHS", 200)
+    kernel, X = WeightedDegree(length), dna(*[12] * 30, *range(30), letters=letters)
+    Z = [X[-1][:9] + "?" + X[-1][10:] + "AAAA", X[-2][:5], "", *X[::2]]
+    assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, "tries by position"), k=40)
+
+
+def test_only_without_shifts_it_has_features():
+    kernel, X = WeightedDegree(3), dna(9, 12)
     assert (1, ("A", "T")) in kernel.features(["GATT"])[1]
     with pytest.raises(NotImplementedError, match="needs shift=0"):
         kernel.replace(shift=1).features(X)

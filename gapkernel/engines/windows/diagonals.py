@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from gapkernel.backends.control import stopped
+from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.encoding.windows import Windows
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.sweep import FEW, TABLE, sweep
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.jit import jit

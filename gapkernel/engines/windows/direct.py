@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.backends.ngram_index.index import POSITION_BYTES
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
@@ -14,7 +15,6 @@ from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import Windows
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.diagonals import RECTANGLE, TRIANGLE, Counting, changes_shape
 from gapkernel.engines.windows.gapped import pattern_counts
 from gapkernel.engines.windows.near.pairs import Workspace

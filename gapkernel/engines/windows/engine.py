@@ -9,12 +9,12 @@ from gapkernel.backends.ngram_index.engine import (
     Indexed,
     Work,
     choose,
-    considers_index,
     match_chance,
     product_seconds,
     unique_depth,
 )
 from gapkernel.backends.ngram_index.index import Index
+from gapkernel.backends.planner import features_may_gain
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
@@ -32,7 +32,7 @@ def windows_engine(
     weighting: Weighting, alphabet: Alphabet | None, rows: Sequences, columns: Sequences, options: Options
 ) -> Engine:
     direct = (CenteredPairs if weighting.center else WindowPairs)(weighting, alphabet, rows, columns, options)
-    indexable = considers_index(direct) and not direct.empty and direct.patterns
+    indexable = features_may_gain(direct) and not direct.empty and direct.patterns
     return choose(IndexedWindows(direct)) if indexable else direct
 
 

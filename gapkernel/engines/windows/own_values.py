@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import Windows, base_codes
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.diagonals import DIAGONAL, Counting
 from gapkernel.engines.windows.gapped import index_windows, pattern_counts
 from gapkernel.engines.windows.near.pairs import MOST_BASES

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.core.options import Options
 from gapkernel.core.progress import Progress
 from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import STOP, new_control
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.near.changes import mutation_changes, slice_values
 from gapkernel.engines.windows.near.sums import pair_seconds
 from gapkernel.engines.windows.table.layout import pack_windows

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.windows.aligned.runs import FEWEST_LANES, LANES, block_sums, lane_type, own_sums
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.numerics.wide import Wide
 
 
@@ -31,7 +31,7 @@ class AlignedRuns(Engine):
     def seconds(self) -> float:
         size = min(side.total / max(len(side), 1) for side in (self.rows, self.columns))
         cell = max(COSTS.aligned_cell, COSTS.aligned_own_cell / max(len(self.columns), 1))
-        return self.pairs * ((2 * min(self.shift, size) + 1) * (size + 12) * cell + COSTS.window_empty_pair)
+        return self.pairs * ((2 * min(self.shift, size) + 1) * (size + 12) * cell + COSTS.aligned_pair)
 
     def self_seconds(self, items: Sequences) -> float:
         return float(((2 * np.minimum(self.shift, items.sizes) + 1.0) * items.sizes).sum()) * COSTS.aligned_own_cell

@@ -8,9 +8,9 @@ from math import comb
 import numpy as np
 
 from gapkernel.backends.control import stopped
+from gapkernel.backends.costs import COSTS
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.near.pairs import FORWARD, FOUND, OTHER, Workspace, load, next_pairs, position_weight
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.jit import jit

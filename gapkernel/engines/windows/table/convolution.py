@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import aligned_empty
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.table.hadamard import along_columns, along_rows
 from gapkernel.engines.windows.table.layout import PAD, Layout
-from gapkernel.engines.windows.table.workers import Workers
 from gapkernel.engines.windows.weighting import Exact, eigenvalues
+from gapkernel.engines.windows.workers import Workers
 from gapkernel.jit import jit
 
 SECTIONS = 16  # the tasks of each step; their number fixes the order of additions, so it cannot follow the threads

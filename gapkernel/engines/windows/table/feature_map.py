@@ -6,18 +6,18 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import base_codes
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.table.convolution import Convolution, convolution_seconds, empty_tables, sections
 from gapkernel.engines.windows.table.layout import MOST_TABLE_LENGTH, layout_of
 from gapkernel.engines.windows.table.postings import BLOCK, PART, Postings
 from gapkernel.engines.windows.table.weights import TableWeights
-from gapkernel.engines.windows.table.workers import Workers
 from gapkernel.engines.windows.weighting import Weighting
+from gapkernel.engines.windows.workers import Workers
 from gapkernel.numerics.wide import Wide, ldexp
 
 MOST_SPAN = 400  # the largest binary exponent of an item's scale; the product of two must fit a float64

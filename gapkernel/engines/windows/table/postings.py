@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.near.pairs import position_weight
 from gapkernel.engines.windows.table.layout import PAD, Layout, find_cells
-from gapkernel.engines.windows.table.workers import Workers
+from gapkernel.engines.windows.workers import Workers
 from gapkernel.jit import jit
 
 PART_BITS = 12

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.core.feature_map import FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import ABSENT, Sequences, Token
-from gapkernel.engines.windows.costs import COSTS
 from gapkernel.engines.windows.near.pairs import position_weight
 from gapkernel.engines.windows.table.convolution import Convolution
 from gapkernel.engines.windows.table.layout import Layout, look_up, padded
 from gapkernel.engines.windows.table.listing import foreign_sums, top_features
 from gapkernel.engines.windows.table.postings import PIECE, Pieces, piece_cells
-from gapkernel.engines.windows.table.workers import Workers
 from gapkernel.engines.windows.weighting import Exact, Weighting
+from gapkernel.engines.windows.workers import Workers
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide, ldexp
 
