@@ -1,6 +1,7 @@
 """The vocabulary, the listers and the map of sparse rows. Each kernel's use of them is tested with that kernel."""
 
 import math
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -99,3 +100,23 @@ def test_a_map_gives_up_past_its_memory_or_the_range_of_floats():
     tight = sparse_map.sparse_map(lister, items, Options(max_memory=25 * 10**6))
     assert not tight.ready(Wide.ones(len(items)))  # the rows fit, but the vocabulary does not
     assert not sparse_map.sparse_map(lister, items, Options()).ready(Wide.of(np.ones(len(items)), 2000))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "X", "route"),
+    [
+        (gk.Substring(8), texts(300, 200, "ACGT"), "sparse rows"),
+        (gk.Substring(), texts(100, 200, "ACGT"), "suffix automaton"),
+        (gk.Subsequence(7), texts(20, 600, "ACGT"), "dense panels"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_product_with_many_columns_stays_within_max_memory(kernel, X, route):
+    found, V = ready_map(kernel, X, max_memory="24MB"), np.random.default_rng(0).normal(size=(len(X), 400))
+    found.product(V[:, :2])
+    tracemalloc.start()
+    product = found.product(V)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.route == route and peak < 24e6
+    np.testing.assert_allclose(product, kernel.gram(X) @ V, atol=1e-11)

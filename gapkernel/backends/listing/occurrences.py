@@ -55,7 +55,7 @@ def list_occurrences(  # type: ignore[no-untyped-def]
                     depth, offset, span = steps[step, DEPTH], steps[step, OFFSET], steps[step, SPAN]
                     width = min(len(found), len(item) - start - span + 1)
                     if width <= 0:
-                        step = np.int64(steps[step, AFTER])
+                        step = steps[step, AFTER]
                         continue
                     own, hits = prefixes[depth + 1, :width], found[:width]
                     fixed = open_digit if steps[step, OPEN] else 0
@@ -170,7 +170,7 @@ def _count(hits, amounts, repeats, place, stride, keys, slots, grows, latest, fi
 
 
 @jit(_nrt=False, forceinline=True)
-def _entry(node: int, latest: np.ndarray, first: int, count: int, nodes: np.ndarray) -> tuple[Any, int]:
+def _entry(node: int, latest: np.ndarray, first: int, count: int, nodes: np.ndarray) -> tuple[Any, Any]:
     """The node's entry from `first` on, made if there is none, and the number of entries. It does not branch.
 
     latest[node] is one past the node's last entry.

@@ -11,7 +11,7 @@ from gapkernel.backends.listing.batching import BATCH_NODES, list_batches, list_
 from gapkernel.backends.listing.lister import LISTING_BYTES, Lister, batches
 from gapkernel.backends.listing.products import gather, scatter
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
-from gapkernel.backends.pieces import run_each
+from gapkernel.backends.pieces import by_columns, new_weights, run_each
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.cached import cached_property
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
@@ -68,6 +68,9 @@ class SparseMap(FeatureMap):
         return SparseWeights(self.lister, self.vocabulary, self._fold(V))
 
     def product(self, V: np.ndarray) -> np.ndarray:
+        return by_columns(self._product, V, 8 * self.rows.width, self._spare_bytes / 6)
+
+    def _product(self, V: np.ndarray) -> np.ndarray:
         weights, out = self._fold(V), np.zeros(V.shape)
 
         def multiply(run: slice, control: np.ndarray) -> None:
@@ -89,21 +92,25 @@ class SparseMap(FeatureMap):
         V, totals = np.ascontiguousarray(V, np.float64), list[np.ndarray]()
 
         def multiply(run: slice, control: np.ndarray) -> np.ndarray:
-            weights = np.zeros((self.rows.width, V.shape[1]))
+            weights = new_weights(self.rows.width, V.shape[1])
             scatter(*self._part(run), V[run], control, weights)
             return weights
 
         def add(weights: np.ndarray) -> None:
             totals[:] = [np.add(totals[0], weights, out=totals[0]) if totals else weights]
 
-        # Each running task has weights of its own.
-        spare = (self.room - self.row_bytes - self.vocabulary.bytes) // (8 * self.rows.width * max(V.shape[1], 1))
+        # Each task has weights of its own, and a thread may have four tasks waiting to be added.
+        spare = self._spare_bytes // (8 * self.rows.width * max(V.shape[1], 1))
         threads = max(min(self.options.threads, (spare - 1) // 4), 1)
         run_each(multiply, self._scattered_runs, add, threads=threads, seconds=self.product_seconds * V.shape[1])
         return totals[0] * self._signs if self.lister.signed else totals[0]
 
     def _part(self, run: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.rows.offsets[run.start : run.stop + 1], self.rows.features, self.rows.values
+
+    @property
+    def _spare_bytes(self) -> int:
+        return self.room - self.row_bytes - self.vocabulary.bytes
 
     @cached_property
     def _gathered_runs(self) -> list[slice]:

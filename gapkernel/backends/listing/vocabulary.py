@@ -13,6 +13,7 @@ Whole keys are compared, so two strings never share a node.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,7 @@ def _home(slots: np.ndarray, key: int) -> np.uint64:
 
 
 @jit(_nrt=False, forceinline=True)
-def node_of(keys: np.ndarray, slots: np.ndarray, key: int, grows: bool) -> int:
+def node_of(keys: np.ndarray, slots: np.ndarray, key: int, grows: bool) -> Any:
     """The node with this key. If there is none, it is a new node when the vocabulary `grows`, and otherwise 0."""
     slot = _home(slots, key)
     while slots[slot] and keys[np.uint32(slots[slot])] != key:
@@ -89,11 +90,11 @@ def node_of(keys: np.ndarray, slots: np.ndarray, key: int, grows: bool) -> int:
     if grows and not slots[slot]:
         slots[slot], keys[np.uint64(keys[0])] = keys[0], key
         keys[0] += 1
-    return np.int64(slots[slot])  # type: ignore[return-value]
+    return np.int64(slots[slot])
 
 
 @jit(_nrt=False, forceinline=True)
-def _renumbered(key: int, numbers: np.ndarray) -> int:
+def _renumbered(key: int, numbers: np.ndarray) -> Any:
     return key if key < 0 else np.int64(numbers[np.uint64(key >> 32)]) << 32 | key & 0xFFFFFFFF
 
 

@@ -16,7 +16,7 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.lister import batches
 from gapkernel.backends.listing.sparse_map import LARGEST, largest_rows
 from gapkernel.backends.ngram_index.length_weights import LengthWeights
-from gapkernel.backends.pieces import run_each
+from gapkernel.backends.pieces import by_columns, new_weights, run_each
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.sequences import Sequences
@@ -79,7 +79,7 @@ class CorpusMap(FeatureMap):
 
     def fold(self, V: np.ndarray) -> CorpusWeights:
         corpus, scaled = self.corpus, np.ascontiguousarray(V * self.factors)
-        weights, suffixes = np.zeros((2, len(corpus.states), V.shape[1]))
+        weights, suffixes = np.split(new_weights(2 * len(corpus.states), V.shape[1]), 2)
         _interruptible(
             lambda control: _fold(corpus.states, corpus.sums, self.owners, scaled, control, weights, suffixes),
             self.product_seconds,
@@ -87,7 +87,10 @@ class CorpusMap(FeatureMap):
         return CorpusWeights(corpus, weights, suffixes)
 
     def product(self, V: np.ndarray) -> np.ndarray:
-        return self.fold(V).scores(self.items, self.scale, self.options)
+        def multiply(some: np.ndarray) -> np.ndarray:
+            return self.fold(some).scores(self.items, self.scale, self.options)
+
+        return by_columns(multiply, V, 16 * len(self.corpus.states), (self.options.max_memory or np.inf) - self.bytes)
 
 
 class CorpusWeights(FeatureWeights):

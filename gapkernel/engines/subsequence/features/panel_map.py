@@ -10,7 +10,7 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows
-from gapkernel.backends.pieces import run_each
+from gapkernel.backends.pieces import by_columns, new_weights, run_each
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
@@ -84,7 +84,7 @@ class PanelRows:
 
     def fold(self, V: np.ndarray, seconds: float, threads: int) -> np.ndarray:
         """Φᵀ V, where building the pieces that are not kept takes `seconds`."""
-        weights = np.zeros((self.layout.starts[-1], V.shape[1]))
+        weights = new_weights(int(self.layout.starts[-1]), V.shape[1])
         self._sum(
             lambda rows, items, columns: (columns, rows.T @ (V[items] * self.scale[items])), weights, seconds, threads
         )
@@ -150,8 +150,11 @@ class PanelMap(FeatureMap):
         return PanelWeights(self.rows.layout, self.rows.fold(V, self.product_seconds / 2, self.threads), symbol_seconds)
 
     def product(self, V: np.ndarray) -> np.ndarray:
-        half = self.product_seconds / 2 * V.shape[1]
-        return self.rows.scores(self.rows.fold(V, half, self.threads), half, self.threads)
+        def multiply(some: np.ndarray) -> np.ndarray:
+            half = self.product_seconds / 2 * some.shape[1]
+            return self.rows.scores(self.rows.fold(some, half, self.threads), half, self.threads)
+
+        return by_columns(multiply, V, 8 * self.rows.layout.starts[-1], self.room - self.bytes)
 
 
 class PanelWeights(FeatureWeights):

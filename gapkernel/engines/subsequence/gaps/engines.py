@@ -8,6 +8,7 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.batching import BATCH_NODES, listing_seconds
 from gapkernel.backends.listing.engine import ListedEngine
 from gapkernel.backends.listing.lister import batches
+from gapkernel.backends.listing.patterns import PatternLister
 from gapkernel.backends.listing.sparse_map import MOST_BYTES
 from gapkernel.backends.ngram_index.engine import match_chance
 from gapkernel.backends.planner import quickest
@@ -41,6 +42,8 @@ def gaps_engine(recurrence: Recurrence, rows: Sequences, columns: Sequences, opt
 
 
 class GapsFeatures(ListedEngine):
+    lister: PatternLister
+
     def __init__(self, recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> None:
         self.recurrence, top = recurrence, recurrence.top(min(rows.longest, columns.longest))
         super().__init__(gaps_lister(recurrence, columns.tokens), top, rows, columns, options)
