@@ -10,7 +10,7 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.ngram_index.index import ENTRY_BYTES, MOST_POSITIONS, POSITION_BYTES, Index
-from gapkernel.backends.planner import features_may_gain, quickest
+from gapkernel.backends.planner import quickest
 from gapkernel.backends.sparse_rows import sparse_product
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.tile import Band, Tile
@@ -83,9 +83,6 @@ class Indexed(Engine):
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         return self.direct.self_values(items, band, control)
-
-
-considers_index = features_may_gain
 
 
 def choose(indexed: Indexed) -> Engine:

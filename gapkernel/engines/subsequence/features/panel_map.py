@@ -154,7 +154,8 @@ class PanelMap(FeatureMap):
             half = self.product_seconds / 2 * some.shape[1]
             return self.rows.scores(self.rows.fold(some, half, self.threads), half, self.threads)
 
-        return by_columns(multiply, V, 8 * self.rows.layout.starts[-1], self.room - self.bytes)
+        # Several pieces' weights may be waiting to be added.
+        return by_columns(multiply, V, 8 * self.rows.layout.starts[-1], (self.room - self.bytes) / 6)
 
 
 class PanelWeights(FeatureWeights):
