@@ -24,7 +24,9 @@ def run(data: Data) -> Iterator[Row]:
         yield compared("ignore_case", gk.Substring(5, ignore_case=True), gk.Substring(5), *text)
         yield compared("ignore_case", gk.Subsets(ignore_case=True), gk.Subsets(), *text)
         for gaps in (1, 2):
-            yield compared("max_gaps", gk.Subsequence(5, max_gaps=gaps), gk.Subsequence(5), text[0], text[1][:150])
+            yield compared(
+                f"max_gaps={gaps}", gk.Subsequence(5, max_gaps=gaps), gk.Subsequence(5), text[0], text[1][:150]
+            )
 
 
 def compared(option: str, changed: gk.Kernel, plain: gk.Kernel, name: str, items: list[str], target: str = "") -> Row:
