@@ -7,8 +7,7 @@ from math import comb, floor
 
 import numpy as np
 
-from gapkernel import LSGKM
-from gapkernel.kernels.weighted_degree import WeightedDegree
+from gapkernel import LSGKM, WeightedDegree
 from tests.naive import raw, tokens
 
 

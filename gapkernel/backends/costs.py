@@ -77,7 +77,7 @@ class Costs:
     aligned_cell = 0.055e-9  # a pair of positions, in a vector
     aligned_own_cell = 1e-9  # the same for one pair of items alone
     aligned_pair = 30e-9  # a pair of items
-    aligned_sort = 10e-9  # sorting a path of a trie by one more symbol
+    aligned_sort = 16e-9  # sorting a path of a trie by one more symbol
     aligned_position = 2e-9  # a path or a node, in one product
     aligned_walk = 150e-9  # following a trie from one position
 

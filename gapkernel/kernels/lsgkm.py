@@ -19,7 +19,7 @@ MOST_PEAK = 255  # a position weight is held in a byte, as in LS-GKM
 
 
 class LSGKM(WindowKernel):
-    """K(s, t) = Σ p_i · q_j · w(d), over each window i of s and each window j of both strands of t (Lee 2016).
+    """K(s, t) = Σ p_i · q_j · w(d), over each window i of s and each window j of both strands of t.
 
     d is the Hamming distance of the two windows, and w(d) is 0 above `mismatches`. The items are DNA in either case.
     The defaults are those of LS-GKM. Its -t 3 and -t 5 are `.rbf(gamma)` of its -t 2 and -t 4. The cap on mismatches

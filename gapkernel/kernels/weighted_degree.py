@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class WeightedDegree(Kernel):
-    """K(s, t) = Σ_k β_k Σ_{i, j} δ(i − j) · [s[i : i + k] = t[j : j + k]], over whole substrings (Rätsch et al. 2005).
+    """K(s, t) = Σ_k β_k Σ_{i, j} δ(i − j) · [s[i : i + k] = t[j : j + k]], over whole substrings.
 
     k runs from 1 to `length`, and β_k = 2 (length − k + 1) / (length · (length + 1)). δ(0) = 1, and δ(d) = 1 / (2 |d|)
     up to `shift`. It is for items that are aligned at their starts, such as splice sites or variants of one protein.

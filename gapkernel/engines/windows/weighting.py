@@ -88,7 +88,7 @@ class Weighting(ABC):
 
 @dataclass(frozen=True)
 class CappedMismatches(Weighting):
-    """The weights of LS-GKM, which are 0 beyond `mismatches` (Ghandi et al. 2014; Lee 2016).
+    """The weights of LS-GKM, which are 0 beyond `mismatches` (Ghandi et al. 2014).
 
     Without an `estimate` they count shared gapped k-mers. With one, each item's counts of gapped k-mers are first
     turned into estimated counts of whole windows, by a filter that is "full" or "truncated" where it turns negative.

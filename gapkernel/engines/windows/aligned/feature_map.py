@@ -22,7 +22,7 @@ from gapkernel.numerics.wide import Wide
 RUN_PATHS = 2**18  # about the most paths in the tries of one run of positions
 RUN_POSITIONS = 2**14  # the most positions in a run, which bounds the rounding of its sums
 NODE_BYTES = 14 + 12  # in the tries, and in a fold
-BUILDING_BYTES = 64  # for each path of a run that is being built
+BUILDING_BYTES = 96  # for each path of a run that is being built
 MOST_SPAN = 200  # the largest binary exponent of an item's scale
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from gapkernel.jit import jit
 
 FEW_CHILDREN = 16  # up to this many are kept in order by insertion
+ITEM, WORD = range(2)
+ENDED = 0
 
 
 class Tries(NamedTuple):
@@ -32,64 +34,79 @@ class Tries(NamedTuple):
 
 @jit
 def build(codes, starts, sizes, position, roots, length, kinds):  # type: ignore[no-untyped-def]
-    """The tries of the items at `starts`, and by [root, item] the node where each path ends.
+    """The arrays of the tries of the items at `starts`, and by [root, item] the node where each path ends.
 
-    Each node in turn sorts its items by their next symbol, which gives its children.
+    Each node in turn sorts its paths by their next symbol, which gives its children. A path carries its next few
+    symbols packed in one word, so that the sorting seldom reads the items, which would miss the cache.
     """
-    count, most = len(starts), roots * (2 * len(starts) + 1)
+    count, most, bits = len(starts), roots * (2 * len(starts) + 1), int(np.log2(kinds)) + 1
     parents, symbols, examples = np.zeros(most, np.int32), np.zeros(most, np.int32), np.zeros(most, np.int32)
-    depths, spans = np.zeros(most, np.int16), np.empty((most, 2), np.int32)  # a node's items are members[its span]
-    members, ends = np.empty(roots * count, np.int32), np.empty((roots, count), np.int32)
-    keys, moved = np.empty(count, np.int32), np.empty(count, np.int32)
-    tally, seen = np.zeros(kinds, np.int32), np.empty(kinds, np.int32)
+    depths, spans = np.zeros(most, np.int16), np.empty((most, 2), np.int32)  # a node's paths are paths[its span]
+    paths, moved = np.empty((roots * count, 2), np.int64), np.empty((count, 2), np.int64)  # rows of (ITEM, WORD)
+    ends, tally, seen = np.empty((roots, count), np.int32), np.zeros(kinds + 1, np.int32), np.empty(kinds + 1, np.int32)
     for root in range(roots):
         spans[root, 0], spans[root, 1] = root * count, (root + 1) * count
         for item in range(count):
-            members[root * count + item] = item
-    node, nodes = 0, roots
+            paths[root * count + item, ITEM] = item
+    node, nodes, mask = 0, roots, (1 << bits) - 1
     while node < nodes:
-        first, size, depth = spans[node, 0], spans[node, 1] - spans[node, 0], np.int64(depths[node])
-        root, going, branches = first // count, 0, 0
-        at, examples[node] = position + root + depth, members[first]
-        if size == 1 and node >= roots:
-            depths[node] = depth = min(length, sizes[members[first]] - position - root)
-            at = position + root + depth
-        for place in range(first, first + size):
-            item = np.uint32(members[np.uint32(place)])
-            if depth == length or at >= sizes[item]:
-                ends[root, item] = node
-                continue
-            key = np.uint32(codes[np.uint64(starts[item] + at)])
-            keys[np.uint32(going)], moved[np.uint32(going)], going = key, item, going + 1
+        first, stop, depth = np.uint32(spans[node, 0]), np.uint32(spans[node, 1]), np.int64(depths[node])
+        root, example, branches = first // count, paths[first, ITEM], 0
+        examples[node], shift = example, bits * (depth % (63 // bits))
+        if stop - first == 1 and node >= roots:
+            depths[node], ends[root, example], node = min(length, sizes[example] - position - root), node, node + 1
+            continue
+        if shift == 0:
+            _pack(
+                paths[first:stop], codes, starts, sizes, position + root + depth, min(63 // bits, length - depth), bits
+            )
+        for place in range(first, stop):
+            key = np.uint32(paths[place, WORD] >> shift & mask)
             if not tally[key]:
-                branches = _insert(seen, branches, key)
+                slot, branches = branches, branches + 1
+                while slot > 0 and branches <= FEW_CHILDREN and seen[slot - 1] > key:
+                    seen[slot], slot = seen[slot - 1], slot - 1
+                seen[slot] = key
             tally[key] += 1
-        if branches == 1 and going == size and node >= roots:
+        if branches == 1 and seen[0] != ENDED and node >= roots:
             depths[node], tally[seen[0]] = depth + 1, 0
             continue
         if branches > FEW_CHILDREN:
             seen[:branches].sort()
+        ended, filled = tally[ENDED], 0
         for branch in range(branches):
-            key, stop = seen[branch], first + tally[seen[branch]]
-            parents[nodes], symbols[nodes], depths[nodes] = node, key, depth + 1
-            spans[nodes, 0], spans[nodes, 1], tally[key] = first, stop, first
-            first, nodes = stop, nodes + 1
-        for place in range(going):
-            members[np.uint32(tally[np.uint32(keys[place])])] = moved[place]
-            tally[np.uint32(keys[place])] += 1
+            key, size = np.uint32(seen[branch]), tally[seen[branch]]
+            if key != ENDED:
+                parents[nodes], symbols[nodes], depths[nodes] = node, key - 1, depth + 1
+                spans[nodes, 0], spans[nodes, 1], nodes = first + filled, first + filled + size, nodes + 1
+            tally[key], filled = filled, filled + size
+        if branches > 1:
+            for place in range(first, stop):
+                key = np.uint32(paths[place, WORD] >> shift & mask)
+                target = np.uint32(tally[key])
+                moved[target, ITEM], moved[target, WORD], tally[key] = (
+                    paths[place, ITEM],
+                    paths[place, WORD],
+                    target + 1,
+                )
+            for place in range(first, stop):
+                paths[place, ITEM], paths[place, WORD] = moved[place - first, ITEM], moved[place - first, WORD]
+        for place in range(first, first + ended):
+            ends[root, paths[place, ITEM]] = node
         for branch in range(branches):
             tally[seen[branch]] = 0
         node += 1
     return (parents[:nodes].copy(), depths[:nodes].copy(), symbols[:nodes].copy(), examples[:nodes].copy()), ends
 
 
-@jit(_nrt=False, inline="always")
-def _insert(seen: np.ndarray, count: int, key: int) -> int:
-    place = count
-    while 0 < place <= count < FEW_CHILDREN and seen[place - 1] > key:
-        seen[place], place = seen[place - 1], place - 1
-    seen[place] = key
-    return count + 1
+@jit(_nrt=False)
+def _pack(paths, codes, starts, sizes, position, most, bits):  # type: ignore[no-untyped-def]
+    """Pack the `most` symbols from `position` in each path's word, lowest first, as their codes plus 1 or ENDED."""
+    for place in range(len(paths)):
+        item, word = np.uint64(paths[place, ITEM]), 0
+        for k in range(min(most, sizes[item] - position)):
+            word |= codes[np.uint64(starts[item] + position + k)] + 1 << bits * k
+        paths[place, WORD] = word
 
 
 @jit
@@ -131,7 +148,9 @@ def score(tries, children, sums, by_depth, text, text_starts, codes, offsets, ou
             own, node, depth = codes[offsets[item] + at : offsets[item + 1]], root, 0
             while depth == tries.depths[node] and depth < len(own):
                 node, stop, reached = np.int64(children[node]), children[node + 1], depth
-                node += np.searchsorted(tries.symbols[node:stop], own[depth])
+                left = stop - node
+                while left > 1:
+                    node, left = node + (left >> 1) * (tries.symbols[node + (left >> 1)] <= own[depth]), left + 1 >> 1
                 if node == stop or tries.symbols[node] != own[depth]:
                     break
                 depth, chain = depth + 1, text_starts[tries.examples[node]] + at
