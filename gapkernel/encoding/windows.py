@@ -35,21 +35,19 @@ def base_codes(items: Sequences, alphabet: Alphabet | None) -> np.ndarray | None
 
 def emptied_items(items: Sequences, length: int, alphabet: Alphabet) -> np.ndarray:
     """The items that are long enough for a window, but have a symbol outside the alphabet in every one."""
-    outside = alphabet.translation(items) == ABSENT
-    if not outside.any():
-        return np.zeros(0, np.int64)
-    return np.flatnonzero(_lacks_windows(items.codes, items.offsets, outside, length) & (items.sizes >= length))
+    outside, lacks = alphabet.translation(items) == ABSENT, np.zeros(len(items), bool)
+    if outside.any():
+        _find_lacking(items.codes, items.offsets, outside, length, lacks)
+    return np.flatnonzero(lacks & (items.sizes >= length))
 
 
-@jit
-def _lacks_windows(codes: np.ndarray, offsets: np.ndarray, outside: np.ndarray, length: int) -> np.ndarray:
-    lacks = np.empty(len(offsets) - 1, np.bool_)
+@jit(_nrt=False)
+def _find_lacking(codes: np.ndarray, offsets: np.ndarray, outside: np.ndarray, length: int, lacks: np.ndarray) -> None:
     for item in range(len(lacks)):
         at, run = offsets[item], 0
         while run < length and at < offsets[item + 1]:
             at, run = at + 1, 0 if outside[codes[at]] else run + 1
         lacks[item] = run < length
-    return lacks
 
 
 def _windows(items: Sequences, length: int, alphabet: Alphabet | None) -> Windows:

@@ -15,7 +15,7 @@ from gapkernel.core.feature_lists import check_listable
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.alphabet import Alphabet, check_alphabet, check_unknown
-from gapkernel.encoding.collection import Items
+from gapkernel.encoding.collection import Items, as_items
 from gapkernel.encoding.sequences import ABSENT, Sequences, Token, encode_sequences
 from gapkernel.encoding.windows import Windows, emptied_items
 from gapkernel.engines.windows import explaining, positions
@@ -70,12 +70,12 @@ class WindowKernel(Kernel):
     # `Model` tries the next four with its folded weights. Each returns None where it must take its general way.
 
     def _attribute_folded(self, weights: FeatureWeights, s: Any, options: Options) -> np.ndarray | None:
-        if not isinstance(weights, TableWeights) or weights.has_foreign(item := self._encoded([s], "s")):
+        if not isinstance(weights, TableWeights) or weights.has_foreign(item := self._query(s)):
             return None
         return positions.attribute(weights, item, self._own_value(item, options))
 
     def _mutations(self, weights: FeatureWeights, s: Any, symbols: Sequence[Token], options: Options) -> Any:
-        if not isinstance(weights, TableWeights) or weights.has_foreign(item := self._encoded([s], "s")):
+        if not isinstance(weights, TableWeights) or weights.has_foreign(item := self._query(s)):
             return None
         spelt = "".join(map(str, symbols)) if isinstance(s, str) else type(s)(symbols)
         bases, wanted = (weights.base_of(x)[x.codes] for x in (item, self._read([spelt], "alphabet")))
@@ -95,7 +95,7 @@ class WindowKernel(Kernel):
     def _scan(self, weights: FeatureWeights, s: Any, width: int, step: int, options: Options) -> np.ndarray | None:
         if not isinstance(weights, TableWeights) or weights.weighting.center:
             return None
-        if weights.has_foreign(item := self._encoded([s], "s")):
+        if weights.has_foreign(item := self._query(s)):
             return None
         return positions.scan(weights, item, width, step, self._normalizes, options)
 
@@ -104,6 +104,9 @@ class WindowKernel(Kernel):
             return None
         letters = all(isinstance(token, str) and len(token) == 1 and token != "\0" for token in weights.tokens)
         return window_scores(weights, self._normalizes) if letters else None
+
+    def _query(self, s: Any) -> Sequences:
+        return self._encode(as_items([s], "s"), "s")
 
     def _own_values(self, items: Sequences, options: Options) -> Wide:
         return self_values(self._raw_engine(items, items, replace(options, device="cpu", engine="auto")), items)

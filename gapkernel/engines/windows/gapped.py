@@ -24,7 +24,7 @@ def pattern_counts(weighting: Weighting) -> dict[int, int]:
     length = weighting.length
     if weighting.reach > MOST_GAPS or weighting.weights[1] or weighting.center:
         return {}
-    weights = {gaps: weight for gaps, weight in enumerate(weighting.gap_weights) if weight}
+    weights = {gaps: float(weight) for gaps, weight in enumerate(weighting.gap_weights) if weight}
     counts = {length - gaps: comb(length, gaps) for gaps in weights}
     exact = all(
         sum(abs(a) * comb(length - d, g - d) for g, a in weights.items() if g >= d) <= MOST_CANCELLATION * abs(shared)

@@ -23,7 +23,8 @@ class Workers(NamedTuple):
     ) -> None:  # fmt: skip
         """Collect `step(part)` for each part, in order. `seconds` is the time of them all.
 
-        The steps are brief, so a single thread takes them itself and hears Ctrl-C between them.
+        The steps are brief, so a single thread takes them itself and hears Ctrl-C between them. A compiled function
+        in a step must therefore return no array: Numba turns Ctrl-C into a SystemError while it wraps one.
         """
         wanted = (part for part in parts if self.control is None or not self.control[STOP])
         tasks = (Task(partial(step, part), 1 / len(parts)) for part in wanted)

@@ -58,8 +58,7 @@ class TrieMap(FeatureMap):
         def build(run: tuple[int, int, int]) -> tuple[Tries, np.ndarray]:
             count, position, roots = run
             items = self.items.codes, self.starts[:count], sizes[:count]
-            nodes, ends = tries.build(*items, position, roots, self.length, len(self.items.tokens))
-            return Tries(position, roots, *nodes), ends
+            return tries.build(items, position, roots, self.length, len(self.items.tokens))
 
         self.runs: list[tuple[Tries, np.ndarray]] = []
         self.workers.run(build, runs, self.setup_seconds, self.runs.append)
@@ -69,9 +68,11 @@ class TrieMap(FeatureMap):
         values, runs = np.ascontiguousarray(V[self.order].T * self.scale), list[Any]()
 
         def fold(run: tuple[Tries, np.ndarray]) -> tuple[Tries, np.ndarray, np.ndarray]:
-            own = run[0]
+            own, sums = run[0], np.zeros((len(values), len(run[0].parents)))
+            for row, found in zip(values, sums, strict=True):
+                tries.add_below(*run, row, found)
             children = own.roots + np.append(0, np.bincount(own.parents[own.roots :], None, len(own.parents)).cumsum())
-            return own, children.astype(np.int32), np.stack([tries.sums_below(*run, row) for row in values], axis=1)
+            return own, children.astype(np.int32), np.ascontiguousarray(sums.T)
 
         self.workers.run(fold, self.runs, self.product_seconds * len(values), runs.append)
         text = Sequences(self.items.codes, self.items.sizes, self.items.tokens)
@@ -86,10 +87,15 @@ class TrieMap(FeatureMap):
     def _times(self, values: np.ndarray) -> np.ndarray:
         total = np.zeros(len(values))
 
+        def multiply(run: tuple[Tries, np.ndarray]) -> np.ndarray:
+            part = np.zeros(run[1].shape[1])
+            tries.multiply(*run, self.by_depth, values, part)
+            return part
+
         def add(part: np.ndarray) -> None:
             total[: len(part)] += part
 
-        self.workers.run(lambda run: tries.multiply(*run, self.by_depth, values), self.runs, self.product_seconds, add)
+        self.workers.run(multiply, self.runs, self.product_seconds, add)
         return total
 
 

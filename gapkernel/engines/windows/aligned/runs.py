@@ -41,7 +41,7 @@ def pair_sum(s: np.ndarray, t: np.ndarray, length: int, most_shift: int, control
             break
         left, right, run, twice = s[max(-shift, 0) :], t[max(shift, 0) :], 0, 0
         for at in range(min(len(left), len(right))):
-            run = min(run + 1, length) & -np.int64(left[at] == right[at])
+            run = min(run + 1, length) & -int(left[at] == right[at])
             twice += run * (2 * length + 1 - run)
         total += shift_weight(shift) * (twice >> 1)
     return total

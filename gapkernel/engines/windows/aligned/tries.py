@@ -32,18 +32,27 @@ class Tries(NamedTuple):
     examples: np.ndarray  # an item that has the node's substring
 
 
+def build(
+    items: tuple[np.ndarray, np.ndarray, np.ndarray], position: int, roots: int, length: int, kinds: int
+) -> tuple[Tries, np.ndarray]:
+    """The tries of these (codes, starts, sizes), and by [root, item] the node where each path ends."""
+    ends, most = np.empty((roots, len(items[1])), np.int32), roots * (2 * len(items[1]) + 1)
+    arrays = [np.zeros(most, dtype) for dtype in (np.int32, np.int16, np.int32, np.int32)]
+    nodes = _grow(*items, position, length, kinds, *arrays, ends)
+    return Tries(position, roots, *(array[:nodes].copy() for array in arrays)), ends
+
+
 @jit
-def build(codes, starts, sizes, position, roots, length, kinds):  # type: ignore[no-untyped-def]
-    """The arrays of the tries of the items at `starts`, and by [root, item] the node where each path ends.
+def _grow(codes, starts, sizes, position, length, kinds, parents, depths, symbols, examples, ends):  # type: ignore[no-untyped-def]
+    """Fill in the tries, and return their number of nodes.
 
     Each node in turn sorts its paths by their next symbol, which gives its children. A path carries its next few
     symbols packed in one word, so that the sorting seldom reads the items, which would miss the cache.
     """
-    count, most, bits = len(starts), roots * (2 * len(starts) + 1), int(np.log2(kinds)) + 1
-    parents, symbols, examples = np.zeros(most, np.int32), np.zeros(most, np.int32), np.zeros(most, np.int32)
-    depths, spans = np.zeros(most, np.int16), np.empty((most, 2), np.int32)  # a node's paths are paths[its span]
+    (roots, count), bits = ends.shape, int(np.log2(kinds)) + 1
+    spans = np.empty((len(parents), 2), np.int32)  # a node's paths are paths[its span]
     paths, moved = np.empty((roots * count, 2), np.int64), np.empty((count, 2), np.int64)  # rows of (ITEM, WORD)
-    ends, tally, seen = np.empty((roots, count), np.int32), np.zeros(kinds + 1, np.int32), np.empty(kinds + 1, np.int32)
+    tally, seen = np.zeros(kinds + 1, np.int32), np.empty(kinds + 1, np.int32)
     for root in range(roots):
         spans[root, 0], spans[root, 1] = root * count, (root + 1) * count
         for item in range(count):
@@ -96,7 +105,7 @@ def build(codes, starts, sizes, position, roots, length, kinds):  # type: ignore
         for branch in range(branches):
             tally[seen[branch]] = 0
         node += 1
-    return (parents[:nodes].copy(), depths[:nodes].copy(), symbols[:nodes].copy(), examples[:nodes].copy()), ends
+    return nodes
 
 
 @jit(_nrt=False)
@@ -109,22 +118,21 @@ def _pack(paths, codes, starts, sizes, position, most, bits):  # type: ignore[no
         paths[place, WORD] = word
 
 
-@jit
-def sums_below(tries: Tries, ends: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each node, the sum of the values of the items whose paths pass through it."""
-    sums = np.zeros(len(tries.parents))
+@jit(_nrt=False)
+def add_below(tries: Tries, ends: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+    """Add each item's value to the sum of every node on its paths. The sums must start at 0."""
     for root in range(len(ends)):
         for item in range(ends.shape[1]):
             sums[np.uint32(ends[root, item])] += values[item]
     for node in range(len(sums) - 1, tries.roots - 1, -1):
         sums[np.uint32(tries.parents[np.uint32(node)])] += sums[np.uint32(node)]
-    return sums
 
 
 @jit
-def multiply(tries: Tries, ends: np.ndarray, by_depth: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """What these positions add to K @ values. by_depth[d] is β_1 + … + β_d."""
-    sums, out = sums_below(tries, ends, values), np.zeros(ends.shape[1])
+def multiply(tries: Tries, ends: np.ndarray, by_depth: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """Add to `out` what these positions give K @ values. by_depth[d] is β_1 + … + β_d."""
+    sums = np.zeros(len(tries.parents))
+    add_below(tries, ends, values, sums)
     sums[: tries.roots] = 0
     for node in range(np.uint32(tries.roots), np.uint32(len(sums))):
         parent = np.uint32(tries.parents[node])
@@ -133,7 +141,6 @@ def multiply(tries: Tries, ends: np.ndarray, by_depth: np.ndarray, values: np.nd
     for root in range(len(ends)):
         for item in range(len(out)):
             out[item] += sums[np.uint32(ends[root, item])]
-    return out
 
 
 @jit(_nrt=False)
@@ -147,7 +154,7 @@ def score(tries, children, sums, by_depth, text, text_starts, codes, offsets, ou
         for item in range(len(out)):
             own, node, depth = codes[offsets[item] + at : offsets[item + 1]], root, 0
             while depth == tries.depths[node] and depth < len(own):
-                node, stop, reached = np.int64(children[node]), children[node + 1], depth
+                node, stop, reached = int(children[node]), children[node + 1], depth
                 left = stop - node
                 while left > 1:
                     node, left = node + (left >> 1) * (tries.symbols[node + (left >> 1)] <= own[depth]), left + 1 >> 1

@@ -34,7 +34,7 @@ def slice_values(
     weights, work = weighting.weights[0], Workspace.of(weighting.length, strands, 2 * width)
     tallies = np.zeros(((len(text) - width) // step + 2, len(weights)), np.int64)
     _tally_slices(work, text, base_of, width, step, control, tallies)
-    return _running_totals(tallies, weights)
+    return (tallies[:-1].cumsum(axis=0) * weights).sum(axis=1)
 
 
 @jit(_nrt=False)
@@ -74,8 +74,8 @@ def _tally_slices(work, text, base_of, width, step, control, tallies):  # type: 
                 _tally(own, i, i, 0, 1, span, step, last)
         while next_pairs(work, count, 0, tallies.shape[1] - 1, control):
             for k in range(work.cursor[FOUND]):
-                i, j = np.int64(work.pairs[k, 0]), np.int64(work.pairs[k, 1])
-                _tally(own, i, j, np.int64(work.pairs[k, 2]), 1 if i == j else 2, span, step, last)
+                i, j = work.pairs[k, 0], work.pairs[k, 1]
+                _tally(own, i, j, work.pairs[k, 2], 1 if i == j else 2, span, step, last)
 
 
 @jit(_nrt=False, inline="always")
@@ -84,13 +84,3 @@ def _tally(tallies, i, j, distance, pairs, span, step, last):  # type: ignore[no
     if start < stop:
         tallies[start, distance] += pairs
         tallies[stop, distance] -= pairs
-
-
-@jit
-def _running_totals(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    totals = np.zeros(len(tallies) - 1)
-    for at in range(len(totals)):
-        for distance in range(len(weights)):
-            totals[at] += weights[distance] * tallies[at, distance]
-            tallies[at + 1, distance] += tallies[at, distance]
-    return totals

@@ -47,19 +47,19 @@ class Workspace(NamedTuple):
 @jit(_nrt=False)
 def load(work: Workspace, text: np.ndarray, base_of: np.ndarray, strand: int) -> int:
     """Put an item's codes in as the FORWARD and REVERSE strands, or as the OTHER. Return its number of windows."""
-    length, size = work.length, np.uint64(len(text))
+    length, size = work.length, len(text)
     bases, windows = work.bases[strand, LANES:], work.windows[strand]
     mirrored, reversed_windows = work.bases[REVERSE, LANES:], work.windows[REVERSE]
     both, mask, top = strand == FORWARD and work.strands == 2, (1 << 2 * length) - 1, 2 * length - 2
     forward = backward = run = 0
     for at in range(size):
-        base = np.int64(base_of[np.uint32(text[at])])
-        run, start = 0 if base == ABSENT else run + 1, np.uint64(max(np.int64(at) + 1 - length, 0))
+        base = int(base_of[np.uint32(text[np.uint64(at)])])
+        run, start = 0 if base == ABSENT else run + 1, np.uint64(max(at + 1 - length, 0))
         forward = (forward << 2 | base & 3) & mask
-        bases[at], windows[start] = base, forward if run >= length else ABSENT
+        bases[np.uint64(at)], windows[start] = base, forward if run >= length else ABSENT
         if both:
             backward = backward >> 2 | (~base & 3) << top
-            mirrored[size - np.uint64(at) - np.uint64(1)], reversed_windows[start] = 3 - base, backward
+            mirrored[np.uint64(size - 1 - at)], reversed_windows[start] = 3 - base, backward
     return max(len(text) + 1 - length, 0)
 
 

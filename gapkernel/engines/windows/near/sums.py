@@ -82,6 +82,6 @@ def _total(work, count, others, weights, profile, tally, control):  # type: igno
             weight = position_weight(profile, i, others if others else count) * position_weight(profile, j, count)
             tally[distance] += weight if others or i == j else 2 * weight
     total = 0.0
-    for distance in range(len(weights)):
-        total, tally[distance] = total + weights[distance] * tally[distance], 0
+    for d in range(len(weights)):
+        total, tally[d] = total + weights[d] * tally[d], 0
     return total

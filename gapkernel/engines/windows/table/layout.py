@@ -55,9 +55,9 @@ def layout_of(length: int, stranded: bool) -> Layout:
 def cell_of(layout: Layout, window: int) -> int:
     """row · side + column, for a window of two bits a base with its first base highest."""
     half_bits, odd = layout.length & ~1, layout.length & 1
-    row, column = window >> half_bits + 2 * odd, np.int64(layout.mirrored[np.uint64(window & (1 << half_bits) - 1)])
+    row, column = window >> half_bits + 2 * odd, int(layout.mirrored[np.uint64(window & (1 << half_bits) - 1)])
     middle = window >> half_bits & 3 * odd
-    flip = -(middle >> 1 & np.int64(layout.stranded))  # all ones to take the other strand; a branch would mispredict
+    flip = -(middle >> 1 & layout.stranded)  # all ones to take the other strand; a branch would mispredict
     swap = (row ^ column) & flip
     return ((middle ^ 3 & flip) << layout.side_bits | row ^ swap) << layout.side_bits | column ^ swap
 
@@ -73,7 +73,7 @@ def pack_windows(text: np.ndarray, base_of: np.ndarray, length: int, out: np.nda
     """Fill `out` with the first windows of `text`. One that holds a symbol other than a base is ABSENT."""
     window, run, mask = 0, 0, (1 << 2 * length) - 1
     for at in range(len(out) + length - 1):
-        base = np.int64(base_of[np.uint32(text[np.uint64(at)])])
+        base = int(base_of[np.uint32(text[np.uint64(at)])])
         window, run = window << 2 | base & 3, 0 if base == ABSENT else run + 1
         out[np.uint64(max(at + 1 - length, 0))] = window & mask if run >= length else ABSENT
 
