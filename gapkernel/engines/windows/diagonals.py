@@ -1,8 +1,8 @@
 """Summing a weight by Hamming distance over all pairs of windows.
 
-A row item is read as a ring. Then all diagonals are as long as the column item, and neighbouring ones fill a vector
-even when there is only one pair. An arc of the ring becomes a table of what each symbol does to the distances, which
-serves all the columns.
+The row item is read as a ring, with its end joined to its start. Every diagonal is then as long as the column item, so
+neighbouring diagonals fill a vector even when there is only one pair of items. For each arc of the ring, a table says
+how each symbol of a column changes the distances on that arc's diagonals. One table serves all the columns.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ def changes_shape(length: int, symbols: int) -> tuple[int, int, int]:
 
 @jit(_nrt=False)
 def _tabulate(ring, runs, first, live, places, length, row_of, changes, starts):  # type: ignore[no-untyped-def]
-    """Fill in the arc from ring[first], and return whether it has rows for pairs of symbols.
+    """Fill in the table of the arc that starts at ring[first], and return whether it has rows for pairs of symbols.
 
     `row_of[code + 1]` becomes the offset of the symbol's row, and must be 0 before.
 

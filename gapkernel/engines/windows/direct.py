@@ -27,6 +27,8 @@ WINDOW_BYTES = 32  # for each symbol of each strand, while its windows are found
 
 
 class WindowPairs(Engine):
+    """Blocks from the sweeps of `diagonals`, in time that grows with the product of two items' sizes."""
+
     rows: Sequences
     columns: Sequences
 

@@ -50,6 +50,8 @@ def windows_map(
 
 
 class IndexedWindows(Indexed):
+    """Blocks from the n-gram index, whose size and time are estimated pattern by pattern."""
+
     direct: WindowPairs
 
     def __init__(self, direct: WindowPairs) -> None:
@@ -60,7 +62,7 @@ class IndexedWindows(Indexed):
         steps = entries = most_entries = seconds = 0.0
         for kept, count in direct.patterns.items():
             grams = sum(map(len, sides)) * direct.symbols(direct.columns) ** min(kept, 64)
-            shared = min(0.5 + min(windows) * chance**kept, 1)  # the rest of the grams is never stored
+            shared = min(0.5 + min(windows) * chance**kept, 1)  # an n-gram that occurs once is not stored
             steps += count * sum(windows) * min(kept, 2 * unique_depth(min(windows), chance))
             most_entries += count * min(sum(windows), grams)
             entries += count * min(sum(windows) * shared, grams)

@@ -1,4 +1,4 @@
-"""A window kernel as a weighted sum of counts of equal grams with gaps, which takes time linear in the items."""
+"""A window kernel as a weighted sum of counts of equal gapped n-grams, which takes time linear in the items."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gapkernel.encoding.windows import Windows
 from gapkernel.engines.windows.weighting import Weighting
 
 MOST_GAPS, MOST_PATTERNS = 64, 50_000
-MOST_CANCELLATION = 100  # weights can be negative, and the error grows with the terms' size over their sum's
+MOST_CANCELLATION = 100  # weights can be negative; this is the most by which the terms may outweigh their sum
 
 
 @lru_cache(64)

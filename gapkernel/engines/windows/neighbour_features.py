@@ -56,7 +56,7 @@ def list_neighbours(neighborhood: Neighborhood, windows: Windows, scale: Wide) -
 
 
 def _distinct(digits: Iterable[np.ndarray], base: int) -> tuple[np.ndarray, np.ndarray]:
-    """For words given a position at a time: where each distinct one is, in their order, and each word's rank."""
+    """Sort words that come as one array for each position. Return a place of each distinct word, and every rank."""
     keys, limit = np.zeros(1, np.int64), 1
     for digit in digits:
         if limit * base >= 2**63:
