@@ -9,6 +9,8 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
+from gapkernel.backends.planner import features_may_gain, quickest
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band
@@ -21,7 +23,6 @@ from gapkernel.engines.subsequence.gaps.engines import gaps_engine
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.wide import Wide
 
-BRIEF = 1.5e-3  # seconds; estimating features and starting them takes this long
 LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 
 
@@ -30,7 +31,7 @@ def subsequence_engine(recurrence: Recurrence, rows: Sequences, columns: Sequenc
         return gaps_engine(recurrence, rows, columns, options)
     engines = _engines(Direct(recurrence, rows, columns, options))
     # No GPU engine reads token weights.
-    return min(engines, key=lambda engine: engine.seconds) if recurrence.weighted else cuda.quickest(engines)
+    return quickest(engines) if recurrence.weighted else cuda.quickest(engines)
 
 
 class Direct(CpuDP):
@@ -50,13 +51,12 @@ class Direct(CpuDP):
 
     def _dense(self, items: Sequences) -> DenseFeatures | None:
         def choose() -> DenseFeatures | None:
-            own = CpuDP(self.recurrence, items, items, self.options)
-            if self.recurrence.weighted or not (
-                _may_gain(own, seconds := own.self_seconds(items)) and DenseFeatures.holds(own)
-            ):
+            seconds = CpuDP.self_seconds(self, items)
+            if self.recurrence.weighted or seconds <= COSTS.estimating or not _has_features(self):
                 return None
-            dense = DenseFeatures(own)
-            return dense if dense.filling_seconds(dense.space.rows) < seconds else None
+            own = CpuDP(self.recurrence, items, items, self.options)
+            dense = DenseFeatures(own) if DenseFeatures.holds(own) else None
+            return dense if dense and dense.filling_seconds(dense.space.rows) < seconds else None
 
         return items.memo(("norms by features", self.identity), choose)
 
@@ -73,13 +73,13 @@ def _engines(direct: CpuDP) -> list[Engine]:
                 f"for the features engine; use engine='auto' or 'dp'"
             )
         return engines
-    return [direct, *_by_features(direct)] if _may_gain(direct, direct.seconds) else [direct]
+    return [direct, *_by_features(direct)] if _has_features(direct) and features_may_gain(direct) else [direct]
 
 
-def _may_gain(direct: CpuDP, seconds: float) -> bool:
-    """Whether features are worth estimating against this time of the recurrence."""
+def _has_features(direct: CpuDP) -> bool:
+    """Whether the kernel and the options leave explicit features as a choice."""
     allowed = direct.options.engine != "dp" and direct.recurrence.similarity is None
-    return allowed and seconds > BRIEF and (direct.options.max_memory or LEAST_MEMORY) >= LEAST_MEMORY
+    return allowed and (direct.options.max_memory or LEAST_MEMORY) >= LEAST_MEMORY
 
 
 def _by_features(direct: CpuDP) -> Iterator[Engine]:

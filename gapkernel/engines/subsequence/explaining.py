@@ -18,19 +18,20 @@ def attribution(term: Term) -> Attribution:
     positions = Positions(recurrence, min(row.longest, columns.longest))
     (s_weights, s_gaps), (t_weights, t_gaps) = (recurrence.token_weights(side.tokens) for side in (row, columns))
     matches = recurrence.similarity and recurrence.similarity.matches(row.tokens, columns.tokens)
-    s, own, in_s = row[0], np.arange(len(row.tokens)), columns.translation(row)
+    s, own, squares = row[0], np.arange(len(row.tokens)), s_weights**2
+    in_s = columns.translation(row) % (len(own) + 1)  # a token that s lacks gets the code after the last
+    least_weight = min(s_weights.min(initial=1), t_weights.min(initial=1)) ** 2
     left, right = np.zeros(len(s)), np.zeros(columns.longest)
     for j in np.flatnonzero(term.scales.mantissa):
-        codes = columns[j]
-        weakest = min(s_weights.min(initial=1), t_weights[codes].min(initial=1)) ** 2
+        codes, weakest = columns[j], least_weight
         if matches is None:
-            t, table = in_s[codes] % (len(own) + 1), None  # a token that s lacks gets the code after the last
+            t, table = in_s[codes], None
         else:
             used, t = np.unique(codes, return_inverse=True)
             table, weakest = matches.table(own, used), weakest * matches.weakest(own, used)
             table *= s_weights[:, None]
             table *= t_weights[used]
-        pair = CodedPair(s, t.astype(np.int32), table, s_weights**2, s_gaps, t_gaps[codes], weakest)
+        pair = CodedPair(s, t.astype(np.int32), table, squares, s_gaps, t_gaps[codes], weakest)
         found = positions.attribution(pair, term.scales[j])
         left += found[: len(s)][::-1]
         right = found[len(s) :][::-1]

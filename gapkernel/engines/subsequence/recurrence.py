@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -73,7 +74,7 @@ class Recurrence:
 
     def top(self, longest: int) -> int:
         """The greatest length that counts in items no longer than `longest`."""
-        return len(self.lengths.weights(longest))
+        return _top(self.lengths, longest)
 
     def levels(self, longest: int) -> int:
         return 1 if self.all_lengths(longest) else self.top(longest)
@@ -95,3 +96,8 @@ class Recurrence:
         if slowest < 1:
             steps = min(steps, 2 * min(self.lengths.high, steps) / (1 - slowest))
         return steps * (1 if self.gap_weights is None else 2) <= FLOAT32_STEPS  # a gap weight doubles the roundings
+
+
+@lru_cache(maxsize=256)  # even the smallest call asks a dozen times
+def _top(lengths: Lengths, longest: int) -> int:
+    return len(lengths.weights(longest))
