@@ -1,4 +1,4 @@
-"""Local alignment, token weights, soft matches and pairs in lanes, on one thread, each against its stated baseline."""
+"""Local alignment, token weights and pairs in lanes, on one thread, each against its stated baseline."""
 
 from __future__ import annotations
 
@@ -91,12 +91,10 @@ def token_weights(data: Data, count: int = 600) -> Iterator[Row]:
     counts = Counter(word for item in items for word in set(item))
     idf = {word: math.log(1 + count / n) for word, n in counts.items()}
     gaps = {word: 2 - 2 * weight / math.log(2 + count) for word, weight in idf.items()}
-    vectors = gk.Similarity.from_vectors({word: rng.normal(size=50) for word in counts})
     cases = {
         "match_weights": {"match_weights": idf},
         "gap_weights": {"gap_weights": gaps},
         "both weights": {"match_weights": idf, "gap_weights": gaps},
-        "vectors of 50": {"similarity": vectors},
     }
     for length, dtype in ((3, "float64"), (5, "float64"), (5, "float32")):
         kernels = [gk.Subsequence(length, **parameters) for parameters in ({}, *cases.values())]

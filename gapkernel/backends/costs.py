@@ -8,6 +8,14 @@ class Costs:
     dp_cell_level = 95e-12  # a cell-level in float64
     dp_pair = 20e-9  # a pair
 
+    # Other cells of the sweep, and its soft matches.
+    alignment_cell = 0.28e-9  # a cell of a local alignment in float64
+    alignment_pair = 60e-9  # a pair
+    soft_table_entry = 4e-9  # an entry of a table of soft matches, beside the dot product of its vectors
+    soft_profile_entry = 1.5e-9  # copying an entry to the profile of a pack
+    soft_gather = 0.6e-9  # reading an entry from the table, where there is no profile
+    soft_batch = 4e-4  # a batch with a table of its own
+
     # Dense features of subsequences.
     dense_product = 50e-12  # a term of a dot product in float64
     dense_addition = 0.2e-9  # an element of a run

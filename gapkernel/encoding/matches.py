@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from gapkernel.core.blas import one_blas_thread
 
-BLOCK_ROWS, BLOCK_COLUMNS = 128, 512  # a table is computed in blocks, which keeps its temporary arrays small
+BLOCK_ENTRIES, BLOCK_COLUMNS = 2**15, 256  # a table is computed in blocks, which keeps its temporary arrays small
 NO_FIELD = -1
 
 
@@ -40,17 +41,19 @@ class Matches:
         self, left_codes: np.ndarray, right_codes: np.ndarray
     ) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
         """The parts of `table`, each a new array, with their places in it."""
-        for j in range(0, len(right_codes), BLOCK_COLUMNS):
-            right = self.right[right_codes[j : j + BLOCK_COLUMNS]]
-            known_right = right[right >= 0]
-            vectors = self.values[known_right] if self.vectors else None
-            for i in range(0, len(left_codes), BLOCK_ROWS):
-                left = self.left[left_codes[i : i + BLOCK_ROWS]]
-                block = known = self._known(left[left >= 0], known_right, vectors)
-                if known.shape != (len(left), len(right)):
-                    block = np.equal.outer(left, right).astype(np.float64)
-                    block[np.outer(left >= 0, right >= 0)] = known.ravel()
-                yield np.s_[i : i + BLOCK_ROWS, j : j + BLOCK_COLUMNS], np.abs(block) if self.absolute else block
+        with one_blas_thread() if self.vectors else nullcontext():
+            for j in range(0, len(right_codes), BLOCK_COLUMNS):
+                right = self.right[right_codes[j : j + BLOCK_COLUMNS]]
+                known = right[right >= 0]
+                columns = self.values[known].T if self.vectors else known
+                height = BLOCK_ENTRIES // max(len(right), self.values.shape[1] * self.vectors) + 1
+                for i in range(0, len(left_codes), height):
+                    left = self.left[left_codes[i : i + height]]
+                    block = inner = self._known(left[left >= 0], columns)
+                    if inner.shape != (len(left), len(right)):
+                        block = np.equal.outer(left, right).astype(np.float64)
+                        block[np.outer(left >= 0, right >= 0)] = inner.ravel()
+                    yield np.s_[i : i + height, j : j + BLOCK_COLUMNS], np.abs(block) if self.absolute else block
 
     def weakest(self, left_codes: np.ndarray, right_codes: np.ndarray) -> float:
         """The least similarity of one of these symbols with itself, or 1 if that is more."""
@@ -62,10 +65,10 @@ class Matches:
             return max(float(self.values.diagonal()[places].min(initial=1)), 0.0)
         return float(((self.values[places] != NO_FIELD) * self.field_weights).sum(axis=1).min(initial=1))
 
-    def _known(self, rows: np.ndarray, columns: np.ndarray, column_vectors: np.ndarray | None) -> np.ndarray:
-        if column_vectors is not None:
-            with one_blas_thread():
-                return self.values[rows] @ column_vectors.T
+    def _known(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The block for these rows of `values`. `columns` are more of its rows, or their vectors if it holds those."""
+        if self.vectors:
+            return self.values[rows] @ columns
         if self.field_weights is None:
             return self.values[np.ix_(rows, columns)]
         block = np.zeros((len(rows), len(columns)))
@@ -77,5 +80,4 @@ class Matches:
 
 def block_bytes(symbols: int, width: int) -> int:
     """The temporary memory of `Matches.blocks` for this many symbols a side, with vectors of `width` numbers."""
-    rows, columns = min(symbols, BLOCK_ROWS), min(symbols, BLOCK_COLUMNS)
-    return 8 * (4 * rows * columns + (rows + 2 * columns) * width)
+    return 8 * (5 * min(symbols * max(symbols, width), BLOCK_ENTRIES) + 2 * min(symbols, BLOCK_COLUMNS) * width)

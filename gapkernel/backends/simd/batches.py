@@ -94,8 +94,10 @@ class Batch:
         """One pair whose table would not fit. The target goes by in pieces, each with a table of its own symbols."""
         (query, left), target, variant = self._compact[0], self.targets[self.columns[0]], program.variant
         asked = Queries(query.codes, query.offsets, np.zeros(1, np.int64), len(query.codes))
-        # Only the last piece may hold padding, so the others are whole rows.
-        step = variant.lanes * min(max(self.room // (ENTRY_BYTES * len(left) * variant.lanes), 1), program.chunk)
+        # Only the last piece may hold padding, so the others are whole rows. Stripes need no profile, so the table may
+        # take its room too.
+        rows = 2 * self.room // (len(left) * variant.machine.vector_bytes)
+        step = variant.lanes * min(max(rows, 1), program.chunk)
         total, edge = Wide.of(0.0), None
         for start in range(0, len(target), step):
             codes, right = renumber(target[start : start + step])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
@@ -20,7 +21,6 @@ from gapkernel.numerics.wide import Wide
 
 LEAST_ROOM, MOST_ROOM = 2**14, 2**25  # bytes, for each of the four things that `Comparison.room` names
 MOST_LANES = 16
-GATHER_SECONDS, PROFILE_SECONDS, TABLE_SECONDS = 0.6e-9, 0.8e-9, 3e-9
 SAMPLE = 2**16  # the symbols of a band, as the estimate of a table's size assumes
 
 
@@ -61,7 +61,11 @@ class SweepEngine(Engine):
         """The time of one cell in float64, where the shorter item has at most `longest` symbols."""
 
     def self_seconds(self, items: Sequences) -> float:
-        return items.total_squares * (self._cell_seconds(items.longest) + self._lone_seconds(items, items))
+        cell = self._cell_seconds(items.longest)
+        if self.width is not None:
+            size = max(int(items.total_squares / max(items.total, 1)), 1)  # of the items that take most of the time
+            cell += COSTS.soft_gather + self._entry_seconds * (_distinct(items, size) / size) ** 2
+        return items.total_squares * cell * (2 if self.width else 1)  # cosines can cancel, which takes a second pass
 
     def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
         """The value of rows[i[n]] and columns[j[n]] for each n, with a different pair in each lane."""
@@ -103,23 +107,14 @@ class SweepEngine(Engine):
             counts[k] //= 2
             distinct[k] = _distinct(sides[k], counts[k])
         if counts[1] < 3 * sides[1].total / max(len(sides[1]), 1):  # too few targets to fill the lanes
-            reading = GATHER_SECONDS
+            reading = COSTS.soft_gather
         else:
-            reading = PROFILE_SECONDS * distinct[0] / counts[0]
-        return reading + self._entry_seconds * distinct[0] / counts[0] * distinct[1] / counts[1]
-
-    def _lone_seconds(self, queries: Sequences, targets: Sequences) -> float:
-        """The same for a cell of pairs that share no query."""
-        if self.width is None:
-            return 0.0
-        typical = [max(int(side.total_squares / max(side.total, 1)), 1) for side in (queries, targets)]
-        return GATHER_SECONDS + self._entry_seconds * np.prod(
-            [_distinct(side, size) / size for side, size in zip((queries, targets), typical, strict=True)]
-        )
+            reading = COSTS.soft_profile_entry * distinct[0] / counts[0]
+        return reading + (COSTS.soft_batch + self._entry_seconds * math.prod(distinct)) / math.prod(counts)
 
     @property
     def _entry_seconds(self) -> float:
-        return TABLE_SECONDS + (self.width or 0) * COSTS.dense_product
+        return COSTS.soft_table_entry + (self.width or 0) * COSTS.dense_product
 
 
 def _distinct(items: Sequences, count: int) -> int:

@@ -24,7 +24,6 @@ from gapkernel.numerics.wide import Wide, ldexp
 # worst case leaves room for the final sums and for the norms inside the promised 1e-4.
 FLOAT32_SYMBOLS = 200
 FLOAT32_LONGEST = 256  # even unrelated proteins overflow a float32 if both are much longer than this
-CELL_SECONDS = 0.25e-9
 
 
 class AlignmentEngine(SweepEngine):
@@ -34,7 +33,7 @@ class AlignmentEngine(SweepEngine):
 
     @property
     def seconds(self) -> float:
-        return self.size_products * (CELL_SECONDS + self._soft_seconds) + self.pairs * 2 * COSTS.dp_pair
+        return self.size_products * (COSTS.alignment_cell + self._soft_seconds) + self.pairs * COSTS.alignment_pair
 
     def block(self, tile: Tile) -> np.ndarray:
         values = self._finished(Wide.of(*self._values(self._comparison, tile))[0])
@@ -55,7 +54,7 @@ class AlignmentEngine(SweepEngine):
         return Wide.of(logs) / Wide.of(self.recurrence.beta)
 
     def _cell_seconds(self, longest: int) -> float:
-        return CELL_SECONDS
+        return COSTS.alignment_cell
 
     def _compare(self, queries: Sequences, targets: Sequences) -> AlignmentComparison:
         place = {symbol: place for place, symbol in enumerate(self.recurrence.symbols)}

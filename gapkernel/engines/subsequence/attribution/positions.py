@@ -113,9 +113,7 @@ class _Passes:
         back = t[::-1].copy(), table, *factors, t_gaps[::-1].copy(), self.backward, levels, self.shift
         sweep = compiled_sweep(levels == FEW_LEVELS and zero.dtype == np.float64)
         row = levels * (
-            int(np.bincount(t)[: len(pair.weights)].max(initial=1))
-            if pair.table is None
-            else len(t)
+            int(np.bincount(t)[: len(pair.weights)].max(initial=1)) if pair.table is None else len(t)
         )  # the most that a row pushes
         stretch = max(min(STACK_BYTES // (row * zero.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
         stack, weights = np.empty(stretch * row, zero.dtype), np.full(len(s) + len(t), zero)
