@@ -8,7 +8,7 @@ from itertools import combinations, pairwise, product
 import numpy as np
 from Bio.Align import substitution_matrices
 
-from gapkernel.kernels.local_alignment import LocalAlignment
+from gapkernel import LocalAlignment
 from tests import naive
 
 

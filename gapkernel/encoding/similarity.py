@@ -82,7 +82,7 @@ class Similarity:
 
         Args:
             scores: a name that Biopython knows, such as "BLOSUM62", or (symbols, matrix).
-            beta: above 0. The result must be positive semi-definite, as BLOSUM62 is from a beta of 0.3.
+            beta: above 0. The result must be positive semi-definite, as it is for BLOSUM62 at 0.3, 0.5 or 1.
 
         Returns:
             The similarity.

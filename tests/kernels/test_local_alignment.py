@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
+from gapkernel import LocalAlignment
 from gapkernel.backends.simd import batches, cell, emitter
 from gapkernel.backends.simd.driver import PAIRED
 from gapkernel.backends.simd.packs import STRIPED
 from gapkernel.engines.alignment.cell import program
-from gapkernel.kernels.local_alignment import LocalAlignment
 from tests import naive_alignments
 from tests.contract import TOLERANCE, Contract, assert_within_promise, shared
 

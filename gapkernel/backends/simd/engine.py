@@ -21,6 +21,7 @@ from gapkernel.numerics.wide import Wide
 
 LEAST_ROOM, MOST_ROOM = 2**14, 2**25  # bytes, for each of the four things that `Comparison.room` names
 MOST_LANES = 16
+MERGED_PLANES = 3  # a block that is put together from halves or retries takes the memory of this many plain ones
 SAMPLE = 2**16  # the symbols of a band, as the estimate of a table's size assumes
 
 
@@ -43,7 +44,7 @@ class SweepEngine(Engine):
         longest, each = max(rows.longest, columns.longest), symbol_bytes(width is not None, weighted)
         # What one pair needs cannot be divided. Whatever memory is left decides how many pairs run together.
         edge = longest * states * 8
-        fixed = 2 * edge + 2 * longest * each + 1024 * states + 2**15
+        fixed = 2 * edge + 2 * longest * each + 2048 * states + 2**15
         growing = [6 * edge, (rows.total + columns.total) * each]
         if width is not None:
             symbols = max(len(rows.tokens), len(columns.tokens)) + 2
@@ -51,7 +52,8 @@ class SweepEngine(Engine):
             growing += [symbols**2 * 8, symbols * longest * MOST_LANES * 4]
         spare = MOST_ROOM if options.max_memory is None else (options.max_memory - fixed) // 8
         self.room = min(max(spare, LEAST_ROOM), MOST_ROOM)
-        self.hints = self.hints.but(scratch_bytes=fixed + sum(min(size, self.room) for size in growing))
+        scratch = fixed + sum(min(size, self.room) for size in growing)
+        self.hints = self.hints.but(scratch_bytes=scratch, planes=1 if width is None else MERGED_PLANES)
 
     @abstractmethod
     def _compare(self, queries: Sequences, targets: Sequences) -> Comparison: ...

@@ -32,6 +32,7 @@ class CpuDerivatives(CpuDP):
 
     _comparison: SubsequenceComparison
     hints = Hints(most_items=128)  # a block has many planes
+    numbers = 3
 
     def __init__(
         self,
@@ -45,6 +46,8 @@ class CpuDerivatives(CpuDP):
     ) -> None:
         super().__init__(recurrence, rows, columns, options)
         self.paths, self.tied, self.relative, self.held = paths, tied, relative, recurrence.lengths.low * relative
+        if recurrence.lengths.low < recurrence.lengths.high:  # the sweep then gives a plane for each level
+            self.hints = self.hints.but(planes=max(self.levels, self.hints.planes))
 
     @property
     def seconds(self) -> float:

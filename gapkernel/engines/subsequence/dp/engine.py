@@ -9,7 +9,7 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
 from gapkernel.backends.simd.batches import TokenFactors
-from gapkernel.backends.simd.engine import SweepEngine
+from gapkernel.backends.simd.engine import MERGED_PLANES, SweepEngine
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import ABSENT, Sequences
@@ -22,11 +22,15 @@ GAP_WEIGHTS_COST = 1.4  # a level then takes three multiplications in place of t
 
 
 class CpuDP(SweepEngine):
+    numbers = 1  # the most that a state holds: its value, and its derivatives if any
+
     def __init__(self, recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> None:
         self.recurrence, self.longest = recurrence, min(rows.longest, columns.longest)
         self.levels = recurrence.levels(self.longest)
         width = None if recurrence.similarity is None else recurrence.similarity.width
-        super().__init__(rows, columns, options, self.levels, width, recurrence.weighted)
+        super().__init__(rows, columns, options, self.levels * self.numbers, width, recurrence.weighted)
+        if recurrence.all_lengths(self.longest):  # even short items can then overflow
+            self.hints = self.hints.but(planes=MERGED_PLANES)
 
     @property
     def seconds(self) -> float:
