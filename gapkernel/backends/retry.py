@@ -22,8 +22,8 @@ def retry_overflowed(block: np.ndarray, wider: Compute, tile: Tile) -> np.ndarra
         i, j = np.flatnonzero(failed.any(axis=1)), np.flatnonzero(failed.any(axis=0))
         if tile.diagonal:
             i = j = np.union1d(i, j)
-        place = (..., *np.ix_(i, j))
-        block[place] = np.where(failed[place], wider(part(tile, i, j)), block[place])
+        again = wider(part(tile, i, j))
+        block[..., i[:, None], j] = np.where(failed[i[:, None], j], again, block[..., i[:, None], j])
     return block
 
 
@@ -42,8 +42,8 @@ def in_halves(compute: Compute, tile: Tile, by_rows: bool | None = None) -> np.n
         parts = [(i, half) for half in np.array_split(j, 2)]
     found = [compute(part(tile, *places)) for places in parts]
     block = np.zeros((*found[0].shape[:-2], len(i), len(j)), np.result_type(*found))
-    for places, values in zip(parts, found, strict=True):
-        block[(..., *np.ix_(*places))] = values
+    for (i, j), values in zip(parts, found, strict=True):
+        block[..., i[:, None], j] = values
     return block
 
 

@@ -70,8 +70,9 @@ class LocalAlignment(Kernel):
         if self.ignore_case:
             places = folded_places(symbols)
             symbols, factors = tuple(places), factors[np.ix_(*[list(places.values())] * 2)]
-        gaps = (min(self.beta * cost, 1e12) for cost in (self.gap_open, self.gap_extend))  # more is as good as no gap
-        return AlignmentRecurrence(symbols, factors, *gaps, self.beta, self.log)
+        # No alignment can repay a cost of 10^12, and its exponential still has an exponent that fits an integer.
+        gap_open, gap_extend = (min(self.beta * cost, 1e12) for cost in (self.gap_open, self.gap_extend))
+        return AlignmentRecurrence(symbols, factors, gap_open, gap_extend, self.beta, self.log)
 
     def _encode(self, items: Items, name: str) -> Sequences:
         encoded = encode_sequences(items, self.tokenizer, name, self.ignore_case)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -79,8 +78,8 @@ class SweepEngine(Engine):
         """By [plane, row, column], without the tile's scales."""
         if not self.transposed:
             return comparison.values(tile)
-        scales = {"row_scale": tile.column_scale, "column_scale": tile.row_scale}
-        mantissas, exponents = comparison.values(replace(tile, rows=tile.columns, columns=tile.rows, **scales))
+        turned = Tile(tile.columns, tile.rows, tile.column_scale, tile.row_scale, control=tile.control)
+        mantissas, exponents = comparison.values(turned)
         return Values(mantissas.mT, exponents if isinstance(exponents, int) else exponents.mT)
 
     @cached_property

@@ -109,6 +109,5 @@ def program(recurrence: AlignmentRecurrence, precision: Precision, machine: Mach
 
 def _exp(x: np.ndarray) -> Wide:
     """exp(x), for x that may be far below the range of a float."""
-    x = np.maximum(x, -1e12)
     whole = np.where(x < -700, np.floor(x / math.log(2)), 0)
     return Wide.of(np.exp(x - whole * math.log(2)), whole.astype(np.int64))
