@@ -22,7 +22,7 @@ from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import ZERO_EXPONENT
 
-SIGN_STARTS = 2**16  # a symbol's signs are a run of one long table, from one of this many places
+SIGN_STARTS = 2**16  # a symbol's signs are a slice of one long table, which starts at one of this many places
 CHECK, SHRINK = 32, 256  # after this many positions, a level that has passed 2^SHRINK is divided by it
 # Within these limits on the match weights, a level neither overflows between two checks nor underflows.
 LARGEST_WEIGHT, WEIGHT_BITS = 100, 400
@@ -67,7 +67,11 @@ def _sketch(  # type: ignore[no-untyped-def]
     codes, offsets, keys, signs, all_lengths, gaps, matches, match_decay, roots, root_exponents, levels, totals, scales,
     control, rows, exponents,
 ):  # fmt: skip
-    """levels[n] sums the prefixes of n symbols, decayed, and totals[n] the same undecayed, both over 2^scales[n]."""
+    """Sketch each item into `rows`, with its exponent in `exponents`.
+
+    levels[n] sums the subsequences of n symbols, each decayed up to the present position, and totals[n] sums them as
+    they were where they ended. Both are kept divided by 2^scales[n].
+    """
     float_mode = flush_denormals()
     for i in range(len(rows)):
         item, top = codes[offsets[i] : offsets[i + 1]], min(len(roots), offsets[i + 1] - offsets[i])

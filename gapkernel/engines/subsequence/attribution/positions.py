@@ -19,8 +19,8 @@ from gapkernel.numerics.packed import pack, unpack
 from gapkernel.numerics.wide import Wide, ldexp
 
 STACK_BYTES = 2**24
-STEPS_PER_CALL = 2**24  # cells times levels; between two calls, Ctrl-C gets through
-CHECKPOINT_BYTES = 2**26  # the states that one stretch of rows is resumed from
+STEPS_PER_CALL = 2**24  # cells times levels in one compiled call; Python hears Ctrl-C only between calls
+CHECKPOINT_BYTES = 2**26  # for the saved states from which runs of rows are computed again
 FLOAT_BITS = 500  # how far below the largest coefficient the least may lie, for floats to serve
 
 
@@ -42,7 +42,8 @@ class Positions:
     def __init__(self, recurrence: Recurrence, longest: int) -> None:
         powers, factors = reciprocal_terms(max(longest, 1))
         if recurrence.all_lengths(longest) and longest > len(powers):
-            # One level that feeds itself cannot know n, but it can weigh by x^(n − 1): a level for each x.
+            # The one level of "all" does not know the length n of an occurrence, so it cannot divide by n. It can
+            # multiply by x^(n − 1), and 1/n is a short sum of such powers, so each x gets a level of its own.
             self.unit, self.firsts = Wide.of(recurrence.match_decay) ** 2, Wide.ones(len(powers))
             self.gains, self.lasts = self.unit * Wide.of(powers), Wide.of(factors)
             self.levels, self.shift = len(powers), 0
@@ -89,7 +90,7 @@ def reciprocal_terms(longest: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class _Passes:
-    """Both passes in one arithmetic."""
+    """The forward and the backward pass, in floats or in packed numbers according to `convert`."""
 
     def __init__(self, positions: Positions, convert: Callable[[Wide], np.ndarray]) -> None:
         self.levels, self.shift = positions.levels, positions.shift

@@ -46,7 +46,10 @@ def fill_prospects(side: Side, stopping: complex, later: np.ndarray, prospects: 
 
 @jit
 def extend(side: Side, reach: np.ndarray, symbol: int) -> np.ndarray:
-    """A prefix's reach at a is its weight with the next symbol at a. This is the reach once `symbol` is appended."""
+    """The reach of the prefix with `symbol` appended.
+
+    A prefix's reach at position a is the weight of its occurrences before a, decayed for the gap up to a.
+    """
     strength = np.full(len(side.starts) - 1, ZERO)
     for code in range(len(strength)):
         for entry in range(side.starts[code], side.starts[code + 1]):

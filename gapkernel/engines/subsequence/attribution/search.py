@@ -16,7 +16,7 @@ from gapkernel.numerics.packed import ONE, ZERO, pack, unpack
 from gapkernel.numerics.wide import Wide
 
 MOST_STEPS = 4e8  # a step is one position or match looked at for one prefix; this many take a few seconds
-STEPS_PER_PREFIX = 2000  # what the interpreter adds
+STEPS_PER_PREFIX = 2000  # Python's own time for a prefix, counted in steps
 TIE = 1e-12  # in log2: a bound this close to the weakest feature kept can only tie with it
 
 Spelling = tuple[int, ...]
@@ -107,7 +107,10 @@ def _side(recurrence: Recurrence, item: Sequences, matched: Matched, symbol_coun
 
 
 def _prospects(side: Side, weights: np.ndarray, every_length: bool) -> list[np.ndarray]:
-    """The prospects of a prefix of n symbols at index n − 1. Each side takes the root of a length's weight."""
+    """The bounds of `fill_prospects` for a prefix of n symbols, at index n − 1.
+
+    The two sides' bounds are multiplied, so each takes the square root of a length's weight.
+    """
     if every_length:
         prospects = np.full(len(side.codes), ZERO)
         fill_prospects(side, ONE, prospects, prospects)

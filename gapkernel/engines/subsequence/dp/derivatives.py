@@ -51,7 +51,7 @@ class CpuDerivatives(CpuDP):
 
     @property
     def seconds(self) -> float:
-        return super().seconds * 1.5  # tiles have more to do around the sweep too, so they are kept larger
+        return super().seconds * 1.5  # a low estimate keeps tiles large, as each has much work beside the sweep
 
     def jet(self, tile: Tile) -> np.ndarray:
         def planes(comparison: SubsequenceComparison, factors: Wide) -> np.ndarray:

@@ -18,7 +18,9 @@ from gapkernel.numerics.wide import Wide
 
 LONGEST_PERIOD = 256
 MOST_STARTS = 2**12  # with many levels the period is cut to about this many constants, which are quick to compute
-DUAL_PERIOD, DUAL_DECAY = 16, 0.05  # the derivative of a column's scale cancels, losing period / decay roundings
+# The derivative of a column's scale cancels in the end, which magnifies the rounding by period / decay. So derivatives
+# use a short period, and no scales at all below this decay.
+DUAL_PERIOD, DUAL_DECAY = 16, 0.05
 
 
 class Derivative(NamedTuple):
@@ -26,7 +28,7 @@ class Derivative(NamedTuple):
 
     decay: float
     match_decay: float
-    held: int = 0  # matches of each subsequence whose factor counts as constant
+    held: int = 0  # this many factors of match_decay² in each term count as constants
 
 
 @lru_cache(maxsize=256)
