@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import csv
+import gzip
+import io
 import os
 import subprocess
 import sys
@@ -86,14 +88,14 @@ class Data:
     def corpus(self, name: str) -> Corpus | None:
         if self.folder is None or not (path := self.folder / name).exists():
             return None
-        if path.suffix == ".fasta":
+        content = (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode("utf-8")
+        if ".fasta" in path.suffixes:
             records = []
-            for entry in path.read_text().split(">")[1:]:
+            for entry in content.split(">")[1:]:
                 title, *lines = entry.splitlines()
                 records.append({"text": "".join(lines), **dict(field.split("=") for field in title.split()[1:])})
         else:
-            with path.open(encoding="utf-8", newline="") as file:
-                records = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+            records = list(csv.DictReader(io.StringIO(content, newline=""), delimiter="\t", quoting=csv.QUOTE_NONE))
         return Corpus(name, *([record.get(column, "") for record in records] for column in ("text", "label", "split")))
 
     def items(self, name: str, generate: Callable[[], list[str]]) -> tuple[str, list[str]]:

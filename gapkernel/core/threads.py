@@ -43,7 +43,7 @@ def run_tasks(
     with closing(progress):
         if seconds < BRIEF:
             for task in tasks:
-                collect(task.run())
+                collect(_run_here(task))
         else:
             pool = ThreadPoolExecutor(threads, "gapkernel")
             try:
@@ -51,6 +51,18 @@ def run_tasks(
             finally:
                 pool.shutdown(cancel_futures=True)
         progress.update(1)
+
+
+def _run_here(task: Task) -> Any:
+    try:
+        return task.run()
+    except SystemError as error:  # Numba reports in this way a Ctrl-C that arrives while it returns several arrays
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise
 
 
 def run_in_order(
