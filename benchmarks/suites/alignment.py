@@ -79,7 +79,7 @@ def alignments(data: Data, count: int = 1000) -> Iterator[Row]:
     yield {"two proteins of 5,000, which overflow both loops: seconds": seconds(lambda: kernel.gram(long), 2)}
 
 
-def token_weights(data: Data, count: int = 600) -> Iterator[Row]:
+def token_weights(data: Data, count: int = 300) -> Iterator[Row]:
     rng = np.random.default_rng(0)
 
     def generate() -> list[str]:

@@ -21,7 +21,7 @@ def attribution(term: Term) -> Attribution:
     s, own, squares = row[0], np.arange(len(row.tokens)), s_weights**2
     in_s = columns.translation(row) % (len(own) + 1)  # a token that s lacks gets the code after the last
     least_weight = min(s_weights.min(initial=1), t_weights.min(initial=1)) ** 2
-    left, right = np.zeros(len(s)), np.zeros(columns.longest)
+    left, right, scales = np.zeros(len(s)), np.zeros(columns.longest), term.scales * positions.unit
     for j in np.flatnonzero(term.scales.mantissa):
         codes, weakest = columns[j], least_weight
         if matches is None:
@@ -32,7 +32,7 @@ def attribution(term: Term) -> Attribution:
             table *= s_weights[:, None]
             table *= t_weights[used]
         pair = CodedPair(s, t.astype(np.int32), table, squares, s_gaps, t_gaps[codes], weakest)
-        found = positions.attribution(pair, term.scales[j])
+        found = positions.attribution(pair, scales[j])
         left += found[: len(s)][::-1]
         right = found[len(s) :][::-1]
     return left, right

@@ -58,16 +58,20 @@ class Positions:
             self.lasts = coefficients / (self.unit * Wide.of(lengths))
 
     def attribution(self, pair: CodedPair, scale: Wide) -> np.ndarray:
-        """The raw attribution times `scale`, for the positions of s and then for those of t, each last first."""
+        """The raw attribution times scale / `unit`, for the positions of s and then of t, each last first."""
         if not (self.levels and len(pair.s) and len(pair.t)):
             return np.zeros(len(pair.s) + len(pair.t))
-        scale, weakest = scale * self.unit, pair.weakest
+        weakest = pair.weakest
         lost_bits = -math.log2(weakest) * (self.levels if self.shift else 1) if weakest else math.inf
-        if lost_bits - self.lasts.exponent.min() < FLOAT_BITS:
+        if lost_bits < self._spare_bits:
             floats = self._floats.run(pair)
             if np.isfinite(floats).all():
                 return ldexp(floats * scale.mantissa, scale.exponent)
         return (unpack(self._packed.run(pair)) * scale).floats()
+
+    @cached_property
+    def _spare_bits(self) -> int:
+        return FLOAT_BITS + int(self.lasts.exponent.min())
 
     @cached_property
     def _floats(self) -> _Passes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class CpuDP(SweepEngine):
         if recurrence.all_lengths(self.longest):  # even short items can then overflow
             self.hints = self.hints.but(planes=MERGED_PLANES)
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         longest = self.rows.longest, self.columns.longest
         narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(*longest)
