@@ -19,7 +19,7 @@ KERNELS: dict[str, Any] = {
     re.sub(r"(?<=[a-z])(?=[A-Z])", "-", name).lower(): kind
     for name in gapkernel.__all__
     if isinstance(kind := getattr(gapkernel, name), type) and issubclass(kind, Kernel) and kind is not Kernel
-    if all(field.default is not MISSING for field in fields(kind))  # type: ignore[arg-type]
+    if all(field.default is not MISSING for field in fields(kind))
 }
 
 # The settings of a flag, by the first name in its field's annotation. A field of any other type is given as text.

@@ -190,7 +190,7 @@ def weights(top: int | None, every: bool, **flags: Any) -> None:
         return job.write(chain.from_iterable(cells))
     separator = " " if _reads_tokens(job.model) else ""
     rows = [
-        [text_cell(feature_name(name, separator)), *number_cells(np.atleast_1d(weight))]
+        [text_cell(_feature_text(name, separator)), *number_cells(np.atleast_1d(weight))]
         for name, weight in job.model.top_features(top, **job.options)
     ]
     job.write(iter([["feature", *job.columns("weight")], *rows]), top)
@@ -208,7 +208,15 @@ def _mutation_symbols(model: Model, alphabet: str | None) -> list[Any]:
 def _reads_tokens(model: Model) -> bool:
     """Whether the model's symbols are tokens, and not the characters of a text."""
     tokenizers = (getattr(leaf, "tokenizer", None) for leaf in leaves(model.kernel))
-    return any(tokenizers) or not all(isinstance(item, str) for item in islice(model.items, 1))
+    texts = isinstance(model.items, list) and all(isinstance(item, str) for item in model.items[:1])
+    return any(tokenizers) or not texts
+
+
+def _feature_text(name: Any, separator: str) -> str:
+    """A feature of a sum of kernels comes with its operand, "k1" or "k2"."""
+    if isinstance(name, tuple) and len(name) == 2 and name[0] in ("k1", "k2") and isinstance(name[1], tuple):
+        return f"{name[0]}: {_feature_text(name[1], separator)}"
+    return feature_name(name, separator)
 
 
 def _window_cells(texts: list[str]) -> Sequence[str]:

@@ -126,7 +126,7 @@ def _located(paths: list[str], first_count: int) -> Iterator[None]:
 def _chosen(learner: Learner, K: Any, targets: Targets, folds: np.ndarray) -> float:
     """The candidate whose first measure is best, or the earliest of those that tie. All their measures are printed."""
     results = {value: learner.cross_validate(K, targets, value, folds) for value in learner.candidates}
-    names = list(max(results.values(), key=len))
+    names = list(dict.fromkeys(name for found in results.values() for name in found))
     rows = [[learner.tuned, *names]]
     rows += [[f"{value:g}", *(str(found.get(name, "")) for name in names)] for value, found in results.items()]
     click.echo(table_preview(iter(rows), len(rows)) if sys.stdout.isatty() else "\n".join(map("\t".join, rows)))

@@ -32,10 +32,12 @@ class ModelFileError(ValueError):
 
 def write_model(path: str | os.PathLike[str], items: Prepared, weights: np.ndarray, bias: Any, classes: Any) -> None:
     writer = Writer()
-    written = {"kernel": writer.write(items.kernel)}
+    written: dict[str, Any] = {"kernel": writer.write(items.kernel)}
     writer.exact = "function" in writer.functions  # our kernels read a named tuple as a tuple, but a user's may not
     parts = as_read(items.kernel, items.items), weights, bias, classes
     written |= zip(PARTS[1:], map(writer.write, parts), strict=True)
+    if writer.operands:
+        written["operands"] = writer.operands
     functions = {parameter: list(map(_name, known)) for parameter, known in writer.functions.items()}
     # The tokens show whether `load` was given the same tokenizer. A user's own kernel has no such lasting trace.
     tokens = items.encoded.fingerprint().hex() if functions.keys() == {"tokenizer"} else None
@@ -61,6 +63,8 @@ def read_model(file: IO[bytes], functions: Mapping[str, Any]) -> dict[str, Any]:
         needed = {parameter: list(map(str, names)) for parameter, names in description["functions"].items()}
     reader = Reader(numbers, {name: _matched(name, needed.get(name, []), given) for name, given in functions.items()})
     with _checked():
+        for operand in description.get("operands", ()):
+            reader.operands.append(reader.read(operand))
         parts, tokens = {part: reader.read(description[part]) for part in PARTS}, description["tokens_sha256"]
     if tokens is not None:
         encoded = parts["kernel"]._encoded(parts["items"], "items")

@@ -39,7 +39,7 @@ def take_items(items: Items, indices: np.ndarray) -> Items:
     if isinstance(items, Columns):
         return Columns({name: take_items(items[name], indices) for name in items.columns}, len(indices))
     if is_table(items):
-        return getattr(items, "iloc", items)[indices]
+        return items.iloc[indices] if hasattr(items, "iloc") else items[indices]
     return [items[index] for index in indices.tolist()]
 
 

@@ -79,7 +79,7 @@ def check_symbols(alphabet: Any, s: Any) -> tuple[Token, ...]:
     return symbols
 
 
-def scored_mutations(score: Score, s: Any, symbols: Sequence[Token], options: Options) -> np.ndarray:
+def scored_mutations(score: Score, s: Any, symbols: Sequence[Any], options: Options) -> np.ndarray:
     """By [position, symbol, output], the score of `s` with that symbol at that position, less the score of `s`."""
     pieces = [
         symbol if isinstance(s, str) else bytes([symbol]) if isinstance(s, bytes) else [symbol] for symbol in symbols

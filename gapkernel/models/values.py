@@ -24,6 +24,7 @@ from gapkernel.models.items import Columns
 
 PLAIN = {type(None), bool, int, float, str}
 EXACT = {list, tuple, set, frozenset, dict, bytes, np.ndarray, Tree, Columns}  # these too return as what they were
+NESTED_KERNELS = 20  # a kernel deeper than this in an expression is listed apart, since JSON's readers recurse
 NUMERIC = "biuf"  # the kinds of array that are stored as bytes
 
 
@@ -36,6 +37,8 @@ class Writer:
 
     def __init__(self) -> None:
         self.numbers = bytearray()
+        self.operands: list[Any] = []  # the kernels that are listed apart, each after those that it holds
+        self._depth = 0
         self.exact = False  # refuse what would return as another type, as a named tuple would
         self.functions: dict[str, list[Callable[..., Any]]] = {}  # the distinct ones, by the parameter that holds them
 
@@ -67,7 +70,7 @@ class Writer:
         if isinstance(value, slice):
             return {"slice": self._each((value.start, value.stop, value.step))}
         if isinstance(value, Kernel):
-            return {"kernel": self._kernel(value)}
+            return self._kernel(value)
         if isinstance(value, Similarity):
             return {"similarity": {name: self.write(part) for name, part in value.__getstate__().items()}}
         if isinstance(value, Columns):
@@ -104,7 +107,8 @@ class Writer:
                 f"{name} is not one of gapkernel's kernels, and a model file holds no code; "
                 f"build the kernel with gapkernel.Features or gapkernel.Pairwise, or pickle the model"
             )
-        parameters, defaults = {}, {field.name: field.default for field in fields(kernel)}  # type: ignore[arg-type]
+        parameters, defaults = {}, {field.name: field.default for field in fields(kernel)}
+        self._depth += 1
         for parameter, value in kernel._fields().items():
             if callable(value) and not isinstance(value, Kernel):
                 known = self.functions.setdefault(parameter, [])
@@ -112,7 +116,12 @@ class Writer:
                 parameters[parameter] = {"function": [parameter, known.index(value)]}
             elif type(value) is not type(defaults[parameter]) or value != defaults[parameter]:
                 parameters[parameter] = self.write(value)
-        return {"name": name, "parameters": parameters}
+        self._depth -= 1
+        written = {"kernel": {"name": name, "parameters": parameters}}
+        if not self._depth or self._depth % NESTED_KERNELS:
+            return written
+        self.operands.append(written)
+        return {"operand": len(self.operands) - 1}
 
 
 class Reader:
@@ -120,6 +129,7 @@ class Reader:
 
     def __init__(self, numbers: bytes, functions: Mapping[str, list[Callable[..., Any]]]) -> None:
         self._numbers, self._functions = numbers, functions
+        self.operands: list[Kernel] = []
         self._builders: dict[str, Callable[[Any], Any]] = {
             "tuple": lambda parts: tuple(self.read(parts)),
             "bytes": lambda text: text.encode("latin-1"),
@@ -130,6 +140,7 @@ class Reader:
             "tree": lambda parts: Tree(*map(tuple, self.read(parts))),
             "columns": lambda parts: Columns(*self.read(parts)),
             "function": lambda place: self._functions[place[0]][place[1]],
+            "operand": lambda place: self.operands[place],
             "array": lambda parts: self._array(*parts),
             "objects": lambda parts: _objects(*self.read(parts)),
             "sparse": lambda parts: _sparse(*self.read(parts)),
@@ -169,7 +180,7 @@ def kernel_classes() -> dict[str, type[Kernel]]:
 def _kernel(name: str, parameters: dict[str, Any]) -> Kernel:
     if (kind := kernel_classes().get(name)) is None:
         raise UnknownNameError(f"the kernel {name!r}")
-    for parameter in sorted(parameters.keys() - {field.name for field in fields(kind)}):  # type: ignore[arg-type]
+    for parameter in sorted(parameters.keys() - {field.name for field in fields(kind)}):
         raise UnknownNameError(f"{name}'s parameter {parameter!r}")
     return kind(**parameters)
 

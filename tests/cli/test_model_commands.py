@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from sklearn import kernel_ridge, metrics, svm
@@ -180,6 +181,13 @@ def test_weights_of_every_window(run):
     windows, scores = zip(*(line.split("\t") for line in Path("weights.txt").read_text().splitlines()), strict=True)
     assert len(windows) == 136
     close(np.array(scores, float), load("dna.model").scores(windows))
+
+
+def test_weights_of_a_sum_and_of_a_data_frame(run):
+    Model(gk.Substring(2) + 4 * gk.Substring(3), ["abc"], [1]).save("m")
+    assert run("weights m -k 1").rows[1] == ["k2: abc", "2.0"]
+    Model(gk.Polynomial(1, coef0=0), pd.DataFrame({"u": [1], "v": [3]}), [2]).save("m")
+    assert run("weights m").rows[1:] == [["v", "6.0"], ["u", "2.0"]]
 
 
 def test_a_whole_job_needs_no_scikit_learn(run, monkeypatch):

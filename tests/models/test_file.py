@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 import gapkernel as gk
 from gapkernel.cli.kernels import KERNELS
 from gapkernel.encoding.trees import as_tree
+from gapkernel.kernels.algebra import MOST_DEPTH
 from gapkernel.models.file import ModelFileError
 from gapkernel.models.loading import load
 from gapkernel.models.model import Model
@@ -143,6 +144,11 @@ def test_items_of_every_type_return(kernel, items, path):
 def test_classes_keep_their_type(classes, path):
     model = saved(path, classes=classes)
     assert_same(load(path), model)
+
+
+def test_the_deepest_kernel_returns(path):
+    model = saved(path, sum(gk.Substring(1 + term) for term in range(MOST_DEPTH)))
+    assert load(path).kernel == model.kernel
 
 
 def test_a_file_holds_neither_unread_fields_nor_options_nor_the_time(path):
