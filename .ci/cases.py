@@ -45,6 +45,7 @@ def words(alphabet, longest, count=40):
 DNA, TEXT, PROTEINS = words("ACGT", 60), words("abcdefghijklmnopqrstuvwxyz ", 20), words("ARNDCQEGHILKMFPSTWYV", 30)
 TREES = [f"(S (NP (D {word[0]}) (N {word[1]})) (VP (V {word[2]})))" for word in DNA]
 ROWS, WEIGHTS = np.random.default_rng(0).normal(size=(40, 30)), np.linspace(-1, 1, 40) / 40
+LSGKM = gk.LSGKM(7, informative=5, mismatches=2)
 
 
 def readme():
@@ -64,16 +65,35 @@ def readme():
     return np.loadtxt(io.StringIO(table), skiprows=1, delimiter="\t", usecols=range(1, table.count("\n")))
 
 
-# Each result is at most 1 in size, so that the error bound applies to it as it is.
+def by_features(kernel, items):
+    K = kernel.matrix(items, engine="features")
+    assert K.route not in ("tiles", "stored matrix"), K.route
+    return K @ WEIGHTS
+
+
+def svc():
+    """Solvers that round differently stop at different points within `tol`, so that is made far smaller than usual."""
+    from gapkernel.sklearn import KernelSVC
+
+    model = KernelSVC(gk.Substring(3), tol=1e-9).fit(DNA, [item.count("A") > item.count("C") for item in DNA])
+    return model.decision_function(DNA).astype(np.float32)  # so that the bound is that of float32
+
+
+# Each result is about 1 in size or less, so that the error bound applies to it as it is.
 CASES = {
     "readme": readme,
     "dense-features": lambda: gk.Subsequence(3).gram(DNA, engine="features"),
+    "max-gaps": lambda: gk.Subsequence(3, max_gaps=1).gram(TEXT, engine="features"),
     "substring": lambda: gk.Substring(3).gram(DNA, engine="dp"),
     "ngram-index": lambda: gk.Substring(3).gram(DNA, engine="features"),
-    "windows": lambda: gk.GappedKmer(6, informative=4, reverse_complement=True).gram(DNA, engine="dp"),
+    "lsgkm": lambda: LSGKM.gram(DNA, engine="dp"),
+    "lsgkm-matvec": lambda: by_features(LSGKM, DNA),
+    "weighted-degree": lambda: gk.WeightedDegree(6, shift=2).gram(DNA),
+    "local-alignment": lambda: gk.LocalAlignment().gram(PROTEINS),
     "trees": lambda: gk.SubsetTree().gram(TREES),
     "sets": lambda: gk.Subsets(tokenizer=None).gram(TEXT),
     "polynomial": lambda: gk.Polynomial(3, normalize=True).gram(ROWS),
+    "svc": svc,
 }
 
 
