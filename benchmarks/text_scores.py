@@ -1,4 +1,7 @@
-"""The subsequence kernel on text, with the settings of Lodhi et al. 2002. Nothing is tuned."""
+"""The subsequence kernel on text, with the settings of Lodhi et al. 2002. Nothing of ours is tuned.
+
+Each score is followed by that of TF-IDF with a linear SVM, whose terms and C are cross-validated on the training items.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from sklearn.metrics import f1_score
 from sklearn.svm import SVC
 
 import gapkernel as gk
+from benchmarks import tfidf
 from benchmarks.measuring import Data, Row
 
 SENTENCES = "science is organized knowledge", "wisdom is organized life"
@@ -35,6 +39,9 @@ def run(data: Data) -> Iterator[Row]:
                 "ours": f"F1 {f1_score(np.equal(truth, topic), predicted):.3f}",
                 "published": f"F1 {published:.3f} (Lodhi et al., other samples)",
             }
+            name, baseline = tfidf.tuned(train, np.equal(topics, topic), "f1")
+            f1 = f1_score(np.equal(truth, topic), baseline.predict(test))
+            yield {"data": f"Reuters, {topic}", "kernel": name, "ours": f"F1 {f1:.3f}", "published": "(baseline)"}
     if corpus := data.corpus("trec.tsv"):
         accuracy = SVC(kernel=KERNEL, C=10).fit(*corpus.split("train")).score(*corpus.split("test"))
         yield {
@@ -43,3 +50,6 @@ def run(data: Data) -> Iterator[Row]:
             "ours": f"{accuracy:.1%}",
             "published": "91.0% (our prototype; no paper)",
         }
+        name, baseline = tfidf.tuned(*corpus.split("train"))
+        accuracy = baseline.score(*corpus.split("test"))
+        yield {"data": "TREC questions", "kernel": name, "ours": f"{accuracy:.1%}", "published": "(baseline)"}

@@ -1,0 +1,86 @@
+"""What the training suites share."""
+
+from __future__ import annotations
+
+import multiprocessing
+import runpy
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import gapkernel as gk
+from benchmarks.measuring import Data
+from benchmarks.planted import planted_motifs
+from gapkernel.models.solvers import one_against_rest, solve_svc
+from gapkernel.sklearn import KernelSVC
+
+T = TypeVar("T")
+Labelled = tuple[list[str], np.ndarray]
+
+LSGKM = gk.LSGKM(unknown="A").with_options(device="cpu", n_jobs=1)  # other letters are read as LS-GKM reads them
+
+
+def timed(job: Callable[[], T], clock: Callable[[], float] = time.process_time) -> tuple[T, float]:
+    """The result of one run, and its seconds."""
+    start = clock()
+    return job(), clock() - start
+
+
+def in_own_process(job: Callable[..., T], *arguments: Any) -> T:
+    """Run the job in a new interpreter, so that `peak_bytes` there is that job's alone."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result()
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held, on Linux."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def dna(data: Data, name: str, train: int, test: int, length: int) -> tuple[str, Labelled, Labelled]:
+    """A corpus's name and its two splits with labels of 0 and 1, or generated sequences of these sizes."""
+    if corpus := data.corpus(name):
+        splits = [corpus.split(which) for which in ("train", "test")]
+        return name, *[(items, np.equal(labels, "1").astype(int)) for items, labels in splits]  # type: ignore[return-value]
+    return f"generated, like {name}", planted_motifs(train, length), planted_motifs(test, length, seed=1)
+
+
+def compile_lsgkm(kernel: gk.Kernel) -> None:
+    """Load or compile the code of the table of windows and of the pairs, so that no timing includes it."""
+    items, labels = planted_motifs(200)
+    KernelSVC(kernel.with_options(engine="features")).fit(items, labels).predict(items)
+    kernel.gram(items)
+
+
+def prototype_trainer(data: Data) -> Callable[[list[str], np.ndarray], Any] | None:
+    """`train(sequences, labels)` of the file that `--prototype` names, if it has one, already compiled.
+
+    It returns a function that scores sequences, the weights, and the number of products that it took.
+    """
+    if data.prototype is None or "def train(" not in data.prototype.read_text(encoding="utf-8"):
+        return None
+    train = runpy.run_path(str(data.prototype))["train"]
+
+    def on_labels(sequences: list[str], labels: np.ndarray) -> Any:
+        return train(sequences, 2.0 * labels - 1)
+
+    on_labels(*planted_motifs(100))
+    return on_labels
+
+
+def best_cost(
+    kernel: gk.Kernel, items: list[str], labels: ArrayLike, held_out: np.ndarray, costs: Sequence[float]
+) -> float:
+    """The C of `KernelSVC` that is most accurate on the held-out items, when it is trained on the others."""
+    K, signs = kernel.matrix(items), one_against_rest(labels)[1]
+
+    def accuracy(C: float) -> float:
+        weights, bias = solve_svc(K, signs, ~held_out, C=C)
+        return np.mean((K @ weights + bias).argmax(axis=1) == signs.argmax(axis=1), where=held_out)
+
+    return max(costs, key=accuracy)
