@@ -1,0 +1,154 @@
+"""Every kernel and every operation, for the tests of `max_memory` and of Ctrl-C. A new one needs a line here."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+import gapkernel as gk
+
+
+def strings(count, size, alphabet="abcdefghijklmnopqrstuvwxyz"):
+    letters = np.random.default_rng(0).choice(np.frombuffer(alphabet.encode(), np.uint8), (count, size))
+    return [row.tobytes().decode() for row in letters]
+
+
+dna = partial(strings, alphabet="ACGT")
+
+
+def one_run(count, size):
+    """One letter repeated, and short items. So few cells look like a brief job, whatever each of them costs."""
+    return ["a" * size, *strings(count - 1, 16)]
+
+
+def tokens(count, size):
+    return list(np.random.default_rng(0).integers(0, min(4 * size, 10**6), (count, size)))
+
+
+def soft_tokens(count, size):
+    return list(np.random.default_rng(0).integers(0, 3000, (count, size)))
+
+
+def trees(count, size):
+    """About `size` nodes, with so few labels that nearly any two of them match."""
+    phrases = {letter: f"(NP (D a) (N {letter}))" for letter in "abcd"}
+    return [f"(S {''.join(map(phrases.get, word))})" for word in strings(count, max(size // 5, 1), "abcd")]
+
+
+def dense_rows(count, size):
+    return np.random.default_rng(0).random((count, 50 * size))
+
+
+def sparse_rows(count, size):
+    rng = np.random.default_rng(0)
+    coordinates = rng.integers(1, 8, (count, size)).cumsum(axis=1).ravel()
+    return sparse.csr_array((rng.random(count * size), coordinates, size * np.arange(count + 1)))
+
+
+def shared_letters(s, t):
+    return len(set(s) & set(t))
+
+
+class Case(NamedTuple):
+    """A kernel and its items. Each shape is the (count, size) that `items` is called with."""
+
+    kernel: gk.Kernel
+    items: Callable
+    endless: tuple[int, int]  # many seconds of work, in as few pairs as the kernel allows
+    long: tuple[int, int] = 16, 4000  # items whose own working memory shows
+    many: tuple[int, int] = 1200, 16  # a matrix that is larger than the budget
+    delay: float = 0.0  # seconds to add before Ctrl-C, to reach a late stage such as the retry in extended range
+
+
+def dp(kernel):
+    return kernel.with_options(engine="dp")
+
+
+def features(kernel):
+    return kernel.with_options(engine="features")
+
+
+SOFT = gk.Similarity.from_vectors(dict(enumerate(np.random.default_rng(0).random((3000, 8)))))
+
+KERNELS = {
+    "subsequence": Case(dp(gk.Subsequence(3)), strings, (2, 300_000)),
+    "subsequence-raw": Case(dp(gk.Subsequence(3, normalize=False)), strings, (2, 300_000)),
+    "subsequence-deep": Case(dp(gk.Subsequence(280, decay=1)), one_run, (2, 1900), (3, 1900), delay=0.4),
+    "subsequence-soft": Case(gk.Subsequence(3, similarity=SOFT), soft_tokens, (2, 100_000), (2, 4000), (600, 8)),
+    "subsequence-dense": Case(features(gk.Subsequence(6)), dna, (40, 300_000)),
+    "subsequence-sparse": Case(features(gk.Subsequence(3)), tokens, (2000, 100), (16, 40), (1200, 6)),
+    "subsequence-bounded": Case(gk.Subsequence(3, max_gaps=2), strings, (2, 3_000_000)),
+    "substring": Case(dp(gk.Substring()), dna, (2, 6_000_000), (4, 100_000), (600, 12)),
+    "substring-index": Case(features(gk.Substring((2, 8))), dna, (4, 3_000_000)),
+    "gapped-kmer": Case(dp(gk.GappedKmer(8, informative=5, reverse_complement=True)), dna, (2, 300_000)),
+    "gapped-kmer-index": Case(features(gk.GappedKmer(6, informative=4)), dna, (2, 3_000_000)),
+    "mismatch": Case(gk.Mismatch(8, mismatches=2, alphabet="ACGT"), dna, (2, 300_000)),
+    "lsgkm": Case(gk.LSGKM(8, informative=5, mismatches=2), dna, (2, 300_000)),
+    "weighted-degree": Case(gk.WeightedDegree(4), dna, (300, 100_000)),
+    "weighted-degree-shifted": Case(gk.WeightedDegree(4, shift=1000), dna, (2, 3_000_000), many=(600, 16)),
+    "local-alignment": Case(gk.LocalAlignment(), dna, (2, 100_000), many=(600, 12)),
+    "subsets": Case(gk.Subsets(tokenizer=None), tokens, (1500, 2000)),
+    "subtree": Case(gk.Subtree(), trees, (8, 40_000), many=(1200, 30)),
+    "subset-tree": Case(gk.SubsetTree(), trees, (2, 100_000), many=(700, 30)),
+    "partial-tree": Case(gk.PartialTree(), trees, (2, 50_000), many=(300, 25)),
+    "polynomial": Case(gk.Polynomial(), dense_rows, (4000, 80), many=(1200, 30)),
+    "polynomial-sparse": Case(gk.Polynomial(2500, normalize=True), sparse_rows, (100, 20_000), many=(500, 16)),
+    "features": Case(gk.Features(Counter), tokens, (1500, 1000)),
+    "pairwise": Case(gk.Pairwise(shared_letters), strings, (3000, 16), many=(150, 16)),
+    "algebra": Case((gk.Subsequence(3) + 2 * gk.Substring(3) + 1) ** 2 + gk.Substring(2).rbf(), strings, (2, 300_000)),
+}
+
+
+def _into_array(kernel, X):
+    out = np.ones((len(X), len(X)))  # already resident, so that no temporary can hide in the result's share
+    return lambda: kernel.gram(X, out=out).shape
+
+
+def _into_zarr(kernel, X):
+    return partial(kernel.gram, X, out=f"{tempfile.mkdtemp(dir='.')}/K.zarr")
+
+
+def _high(kernel):
+    """A threshold that few pairs reach, so that the result is small."""
+    return 0.9999 if getattr(kernel, "normalize", False) else 1e12
+
+
+def _matrix(kernel, X):
+    def job():
+        K, ones = kernel.matrix(X), np.ones(len(X))
+        return K @ ones, K[::8, :], K @ ones, K.diagonal()  # each runs beside what the earlier ones have kept
+
+    return job
+
+
+# For a kernel and its items, the job that calls each operation. The first word of a name is the method's.
+OPERATIONS = {
+    "gram": _into_array,
+    "gram of one item": lambda kernel, X: partial(kernel.gram, X[:1], X),
+    "gram to Zarr": _into_zarr,
+    "diag": lambda kernel, X: partial(kernel.diag, X),
+    "nearest": lambda kernel, X: partial(kernel.nearest, X, k=1),
+    "matches": lambda kernel, X: partial(kernel.matches, X, threshold=_high(kernel)),
+    "matches by sketches": lambda kernel, X: partial(kernel.matches, X, threshold=0.9, approximate=True),
+    "matvec": lambda kernel, X: partial(kernel.matvec, X, None, np.ones(len(X))),
+    "matrix": _matrix,
+    "pairs": lambda kernel, X: partial(kernel.pairs, X, X),
+    "scores of a model": lambda kernel, X: partial(gk.Model(kernel, X, np.ones(len(X))).scores, X),
+    "gradient": lambda kernel, X: partial(kernel.gradient, X[:300], X),
+    "sketch": lambda kernel, X: partial(kernel.sketch, X, 256),
+}
+
+# These take no options, so `max_memory` does not apply to them.
+WITHOUT_OPTIONS = {
+    "pair": lambda kernel, X: partial(kernel.pair, X[0], X[1]),
+    "prepare": lambda kernel, X: partial(kernel.prepare, X),
+    "features": lambda kernel, X: partial(kernel.features, X),
+    "explain": lambda kernel, X: partial(kernel.explain, X[0], X[1]),
+    "attribute": lambda kernel, X: partial(kernel.attribute, X[0], X, np.ones(len(X))),
+}
+
+COMPUTE_NOTHING = {"normalized", "on", "parameters", "plan", "rbf", "replace", "set_params", "tanimoto", "with_options"}
