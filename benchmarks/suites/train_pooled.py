@@ -30,5 +30,6 @@ def run(data: Data) -> Iterator[Row]:
         row = {"data": name, "dtype": dtype, "seconds": one, "on two threads": two, "speed-up (target 1.6)": one / two}
         if prototype:
             row["× prototype, one thread (target 4)"] = their_seconds / one
-            row["largest difference of a score"] = float(np.abs(learners[0].decision_function(test) - score(test)).max())
+            differences = learners[0].decision_function(test) - score(test)
+            row["largest difference of a score"] = float(np.abs(differences).max())
         yield row

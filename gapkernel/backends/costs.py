@@ -115,6 +115,7 @@ class Costs:
     sketch_substring = 4e-9  # a substring
 
     # Approximate search.
+    signature_item = 1e-5  # rotating a sketch
     signature_pair = 2.5e-9  # comparing two signatures in a scan
     bucket_item = 3e-8  # putting an item in its bucket
     bucket_pair = 8e-9  # a pair that shares a bucket by chance; real items share twice as many as random ones

@@ -25,7 +25,19 @@ from gapkernel.core.options import Options
 from gapkernel.formats.writing import libsvm_targets, matrix_rows, write_libsvm, write_table
 from gapkernel.tiles.disk.replacing import store_matrix
 
-PACKAGES = ("numpy", "numba", "llvmlite", "scipy", "scikit-learn", "zarr", "dask", "biopython", "conllu", "matplotlib")
+PACKAGES = (
+    "numpy",
+    "numba",
+    "llvmlite",
+    "scipy",
+    "scikit-learn",
+    "zarr",
+    "dask",
+    "biopython",
+    "pyarrow",
+    "openpyxl",
+    "matplotlib",
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

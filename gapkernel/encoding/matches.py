@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.core.blas import one_blas_thread
 
 BLOCK_ENTRIES, BLOCK_COLUMNS = 2**15, 256  # a table is computed in blocks, which keeps its temporary arrays small

@@ -26,7 +26,7 @@ def check_scores(scores: Any) -> Scores:
         scores = scores.alphabet, scores
     if not (isinstance(scores, tuple | list) and len(scores) == 2 and isinstance(scores[0], Iterable)):
         raise TypeError(f"scores must be a name such as 'BLOSUM62', or (symbols, matrix), not {type(scores).__name__}")
-    symbols, matrix = check_symmetric(*scores, "the score matrix")
+    symbols, matrix = check_symmetric(scores[0], scores[1], "the score matrix")
     return symbols, tuple(map(tuple, matrix.tolist()))
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.encoding.collection import Encoded, Items, is_table
 
 STRIP = 2**14  # the entries that are converted at a time, where converting all would take more memory than the rows

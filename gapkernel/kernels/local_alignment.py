@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
-from functools import cached_property
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_lists import check_listable
 from gapkernel.core.feature_map import FeatureMap

@@ -50,7 +50,7 @@ def gradient(
         )
     matrix, dtype = np.empty(shape, options.dtype), options.dtype
     derivatives = {name: np.empty((*shape, len(weights[name])) if name in weights else shape, dtype) for name in names}
-    planes = [matrix]
+    planes: list[np.ndarray] = [matrix]
     for name in filter(names.__contains__, known):
         planes += list(np.moveaxis(derivatives[name], -1, 0)) if name in weights else [derivatives[name]]
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from gapkernel.cached import cached_property
 
 _NO_EXPONENT = -(2**60)
 _ONE = np.float64(0.5), np.int64(1)

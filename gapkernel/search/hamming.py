@@ -20,7 +20,7 @@ def _bits_set(_: Any, word: Any) -> Any:
 
 
 @jit(_nrt=False, forceinline=True)
-def _distance(left: np.ndarray, i: int, right: np.ndarray, j: int) -> int:
+def _distance(left: np.ndarray, i: int, right: np.ndarray, j: int) -> np.int64:
     total = np.uint64(0)
     for word in range(WORDS):
         total += _bits_set(left[np.uint64(i), word] ^ right[np.uint64(j), word])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.options import Options
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 BITS, WORDS = 512, 8
 BATCH, ROTATED_AT_ONCE = 2**13, 2**10  # items
 ITEM_BYTES = 24 * BITS  # of an item of a batch, with its temporaries
-ROTATION_SECONDS = 1e-5  # for an item
 SKETCH_VARIANCE = 1.25  # the sketch's own error adds about a quarter to the variance of a distance
 DEVIATIONS = 3.0  # a pair at the threshold is within this many with probability 99.9%
 
@@ -77,7 +77,7 @@ def _signed(kernel: Hooks, items: Encoded, options: Options) -> Signatures:
             rows = kernel._sketch(items.take(np.arange(start, min(start + batch, len(items)))), BITS, 0, quiet)
             firsts = range(0, len(rows), ROTATED_AT_ONCE)
             tasks = (Task(partial(sign, rows[k : k + ROTATED_AT_ONCE], start + k), 0) for k in firsts)
-            seconds = len(rows) * ROTATION_SECONDS
+            seconds = len(rows) * COSTS.signature_item
             run_tasks(tasks, lambda _: None, threads=options.threads, seconds=seconds, progress=Progress(False, ""))
             progress.update((start + len(rows)) / len(items))
     return Signatures(words[featured], np.flatnonzero(featured))

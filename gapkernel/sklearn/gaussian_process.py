@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.gaussian_process import kernels
 
 from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.gradients import continuous
 from gapkernel.kernels.parameters import check_number
 from gapkernel.sklearn.parameters import PREFIX, KernelParameters, check_kernel
 
@@ -69,7 +68,7 @@ class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
             kernels.Hyperparameter(PREFIX + path, "numeric", self._range(path), int(np.count_nonzero(free[path])))
             if path in free
             else kernels.Hyperparameter(PREFIX + path, "numeric", "fixed")
-            for path in sorted(continuous(self.kernel))
+            for path in sorted(self.kernel._continuous())
         ]
 
     @property
@@ -106,7 +105,7 @@ class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
     def _free(self) -> dict[str, np.ndarray]:
         """The values under each path that is fitted."""
         found = {}
-        for path in sorted(set(continuous(self.kernel)) - set(self.fixed)):
+        for path in sorted(set(self.kernel._continuous()) - set(self.fixed)):
             value = self.kernel.parameters[path]
             if value:
                 found[path] = np.array(list(value.values()) if isinstance(value, Mapping) else [value], np.float64)

@@ -53,7 +53,7 @@ def table(text, delimiter="\t"):
 
 
 def test_the_example_runs_with_the_core_dependencies_alone():
-    hidden = ["Bio", "conllu", "cupy", "dask", "distributed", "matplotlib", "pandas", "sklearn", "zarr"]
+    hidden = ["Bio", "cupy", "dask", "distributed", "matplotlib", "openpyxl", "pandas", "pyarrow", "sklearn", "zarr"]
     start = f"import runpy, sys; sys.modules.update(dict.fromkeys({hidden}))"
     start += "; runpy.run_module('gapkernel', run_name='__main__')"
     command = [sys.executable, "-c", start, "nearest", QUESTIONS, "--length", "5", "-k", "1"]

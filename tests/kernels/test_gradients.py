@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.kernels.gradients import continuous
 from tests import naive, naive_algebra  # noqa: F401
 
 X, Y = ["abcab", "", "bca", "aabbcca", "c"], ["cabba", "ab", "bacabc"]
@@ -40,7 +39,7 @@ def test_agrees_with_finite_differences_of_the_definition(kernel, other, dtype, 
         return naive.gram(kernel, X, other)
 
     K, derivatives = kernel.gradient(X, other, dtype=dtype)
-    assert list(derivatives) == continuous(kernel)
+    assert list(derivatives) == kernel._continuous()
     np.testing.assert_allclose(K, matrix(kernel), atol=tolerance)
     for path, found in derivatives.items():
         if path == "length":

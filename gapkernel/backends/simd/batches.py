@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from gapkernel.backends.simd.cell import Program
 from gapkernel.backends.simd.driver import PAIRED, Factors, Queries, run
 from gapkernel.backends.simd.matching import GAP, MATCH
 from gapkernel.backends.simd.packs import PADDING, Packing, Packs, pack, partners, striped
+from gapkernel.cached import cached_property
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.matches import Matches
 from gapkernel.encoding.sequences import Sequences, renumber

@@ -6,7 +6,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from gapkernel.backends.simd.arithmetic import ZERO_EXPONENT, Match, Number
 from gapkernel.backends.simd.emitter import Machine, Value
 from gapkernel.backends.simd.tables import Count
+from gapkernel.cached import cached_property
 from gapkernel.numerics.wide import Wide
 
 Precision = Literal["float32", "float64", "wide"]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from functools import cached_property
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.batches import ENTRY_BYTES, symbol_bytes
 from gapkernel.backends.simd.comparison import Comparison, Values
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Tile

@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.sparse_rows import SparseRows, sparse_product
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
@@ -66,7 +66,8 @@ def encode_features(function: Callable[[Any], Any], items: Items, name: str) -> 
     from scipy.sparse import csr_array
 
     columns: dict[Hashable, int] = {}
-    indices, values, ends, exponents = [np.zeros(0, np.int32)], [np.zeros(0)], [0], []
+    indices, values, ends = [np.zeros(0, np.int32)], [np.zeros(0)], [0]
+    exponents: list[int] = []
     with reporting(lambda: f"item {len(exponents)} of {name}"):
         for item in listed(items):
             if not isinstance(row := function(item), Mapping):

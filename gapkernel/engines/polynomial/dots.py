@@ -8,13 +8,13 @@ roundings however many there are.
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.sparse_rows import PART, SparseRows, sparse_product
+from gapkernel.cached import cached_property
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.tile import STOP, STRIP_ENTRIES, Tile
 from gapkernel.encoding.vectors import Vectors

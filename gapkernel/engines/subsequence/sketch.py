@@ -8,7 +8,6 @@ anagrams included. Appending is linear, so it applies to the weighted sum of all
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.hashing import mixed, random_signs, token_keys
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Embedding
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence

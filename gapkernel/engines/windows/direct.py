@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.ngram_index.index import POSITION_BYTES
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile

@@ -11,12 +11,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cache, cached_property
+from functools import cache
 from itertools import takewhile
 from math import comb
 from typing import NamedTuple
 
 import numpy as np
+
+from gapkernel.cached import cached_property
 
 Exact = int | Fraction
 

@@ -77,7 +77,7 @@ class Store:
 
     def begin(self, attributes: dict[str, Any]) -> None:
         """Mark the matrix as unfinished, and clear away what killed runs left. Only a new one gets `attributes`."""
-        new = _ARRAY | {
+        new: dict[str, Any] = _ARRAY | {
             "shape": self.shape,
             "data_type": self.dtype,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk}},

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.engines.subsequence.attribution.rows import FEW_LEVELS, compiled_sweep
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.packed import pack, unpack

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from gapkernel.backends.cuda.devices import Device
 from gapkernel.backends.cuda.engine import CudaEngine, Reading
 from gapkernel.backends.cuda.finishing import Sums, scaled_block
 from gapkernel.backends.retry import in_halves, retry_overflowed
+from gapkernel.cached import cached_property
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.similarity import Matches

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from gapkernel.backends.cuda.devices import STREAMS, Device
 from gapkernel.backends.cuda.engine import CudaEngine, Reading
 from gapkernel.backends.cuda.finishing import Sums
 from gapkernel.backends.retry import in_halves
+from gapkernel.cached import cached_property
 from gapkernel.core.tile import DONE, STOP, Band, Tile
 from gapkernel.engines.subsequence.cuda.packs import packed
 from gapkernel.engines.subsequence.features.dense import DenseFeatures

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from gapkernel.backends.simd.arithmetic import Match, Number
 from gapkernel.backends.simd.cell import Cell, Constants, Row, Variant
@@ -12,6 +11,7 @@ from gapkernel.backends.simd.emitter import I64, Value
 from gapkernel.backends.simd.matching import GAP
 from gapkernel.backends.simd.sweep import CELL_TABLES, Sweep
 from gapkernel.backends.simd.tables import Count, Table, each
+from gapkernel.cached import cached_property
 
 WIDEST_STRIP = 6  # AVX-512 has seven mask registers
 DECAY, FEEDBACK, ONE, LEAK = range(1, 5)  # places among the constants; LEAK is 1 − decay

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
 from gapkernel.backends.simd.batches import TokenFactors
 from gapkernel.backends.simd.engine import MERGED_PLANES, SweepEngine
+from gapkernel.cached import cached_property
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import ABSENT, Sequences

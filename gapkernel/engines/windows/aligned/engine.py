@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.cached import cached_property
 from gapkernel.core.feature_map import FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.alphabet import Alphabet
