@@ -115,7 +115,7 @@ class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
         return (self._bounds or {}).get(path, DECAY_BOUNDS if path.endswith("decay") else FACTOR_BOUNDS)
 
     def _check(self) -> None:
-        paths = list(continuous(check_kernel(self.kernel)))
+        paths = check_kernel(self.kernel)._continuous()
         if isinstance(self.fixed, str) or not isinstance(self.fixed, Container):
             raise TypeError(f"fixed must be a list of paths, such as ['decay'], not {self.fixed!r}")
         if not isinstance(self._bounds, Mapping | None):
