@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,33 +22,39 @@ from benchmarks.measuring import Data, Row
 from gapkernel.sklearn import GPKernel
 
 PUBLISHED_RMSE = {"Photoswitch": "26.0 ± 3.6", "ESOL": "0.65 ± 0.04", "FreeSolv": "1.29 ± 0.22"}
-KERNEL = gk.Subsequence((1, 5), match_decay=0.5).with_options(dtype="float32", n_jobs=1)
+KERNELS = {
+    "Subsequence((1, 5)) of letters, fitted decays": gk.Subsequence((1, 5), match_decay=0.5),
+    "The same of SMILES tokens": gk.Subsequence((1, 5), match_decay=0.5, tokenizer="smiles"),
+    "Tanimoto of 1 to 5 tokens": gk.Substring((1, 5), tokenizer="smiles", normalize=False).tanimoto(),
+}
 STARTING_DECAYS = 0.1, 0.5, 0.9
 
 
 def run(data: Data, splits: int = 20) -> Iterator[Row]:
-    for name, published in PUBLISHED_RMSE.items():
+    for (name, published), (title, kernel) in itertools.product(PUBLISHED_RMSE.items(), KERNELS.items()):
         if corpus := data.corpus(f"smiles_{name.lower()}.tsv"):
-            values = np.array(corpus.labels, float)
-            errors = Parallel(n_jobs=-1)(delayed(split_error)(corpus.items, values, seed) for seed in range(splits))
+            kernel = kernel.with_options(dtype="float32", n_jobs=1)
+            error = partial(split_error, kernel, corpus.items, np.array(corpus.labels, float))
+            errors = Parallel(n_jobs=-1)(map(delayed(error), range(splits)))
             yield {
                 "data": name,
-                "kernel": f"Subsequence((1, 5)), Gaussian process, fitted decays, {splits} splits",
+                "kernel": f"{title}, Gaussian process, {splits} splits",
                 "ours": f"RMSE {np.mean(errors):#.3g} ± {np.std(errors):#.2g}",
                 "published": f"RMSE {published} (FlowMO)",
             }
 
 
-def split_error(smiles: list[str], values: np.ndarray, seed: int) -> float:
+def split_error(kernel: gk.Kernel, smiles: list[str], values: np.ndarray, seed: int) -> float:
     """The test RMSE of one split. Its fit sees its own training molecules only, and no other split's result."""
     train, test, known, truth = train_test_split(smiles, values, test_size=0.1, random_state=seed)
 
-    def fit(decay: float, optimizer: Callable[..., Any] | None) -> GaussianProcessRegressor:
-        covariance = ConstantKernel(1.0) * GPKernel(KERNEL.replace(decay=decay)) + WhiteKernel(0.1)
+    def fit(start: gk.Kernel, optimizer: Callable[..., Any] | None) -> GaussianProcessRegressor:
+        covariance = ConstantKernel(1.0) * GPKernel(start) + WhiteKernel(0.1)
         return GaussianProcessRegressor(covariance, optimizer=optimizer, normalize_y=True).fit(train, known)
 
     # The likelihood can have two peaks, and a value is much cheaper than a restart.
-    start = max(STARTING_DECAYS, key=lambda decay: fit(decay, None).log_marginal_likelihood_value_)
+    starts = [kernel.replace(decay=decay) for decay in STARTING_DECAYS] if "decay" in kernel.parameters else [kernel]
+    start = max(starts, key=lambda start: fit(start, None).log_marginal_likelihood_value_)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* upper bound 1.0", ConvergenceWarning)  # a decay of 1 is a fair result
         process = fit(start, partial(optimize, count=len(train)))

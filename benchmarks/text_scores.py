@@ -14,6 +14,7 @@ from sklearn.svm import SVC
 import gapkernel as gk
 from benchmarks import tfidf
 from benchmarks.measuring import Data, Row
+from gapkernel.sklearn import KernelSVC
 
 SENTENCES = "science is organized knowledge", "wisdom is organized life"
 SENTENCE_VALUES = {2: "0.580", 3: "0.478", 4: "0.439", 5: "0.406"}
@@ -50,6 +51,10 @@ def run(data: Data) -> Iterator[Row]:
             "ours": f"{accuracy:.1%}",
             "published": "91.0% (our prototype; no paper)",
         }
+        for kernel in (gk.Subsequence(5, max_gaps=2), gk.Substring(5), gk.Substring((2, 5))):
+            accuracy = KernelSVC(kernel, C=10).fit(*corpus.split("train")).score(*corpus.split("test"))
+            name = f"{kernel._expression()}, KernelSVC(C=10)"
+            yield {"data": "TREC questions", "kernel": name, "ours": f"{accuracy:.1%}", "published": "none"}
         name, baseline = tfidf.tuned(*corpus.split("train"))
         accuracy = baseline.score(*corpus.split("test"))
         yield {"data": "TREC questions", "kernel": name, "ours": f"{accuracy:.1%}", "published": "(baseline)"}

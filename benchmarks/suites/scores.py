@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from benchmarks import kmer_scores, molecule_scores, text_scores, tree_scores
+from benchmarks import aligned_scores, kmer_scores, molecule_scores, text_scores, tree_scores
 from benchmarks.measuring import Data, Row
 
 
 def run(data: Data) -> Iterator[Row]:
-    for field in (text_scores, tree_scores, molecule_scores, kmer_scores):
+    for field in (text_scores, tree_scores, molecule_scores, kmer_scores, aligned_scores):
         yield from field.run(data)

@@ -22,7 +22,6 @@ from gapkernel.cli.previews import table_preview
 from gapkernel.formats.records import Records
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.models.model import Model
-from gapkernel.models.solvers import training_matrix
 
 
 def parse_numbers(text: str) -> list[float]:
@@ -76,7 +75,7 @@ def train(**flags: Any) -> None:
     def fit() -> Model | None:
         with _located(paths, len(files[0])):
             items = Prepared(kernel, records.items, kernel._encoded(records.items, "X"))
-        K = training_matrix(kernel, items, learner=learner.solver, **options)
+        K = kernel.matrix(items, **options)
         value = learner.candidates[0] if folds is None else _chosen(learner, K, targets, folds)
         if not out:
             return None

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.kernels.parameters import check_number
 from gapkernel.models.model import Model
-from gapkernel.models.solvers import one_against_rest, solve_ridge, solve_svc, solve_svr, training_matrix
+from gapkernel.models.solvers import one_against_rest, solve_ridge, solve_svc, solve_svr
 from gapkernel.models.solvers.targets import Solution, checked_sample_weight
 from gapkernel.sklearn.estimator import KernelEstimator, training_items
 
@@ -28,14 +28,12 @@ ClassWeight = Mapping[Any, float] | str | None
 class KernelLearner(KernelEstimator):
     """An estimator whose fit is a `gk.Model`."""
 
-    _learner: str
-
     def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
         raise NotImplementedError
 
     def _fit(self, X: Collection, targets: ArrayLike, sample_weight: ArrayLike | None, classes: Any = None) -> Self:
         items = training_items(self.kernel, _iterable(X))
-        K = training_matrix(self.kernel, items, learner=self._learner)
+        K = self.kernel.matrix(items)
         weights, bias = self._solve(K, targets, sample_weight)
         self.model_, self.route_ = Model(self.kernel, items, weights, bias, classes).pruned(), K.route
         return self
@@ -96,8 +94,6 @@ class KernelSVC(KernelClassifier):
     ['DE', 'JP']
     """
 
-    _learner = "svc"
-
     def __init__(self, kernel: Kernel, C: float = 1.0, class_weight: ClassWeight = None, tol: float = 1e-3) -> None:
         self.kernel = kernel
         self.C = C
@@ -126,8 +122,6 @@ class KernelSVR(RegressorMixin, KernelLearner):
     array([1.1, 2. ])
     """
 
-    _learner = "svr"
-
     def __init__(self, kernel: Kernel, C: float = 1.0, epsilon: float = 0.1, tol: float = 1e-3) -> None:
         self.kernel = kernel
         self.C = C
@@ -145,7 +139,6 @@ class KernelSVR(RegressorMixin, KernelLearner):
 
 
 class RidgeLearner(KernelLearner):
-    _learner = "ridge"
     alpha: float
     tol: float
 

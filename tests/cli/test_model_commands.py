@@ -12,7 +12,7 @@ from sklearn import kernel_ridge, metrics, svm
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import gapkernel as gk
-from gapkernel.cli import main, serving, training
+from gapkernel.cli import main, serving
 from gapkernel.cli.labels import class_places, sorted_classes
 from gapkernel.cli.learners import Targets
 from gapkernel.cli.previews import table_preview
@@ -101,8 +101,8 @@ def test_three_classes(learner, run):
 
 
 def test_cross_validation_shares_one_matrix_and_chooses(run, monkeypatch):
-    made, make = [], training.training_matrix
-    monkeypatch.setattr(training, "training_matrix", lambda *job, **how: made.append(job) or make(*job, **how))
+    made, make = [], gk.Kernel.matrix
+    monkeypatch.setattr(gk.Kernel, "matrix", lambda *job, **how: made.append(job) or make(*job, **how))
     result = run(f"train d.csv --label size {SPECTRUM} --learner ridge --alpha 30,0.1,3 --cv 4 --seed 5 -o m")
     folds, peer = (
         PredefinedSplit(Targets(np.array(SIZES)).folds(4, 5)),

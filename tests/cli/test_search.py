@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from gapkernel.cli import main
 
-PLACES = "id,text,label\na,hamburg,DE\nb,=1+hamburg,XX\nc,toulouse,FR\nd,hamburg,US\ne,toulouse\x1b,FR\nf,oslo,NO\n"
+PLACES = "id,text,label\na,hamburg,DE\nb,=hamburg,XX\nc,toulouse,FR\nd,hamburg,US\ne,toulouse\x1b,FR\nf,oslo,NO\n"
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_duplicates_lists_each_pair_once_with_its_texts_best_first(run, how):
     assert header == ["id", "match", "value", "text", "label", "match_text", "match_label"]
     assert rows[0] == ["a", "d", "1.0", "hamburg", "DE", "hamburg", "US"]
     assert ["".join(row[:2]) for row in rows] == ["ad", "ce", "ab", "bd"]
-    assert rows[2][5] == "'=1+hamburg" and "\x1b" not in rows[1][5]
+    assert rows[2][5] == "'=hamburg" and "\x1b" not in rows[1][5]
 
 
 def test_groups_are_connected_and_largest_first(run):

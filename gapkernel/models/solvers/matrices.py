@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gapkernel.cached import cached_property
-from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.maps import Workload
 
@@ -21,11 +20,6 @@ Product = Callable[[np.ndarray], np.ndarray]  # K @ V, in float64 and with a col
 
 SMALL_BLOCK_COST, SMALL_BLOCK_ITEMS = 3, range(16, 513)  # a small block takes about as long as this many products
 SOLVER_BYTES = 2**31  # for a solver's own arrays, where there is no max_memory
-
-
-def training_matrix(kernel: Kernel, X: Collection, *, learner: str, **options: Any) -> KernelMatrix:
-    """The matrix on which to train "svc", "svr" or "ridge"."""
-    return kernel.matrix(X, **options)
 
 
 def by_tiles(K: KernelMatrix) -> bool:
