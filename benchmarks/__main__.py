@@ -14,7 +14,7 @@ SUITES = sorted(module.name for module in pkgutil.iter_modules([str(Path(__file_
 @click.command(epilog=f"Suites: {', '.join(SUITES)}.")
 @click.argument("suites", nargs=-1, type=click.Choice(SUITES), metavar="[SUITE]...")
 @click.option("--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="A folder of corpora.")
-@click.option("--prototype", type=click.Path(exists=True, path_type=Path), help="Another loop to compare dp with.")
+@click.option("--prototype", type=click.Path(exists=True, path_type=Path), help="A Python file to time beside ours.")
 def main(suites: tuple[str, ...], data: Path | None, prototype: Path | None) -> None:
     """Print each suite's results as a Markdown table. Without --data, the input is generated."""
     click.echo(machine())

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,7 +84,14 @@ class Data:
     """A folder of corpora: unquoted TSV with the columns label, text and split, or FASTA with those in its titles."""
 
     folder: Path | None
-    prototype: Path | None = None  # a file that defines gram(X, Y, length, decay, dtype) on arrays of symbols
+    prototype: Path | None = None  # a Python file with another implementation, which each suite says how it calls
+
+    def from_prototype(self, name: str) -> Any:
+        """What the prototype defines under this name, or None. It is imported, so that Numba can cache its code."""
+        if self.prototype is None:
+            return None
+        sys.path.insert(0, str(self.prototype.parent))
+        return getattr(import_module(self.prototype.stem), name, None)
 
     def corpus(self, name: str) -> Corpus | None:
         if self.folder is None or not (path := self.folder / name).exists():

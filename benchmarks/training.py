@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import multiprocessing
-import runpy
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -62,9 +61,8 @@ def prototype_trainer(data: Data) -> Callable[[list[str], np.ndarray], Any] | No
 
     It returns a function that scores sequences, the weights, and the number of products that it took.
     """
-    if data.prototype is None or "def train(" not in data.prototype.read_text(encoding="utf-8"):
+    if (train := data.from_prototype("train")) is None:
         return None
-    train = runpy.run_path(str(data.prototype))["train"]
 
     def on_labels(sequences: list[str], labels: np.ndarray) -> Any:
         return train(sequences, 2.0 * labels - 1)

@@ -1,8 +1,10 @@
-"""The recurrence on one thread, end to end, on every shape of input."""
+"""The recurrence on one thread, end to end, on every shape of input.
+
+A `--prototype` that defines `gram(X, Y, length, decay, dtype)` on arrays of symbols is timed beside it.
+"""
 
 from __future__ import annotations
 
-import runpy
 import string
 from collections.abc import Iterator
 from functools import partial
@@ -44,7 +46,7 @@ def run(data: Data) -> Iterator[Row]:
         ("2 strings of 15,000", random_strings(2, 15000, LETTERS), S(5), ("float32", "float64")),
     ]
     symbols = rng.integers(0, 27, (160, 120))
-    prototype = runpy.run_path(str(data.prototype))["gram"] if data.prototype else None
+    prototype = data.from_prototype("gram")
     plain = symbols[:24].size ** 2 * 5 / seconds(lambda: plain_loop(symbols[:24], 5, 0.5), 4)
     yield {"plain loop, G cell-levels/s": plain / 1e9}
     for name, items, kernel, dtypes in cases:

@@ -6,7 +6,6 @@ The models' weights are random, since the time does not depend on them. Each mod
 
 from __future__ import annotations
 
-import runpy
 from collections.abc import Iterator
 from functools import partial
 
@@ -51,18 +50,19 @@ def _by_support_vectors(source: str, kernel: gk.Kernel, items: list[str], querie
 
 def _beside_prototype(data: Data) -> Iterator[Row]:
     """Both go from text to scores, so the time includes encoding and norms. The prototype works in float32."""
-    if data.prototype is None or "def full_spectrum" not in data.prototype.read_text(encoding="utf-8"):
+    windows, weights, spectrum = map(data.from_prototype, ("Windows", "estimated_weights", "full_spectrum"))
+    if windows is None:
         return
-    peer, corpus = runpy.run_path(str(data.prototype)), data.corpus("dna_nanog.fasta")
+    corpus = data.corpus("dna_nanog.fasta")
     train, test = (
         (corpus.split("train")[0], corpus.split("test")[0]) if corpus else (_dna(9704, 200, 0), _dna(1924, 200, 1))
     )
     model = _model(gk.LSGKM(unknown="A"), train)
-    by_distance, eigenvalues = peer["estimated_weights"](11, 7, 3)
-    table = peer["Windows"](train, by_distance).table(model.weights, peer["full_spectrum"](eigenvalues))
+    by_distance, eigenvalues = weights(11, 7, 3)
+    table = windows(train, by_distance).table(model.weights, spectrum(eigenvalues))
 
     def theirs() -> np.ndarray:
-        return peer["Windows"](test, by_distance).scores(table)
+        return windows(test, by_distance).scores(table)
 
     for dtype in ("float64", "float32"):
         difference = np.abs(model.scores(test, dtype=dtype) - theirs()).max()

@@ -28,6 +28,13 @@ class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
         kernel: the starting point. After a fit, the fitted copy of this object holds the result here.
         bounds: {path: (low, high)}. The default is (1e-3, 1) for a decay and (1e-5, 1e5) for the rest.
         fixed: the paths that keep their values.
+
+    >>> import gapkernel as gk
+    >>> from gapkernel.sklearn import GPKernel
+    >>> from sklearn.gaussian_process import GaussianProcessRegressor
+    >>> process = GaussianProcessRegressor(GPKernel(gk.Subsequence(2)), optimizer=None).fit(["cat", "dog"], [1, 3])
+    >>> process.predict(["dog"]).round(2)
+    array([3.])
     """
 
     def __init__(

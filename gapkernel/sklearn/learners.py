@@ -89,6 +89,7 @@ class KernelSVC(KernelClassifier):
         route_: how the matrix was multiplied, as in `KernelMatrix.route`, which decides the solver.
 
     >>> import gapkernel as gk
+    >>> from gapkernel.sklearn import KernelSVC
     >>> names, countries = ["Hamburg", "Marburg", "Okayama", "Toyama"], ["DE", "DE", "JP", "JP"]
     >>> KernelSVC(gk.Substring((1, 3))).fit(names, countries).predict(["Freiburg", "Wakayama"]).tolist()
     ['DE', 'JP']
@@ -118,6 +119,7 @@ class KernelSVR(RegressorMixin, KernelLearner):
         route_: how the matrix was multiplied.
 
     >>> import gapkernel as gk
+    >>> from gapkernel.sklearn import KernelSVR
     >>> KernelSVR(gk.Substring(1), C=10).fit(["aa", "bb"], [1, 3]).predict(["aa", "ab"]).round(2)
     array([1.1, 2. ])
     """
@@ -159,6 +161,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeLearner):
         route_: how the matrix was multiplied.
 
     >>> import gapkernel as gk
+    >>> from gapkernel.sklearn import KernelRidge
     >>> KernelRidge(gk.Substring(1)).fit(["aa", "bb"], [1, 3]).predict(["aa", "bb"]).round(2)
     array([0.5, 1.5])
     """
@@ -187,6 +190,7 @@ class KernelRidgeClassifier(KernelClassifier, RidgeLearner):
         route_: how the matrix was multiplied.
 
     >>> import gapkernel as gk
+    >>> from gapkernel.sklearn import KernelRidgeClassifier
     >>> KernelRidgeClassifier(gk.Substring(1)).fit(["aa", "bb"], ["A", "B"]).predict(["abb"]).tolist()
     ['B']
     """

@@ -28,8 +28,16 @@ class KernelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Kerne
 class GramTransformer(KernelTransformer):
     """Each item's kernel values against the training items: the input of an estimator with kernel="precomputed".
 
+    Args:
+        kernel: any kernel.
+
     Attributes:
         items_: the training items, one for each column of the output.
+
+    >>> import gapkernel as gk
+    >>> from gapkernel.sklearn import GramTransformer
+    >>> GramTransformer(gk.Substring(2)).fit(["cat", "dog"]).transform(["car"]).round(2).tolist()
+    [[0.5, 0.0]]
     """
 
     def __init__(self, kernel: Kernel) -> None:
@@ -55,10 +63,21 @@ class Nystroem(KernelTransformer):
 
     That equals K(s, t) when s or t is a landmark. It serves any kernel, at `n_components` pairs per item.
 
+    Args:
+        kernel: any kernel.
+        n_components: the number of landmarks.
+        random_state: a seed or a generator, which decides the landmarks.
+
     Attributes:
         components_: the landmarks.
         component_indices_: their positions among the training items.
         projection_: the matrix that takes K(X, Z) to the output.
+
+    >>> import gapkernel as gk
+    >>> from gapkernel.sklearn import Nystroem
+    >>> rows = Nystroem(gk.Substring(2), n_components=2).fit_transform(["cat", "car"])
+    >>> print((rows[0] @ rows[1]).round(2))
+    0.5
     """
 
     def __init__(self, kernel: Kernel, n_components: int = 100, random_state: Any = None) -> None:
@@ -95,6 +114,15 @@ class Sketch(KernelTransformer):
     """`kernel.sketch` as a transformer: `dim` numbers per item, whose dot products estimate the kernel.
 
     It learns nothing, so batches can be transformed apart and fed to `partial_fit`.
+
+    Args:
+        kernel: any kernel that has `sketch`.
+        dim, seed: as for `kernel.sketch`.
+
+    >>> import gapkernel as gk
+    >>> from gapkernel.sklearn import Sketch
+    >>> Sketch(gk.Substring(2), dim=64).fit_transform(["cat", "car"]).shape
+    (2, 64)
     """
 
     def __init__(self, kernel: Kernel, dim: int = 4096, seed: int = 0) -> None:

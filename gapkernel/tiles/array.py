@@ -17,6 +17,8 @@ from gapkernel.tiles.cutting import cut
 from gapkernel.tiles.running import run
 from gapkernel.tiles.sinks import MatrixSink
 
+SMALL_MATRIX = 2**14  # entries; NumPy places these in less time than it would take to load compiled code
+
 
 def fill_array(engine: Engine, out: Any, options: Options) -> Any:
     """The whole matrix in `out`, which is a NumPy array, a CuPy array, or None for a new array."""
@@ -34,7 +36,11 @@ class ArraySink(MatrixSink):
         super().__init__(np.asarray(out), symmetric)
 
     def place(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool = False) -> None:
-        scatter(np.ascontiguousarray(values), rows, columns, mirror, self.out)
+        if self.out.size > SMALL_MATRIX:
+            return scatter(np.ascontiguousarray(values), rows, columns, mirror, self.out)
+        self.out[rows[:, None], columns] = values
+        if mirror:
+            self.out[columns, rows[:, None]] = values
 
 
 class DeviceSink(MatrixSink):

@@ -11,7 +11,8 @@ from gapkernel.encoding.collection import Encoded
 from gapkernel.tiles.array import fill_array
 from gapkernel.tiles.disk.chunks import fill_zarr
 from gapkernel.tiles.disk.npy import fill_npy
-from gapkernel.tiles.running import MakeEngine, placed
+from gapkernel.tiles.finishing import MakeEngine
+from gapkernel.tiles.running import placed
 
 
 def gram(bind: MakeEngine, rows: Encoded, columns: Encoded, out: Any, options: Options, kernel: object) -> Any:

@@ -13,10 +13,8 @@ from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.tiles.cutting import Layout, work
-from gapkernel.tiles.finishing import MakeEngine, digested, finish, threads
+from gapkernel.tiles.finishing import MakeEngine, digested, threads
 from gapkernel.tiles.sinks import Sink
-
-__all__ = ["MakeEngine", "finish", "placed", "run", "threads"]
 
 
 def placed(bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> AbstractContextManager[Engine]:

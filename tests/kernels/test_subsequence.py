@@ -23,6 +23,10 @@ class TestContract(Contract):
     options = {"engine": "dp", "device": "cpu"}  # noqa: RUF012
 
 
+class TestSmallJobContract(TestContract):
+    options = {"device": "cpu"}  # noqa: RUF012
+
+
 class TestSoftContract(Contract):
     kernels = st.builds(
         gk.Subsequence, st.sampled_from([3, "all"]), similarity=st.sampled_from(SOFT), normalize=st.booleans()

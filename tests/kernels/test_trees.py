@@ -156,7 +156,7 @@ class TestSize:
         kernel = gk.PartialTree(normalize=False)
         forest = encode_trees([chain(100)], "X")
         bound, one = kernel._raw_engine(forest, forest, kernel._resolve({})), band(np.arange(1))
-        (_, index), control = bound._indexes(one)[0], new_control()
+        (_, index), control = bound._indexes(one, bound.run_nodes)[0], new_control()
         assert bound._comparison.values(forest, index, 1, 0, control, 1.0)[0] > 0
         control[STOP] = 1
         assert bound._comparison.values(forest, index, 1, 0, control, 1.0)[0] == 0

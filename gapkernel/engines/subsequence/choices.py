@@ -17,10 +17,12 @@ from gapkernel.core.tile import Band
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.cuda import choices as cuda
 from gapkernel.engines.subsequence.dp.engine import CpuDP
+from gapkernel.engines.subsequence.dp.plain import PlainOrSweep
 from gapkernel.engines.subsequence.features.dense import DenseFeatures
 from gapkernel.engines.subsequence.features.sparse import SparseFeatures
 from gapkernel.engines.subsequence.gaps.engines import gaps_engine
 from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.engines.subsequence.split import splits
 from gapkernel.numerics.wide import Wide
 
 LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
@@ -34,7 +36,7 @@ def subsequence_engine(recurrence: Recurrence, rows: Sequences, columns: Sequenc
     return quickest(engines) if recurrence.weighted else cuda.quickest(engines)
 
 
-class Direct(CpuDP):
+class Direct(PlainOrSweep):
     """The recurrence, with the self-values from features where those are quicker, as they are for long DNA."""
 
     @property
@@ -73,7 +75,9 @@ def _engines(direct: CpuDP) -> list[Engine]:
                 f"for the features engine; use engine='auto' or 'dp'"
             )
         return engines
-    return [direct, *_by_features(direct)] if _has_features(direct) and features_may_gain(direct) else [direct]
+    if _has_features(direct) and features_may_gain(direct):
+        return [direct, *_by_features(direct), *splits(direct)]
+    return [direct]
 
 
 def _has_features(direct: CpuDP) -> bool:

@@ -22,7 +22,9 @@ class SubsequenceVariant(Variant):
     """When it is `scaled`, column j holds its state times decay^−j, so Q needs no multiplying by the decay."""
 
     levels: int  # held in registers; 0 for any number of them, held in memory
-    several_lengths: bool  # subsequences also start above the first level, which is how shorter lengths are counted
+    # Shorter lengths are counted by letting subsequences also start at this many levels above the first. With the
+    # levels in memory, it is 1 for all of them or 0 for none.
+    later_starts: int
     all_lengths: bool
     each_length: bool  # a total for every level, not only the last
 
@@ -52,7 +54,7 @@ class SubsequenceCell(Cell):
         self.variant, self.emit, self.math, job = variant, sweep.emit, sweep.math, sweep.job
         self.levels = variant.levels or job.levels
         self.last: Count = variant.levels - 1 if variant.levels else self.emit.index(job.levels, -1)
-        self.starts = self.levels if variant.several_lengths else 1
+        self.starts = job.levels if variant.later_starts and not variant.levels else 1 + variant.later_starts
         self.states = self.levels if variant.all_lengths else self.last
         self.totals = self.levels if variant.each_length else 1
         self.lower_totals = Table(self.math, 1, None if variant.levels else sweep.memory(CELL_TABLES[0]))
@@ -73,7 +75,8 @@ class SubsequenceCell(Cell):
             if i == 0:
                 return starts[0, j]
             below = P[i - 1 if variant.levels else emit.index(i, -1), j]
-            return math.add(below, starts[i, j]) if variant.several_lengths else below
+            has_start = i <= variant.later_starts if variant.levels else variant.later_starts
+            return math.add(below, starts[i, j]) if has_start else below
 
         for row, matches in rows:
             row_decay = math.matched(Match(None, sweep.row_gaps(row)), decay) if variant.gap_weights else None

@@ -55,10 +55,13 @@ class CpuDP(SweepEngine):
         return values * Wide.of((values / bound).floats() > TOLERANCE[self.options.dtype])
 
     def _cell_seconds(self, longest: int) -> float:
-        """ "all" costs about three levels. Past six levels, registers hold too few columns for the full rate."""
-        levels = 3 if self.recurrence.all_lengths(longest) else self.recurrence.levels(longest)
-        factor = 1 if self.recurrence.gap_weights is None else GAP_WEIGHTS_COST
-        return levels * COSTS.dp_cell_level * min(max(levels / 6, 1), 2) * factor
+        """ "all" costs about two levels. Past six levels, registers hold too few columns for the full rate."""
+        recurrence, factor = self.recurrence, 1 if self.recurrence.gap_weights is None else GAP_WEIGHTS_COST
+        if recurrence.all_lengths(longest):
+            return 2 * COSTS.dp_cell_level * factor
+        levels = recurrence.levels(longest)
+        cell = levels * COSTS.dp_cell_level + max(levels - recurrence.lengths.low, 0) * COSTS.dp_cell_length
+        return cell * min(max(levels / 6, 1), 2) * factor
 
     def _compare(self, queries: Sequences, targets: Sequences) -> SubsequenceComparison:
         recurrence, matches, weights = self.recurrence, None, None

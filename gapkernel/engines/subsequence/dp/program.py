@@ -53,7 +53,7 @@ def program(
     if spare_bits < 0:
         return None
     held = levels == 1 or (precision != "wide" and levels <= machine.registers - 4)
-    soft = recurrence.similarity is not None
+    soft, shortest = recurrence.similarity is not None, int(np.flatnonzero(weights.mantissa)[0]) + 1
     variant = SubsequenceVariant(
         machine=machine,
         precision=precision,
@@ -62,7 +62,7 @@ def program(
         gap_weights=recurrence.gap_weights is not None,
         derivatives=len(derivatives),
         levels=levels * held,
-        several_lengths=len(counted) > 1,
+        later_starts=levels - shortest if held else int(levels > shortest),
         all_lengths=all_lengths,
         each_length=each_length,
     )

@@ -76,12 +76,10 @@ class DenseFeatures(Engine):
         )
 
     @staticmethod
-    def holds(direct: CpuDP) -> bool:
-        """Whether the subsequences are short and few enough to number."""
-        levels, symbols = (
-            direct.recurrence.top(direct.longest),
-            min(len(direct.rows.tokens), len(direct.columns.tokens)),
-        )
+    def holds(direct: CpuDP, longest: int | None = None) -> bool:
+        """Whether the subsequences, or those of up to `longest` symbols, are short and few enough to number."""
+        levels = direct.recurrence.top(longest or direct.longest)
+        symbols = min(len(direct.rows.tokens), len(direct.columns.tokens))
         return levels <= LONGEST and symbols**levels <= MOST_FEATURES
 
     @property

@@ -23,6 +23,7 @@ RUN_PATHS = 2**18  # about the most paths in the tries of one run of positions
 RUN_POSITIONS = 2**14  # the most positions in a run, which bounds the rounding of its sums
 NODE_BYTES = 14 + 12  # in the tries, and in a fold
 BUILDING_BYTES = 96  # for each path of a run that is being built
+RUNS_AT_ONCE = 4  # the most that are built together, each on a thread
 MOST_SPAN = 200  # the largest binary exponent of an item's scale
 
 
@@ -39,8 +40,8 @@ class TrieMap(FeatureMap):
         nodes = 2 * min(items.total, items.longest * kinds ** min(length, 64))
         self.setup_seconds = COSTS.call + items.total * levels * COSTS.aligned_sort
         self.product_seconds = COSTS.call / 10 + (items.total + nodes) * COSTS.aligned_position
-        building = BUILDING_BYTES * min(max(RUN_PATHS, len(items)), len(items) * items.longest)
-        self.bytes = 8 * items.total + NODE_BYTES * (nodes + items.longest) + 4 * building + 128 * len(items)
+        building = BUILDING_BYTES * min(RUNS_AT_ONCE * max(RUN_PATHS, len(items)), len(items) * items.longest)
+        self.bytes = 8 * items.total + NODE_BYTES * (nodes + items.longest) + building + 128 * len(items)
 
     def ready(self, scale: Wide) -> bool:
         if scale.span > MOST_SPAN:
@@ -61,7 +62,7 @@ class TrieMap(FeatureMap):
             return tries.build(items, position, roots, self.length, len(self.items.tokens))
 
         self.runs: list[tuple[Tries, np.ndarray]] = []
-        self.workers.run(build, runs, self.setup_seconds, self.runs.append)
+        Workers(min(self.options.threads, RUNS_AT_ONCE)).run(build, runs, self.setup_seconds, self.runs.append)
         return True
 
     def fold(self, V: np.ndarray) -> TrieWeights:
