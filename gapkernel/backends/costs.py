@@ -6,7 +6,6 @@ class Costs:
 
     # The subsequence recurrence.
     dp_cell_level = 95e-12  # a cell-level in float64
-    dp_cell_length = 38e-12  # what each length below the greatest adds to a cell
     dp_pair = 20e-9  # a pair
 
     # Other cells of the sweep, and its soft matches.

@@ -1,7 +1,7 @@
 """Several lengths at once: the shortest from dense features, and the others from the recurrence.
 
 In the recurrence each further length costs an addition in every cell, while the few features of a short length cost
-one small dot product for each pair.
+one small dot product for each pair. That matters with AVX-512, where the additions compete with the other work.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gapkernel.backends.simd import emitter
 from gapkernel.core.engine import Engine
 from gapkernel.core.tile import DONE, Band, Tile
 from gapkernel.encoding.sequences import Sequences
@@ -67,7 +68,7 @@ class SplitLengths(Engine):
 def splits(whole: CpuDP) -> Iterator[SplitLengths]:
     """The splits at ever greater lengths, for as long as each is quicker than the one before."""
     recurrence, best = whole.recurrence, whole.seconds
-    if best < LEAST_SECONDS or recurrence.weighted or recurrence.all_lengths(whole.longest):
+    if best < LEAST_SECONDS or not emitter.host().masks or recurrence.weighted or recurrence.all_lengths(whole.longest):
         return
     for cut in np.flatnonzero(recurrence.lengths.weights(whole.longest))[:-1].tolist():
         if not DenseFeatures.holds(whole, cut + 1) or (split := SplitLengths(whole, cut + 1)).seconds >= best:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
+from gapkernel.backends.simd import emitter
 from gapkernel.engines.subsequence import choices
 from gapkernel.engines.subsequence.split import SplitLengths
 from tests.contract import TOLERANCE
@@ -24,7 +25,8 @@ def test_agrees_with_the_definition(kernel, cut, dtype, monkeypatch):
     assert_normalised(kernel, UNEVEN, [text(97)], dtype)
 
 
-def test_the_planner_splits_a_long_job_unless_one_engine_is_named():
+def test_the_planner_splits_a_long_job_with_avx512_unless_one_engine_is_named(monkeypatch):
+    monkeypatch.setattr(emitter, "host", lambda: emitter.AVX512)
     X, kernel = np.random.default_rng(0).integers(0, 27, (200, 120)), S((1, 5)).with_options(device="cpu")
     assert [kernel.plan(X, engine=engine).engine for engine in ("auto", "dp")] == ["dp+features", "dp"]
     assert kernel.plan(X[:20]).engine == "dp"

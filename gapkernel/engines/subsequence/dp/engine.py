@@ -19,6 +19,8 @@ from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.ranges import TOLERANCE
 from gapkernel.numerics.wide import Wide
 
+# What each length below the greatest adds, in levels: with AVX2 on a Zen 3, and with AVX-512 on a Zen 5.
+START_COST, MASKED_START_COST = 0.1, 0.5
 GAP_WEIGHTS_COST = 1.4  # a level then takes three multiplications in place of two
 
 
@@ -60,8 +62,8 @@ class CpuDP(SweepEngine):
         if recurrence.all_lengths(longest):
             return 2 * COSTS.dp_cell_level * factor
         levels = recurrence.levels(longest)
-        cell = levels * COSTS.dp_cell_level + max(levels - recurrence.lengths.low, 0) * COSTS.dp_cell_length
-        return cell * min(max(levels / 6, 1), 2) * factor
+        shorter = max(levels - recurrence.lengths.low, 0) * (MASKED_START_COST if emitter.host().masks else START_COST)
+        return (levels + shorter) * COSTS.dp_cell_level * min(max(levels / 6, 1), 2) * factor
 
     def _compare(self, queries: Sequences, targets: Sequences) -> SubsequenceComparison:
         recurrence, matches, weights = self.recurrence, None, None
