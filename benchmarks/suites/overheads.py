@@ -25,10 +25,16 @@ def start_up() -> Iterator[tuple[str, str]]:
     imports = [[in_new_process(f"import {name}").seconds for name in ("numba", "gapkernel")] for _ in range(5)]
     numba, ours = np.min(imports, axis=0)
     yield "`import gapkernel`", f"{ours:.2f} s, {ours / numba:.2f} × `import numba`"
-    with tempfile.TemporaryDirectory() as cache:
-        for name in ("first call, compiling", "first call of the next process"):
-            call = "gk.Subsequence(5).gram(['science', 'conscience'])"
-            yield name, f"{in_new_process(call, 'import gapkernel as gk', NUMBA_CACHE_DIR=cache).seconds:.2f} s"
+    small = "for n in {}: gk.Subsequence(n).gram(['science', 'conscience'])"
+    large = "gk.Subsequence(5).gram([str(7**n) for n in range(100)], engine='dp')"
+    for name, call in (
+        ("a small call", small.format([5])),
+        ("a small call at each of six lengths", small.format(range(2, 8))),
+        ("a call of the vector loop", large),
+    ):
+        with tempfile.TemporaryDirectory() as cache:
+            first, later = (in_new_process(call, "import gapkernel as gk", NUMBA_CACHE_DIR=cache) for _ in range(2))
+        yield name, f"{first.seconds:.2f} s with compiling, and {later.seconds:.2f} s in a later process"
     kernel = gk.Subsequence(5)
     loop = seconds(
         lambda: [kernel.pair("science is organized knowledge", "wisdom is organized life") for _ in range(1000)], 9

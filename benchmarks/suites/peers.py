@@ -1,4 +1,7 @@
-"""The subsequence kernel against strkernels, the fastest peer on PyPI, on one thread and with equal values."""
+"""The subsequence kernel against strkernels, the fastest peer on PyPI, on one thread and with equal values.
+
+Both compute the same matrix. For a whole corpus the peer would take up to an hour, so that time is estimated.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +14,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import gapkernel as gk
-from benchmarks.measuring import Data, Row, race, random_strings
+from benchmarks.measuring import Data, Row, random_strings, seconds
+from benchmarks.training import timed
 from gapkernel.extras import require
-
-PEER_CELLS = 1.5e7  # the peer is timed on the first few items, and the rates are compared
 
 
 def cells(items: list[str]) -> float:
@@ -28,26 +30,27 @@ def run(data: Data) -> Iterator[Row]:
         ctypes.CDLL(None).mallopt(setting, 10**9)
     letters = string.ascii_lowercase + " "
     cases = [
-        (("uniform strings of 120", random_strings(500, 120, letters)), 500, 5),
-        (data.items("trec.tsv", lambda: random_strings(1200, 50, letters)), 1200, 5),
-        (data.items("reuters_lodhi470.tsv", lambda: random_strings(470, 550, letters)), 470, 3),
-        (data.items("dna_tf_ep300.fasta", lambda: random_strings(4000, 100, "ACGT")), 4000, 5),
+        (("random strings of 120", random_strings(400, 120, letters)), 400, 5),
+        (data.items("trec.tsv", lambda: random_strings(1000, 50, letters)), 1000, 5),
+        (data.items("reuters_lodhi470.tsv", lambda: random_strings(470, 550, letters)), 150, 3),
+        (data.items("dna_tf_ep300.fasta", lambda: random_strings(4000, 100, "ACGT")), 600, 5),
     ]
-    for (name, items), count, length in cases:
-        items = [item for item in items if item.isascii()][:count]  # the peer compares bytes
-        few = np.array(items[: np.searchsorted(np.cumsum(list(map(len, items))), (2 * PEER_CELLS) ** 0.5) + 1])
-        peer = strkernels.SubsequenceStringKernel(normalizer=None, maxlen=length, ssk_lambda=0.5)
-        kernel = gk.Subsequence((1, length)).with_options(n_jobs=1, device="cpu")
+    for (name, corpus), count, length in cases:
+        corpus = [item for item in corpus if item.isascii()]  # the peer compares bytes
+        items, kernel = corpus[:count], gk.Subsequence((1, length)).with_options(n_jobs=1, device="cpu")
+        peer, array = (
+            strkernels.SubsequenceStringKernel(normalizer=None, maxlen=length, ssk_lambda=0.5),
+            np.array(items),
+        )
         with threadpool_limits(1):
-            theirs = peer(few, few)
-            jobs = [partial(kernel.gram, items, dtype=dtype) for dtype in ("float64", "float32")]
-            peer_time, *times = race([partial(peer, few, few), *jobs], 5)
-        norms, rate = np.sqrt(theirs.diagonal()), cells(list(few)) / peer_time
+            theirs, their_seconds = timed(partial(peer, array, array))
+        theirs /= np.sqrt(np.outer(theirs.diagonal(), theirs.diagonal()))
         row: Row = {"input": f"{len(items):,} of {name}", "length": (1, length), "engine": kernel.plan(items).engine}
-        row["strkernels, M cell-levels/s"] = rate * length / 1e6
-        for dtype, job, time in zip(("float64", "float32"), jobs, times, strict=True):
-            row[f"× in {dtype}"] = round(cells(items) / time / rate)
-            row[f"difference in {dtype}"] = (
-                f"{np.abs(job()[: len(few), : len(few)] - theirs / np.outer(norms, norms)).max():.0e}"
-            )
+        row["strkernels, s"], row["whole corpus, estimated × in float64"] = their_seconds, ""
+        for dtype in ("float64", "float32"):
+            row[f"difference in {dtype}"] = f"{np.abs(kernel.gram(items, dtype=dtype) - theirs).max():.0e}"
+            row[f"× in {dtype}"] = round(their_seconds / seconds(partial(kernel.gram, items, dtype=dtype), 5))
+        if row["engine"] == "features":  # whose lead grows with the corpus
+            estimate = their_seconds * cells(corpus) / cells(items)
+            row["whole corpus, estimated × in float64"] = round(estimate / seconds(partial(kernel.gram, corpus)))
         yield row

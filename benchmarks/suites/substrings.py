@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numba
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import gapkernel as gk
 from benchmarks.measuring import Data, Row, race, random_strings, seconds
@@ -34,7 +36,6 @@ def run(data: Data) -> Iterator[Row]:
             (gk.Mismatch(alphabet=AMINO_ACIDS, unknown="skip"), (protein[0], protein[1][:1000])),
         ):
             yield engines(kernel, name, items)
-    yield from accuracy(data)
 
 
 def spectrum(name: str, items: list[str], length: int | tuple[int, int]) -> Row:
@@ -43,14 +44,22 @@ def spectrum(name: str, items: list[str], length: int | tuple[int, int]) -> Row:
     items = [" ".join(item.split()) for item in items]  # the peer joins runs of spaces
     span = length if isinstance(length, tuple) else (length, length)
 
-    def peer(some: list[str]) -> np.ndarray:
-        counts = CountVectorizer(analyzer="char", ngram_range=span, lowercase=False).fit_transform(some)
-        return (counts @ counts.T).toarray()
+    def counts(some: list[str]) -> Any:
+        return CountVectorizer(analyzer="char", ngram_range=span, lowercase=False, dtype=float).fit_transform(some)
 
-    kernel = gk.Substring(length, normalize=False)
-    np.testing.assert_array_equal(kernel.gram(items[:100]), peer(items[:100]))
-    ours, theirs = race([partial(kernel.gram, items), partial(peer, items)])
-    return {"corpus": name, "length": length, "s": ours, "CountVectorizer s": theirs, "ratio, target 3": theirs / ours}
+    def sparse(some: list[str]) -> np.ndarray:
+        return ((rows := counts(some)) @ rows.T).toarray()
+
+    def dense(some: list[str]) -> np.ndarray:
+        return (rows := counts(some).toarray()) @ rows.T
+
+    kernel, peers = gk.Substring(length, normalize=False), [sparse, dense][: 1 + (counts(items).shape[1] < 50_000)]
+    for peer in peers:
+        np.testing.assert_array_equal(kernel.gram(items[:100]), peer(items[:100]))
+    with threadpool_limits(1):
+        ours, *theirs = race([partial(job, items) for job in (kernel.gram, *peers)])
+    row = {"corpus": name, "length": length, "s": ours, "CountVectorizer s": min(theirs)}
+    return row | {"its quicker product": peers[np.argmin(theirs)].__name__, "ratio": min(theirs) / ours}
 
 
 def mismatch(name: str, items: list[str], alphabet: str, length: int) -> Row:
@@ -68,20 +77,19 @@ def mismatch(name: str, items: list[str], alphabet: str, length: int) -> Row:
 
 
 def gapped_kmer(name: str, items: list[str]) -> Iterator[Row]:
-    """Both compute every pair of a rectangle, so symmetry helps neither."""
+    """Both compute every pair of the same rectangle, so symmetry helps neither."""
     from gkmsvm.codec import encode_batch
     from gkmsvm.kernels.direct import DirectGkmKernel
 
     threads = numba.get_num_threads()
     numba.set_num_threads(1)
-    (left, _), (right, _) = encode_batch(items[:100]), encode_batch(items[-300:])
+    (left, _), (right, _) = encode_batch(items[:300]), encode_batch(items[-600:])
     for stranded in (False, True):
         kernel, peer = gk.GappedKmer(reverse_complement=stranded), DirectGkmKernel(10, 6, include_rc=stranded)
-        np.testing.assert_allclose(kernel.gram(items[:5], items[-300:]), peer.pairwise(left[:5], right), rtol=1e-6)
-        times = race([partial(kernel.gram, items[:300], items), partial(peer.pairwise, left, right)])
-        ours, theirs = 300 * len(items) / times[0], 100 * 300 / times[1]
-        row = {"corpus": name, "reverse complement": stranded, "pairs/s": ours}
-        yield row | {"gkmsvm-lite pairs/s": theirs, "ratio, target 20": ours / theirs}
+        np.testing.assert_allclose(kernel.gram(items[:5], items[-600:]), peer.pairwise(left[:5], right), rtol=1e-6)
+        ours, theirs = race([partial(kernel.gram, items[:300], items[-600:]), partial(peer.pairwise, left, right)], 2)
+        row = {"corpus": f"300 × 600 of {name}", "reverse complement": stranded, "s": ours}
+        yield row | {"gkmsvm-lite s": theirs, "ratio": theirs / ours}
     numba.set_num_threads(threads)
 
 
@@ -103,15 +111,3 @@ def engines(kernel: gk.Kernel, name: str, items: list[str]) -> Row:
         row[f"{engine} s"] = seconds(partial(kernel.gram, items, engine=engine), 2)
         row[f"{engine} planned s"] = kernel.plan(items, engine=engine).seconds
     return row
-
-
-def accuracy(data: Data) -> Iterator[Row]:
-    from sklearn.metrics import roc_auc_score
-    from sklearn.svm import SVC
-
-    if corpus := data.corpus(EP300):
-        (train, labels), (test, truth) = corpus.split("train"), corpus.split("test")
-        for stranded in (False, True):
-            model = SVC(kernel=gk.GappedKmer(reverse_complement=stranded)).fit(train, labels)
-            score = roc_auc_score(truth, model.decision_function(test))
-            yield {"corpus": EP300, "reverse complement": stranded, "AUC of SVC(C=1)": f"{score:.4f}", "FastSK": 0.991}
