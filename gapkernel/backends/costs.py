@@ -68,7 +68,8 @@ class Costs:
     window_step = 0.5e-9  # a step of a vector of diagonals
     window_many_symbols = 0.3e-9  # what a large alphabet adds to a step
     window_level = 0.21e-9  # what each counted distance adds to a step
-    window_lookup = 0.2e-9  # what each byte of the weights adds to a step that looks them up
+    window_lookup = 0.45e-9  # a step of a vector whose weights are looked up
+    window_arc = 0.95e-9  # what the vectors of an arc share in such a step
 
     # Close pairs of DNA windows.
     near_base = 5e-9  # loading a base

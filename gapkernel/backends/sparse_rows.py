@@ -11,13 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gapkernel.backends.control import stopped
-from gapkernel.backends.simd.emitter import I32
+from gapkernel.backends.simd.emitter import prefetch
 from gapkernel.core.tile import DONE, STOP, Band, Tile
 from gapkernel.jit import jit
 
@@ -96,20 +93,6 @@ def sparse_product(
 @intrinsic
 def _bits_set(_: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *map(I32, (0, 3, 1))]
-        )
-        return context.get_dummy_value()
-
-    return types.void(array, index), codegen
 
 
 @jit(_nrt=False, forceinline=True)

@@ -53,6 +53,10 @@ class Tile:
         """This tile with its scales multiplied by these."""
         return replace(self, row_scale=self.row_scale * rows, column_scale=self.column_scale * columns)
 
+    def turned(self) -> Tile:
+        """The tile of the transposed block, for a matrix that is not symmetric."""
+        return Tile(self.columns, self.rows, self.column_scale, self.row_scale, control=self.control)
+
     def scale(self, values: np.ndarray, exponent: ArrayLike = 0) -> np.ndarray:
         """The block for raw values K = values · 2^exponent. It may overwrite `values`; an overflow is inf."""
         return scaled(values, self.row_scale, self.column_scale, exponent)

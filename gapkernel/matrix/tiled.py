@@ -24,6 +24,7 @@ from gapkernel.tiles.distinct import Duplicates, distinct
 from gapkernel.tiles.finishing import MakeEngine, finish, threads
 from gapkernel.tiles.running import placed, run
 from gapkernel.tiles.sinks import Sink
+from gapkernel.tiles.turning import quicker_way_round
 
 FEW_ROWS = 16  # up to this many rows meet the columns in wide bands, so that there are few tiles
 
@@ -57,6 +58,11 @@ class TiledMatrix:
         """The workers of a cluster each make an engine of their own. Without one, the kept engine serves."""
         return self.make_engine if self.options.client else lambda *_: self.engine
 
+    @property
+    def whole_source(self) -> MakeEngine:
+        """The same for the whole matrix, which may be computed as its transpose."""
+        return self.make_engine if self.options.client else lambda *_: quicker_way_round(self.engine, self.make_engine)
+
     def distinct(self) -> tuple[TiledMatrix, Duplicates, Duplicates]:
         """The matrix without its repeated items, and the groups of equal rows and of equal columns."""
         (rows, row_groups), (columns, column_groups) = distinct(self.rows), distinct(self.columns)
@@ -68,12 +74,12 @@ class TiledMatrix:
 
     def run(self, sink: Sink) -> None:
         """Compute every tile into the sink."""
-        with placed(self.engine_source, self.rows, self.columns, self.options) as engine:
+        with placed(self.whole_source, self.rows, self.columns, self.options) as engine:
             layout = cut(engine)
             run(engine, layout, layout.tiles(), sink, self.options)
 
     def toarray(self) -> np.ndarray:
-        with placed(self.engine_source, self.rows, self.columns, self.options) as engine:
+        with placed(self.whole_source, self.rows, self.columns, self.options) as engine:
             return fill_array(engine, None, self.options)
 
     def block(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -84,6 +84,7 @@ def test_is_the_sum_of_its_features_rows(kernels, data, X, dim, seed):
         (B(2), [0.0, 0.0, 0.0, -0.4472135955, -0.894427191]),
         (B(decay=0.5), [0.861681415, -0.3443718046, -0.0977474554, 0.0135342631, -0.3594098747]),
         (B(binary=True, normalize=False), [1.0, -1.0, 2.0, -4.0, 0.0]),
+        (2 * S(3) + B(2) + 1, [-0.7055454062, 0.6004165152, -1.0880243953, -2.2218140088, -0.6097984548]),
     ],
     ids=repr,
 )
@@ -102,6 +103,12 @@ def test_error_falls_with_the_root_of_dim(kernel, alphabet):
     X = random_strings(alphabet)
     errors = [(rows := kernel.sketch(X, 900, seed=seed)) @ rows.T - kernel.gram(X) for seed in range(8)]
     assert np.sqrt(np.square(errors)[:, ~np.eye(len(X), dtype=bool)].mean()) < 1.3 / 30
+
+
+def test_a_sum_of_multiples_is_estimated_as_well_as_its_terms():
+    kernel, X = (3 * S(3) + S(3) / 2 + B(2) + 1).normalized(), random_strings("abcdef")
+    rows = kernel.sketch(X, 4096)
+    assert np.sqrt(np.mean((rows @ rows.T - kernel.gram(X)) ** 2)) < 1.5 / 4096**0.5
 
 
 @pytest.mark.parametrize("kernel", [S(3), S("all", decay=1), B(3), B()], ids=repr)

@@ -92,6 +92,13 @@ def test_every_form_of_the_sweep_on_items_longer_than_one_sweep(monkeypatch, mac
     np.testing.assert_allclose(kernel.gram(items, engine="dp"), expected, rtol=1e-13)
 
 
+def test_sums_in_bytes_are_taken_again_where_a_shared_stretch_saturates_them():
+    kernel, (shared, *others) = gk.GappedKmer(11, informative=7, normalize=False), dna(40, 20, 60, 120, 230, 500)
+    items = [other[:15] + shared + other[15:] for other in others] + others
+    expected = [[by_distances(kernel, s, t) for t in items] for s in items]
+    assert kernel.gram(items, engine="dp").tolist() == expected
+
+
 @engines
 @pytest.mark.parametrize("symbols", [255, 256, 300])
 def test_symbols_past_a_byte_stay_apart(engine, symbols):

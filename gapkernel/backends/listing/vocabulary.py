@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.backends.sparse_rows import prefetch
+from gapkernel.backends.simd.emitter import prefetch
 from gapkernel.jit import jit
 
 START, START_BITS = -(2**63), 63  # the flag of the first form, and its room for digits

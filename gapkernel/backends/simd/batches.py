@@ -113,14 +113,14 @@ class Batch:
 
     def _soft(self, program: Program, matches: Matches, left: np.ndarray, right: np.ndarray) -> Factors:
         """The factors for these codes of the queries and of the targets, each renumbered from 0."""
-        table = np.zeros((len(left) - PADDING, len(right) - PADDING), program.variant.dtype)
+        table = np.zeros((len(right) - PADDING, len(left) - PADDING), program.variant.dtype)
         for (i, j), block in matches.blocks(left, right):
             with np.errstate(over="ignore", under="ignore"):
                 if self.weights is not None:
                     block *= np.sqrt(
                         np.outer(self.weights.queries[left[i], MATCH], self.weights.targets[right[j], MATCH])
                     )
-                table[-PADDING:, -PADDING:][i, j] = block if program.match_gain == 1 else block * program.match_gain
+                table.T[-PADDING:, -PADDING:][i, j] = block if program.match_gain == 1 else block * program.match_gain
         return self._weighted(program, left, right)._replace(matches=table)
 
     def _weighted(self, program: Program, left: np.ndarray | slice, right: np.ndarray | slice) -> Factors:

@@ -38,7 +38,7 @@ class Queries(NamedTuple):
 class Factors(NamedTuple):
     """What symbols weigh, where the variant reads it."""
 
-    matches: np.ndarray | None = None  # soft matches in the variant's dtype, after a row and a column for each padding
+    matches: np.ndarray | None = None  # by [target symbol, query symbol], after a row and a column for each padding
     weights: np.ndarray = _NO_TABLE["float64"]  # by [query symbol, MATCH or GAP]
     target_gaps: np.ndarray | None = None  # by target symbol
 
@@ -70,7 +70,7 @@ def run(
     # One allocation holds the carry and then these, each but the last a whole number of vectors.
     state = program.chunk * program.states * size
     profile = state + len(STATE_TABLES) * program.levels * strip * size
-    end = profile + len(matches) * tallest * lanes * (shape != PAIRED)
+    end = profile + matches.shape[1] * tallest * lanes * (shape != PAIRED)
     resumes = edge is not None
     scratch = aligned_empty(end + (not resumes) * program.states * variant.parts * edge_columns, variant.dtype)
     edge, partners = scratch[end:] if edge is None else edge, queries.partners or packs
@@ -101,10 +101,10 @@ def _compiled(variant: Variant) -> Any:
             top, height, first, count = table[p, START], table[p, HEIGHT], table[p, FIRST], table[p, COUNT]
             mode = STRIPES if table[p, STRIPED] else PAIRS if shape == PAIRED else SHARED
             if soft and mode == SHARED:
-                for symbol in range(len(matches)):
+                for symbol in range(matches.shape[1]):  # the pack's few rows of the table are each read in order
                     for k in range(height * lanes):
                         target = np.uint64(symbols[np.uint64(top * lanes + k)] - PADDING)
-                        profile[np.uint64(symbol * height * lanes + k)] = matches[symbol, target]
+                        profile[np.uint64(symbol * height * lanes + k)] = matches[target, np.uint64(symbol)]
             lowest = 0 if shape == RECTANGLE else first + (shape == BELOW)
             for i in range(lowest, first + 1 if shape == PAIRED else len(queries)):
                 start, length = offsets[queries[i]], offsets[queries[i] + 1] - offsets[queries[i]]

@@ -162,3 +162,16 @@ def flush_denormals(_: Any) -> Any:
 def restore_denormals(_: Any, mode: Any) -> Any:
     """Put back the mode that `flush_denormals` returned."""
     return types.int64(types.int64), lambda context, builder, signature, args: _float_mode(builder, args[0])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to fetch array[index] into the cache, without waiting for it."""
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(I32, (0, 3, 1)))
+        return context.get_dummy_value()
+
+    return types.void(array, index), codegen

@@ -78,8 +78,7 @@ class SweepEngine(Engine):
         """By [plane, row, column], without the tile's scales."""
         if not self.transposed:
             return comparison.values(tile)
-        turned = Tile(tile.columns, tile.rows, tile.column_scale, tile.row_scale, control=tile.control)
-        mantissas, exponents = comparison.values(turned)
+        mantissas, exponents = comparison.values(tile.turned())
         return Values(mantissas.mT, exponents if isinstance(exponents, int) else exponents.mT)
 
     @cached_property

@@ -25,7 +25,7 @@ class SweepJob(NamedTuple):
     constants: Value
     levels: Value
     period: Value
-    matches: Value  # soft matches by [query symbol, target symbol], `width` to a row
+    matches: Value  # soft matches by [target symbol, query symbol], `width` to a row
     width: Value
     profile: Value  # the same by [query symbol, row, lane], for SHARED
     weights: Value  # in float64, by query symbol: the weight of a hard match, and then that of a gap

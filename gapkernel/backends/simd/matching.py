@@ -77,9 +77,9 @@ class Matching:
 
     def _look_up(self, j: int, row: Value) -> Match:
         emit, builder, width = self.emit, self.builder, self.job.width
-        starts = builder.mul(self.queries[j], emit.splat(builder.trunc(width, self.symbol)))
+        starts = builder.mul(self._targets(row), emit.splat(builder.trunc(width, self.symbol)))
         origin = emit.at(self.job.matches, (width, -PADDING), -PADDING)
-        return Match(None, emit.gather(origin, builder.add(starts, self._targets(row))))
+        return Match(None, emit.gather(origin, builder.add(starts, self.queries[j])))
 
     def _targets(self, row: Value) -> Value:
         return self.emit.load(self.emit.at(self.job.symbols, (self.emit.index(self.job.top, row), self.emit.lanes)))

@@ -27,7 +27,11 @@ from gapkernel.jit import jit
 RECTANGLE, TRIANGLE, DIAGONAL = range(3)
 STEPS = 255  # the most pairs on a diagonal that one sweep takes, so that a byte can count them
 ARC = 256  # the diagonals that one table serves
-ABREAST = 4  # vectors in a wide sweep, which share the look-ups of the column's symbols
+# Where weights are looked up, one sweep takes a whole arc, in the fewest of these vectors that cover it. They share
+# the look-ups of the column's symbols. Seven are as many as the registers hold, so the arc is then shorter.
+ABREAST = (7, 4, 2)
+LOOKUP_ARC = ABREAST[0] * 2 * TABLE
+SWEEP_OVERHEAD = 8  # what starting and ending a sweep costs, in steps
 # The longest windows for lanes of 8 and 16 bits. A lane goes down to −3 · length − 2, and must not wrap round.
 BYTE_LENGTH, MOST_LENGTH = 80, 10_000
 _LEVELS = {1: 3, 2: 3, 3: 3, 4: 4, 6: 3}  # the distances that a sweep counts, by their number in all; otherwise 5
@@ -43,7 +47,7 @@ class Counting:
     levels: int  # the counts that one sweep keeps, each in a register
     lookup: bool  # whether a count sums one byte of the pairs' weights; otherwise it counts the pairs at one distance
     factors: np.ndarray
-    tables: np.ndarray  # with `lookup`, a row for each byte of the weights
+    tables: np.ndarray  # with `lookup`, a row for each byte of the weights, and one with the weights capped at 255
 
     @staticmethod
     def of(weighting: Weighting) -> Counting:
@@ -56,7 +60,8 @@ class Counting:
         whole = weights[0] < 2**24 and (weights == np.abs(np.rint(weights))).all()
         if length < TABLE and whole and machine in (emitter.AVX2, emitter.AVX512):
             digits = np.arange(-(-int(weights[0]).bit_length() // 8))
-            table = np.pad(weights.astype(np.int64), (0, TABLE - len(weights))) >> 8 * digits[:, None]
+            padded = np.pad(weights.astype(np.int64), (0, TABLE - len(weights)))
+            table = np.vstack([padded >> 8 * digits[:, None], padded.clip(max=255)])
             return Counting(
                 length, "int8", 2 * TABLE, len(digits), True, 256.0**digits, np.tile(table, 2).astype(np.int8)
             )
@@ -67,10 +72,15 @@ class Counting:
 
     def seconds(self, sizes: np.ndarray, strands: int, symbols: int) -> tuple[np.ndarray, np.ndarray]:
         """A factor for each of these sizes as a row, and one as a column. Their product is the time of a pair."""
-        passes, level = -(-len(self.factors) // self.levels), COSTS.window_lookup if self.lookup else COSTS.window_level
-        step = (COSTS.window_step + COSTS.window_many_symbols * (symbols >= FEW) + level * self.levels) * passes
-        steps = (sizes + 12.0 + self.length * (sizes // STEPS)) * (sizes >= self.length)
-        return np.ceil(strands * sizes / self.lanes) * (sizes >= self.length) * step, steps
+        vectors, windows = np.ceil(strands * sizes / self.lanes), (sizes - self.length + 1).clip(0)
+        step = COSTS.window_many_symbols * (symbols >= FEW)
+        if self.lookup:  # the vectors of an arc share each step's look-ups
+            across = vectors * (step + COSTS.window_lookup) + np.ceil(strands * sizes / LOOKUP_ARC) * COSTS.window_arc
+        else:
+            passes = -(-len(self.factors) // self.levels)
+            across = vectors * (step + COSTS.window_step + COSTS.window_level * self.levels) * passes
+        steps = windows + np.ceil(windows / STEPS) * (SWEEP_OVERHEAD + self.length / 2)
+        return across * (windows > 0), steps
 
     def values(
         self, rows: Windows, row_items: np.ndarray, columns: Windows, column_items: np.ndarray,
@@ -132,7 +142,7 @@ def _tabulate(ring, runs, first, live, places, length, row_of, changes, starts):
 
 @cache
 def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
-    abreast = ABREAST if lookup else 1
+    (wide, middle, narrow), most = ABREAST, LOOKUP_ARC if lookup else ARC
 
     @jit(variant=f"{lanes}_{levels}_{lookup}", _nrt=False)
     def compare(  # type: ignore[no-untyped-def]
@@ -143,9 +153,9 @@ def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
         for i in range(len(rows)):
             origin, end = row_offsets[rows[i]], row_offsets[rows[i] + 1]
             ring, ring_runs = row_codes[origin:end], row_runs[origin:end]
-            for arc in range(0, len(ring) * (len(ring) >= length), ARC):
-                control[DONE], live = (i + arc / len(ring)) / len(rows), min(len(ring) - arc, ARC)
-                places = live + -live % (abreast * lanes) + reach
+            for arc in range(0, len(ring) * (len(ring) >= length), most):
+                control[DONE], live = (i + arc / len(ring)) / len(rows), min(len(ring) - arc, most)
+                places = (most if lookup and live > lanes else live + -live % lanes) + reach
                 paired = _tabulate(ring, ring_runs, arc, live, places, length, row_of, changes, starts)
                 for j in range(i if shape == DIAGONAL else 0, len(columns) if shape == RECTANGLE else i + 1):
                     at = offsets[columns[j]]
@@ -153,16 +163,18 @@ def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
                     while at <= last:
                         if stopped(control):
                             return
-                        steps, first = min(runs[at], STEPS), 0
-                        while steps and first < live:
-                            wide = abreast > 1 and live - first > lanes
+                        steps = min(runs[at], STEPS)
+                        for first in range(0, live if steps else 0, most if lookup else lanes):
                             for k in range(0, len(factors), levels):
                                 place = at, first, steps, length, width, paired, k
-                                if wide:
-                                    sweep(lanes, abreast, levels, lookup, arrays, place)
-                                else:
+                                if not lookup or live <= lanes:
                                     sweep(lanes, 1, levels, lookup, arrays, place)
-                            first += lanes * (abreast if wide else 1)
+                                elif live <= narrow * lanes:
+                                    sweep(lanes, narrow, levels, lookup, arrays, place)
+                                elif live <= middle * lanes:
+                                    sweep(lanes, middle, levels, lookup, arrays, place)
+                                else:
+                                    sweep(lanes, wide, levels, lookup, arrays, place)
                         at += max(steps, 1)
                     for k in range(len(factors)):
                         out[i, 0 if shape == DIAGONAL else j] += factors[k] * counts[k]

@@ -3,10 +3,15 @@
 Along a diagonal, a pair of windows differs from the one before by a symbol gained and a symbol lost, so a pair costs
 the same at any length: an addition from the `changes` table for each, or one for both if the symbols are few. A lane
 whose distance is negative counts for nothing.
+
+Most pairs weigh little or nothing. So where weights are looked up, a short burst of steps is first summed in bytes that
+saturate, at two instructions a vector. Only a burst that saturates is taken again, with every byte of the weights.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -18,6 +23,9 @@ from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value
 
 TABLE = 16  # the entries of a table of bytes that AVX2 looks up; they are given once for each half of a vector
 FEW = 8  # with at most this many rows for single symbols, row FEW · (1 + gained) + lost has the sum of two changes
+BURST = 24  # steps
+# Each burst earns a credit, and one that saturates loses SETBACK. Without credit, bursts are summed exactly at once.
+SETBACK, MOST_CREDIT = 4, 16
 
 
 @intrinsic(prefer_literal=True)
@@ -45,7 +53,8 @@ def _emit_sweep(
 
     For each of the `levels`, add to counts[least + level] the number of pairs at that distance or, with `lookup`, the
     sum of their entries in that row of `tables`. A row of `changes` holds `width` cells for a symbol gained, and then
-    as many for a symbol lost.
+    as many for a symbol lost. With `lookup`, row `levels` of `tables` has the weights capped at 255, and counts[levels]
+    keeps the credit.
     """
     builder, element = emit.builder, changes.type.pointee
     vector = ir.VectorType(element, emit.lanes)
@@ -74,6 +83,51 @@ def _emit_sweep(
                     found = builder.icmp_signed("==", distance, emit.constant(element, level))
                     add(counter, builder.zext(found, vector))
 
+    def walk(advance: Callable[[Value], object]) -> None:
+        """All the steps after the first."""
+        rest = builder.sub(steps, I64(1))
+        if not lookup:
+            return exactly(advance, I64(0), rest)
+        with emit.loop(builder.udiv(emit.index(rest, BURST - 1), I64(BURST))) as burst:
+            start, credit = emit.index((burst, BURST)), emit.at(counts, levels)
+            size = call("llvm.smin.i64", I64, builder.sub(rest, start), I64(BURST))
+            builder.store(call("llvm.smin.i64", I64, emit.index(builder.load(credit), 1), I64(MOST_CREDIT)), credit)
+            pending = emit.variable(ir.IntType(1)(1))
+            with builder.if_then(builder.icmp_signed(">", builder.load(credit), I64(0)), likely=True):
+                saturated = in_bytes(advance, start, size)
+                add(credit, builder.select(saturated, I64(-SETBACK), I64(0)))
+                builder.store(saturated, pending)
+            with builder.if_then(builder.load(pending), likely=False):
+                exactly(advance, start, size)
+
+    def exactly(advance: Callable[[Value], object], start: Value, size: Value) -> None:
+        with emit.loop(size) as step:
+            advance(emit.index(start, step))
+            count()
+
+    def in_bytes(advance: Callable[[Value], object], start: Value, size: Value) -> Value:
+        """Return whether a sum saturated, in which case nothing has changed."""
+        before, capped = list(map(builder.load, distances)), load(tables, levels * 2 * TABLE)
+        sums = [emit.variable(vector(None)) for _ in distances[::2]]
+        with emit.loop(size) as step:
+            advance(emit.index(start, step))
+            for k, distance in enumerate(map(builder.load, distances)):
+                weights = call("llvm.x86.avx2.pshuf.b", vector, capped, distance)
+                builder.store(saturating_sum(builder.load(sums[k // 2]), weights), sums[k // 2])
+        found = reduce(saturating_sum, map(builder.load, sums))
+        full = builder.bitcast(builder.icmp_signed("==", found, emit.constant(element, -1)), I32)
+        saturated = builder.icmp_signed("!=", full, I32(0))
+        with builder.if_else(saturated, likely=False) as (undo, keep):
+            with undo:
+                for distance, value in zip(distances, before, strict=True):
+                    builder.store(value, distance)
+            with keep:
+                add(counters[0], call("llvm.x86.avx2.psad.bw", total, found, vector(None)))
+        return saturated
+
+    def saturating_sum(a: Value, b: Value) -> Value:
+        return call(f"llvm.uadd.sat.v{emit.lanes}i8", vector, a, b)
+
     def call(name: str, result: ir.Type, *args: Value) -> Value:
         kind = ir.FunctionType(result, [arg.type for arg in args])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
@@ -86,15 +140,11 @@ def _emit_sweep(
     with emit.loop(length) as step:
         change(row(step), step)
     count()
-    rest = builder.sub(steps, I64(1))
     with builder.if_else(paired) as (together, apart):
-        with together, emit.loop(rest) as step:
-            change((2 * FEW, width), (FEW, row(step, length)), row(step), step)
-            count()
-        with apart, emit.loop(rest) as step:
-            change(row(step), width, step)
-            change(row(step, length), step, length)
-            count()
+        with together:
+            walk(lambda step: change((2 * FEW, width), (FEW, row(step, length)), row(step), step))
+        with apart:
+            walk(lambda step: (change(row(step), width, step), change(row(step, length), step, length)))
     for level, counter in enumerate(counters):
         wide = builder.load(counter)
         wide = wide if lookup else builder.zext(wide, ir.VectorType(I32, emit.lanes))

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gapkernel.backends.control import stopped
-from gapkernel.backends.sparse_rows import prefetch
+from gapkernel.backends.simd.emitter import prefetch
 from gapkernel.core.progress import Progress
 from gapkernel.core.threads import Task, run_tasks
 from gapkernel.core.tile import DONE, STOP, new_control

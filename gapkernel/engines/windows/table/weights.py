@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.simd.emitter import prefetch
 from gapkernel.cached import cached_property
 from gapkernel.core.feature_map import FeatureWeights
 from gapkernel.core.options import Options
@@ -97,6 +98,8 @@ def _score(layout, codes, offsets, base_of, pieces, block, profile, tables, out)
         count, windows = piece_cells(layout, codes, offsets, base_of, pieces, piece, cells)
         for output in range(len(tables)):
             table, total = tables[output], 0.0
+            for at in range(count):
+                prefetch(table, padded(layout, max(cells[at], 0)))
             for at in range(count):
                 if cells[at] != ABSENT:
                     value = np.float64(table[padded(layout, cells[at])])
