@@ -6,7 +6,7 @@ class Costs:
 
     # The subsequence recurrence.
     dp_cell_level = 95e-12  # a cell-level in float64
-    dp_pair = 20e-9  # a pair
+    dp_pair = 30e-9  # a pair
 
     # Other cells of the sweep, and its soft matches.
     alignment_cell = 0.28e-9  # a cell of a local alignment in float64
@@ -45,7 +45,7 @@ class Costs:
     # The n-gram index.
     index_start = 5e-4  # a call
     index_position = 25e-9  # a symbol
-    index_step = 7e-9  # splitting a position by its next symbol
+    index_step = 11e-9  # splitting a position by its next symbol
     index_entry = 35e-9  # storing a count
     index_lookup = 8e-9  # seeking a count in a band
     index_sparse_term = 1.2e-9  # a term of a dot product, through postings

@@ -21,7 +21,7 @@ from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.sinks import PortableSink
 
 NEIGHBOUR_BYTES = 32  # its value and index, in a heap and in the result
-CANDIDATES, MORE_CANDIDATES = 24, 64  # an approximate search computes k times the first, plus the second, for each row
+CANDIDATES, MORE_CANDIDATES = 16, 64  # an approximate search computes k times the first, plus the second, for each row
 RANKED_AT_ONCE = 2**18  # neighbours; compiled code does not hear Ctrl-C
 
 Piece = list[tuple[np.ndarray, ...]]  # the candidates that one block has: whose they are, their values and indices
