@@ -16,7 +16,7 @@ from typing import Any
 import click
 import numpy as np
 
-from benchmarks.measuring import Data, machine, random_strings, seconds
+from benchmarks.measuring import Data, flat_tree, machine, random_strings, seconds
 
 ROUNDS = 5
 JOBS = [
@@ -60,7 +60,6 @@ JOBS = [
 @cache
 def _inputs(data: Data) -> dict[str, Any]:
     import gapkernel as gk
-    from benchmarks.suites.trees import _questions
 
     def corpus(name: str, count: int, size: int, alphabet: str = string.ascii_lowercase + "    ") -> list[str]:
         items = data.items(name, partial(random_strings, count, size, alphabet))[1]
@@ -77,7 +76,7 @@ def _inputs(data: Data) -> dict[str, Any]:
         "names": [f"^{name}$" for name in corpus("geonames_cities.tsv", 4000, 9)],
         "dna": corpus("dna_tf_ep300.fasta", 4000, 100, "ACGT"),
         "peaks": [peak.upper() for peak in corpus("dna_nanog.fasta", 800, 200, "ACGT")],
-        "trees": data.items("trec_trees.tsv", _questions)[1][:2000],
+        "trees": data.items("trec_trees.tsv", lambda: list(map(flat_tree, questions)))[1][:2000],
     }
 
 

@@ -62,6 +62,10 @@ def random_strings(count: int, size: int | np.ndarray, alphabet: str, seed: int 
     return ["".join(rng.choice(letters, n)) for n in np.broadcast_to(size, count)]
 
 
+def flat_tree(text: str) -> str:
+    return f"(S {' '.join(f'(N{len(word) % 5} {word[:3]})' for word in text.split())})"
+
+
 def machine() -> str:
     return f"{binding.get_host_cpu_name()}, {os.cpu_count()} CPUs, Numba {numba.__version__}, NumPy {np.__version__}"
 

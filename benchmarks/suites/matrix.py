@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 import gapkernel as gk
-from benchmarks.measuring import Data, Row, race, random_strings
+from benchmarks.measuring import Data, Row, flat_tree, race, random_strings
 
 ITEMS, ROWS, BLOCKS = 3000, 300, 10_000
 
@@ -16,7 +16,7 @@ ITEMS, ROWS, BLOCKS = 3000, 300, 10_000
 def run(data: Data) -> Iterator[Row]:
     sizes = np.random.default_rng(0).integers(20, 80, ITEMS)
     texts = data.items("trec.tsv", lambda: random_strings(ITEMS, sizes, "abcdefghijklmnopqrstuvwxyz "))[1][:ITEMS]
-    trees = data.items("trec_trees.tsv", lambda: [_tree(text) for text in texts])[1][:ITEMS]
+    trees = data.items("trec_trees.tsv", lambda: [flat_tree(text) for text in texts])[1][:ITEMS]
     dna = random_strings(ITEMS, 60, "ACGT")
     jobs = [
         (gk.Subsequence(5), texts),
@@ -55,7 +55,3 @@ def _measure(kernel: gk.Kernel, items: list[str], blocks: bool) -> Row:
         f"{ROWS} rows over the whole (target ≤ 1)": single / whole,
         f"MB gained from {BLOCKS // 10:,} random blocks to {BLOCKS:,}": growth,
     }
-
-
-def _tree(text: str) -> str:
-    return f"(S {' '.join(f'(N{len(word) % 5} {word[:3]})' for word in text.split())})"

@@ -14,7 +14,7 @@ from gapkernel.engines.subsequence.dp.plain import plain_values
 from gapkernel.engines.subsequence.dp.program import program
 from gapkernel.engines.subsequence.recurrence import Recurrence
 
-SMALL_PAIR = 2e4  # cell-levels with the norms; up to here the plain loop is as quick as packing for the sweep
+SMALL_PAIR = 1.2e4  # cell-levels with the norms; up to here the plain loop is as quick as packing for the sweep
 
 _BOTH, _UNWEIGHTED = np.arange(2), Factors()
 _TRIANGLE = np.array([[1, 1, 0], [0, 1, 0]])  # the items of the shared value, and then of each self-value

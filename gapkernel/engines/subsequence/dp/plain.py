@@ -77,7 +77,7 @@ def _coefficients(recurrence: Recurrence, levels: int) -> tuple[np.ndarray, int]
     return Wide.of(coefficients.mantissa, coefficients.exponent - counted.min()).floats(), int(counted.min())
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, fastmath={"contract"})
 def _compare(s, s_offsets, t, t_offsets, i, j, decay, weights, P, values):  # type: ignore[no-untyped-def]
     """The formulas of `Recurrence`. Returns whether every value is finite."""
     float_mode, finite = flush_denormals(), True
