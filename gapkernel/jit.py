@@ -38,11 +38,14 @@ def jit(function: Callable[..., Any] | None = None, *, variant: str = "", **flag
         return njit(function, **flags)
 
 
-@cache
 def _source_digest(filename: str) -> str:
     """A digest of the file's folder, and of the primitives that all compiled code may call."""
-    shared = (path for pattern in SHARED_SOURCES for path in Path(__file__).parent.glob(pattern))
-    sources = sorted({*Path(filename).parent.glob("*.py"), *shared})
+    return _folder_digest(os.path.dirname(filename))
+
+
+@cache
+def _folder_digest(folder: str) -> str:
+    sources = sorted({*Path(folder).glob("*.py"), *(Path(__file__).parent / name for name in SHARED_SOURCES)})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 

@@ -29,6 +29,7 @@ __all__ = [
 
 _CHUNK = 2**18  # symbols that are converted at a time, so that the temporary copies stay in the cache
 ABSENT = -1  # the translation of a token that the other collection lacks
+LONG_ITEM = 64  # symbols; longer items are quicker to copy one by one than through an index for each symbol
 
 
 class Sequences(Encoded):
@@ -69,6 +70,8 @@ class Sequences(Encoded):
     def take(self, indices: np.ndarray) -> Sequences:
         """The collection of these items, with the same codes for the same tokens."""
         sizes = self.sizes[indices]
+        if sizes.sum() > LONG_ITEM * len(sizes):
+            return Sequences(np.concatenate([self[i] for i in indices]), sizes, self.tokens, self.kinds)
         shifts = self.offsets[indices] - (np.cumsum(sizes) - sizes)
         return Sequences(self.codes[np.repeat(shifts, sizes) + np.arange(sizes.sum())], sizes, self.tokens, self.kinds)
 

@@ -28,7 +28,7 @@ Job = Callable[[np.ndarray], Any]  # takes a control array
 BLOCK_ROWS, BLOCK_ENTRIES = 128, 2**17  # a block of distances stays in the cache
 MISSED = 0.005  # the chance that a pair exactly at the threshold shares no bucket
 MOST_MASKS = 4096
-BUCKET_BYTES = 88  # for each item, while one mask is worked on
+BUCKET_BYTES = 32  # for each item, while one mask is worked on
 
 
 def close_pairs(
@@ -118,14 +118,13 @@ def _by_buckets(rows: Signatures, columns: Signatures, limit: int, masks: np.nda
     def bucketed(side: Signatures) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         keys, order = np.empty((2, len(side.items)), np.uint32)
         fill_buckets(side.words, masks[-1], 64 - bits, keys, ends := np.zeros(2**bits, np.uint32), order)
-        return order, side.words.take(order, axis=0), ends
+        return side.words, order, ends
 
-    left_order, *left = bucketed(rows)
-    right_order, *right = (left_order, *left) if rows is columns else bucketed(columns)
-    found = np.empty((len(left_order), 2), np.int64)
+    left = bucketed(rows)
+    right, found = left if rows is columns else bucketed(columns), np.empty((len(rows.items), 2), np.int64)
     while (count := close_in_buckets(*left, *right, rows is columns, masks, limit, control, found)) > len(found):
         found = np.empty((count, 2), np.int64)
-    return rows.items[left_order[found[:count, 0]]], columns.items[right_order[found[:count, 1]]]
+    return rows.items[found[:count, 0]], columns.items[found[:count, 1]]
 
 
 def _quickest_masks(items: int, pairs: float, threshold: float, to_beat: float) -> tuple[float, np.ndarray] | None:

@@ -8,9 +8,11 @@ import numpy as np
 from numba.extending import intrinsic
 
 from gapkernel.backends.control import stopped
+from gapkernel.backends.simd.emitter import prefetch
 from gapkernel.jit import jit
 from gapkernel.search.signatures import WORDS
 
+AHEAD = 16  # how many items ahead a signature is fetched, since the buckets visit them in no order
 SPREAD = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio: multiplying by it mixes low bits into high ones
 
 
@@ -99,19 +101,23 @@ def fill_buckets(
 
 @jit(_nrt=False)
 def close_in_buckets(  # type: ignore[no-untyped-def]
-    left, left_ends, right, right_ends, symmetric, masks, limit, control, found
+    left, left_order, left_ends, right, right_order, right_ends, symmetric, masks, limit, control, found
 ) -> int:
     """Count the pairs within `limit` bits whose first agreeing mask is the last of `masks`, and list those that fit.
 
-    The signatures are sorted by bucket. Leaving a pair to its first mask means that no pair is found twice.
+    Each side has its signatures, and the results of `fill_buckets`. Leaving a pair to its first mask means that no pair
+    is found twice.
     """
     count = 0
     for bucket in range(len(left_ends)):
         first = right_ends[bucket - 1] if bucket else 0
-        for i in range(left_ends[bucket - 1] if bucket else 0, left_ends[bucket]):
+        for place in range(left_ends[bucket - 1] if bucket else 0, left_ends[bucket]):
             if stopped(control):
                 return 0
-            for j in range(first, i if symmetric else right_ends[bucket]):
+            prefetch(left, WORDS * left_order[min(place + AHEAD, len(left_order) - 1)])
+            i = left_order[place]
+            for other in range(first, place if symmetric else right_ends[bucket]):
+                j = right_order[other]
                 if (
                     _distance(left, i, right, j) <= limit
                     and _first_agreeing(left, i, right, j, masks) == len(masks) - 1

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.simd.emitter import aligned_empty
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.options import Options
@@ -80,7 +81,8 @@ def _signed(kernel: Hooks, items: Encoded, options: Options) -> Signatures:
             seconds = len(rows) * COSTS.signature_item
             run_tasks(tasks, lambda _: None, threads=options.threads, seconds=seconds, progress=Progress(False, ""))
             progress.update((start + len(rows)) / len(items))
-    return Signatures(words[featured], np.flatnonzero(featured))
+    kept = aligned_empty(featured.sum() * WORDS, np.uint64).reshape(-1, WORDS)  # a cache line for each signature
+    return Signatures(words.compress(featured, axis=0, out=kept), np.flatnonzero(featured))
 
 
 @cache
