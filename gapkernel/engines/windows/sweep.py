@@ -73,6 +73,10 @@ def _emit_sweep(
         for k, distance in enumerate(distances):
             add(distance, load(changes, first, *place, k * emit.lanes))
 
+    def lose_and_gain(step: Value) -> None:
+        change(row(step), width, step)
+        change(row(step, length), step, length)
+
     def count() -> None:
         for distance in map(builder.load, distances):
             for level, counter in enumerate(counters):
@@ -144,7 +148,7 @@ def _emit_sweep(
         with together:
             walk(lambda step: change((2 * FEW, width), (FEW, row(step, length)), row(step), step))
         with apart:
-            walk(lambda step: (change(row(step), width, step), change(row(step, length), step, length)))
+            walk(lose_and_gain)
     for level, counter in enumerate(counters):
         wide = builder.load(counter)
         wide = wide if lookup else builder.zext(wide, ir.VectorType(I32, emit.lanes))
