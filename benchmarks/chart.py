@@ -11,14 +11,21 @@ ROW = re.compile(r"^\| (.+?) \| (.+?) \| ([\d,.]+) \| `\w+` \|$", re.MULTILINE)
 
 
 def chart(page: str) -> Figure:
-    jobs, peers, printed = zip(*ROW.findall(page), strict=True)
+    jobs, peers, printed = zip(*ROW.findall(page.split("## Training")[0]), strict=True)
     ratios = [float(ratio.replace(",", "")) for ratio in printed]
-    figure = Figure((8.5, 3.9), layout="constrained")
+    figure = Figure((8.5, 4.2), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(jobs, [ratio - 1 for ratio in ratios], left=1, color="#2a6f97")
-    axes.bar_label(bars, [f"{ratio} × {peer}" for ratio, peer in zip(printed, peers, strict=True)], padding=4)
-    axes.set(xscale="log", xlim=(1, 20 * max(ratios)), ylim=(len(jobs) - 0.4, -0.6))
-    axes.set_xlabel("Speed as a multiple of the peer's (one thread, float64, AVX2)")
+    axes.barh(
+        range(len(jobs)),
+        [ratio - 1 for ratio in ratios],
+        left=1,
+        color=["#2a6f97" if r >= 1 else "#c44536" for r in ratios],
+    )
+    for row, (ratio, text, peer) in enumerate(zip(ratios, printed, peers, strict=True)):
+        axes.annotate(f"{text} × {peer}", (max(ratio, 1), row), (4, 0), textcoords="offset points", va="center")
+    axes.set(xscale="log", xlim=(0.7, 20 * max(ratios)), ylim=(len(jobs) - 0.4, -0.6))
+    axes.set_xlabel("Speed as a multiple of the peer's (one thread, AVX2)")
+    axes.set_yticks(range(len(jobs)), jobs)
     axes.set_xticks([1, 10, 100, 1000], ["1", "10", "100", "1,000"])
     axes.tick_params(left=False, which="both")
     axes.minorticks_off()

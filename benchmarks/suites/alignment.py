@@ -1,9 +1,8 @@
-"""Local alignment, token weights and pairs in lanes, on one thread, each against its stated baseline."""
+"""Local alignment and token weights, on one thread, each against its stated baseline."""
 
 from __future__ import annotations
 
 import math
-import string
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -50,7 +49,6 @@ def tuned_alignment(s: np.ndarray, t: np.ndarray, factors: np.ndarray, o: float,
 def run(data: Data) -> Iterator[Row]:
     yield from alignments(data)
     yield from token_weights(data)
-    yield from pairs(data)
 
 
 def alignments(data: Data, count: int = 1000) -> Iterator[Row]:
@@ -101,11 +99,3 @@ def token_weights(data: Data, count: int = 300) -> Iterator[Row]:
         plain, *times = race([partial(kernel.gram, items, dtype=dtype, **ONE_THREAD) for kernel in kernels], 3)
         row = {"share of the plain rate on": f"{count} of {name}, {len(counts):,} words", "length": length}
         yield row | {"dtype": dtype} | {case: plain / time for case, time in zip(cases, times, strict=True)}
-
-
-def pairs(data: Data, count: int = 50_000) -> Iterator[Row]:
-    sizes = np.random.default_rng(0).lognormal(np.log(9), 0.4, 2 * count).astype(int)
-    name, names = data.items("geonames_cities.tsv", lambda: random_strings(2 * count, sizes, string.ascii_lowercase))
-    S, T, kernel = names[:count], names[-count:], gk.Subsequence(3).with_options(**ONE_THREAD)
-    ours, loop = race([lambda: kernel.pairs(S, T), lambda: list(map(kernel.pair, S[::10], T[::10]))], 3)
-    yield {"pairs of": f"{count:,} of {name}", "M pairs/s": count / ours / 1e6, "× a loop over pair": 10 * loop / ours}
