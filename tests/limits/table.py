@@ -46,7 +46,8 @@ def dense_rows(count, size):
 def sparse_rows(count, size):
     rng = np.random.default_rng(0)
     coordinates = rng.integers(1, 8, (count, size)).cumsum(axis=1).ravel()
-    return sparse.csr_array((rng.random(count * size), coordinates, size * np.arange(count + 1)))
+    offsets = size * np.arange(count + 1)
+    return sparse.csr_matrix((rng.random(count * size), coordinates, offsets))  # SciPy 1.13 cannot index an array's row
 
 
 def shared_letters(s, t):

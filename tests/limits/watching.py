@@ -4,6 +4,7 @@ All times are the child's CPU time, and compiling does not count, so a busy mach
 """
 
 import ctypes
+import gc
 import math
 import mmap
 import multiprocessing
@@ -82,6 +83,10 @@ def _attempts(make_job, attempts, shared):
     libc, compiling = ctypes.CDLL(None), _Compiling(shared)
     libc.prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE: huge pages would round every array up
     libc.mallopt(-3, 2**17)  # M_MMAP_THRESHOLD, at glibc's default: else it depends on what the parent has freed
+    # Collecting the test runner's many objects is no work of the job's, and Python drops a Ctrl-C that arrives in a
+    # collection's callback, of which Hypothesis has one.
+    gc.freeze()
+    gc.callbacks.clear()
     register("numba:compiler_lock", compiling)
     try:
         for shared[ATTEMPT] in range(attempts):

@@ -58,7 +58,8 @@ class ListedEngine(Engine):
         self.largest = max(self.left.largest, self.right.largest)
         self.part = int(min(max(min(PART_BYTES, self.memory // 8) / ENTRY_BYTES, self.largest), MOST_NODES))
         self.cache = Cache(int(min(self.right.total * ENTRY_BYTES + 2**16, self.memory // 2)))
-        scratch = int(min(self.part, self.left.total + self.right.total)) * (ENTRY_BYTES + 24) + 8 * len(columns.tokens)
+        # A running tile holds a part of its columns and a part of its rows.
+        scratch = int(min(self.part, self.left.total + self.right.total)) * 2 * ENTRY_BYTES + 8 * len(columns.tokens)
         band = band_items(self.memory)
         self.hints = Hints(
             "features", least_items=band, most_items=band, shared_bytes=self.cache.room, scratch_bytes=scratch
@@ -108,6 +109,8 @@ class ListedEngine(Engine):
                     left = self.lister.rows(self.left, rows, row_units[i].inverse(), part.vocabulary, False, control)
                 local = replace(tile, rows=_first(len(rows)), columns=_first(len(columns)), diagonal=same)
                 block[i, j] = sparse_product(left, part.features, local)
+                del left
+            del part  # or it would still take memory while the next one is listed
         return tile.rescaled(row_units, Wide.concatenate(column_units)).scale(block)
 
     def _listed(self, columns: np.ndarray, control: np.ndarray) -> ListedPart:
