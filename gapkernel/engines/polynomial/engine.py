@@ -7,7 +7,7 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
-from gapkernel.core.tile import STRIP_ENTRIES, Band, Tile, scaled
+from gapkernel.core.tile import Band, Tile, scaled
 from gapkernel.encoding.vectors import Vectors
 from gapkernel.engines.polynomial.dots import DenseDots, SparseDots, magnitudes
 from gapkernel.numerics.ranges import TOLERANCE
@@ -16,6 +16,8 @@ from gapkernel.numerics.wide import Wide
 PLAIN_VALUE = 900  # a block is computed in plain floats if its items' self-values lie within 2 to the ± this
 BLOCK_FLOPS = 2**32  # BLAS cannot be interrupted, so one product is kept to a fraction of a second
 ROUNDING = 2.0**-53  # the relative error of one operation in float64
+# Numbers with exponents have many temporaries, so they are worked on this many at a time, at these bytes for each.
+WIDE_STRIP, WIDE_BYTES = 2**12, 160
 OTHER_ROUNDINGS = 16  # those that the degree multiplies beside a dot product's: gamma, coef0, the power and the norms
 
 
@@ -38,6 +40,8 @@ class PolynomialEngine(Engine):
             self.dots = SparseDots(rows, columns, longest_sum)
             # The rows are renumbered, and the columns are also turned into postings.
             self.hints = Hints("features", shared_bytes=4 * rows.entries + 40 * columns.entries)
+        strip = min(WIDE_STRIP, len(rows) * len(columns)) * WIDE_BYTES
+        self.hints = self.hints.but(scratch_bytes=self.hints.scratch_bytes + strip)
 
     @property
     def seconds(self) -> float:
@@ -59,7 +63,7 @@ class PolynomialEngine(Engine):
                 dots += self.coef0
                 return tile.scale(_power(dots, self.degree))
         left, right = magnitudes(self.rows).exponents[rows], magnitudes(self.columns).exponents[columns]
-        step = STRIP_ENTRIES // len(columns) + 1  # numbers with exponents have many temporaries, so these stay small
+        step = WIDE_STRIP // len(columns) + 1
         for strip in (slice(start, start + step) for start in range(0, len(rows), step)):
             values = self._value(Wide.of(dots[strip], np.add.outer(left[strip], right)))
             dots[strip] = scaled(values.mantissa, tile.row_scale[strip], tile.column_scale, values.exponent)
