@@ -28,7 +28,6 @@ from gapkernel.numerics.wide import Wide
 from gapkernel.search.matches import matches
 from gapkernel.search.nearest import nearest
 from gapkernel.tiles.norms import self_values
-from gapkernel.tiles.turning import quicker_way_round
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -261,9 +260,7 @@ class Kernel(Hooks):
         if operation not in ("gram", "matvec"):
             raise ValueError(f"operation must be 'gram' or 'matvec', not {operation!r}")
         lazy = self._lazy(X, Y, options, Workload())
-        if operation == "matvec":
-            return Plan.of_product(lazy)
-        return Plan.of(quicker_way_round(lazy.tiled.engine, self._engine), lazy.options)
+        return Plan.of(lazy.tiled.whole_engine, lazy.options) if operation == "gram" else Plan.of_product(lazy)
 
     @takes_options
     def gradient(

@@ -38,6 +38,7 @@ class TiledMatrix:
     def forget(self) -> None:
         """Release the engine, and all that it has cached."""
         self._engine: Engine | None = None
+        self._whole_engine: Engine | None = None
         self._layout: Layout | None = None
         self._distinct: TiledMatrix | None = None
 
@@ -47,6 +48,14 @@ class TiledMatrix:
             if self._engine is None:
                 self._engine = self.make_engine(self.rows, self.columns, self.options)
             return self._engine
+
+    @property
+    def whole_engine(self) -> Engine:
+        """The engine for all the tiles at once, which may compute the matrix as its transpose."""
+        with self._lock():
+            if self._whole_engine is None:
+                self._whole_engine = quicker_way_round(self.engine, self.make_engine)
+            return self._whole_engine
 
     @property
     def kept_bytes(self) -> int:
@@ -60,8 +69,8 @@ class TiledMatrix:
 
     @property
     def whole_source(self) -> MakeEngine:
-        """The same for the whole matrix, which may be computed as its transpose."""
-        return self.make_engine if self.options.client else lambda *_: quicker_way_round(self.engine, self.make_engine)
+        """The same for `whole_engine`."""
+        return self.make_engine if self.options.client else lambda *_: self.whole_engine
 
     def distinct(self) -> tuple[TiledMatrix, Duplicates, Duplicates]:
         """The matrix without its repeated items, and the groups of equal rows and of equal columns."""
@@ -140,7 +149,7 @@ class TiledMatrix:
         return [band for panel in found for band in panel.bands]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_engine": None, "_layout": None, "_distinct": None}
+        return self.__dict__ | {"_engine": None, "_whole_engine": None, "_layout": None, "_distinct": None}
 
 
 def _bands(engine: Engine, items: Encoded, indices: np.ndarray, parts: float) -> list[Band]:

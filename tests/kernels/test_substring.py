@@ -231,8 +231,8 @@ def test_the_intersection_of_long_repeats_takes_linear_time(engine):
 
 def test_the_features_of_an_intersection_number_the_occurrences():
     features, names = gk.Substring(1, intersection=True, normalize=False).features(["aab", "a"])
-    columns = dict(zip(names, features.toarray().T.tolist(), strict=True))
-    assert columns == {(("a",), 1): [1, 1], (("a",), 2): [1, 0], (("b",), 1): [1, 0]}
+    assert names == [(("a",), 1), (("b",), 1), (("a",), 2)]
+    assert features.toarray().tolist() == [[1, 1, 1], [1, 0, 0]]
 
 
 @engines

@@ -23,7 +23,7 @@ LEAST_SECONDS = 0.05  # a shorter job would not repay estimating the splits, and
 
 
 class SplitLengths(Engine):
-    """The lengths up to `cut` come from features. `whole` gives the self-values and listed pairs."""
+    """The lengths up to `cut` come from features. `whole` gives the self-values."""
 
     def __init__(self, whole: CpuDP, cut: int) -> None:
         super().__init__(whole.rows, whole.columns, whole.options)
@@ -60,9 +60,6 @@ class SplitLengths(Engine):
 
     def self_seconds(self, items: Sequences) -> float:
         return self.whole.self_seconds(items)
-
-    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
-        return self.whole.pair_values(i, j, control)
 
 
 def splits(whole: CpuDP) -> Iterator[SplitLengths]:
