@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.core.errors import ItemError
 from gapkernel.encoding.sequences import ABSENT, Sequences, Token, fold_case, plain_token
 
 Symbols = str | bytes | Iterable[Token]
@@ -68,10 +69,8 @@ class Alphabet:
         elif self.stranded:
             way_out = "give alphabet='ACGU' for RNA" if symbol == "U" else "replace it with a base"
         listed = ", ".join(map(repr, self.symbols[:30])) + ", …" * (len(self.symbols) > 30)
-        raise ValueError(
-            f"item {item} of {name} has {symbol!r} at position {first - items.offsets[item]}, which is not in the "
-            f"alphabet ({listed}); {way_out}, or pass unknown='skip' to drop the windows that hold it"
-        )
+        cause = f"has {symbol!r} at position {first - items.offsets[item]}, which is not in the alphabet ({listed})"
+        raise ItemError(name, item, f"{cause}; {way_out}, or pass unknown='skip' to drop the windows that hold it")
 
 
 def check_alphabet(symbols: Any, reverse_complement: bool) -> Symbols | None:

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from gapkernel.cached import cached_property
+from gapkernel.core.errors import ItemError
 from gapkernel.core.tile import Band
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ def as_items(collection: Any, name: str) -> Items:
     items = list(collection)
     if not set(map(type, items)) <= {str, bytes, list, tuple}:
         for position, item in enumerate(items):
-            check_present(item, f"item {position} of {name}")
+            check_present(item, position, name)
     return items
 
 
@@ -106,14 +107,10 @@ def is_nltk_tree(item: Any) -> bool:
     return isinstance(item, list) and hasattr(item, "label")
 
 
-def check_present(item: Any, where: str) -> None:
+def check_present(item: Any, position: int, name: str) -> None:
     missing = item is None or type(item).__name__ in ("NAType", "NaTType")
     if missing or (isinstance(item, float | np.floating) and np.isnan(item)):
-        raise MissingItemError(f"{where} is missing ({item}); drop it, or replace it with an empty item")
-
-
-class MissingItemError(TypeError, ValueError):
-    """None or NaN stands where an item should: a wrong type to some callers, a wrong value to others."""
+        raise ItemError(name, position, f"is missing ({item}); drop it, or replace it with an empty item")
 
 
 class Encoded(ABC):

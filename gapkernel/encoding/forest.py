@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gapkernel.cached import cached_property
+from gapkernel.core.errors import ItemError
 from gapkernel.encoding.brackets import BracketError, parse_brackets
 from gapkernel.encoding.collection import Encoded, Items, is_table
 from gapkernel.encoding.numbering import Numbering
@@ -106,8 +107,7 @@ def encode_trees(items: Items, name: str) -> Forest:
         trees.extend(map(as_tree, items))
     except (TypeError, ValueError) as error:
         position = len(trees) + (error.item if isinstance(error, BracketError) else 0)
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"item {position} of {name} is not a tree: {error}") from None
+        raise ItemError(name, position, f"is not a tree: {error}") from None
     arities = np.fromiter(chain.from_iterable(tree.arities for tree in trees), np.int64)
     return Forest.of(encode_sequences([tree.labels for tree in trees], None, name), arities)
 

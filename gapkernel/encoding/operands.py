@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.core.errors import ItemError
 from gapkernel.encoding.collection import Encoded, Items, as_items, is_table
 
 
@@ -64,9 +65,9 @@ def select(records: Items, key: Any, name: str) -> Items:
     for position, record in enumerate(records):
         # An index into a string would quietly compare single letters.
         if isinstance(record, str | bytes) and not isinstance(key, slice):
-            raise TypeError(f"item {position} of {name} is a string, but .on({key!r}) reads a field of a record")
+            raise ItemError(name, position, f"is a string, but .on({key!r}) reads a field of a record")
         try:
             fields.append(getattr(record, key) if key in getattr(record, "_fields", ()) else record[key])
         except (LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"item {position} of {name} has no field {key!r} ({error!r})") from error
+            raise ItemError(name, position, f"has no field {key!r} ({error!r})") from error
     return as_items(fields, f"{name}[{key!r}]")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gapkernel.cached import cached_property
+from gapkernel.core.errors import ItemError
 from gapkernel.encoding.collection import Encoded, Items, biopython_types, check_present, is_table
 from gapkernel.encoding.tokens import TOKENIZERS, Token, Tokenizer, check_tokenizer, fold_case, plain_token
 
@@ -172,7 +173,7 @@ def _letters(item: Any, position: int, name: str) -> Any:
         return item
     sequence: Any = getattr(item, "seq", item)
     if sequence is None or not sequence.defined:
-        raise ValueError(f"item {position} of {name} is a sequence whose letters are not known; drop it")
+        raise ItemError(name, position, "is a sequence whose letters are not known; drop it")
     return str(sequence)
 
 
@@ -203,20 +204,18 @@ def _tokens(item: Any, tokenizer: Tokenizer, position: int, name: str) -> Any:
         return list(tokens)
     if isinstance(item, str | bytes | bytearray | list | tuple):
         return item
-    check_present(item, f"item {position} of {name}")
+    check_present(item, position, name)
     if len(getattr(item, "shape", ())) == 1:
         return np.asarray(item).tolist()
-    raise TypeError(
-        f"item {position} of {name} is {type(item).__name__}; "
-        f"a sequence must be a str, bytes, a list of tokens or a 1-D integer array"
-    )
+    forms = "a str, bytes, a list of tokens or a 1-D integer array"
+    raise ItemError(name, position, f"is {type(item).__name__}; a sequence must be {forms}")
 
 
 def _plain_tokens(tokens: Iterable[Any], position: int, name: str) -> list[Token]:
     try:
         return list(map(plain_token, tokens))
     except TypeError as error:
-        raise TypeError(f"item {position} of {name}: {error}") from None
+        raise ItemError(name, position, f"cannot be read: {error}") from None
 
 
 def _table_rows(table: Items, name: str) -> list[np.ndarray]:

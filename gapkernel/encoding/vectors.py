@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gapkernel.cached import cached_property
+from gapkernel.core.errors import ItemError
 from gapkernel.encoding.collection import Encoded, Items, is_table
 
 STRIP = 2**14  # the entries that are converted at a time, where converting all would take more memory than the rows
@@ -99,9 +100,7 @@ def encode_vectors(items: Items, name: str) -> Vectors:
         finite = np.isfinite([matrix.min(initial=0), matrix.max(initial=0)]).all()  # with no array of the input's size
         faulty = np.zeros(0, int) if finite else np.flatnonzero(~np.isfinite(matrix).all(axis=1))
     for position in faulty[:1]:
-        raise ValueError(
-            f"item {position} of {name} holds NaN, infinity or a missing value; fill it in or drop the row"
-        )
+        raise ItemError(name, position, "holds NaN, infinity or a missing value; fill it in or drop the row")
     return Vectors(matrix, names)
 
 
@@ -110,19 +109,18 @@ def _stack(items: list[Any], name: str) -> Any:
 
     rows = []
     for position, item in enumerate(items):
-        where = f"item {position} of {name}"
-        row = item if issparse(item) else _floats(item, where)
+        row = item if issparse(item) else _floats(item, name, position)
         if row.ndim != 1 and row.shape[:-1] != (1,):
-            raise ValueError(f"{where} must be one row of numbers, but has the shape {row.shape}")
+            raise ItemError(name, position, f"must be one row of numbers, but has the shape {row.shape}")
         rows.append(row.reshape(1, row.shape[-1]))
         if rows[-1].shape != rows[0].shape:
-            raise ValueError(f"{where} has {rows[-1].shape[1]} numbers, but item 0 has {rows[0].shape[1]}")
+            raise ItemError(name, position, f"has {rows[-1].shape[1]} numbers, but item 0 has {rows[0].shape[1]}")
     if any(map(issparse, rows)):
         return vstack(list(map(csr_array, rows)))
     return np.concatenate(rows) if rows else np.zeros((0, 0))
 
 
-def _floats(numbers: Any, where: str) -> np.ndarray:
+def _floats(numbers: Any, name: str, position: int | None = None) -> np.ndarray:
     """A copy, so that a prepared collection does not change with the caller's array."""
     try:
         array = np.asarray(numbers)
@@ -130,7 +128,8 @@ def _floats(numbers: Any, where: str) -> np.ndarray:
             raise TypeError(f"it holds {array.dtype.name}")
         floats = np.array(array, np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
-        raise TypeError(f"{where} must hold real numbers only: {error}") from None
+        fault = f"must hold real numbers only: {error}"
+        raise (TypeError(f"{name} {fault}") if position is None else ItemError(name, position, fault)) from None
     if isinstance(numbers, np.ma.MaskedArray):
         floats[numbers.mask] = np.nan
     return floats

@@ -8,6 +8,7 @@ import numpy as np
 
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine
+from gapkernel.core.errors import ItemError
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.scores import Scores, check_scores, score_factors
@@ -89,10 +90,8 @@ class LocalAlignment(Kernel):
             way_out = "decode the bytes first"
         elif symbols & {"X", "x"}:
             way_out = f"replace it with X, {way_out}"
-        raise ValueError(
-            f"item {item} of {name} has {token!r} at position {first - encoded.offsets[item]}, which has no score in "
-            f"{self.scores if isinstance(self.scores, str) else 'the matrix'}; {way_out}"
-        )
+        position, matrix = first - encoded.offsets[item], self.scores if isinstance(self.scores, str) else "the matrix"
+        raise ItemError(name, item, f"has {token!r} at position {position}, which has no score in {matrix}; {way_out}")
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
         if options.engine == "features":

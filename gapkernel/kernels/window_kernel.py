@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gapkernel.core.engine import Engine
+from gapkernel.core.errors import ItemWarning
 from gapkernel.core.feature_lists import check_listable
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
@@ -154,13 +155,12 @@ class NeighborhoodKernel(WindowKernel):
         return list_neighbours(neighborhood, windows, scale)
 
 
-def _no_windows(emptied: np.ndarray, items: Sequences, alphabet: Alphabet, name: str) -> str:
+def _no_windows(emptied: np.ndarray, items: Sequences, alphabet: Alphabet, name: str) -> ItemWarning:
     """The warning about items that lost every window to unknown symbols."""
     codes = items[emptied[0]]
     symbol: Any = items.tokens[codes[(alphabet.translation(items)[codes] == ABSENT).argmax()]]
-    others = f" and {len(emptied) - 1:,} more have" if len(emptied) > 1 else " has"
+    others = f"and {len(emptied) - 1:,} more have" if len(emptied) > 1 else "has"
     other_case = isinstance(symbol, str) and symbol.swapcase() in alphabet.symbols
-    return (
-        f"item {emptied[0]} of {name}{others} a symbol outside the alphabet, such as {symbol!r}, in every window, and "
-        f"will score 0 against everything" + "; pass ignore_case=True to read both cases" * other_case
-    )
+    cause = f"{others} a symbol outside the alphabet, such as {symbol!r}, in every window"
+    way_out = "; pass ignore_case=True to read both cases" * other_case
+    return ItemWarning(name, emptied[0], f"{cause}, and will score 0 against everything{way_out}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.core.errors import ItemWarning
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.core.tile import Tile
 from gapkernel.matrix.lazy import LazyMatrix
@@ -75,11 +76,11 @@ def _warn_of_featureless(lazy: LazyMatrix, unmatched: np.ndarray) -> None:
         empty = unmatched[self_values(lazy.kernel._engine(items, items, options), items).mantissa == 0]
         if len(empty):
             others = f" (nor have {len(empty) - 1:,} more)" if len(empty) > 1 else ""
-            warnings.warn(
-                f"item {empty[0]} of X has no features{others}, as when it is shorter than the kernel's length, so its "
-                f"neighbours are arbitrary; use shorter lengths, or leave such neighbours out with threshold=",
-                stacklevel=4,
+            predicate = (
+                f"has no features{others}, as when it is shorter than the kernel's length, so its neighbours are "
+                f"arbitrary; use shorter lengths, or leave such neighbours out with threshold="
             )
+            warnings.warn(ItemWarning("X", empty[0], predicate), stacklevel=4)
 
 
 class NearestSink(PortableSink):
