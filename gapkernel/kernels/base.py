@@ -260,7 +260,7 @@ class Kernel(Hooks):
         if operation not in ("gram", "matvec"):
             raise ValueError(f"operation must be 'gram' or 'matvec', not {operation!r}")
         lazy = self._lazy(X, Y, options, Workload())
-        return Plan.of(lazy.tiled.whole_engine, lazy.options) if operation == "gram" else Plan.of_product(lazy)
+        return Plan.of(lazy.tiled.engine, lazy.options) if operation == "gram" else Plan.of_product(lazy)
 
     @takes_options
     def gradient(

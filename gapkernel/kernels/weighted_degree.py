@@ -15,10 +15,10 @@ from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
-from gapkernel.engines.windows.aligned import explaining
-from gapkernel.engines.windows.aligned.engine import AlignedRuns
-from gapkernel.engines.windows.aligned.feature_map import TrieMap
-from gapkernel.engines.windows.diagonals import MOST_LENGTH
+from gapkernel.engines.weighted_degree import explaining
+from gapkernel.engines.weighted_degree.engine import AlignedRuns
+from gapkernel.engines.weighted_degree.feature_map import TrieMap
+from gapkernel.engines.weighted_degree.runs import MOST_LENGTH
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_flag, check_whole
 from gapkernel.numerics.wide import Wide

@@ -51,7 +51,7 @@ class LazyMatrix:
     def filled(self, out: Any) -> Any:
         """The whole matrix, in a new array or wherever `out` says."""
         tiled = self.tiles()
-        return gram(tiled.whole_source, self.rows, self.columns, out, self.options, self.kernel)
+        return gram(tiled.engine_source, self.rows, self.columns, out, self.options, self.kernel)
 
     def tiles(self) -> TiledMatrix:
         """The tiled matrix, after dropping the products' map if `max_memory` has no room for both."""

@@ -24,7 +24,6 @@ from gapkernel.tiles.distinct import Duplicates, distinct
 from gapkernel.tiles.finishing import MakeEngine, finish, threads
 from gapkernel.tiles.running import placed, run
 from gapkernel.tiles.sinks import Sink
-from gapkernel.tiles.turning import quicker_way_round
 
 FEW_ROWS = 16  # up to this many rows meet the columns in wide bands, so that there are few tiles
 
@@ -38,7 +37,6 @@ class TiledMatrix:
     def forget(self) -> None:
         """Release the engine, and all that it has cached."""
         self._engine: Engine | None = None
-        self._whole_engine: Engine | None = None
         self._layout: Layout | None = None
         self._distinct: TiledMatrix | None = None
 
@@ -50,14 +48,6 @@ class TiledMatrix:
             return self._engine
 
     @property
-    def whole_engine(self) -> Engine:
-        """The engine for all the tiles at once, which may compute the matrix as its transpose."""
-        with self._lock():
-            if self._whole_engine is None:
-                self._whole_engine = quicker_way_round(self.engine, self.make_engine)
-            return self._whole_engine
-
-    @property
     def kept_bytes(self) -> int:
         own = self._engine.hints.shared_bytes if self._engine else 0
         return own + (self._distinct.kept_bytes if self._distinct else 0)
@@ -66,11 +56,6 @@ class TiledMatrix:
     def engine_source(self) -> MakeEngine:
         """The workers of a cluster each make an engine of their own. Without one, the kept engine serves."""
         return self.make_engine if self.options.client else lambda *_: self.engine
-
-    @property
-    def whole_source(self) -> MakeEngine:
-        """The same for `whole_engine`."""
-        return self.make_engine if self.options.client else lambda *_: self.whole_engine
 
     def distinct(self) -> tuple[TiledMatrix, Duplicates, Duplicates]:
         """The matrix without its repeated items, and the groups of equal rows and of equal columns."""
@@ -83,12 +68,12 @@ class TiledMatrix:
 
     def run(self, sink: Sink) -> None:
         """Compute every tile into the sink."""
-        with placed(self.whole_source, self.rows, self.columns, self.options) as engine:
+        with placed(self.engine_source, self.rows, self.columns, self.options) as engine:
             layout = cut(engine)
             run(engine, layout, layout.tiles(), sink, self.options)
 
     def toarray(self) -> np.ndarray:
-        with placed(self.whole_source, self.rows, self.columns, self.options) as engine:
+        with placed(self.engine_source, self.rows, self.columns, self.options) as engine:
             return fill_array(engine, None, self.options)
 
     def block(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -149,7 +134,7 @@ class TiledMatrix:
         return [band for panel in found for band in panel.bands]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_engine": None, "_whole_engine": None, "_layout": None, "_distinct": None}
+        return self.__dict__ | {"_engine": None, "_layout": None, "_distinct": None}
 
 
 def _bands(engine: Engine, items: Encoded, indices: np.ndarray, parts: float) -> list[Band]:

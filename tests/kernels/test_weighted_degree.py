@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapkernel import WeightedDegree
-from gapkernel.engines.windows.aligned import feature_map
+from gapkernel.engines.weighted_degree import feature_map
 from tests import strategies
 from tests.contract import Contract, assert_within_promise
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree

@@ -218,3 +218,12 @@ def test_items_that_lose_every_window_are_warned_of():
         kernel.gram(["ACGNA", "acgt", "N", "ACNGT"])
     with warnings.catch_warnings(action="error"):
         kernel.gram(["NNACG", "N", ""])
+
+
+@pytest.mark.parametrize("kernel", [gk.GappedKmer(), gk.LSGKM(center=(50, 50))], ids=repr)
+def test_a_lopsided_matrix_is_the_same_either_way_round(kernel):
+    rng = np.random.default_rng(0)
+    short, long = (["".join(row) for row in rng.choice(list("ACGT"), shape)] for shape in ((40, 20), (30, 200)))
+    K = kernel.gram(short, long, engine="dp")
+    np.testing.assert_allclose(K, kernel.gram(long, short, engine="dp").T, rtol=0, atol=1e-14)
+    assert_within_promise(K[:2, -1:], kernel, short[:2], long[-1:])

@@ -2,5 +2,5 @@
 
 A block of the matrix comes from `direct`, which compares every pair of windows, or from the n-gram index in `gapped`.
 On DNA, `near` lists only the pairs that are close enough to count, and `table` multiplies by the matrix without any
-pairs. `aligned` holds the weighted degree kernel, whose windows must also agree in position.
+pairs.
 """

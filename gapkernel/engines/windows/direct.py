@@ -56,12 +56,10 @@ class WindowPairs(Engine):
     def seconds(self) -> float:
         if self.empty:
             return self.pairs * COSTS.window_empty_pair
-        kinds = self.symbols(self.columns)
-        (rows, _), (_, columns) = (
-            self._counting.seconds(x.sizes, self.strands, kinds) for x in (self.rows, self.columns)
-        )
+        sides = self.rows.sizes, self.columns.sizes
+        sweeps = min(self._pair_seconds(*sides), self._pair_seconds(*sides[::-1]))
         symbols = self.strands * (self.rows.total * COSTS.window_tabulate + self.columns.total * COSTS.window_find)
-        return self.pairs * (float(rows.mean() * columns.mean()) + COSTS.window_pair) + symbols
+        return self.pairs * (sweeps + COSTS.window_pair) + symbols
 
     def self_seconds(self, items: Sequences) -> float:
         return self._own(items).seconds
@@ -87,11 +85,26 @@ class WindowPairs(Engine):
     def block(self, tile: Tile) -> np.ndarray:
         if self.empty:
             return np.zeros((len(tile.rows), len(tile.columns)))
-        (rows, columns), shape = self.sides, TRIANGLE if tile.diagonal else RECTANGLE
-        values = self._counting.values(
+        sizes = self.rows.sizes[tile.rows.indices], self.columns.sizes[tile.columns.indices]
+        # The two sides play different parts in the loops, so a lopsided block may be quicker as its transpose.
+        if not tile.diagonal and self._pair_seconds(*sizes[::-1]) < self._pair_seconds(*sizes):
+            values = self._values(tile.turned(), transposed=True).T
+        else:
+            values = self._values(tile, transposed=False)
+        return tile.scale(values, self.weighting.weights[1])
+
+    def _values(self, tile: Tile, transposed: bool) -> np.ndarray:
+        rows, columns = self.sides[::-1] if transposed else self.sides
+        shape = TRIANGLE if tile.diagonal else RECTANGLE
+        return self._counting.values(
             rows, tile.rows.indices, columns, tile.columns.indices, self.strands, shape, tile.control
         )
-        return tile.scale(values, self.weighting.weights[1])
+
+    def _pair_seconds(self, rows: np.ndarray, columns: np.ndarray) -> float:
+        """The mean time for a pair of a row and a column of these sizes."""
+        kinds = self.symbols(self.columns)
+        (across, _), (_, steps) = (self._counting.seconds(sizes, self.strands, kinds) for sizes in (rows, columns))
+        return float(across.mean() * steps.mean() + self.strands * rows.mean() * COSTS.window_tabulate / len(columns))
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         return Wide.of(self._own(items).values(band.indices, control), self.weighting.weights[1])
@@ -115,9 +128,14 @@ class CenteredPairs(WindowPairs):
     def ready(self) -> None:
         pass
 
-    def block(self, tile: Tile) -> np.ndarray:
+    def _values(self, tile: Tile, transposed: bool) -> np.ndarray:
+        sides = (self.columns, self.rows) if transposed else (self.rows, self.columns)
         rows, columns = (
             (items, self.alphabet.translation(items), band.indices)  # type: ignore[union-attr]
-            for items, band in ((self.rows, tile.rows), (self.columns, tile.columns))
+            for items, band in zip(sides, (tile.rows, tile.columns), strict=True)
         )
-        return tile.scale(cross_values(self.weighting, self.strands, rows, columns, tile.diagonal, tile.control))
+        return cross_values(self.weighting, self.strands, rows, columns, tile.diagonal, tile.control)
+
+    def _pair_seconds(self, rows: np.ndarray, columns: np.ndarray) -> float:
+        """Only what depends on the order of the sides: a column is loaded again for each row."""
+        return float(columns.mean()) * COSTS.near_base

@@ -15,6 +15,7 @@ from gapkernel.backends.simd.emitter import I64, Emitter, Value
 from gapkernel.core.tile import DONE
 from gapkernel.jit import jit
 
+MOST_LENGTH = 10_000  # the tries hold a depth in 16 bits, and a lane holds the value of a cell in 32
 LANES = 32  # the columns that are compared with one row together
 FEWEST_LANES = 3  # fewer columns than this are quicker one by one
 PAST_END = -2  # the code of a lane whose item has ended; a row holds nothing below ABSENT

@@ -10,7 +10,7 @@ from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.windows.aligned.runs import FEWEST_LANES, LANES, block_sums, lane_type, own_sums
+from gapkernel.engines.weighted_degree.runs import FEWEST_LANES, LANES, block_sums, lane_type, own_sums
 from gapkernel.numerics.wide import Wide
 
 

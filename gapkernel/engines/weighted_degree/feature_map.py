@@ -13,9 +13,9 @@ from gapkernel.backends.listing.sparse_map import largest_rows
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.windows.aligned import tries
-from gapkernel.engines.windows.aligned.explaining import length_weights
-from gapkernel.engines.windows.aligned.tries import Tries
+from gapkernel.engines.weighted_degree import tries
+from gapkernel.engines.weighted_degree.explaining import length_weights
+from gapkernel.engines.weighted_degree.tries import Tries
 from gapkernel.engines.windows.workers import Workers
 from gapkernel.numerics.wide import Wide
 
