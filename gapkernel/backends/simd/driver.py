@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from gapkernel.backends.simd.emitter import aligned_empty, flush_denormals, rest
 from gapkernel.backends.simd.job import PAIRS, SHARED, STRIPES, SweepJob
 from gapkernel.backends.simd.packs import CHUNK, COUNT, FIRST, HEIGHT, PADDING, START, STRIPED, Packs
 from gapkernel.backends.simd.sweep import STATE_TABLES, Sweep
-from gapkernel.jit import _source_digest, jit
+from gapkernel.jit import jit
 
 # Which queries meet which targets. Under RECTANGLE all of them do. Under PAIRED, query i meets only target i. Under
 # TRIANGLE it meets the targets up to i, and under BELOW those before i.
@@ -90,8 +89,7 @@ def _compiled(variant: Variant) -> Any:
     name, lanes, soft = variant.name, variant.lanes, variant.soft
     _VARIANTS[name] = variant
 
-    # The cell's code comes from its family's folder, so a change there must also miss the cache.
-    @jit(variant=f"{name}_{_source_digest(inspect.getfile(type(variant)))}", _nrt=False)
+    @jit(variant=name, _nrt=False)
     def compare(  # type: ignore[no-untyped-def]
         shape, codes, offsets, queries, partners, partner_table, symbols, table, resumes, constants, levels, period,
         matches, profile, weights, row_gaps, carry, edge, state, sums, control, progress, out,
