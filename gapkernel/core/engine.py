@@ -6,7 +6,7 @@ The kernel families implement `Engine`, and `tiles` decides which blocks to ask 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,6 +45,7 @@ class Engine(ABC):
     """
 
     hints = Hints()
+    norms_from: Engine | None = None  # another engine of this matrix, which computes the self-values for this one
 
     def __init__(self, rows: Encoded, columns: Encoded, options: Options) -> None:
         self.rows, self.columns, self.options = rows, columns, replace(options, client=None)
@@ -56,6 +57,8 @@ class Engine(ABC):
     @property
     def identity(self) -> Hashable:
         """A key for the cached self-values. It differs between engines whose self-values may differ on one encoding."""
+        if self.norms_from is not None:
+            return self.norms_from.identity
         return type(self), self.hints.method, self.hints.device, self.options.dtype
 
     @property
@@ -76,7 +79,7 @@ class Engine(ABC):
 
     def self_seconds(self, items: Any) -> float:
         """An estimate of the time for the self-values of `rows` or `columns`, where they can outweigh the matrix."""
-        return 0.0
+        return 0.0 if self.norms_from is None else self.norms_from.self_seconds(items)
 
     @property
     def ready_seconds(self) -> float:
@@ -90,9 +93,11 @@ class Engine(ABC):
     def block(self, tile: Tile) -> np.ndarray:
         """A new float32 or float64 array with the tile's values. Called from several threads at once."""
 
-    @abstractmethod
     def self_values(self, items: Any, band: Band, control: np.ndarray) -> Wide:
         """K(x, x) for a band of `items`, which is `rows` or `columns`. It must work without `ready`."""
+        if self.norms_from is None:
+            raise NotImplementedError(f"{type(self).__name__} must define self_values, or name an engine in norms_from")
+        return self.norms_from.self_values(items, band, control)
 
     def unwrapped(self, tile: Tile) -> tuple[Engine, Tile, np.ndarray | None]:
         """The engine that computes this block, the tile to ask it for, and any values that replace its diagonal.
@@ -112,6 +117,9 @@ class Engine(ABC):
     def self_derivatives(self, items: Any, band: Band, control: np.ndarray) -> Wide:
         """The derivatives of `self_values`, by [path, item]."""
         return Wide.of(np.zeros((0, len(band))))
+
+
+MakeEngine = Callable[[Encoded, Encoded, Options], Engine]  # from the rows, the columns and the options
 
 
 class Embedding(ABC):

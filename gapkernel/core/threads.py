@@ -1,4 +1,4 @@
-"""Running tasks on a pool of threads that lives for one call.
+"""Running tasks on a pool of threads that lives for one call, with a progress bar.
 
 Numba's own `prange` is not used: its thread pools abort when called from several threads or after a fork, and do not
 yield to Ctrl-C.
@@ -6,6 +6,7 @@ yield to Ctrl-C.
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import deque
@@ -13,17 +14,110 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gapkernel.core.progress import Progress
-from gapkernel.core.tile import DONE, STOP, new_control
+from gapkernel.core.tile import DONE, STOP, Tile, new_control
+
+T = TypeVar("T")
 
 BRIEF = 4e-3  # seconds; a job this short is done before a pool would have started
 POLL = 0.1  # seconds between looks at the progress
 AHEAD = 4  # tasks queued for each thread
+PATIENCE = 2.0  # seconds before a bar appears unasked
+BAR = "{desc} {percentage:3.0f}%|{bar}| {remaining} left"
+
+
+class Progress:
+    """A bar on standard error for a job of size 1. `show=None` waits, and needs a terminal or a notebook.
+
+    `done` is the share that an earlier run finished; `update` takes the share finished since.
+    """
+
+    def __init__(self, show: bool | None, label: str = "", done: float = 0) -> None:
+        self._show, self._label, self._done = show, label, done
+        self._bar: Any = None
+
+    def update(self, share: float) -> None:
+        share = min(self._done + share, 1)
+        if self._bar is None and (self._show or (self._show is None and share < 1 and _is_watched())):
+            from tqdm import tqdm
+
+            self._bar = tqdm(
+                total=1, initial=share, desc=self._label, bar_format=BAR,
+                file=sys.stderr, miniters=0, delay=0 if self._show else PATIENCE,
+            )  # fmt: skip
+        if self._bar is not None:
+            self._bar.update(max(share - self._bar.n, 0))
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def run_each(
+    work: Callable[[T, np.ndarray], Any],
+    parts: Iterable[T],
+    collect: Callable[[Any], object] = lambda _: None,
+    *,
+    threads: int,
+    seconds: float,
+    share: Callable[[T], float] | None = None,
+    progress: Progress | None = None,
+    within: np.ndarray | None = None,
+) -> None:
+    """Call `work(part, control)` for each part, and pass the results to `collect` on this thread, in the parts' order.
+
+    Args:
+        work: it gets a new control array, or a tile's own. Once that says STOP, its result is not used.
+        parts: with `share`, they are drawn only a little ahead of the work.
+        threads: even one thread is a worker, so that this one can hear Ctrl-C.
+        seconds: the estimated time of all the parts. Under BRIEF they run on this thread, which hears Ctrl-C only
+            between them.
+        share: a part's share of the whole, for the bar. Without it, the parts count alike.
+        within: the control of a task that this call is part of. Once that is stopped, no more parts start.
+    """
+    count = len(parts := list(parts)) if share is None else 0
+    wanted = (part for part in parts if within is None or not within[STOP])
+    with closing(progress or Progress(False)) as bar:
+        if seconds < BRIEF:
+            try:
+                for part in wanted:
+                    collect(work(part, _control(part)))
+            except SystemError as error:
+                _raise_hidden_interrupt(error)
+                raise
+        else:
+
+            def task(part: T) -> Task:
+                control = _control(part)
+                return Task(partial(work, part, control), share(part) if share else 1 / count, control)
+
+            pool = ThreadPoolExecutor(threads, "gapkernel")
+            try:
+                run_in_order(map(task, wanted), collect, pool.submit, lambda: threads, bar)
+            finally:
+                pool.shutdown(cancel_futures=True)
+        bar.update(1)
+
+
+def _control(part: object) -> np.ndarray:
+    return part.control if isinstance(part, Tile) else new_control()
+
+
+def _raise_hidden_interrupt(error: BaseException | None) -> None:
+    """Numba reports as a SystemError a Ctrl-C that arrives while it returns several arrays."""
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    if isinstance(error, KeyboardInterrupt):
+        raise error from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +137,7 @@ def run_tasks(
     with closing(progress):
         if seconds < BRIEF:
             for task in tasks:
-                collect(_run_here(task))
+                collect(task.run())
         else:
             pool = ThreadPoolExecutor(threads, "gapkernel")
             try:
@@ -51,18 +145,6 @@ def run_tasks(
             finally:
                 pool.shutdown(cancel_futures=True)
         progress.update(1)
-
-
-def _run_here(task: Task) -> Any:
-    try:
-        return task.run()
-    except SystemError as error:  # Numba reports in this way a Ctrl-C that arrives while it returns several arrays
-        cause: BaseException | None = error
-        while isinstance(cause, SystemError):
-            cause = cause.__cause__
-        if isinstance(cause, KeyboardInterrupt):
-            raise cause from None
-        raise
 
 
 def run_in_order(

@@ -16,6 +16,7 @@ import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.memory import format_bytes
+from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
@@ -110,6 +111,18 @@ def work(engine: Engine, tile: Tile) -> float:
     if not engine.symmetric:
         return _share(engine.rows, tile.rows) * _share(engine.columns, tile.columns)
     return _share(engine.rows, tile.rows) * _share(engine.rows, tile.columns) * (1 if tile.diagonal else 2)
+
+
+def threads(engine: Engine, layout: Layout, options: Options) -> int:
+    """How many threads to use: as many as were asked for, if `max_memory` has room for a tile on each."""
+    return min(options.threads, tiles_in_budget(engine, layout, options) or options.threads)
+
+
+def tiles_in_budget(engine: Engine, layout: Layout, options: Options) -> int | None:
+    """How many tiles may run at once, or None without a `max_memory`."""
+    if options.max_memory is None:
+        return None
+    return max(1, (options.max_memory - engine.hints.shared_bytes) // max(layout.tile_bytes, 1))
 
 
 def check_budget(engine: Engine, tile_bytes: int) -> None:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from gapkernel.core.engine import Embedding
 from gapkernel.core.memory import check_fits, format_bytes
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
-from gapkernel.core.tile import new_control
+from gapkernel.core.threads import Progress, run_each
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import ldexp
 from gapkernel.tiles.cutting import SHORTEST_TILE
@@ -34,7 +31,8 @@ def embed(embedding: Embedding, normalize: bool, options: Options) -> np.ndarray
             raise MemoryError(f"this sketch needs {format_bytes(task_bytes)} of working memory; raise max_memory")
         threads, most_rows = min(threads, options.max_memory // task_bytes), 1
 
-    def fill(start: int, stop: int, control: np.ndarray) -> None:
+    def fill(span: tuple[int, int], control: np.ndarray) -> None:
+        start, stop = span
         rows, exponents = embedding.rows(start, stop, control)
         if normalize:
             norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
@@ -42,12 +40,14 @@ def embed(embedding: Embedding, normalize: bool, options: Options) -> np.ndarray
         else:
             out[start:stop] = in_range(ldexp(rows, exponents[:, None]), options.dtype)
 
-    def tasks() -> Iterator[Task]:
+    def spans() -> Iterator[tuple[int, int]]:
         stop = 0
         while (start := stop) < len(out):
             stop = min(int(np.searchsorted(ends, ends[start] + SHORTEST_TILE)), start + most_rows, len(out))
-            control = new_control()
-            yield Task(partial(fill, start, stop, control), (ends[stop] - ends[start]) / ends[-1], control)
+            yield start, stop
 
-    run_tasks(tasks(), lambda _: None, threads=threads, seconds=ends[-1], progress=Progress(options.progress, "sketch"))
+    run_each(
+        fill, spans(), share=lambda span: (ends[span[1]] - ends[span[0]]) / ends[-1],
+        threads=threads, seconds=ends[-1], progress=Progress(options.progress, "sketch"),
+    )  # fmt: skip
     return out

@@ -10,9 +10,8 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import Engine
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
-from gapkernel.core.tile import Band, Tile, new_control
+from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, check_budget, panels
@@ -20,7 +19,6 @@ from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, c
 
 def self_values(engine: Engine, items: Encoded, progress: bool | None = False) -> Wide:
     """K(x, x) for each of `items`, which is the engine's rows or columns."""
-
     if isinstance(engine, NormalizedEngine):  # the raw values are kept for the norms anyway
         return _ones_unless_zero(self_values(engine.raw, items, progress))
     compute = partial(_by_bands, engine, items, engine.self_values, (), progress)
@@ -40,16 +38,8 @@ def _by_bands(
     total, values = float(squares.sum()), Wide.of(np.ones((*planes, len(items))))
     # The cuts depend on these items alone, so that their norms have the same bits in every call.
     seconds = total * COSTS.norm_cell + len(items) * COSTS.norm_item
-
-    def fill(band: Band, control: np.ndarray) -> None:
-        found = compute(items, band, control)
-        values.mantissa[..., band.indices], values.exponent[..., band.indices] = found.mantissa, found.exponent
-
-    tasks = []
-    for panel in panels(items, WIDEST_PANEL, min(seconds / SHORTEST_TILE, ENOUGH_TILES)):
-        for band in panel.bands:
-            control = new_control()
-            tasks.append(Task(partial(fill, band, control), squares[band.indices].sum() / total, control))
+    parts = min(seconds / SHORTEST_TILE, ENOUGH_TILES)
+    bands = [band for panel in panels(items, WIDEST_PANEL, parts) for band in panel.bands]
     threads = options.threads
     if (options.max_memory or np.inf) < engine.hints.scratch_bytes:
         check_budget(engine, engine.hints.scratch_bytes)
@@ -57,7 +47,13 @@ def _by_bands(
         threads = max(1, min(threads, options.max_memory // max(engine.hints.scratch_bytes, 1)))
     # A job that is thought brief runs on this thread, which then cannot hear Ctrl-C.
     seconds = max(seconds, engine.self_seconds(items))
-    run_tasks(tasks, lambda _: None, threads=threads, seconds=seconds, progress=Progress(progress, "norms"))
+    found: list[Wide] = []
+    run_each(
+        partial(compute, items), bands, found.append, share=lambda band: squares[band.indices].sum() / total,
+        threads=threads, seconds=seconds, progress=Progress(progress, "norms"),
+    )  # fmt: skip
+    for band, some in zip(bands, found, strict=True):
+        values.mantissa[..., band.indices], values.exponent[..., band.indices] = some.mantissa, some.exponent
     return values
 
 

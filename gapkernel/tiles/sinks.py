@@ -1,14 +1,28 @@
-"""What becomes of blocks. A block off the diagonal of a symmetric matrix also stands for its mirror image."""
+"""What becomes of a block: it is finished, and a sink puts it in an array or multiplies it by some vectors.
+
+A block off the diagonal of a symmetric matrix also stands for its mirror image. Searches and stored matrices have sinks
+of their own.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from gapkernel.core.tile import Tile
+from gapkernel.backends.cuda.devices import named_devices
+from gapkernel.backends.cuda.engine import CudaEngine
+from gapkernel.backends.cuda.finishing import Finishing
+from gapkernel.core.blas import one_blas_thread
+from gapkernel.core.engine import Engine
+from gapkernel.core.tile import STOP, Tile, mirrored
+from gapkernel.jit import jit
+from gapkernel.numerics.ranges import in_range
+
+SMALL_MATRIX = 2**14  # entries; NumPy places these in less time than it would take to load compiled code
 
 
 class Sink(Protocol):
@@ -56,3 +70,124 @@ class PortableSink(ABC):
     def group(self, tile: Tile) -> Hashable:
         """Consecutive tiles of one group are digested by the same copy."""
         return tile
+
+
+class ArraySink(MatrixSink):
+    """Fills a NumPy array."""
+
+    def __init__(self, out: np.ndarray, symmetric: bool) -> None:
+        super().__init__(np.asarray(out), symmetric)
+
+    def place(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool = False) -> None:
+        if self.out.size > SMALL_MATRIX:
+            return scatter(np.ascontiguousarray(values), rows, columns, mirror, self.out)
+        self.out[rows[:, None], columns] = values
+        if mirror:
+            self.out[columns, rows[:, None]] = values
+
+
+class DeviceSink(MatrixSink):
+    """Fills a CuPy array. Its own GPU writes to it directly, and blocks from anywhere else are copied there."""
+
+    def __init__(self, out: Any, symmetric: bool) -> None:
+        super().__init__(out, symmetric)
+        (self.device,) = named_devices(f"cuda:{out.device.id}")
+        self.device.run(out.device.synchronize)  # the caller's own streams may still be using the array
+
+    def place(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool = False) -> None:
+        start, step = 0, len(rows)
+        while start < len(rows):
+            try:
+                some = slice(start, start + step)
+                self.device.run(partial(self._upload, rows[some], columns, values[some], mirror))
+                start += step
+            except MemoryError:  # `out` may leave the GPU little room
+                if not (step := step // 2):
+                    raise
+
+    def _upload(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool) -> None:
+        i, j, block = map(self.device.cupy.asarray, (rows[:, None], columns, values))
+        self.out[i, j] = block
+        if mirror:
+            self.out[j, i] = block
+        self.device.wait()  # the caller will read the array on a stream of its own
+
+
+@jit(_nrt=False)
+def scatter(block: np.ndarray, rows: np.ndarray, columns: np.ndarray, mirror: bool, out: np.ndarray) -> None:
+    """Write block[i, j] to out[rows[i], columns[j]] and, if `mirror`, to out[columns[j], rows[i]]."""
+    consecutive = True
+    for j in range(1, len(columns)):
+        consecutive &= columns[j] == columns[0] + j
+    for i in range(len(rows) if len(columns) else 0):
+        row, start = np.uint64(rows[i]), np.uint64(columns[0])
+        if consecutive:  # this loop compiles to vector copies
+            for j in range(np.uint64(len(columns))):
+                out[row, start + j] = block[i, j]
+        else:
+            for j in range(len(columns)):
+                out[row, np.uint64(columns[j])] = block[i, j]
+    # Eight columns at a time, so that each line of the block is fetched once.
+    for first in range(0, len(columns) if mirror else 0, 8):
+        for i in range(len(rows)):
+            for j in range(np.uint64(first), np.uint64(min(first + 8, len(columns)))):
+                out[np.uint64(columns[j]), np.uint64(rows[i])] = block[i, j]
+
+
+class ProductSink(PortableSink):
+    """Multiplies the matrix by some vectors. It sums in float64, in the tiles' order."""
+
+    def __init__(self, count: int, weights: np.ndarray, symmetric: bool) -> None:
+        self.weights, self.symmetric = weights, symmetric
+        self.product = np.zeros((count, weights.shape[1]))
+
+    def digest(self, tile: Tile, block: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Rows of the product, each with what this block adds to them."""
+        rows, columns, block = tile.rows.indices, tile.columns.indices, block.astype(np.float64, copy=False)
+        with one_blas_thread(), np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            piece = [(rows, block @ self.weights[columns])]
+            if self.symmetric and not tile.diagonal:
+                piece.append((columns, block.T @ self.weights[rows]))
+        return piece
+
+    def collect(self, piece: list[tuple[np.ndarray, np.ndarray]]) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            for items, terms in piece:
+                self.product[items] += terms
+
+    def piece_bytes(self, tile: Tile) -> int:
+        return 8 * self.weights.shape[1] * (len(tile.rows) + self.symmetric * len(tile.columns))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"product": None}
+
+
+def finish(engine: Engine, tile: Tile, block: np.ndarray) -> np.ndarray:
+    """The block as the user gets it: whole, in range and in the result's type."""
+    return in_range(mirrored(block) if tile.diagonal else block, engine.options.dtype, engine.hints.ceiling)
+
+
+def digested(engine: Engine, sink: Sink, tile: Tile, control: np.ndarray) -> Any:
+    """Compute the tile, finish its block and give it to the sink. The result is the sink's, or None after a stop."""
+    found = engine.block(tile) if engine.hints.device == "cpu" else _from_gpu(engine, sink, tile)
+    if control[STOP]:
+        return None
+    if isinstance(found, np.ndarray):
+        return sink.digest(tile, finish(engine, tile, found))
+    if not isinstance(sink, MatrixSink):
+        return sink.digest(tile, found[0].values)
+    for part in found:
+        sink.place(*part)
+    return None
+
+
+def _from_gpu(engine: Engine, sink: Sink, tile: Tile) -> list[Any] | np.ndarray:
+    """The parts of the block that the GPU has finished, or the engine's block where the host has to finish it."""
+    inner, request, diagonal = engine.unwrapped(tile)
+    if not isinstance(inner, CudaEngine):
+        return engine.block(tile)
+    matrix, mirror = (sink.out, sink.mirrors(tile)) if isinstance(sink, MatrixSink) else (None, False)
+    found = inner.compute(request, Finishing(engine.options.dtype, engine.hints.ceiling, diagonal, matrix, mirror).read)
+    if isinstance(found, np.ndarray) and diagonal is not None:
+        np.fill_diagonal(found, diagonal)
+    return found

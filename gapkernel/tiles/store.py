@@ -1,21 +1,26 @@
 """Format 1 of a stored matrix: a Zarr array of uncompressed chunks. docs/scaling.md specifies it.
 
-The files are written here and not through Zarr, so that the format does not follow that library's defaults.
+The files are written here and not through Zarr, so that the format does not follow that library's defaults. The array's
+attributes describe its kernel and its input. Later releases must describe them alike, or a matrix could not resume.
 """
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
 import os
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gapkernel.tiles.disk.files import LOCK, discard, drafting, drafts
+from gapkernel.core.files import LOCK, claimed, discard, draft_name, drafting, drafts
+from gapkernel.encoding.collection import Encoded
+from gapkernel.encoding.similarity import Similarity
 
 FORMAT = 1
 METADATA = "zarr.json"
@@ -151,3 +156,77 @@ def _own_metadata(path: Path) -> dict[str, Any]:
 
 def _occupied(path: Path, cause: str) -> OccupiedError:
     return OccupiedError(f"{path} {cause}; choose another path, or delete it")
+
+
+def describe(kernel: Any) -> dict[str, Any]:
+    """The kernel as JSON: its name, and the parameters that differ from their defaults.
+
+    Leaving defaults out keeps the description the same when a release adds a parameter.
+    Options, such as `n_jobs`, are not parameters and are left out too.
+    """
+    parameters = {}
+    for field in fields(kernel):
+        value = getattr(kernel, field.name)
+        if field.name in ("tokenizer", "function") and callable(value):
+            # A function has no lasting name, and needs none: the fingerprint covers what it returned.
+            parameters[field.name] = "function"
+        elif value != field.default:
+            parameters[field.name] = _plain(value)
+    return {"name": type(kernel).__name__, "parameters": parameters}
+
+
+def fingerprint(rows: Encoded, columns: Encoded) -> str:
+    """A SHA-256 of the tokenised input, which also tells a symmetric matrix from a rectangular one."""
+    sides = [rows] if rows is columns else [rows, columns]
+    return hashlib.sha256(b"".join(side.fingerprint() for side in sides)).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return describe(value)
+    if isinstance(value, Similarity):
+        return {"sha256": value._digest}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    return value if value is None or isinstance(value, str | int | float) else ascii(value)
+
+
+def store_matrix(fill: Callable[[Path], object], path: Path, replace: bool) -> None:
+    """Call `fill(path)`. If another matrix of gapkernel's is there and may be replaced, fill a folder beside it.
+
+    That folder is a stored matrix like any other, so a replacement that was stopped resumes too.
+    """
+    path = path.resolve()
+    successor = path.with_name(f"{path.name}.partial.zarr")
+    with claimed(path):
+        if _is_ours(successor) and not path.exists():  # the old one was deleted, or a run died between its renames
+            with claimed(successor):
+                successor.rename(path)
+        try:
+            fill(path)
+            return
+        except OccupiedError as refusal:
+            if not _is_ours(path):
+                raise
+            if not replace:
+                raise FileExistsError(f"{str(refusal).rpartition('; ')[0]}; pass force=True to replace it") from None
+        try:
+            fill(successor)
+        except OccupiedError:  # an abandoned replacement, by yet another matrix
+            if not _is_ours(successor):
+                raise
+            discard(successor.rename(draft_name(path)))
+            fill(successor)
+        # A folder is renamed before it is removed, so that no half of one is ever left under a name that counts.
+        old = path.rename(draft_name(path))
+        successor.rename(path)
+        discard(old)
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether gapkernel wrote this folder. No other is ever removed."""
+    return (path / METADATA).is_file() and b'"gapkernel_format"' in (path / METADATA).read_bytes()

@@ -1,4 +1,4 @@
-"""Sending an object to every worker once, for the length of one call.
+"""Sending an object to every worker of a Dask cluster once, for the length of one call.
 
 A broadcast is a worker plugin. Scattered data would be dropped from idle workers and lost with dead ones, whereas a
 plugin stays, reaches the workers that join later, and hears when the call ends.
@@ -6,8 +6,11 @@ plugin stays, reaches the workers that join later, and hears when the call ends.
 
 from __future__ import annotations
 
+import ctypes
 import io
+import os
 import pickle
+import platform
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -19,7 +22,10 @@ import numpy as np
 from distributed import Client, Reschedule, SchedulerPlugin, WorkerPlugin, get_worker
 
 from gapkernel.core.tile import STOP
-from gapkernel.tiles.cluster.memory import keep_freed_memory
+
+KEPT_BYTES = 2**25  # the most that glibc would choose by itself
+GLIBC_DEFAULT = 2**17
+SETTINGS = {"MALLOC_TRIM_THRESHOLD_": -1, "MALLOC_MMAP_THRESHOLD_": -3}  # with their numbers in mallopt
 
 
 @contextmanager
@@ -100,3 +106,15 @@ class _Pickler(cloudpickle.Pickler):
 
 def _prefix(client: str) -> str:
     return f"gapkernel-{client}-"
+
+
+def keep_freed_memory(keep: bool) -> None:
+    """Raise glibc's thresholds, or put back those of the environment. Without any there, it adapts them itself.
+
+    Dask starts workers with MALLOC_TRIM_THRESHOLD_, under which glibc gives every freed block back to the system. Each
+    tile then pays to have its pages mapped and zeroed again, which costs short items a third of their time.
+    """
+    if platform.libc_ver()[0] == "glibc" and any(map(os.environ.get, SETTINGS)):
+        for name, number in SETTINGS.items():
+            given = min(int(os.environ.get(name) or GLIBC_DEFAULT), 2**31 - 1)
+            ctypes.CDLL(None).mallopt(number, max(given, KEPT_BYTES) if keep else given)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,52 +15,36 @@ from typing import Any
 import numpy as np
 
 from gapkernel.core.engine import Engine
-from gapkernel.core.options import Options
+from gapkernel.core.files import check_room, claimed
 from gapkernel.core.tile import Tile
-from gapkernel.extras import require
-from gapkernel.tiles.array import scatter
 from gapkernel.tiles.cutting import LONGEST_STRETCH, Layout, Panel, check_budget, cut
-from gapkernel.tiles.disk.description import describe, fingerprint
-from gapkernel.tiles.disk.files import check_room, claimed
-from gapkernel.tiles.disk.store import METADATA, Store
-from gapkernel.tiles.running import run
-from gapkernel.tiles.sinks import PortableSink
+from gapkernel.tiles.sinks import PortableSink, scatter
+from gapkernel.tiles.store import METADATA, Store, describe, fingerprint
 
 USUAL_SIDE = 1024  # of a chunk; smaller ones make too many files
 LARGEST_SIDE = 4096  # larger ones are awkward to read
 ENOUGH_CHUNKS = 8  # on a side, so that a killed job keeps most of its work
 
 
-def fill_zarr(engine: Engine, path: Path, options: Options, kernel: object) -> Any:
-    """Compute the chunks that the store lacks, and return it as a read-only Zarr array."""
-    zarr = require("zarr", "zarr")
-    shape = len(engine.rows), len(engine.columns)
+@contextmanager
+def resumed(engine: Engine, path: Path, kernel: object) -> Iterator[ChunkSink | None]:
+    """A sink for the chunks that the store lacks, or None if it lacks none. The store is finished after the block."""
+    shape, dtype = (len(engine.rows), len(engine.columns)), engine.options.dtype
     identity = {"kernel": describe(kernel), "fingerprint": fingerprint(engine.rows, engine.columns)}
 
     def find() -> Store:
-        return Store.find(path, shape, options.dtype, identity) or Store(
-            path, shape, options.dtype, _chunk_shape(engine)
-        )
+        return Store.find(path, shape, dtype, identity) or Store(path, shape, dtype, _chunk_shape(engine))
 
-    if not find().is_complete():  # a finished matrix needs no lock, so it opens on a read-only disk
-        with claimed(path):
-            store = find()  # again, since another run may have begun it meanwhile
-            check_room(path, int(np.count_nonzero(~store.present())) * store.chunk_bytes, options.dtype)
-            layout = _layout(engine, store)
-            store.begin(identity | {"plan": {"engine": engine.hints.method, "device": engine.hints.device}})
-            _fill(store, engine, layout, options)
-            store.finish()
-    return zarr.open_array(path, mode="r")
-
-
-def _fill(store: Store, engine: Engine, layout: Layout, options: Options) -> None:
-    missing = ~store.present()
-    if engine.symmetric:
-        missing = missing | missing.T
-    if missing.any():
-        sink, places = ChunkSink(store, layout), np.argwhere(np.tril(missing) if engine.symmetric else missing)
-        tiles = (tile for i, j in places for tile in sink.tiles(i, j))
-        run(engine, layout, tiles, sink, options, done=1 - missing.mean())
+    if find().is_complete():  # a finished matrix needs no lock, so it opens on a read-only disk
+        yield None
+        return
+    with claimed(path):
+        store = find()  # again, since another run may have begun it meanwhile
+        check_room(path, int(np.count_nonzero(~store.present())) * store.chunk_bytes, dtype)
+        layout = _layout(engine, store)
+        store.begin(identity | {"plan": {"engine": engine.hints.method, "device": engine.hints.device}})
+        yield None if store.present().all() else ChunkSink(store, layout)
+        store.finish()
 
 
 @dataclass
@@ -76,6 +61,14 @@ class ChunkSink(PortableSink):
         self._rows, self._columns = _by_chunk(layout.rows, store.chunk[0]), _by_chunk(layout.columns, store.chunk[1])
         self._open: dict[tuple[int, int], _OpenChunk] = {}
         self._lock = threading.Lock()
+
+    def missing(self) -> tuple[Iterator[Tile], float]:
+        """The tiles of the chunks that the store lacks, and the share of the matrix that it has."""
+        missing = ~self.store.present()
+        if self.layout.symmetric:
+            missing = missing | missing.T
+        places = np.argwhere(np.tril(missing) if self.layout.symmetric else missing)
+        return (tile for i, j in places for tile in self.tiles(i, j)), 1 - missing.mean()
 
     def tiles(self, i: int, j: int) -> Iterator[Tile]:
         for rows in self._rows[i]:

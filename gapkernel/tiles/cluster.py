@@ -1,35 +1,94 @@
-"""Tiles in batches that are worth a Dask task each."""
+"""Tiles on a Dask cluster. Importing this module imports `distributed`.
+
+Each worker builds the engine for itself, so that it can use its own GPU. The caller holds a proxy for those engines,
+and hands out the tiles in batches that are worth a Dask task each.
+"""
 
 from __future__ import annotations
 
 import pickle
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
-from distributed import Future, Reschedule
+from distributed import Future, Reschedule, get_worker
 
-from gapkernel.core.engine import Engine
+from gapkernel.core.engine import Engine, Hints, MakeEngine
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_in_order
-from gapkernel.core.tile import STOP, Tile
-from gapkernel.tiles.cluster.broadcast import broadcast, received
-from gapkernel.tiles.cluster.remote import Remote, on_cluster
-from gapkernel.tiles.cutting import Layout, work
-from gapkernel.tiles.finishing import digested, tiles_in_budget
-from gapkernel.tiles.sinks import PortableSink, Sink
+from gapkernel.core.threads import Progress, Task, run_in_order
+from gapkernel.core.tile import STOP, Band, Tile
+from gapkernel.encoding.collection import Encoded
+from gapkernel.numerics.wide import Wide
+from gapkernel.tiles.broadcast import broadcast, received
+from gapkernel.tiles.cutting import Layout, tiles_in_budget, work
+from gapkernel.tiles.sinks import PortableSink, Sink, digested
 
 SHORTEST_BATCH, LONGEST_BATCH = 0.1, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds
 BATCHES_PER_THREAD = 24  # at least, so that all threads end at about the same time
 RETURNED_BYTES = 2**25  # a batch ends when its pieces reach this
 RECOUNT = 5.0  # seconds between looks at the cluster's size
+
+
+@contextmanager
+def on_cluster(bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> Iterator[Remote]:
+    with broadcast(options.client, partial(WorkerKernel, bind, rows, columns, replace(options, client=None))) as name:
+        if not options.client.nthreads():
+            warnings.warn("the cluster has no workers, so the job waits for one", stacklevel=1)
+        yield Remote(name, rows, columns, options)
+
+
+class WorkerKernel:
+    """The engine on one worker, which all its threads share."""
+
+    def __init__(self, bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> None:
+        self.engine = bind(rows, columns, replace(options, n_jobs=get_worker().state.nthreads, progress=False))
+        self._lock, self._is_ready = threading.Lock(), False
+
+    def readied(self) -> Engine:
+        with self._lock:
+            if not self._is_ready:
+                self.engine.ready()
+                self._is_ready = True
+        return self.engine
+
+
+class Remote(Engine):
+    """The caller's proxy for the workers' engines. It takes its hints from one of them, so the caller needs no GPU."""
+
+    def __init__(self, name: str, rows: Encoded, columns: Encoded, options: Options) -> None:
+        super().__init__(rows, columns, options)
+        self.name, self.client = name, options.client
+        self.hints, self._seconds = self._ask(_hints_and_seconds)
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds
+
+    def block(self, tile: Tile) -> np.ndarray:
+        return self._ask(lambda kernel: kernel.readied().block(tile))
+
+    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        side = "rows" if items is self.rows else "columns"
+        return self._ask(lambda kernel: kernel.engine.self_values(getattr(kernel.engine, side), band, control))
+
+    def _ask(self, question: Callable[[WorkerKernel], Any]) -> Any:
+        return self.client.submit(_answer, self.name, question, pure=False).result()
+
+
+def _answer(name: str, question: Callable[[WorkerKernel], Any]) -> Any:
+    return question(received(name).contents())
+
+
+def _hints_and_seconds(worker_kernel: WorkerKernel) -> tuple[Hints, float]:
+    return worker_kernel.engine.hints, worker_kernel.engine.seconds
 
 
 def run_on_cluster(
@@ -71,7 +130,7 @@ def compute_tiles(worker_kernel: str, worker_sink: str, batch: bytes) -> bytes:
     with here.room:
         for tile in pickle.loads(batch):
             job.watch(tile.control)
-            pieces.append(digested(engine, here.sink, tile))
+            pieces.append(digested(engine, here.sink, tile, tile.control))
             if tile.control[STOP]:
                 raise Reschedule  # the broadcast was withdrawn, so the piece may be missing
     return pickle.dumps(pieces, pickle.HIGHEST_PROTOCOL)
