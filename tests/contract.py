@@ -6,8 +6,6 @@ To join, subclass `Contract` in a test file and give strategies for the kernels 
 import pickle
 import threading
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -15,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.core.threads import run_tasks
+from gapkernel.tiles.sinks import digested
 from tests import naive
 
 TOLERANCE = {"float64": 1e-11, "float32": 1e-4}
@@ -32,17 +30,14 @@ def small_tiles_on_a_pool():
     """Cut bands of at most 16 items, and run every job on a pool. It yields the thread that ran each tile."""
     threads = []
 
-    def watched(tasks, *arguments, **keywords):
-        def run(task):
-            threads.append(threading.get_ident())
-            return task.run()
-
-        return run_tasks((replace(task, run=partial(run, task)) for task in tasks), *arguments, **keywords)
+    def watched(*arguments):
+        threads.append(threading.get_ident())
+        return digested(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("gapkernel.tiles.cutting.tile_edge", lambda engine: 16)
         patch.setattr("gapkernel.core.threads.BRIEF", 0)
-        patch.setattr("gapkernel.tiles.running.run_tasks", watched)
+        patch.setattr("gapkernel.tiles.running.digested", watched)
         yield threads
 
 

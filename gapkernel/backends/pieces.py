@@ -1,39 +1,15 @@
-"""Running a job in pieces: on threads, or a few columns of a product at a time."""
+"""The weights of a product, a few columns at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Callable
 
 import numpy as np
 
 from gapkernel.core.memory import check_fits
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
-from gapkernel.core.tile import new_control
-
-T = TypeVar("T")
+from gapkernel.core.threads import run_each as run_each
 
 WEIGHT_BYTES = 2**30  # the most that the weights inside a product take, unless one column's take more
-
-
-def run_each(
-    work: Callable[[T, np.ndarray], Any],
-    pieces: Sequence[T],
-    collect: Callable[[Any], object] = lambda _: None,
-    *,
-    threads: int,
-    seconds: float,
-    progress: Progress | None = None,
-) -> None:
-    """Call work(piece, control) on threads, and `collect` with the results in order. Pieces take about equally long."""
-
-    def task(piece: T) -> Task:
-        control = new_control()
-        return Task(partial(work, piece, control), 1 / len(pieces), control)
-
-    run_tasks(map(task, pieces), collect, threads=threads, seconds=seconds, progress=progress or Progress(False, ""))
 
 
 def by_columns(

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import copy
-import os
 import sys
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
@@ -13,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from gapkernel.cached import cached_property
+from gapkernel.cached import Cache, cached_property
 from gapkernel.core.errors import ItemError
 from gapkernel.core.tile import Band
 
@@ -148,19 +146,14 @@ class Encoded(ABC):
     def check_comparable(self, other: Self) -> None:  # noqa: B027
         """Raise if the two collections must not meet in one call."""
 
-    def memo(self, key: Hashable, build: Callable[[], T]) -> T:
-        """`build()`, once for as long as this collection lives. This is what `prepare` keeps between calls."""
-        memos = self.__dict__.setdefault("_memos", {})
-        if key not in memos:
-            # A forked child has no thread that would release its parent's locks, so each process has its own.
-            with self.__dict__.setdefault("_locks", {}).setdefault((key, os.getpid()), threading.Lock()):
-                if key not in memos:
-                    memos[key] = build()
-        return memos[key]
+    @cached_property
+    def memo(self) -> Cache:
+        """`memo(key, build)` builds once for as long as this collection lives. `prepare` keeps it between calls."""
+        return Cache()
 
     def band_memo(self, band: Band, key: Hashable, build: Callable[[], T]) -> T:
         """`memo` for what is derived from a band. Nothing is kept for a band without a key, as those are endless."""
         return build() if band.key is None else self.memo((band.key, key), build)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name not in ("_memos", "_locks")}
+        return {name: value for name, value in self.__dict__.items() if name != "memo"}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gapkernel.core.cache import Locks
+from gapkernel.cached import Locks
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded
@@ -15,7 +15,7 @@ from gapkernel.matrix.maps import Workload
 from gapkernel.matrix.tiled import TiledMatrix
 from gapkernel.matrix.tiled_map import TiledMap
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.destination import gram
+from gapkernel.tiles.running import gram
 
 if TYPE_CHECKING:
     from gapkernel.kernels.hooks import Hooks

@@ -13,8 +13,7 @@ from gapkernel.core.options import Options
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.maps import Workload
 from gapkernel.matrix.tiled_map import TiledMap
-from gapkernel.tiles.cutting import cut
-from gapkernel.tiles.finishing import threads
+from gapkernel.tiles.cutting import cut, threads
 
 
 @dataclass(frozen=True)

@@ -9,21 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.core.cache import Locks
-from gapkernel.core.engine import Engine
+from gapkernel.cached import Locks
+from gapkernel.core.engine import Engine, MakeEngine
 from gapkernel.core.memory import check_fits
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
+from gapkernel.core.threads import Progress, Task, run_tasks
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.array import fill_array
-from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, Layout, by_size, cut, panels, tile_edge
+from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, Layout, by_size, cut, panels, threads, tile_edge
 from gapkernel.tiles.distinct import Duplicates, distinct
-from gapkernel.tiles.finishing import MakeEngine, finish, threads
-from gapkernel.tiles.running import placed, run
-from gapkernel.tiles.sinks import Sink
+from gapkernel.tiles.running import fill_array, placed, run
+from gapkernel.tiles.sinks import Sink, finish
 
 FEW_ROWS = 16  # up to this many rows meet the columns in wide bands, so that there are few tiles
 

@@ -10,19 +10,17 @@ from typing import Any
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.cached import Locks
 from gapkernel.core.blas import one_blas_thread
-from gapkernel.core.cache import Locks
-from gapkernel.core.engine import Engine
+from gapkernel.core.engine import Engine, MakeEngine
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
+from gapkernel.core.threads import Progress, Task, run_tasks
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.matrix.tiled import TiledMatrix
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.finishing import MakeEngine
-from gapkernel.tiles.matvec import ProductSink
+from gapkernel.tiles.sinks import ProductSink
 
 STORED_BYTES = 2**30  # the largest matrix that is stored for products; with a max_memory, half of that
 TASK_ENTRIES, STRIP_ENTRIES = 2**22, 2**16  # of a stored matrix: for one task, and widened to float64 at a time

@@ -15,10 +15,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from gapkernel.core.files import writing
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.models.items import as_read
 from gapkernel.models.values import Reader, UnknownNameError, Writer
-from gapkernel.tiles.disk.files import writing
 
 FORMAT = 1  # raised only by a change that an earlier release would misread without noticing
 DESCRIPTION, NUMBERS = "model.json", "numbers.bin"

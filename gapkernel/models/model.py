@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gapkernel.core.cache import Locks
+from gapkernel.cached import Locks
 from gapkernel.core.feature_map import FeatureWeights
 from gapkernel.core.options import OptionKeywords, Options, takes_options
 from gapkernel.core.options import options as default_options

@@ -14,7 +14,7 @@ import numpy as np
 
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Progress
 from gapkernel.encoding.alphabet import check_alphabet
 from gapkernel.encoding.collection import biopython_types
 from gapkernel.encoding.sequences import Token, encode_sequences

@@ -16,8 +16,7 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
+from gapkernel.core.threads import Progress, Task, run_tasks
 from gapkernel.core.tile import STOP, new_control
 from gapkernel.search.hamming import close_in_buckets, closeness, fill_buckets, keep_closest
 from gapkernel.search.signatures import BITS, SKETCH_VARIANCE, Signatures, farthest, flip_chance

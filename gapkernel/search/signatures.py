@@ -15,8 +15,7 @@ from gapkernel.backends.simd.emitter import aligned_empty
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
+from gapkernel.core.threads import Progress, Task, run_tasks
 from gapkernel.encoding.collection import Encoded
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gapkernel.tiles.array import scatter
+from gapkernel.tiles.sinks import scatter
 
 
 @pytest.mark.parametrize("mirror", [False, True])

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gapkernel.core import progress
+from gapkernel.core import threads
 from tests.tiles.examples import Letters, words
 
 
@@ -23,10 +23,10 @@ def test_a_forced_bar_goes_to_standard_error_and_moves_within_one_block(capsys):
     [(None, True, 0, True), (None, True, 1000, False), (None, False, 0, False), (False, True, 0, False)],
 )
 def test_an_unasked_bar_needs_a_terminal_and_a_long_job(option, terminal, patience, shown, capsys, monkeypatch):
-    monkeypatch.setattr(progress, "PATIENCE", patience)
+    monkeypatch.setattr(threads, "PATIENCE", patience)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    Letters().nearest(words(50), progress=option)
+    Letters(1, pause=0.05).nearest(["ab"], ["ba"], k=1, progress=option)
     assert bool(capsys.readouterr().err) == shown
 
 

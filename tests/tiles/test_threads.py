@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import AHEAD, Task, run_tasks
+from gapkernel.core.threads import AHEAD, Progress, Task, run_tasks
 from tests.tiles.examples import Letters, distinct_words, exit_code, fork, letter_products, peak_bytes, words
 
 run = partial(run_tasks, seconds=1.0, progress=Progress(False, ""))

@@ -15,10 +15,9 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.lister import LISTING_BYTES, Lister, Source, batches
 from gapkernel.backends.listing.vocabulary import Vocabulary
-from gapkernel.backends.pieces import run_each
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP
 from gapkernel.numerics.wide import Wide
 

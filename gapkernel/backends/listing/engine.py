@@ -19,8 +19,7 @@ from gapkernel.backends.listing.lister import Lister, batches
 from gapkernel.backends.listing.vocabulary import MOST_NODES, Vocabulary
 from gapkernel.backends.ngram_index.engine import match_chance
 from gapkernel.backends.sparse_rows import SparseRows, sparse_product
-from gapkernel.cached import cached_property
-from gapkernel.core.cache import Cache
+from gapkernel.cached import Cache, cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile

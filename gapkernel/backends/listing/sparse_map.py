@@ -11,11 +11,12 @@ from gapkernel.backends.listing.batching import BATCH_NODES, list_batches, list_
 from gapkernel.backends.listing.lister import LISTING_BYTES, Lister, batches
 from gapkernel.backends.listing.products import gather, scatter
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
-from gapkernel.backends.pieces import by_columns, new_weights, run_each
+from gapkernel.backends.pieces import by_columns, new_weights
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.cached import cached_property
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
+from gapkernel.core.threads import run_each
 from gapkernel.core.tile import new_control
 from gapkernel.numerics.wide import Wide
 

@@ -16,9 +16,10 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.lister import batches
 from gapkernel.backends.listing.sparse_map import LARGEST, largest_rows
 from gapkernel.backends.ngram_index.length_weights import LengthWeights
-from gapkernel.backends.pieces import by_columns, new_weights, run_each
+from gapkernel.backends.pieces import by_columns, new_weights
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
+from gapkernel.core.threads import run_each
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.substring.automaton import (
     AUTOMATON_BYTES,

@@ -10,8 +10,7 @@ from gapkernel.backends.listing.named import named_features, named_size
 from gapkernel.backends.listing.patterns import SubstringLister
 from gapkernel.backends.listing.sparse_map import MOST_BYTES, sparse_map
 from gapkernel.backends.repeats import SMALLER, SUMMED
-from gapkernel.core.feature_lists import check_listable
-from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.feature_map import FeatureMap, check_listable
 from gapkernel.core.options import Options
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences

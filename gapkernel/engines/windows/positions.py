@@ -14,8 +14,7 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
+from gapkernel.core.threads import Progress, Task, run_tasks
 from gapkernel.core.tile import STOP, new_control
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.windows.near.changes import mutation_changes, slice_values

@@ -19,8 +19,7 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.simd.emitter import prefetch
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
+from gapkernel.core.threads import Progress, Task, run_tasks
 from gapkernel.core.tile import DONE, STOP, new_control
 from gapkernel.jit import jit
 from gapkernel.models.solvers.dual import Dual

@@ -7,8 +7,7 @@ from multiprocessing.pool import ThreadPool
 
 import numpy as np
 
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import POLL
+from gapkernel.core.threads import POLL, Progress
 from gapkernel.models.solvers.dual import Dual
 
 # LIBSVM needs a few iterations for each item, unless K has a low rank and C is large. The quasi-Newton solver is

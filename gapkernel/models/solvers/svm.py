@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gapkernel.core.blas import one_blas_thread
-from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Progress
 from gapkernel.kernels.parameters import check_number
 from gapkernel.models.solvers.convergence import Convergence, NotConvergedWarning, warn_unless_converged
 from gapkernel.models.solvers.coordinate_descent import descend

@@ -13,11 +13,10 @@ import gapkernel as gk
 from benchmarks.suites.scale import loopback_cluster
 from gapkernel.core.options import Options
 from gapkernel.core.threads import AHEAD
-from gapkernel.tiles.array import fill_array
-from gapkernel.tiles.cluster.broadcast import broadcast
-from gapkernel.tiles.disk.store import Store
+from gapkernel.tiles.broadcast import broadcast
 from gapkernel.tiles.norms import self_values
-from gapkernel.tiles.running import placed
+from gapkernel.tiles.running import fill_array, placed
+from gapkernel.tiles.store import Store
 from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_products, wait_until, words
 
 

@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 import gapkernel as gk
-from gapkernel.tiles.disk.store import Store
+from gapkernel.tiles.store import Store
 from tests.tiles.examples import (
     Letters,
     LettersEngine,

@@ -5,7 +5,7 @@ from dataclasses import MISSING, fields
 import pytest
 
 import gapkernel as gk
-from gapkernel.tiles.disk.description import describe, fingerprint
+from gapkernel.tiles.store import describe, fingerprint
 
 # A description leaves out defaults, so a changed default would pass one kernel off as another.
 DEFAULTS = {

@@ -16,8 +16,8 @@ from click.testing import CliRunner
 
 import gapkernel as gk
 from gapkernel.cli import commands, main
-from gapkernel.tiles.disk.files import claimed, writing
-from gapkernel.tiles.disk.store import Store
+from gapkernel.core.files import claimed, writing
+from gapkernel.tiles.store import Store
 from tests.tiles.examples import Letters, exit_code, fork, wait_until, words
 
 WORDS = ["cart", "cat", "carts"]
@@ -70,7 +70,7 @@ def test_force_keeps_the_old_result_if_the_new_job_fails_halfway(name, monkeypat
     gram(f"-o {name}")
     before = contents()
     with monkeypatch.context() as patch:
-        patch.setattr("gapkernel.tiles.finishing.finish", lambda *_: 1 << 10**30)
+        patch.setattr("gapkernel.tiles.sinks.finish", lambda *_: 1 << 10**30)
         gram(f"-o {name} --length 2 --force", status=1)
     assert before.items() <= contents().items()
     gram(f"-o {name} --length 1 --force")

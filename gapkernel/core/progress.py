@@ -1,0 +1,3 @@
+"""These names have moved."""
+
+from gapkernel.core.threads import Progress as Progress

@@ -1,0 +1,1 @@
+"""These names have moved."""
