@@ -1,10 +1,22 @@
-"""The `gapkernel` command. `commands` has the commands on matrices, and `training` and `serving` those on models."""
+"""The `gapkernel` command.
 
-from gapkernel.cli.commands import main
-from gapkernel.cli.serving import attribute, predict, variants, weights
+`commands` and `search` have the commands on matrices, and `training`, `serving` and `dna` those on models.
+"""
+
+import click
+
+import gapkernel
+from gapkernel.cli.commands import explain, gram, info
+from gapkernel.cli.dna import variants
+from gapkernel.cli.search import duplicates, nearest
+from gapkernel.cli.serving import attribute, predict, weights
 from gapkernel.cli.training import train
 
-for command in (train, predict, attribute, variants, weights):
-    main.add_command(command)
 
-__all__ = ["main"]
+@click.group(
+    commands=[gram, nearest, duplicates, explain, info, train, predict, attribute, variants, weights],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@click.version_option(gapkernel.__version__, prog_name="gapkernel")
+def main() -> None:
+    """Fast, exact Gram matrices of string, set and tree kernels."""

@@ -1,4 +1,4 @@
-"""The `gapkernel` command itself, with `gram`, `explain` and `info`."""
+"""The commands `gram`, `explain` and `info`, and the job of any command that compares the items of files."""
 
 from __future__ import annotations
 
@@ -6,23 +6,26 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from typing import Any
 
 import click
+from click import Argument, Option
 from llvmlite.binding import get_host_cpu_name
 
 import gapkernel
 from gapkernel.backends.simd.emitter import host
-from gapkernel.cli.jobs import Job, job_flags
-from gapkernel.cli.kernels import build_kernel, kernel_flags
-from gapkernel.cli.messages import Command, note, timed
-from gapkernel.cli.output import MATRICES
-from gapkernel.cli.previews import matrix_preview
-from gapkernel.cli.search import duplicates, nearest
+from gapkernel.cli.inputs import INPUT_FLAGS, name_records, read_records
+from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, running_options
+from gapkernel.cli.messages import Command, name_items, note, timed
+from gapkernel.cli.output import MATRICES, Output, matrix_preview, output_flags
 from gapkernel.core.options import Options
+from gapkernel.formats.records import Records
 from gapkernel.formats.writing import libsvm_targets, matrix_rows, write_libsvm, write_table
+from gapkernel.kernels.base import Kernel
 from gapkernel.tiles.disk.replacing import store_matrix
 
 PACKAGES = (
@@ -40,13 +43,51 @@ PACKAGES = (
 )
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
-@click.version_option(gapkernel.__version__, prog_name="gapkernel")
-def main() -> None:
-    """Fast, exact Gram matrices of string, set and tree kernels."""
+def job_flags(formats: Sequence[str]) -> list[click.Parameter]:
+    return [
+        Argument(["file"]),
+        Argument(["other"], required=False),
+        *output_flags(formats),
+        Option(["--dry-run"], is_flag=True, help="Print the plan, and compute nothing."),
+        *kernel_flags(),
+        *INPUT_FLAGS,
+        *RUNNING,
+    ]
 
 
-@main.command(cls=Command, params=job_flags(MATRICES))
+@dataclass(frozen=True)
+class Job:
+    kernel: Kernel  # with the options that were given
+    rows: Records
+    other: Records | None
+    output: Output
+
+    @staticmethod
+    def of(flags: dict[str, Any], formats: Sequence[str]) -> Job:
+        """The job of a command's flags. The input is read last, so that a mistake in a flag is reported at once."""
+        kernel, output = build_kernel(flags), Output.of(flags, formats)
+        if flags["file"] == flags["other"] == "-":
+            raise ValueError(
+                "standard input can be read only once; leave out OTHER to compare its items with each other"
+            )
+        kernel = kernel.with_options(**running_options(flags))
+        rows, other = read_records(flags["file"], flags, kernel), None
+        name_records("X", (flags["file"], rows))
+        if flags["other"] is not None:
+            other = read_records(flags["other"], flags, kernel)
+            name_records("Y", (flags["other"], other))
+        return Job(kernel, rows, other, output)
+
+    @property
+    def columns(self) -> Records:
+        return self.rows if self.other is None else self.other
+
+    @property
+    def pairs(self) -> int:
+        return len(self.rows) * (len(self.rows) + 1) // 2 if self.other is None else len(self.rows) * len(self.other)
+
+
+@click.command(cls=Command, params=job_flags(MATRICES))
 def gram(**flags: Any) -> None:
     """The matrix of FILE's items against OTHER's, or against each other.
 
@@ -76,11 +117,7 @@ def gram(**flags: Any) -> None:
     note(f"{len(job.rows):,} × {len(job.columns):,} matrix {timing}")
 
 
-main.add_command(nearest)
-main.add_command(duplicates)
-
-
-@main.command(cls=Command, params=[*kernel_flags()])
+@click.command(cls=Command, params=[*kernel_flags()])
 @click.argument("s")
 @click.argument("t")
 @click.option("--top", type=int, default=10, help="How many shared features to list.  [10]")
@@ -89,13 +126,15 @@ def explain(s: str, t: str, top: int, color: bool | None, **flags: Any) -> None:
     """Why the texts or bracketed trees S and T are alike."""
     from gapkernel.explain.shading import terminal
 
+    name_items("X", lambda _: "S")
+    name_items("Y", lambda _: "T")
     explanation = build_kernel(flags).explain(s, t, top=top)
     if color is None:
         color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     click.echo(terminal(explanation, color, shutil.get_terminal_size().columns), color=color)
 
 
-@main.command(cls=Command)
+@click.command(cls=Command)
 def info() -> None:
     """Versions, the CPU's vectors, and GPUs."""
     vectors = f"{host().vector_bytes * 8}-bit: {host().lanes('float64')} float64 or {host().lanes('float32')} float32"

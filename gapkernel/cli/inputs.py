@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from click import BadParameter, Choice, Option
+from click import BadParameter, Choice, Option, get_current_context
 
-from gapkernel.cli.messages import input_name, note
+from gapkernel.cli.messages import name_items, note
 from gapkernel.encoding.trees import Tree
 from gapkernel.formats.choosing import FORMATS
 from gapkernel.formats.dependencies import SHAPES
@@ -63,6 +63,7 @@ READING = [
     Option(["--shape"], type=Choice(SHAPES, case_sensitive=False), help="What a CoNLL-U sentence becomes.  [plain]"),
 ]
 CASE = Option(["--case"], type=Choice(["upper", "lower"]), help="Convert text to this case, as masked DNA needs.")
+INPUT_FLAGS = [*READING, CASE]
 
 
 def read_records(path: str, flags: dict[str, Any], kernel: Kernel | None) -> Records:
@@ -84,21 +85,39 @@ def read_record_batches(
         yield _checked(batch, path, flags, kernel)
 
 
+def input_name(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+def name_records(side: str, *files: tuple[str, Records]) -> None:
+    """Tell messages that the items of `side` are the records of these paths, one file after the other."""
+    kept = "those that --where keeps from " if get_current_context().params.get("where") else ""
+
+    def name(index: int) -> str:
+        for path, records in files:
+            if index < len(records):
+                return f"record {records.start + index + 1} of {kept}{input_name(path)}"
+            index -= len(records)
+        return "an item"
+
+    name_items(side, name)
+
+
 def _checked(records: Records, path: str, flags: dict[str, Any], kernel: Kernel | None) -> Records:
     if not records:
         raise ValueError(f"{input_name(path)} has no records")
     parts = [] if kernel is None else list(_parts(kernel))
     if parts and isinstance(records[0], Tree) and not any(isinstance(part, TreeKernel) for part in parts):
         raise ValueError(
-            f"{input_name(path)} holds trees; pass kernel='subset-tree', partial-tree or subtree, "
-            f"or for the words of CoNLL-U shape='sequence'"
+            f"{input_name(path)} holds trees; pass --kernel subset-tree, partial-tree or subtree, "
+            f"or for the words of CoNLL-U --shape sequence"
         )
     if parts and isinstance(records[0], dict) and not any(isinstance(part, On) for part in parts):
-        raise ValueError("several columns need a kernel for each, which only Python can build; pass column= once")
+        raise ValueError("several columns need a kernel for each, which only Python can build; pass --column once")
     if flags["case"] is None:
         return records
     if not all(isinstance(item, str) for item in records):
-        raise ValueError(f"{input_name(path)} holds trees or arrays, not text; leave out case=")
+        raise ValueError(f"{input_name(path)} holds trees or arrays, not text; leave out --case")
     return replace(records, items=list(map(getattr(str, flags["case"]), records)))
 
 

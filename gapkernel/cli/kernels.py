@@ -1,4 +1,7 @@
-"""The flags that build a kernel. They are made from the kernels' own fields and docstrings."""
+"""The flags that build a kernel, which are made from the kernels' own fields and docstrings, and those of its options.
+
+A parameter is written as text, or as the name of a file that holds it.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,21 @@ import re
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields
 from inspect import getdoc
+from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
+from click import Choice, Option
 
 import gapkernel
-from gapkernel.cli.kernel_values import parse_center, parse_length, read_scores, read_similarity, read_token_weights
+from gapkernel.cli.inputs import given
+from gapkernel.core.options import check_options
+from gapkernel.encoding.similarity import Similarity
+from gapkernel.extras import require
+from gapkernel.formats.reading import read
+from gapkernel.formats.records import ReadError, shown
+from gapkernel.formats.vectors import read_vectors
 from gapkernel.kernels.base import Kernel
 
 # A kernel with a parameter that has no default, such as the function of `Features`, can be built only in Python.
@@ -22,6 +34,78 @@ KERNELS: dict[str, Any] = {
     if all(field.default is not MISSING for field in fields(kind))
 }
 
+RUNNING = [
+    Option(["--dtype"], type=Choice(["float64", "float32"]), help="The result's type.  [float64]"),
+    Option(["--device"], metavar="NAME", help="auto, cpu, cuda, or a GPU such as cuda:1.  [auto]"),
+    Option(["--engine"], type=Choice(["auto", "dp", "features"]), help="The method; every one is exact.  [auto]"),
+    Option(["--n-jobs"], type=int, help="Threads.  [every CPU]"),
+    Option(["--max-memory"], metavar="SIZE", help="Working memory beside the result, such as 2GB."),
+    Option(["--client"], metavar="ADDRESS", help="Run on the cluster of this Dask scheduler."),
+    Option(["--progress/--no-progress"], default=None, help="A bar with the time left.  [on a terminal, after 2 s]"),
+]
+
+
+def parse_length(text: str) -> Any:
+    try:
+        if ":" in text:
+            return {int(n): float(weight) for n, weight in (part.split(":") for part in text.split(","))}
+        if range_ := re.fullmatch(r"(\d+)[-,](\d+)", text):
+            return int(range_[1]), int(range_[2])
+        return "all" if text == "all" else int(text)
+    except ValueError:
+        raise click.BadParameter("give a number, a range such as 2-5, weights such as 2:0.5,3:1, or all") from None
+
+
+def parse_center(text: str) -> tuple[int, float]:
+    try:
+        peak, half_life = text.split(",")
+        return int(peak), int(half_life) if half_life.isdecimal() else float(half_life)
+    except ValueError:
+        raise click.BadParameter("give LS-GKM's M and H with a comma between them, such as 50,50") from None
+
+
+def read_token_weights(path: str) -> dict[str, float]:
+    """A token and its factor on each line. The last tab or space parts them, so a token may itself be a space."""
+    weights: dict[str, float] = {}
+    for line in read(path, format="lines"):
+        try:
+            _, token, number, _ = re.split(r"^(.+)[\t ](\S+)\s*$", line)
+            token, weight = token.strip() or token, float(number)
+        except ValueError:
+            raise ReadError(
+                f"{path}: {shown(line)} is not a token and a number; give each line a token, a tab and its factor"
+            ) from None
+        if token in weights:
+            raise ReadError(f"{path}: {shown(token)} is listed twice; give each token one factor")
+        weights[token] = weight
+    return weights
+
+
+def read_similarity(name: str) -> Similarity:
+    """The similarity of a substitution matrix that has this name, or of the word vectors in this file."""
+    from Bio.Align import substitution_matrices
+
+    named = name.upper() in substitution_matrices.load() and not Path(name).exists()
+    return Similarity.from_scores(name.upper()) if named else read_vectors(name)
+
+
+def read_scores(name: str) -> str | tuple[Any, np.ndarray]:
+    """A substitution matrix from a file in NCBI's layout. What names no file is left as the name of a matrix."""
+    if not (path := Path(name).expanduser()).is_file():
+        return name
+    from Bio.Align import substitution_matrices
+
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            matrix = substitution_matrices.read(file)
+        return list(matrix.alphabet), np.array(matrix)
+    except (ValueError, LookupError, AssertionError, StopIteration, UnboundLocalError):
+        raise ReadError(
+            f"{name} is not a substitution matrix; give it a line of symbols, then a line for each symbol "
+            f"with that symbol and its scores, as NCBI's BLOSUM62 file has"
+        ) from None
+
+
 # The settings of a flag, by the first name in its field's annotation. A field of any other type is given as text.
 _BY_TYPE: dict[str, dict[str, Any]] = {
     "Length": {"type": parse_length, "metavar": "N", "help": "A number, a range 2-5, weights 2:0.5,3:1, or all."},
@@ -31,7 +115,7 @@ _BY_TYPE: dict[str, dict[str, Any]] = {
 # The settings of the flags that their type does not describe, by parameter.
 _BY_NAME: dict[str, dict[str, Any]] = {
     "tokenizer": {
-        "type": click.Choice(["characters", "words", "smiles"]),
+        "type": Choice(["characters", "words", "smiles"]),
         "help": "Split text into characters, at whitespace, or into the atoms and bonds of SMILES.",
     },
     "similarity": {"metavar": "FILE|NAME", "help": "Soft matches: word vectors as GloVe's text, or such as BLOSUM62."},
@@ -44,7 +128,7 @@ _BY_NAME: dict[str, dict[str, Any]] = {
     },
     "alphabet": {"metavar": "SYMBOLS", "help": "The symbols that items may hold, such as ACGT."},
     "ignore_case": {"help": "Read upper and lower case alike."},
-    "estimate": {"type": click.Choice(["none", "full", "truncated"]), "help": "LS-GKM's -t 0, -t 1 or -t 2."},
+    "estimate": {"type": Choice(["none", "full", "truncated"]), "help": "LS-GKM's -t 0, -t 1 or -t 2."},
     "center": {"type": parse_center, "metavar": "M,H", "help": "Weigh the middle more, as LS-GKM's -t 4 -M M -H H."},
 }
 # What turns a flag's text into its parameter, once the kernel is known to have that parameter.
@@ -58,18 +142,18 @@ _READERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def kernel_flags() -> list[click.Option]:
+def kernel_flags() -> list[Option]:
     """--kernel, a flag for each parameter of any kernel, and the flags that wrap a kernel in another."""
     owners: dict[str, dict[str, Field[Any]]] = {}
     for name in sorted(KERNELS, key=lambda name: name != "subsequence"):
         for field in fields(KERNELS[name]):
             owners.setdefault(field.name, {})[name] = field
-    choice, listed = click.Choice(list(KERNELS), case_sensitive=False), f"One of {', '.join(KERNELS)}.  [subsequence]"
+    choice, listed = Choice(list(KERNELS), case_sensitive=False), f"One of {', '.join(KERNELS)}.  [subsequence]"
     return [
-        click.Option(["--kernel"], type=choice, default="subsequence", metavar="NAME", help=listed),
+        Option(["--kernel"], type=choice, default="subsequence", metavar="NAME", help=listed),
         *(_flag(parameter, by_kernel) for parameter, by_kernel in owners.items()),
-        click.Option(["--tanimoto"], is_flag=True, help="Use K(s, t) / (K(s, s) + K(t, t) - K(s, t))."),
-        click.Option(["--rbf"], type=float, metavar="GAMMA", help="Use exp(GAMMA (K(s, t) - K(s, s)/2 - K(t, t)/2))."),
+        Option(["--tanimoto"], is_flag=True, help="Use K(s, t) / (K(s, s) + K(t, t) - K(s, t))."),
+        Option(["--rbf"], type=float, metavar="GAMMA", help="Use exp(GAMMA (K(s, t) - K(s, s)/2 - K(t, t)/2))."),
     ]
 
 
@@ -86,11 +170,21 @@ def build_kernel(flags: dict[str, Any]) -> Kernel:
     return kernel if gamma is None else kernel.rbf(gamma)
 
 
+def running_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The checked options that the flags give. A Dask client stays connected until the command ends."""
+    options = given(flags, RUNNING)
+    address = options.pop("client", None)
+    options = check_options(options)
+    if address:
+        options["client"] = click.get_current_context().with_resource(require("distributed", "dask").Client(address))
+    return options
+
+
 def flag_name(parameter: str) -> str:
     return "--" + parameter.replace("_", "-")
 
 
-def _flag(parameter: str, by_kernel: dict[str, Field[Any]]) -> click.Option:
+def _flag(parameter: str, by_kernel: dict[str, Field[Any]]) -> Option:
     """A parameter's flag, with the type and help of the first kernel that has it.
 
     The flag's default is None, which leaves each kernel its own default.
@@ -100,7 +194,7 @@ def _flag(parameter: str, by_kernel: dict[str, Field[Any]]) -> click.Option:
     settings: dict[str, Any] = {"help": _description(KERNELS[first], parameter)}
     settings |= _BY_NAME.get(parameter) or _BY_TYPE.get(annotation, {})
     settings["help"] += f"  [{_defaults(by_kernel)}]"
-    return click.Option([f"{name}/--no-{name[2:]}" if annotation == "bool" else name], default=None, **settings)
+    return Option([f"{name}/--no-{name[2:]}" if annotation == "bool" else name], default=None, **settings)
 
 
 def _description(kind: type, parameter: str) -> str:

@@ -7,19 +7,18 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 from numba.core.event import install_timer
 
+from gapkernel.core.errors import AboutItem
 from gapkernel.printable import printable
 
 T = TypeVar("T")
 
 EXPECTED = (ValueError, TypeError, OSError, MemoryError, OverflowError, ImportError, RuntimeError)
-_ITEM = re.compile(r"item (\d+) of ([XY])\b")
 
 
 class Command(click.Command):
@@ -35,9 +34,7 @@ class Command(click.Command):
             except (BrokenPipeError, click.Abort, click.exceptions.Exit):
                 raise
             except EXPECTED as error:
-                raise click.ClickException(
-                    printable(self._with_flags(_with_inputs(_reason(error), context.params)))
-                ) from None
+                raise click.ClickException(printable(self._with_flags(_reason(error, context)))) from None
 
     def _with_flags(self, message: str) -> str:
         """The message with `--skip 2` for `skip=2`.
@@ -57,21 +54,9 @@ class Command(click.Command):
         return cause + semicolon + re.sub(r"\b(\w+)=('[^']*'|\w*)", flag, way_out) if semicolon else message
 
 
-def input_name(path: str) -> str:
-    return "standard input" if path == "-" else path
-
-
-@contextmanager
-def counted_from(start: int, path: str) -> Iterator[None]:
-    """While a batch that follows `start` records is at work, an error about one of its items names the record."""
-    try:
-        yield
-    except EXPECTED as error:
-        if not (found := _ITEM.match(str(error))) or found[2] != "X":
-            raise
-        context = click.get_current_context(silent=True)
-        record = _record(start + int(found[1]), path, context.params if context else {})
-        raise ValueError(record + str(error)[found.end() :]) from None
+def name_items(side: str, name: Callable[[int], str]) -> None:
+    """From now on, a message about the item at an index of `side`, which is "X" or "Y", calls it `name(index)`."""
+    click.get_current_context().meta[f"gapkernel.{side}"] = name
 
 
 def note(text: str) -> None:
@@ -91,21 +76,9 @@ def timed(job: Callable[[], T], pairs: int | None) -> tuple[T, str]:
     return result, words + (f" (and {sum(compiling):.2f} s to compile or load code)" if compiling else "")
 
 
-def _with_inputs(message: str, given: dict[str, Any]) -> str:
-    """The library counts the items of X and Y from 0. Here they are records of files, counted from 1, or S and T."""
-    if not (found := _ITEM.match(message)):
-        return message
-    if "file" not in given:
-        return {"X": "S", "Y": "T"}[found[2]] + message[found.end() :]
-    path = given["file" if found[2] == "X" else "other"]
-    return _record(int(found[1]), path, given) + message[found.end() :]
-
-
-def _record(position: int, path: str, given: dict[str, Any]) -> str:
-    return f"record {position + 1} of {'those that --where keeps from ' * bool(given.get('where'))}{input_name(path)}"
-
-
-def _reason(error: Exception) -> str:
+def _reason(error: Exception, context: click.Context) -> str:
+    if isinstance(error, AboutItem) and (name := context.meta.get(f"gapkernel.{error.side.partition('[')[0]}")):
+        return f"{name(error.index)} {error.predicate}"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) or type(error).__name__

@@ -1,21 +1,40 @@
-"""Where a command's result goes."""
+"""Where a command's result goes: a file, a pipe, or a terminal, which gets the start of it laid out to be read."""
 
 from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice, product
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import click
+import numpy as np
+from click import Choice, Option
 
+from gapkernel.formats.records import Records
+from gapkernel.formats.writing import write_table
+from gapkernel.printable import cells, printable
 from gapkernel.tiles.disk.files import claimed, writing
 
 TABLES, MATRICES = ("csv", "tsv"), ("npy", "zarr", "csv", "tsv", "libsvm")
+MOST_ROWS = 20  # on a terminal
+FORCE = Option(["--force"], is_flag=True, help="Replace an output that exists.")
+
+Rows = Iterator[Sequence[str]]  # a table's header, and then its rows
+
+
+def output_flags(formats: Sequence[str]) -> list[Option]:
+    return [
+        Option(["-o", "--out"], metavar="PATH", help=f"Ending in .{', .'.join(formats)}.  [standard output]"),
+        Option(["--out-format"], type=Choice(formats), help="The format, if the name does not tell it."),
+        FORCE,
+    ]
 
 
 @dataclass(frozen=True)
@@ -26,28 +45,21 @@ class Output:
     format: str | None  # None for a terminal, which gets the start of the result, laid out to be read
 
     @staticmethod
-    def checked(
-        out: str | None,
-        format: str | None,
-        formats: Sequence[str],
-        force: bool,
-        *,
-        inputs: Sequence[str | None] = (),
-        dry_run: bool = False,
-    ) -> Output:
+    def of(flags: dict[str, Any], formats: Sequence[str]) -> Output:
         """The destination of a result in one of `formats`. It refuses now what would otherwise fail after the work."""
+        out, format = flags["out"], flags["out_format"]
         if out in (None, "-"):
             if format in ("npy", "zarr"):
-                raise ValueError(f"{format} cannot go to standard output; name a file with out=")
+                raise ValueError(f"{format} cannot go to standard output; name a file with --out")
             return Output(None, format or (None if out is None and sys.stdout.isatty() else "tsv"))
         path = Path(str(out)).expanduser()
         extension = path.suffix[1:].lower()
         format = format or {"svm": "libsvm"}.get(extension, extension)
         if format not in formats:
-            raise ValueError(f"{path} has no known extension; end it in .{', .'.join(formats)}, or pass out_format=")
+            raise ValueError(f"{path} has no known extension; end it in .{', .'.join(formats)}, or pass --out-format")
         if format != extension and {format, extension} & {"npy", "zarr"}:
             raise ValueError(f"{path} is the wrong name for {format}; end it in .{format}")
-        return Output(reserved(path, force, inputs=inputs, dry_run=dry_run, is_zarr=format == "zarr"), format)
+        return Output(reserved(path, flags, is_zarr=format == "zarr"), format)
 
     @property
     def stored(self) -> bool:
@@ -67,23 +79,71 @@ class Output:
         with writing(self.path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             yield file
 
+    def write(self, rows: Rows, most: int = MOST_ROWS) -> None:
+        """Write a table, or show `most` rows on a terminal. If its first row fails, not even the header is written."""
+        if self.format is None:
+            return click.echo(table_preview(rows, most))
+        start = list(islice(rows, 2))
+        with self.opened() as file:
+            write_table(file, chain(start, rows), self.format)
 
-def reserved(
-    out: str | Path, force: bool, *, inputs: Sequence[str | None] = (), dry_run: bool = False, is_zarr: bool = False
-) -> Path:
+
+def reserved(out: str | Path, flags: dict[str, Any], *, is_zarr: bool = False) -> Path:
     """Check a path that the running command will write, and claim it until that command ends.
 
-    `inputs` are the files that the command reads, which it may not replace even by force. A dry run claims nothing.
+    A file that the command reads may not be replaced even by force. A dry run claims nothing.
     """
-    path = Path(out).expanduser()
+    path, inputs = Path(out).expanduser(), map(flags.get, ("model", "file", "other", "positive", "negative"))
     if path.exists() and not is_zarr and not path.is_file():
         raise ValueError(f"{path} is not a regular file; name a file, or use - for standard output")
     if path.exists() and any(name not in (None, "-") and path.samefile(str(name)) for name in inputs):
-        raise ValueError(f"{path} is an input; choose another out=")
+        raise ValueError(f"{path} is an input; choose another --out")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise ValueError(f"{folder} is not a folder that can be written to; choose another out=")
-    if not dry_run:
+        raise ValueError(f"{folder} is not a folder that can be written to; choose another --out")
+    if not flags.get("dry_run"):
         # A stored matrix needs no force, since the same command resumes it. It refuses any other command itself.
-        click.get_current_context().with_resource(claimed(path, replace=force or is_zarr))
+        click.get_current_context().with_resource(claimed(path, replace=flags["force"] or is_zarr))
     return path
+
+
+def matrix_preview(K: np.ndarray, rows: Records, columns: Records, width: int) -> str:
+    shown = K[:MOST_ROWS, : max((width - 12) // 12, 1)]
+    table = [["", *(_fitted(name, 10) for name in columns.ids[: shown.shape[1]])]]
+    table += [[_fitted(name, 10), *(f"{x:.4g}" for x in values)] for name, values in zip(rows.ids, shown, strict=False)]
+    return _laid_out(table, whole=shown.shape == K.shape)
+
+
+def neighbours_preview(indices: np.ndarray, values: np.ndarray, rows: Records, columns: Records, width: int) -> str:
+    table, room = [["item", "value", "neighbour"]], max((width - 12) // 2, 10)
+    for i, rank in islice(product(*map(range, indices.shape)), MOST_ROWS):
+        item, neighbour = _fitted(rows.items[i], room), _fitted(columns.items[indices[i, rank]], room)
+        table.append(["" if rank else item, f"{values[i, rank]:.3g}", neighbour])
+    return _laid_out(table, whole=indices.size <= MOST_ROWS)
+
+
+def table_preview(rows: Rows, most: int = MOST_ROWS) -> str:
+    """The header and up to `most` rows, with long decimals rounded. One more row is read, to see if any are left."""
+    table = [[_fitted(row[0], 40), *map(_rounded, row[1:])] for row in islice(rows, most + 2)]
+    return _laid_out(table[: most + 1], whole=len(table) <= most + 1)
+
+
+def _rounded(cell: str) -> str:
+    return f"{float(cell):.4g}" if re.fullmatch(r"-?\d+\.\d{5,}(e[-+]\d+)?", cell) else _fitted(cell, 40)
+
+
+def _laid_out(table: Sequence[Sequence[str]], whole: bool) -> str:
+    widths = [max(map(cells, column)) for column in zip(*table, strict=True)]
+    lines = [
+        "  ".join(text + " " * (room - cells(text)) for text, room in zip(row, widths, strict=True)) for row in table
+    ]
+    return "\n".join(map(str.rstrip, lines)) + ("" if whole else "\n… pass --out FILE, or --out -, for all of it")
+
+
+def _fitted(item: Any, room: int) -> str:
+    text = printable(str(item)[: 4 * room])
+    if cells(text) <= room:
+        return text
+    while cells(text) >= room:
+        text = text[:-1]
+    return text + "…"

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import math
 import shutil
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import click
 import numpy as np
 
-from gapkernel.cli.jobs import Job, job_flags
+from gapkernel.cli.commands import Job, job_flags
 from gapkernel.cli.messages import Command, note, timed
-from gapkernel.cli.output import TABLES
-from gapkernel.cli.previews import neighbours_preview, table_preview
+from gapkernel.cli.output import TABLES, Rows, neighbours_preview
 from gapkernel.formats.records import Records
-from gapkernel.formats.writing import number_cells, text_cell, write_table
+from gapkernel.formats.writing import number_cells, text_cell
 from gapkernel.kernels.parameters import check_number, check_whole
 from gapkernel.search.nearest import neighbour_bytes
-
-Rows = Iterator[list[str]]
 
 APPROXIMATE = click.Option(
     ["--approximate"], is_flag=True, help="Compute only the pairs that a sketch suggests. A few may be missed."
@@ -52,14 +48,8 @@ def nearest(k: int, threshold: float | None, approximate: bool, texts: bool, **f
     )
 
     def rows() -> Rows:
-        yield [
-            "id",
-            "rank",
-            "neighbour",
-            "value",
-            *_titles(job.rows, "", texts),
-            *_titles(job.columns, "neighbour_", texts),
-        ]
+        details = [*_titles(job.rows, ""), *_titles(job.columns, "neighbour_")] if texts else []
+        yield ["id", "rank", "neighbour", "value", *details]
         names = list(map(text_cell, job.columns.ids))
         for i, name in enumerate(map(text_cell, job.rows.ids)):
             own = _details(job.rows, i, texts)
@@ -70,7 +60,7 @@ def nearest(k: int, threshold: float | None, approximate: bool, texts: bool, **f
     if job.output.format is None and threshold is None and not texts:
         click.echo(neighbours_preview(indices, values, job.rows, job.columns, shutil.get_terminal_size().columns))
     else:
-        _write(job, rows())
+        job.output.write(rows())
     note(f"Neighbours of {len(job.rows):,} items {timing}")
 
 
@@ -99,7 +89,7 @@ def duplicates(threshold: float, approximate: bool, groups: bool, **flags: Any) 
     )
     once = found.row < found.col if job.other is None else slice(None)
     i, j, values = found.row[once], found.col[once], found.data[once]
-    _write(job, _group_rows(job, i, j) if groups else _pair_rows(job, i, j, values))
+    job.output.write(_group_rows(job, i, j) if groups else _pair_rows(job, i, j, values))
     note(f"{len(values):,} pair{'s' * (len(values) != 1)} of at least {threshold:g} {timing}")
 
 
@@ -131,20 +121,13 @@ def _group_rows(job: Job, rows: np.ndarray, columns: np.ndarray) -> Rows:
         yield [str(number), *[str(which + 1)] * (len(files) - 1), text_cell(records.ids[place]), *details]
 
 
-def _titles(records: Records, prefix: str, wanted: bool = True) -> list[str]:
-    return [f"{prefix}text", *[f"{prefix}label"] * (records.labels is not None)] if wanted else []
+def _titles(records: Records, prefix: str) -> list[str]:
+    return [f"{prefix}text", *[f"{prefix}label"] * (records.labels is not None)]
 
 
 def _details(records: Records, place: int, wanted: bool = True) -> list[str]:
     columns = [records.items] if records.labels is None else [records.items, records.labels]
     return [text_cell(column[place]) for column in columns] if wanted else []
-
-
-def _write(job: Job, rows: Rows) -> None:
-    if job.output.format is None:
-        return click.echo(table_preview(rows))
-    with job.output.opened() as file:
-        write_table(file, rows, job.output.format)
 
 
 def _print_plan(job: Job, wanted: str, kept_bytes: int, approximate: bool) -> None:

@@ -5,32 +5,30 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain
 from typing import Any
 
 import click
 import numpy as np
 from click import Argument, IntRange
 
-from gapkernel.cli.evaluation import Evaluation
-from gapkernel.cli.inputs import CASE, READING, read_record_batches
-from gapkernel.cli.jobs import RUNNING, output_flags, running_options
-from gapkernel.cli.messages import Command, counted_from, input_name, note, timed
-from gapkernel.cli.output import TABLES, Output
-from gapkernel.cli.previews import MOST_ROWS, table_preview
+from gapkernel.cli.inputs import INPUT_FLAGS, name_records, read_record_batches
+from gapkernel.cli.kernels import RUNNING, running_options
+from gapkernel.cli.labels import UNKNOWN, as_number, class_places
+from gapkernel.cli.messages import Command, note, timed
+from gapkernel.cli.output import TABLES, Output, Rows, output_flags
 from gapkernel.explain.shading import feature_name
-from gapkernel.formats.records import Records
-from gapkernel.formats.writing import number_cells, text_cell, write_table
+from gapkernel.formats.records import Records, shown
+from gapkernel.formats.writing import number_cells, text_cell
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.models.checks import count_outputs
 from gapkernel.models.loading import load
+from gapkernel.models.measures import class_measures, regression_measures
 from gapkernel.models.model import Model, best_classes
 from gapkernel.models.positions import check_sequence, leaves, tokenized
 
-Rows = Iterator[Sequence[str]]
-
 MODEL = Argument(["model"])
-FLAGS = [*output_flags(TABLES), *READING, CASE, *RUNNING]
+FLAGS = [*output_flags(TABLES), *INPUT_FLAGS, *RUNNING]
 
 
 @dataclass(frozen=True)
@@ -44,18 +42,15 @@ class Serving:
 
     @staticmethod
     def of(flags: dict[str, Any]) -> Serving:
-        inputs = [flags.get(name) for name in ("model", "file", "other")]
-        output = Output.checked(flags["out"], flags["out_format"], TABLES, flags["force"], inputs=inputs)
-        options = running_options(flags)
+        output, options = Output.of(flags, TABLES), running_options(flags)
         return Serving(load(flags["model"]), flags, options, output)
 
     def batches(self, path: str) -> Iterator[tuple[Records, Prepared]]:
         """Each batch of a file, and its encoding. An error about an item names its record."""
         kernel = self.model.kernel
         for batch in read_record_batches(path, self.flags, kernel):
-            with counted_from(batch.start, path):
-                encoded = kernel._encoded(batch.items, "X")
-            yield batch, Prepared(kernel, batch.items, encoded)
+            name_records("X", (path, batch))
+            yield batch, Prepared(kernel, batch.items, kernel._encoded(batch.items, "X"))
 
     def scored(self, path: str) -> Iterator[tuple[Records, np.ndarray]]:
         """Each batch of a file, and its scores by [record, output]."""
@@ -68,13 +63,63 @@ class Serving:
         endings = range(1, outputs + 1) if classes is None else classes.tolist()
         return [name] if outputs == 1 else [text_cell(f"{name}_{ending}") for ending in endings]
 
-    def write(self, rows: Rows, most: int = MOST_ROWS) -> None:
-        """Write the table, or show its start on a terminal. If its first row fails, not even the header is written."""
-        if self.output.format is None:
-            return click.echo(table_preview(rows, most))
-        start = list(islice(rows, 2))
-        with self.output.opened() as file:
-            write_table(file, chain(start, rows), self.output.format)
+
+class Evaluation:
+    """How well a model's predictions agree with a file's labels.
+
+    It keeps two numbers for each labelled record, since a measure of ranks needs them all.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._classes = None if model.classes is None else model.classes.tolist()
+        self._one_output = model.weights.shape[1:] in ((), (1,))
+        self._truths: list[np.ndarray] = []
+        self._outputs: list[np.ndarray] = []  # the score, or the best class of a model with several outputs
+        self._strange, self._example = 0, ""  # how many labels the model could not have given, and the first of them
+
+    def add(self, labels: list[str] | None, scores: np.ndarray) -> None:
+        """Count a batch's scores, by [record, output]. A record without a label is passed over."""
+        if labels is None or not (self._classes or self._one_output):
+            return
+        labelled = [place for place, label in enumerate(labels) if label.strip()]
+        labels, scores = [labels[place] for place in labelled], scores[labelled]
+        if self._classes:
+            truths = class_places(labels, self._classes)
+            strange = truths == UNKNOWN
+        else:
+            truths = np.array(list(map(as_number, labels)), np.float64)
+            strange = np.isnan(truths)
+        if strange.any():
+            self._strange, self._example = self._strange + strange.sum(), self._example or labels[strange.argmax()]
+        self._truths.append(truths)
+        self._outputs.append(scores[:, 0] if self._one_output else best_classes(scores))
+
+    def report(self) -> None:
+        """Write the measures to standard error, if there were any labels."""
+        if not self._truths:
+            return
+        truths, outputs = np.concatenate(self._truths), np.concatenate(self._outputs)
+        none_usable = self._strange == len(truths)
+        if self._strange:
+            kind = "classes of the model" if self._classes else "numbers"
+            result = (
+                "there are no measures"
+                if none_usable
+                else "they count as errors"
+                if self._classes
+                else "they are left out"
+            )
+            note(f"Warning: {self._strange:,} labels, such as {shown(self._example)}, are not {kind}, so {result}")
+        if none_usable:
+            return
+        if not self._classes:
+            truths, outputs = truths[~np.isnan(truths)], outputs[~np.isnan(truths)]
+            measures = regression_measures(truths, outputs.astype(np.float64))
+        elif self._one_output:
+            measures = class_measures(truths, best_classes(outputs), outputs)
+        else:
+            measures = class_measures(truths, outputs)
+        note(f"On {len(truths):,} labels: {', '.join(f'{name} {value:.4g}' for name, value in measures.items())}")
 
 
 @click.command(cls=Command, params=[MODEL, Argument(["file"]), *FLAGS])
@@ -98,7 +143,7 @@ def predict(**flags: Any) -> None:
             yield from zip(map(text_cell, batch.ids), *predictions, *map(number_cells, scores.T), strict=True)
 
     def run() -> None:
-        job.write(table := rows())
+        job.output.write(table := rows())
         deque(table, maxlen=0)  # a terminal shows the first rows, but the measures are of them all
 
     _, timing = timed(run, None)
@@ -116,18 +161,14 @@ def attribute(mutations: bool, alphabet: str | None, **flags: Any) -> None:
     the model's bias. With --mutations the columns are id, position, symbol, mutation and change.
     """
     if alphabet is not None and not mutations:
-        raise ValueError("only mutations have an alphabet; pass mutations=True, or leave out alphabet=")
+        raise ValueError("only mutations have an alphabet; pass --mutations, or leave out --alphabet")
     job = Serving.of(flags)
     model, symbols = job.model, _mutation_symbols(job.model, alphabet) if mutations else []
     endings = [[text_cell(symbol)] for symbol in symbols] or [[]]
 
     def rows() -> Rows:
-        yield [
-            "id",
-            "position",
-            "symbol",
-            *(["mutation", *job.columns("change")] if symbols else job.columns("weight")),
-        ]
+        numbers = ["mutation", *job.columns("change")] if symbols else job.columns("weight")
+        yield ["id", "position", "symbol", *numbers]
         for batch, _ in job.batches(flags["file"]):
             for name, s in zip(map(text_cell, batch.ids), batch.items, strict=True):
                 found = model.mutations(s, symbols, **job.options) if symbols else model.attribute(s, **job.options)
@@ -137,38 +178,7 @@ def attribute(mutations: bool, alphabet: str | None, **flags: Any) -> None:
                 for position, token in enumerate(tokens, 1):
                     yield from ([name, str(position), cell_of[token], *ending, *next(values)] for ending in endings)
 
-    job.write(rows())
-
-
-@click.command(
-    cls=Command, params=[MODEL, Argument(["file"], metavar="REF"), Argument(["other"], metavar="ALT"), *FLAGS]
-)
-def variants(**flags: Any) -> None:
-    """The change in MODEL's score from each record of REF to the record of ALT at the same place.
-
-    The result has the columns id, alt_id, ref_score, alt_score and change.
-    """
-    paths = flags["file"], flags["other"]
-    if paths == ("-", "-"):
-        raise ValueError("standard input can be read only once; give REF or ALT as a file")
-    job = Serving.of(flags)
-
-    def records(path: str) -> Iterator[tuple[str, np.ndarray]]:
-        return (record for batch, scores in job.scored(path) for record in zip(batch.ids, scores, strict=True))
-
-    def rows() -> Rows:
-        yield ["id", "alt_id", *job.columns("ref_score"), *job.columns("alt_score"), *job.columns("change")]
-        for paired, (ref, alt) in enumerate(zip_longest(*map(records, paths))):
-            if ref is None or alt is None:
-                shorter, longer = map(input_name, paths if ref is None else paths[::-1])
-                raise ValueError(f"{shorter} ends after {paired:,} records, but {longer} has more; they pair in order")
-            yield [
-                text_cell(ref[0]),
-                text_cell(alt[0]),
-                *number_cells(np.concatenate([ref[1], alt[1], alt[1] - ref[1]])),
-            ]
-
-    job.write(rows())
+    job.output.write(rows())
 
 
 @click.command(cls=Command, params=[MODEL, *output_flags(TABLES), *RUNNING])
@@ -180,20 +190,20 @@ def weights(top: int | None, every: bool, **flags: Any) -> None:
     With --all there is no header, and each line has a window and its score.
     """
     if every and top is not None:
-        raise ValueError("every window is listed, so there is no top; leave out top= or every=")
+        raise ValueError("every window is listed, so there is no top; leave out --top or --all")
     if every and str(flags["out"]).lower().endswith(".txt"):  # as deltaSVM's files are named
         flags["out_format"] = flags["out_format"] or "tsv"
     job, top = Serving.of(flags), top or 20
     if every:
         batches = ((texts, scores.reshape(len(texts), -1)) for texts, scores in job.model.window_scores(**job.options))
         cells = (zip(_window_cells(texts), *map(number_cells, scores.T), strict=True) for texts, scores in batches)
-        return job.write(chain.from_iterable(cells))
+        return job.output.write(chain.from_iterable(cells))
     separator = " " if _reads_tokens(job.model) else ""
     rows = [
         [text_cell(_feature_text(name, separator)), *number_cells(np.atleast_1d(weight))]
         for name, weight in job.model.top_features(top, **job.options)
     ]
-    job.write(iter([["feature", *job.columns("weight")], *rows]), top)
+    job.output.write(iter([["feature", *job.columns("weight")], *rows]), top)
 
 
 def _mutation_symbols(model: Model, alphabet: str | None) -> list[Any]:
@@ -201,7 +211,7 @@ def _mutation_symbols(model: Model, alphabet: str | None) -> list[Any]:
         return alphabet.split() if _reads_tokens(model) else list(alphabet)
     own = {getattr(leaf, "_alphabet", None) for leaf in leaves(model.kernel)} - {None}
     if alphabet is not None or len(own) != 1:
-        raise ValueError("the symbols that a position may take are not known; list them, as in alphabet='ACGT'")
+        raise ValueError("the symbols that a position may take are not known; list them, as in --alphabet ACGT")
     return list(own.pop().symbols)  # type: ignore[union-attr]
 
 

@@ -1,27 +1,76 @@
-"""The `train` command."""
+"""The `train` command: a learner with its settings, on the labels of a file and one kernel matrix."""
 
 from __future__ import annotations
 
-import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import click
 import numpy as np
 from click import Argument, Choice, IntRange, Option
 
-from gapkernel.cli.inputs import CASE, READING, read_records
-from gapkernel.cli.jobs import FORCE, RUNNING, running_options
-from gapkernel.cli.kernels import build_kernel, kernel_flags
-from gapkernel.cli.learners import SETTINGS, Learner, Targets
-from gapkernel.cli.messages import Command, counted_from, input_name, note, timed
-from gapkernel.cli.output import reserved
-from gapkernel.cli.previews import table_preview
+from gapkernel.cli.inputs import INPUT_FLAGS, input_name, name_records, read_records
+from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, running_options
+from gapkernel.cli.labels import Targets
+from gapkernel.cli.messages import Command, note, timed
+from gapkernel.cli.output import FORCE, reserved, table_preview
 from gapkernel.formats.records import Records
+from gapkernel.kernels.parameters import check_number
 from gapkernel.kernels.prepared import Prepared
+from gapkernel.models import solvers
 from gapkernel.models.model import Model
+
+# The settings of each learner's solver. The first is the one that cross-validation may choose.
+SETTINGS = {
+    "svc": ("C", "tol"),
+    "svr": ("C", "epsilon", "tol"),
+    "ridge": ("alpha", "tol"),
+    "ridge-classifier": ("alpha", "tol"),
+}
+
+
+@dataclass(frozen=True)
+class Learner:
+    name: str
+    candidates: list[float]  # the values of its first setting
+    settings: dict[str, float]  # those of the others that were given
+
+    @staticmethod
+    def of(flags: dict[str, Any]) -> Learner:
+        name = flags["learner"]
+        given = {key: flags[key] for keys in SETTINGS.values() for key in keys if flags[key] is not None}
+        for key in sorted(given.keys() - SETTINGS[name]):
+            raise ValueError(
+                f"the {name} learner has no {key}; it has {', '.join(f'{key}=' for key in SETTINGS[name])}"
+            )
+        tuned = SETTINGS[name][0]
+        candidates = [check_number(tuned, value) for value in given.pop(tuned, [1.0])]
+        if len(candidates) > 1 and not flags["cv"]:
+            raise ValueError(f"{len(candidates)} values of {tuned} were given; pass --cv 5 to choose among them")
+        settings = {key: check_number(key, value, zero=key == "epsilon") for key, value in given.items()}
+        return Learner(name, candidates, settings)
+
+    @property
+    def solver(self) -> str:
+        return self.name.removesuffix("-classifier")
+
+    @property
+    def tuned(self) -> str:
+        return SETTINGS[self.name][0]
+
+    def fit(self, K: Any, targets: Targets, value: float, used: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Weights and bias from the items that are `used`, with `value` for the first setting. The others weigh 0."""
+        solve = {"svc": solvers.solve_svc, "svr": solvers.solve_svr, "ridge": solvers.solve_ridge}[self.solver]
+        return solve(K, targets.values, sample_weight=targets.importance(used), **{self.tuned: value}, **self.settings)  # type: ignore[operator]
+
+    def cross_validate(self, K: Any, targets: Targets, value: float, folds: np.ndarray) -> dict[str, float]:
+        """The measures of every item's score from a model that did not see its fold. All the fits share `K`."""
+        scores = np.zeros(targets.values.shape)
+        for fold in range(folds.max() + 1):
+            weights, bias = self.fit(K, targets, value, folds != fold)
+            scores[folds == fold] = (K @ weights + bias)[folds == fold]
+        return targets.measures(scores)
 
 
 def parse_numbers(text: str) -> list[float]:
@@ -53,7 +102,7 @@ TRAINING = [
 ]
 
 
-@click.command(cls=Command, params=[*TRAINING, *kernel_flags(), *READING, CASE, *RUNNING])
+@click.command(cls=Command, params=[*TRAINING, *kernel_flags(), *INPUT_FLAGS, *RUNNING])
 def train(**flags: Any) -> None:
     """Train a model on FILE's items and labels, or on a file of positives and one of negatives.
 
@@ -61,20 +110,20 @@ def train(**flags: Any) -> None:
     """
     kernel, learner, paths = build_kernel(flags), Learner.of(flags), _paths(flags)
     if flags["out"] == "-" or not (flags["out"] or flags["cv"]):
-        raise ValueError("the model needs a file; name one with out=")
-    out = flags["out"] and reserved(flags["out"], flags["force"], inputs=paths)
+        raise ValueError("the model needs a file; name one with --out")
+    out = flags["out"] and reserved(flags["out"], flags)
     options = running_options(flags)
     if out and flags["case"]:
         note("Warning: a model does not remember --case; pass it to every command, or train with --ignore-case")
     files = [read_records(path, flags, kernel) for path in paths]
+    name_records("X", *zip(paths, files, strict=True))
     records = files[0] if len(files) == 1 else _labelled_by_file(*files)
     name = "ridge-classifier" if len(files) == 2 and learner.name == "ridge" else learner.name
     targets = Targets.of(records, name, flags["class_weight"] == "balanced", " and ".join(map(input_name, paths)))
     folds = targets.folds(flags["cv"], flags["seed"]) if flags["cv"] else None
 
     def fit() -> Model | None:
-        with _located(paths, len(files[0])):
-            items = Prepared(kernel, records.items, kernel._encoded(records.items, "X"))
+        items = Prepared(kernel, records.items, kernel._encoded(records.items, "X"))
         K = kernel.matrix(items, **options)
         value = learner.candidates[0] if folds is None else _chosen(learner, K, targets, folds)
         if not out:
@@ -105,21 +154,6 @@ def _paths(flags: dict[str, Any]) -> list[str]:
 def _labelled_by_file(positives: Records, negatives: Records) -> Records:
     labels = ["1"] * len(positives) + ["-1"] * len(negatives)
     return Records(positives.items + negatives.items, positives.ids + negatives.ids, labels)
-
-
-@contextmanager
-def _located(paths: list[str], first_count: int) -> Iterator[None]:
-    """Turn an error about an item of the joined files into one about a record of its own file."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        found = re.match(r"item (\d+) of X", str(error))
-        with (
-            counted_from(-first_count, paths[1])
-            if found and int(found[1]) >= first_count
-            else counted_from(0, paths[0])
-        ):
-            raise
 
 
 def _chosen(learner: Learner, K: Any, targets: Targets, folds: np.ndarray) -> float:

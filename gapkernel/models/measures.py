@@ -25,26 +25,24 @@ def class_measures(truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray 
 
 def regression_measures(truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """Measures of predicted numbers, leaving out those that need a spread which the numbers lack. RMSE is first."""
+    from scipy.stats import rankdata  # which takes too long to import for every command
+
     errors = predicted - truth
     measures = {"RMSE": np.sqrt(np.mean(errors**2)), "MAE": np.abs(errors).mean()}
     if np.ptp(truth):
         measures["R2"] = 1 - np.mean(errors**2) / truth.var()
         if np.ptp(predicted):
             measures["Pearson"] = np.corrcoef(truth, predicted)[0, 1]
-            measures["Spearman"] = np.corrcoef(_ranks(truth), _ranks(predicted))[0, 1]
+            measures["Spearman"] = np.corrcoef(rankdata(truth), rankdata(predicted))[0, 1]
     return {name: float(value) for name, value in measures.items()}
 
 
 def _ranking_measures(positive: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    from scipy.stats import rankdata
+
     count = int(positive.sum())
-    wins = _ranks(scores)[positive].sum() - count * (count + 1) / 2  # Mann and Whitney's U
+    wins = rankdata(scores)[positive].sum() - count * (count + 1) / 2  # Mann and Whitney's U
     _, level, sizes = np.unique(-scores, return_inverse=True, return_counts=True)
     found = np.bincount(level, positive)
     precision = found.cumsum() / sizes.cumsum()
     return {"AUC": wins / count / (len(scores) - count), "average precision": (precision * found).sum() / count}
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Ranks from 1. Equal values share the mean of theirs."""
-    _, level, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return (sizes.cumsum() - (sizes - 1) / 2)[level]

@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 import gapkernel as gk
 from gapkernel.cli import main
 from gapkernel.cli.kernels import KERNELS, flag_name
-from gapkernel.cli.previews import matrix_preview, neighbours_preview
+from gapkernel.cli.output import matrix_preview, neighbours_preview
 from gapkernel.formats import Records
 
 ROOT = Path(__file__).parents[2]

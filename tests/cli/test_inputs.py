@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 import gapkernel as gk
 from gapkernel.cli import main
-from gapkernel.cli.inputs import CASE, READING, read_record_batches
-from gapkernel.cli.messages import Command, counted_from
+from gapkernel.cli.inputs import INPUT_FLAGS, name_records, read_record_batches
+from gapkernel.cli.messages import Command
 from tests.formats.samples import conllu, xlsx
 
 FILES = {
@@ -22,13 +22,13 @@ FILES = {
 }
 
 
-@click.command(cls=Command, params=[click.Argument(["file"]), *READING, CASE])
+@click.command(cls=Command, params=[click.Argument(["file"]), *INPUT_FLAGS])
 def batches(**flags):
     kernel = gk.Mismatch(1, mismatches=0, alphabet="ACGT")
     for batch in read_record_batches(flags["file"], flags, kernel, size=3):
         click.echo(f"{batch.ids} {batch.items}")
-        with counted_from(batch.start, flags["file"]):
-            kernel._encode(batch.items, "X")
+        name_records("X", (flags["file"], batch))
+        kernel._encode(batch.items, "X")
 
 
 @pytest.fixture

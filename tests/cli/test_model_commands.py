@@ -12,10 +12,9 @@ from sklearn import kernel_ridge, metrics, svm
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import gapkernel as gk
-from gapkernel.cli import main, serving
-from gapkernel.cli.labels import class_places, sorted_classes
-from gapkernel.cli.learners import Targets
-from gapkernel.cli.previews import table_preview
+from gapkernel.cli import main, output, serving
+from gapkernel.cli.labels import Targets, class_places, sorted_classes
+from gapkernel.cli.output import table_preview
 from gapkernel.models.loading import load
 from gapkernel.models.model import Model
 
@@ -146,7 +145,7 @@ def test_labels_that_the_model_does_not_know(run):
 def test_predict_writes_each_batch_before_it_reads_the_next(run, monkeypatch):
     events, batches = [], serving.read_record_batches
     monkeypatch.setattr(serving, "read_record_batches", lambda *how: (events.append("r") or b for b in batches(*how)))
-    monkeypatch.setattr(serving, "write_table", lambda file, rows, format: [events.append("w") for _ in rows])
+    monkeypatch.setattr(output, "write_table", lambda file, rows, format: [events.append("w") for _ in rows])
     run("predict dna.model pos.fa")
     assert "".join(events) == "rwwww" + "rwww" * 3
 
@@ -209,7 +208,7 @@ def test_a_terminal_gets_the_start_of_a_table():
         ("train d.csv", "the model needs a file; name one with --out"),
         ("train d.csv -o dna.model", "dna.model exists; pass --force"),
         ("train d.csv -o d.csv --force", "d.csv is an input"),
-        ("train pos.fa -o out.csv", "pos.fa has no labels; name their column with --label, or pass --positive and"),
+        ("train pos.fa -o out.csv", "pos.fa has no labels; name their column with --label, or use --positive"),
         ("train --positive pos.fa --negative pos.fa -o out.csv", "cannot hold both"),
         ("train d.csv --learner ridge -C 2 -o out.csv", "the ridge learner has no C; it has --alpha, --tol"),
         ("train d.csv -C 1,2 -o out.csv", "2 values of C were given; pass --cv 5"),
