@@ -11,7 +11,7 @@ from sklearn.gaussian_process import kernels
 
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.kernels.parameters import check_number
-from gapkernel.sklearn.parameters import PREFIX, KernelParameters, check_kernel
+from gapkernel.sklearn.estimator import PREFIX, KernelParameters, check_kernel
 
 DECAY_BOUNDS = 1e-3, 1.0
 FACTOR_BOUNDS = 1e-5, 1e5  # of scales, constants and length weights, as for scikit-learn's ConstantKernel

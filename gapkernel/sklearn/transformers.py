@@ -12,8 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.kernels.parameters import check_whole
-from gapkernel.sklearn.estimator import KernelEstimator, training_items
-from gapkernel.sklearn.parameters import check_kernel
+from gapkernel.sklearn.estimator import KernelEstimator, check_kernel, training_items
 
 PROJECTED_ROWS = 4096  # at a time and in place, so that a transform holds no second matrix
 

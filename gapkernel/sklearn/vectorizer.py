@@ -9,12 +9,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.utils.validation import check_is_fitted
 
-from gapkernel.encoding.collection import as_items
 from gapkernel.explain.shading import feature_name
 from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.prepared import Prepared
 from gapkernel.numerics.ranges import in_range
-from gapkernel.sklearn.parameters import check_kernel
+from gapkernel.sklearn.estimator import encoded_items, training_items
 from gapkernel.sklearn.transformers import KernelTransformer
 
 
@@ -49,18 +47,16 @@ class Vectorizer(KernelTransformer):
 
     def fit_transform(self, X: Collection, y: Any = None) -> csr_array:
         """Learn the columns from the items `X`, and return their rows. The features are listed only once."""
-        training = _encoded(check_kernel(self.kernel), X)
-        if not len(training):
-            raise ValueError("X is empty; fitting needs at least one item")
+        training = training_items(self.kernel, X)
         matrix, names = self.kernel.features(training)
         self.vocabulary_ = {name: column for column, name in enumerate(names)}
-        self._example = _encoded(self.kernel, training.items[:1])  # it holds the fitted kernel, and the kind of item
+        self._example = encoded_items(self.kernel, training.items[:1])  # the fitted kernel, and the kind of item
         return self._typed(matrix)
 
     def transform(self, X: Collection) -> csr_array:
         """A sparse row for each item of `X`."""
         check_is_fitted(self)
-        items = _encoded(self._example.kernel, X)
+        items = encoded_items(self._example.kernel, X)
         items.encoded.check_comparable(self._example.encoded)
         matrix, names = items.kernel.features(items)
         places = np.fromiter(map(self.vocabulary_.get, names, repeat(-1)), np.int32, len(names))
@@ -80,11 +76,6 @@ class Vectorizer(KernelTransformer):
     def _typed(self, matrix: csr_array) -> csr_array:
         matrix.data = in_range(matrix.data, self._example.kernel._resolve({}).dtype)
         return matrix
-
-
-def _encoded(kernel: Kernel, X: Collection) -> Prepared:
-    items = X.items if isinstance(X, Prepared) else as_items(X, "X")
-    return Prepared(kernel, items, kernel._encoded(X if isinstance(X, Prepared) else items, "X"))
 
 
 def _spelt(name: Any) -> bool:
