@@ -10,6 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +24,14 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
+class Route(Enum):
+    """Where a product gets its numbers from. Solvers choose their method by this."""
+
+    FEATURES = "features"
+    STORED = "stored matrix"
+    TILES = "tiles"  # each product computes every pair again, for the whole kernel or for one term of a sum
+
+
 class FeatureMap(ABC):
     """Φ for one encoded collection. Building one is cheap: it estimates its costs, and computes nothing.
 
@@ -30,6 +39,7 @@ class FeatureMap(ABC):
     bits on any number of threads. The error of a score is within the bound of `options.dtype` times Σ_j |V_j|.
     """
 
+    kind = Route.FEATURES
     route: str  # how Φ is held, as a plan names it, such as "sparse rows"
     setup_seconds: float  # an estimate for `ready` on one thread
     product_seconds: float  # an estimate for `product` with one column
