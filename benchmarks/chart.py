@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parent.parent / "docs"
-ROW = re.compile(r"^\| (.+?) \| (.+?) \| ([\d,.]+) \| `\w+` \|$", re.MULTILINE)
+ROW = re.compile(r"^\| (.+?) \| (.+?) \| ([\d,.]+) \| `[\w.]+` \|$", re.MULTILINE)
 
 
 def chart(page: str) -> Figure:

@@ -5,31 +5,46 @@ from __future__ import annotations
 import csv
 import gzip
 import io
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numba
 import numpy as np
 from llvmlite import binding
 
 Row = dict[str, Any]
+T = TypeVar("T")
 
 
 def seconds(job: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = time.process_time) -> float:
     """The best of several runs. CPU time suits one thread; pass `time.perf_counter` for more."""
-    times = []
-    for _ in range(repeats):
-        start = clock()
-        job()
-        times.append(clock() - start)
-    return min(times)
+    return min(timed(job, clock)[1] for _ in range(repeats))
+
+
+def timed(job: Callable[[], T], clock: Callable[[], float] = time.process_time) -> tuple[T, float]:
+    """The result of one run, and its seconds."""
+    start = clock()
+    return job(), clock() - start
+
+
+def in_own_process(job: Callable[..., T], *arguments: Any) -> T:
+    """Run the job in a new interpreter, so that `peak_bytes` there is that job's alone."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result()
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held, on Linux."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def race(jobs: Sequence[Callable[[], object]], rounds: int = 3) -> list[float]:

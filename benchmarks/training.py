@@ -2,43 +2,21 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 import gapkernel as gk
+from benchmarks.inputs import planted_motifs
 from benchmarks.measuring import Data
-from benchmarks.planted import planted_motifs
 from gapkernel.models.solvers import one_against_rest, solve_svc
 from gapkernel.sklearn import KernelSVC
 
-T = TypeVar("T")
 Labelled = tuple[list[str], np.ndarray]
 
 LSGKM = gk.LSGKM(unknown="A").with_options(device="cpu", n_jobs=1)  # other letters are read as LS-GKM reads them
-
-
-def timed(job: Callable[[], T], clock: Callable[[], float] = time.process_time) -> tuple[T, float]:
-    """The result of one run, and its seconds."""
-    start = clock()
-    return job(), clock() - start
-
-
-def in_own_process(job: Callable[..., T], *arguments: Any) -> T:
-    """Run the job in a new interpreter, so that `peak_bytes` there is that job's alone."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(job, *arguments).result()
-
-
-def peak_bytes() -> int:
-    """The most memory that this process has held, on Linux."""
-    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def dna(data: Data, name: str, train: int, test: int, length: int) -> tuple[str, Labelled, Labelled]:

@@ -1,12 +1,12 @@
-"""Local alignment and token weights, on one thread, each against its stated baseline."""
+"""The kernels that align their items, beside plain Numba loops, on one thread."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numba
 import numpy as np
 from numba import njit
 
@@ -16,6 +16,12 @@ from gapkernel.encoding.scores import score_factors
 
 RESIDUES = "ARNDCQEGHILKMFPSTWYV"
 ONE_THREAD = {"engine": "dp", "device": "cpu", "n_jobs": 1}
+ITEMS = 600
+
+
+def run(data: Data) -> Iterator[Row]:
+    yield from local_alignment(data)
+    yield from weighted_degree(data)
 
 
 @njit
@@ -46,12 +52,9 @@ def tuned_alignment(s: np.ndarray, t: np.ndarray, factors: np.ndarray, o: float,
     return Z
 
 
-def run(data: Data) -> Iterator[Row]:
-    yield from alignments(data)
-    yield from token_weights(data)
-
-
-def alignments(data: Data, count: int = 1000) -> Iterator[Row]:
+def local_alignment(data: Data) -> Iterator[Row]:
+    """LocalAlignment against a textbook loop and a tuned scalar one."""
+    count = 1000
     sizes = np.random.default_rng(0).lognormal(np.log(130), 0.6, count).astype(int)
     name, proteins = data.items("protein_scop_1.1.fasta", lambda: random_strings(count, sizes, RESIDUES))
     proteins, kernel = proteins[:: len(proteins) // count][:count], gk.LocalAlignment().with_options(**ONE_THREAD)
@@ -77,25 +80,39 @@ def alignments(data: Data, count: int = 1000) -> Iterator[Row]:
     yield {"two proteins of 5,000, which overflow both loops: seconds": seconds(lambda: kernel.gram(long), 2)}
 
 
-def token_weights(data: Data, count: int = 300) -> Iterator[Row]:
-    rng = np.random.default_rng(0)
+def weighted_degree(data: Data) -> Iterator[Row]:
+    """WeightedDegree against a plain Numba loop with running lengths, on one thread. The two matrices are compared."""
+    corpora = [data.items("dna_splice.tsv", lambda: random_strings(ITEMS, 60, "ACGT"))]
+    corpora.append(("generated, 141 bases", random_strings(ITEMS, 141, "ACGT")))
+    for name, items in corpora:
+        for length, shift in ((20, 5), (20, 0), (8, 0)):
+            yield against_plain_loop(name, items[:ITEMS], length, shift)
 
-    def generate() -> list[str]:
-        sizes = rng.lognormal(np.log(90), 0.8, count).astype(int)
-        return [" ".join(f"w{rank}" for rank in rng.zipf(1.2, size) % 20000) for size in sizes]
 
-    name, texts = data.items("reuters_modapte.tsv", generate)
-    items = [text.split() for text in texts[:: len(texts) // count][:count]]
-    counts = Counter(word for item in items for word in set(item))
-    idf = {word: math.log(1 + count / n) for word, n in counts.items()}
-    gaps = {word: 2 - 2 * weight / math.log(2 + count) for word, weight in idf.items()}
-    cases = {
-        "match_weights": {"match_weights": idf},
-        "gap_weights": {"gap_weights": gaps},
-        "both weights": {"match_weights": idf, "gap_weights": gaps},
-    }
-    for length, dtype in ((3, "float64"), (5, "float64"), (5, "float32")):
-        kernels = [gk.Subsequence(length, **parameters) for parameters in ({}, *cases.values())]
-        plain, *times = race([partial(kernel.gram, items, dtype=dtype, **ONE_THREAD) for kernel in kernels], 3)
-        row = {"share of the plain rate on": f"{count} of {name}, {len(counts):,} words", "length": length}
-        yield row | {"dtype": dtype} | {case: plain / time for case, time in zip(cases, times, strict=True)}
+def against_plain_loop(name: str, items: list[str], length: int, shift: int) -> Row:
+    """Both compute each pair once. The loop is given its items already encoded."""
+    kernel = gk.WeightedDegree(length, shift=shift, normalize=False).with_options(n_jobs=1)
+    codes = np.array([np.frombuffer(item.encode(), np.uint8) for item in items])
+    by_run = np.concatenate([[0], np.arange(length, 0, -1).cumsum()]) / (length * (length + 1) / 2)
+    np.testing.assert_allclose(kernel.gram(items[:50]), plain_loop(codes[:50], by_run, shift), rtol=1e-11)
+    ours, plain = race([partial(kernel.gram, items), partial(plain_loop, codes, by_run, shift)])
+    row = {"corpus": f"{len(items)} of {name}", "length": length, "shift": shift, "s": ours}
+    return row | {"planned s": kernel.plan(items).seconds, "plain loop s": plain, "ratio": plain / ours}
+
+
+@numba.njit(fastmath=True)
+def plain_loop(codes: np.ndarray, by_run: np.ndarray, most_shift: int) -> np.ndarray:
+    """It has no branch on the symbols, which would be mispredicted and make it several times slower."""
+    count, size = codes.shape
+    matrix = np.empty((count, count))
+    for i in range(count):
+        for j in range(i + 1):
+            value = 0.0
+            for shift in range(-most_shift, most_shift + 1):
+                s, t, run, total = codes[i, max(shift, 0) :], codes[j, max(-shift, 0) :], 0, 0.0
+                for at in range(size - abs(shift)):
+                    run = min(run + 1, len(by_run) - 1) * (s[at] == t[at])
+                    total += by_run[np.uint64(run)]
+                value += total / max(2 * abs(shift), 1)
+            matrix[i, j] = matrix[j, i] = value
+    return matrix

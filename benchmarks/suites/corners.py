@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 import gapkernel as gk
+from benchmarks.inputs import place_names, random_trees, random_words, sample
 from benchmarks.measuring import Data, Row, race, random_strings
-from benchmarks.suites.growth import _trees, _words
-from benchmarks.suites.scale import place_names, sample
 
 LETTERS, PROTEIN = string.ascii_lowercase + " ", "ACDEFGHIKLMNPQRSTVWY"
 SHORT, LONG = (3000, 20), (500, 300)  # how many items each side has, and their size
@@ -21,11 +20,8 @@ SHORT, LONG = (3000, 20), (500, 300)  # how many items each side has, and their 
 def run(data: Data) -> Iterator[Row]:
     with gk.options(n_jobs=1, device="cpu"):
         yield from (transposes(*case) for case in lopsided())
-        yield from both_strands(data)
         yield from word_vectors(data)
-        yield from articles(data)
         yield from names(data)
-        yield from several_lengths()
 
 
 def lopsided() -> Iterator[tuple[gk.Kernel, Any, Any]]:
@@ -33,7 +29,9 @@ def lopsided() -> Iterator[tuple[gk.Kernel, Any, Any]]:
         [random_strings(*shape, alphabet, seed) for seed, shape in enumerate((SHORT, LONG))]
         for alphabet in ("ACGT", LETTERS, PROTEIN)
     )
-    words, trees = ([make(*shape, kinds) for shape in (SHORT, LONG)] for make, kinds in ((_words, 5000), (_trees, 50)))
+    words, trees = (
+        [make(*shape, kinds) for shape in (SHORT, LONG)] for make, kinds in ((random_words, 5000), (random_trees, 50))
+    )
     soft = gk.Similarity(list(LETTERS), 0.5 + np.eye(len(LETTERS)) / 2)
     for kernels, (short, long) in (
         ([gk.GappedKmer(), gk.GappedKmer(11, informative=7, reverse_complement=True)], dna),
@@ -54,24 +52,8 @@ def transposes(kernel: gk.Kernel, short: Any, long: Any) -> Row:
     return row | {"slower over quicker, target 1.15": max(given / turned, turned / given)}
 
 
-def both_strands(data: Data) -> Iterator[Row]:
-    name, items = data.items("dna_nanog.fasta", partial(random_strings, 2000, 200, "ACGT"))
-    kernel, items = (
-        gk.GappedKmer(11, informative=7, reverse_complement=True, unknown="skip", ignore_case=True),
-        items[:: len(items) // 1941][:1941],
-    )
-    kernel.gram(items[:20])
-    (taken,) = race([partial(kernel.gram, items)], 2)
-    windows = sum(len(item) - 10 for item in items)
-    yield {
-        "gapped 11-mers on both strands": f"{len(items):,} of {name}",
-        "s": taken,
-        "G pairs of windows/s": windows**2 / taken / 1e9,
-    }
-
-
 def word_vectors(data: Data) -> Iterator[Row]:
-    name, items = data.items("trec.tsv", lambda: [" ".join(map(str, row)) for row in _words(2500, 10, 10_000)])
+    name, items = data.items("trec.tsv", lambda: [" ".join(map(str, row)) for row in random_words(2500, 10, 10_000)])
     items, rng = items[:2500], np.random.default_rng(0)
     vectors = {word: rng.normal(size=200) for word in sorted({word for item in items for word in item.split()})}
     for length in (2, 3, 5):
@@ -81,14 +63,6 @@ def word_vectors(data: Data) -> Iterator[Row]:
         ours, dp, auto = race(jobs)
         row = {"vectors of 200": f"{len(items):,} of {name}, {len(vectors):,} words", "n": length, "s": ours}
         yield row | {"over hard matches, target 4": ours / auto, "over those by dp": ours / dp}
-
-
-def articles(data: Data) -> Iterator[Row]:
-    for corpus, alphabet in (("reuters_lodhi470.tsv", LETTERS), ("reuters_modapte.tsv", string.printable[:80])):
-        name, items = data.items(corpus, partial(random_strings, 200, 700, alphabet))
-        gram = partial(gk.Subsequence(3).gram, items[:200])
-        auto, dp = race([gram, partial(gram, engine="dp")], 2)
-        yield {"n = 3 on 200 of": name, "auto, s": auto, "dp, s": dp, "ratio, target 8": dp / auto}
 
 
 def names(data: Data) -> Iterator[Row]:
@@ -101,10 +75,3 @@ def names(data: Data) -> Iterator[Row]:
         )
         row = {"10,000 names": dtype, "nearest, s": nearest}
         yield row | {"gram over nearest, target 1.15": new / nearest, "the same with out=": given / nearest}
-
-
-def several_lengths() -> Iterator[Row]:
-    items = random_strings(400, 120, LETTERS)
-    for dtype in ("float64", "float32"):
-        one, several = race([partial(gk.Subsequence(length).gram, items, dtype=dtype) for length in (5, (1, 5))], 5)
-        yield {"400 random strings of 120": dtype, "length=(1, 5) over length=5, target 1.25": several / one}

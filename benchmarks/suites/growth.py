@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import gapkernel as gk
+from benchmarks.inputs import random_trees, random_words
 from benchmarks.measuring import Data, Row, race, random_strings
 
 Make = Callable[[int], Any]  # the items, at 1 or 10 times the usual size
@@ -53,14 +54,19 @@ def _cases() -> Iterator[tuple[gk.Kernel, str, int, Make]]:
     for kernel in (gk.Substring(), gk.Mismatch(alphabet=range(1000)), gk.GappedKmer()):
         yield kernel, "alphabet of 100", 1, lambda k: _rng().integers(0, 100 * k, (400, 200))
     for kernel in (gk.Subtree(), gk.SubsetTree(), gk.PartialTree()):
-        yield kernel, "400 items", 100, lambda k: _trees(400 * k, 25, 50)
-        yield kernel, "size of 250", 10 if isinstance(kernel, gk.Subtree) else 100, lambda k: _trees(50, 250 * k, 50)
-        yield kernel, "alphabet of 50", 1, lambda k: _trees(1000, 25, 50 * k)
+        yield kernel, "400 items", 100, lambda k: random_trees(400 * k, 25, 50)
+        yield (
+            kernel,
+            "size of 250",
+            10 if isinstance(kernel, gk.Subtree) else 100,
+            lambda k: random_trees(50, 250 * k, 50),
+        )
+        yield kernel, "alphabet of 50", 1, lambda k: random_trees(1000, 25, 50 * k)
     yield gk.PartialTree(), "depth of 1,000", 100, lambda k: ["(a " * 1000 * k + "x" + ")" * 1000 * k]
     yield gk.PartialTree(), "width of 1,000", 100, lambda k: ["(r" + " (a x)" * 1000 * k + ")"]
-    yield gk.Subsets(), "400 items", 100, lambda k: _words(400 * k, 100, 10_000)
-    yield gk.Subsets(), "length of 1,000", 10, lambda k: _words(400, 1000 * k, 10_000)
-    yield gk.Subsets(), "alphabet of 10,000", 1, lambda k: _words(2000, 100, 10_000 * k)
+    yield gk.Subsets(), "400 items", 100, lambda k: random_words(400 * k, 100, 10_000)
+    yield gk.Subsets(), "length of 1,000", 10, lambda k: random_words(400, 1000 * k, 10_000)
+    yield gk.Subsets(), "alphabet of 10,000", 1, lambda k: random_words(2000, 100, 10_000 * k)
     yield gk.Polynomial(), "400 items", 100, lambda k: _rng().normal(size=(400 * k, 100))
     yield gk.Polynomial(), "width of 1,000", 10, lambda k: _rng().normal(size=(1000, 1000 * k))
 
@@ -77,19 +83,3 @@ def _peak(kernel: gk.Kernel, items: Any) -> int:
 
 def _rng() -> np.random.Generator:
     return np.random.default_rng(0)
-
-
-def _words(count: int, size: int, kinds: int) -> np.ndarray:
-    """Each word is about as common as 1 / its rank."""
-    return (kinds ** _rng().random((count, size))).astype(int)
-
-
-def _trees(count: int, size: int, kinds: int) -> list[str]:
-    """Each node hangs under a random earlier one."""
-    trees = []
-    for labels, chances in zip(_words(count, size, kinds).tolist(), _rng().random((size, count)).T, strict=True):
-        nodes = [[str(label)] for label in labels]
-        for node in reversed(range(1, size)):
-            nodes[int(node * chances[node])].append(f"({' '.join(nodes[node])})")
-        trees.append(f"({' '.join(nodes[0])})")
-    return trees

@@ -1,4 +1,4 @@
-"""What surrounds the recurrence: start-up, single pairs, threads, memory, derivatives and soft matches."""
+"""What surrounds the recurrence: start-up, single pairs, threads and memory."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from functools import partial
 import numpy as np
 
 import gapkernel as gk
-from benchmarks.measuring import Data, Row, in_new_process, race, random_strings, seconds
+from benchmarks.measuring import Data, Row, in_new_process, random_strings, seconds
 
 LETTERS = string.ascii_lowercase + " "
 
 
 def run(data: Data) -> Iterator[Row]:
-    for name, value in (*start_up(), *threads_and_memory(), *extensions()):
+    for name, value in (*start_up(), *threads_and_memory()):
         yield {"measure": name, "value": value}
 
 
@@ -49,21 +49,3 @@ def threads_and_memory() -> Iterator[tuple[str, str]]:
     setup = "import gapkernel as gk; X = [str(7**9 * n) for n in range(20_000)]; k = gk.Subsequence(3); k.gram(X[:99])"
     growth = in_new_process("k.gram(X, engine='dp', device='cpu')", setup).grown_bytes - 20_000**2 * 8
     yield "memory beside a result of 3.2 GB", f"{growth / 1e6:.0f} MB"
-
-
-def extensions() -> Iterator[tuple[str, str]]:
-    X, S = random_strings(200, 120, LETTERS), gk.Subsequence
-    soft = S(5, similarity=gk.Similarity(LETTERS, (np.eye(len(LETTERS)) + 1) / 2))
-
-    def ratios(numerator: partial[object], denominator: partial[object]) -> str:
-        options = [{"dtype": dtype, "n_jobs": 1, "engine": "dp", "device": "cpu"} for dtype in ("float64", "float32")]
-        found = [np.divide(*race([partial(numerator, **o), partial(denominator, **o)], 5)) for o in options]
-        return f"{found[0]:.2f} in float64, {found[1]:.2f} in float32"
-
-    for name, kernel in (
-        ("n = 5, both decays", S(5, match_decay=0.6)),
-        ("five weights and both decays", S(dict.fromkeys(range(1, 6), 1.0), match_decay=0.6)),
-        ('"all", both decays', S("all", match_decay=0.4)),
-    ):
-        yield f"time of `gradient` over `gram`: {name}", ratios(partial(kernel.gradient, X), partial(kernel.gram, X))
-    yield "rate of soft matches over hard ones, 27 symbols", ratios(partial(S(5).gram, X), partial(soft.gram, X))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import gapkernel as gk
+from benchmarks.inputs import random_trees, random_words
 from benchmarks.measuring import Data, Row, race, random_strings, seconds
-from benchmarks.suites.growth import _trees, _words
 
 LETTERS = "   eeettaaooiinnsshrdlcumwfgypb"
 GROWTH = 8
@@ -29,8 +29,8 @@ def run(data: Data) -> Iterator[Row]:
         yield growth(gk.Subsequence(5, max_gaps=2), "texts", texts[:4000])
         yield growth(gk.Subsequence(5), "DNA", dna)
         yield growth(gk.Subsequence(5), "DNA, in 8 MB", dna, max_memory="8MB")
-        yield growth(gk.Subsets((1, 2)), "sentences", _words(40_000, 15, 10_000))
-        yield growth(gk.Subtree(), "trees", _trees(16_000, 25, 50))
+        yield growth(gk.Subsets((1, 2)), "sentences", random_words(40_000, 15, 10_000))
+        yield growth(gk.Subtree(), "trees", random_trees(16_000, 25, 50))
         yield listing(*data.items("reuters_modapte.tsv", lambda: texts))
         yield listing("generated names", names)
 

@@ -16,11 +16,10 @@ from unittest import mock
 import numpy as np
 
 import gapkernel as gk
+from benchmarks.inputs import LETTERS, place_names, sample
 from benchmarks.measuring import Data, Row, race, random_strings, seconds
 
-NAMES = 171_075
 SAMPLE = 6_000  # distinct names, whose matrix fits in memory
-LETTERS = "abcdefghijklmnopqrstuvwxyz "
 
 
 def run(data: Data) -> Iterator[Row]:
@@ -31,17 +30,6 @@ def run(data: Data) -> Iterator[Row]:
         yield from _sinks(kernel, source, sample(names, SAMPLE), paths)
         yield from _queries(kernel, source, names)
         yield from _cluster(data, names, paths)
-
-
-def place_names(data: Data) -> tuple[str, list[str]]:
-    sizes = np.random.default_rng(0).gamma(4, 2.2, NAMES).astype(int) + 1
-    return data.items("geonames_cities.tsv", lambda: random_strings(NAMES, sizes, LETTERS))
-
-
-def sample(names: list[str], count: int) -> list[str]:
-    """Distinct names from all over the list, so that skipping duplicates flatters no rate."""
-    distinct = list(dict.fromkeys(names))
-    return distinct[:: len(distinct) // count][:count]
 
 
 @contextmanager

@@ -5,14 +5,14 @@ The time and the recall of a whole exact search are estimated from a sample of i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import gapkernel as gk
-from benchmarks.measuring import Data, Row, race, random_strings, seconds
-from benchmarks.suites.scale import LETTERS, place_names, sample
+from benchmarks.inputs import LETTERS, misspelt, place_names, sample, with_misspellings
+from benchmarks.measuring import Data, Row, race, random_strings, timed
 
 ONE_THREAD: Any = {"n_jobs": 1, "device": "cpu"}
 THRESHOLD = 0.8
@@ -31,35 +31,15 @@ def run(data: Data) -> Iterator[Row]:
     yield from _misspelt(sample(names, 40_000))
 
 
-def with_misspellings(texts: list[str]) -> list[str]:
-    """The texts, and a misspelt copy of every tenth."""
-    return texts + misspelt(texts[::10])
-
-
-def misspelt(texts: list[str]) -> list[str]:
-    """Each text with one letter changed, dropped or added."""
-    rng, changed = np.random.default_rng(0), []
-    for text in texts:
-        place, edit = rng.integers([len(text), 3]).tolist()
-        changed.append(text[:place] + LETTERS[rng.integers(26)] * (edit != 1) + text[place + (edit != 2) :])
-    return changed
-
-
-def _timed(job: Callable[[], Any]) -> tuple[Any, float]:
-    results: list[Any] = []
-    taken = seconds(lambda: results.append(job()), 1)
-    return results[0], taken
-
-
 def _sampled(kernel: gk.Kernel, items: list[str], rows: np.ndarray, search: str, **wanted: Any) -> tuple[Any, float]:
     """The exact result for these rows, and the time of the whole search, which computes each pair once."""
     prepared = kernel.prepare(items)
-    found, taken = _timed(lambda: getattr(kernel, search)([items[i] for i in rows], prepared, **wanted))
+    found, taken = timed(lambda: getattr(kernel, search)([items[i] for i in rows], prepared, **wanted))
     return found, taken * sum(map(len, items)) / sum(len(items[i]) for i in rows) / 2
 
 
 def _matches(kernel: gk.Kernel, source: str, items: list[str], count: int) -> Row:
-    found, taken = _timed(lambda: kernel.matches(items, threshold=THRESHOLD, approximate=True))
+    found, taken = timed(lambda: kernel.matches(items, threshold=THRESHOLD, approximate=True))
     rows = np.random.default_rng(0).choice(len(items), min(count, len(items)), replace=False)
     exact, whole = _sampled(kernel, items, rows, "matches", threshold=THRESHOLD)
     i, j = exact.nonzero()
@@ -81,7 +61,7 @@ def _matches(kernel: gk.Kernel, source: str, items: list[str], count: int) -> Ro
 def _nearest(kernel: gk.Kernel, names: list[str]) -> Row:
     names = [name for name in names if len(name) > 2]
     kernel.nearest(names[:300], approximate=True)
-    (_, values), taken = _timed(lambda: kernel.nearest(names, approximate=True))
+    (_, values), taken = timed(lambda: kernel.nearest(names, approximate=True))
     rows = np.random.default_rng(0).choice(len(names), 3000, replace=False)
     (_, exact), whole = _sampled(kernel, names, rows, "nearest", k=11)
     return {

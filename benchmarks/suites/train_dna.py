@@ -1,11 +1,8 @@
-"""`KernelSVC(LSGKM())` on 9,704 sequences, on one thread, from text to a fitted model.
-
-It runs beside the `train` of a `--prototype`, and beside gkmsvm-lite on a subset, since that computes every pair.
-LS-GKM's own scores are read from golden/nanog_scores.tsv beside the data folder, if it is there.
-"""
+"""`KernelSVC(LSGKM())` on real sequences, from text to a fitted model."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -13,16 +10,27 @@ from importlib.util import find_spec
 import numba
 import numpy as np
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 import gapkernel as gk
-from benchmarks.measuring import Data, Row, race, seconds
-from benchmarks.training import LSGKM, compile_lsgkm, dna, prototype_trainer, timed
+from benchmarks.measuring import Data, Row, race, seconds, timed
+from benchmarks.training import LSGKM, compile_lsgkm, dna, prototype_trainer
 from gapkernel.sklearn import KernelSVC
 
 SUBSET = 800
 
 
 def run(data: Data) -> Iterator[Row]:
+    yield from nanog(data)
+    yield from pooled(data)
+
+
+def nanog(data: Data) -> Iterator[Row]:
+    """`KernelSVC(LSGKM())` on 9,704 sequences, on one thread, from text to a fitted model.
+
+    It runs beside the `train` of a `--prototype`, and beside gkmsvm-lite on a subset, since that computes every pair.
+    LS-GKM's own scores are read from golden/nanog_scores.tsv beside the data folder, if it is there.
+    """
     name, train, (test, truth) = dna(data, "dna_nanog.fasta", 9704, 1924, 200)
     prototype, published = prototype_trainer(data), _published_scores(data)
     learners = {dtype: KernelSVC(LSGKM.with_options(dtype=dtype)) for dtype in ("float64", "float32")}
@@ -73,3 +81,25 @@ def _beside_gkmsvm_lite(items: list[str], labels: np.ndarray, test: list[str]) -
         "ratio": their_seconds / our_seconds,
         "largest difference of a score": float(np.abs(learner.decision_function(test) - their_scores).max()),
     }
+
+
+def pooled(data: Data) -> Iterator[Row]:
+    """`KernelSVC(LSGKM())` on 70,000 real sequences with many near copies, on one thread and on two.
+
+    Times are by the wall clock, from text to a fitted model. A `--prototype` runs once, on one thread and in float32.
+    """
+    name, train, (test, _) = dna(data, "dna_pooled.fasta.gz", 70_000, 4462, 305)
+    if prototype := prototype_trainer(data):
+        with threadpool_limits(1):
+            (score, _, products), their_seconds = timed(partial(prototype, *train), time.perf_counter)
+        yield {"data": name, "prototype's seconds": their_seconds, "its products": products}
+    for dtype in ("float64", "float32"):
+        compile_lsgkm(LSGKM.with_options(dtype=dtype))
+        learners = [KernelSVC(LSGKM.with_options(dtype=dtype, n_jobs=threads)) for threads in (1, 2)]
+        one, two = (seconds(partial(learner.fit, *train), 1, time.perf_counter) for learner in learners)
+        row = {"data": name, "dtype": dtype, "seconds": one, "on two threads": two, "speed-up (target 1.6)": one / two}
+        if prototype:
+            row["× prototype, one thread (target 4)"] = their_seconds / one
+            differences = learners[0].decision_function(test) - score(test)
+            row["largest difference of a score"] = float(np.abs(differences).max())
+        yield row
