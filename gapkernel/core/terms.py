@@ -1,13 +1,13 @@
-"""One term of a sum of kernels, in the form in which its family explains it."""
+"""How a family of kernels explains its values, one term of a sum at a time."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.encoding.operands import select
 from gapkernel.numerics.wide import Wide
 
 Contributions = list[tuple[Any, float]]
@@ -23,9 +23,20 @@ class Term:
     row: Any  # an encoded collection of one item
     columns: Any
     scales: Wide
-    keys: tuple[Any, ...] = ()  # the fields that lead from a record to the item
+    pair: tuple[Any, ...] = ()  # for `explain`, the two items before encoding
 
-    def field_of(self, record: Any) -> Any:
-        for key in self.keys:
-            (record,) = select([record], key, "the pair")
-        return record
+
+class Explainer(NamedTuple):
+    """A family's ways to divide a value among features and among positions."""
+
+    contributions: Callable[[Term, int], Contributions]  # the given number of features that add most to a pair's value
+    attribution: Callable[[Term], Attribution] | None = None  # None for items that are not rows of positions
+    # From (kernel, a model's folded weights, options) to an object that reads the model's `attribute`, `mutations`,
+    # `scan` and `window_scores` off those weights. It, or any of its methods, gives None where it cannot.
+    folded: Callable[..., Any] | None = None
+
+
+def shared_contributions(term: Term, top: int) -> Contributions:
+    """For a kernel whose `_shared_features(s, t, top)` finds a pair's best features, with their raw values."""
+    found = term.kernel._shared_features(*term.pair, top)
+    return [(name, float((raw * term.scales[0]).floats())) for name, raw in found]

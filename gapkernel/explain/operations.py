@@ -3,36 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gapkernel.core.errors import UnsupportedError
+from gapkernel.core.kernel import KernelLike
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import Token
 from gapkernel.explain.explanation import Explanation
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
 
-if TYPE_CHECKING:
-    from gapkernel.kernels.base import Kernel
 
-
-def explain(kernel: Kernel, s: Any, t: Any, top: int = 10) -> Explanation:
+def explain(kernel: KernelLike, s: Any, t: Any, top: int = 10) -> Explanation:
     """The `Explanation` that `kernel.explain(s, t, top=top)` returns.
 
     >>> gk.explain.explain(gk.Substring(2, normalize=False), "cat", "car").value
     1.0
     """
-    terms = list(kernel._terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1)), "explain"))
+    terms = list(kernel._terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1), (s, t))))
     for term in terms:
-        if not (term.kernel._attribution or term.kernel._is_constant or hasattr(term.kernel, "_shared_features")):
+        if not (term.kernel._explainer or term.kernel._is_constant):
             raise term.kernel._unsupported("explain")
     attributions = [_attribution(term) for term in terms]
     features: Contributions = []
     for term, weights in zip(terms, attributions, strict=True):
         if top and (weights is None or weights[0].any()):
-            features += _features(term, s, t, top)
+            constant = term.kernel._is_constant
+            features += [((), _constant([term]))] if constant else term.kernel._explainer.contributions(term, top)
     in_range(np.array([contribution for _, contribution in features]), "float64")
     features = sorted((feature for feature in features if feature[1]), key=lambda feature: -feature[1])[:top]
 
@@ -46,7 +45,7 @@ def explain(kernel: Kernel, s: Any, t: Any, top: int = 10) -> Explanation:
     return Explanation(value, features, left, right, tokens[0], tokens[1], "" if spelt else " ")
 
 
-def attribute(kernel: Kernel, s: Any, Y: Iterable[Any], weights: Any) -> np.ndarray:
+def attribute(kernel: KernelLike, s: Any, Y: Iterable[Any], weights: Any) -> np.ndarray:
     """The array that `kernel.attribute(s, Y, weights)` returns.
 
     >>> gk.explain.attribute(gk.Substring(1, normalize=False), "cat", ["car"], [2.0])
@@ -54,9 +53,9 @@ def attribute(kernel: Kernel, s: Any, Y: Iterable[Any], weights: Any) -> np.ndar
     """
     row, columns = kernel._sides([s], Y)
     whole = Term(kernel, row, columns, Wide.of(_checked_weights(weights, len(columns))))
-    terms = list(kernel._terms(whole, "attribute"))
+    terms = list(kernel._terms(whole))
     for term in terms:
-        if not (term.kernel._attribution or term.kernel._is_constant):
+        if not (_has_positions(term) or term.kernel._is_constant):
             raise term.kernel._unsupported("attribute")
     tokens = _common_tokens(terms, both=False)
     if tokens is None:
@@ -66,16 +65,11 @@ def attribute(kernel: Kernel, s: Any, Y: Iterable[Any], weights: Any) -> np.ndar
 
 def _attribution(term: Term) -> Attribution | None:
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):  # `_added` reports an overflow
-        return term.kernel._attribution(term) if term.kernel._attribution else None
+        return term.kernel._explainer.attribution(term) if _has_positions(term) else None
 
 
-def _features(term: Term, s: Any, t: Any, top: int) -> Contributions:
-    if term.kernel._attribution:
-        return term.kernel._contributions(term, top)
-    if term.kernel._is_constant:
-        return [((), _constant([term]))]
-    found = term.kernel._shared_features(term.field_of(s), term.field_of(t), top)
-    return [(name, float((raw * term.scales[0]).floats())) for name, raw in found]
+def _has_positions(term: Term) -> bool:
+    return bool(term.kernel._explainer and term.kernel._explainer.attribution)
 
 
 def _constant(terms: Sequence[Term]) -> float:
@@ -94,7 +88,7 @@ def _common_tokens(terms: Sequence[Term], both: bool) -> tuple[tuple[Token, ...]
     """The tokens of s, and with `both` those of t, if every term reads the same ones."""
     readings = set()
     for term in terms:
-        if term.kernel._attribution:
+        if _has_positions(term):
             sides = (term.row, term.columns) if both else (term.row,)
             readings.add(tuple(tuple(map(side.tokens.__getitem__, side[0].tolist())) for side in sides))
         elif not term.kernel._is_constant:

@@ -3,36 +3,43 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError as UnsupportedError
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.memory import check_fits
-from gapkernel.core.options import OptionKeywords, takes_options
-from gapkernel.encoding.collection import as_items, is_table, snapshot
+from gapkernel.core.options import OptionKeywords, Options, resolve_options, takes_options
+from gapkernel.core.terms import Term
+from gapkernel.encoding.collection import Encoded, as_items, is_table, snapshot
 from gapkernel.explain import Explanation, attribute, explain
-from gapkernel.kernels.hooks import Collection as Collection
 from gapkernel.kernels.hooks import Hooks
 from gapkernel.kernels.parameters import check_flag, check_number, check_whole
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.matrix.gradients import gradient
 from gapkernel.matrix.lazy import LazyMatrix
-from gapkernel.matrix.maps import MANY, Workload
+from gapkernel.matrix.maps import MANY, Workload, choose_route
 from gapkernel.matrix.pairs import paired_values
 from gapkernel.matrix.plan import Plan
+from gapkernel.matrix.tiled import TiledMatrix
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
 from gapkernel.search.matches import matches
 from gapkernel.search.nearest import nearest
-from gapkernel.tiles.norms import self_values
+from gapkernel.tiles.norms import NormalizedEngine, inverse_norms, self_values
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from gapkernel.matrix.operator import KernelMatrix
+
+Collection = Iterable[Any]
 
 # The algebra's kernels derive from `Kernel`, so `algebra` enters its operations here rather than being imported.
 ALGEBRA: dict[str, Callable[..., Kernel]] = {}
@@ -50,6 +57,8 @@ class Kernel(Hooks):
     """
 
     __array_ufunc__ = None  # so that a NumPy scalar times a kernel is a kernel
+    _is_constant = False
+    _reads_records = cast(bool, False)  # whether an item is a record with fields
 
     @takes_options
     def gram(
@@ -125,10 +134,6 @@ class Kernel(Hooks):
         >>> round(gk.Subsequence(2).pair("cat", "car"), 3)
         0.444
         """
-        options = self._resolve({})
-        plain = options.dtype == "float64" and options.device in ("auto", "cpu") and options.engine != "features"
-        if plain and (value := self._short_pair(s, t)) is not None:
-            return value
         if not self._reads_records and all(map(_is_text_column, (s, t))):
             message = "pair compares two items, so each column counts as one sequence; pairs(S, T) compares row by row"
             warnings.warn(message, stacklevel=2)
@@ -387,6 +392,66 @@ class Kernel(Hooks):
 
     def __pow__(self, exponent: int) -> Kernel:
         return ALGEBRA["**"](self, exponent)
+
+    # The private methods below add the options, normalising and the planner's choices to a family's hooks.
+
+    @property
+    def _normalizes(self) -> bool:
+        return getattr(self, "normalize", False)
+
+    @property
+    def _is_cosine(self) -> bool:
+        """Whether a value is the cosine of the angle between two items' features."""
+        return self._normalizes
+
+    @property
+    def _error_factor(self) -> float:
+        """How many times the kernel's formula magnifies the rounding error of a plain kernel."""
+        return 1
+
+    def _resolve(self, options: Mapping[str, Any]) -> Options:
+        return resolve_options(self._options, options)
+
+    def _exact_options(self) -> Options:
+        return self._resolve({"dtype": "float64", "device": "cpu", "engine": "auto"})
+
+    def _encoded(self, collection: Collection, name: str) -> Encoded:
+        if not isinstance(collection, Prepared):
+            return self._encode(as_items(collection, name), name)
+        return collection.encoded if collection.kernel._key() == self._key() else self._encode(collection.items, name)
+
+    def _sides(self, X: Collection, Y: Collection | None) -> tuple[Encoded, Encoded]:
+        rows = self._encoded(X, "X")
+        if Y is None or Y is X:
+            return rows, rows
+        columns = self._encoded(Y, "Y")
+        rows.check_comparable(columns)
+        return rows, columns
+
+    def _engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        raw = self._raw_engine(rows, columns, options)
+        if options.device.startswith("cuda") and raw.hints.device == "cpu" and not self._is_constant:
+            raise ValueError(f"{self!r} has no CUDA engine; use device='auto' or 'cpu'")
+        return NormalizedEngine(raw) if self._normalizes else raw
+
+    def _feature_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap:
+        """The route of the matrix's products."""
+        raw_map = partial(self._raw_feature_map, matrix.columns, replace(matrix.options, client=None))
+        return choose_route(raw_map, self._raw_engine if self._normalizes else None, matrix, workload)
+
+    def _scaled_features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
+        return self._features(items, lambda: scale * self._inverse_norms(items) if self._normalizes else scale)
+
+    def _terms(self, term: Term) -> Iterator[Term]:
+        """The kernel as a sum of scaled raw kernels, which is the form that can be explained."""
+        scales = term.scales
+        if self._normalizes:
+            scales = scales * self._inverse_norms(term.row) * self._inverse_norms(term.columns)
+        yield replace(term, kernel=self, scales=scales)
+
+    def _inverse_norms(self, items: Encoded) -> Wide:
+        """Those of the raw kernel."""
+        return inverse_norms(self._raw_engine(items, items, self._exact_options()), items)
 
     def _lazy(self, X: Collection, Y: Collection | None, options: Any, workload: Workload | None = None) -> LazyMatrix:
         resolved = self._resolve(options)

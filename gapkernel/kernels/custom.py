@@ -12,11 +12,13 @@ import numpy as np
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
+from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
 from gapkernel.engines.custom.calls import listed
 from gapkernel.engines.custom.features import FeatureRows, FeatureRowsEngine, FeatureRowsMap, encode_features
 from gapkernel.engines.custom.pairwise import Objects, PairwiseEngine
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag
 from gapkernel.numerics.wide import Wide
 
@@ -40,6 +42,8 @@ class Features(Kernel):
     _: KW_ONLY
     normalize: bool = True
 
+    _explainer = Explainer(shared_contributions)
+
     def __post_init__(self) -> None:
         _check(self)
 
@@ -52,8 +56,8 @@ class Features(Kernel):
     def _raw_feature_map(self, items: FeatureRows, options: Options) -> FeatureMap:
         return FeatureRowsMap(items, options)
 
-    def _features(self, items: FeatureRows, scale: Wide) -> tuple[csr_array, list[Any]]:
-        return items.scaled(scale), list(items.columns)
+    def _features(self, items: FeatureRows, scale: Scale) -> tuple[csr_array, list[Any]]:
+        return items.scaled(scale()), list(items.columns)
 
     def _shared_features(self, s: Any, t: Any, top: int) -> list[tuple[Any, Wide]]:
         """The `top` features that add most to the raw value, with what each adds."""

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
-from gapkernel.core.terms import Term
 from gapkernel.encoding.collection import Encoded
 from gapkernel.kernels.algebra import Unary, wrap
+from gapkernel.kernels.algebra.engines import RbfEngine, TanimotoEngine
 from gapkernel.kernels.base import ALGEBRA
 from gapkernel.kernels.parameters import check_number
-from gapkernel.tiles.distances import RbfEngine, TanimotoEngine
 
 INNER = "kernel__"  # goes before a path of the operand that would clash with `gamma`
 
 
-class OfDistance(Unary):
-    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
-        raise self._unsupported(operation)
-
-
-class Rbf(OfDistance):
+class Rbf(Unary):
     """K = exp(gamma · (kernel(s, t) − kernel(s, s)/2 − kernel(t, t)/2))."""
 
     gamma: float = 1.0
@@ -56,7 +49,7 @@ class Rbf(OfDistance):
         return RbfEngine(self.kernel._engine(rows, columns, inner), self.gamma, options)
 
 
-class Tanimoto(OfDistance):
+class Tanimoto(Unary):
     """K = kernel(s, t) / (kernel(s, s) + kernel(t, t) − kernel(s, t))."""
 
     def _magnified(self, *factors: float) -> float:

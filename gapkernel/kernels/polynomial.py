@@ -17,6 +17,7 @@ from gapkernel.encoding.vectors import Vectors, encode_vectors
 from gapkernel.engines.polynomial.engine import PolynomialEngine
 from gapkernel.engines.polynomial.monomials import monomials
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number, check_whole
 from gapkernel.numerics.wide import Wide
 
@@ -70,7 +71,7 @@ class Polynomial(Kernel):
     def _raw_engine(self, rows: Vectors, columns: Vectors, options: Options) -> Engine:
         return PolynomialEngine(self.degree, self.gamma, self.coef0, rows, columns, options)
 
-    def _features(self, items: Vectors, scale: Wide) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Vectors, scale: Scale) -> tuple[csr_array, list[Any]]:
         from scipy.sparse import csr_array, hstack
 
         # The kernel is a plain power of the dot product of (√gamma · x, √coef0).
@@ -80,7 +81,7 @@ class Polynomial(Kernel):
         count = sum(math.comb(size + self.degree - 1, self.degree) * times for size, times in entries.items())
         check_listable(count, count * (200 + 24 * self.degree), "a smaller degree")
         rows, columns, products, factors = monomials(matrix.indptr, matrix.indices, values, self.degree)
-        features = csr_array(((products * scale[rows]).floats(), (rows, columns)), (len(items), len(factors)))
+        features = csr_array(((products * scale()[rows]).floats(), (rows, columns)), (len(items), len(factors)))
         return features, [_name(monomial, items) for monomial in factors.tolist()]
 
 

@@ -14,6 +14,7 @@ from gapkernel.core.feature_lists import check_listable
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
+from gapkernel.core.terms import Explainer
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_pair, encode_sequences
 from gapkernel.encoding.similarity import Similarity, check_similarity, warn_if_uncovered
@@ -28,8 +29,8 @@ from gapkernel.engines.subsequence.features.named import list_subsequences, list
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.subsequence.sketch import SubsequenceSketch
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number, check_whole
-from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.embedding import embed
 
 if TYPE_CHECKING:
@@ -74,8 +75,7 @@ class Subsequence(Kernel):
     ignore_case: bool = False
     normalize: bool = True
 
-    _attribution = staticmethod(explaining.attribution)
-    _contributions = staticmethod(explaining.contributions_of)
+    _explainer = Explainer(explaining.contributions_of, explaining.attribution)
 
     def __post_init__(self) -> None:
         separate = self.match_decay is not None
@@ -100,6 +100,17 @@ class Subsequence(Kernel):
                     f"lower that weight, or the decay"
                 )
 
+    def pair(self, s: Any, t: Any) -> float:
+        # Two short items take less time than planning a matrix would, so they skip the tiles.
+        options = self._resolve({})
+        on_cpu = options.dtype == "float64" and options.device in ("auto", "cpu") and options.engine != "features"
+        plain = self.similarity is None and self.max_gaps is None and not self._recurrence.weighted
+        encoded = encode_pair(s, t, self.tokenizer, self.ignore_case) if on_cpu and plain else None
+        value = None if encoded is None else short_pair(self._recurrence, *encoded, self.normalize)
+        return super().pair(s, t) if value is None else value
+
+    pair.__doc__ = Kernel.pair.__doc__
+
     @cached_property
     def _recurrence(self) -> Recurrence:
         by_token: list[Any] = [self.similarity, self.match_weights, self.gap_weights]
@@ -113,6 +124,9 @@ class Subsequence(Kernel):
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
         self._check_tokens(rows, columns)
+        if options.wrt:
+            paths, tied = list(options.wrt), self.match_decay is None
+            return CpuDerivatives(self._recurrence, paths, tied, self.normalize, rows, columns, options)
         return subsequence_engine(self._recurrence, rows, columns, options)
 
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
@@ -131,26 +145,11 @@ class Subsequence(Kernel):
         present = {"length": isinstance(self.length, Mapping), "decay": True, "match_decay": self.match_decay}
         return [name for name in present if present[name] and self.max_gaps is None]
 
-    def _raw_derivatives(self, paths: list[Any], rows: Sequences, columns: Sequences, options: Options) -> Any:
-        if self.max_gaps is not None:
-            return super()._raw_derivatives(paths, rows, columns, options)
-        self._check_tokens(rows, columns)
-        return CpuDerivatives(self._recurrence, paths, self.match_decay is None, self.normalize, rows, columns, options)
-
-    def _short_pair(self, s: Any, t: Any) -> float | None:
-        plain = self.similarity is None and self.max_gaps is None and not self._recurrence.weighted
-        encoded = encode_pair(s, t, self.tokenizer, self.ignore_case) if plain else None
-        return None if encoded is None else short_pair(self._recurrence, *encoded, self.normalize)
-
-    def _scaled_features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
-        """Refuse before the norms are computed."""
+    def _features(self, items: Sequences, scale: Scale) -> tuple[csr_array, list[Any]]:
         if self.similarity is not None:
             raise self._unsupported("features")
         check_listable(*listing_size(self._recurrence, items), "a shorter length")
-        return super()._scaled_features(items, scale)
-
-    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
-        return list_subsequences(self._recurrence, items, scale)
+        return list_subsequences(self._recurrence, items, scale())
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
         if self.similarity is not None or self.max_gaps is not None:

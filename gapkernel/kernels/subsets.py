@@ -13,6 +13,7 @@ from gapkernel.core.feature_lists import check_listable, stack_rows
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
+from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Tokenizer, check_tokenizer
 from gapkernel.encoding.sets import Sets, encode_sets
@@ -20,6 +21,7 @@ from gapkernel.engines.sets.engine import SubsetsEngine
 from gapkernel.engines.sets.features import subsets_map
 from gapkernel.engines.sets.subset_sums import SubsetSums
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.numerics.decimals import to_decimals, to_wide, unbounded
 from gapkernel.numerics.wide import Wide
@@ -52,6 +54,8 @@ class Subsets(Kernel):
     ignore_case: bool = False
     normalize: bool = True
 
+    _explainer = Explainer(shared_contributions)
+
     def __post_init__(self) -> None:
         self._set(
             size=check_length("size", self.size),
@@ -74,7 +78,7 @@ class Subsets(Kernel):
     def _raw_feature_map(self, items: Sets, options: Options) -> FeatureMap | None:
         return subsets_map(self._sums, items, options)
 
-    def _features(self, items: Sets, scale: Wide) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Sets, scale: Scale) -> tuple[csr_array, list[Any]]:
         weights, items = self._sums.weights(items.longest), items.alphabetical()
 
         def row(index: int, factor: Decimal) -> dict[Any, float]:
@@ -86,7 +90,7 @@ class Subsets(Kernel):
         with unbounded():
             count = sum(self._sums.count(size) * times for size, times in Counter(items.sizes.tolist()).items())
             check_listable(count, count * (200 + 8 * max(weights, default=0)), "a smaller size")
-            return stack_rows(row(index, factor) for index, factor in enumerate(to_decimals(scale)))
+            return stack_rows(row(index, factor) for index, factor in enumerate(to_decimals(scale())))
 
     def _shared_features(self, s: Any, t: Any, top: int) -> list[tuple[Any, Wide]]:
         """The `top` subsets that add most to the raw value, with what each adds."""

@@ -12,6 +12,7 @@ from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
+from gapkernel.core.terms import Explainer
 from gapkernel.encoding.alphabet import Alphabet, Symbols, check_alphabet, check_unknown
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
@@ -22,8 +23,8 @@ from gapkernel.engines.substring.sketch import sketch_substrings
 from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.engines.substring.strands import StrandsEngine
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number
-from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.embedding import embed
 
 if TYPE_CHECKING:
@@ -66,8 +67,7 @@ class Substring(Kernel):
     unknown: str = "error"
     normalize: bool = True
 
-    _attribution = staticmethod(explaining.attribution)
-    _contributions = staticmethod(explaining.contributions_of)
+    _explainer = Explainer(explaining.contributions_of, explaining.attribution)
 
     def __post_init__(self) -> None:
         flags = "binary", "intersection", "ignore_case", "reverse_complement", "normalize"
@@ -106,8 +106,8 @@ class Substring(Kernel):
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
         return substring_map(self._spectrum, self._alphabet, items, options)
 
-    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
-        return list_substrings(self._spectrum, self._alphabet, items, scale)
+    def _features(self, items: Sequences, scale: Scale) -> tuple[csr_array, list[Any]]:
+        return list_substrings(self._spectrum, self._alphabet, items, scale())
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
         if self._alphabet or self._spectrum.repeats == SMALLER:

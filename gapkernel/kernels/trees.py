@@ -10,6 +10,7 @@ from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.feature_lists import check_listable, stack_rows
 from gapkernel.core.options import Options
+from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.forest import Forest, encode_trees
 from gapkernel.encoding.trees import as_tree
@@ -18,6 +19,7 @@ from gapkernel.engines.trees.fragments.listing import Fragments, list_fragments,
 from gapkernel.engines.trees.fragments.search import best_fragments
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.numerics.decimals import to_decimals, to_wide, unbounded
 from gapkernel.numerics.wide import Wide
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 class TreeKernel(Kernel):
     """A kernel whose features are fragments of trees, named by their bracketed form."""
+
+    _explainer = Explainer(shared_contributions)
 
     @property
     @abstractmethod
@@ -41,18 +45,13 @@ class TreeKernel(Kernel):
             similarity.check_tokens(rows.subtrees.labels.tokens, columns.subtrees.labels.tokens)
         return CpuTrees(self._recurrence, rows, columns, options)
 
-    def _scaled_features(self, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
-        """Refusals come before the norms, which take quadratic time."""
+    def _features(self, items: Forest, scale: Scale) -> tuple[csr_array, list[Any]]:
         if self._recurrence.similarity is not None:
             raise UnsupportedError("features is not available with a similarity, as no fragment then stands alone")
-        with unbounded():
-            check_listable(*listing_cost(self._recurrence, items), "explain, which finds the best that two trees share")
-        return super()._scaled_features(items, scale)
-
-    def _features(self, items: Forest, scale: Wide) -> tuple[csr_array, list[Any]]:
         fragments = Fragments()
         with unbounded():
-            rows = zip(list_fragments(self._recurrence, items, fragments), to_decimals(scale), strict=True)
+            check_listable(*listing_cost(self._recurrence, items), "explain, which finds the best that two trees share")
+            rows = zip(list_fragments(self._recurrence, items, fragments), to_decimals(scale()), strict=True)
             matrix, columns = stack_rows({key: float(w * factor) for key, w in row.items()} for row, factor in rows)
         names = fragments.names()
         return matrix, [names[fragment] for fragment in columns]

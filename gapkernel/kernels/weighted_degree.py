@@ -13,6 +13,7 @@ from gapkernel.core.feature_lists import check_listable
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
+from gapkernel.core.terms import Explainer
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
 from gapkernel.engines.weighted_degree import explaining
@@ -20,8 +21,8 @@ from gapkernel.engines.weighted_degree.engine import AlignedRuns
 from gapkernel.engines.weighted_degree.feature_map import TrieMap
 from gapkernel.engines.weighted_degree.runs import MOST_LENGTH
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_whole
-from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -52,8 +53,7 @@ class WeightedDegree(Kernel):
     ignore_case: bool = False
     normalize: bool = True
 
-    _attribution = staticmethod(explaining.attribution)
-    _contributions = staticmethod(explaining.contributions_of)
+    _explainer = Explainer(explaining.contributions_of, explaining.attribution)
 
     def __post_init__(self) -> None:
         self._set(
@@ -75,10 +75,10 @@ class WeightedDegree(Kernel):
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
         return None if self.shift else TrieMap(self.length, items, options)
 
-    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Sequences, scale: Scale) -> tuple[csr_array, list[Any]]:
         if self.shift:
             raise UnsupportedError(f"features is not available for {self!r}; it needs shift=0")
         weights = dict(enumerate(explaining.length_weights(self.length).tolist(), 1))
         lister = SubstringLister(items.tokens, Lengths.of(weights), anchored=True)
         check_listable(*named_size(lister, items, self.length), "a smaller length")
-        return named_features(lister, items, scale)
+        return named_features(lister, items, scale())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from gapkernel.core.errors import ItemWarning
 from gapkernel.core.feature_lists import check_listable
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
+from gapkernel.core.terms import Explainer
 from gapkernel.encoding.alphabet import Alphabet, check_alphabet, check_unknown
 from gapkernel.encoding.collection import Items, as_items
 from gapkernel.encoding.sequences import ABSENT, Sequences, Token, encode_sequences
@@ -28,6 +29,7 @@ from gapkernel.engines.windows.table.listing import window_scores
 from gapkernel.engines.windows.table.weights import TableWeights
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_whole
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.norms import self_values
@@ -36,11 +38,69 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
+@dataclass(frozen=True)
+class FoldedTable:
+    """Reads a DNA model's answers off its table of windows. A method gives None where the table cannot answer."""
+
+    kernel: WindowKernel
+    weights: TableWeights
+    options: Options
+
+    @staticmethod
+    def of(kernel: WindowKernel, weights: FeatureWeights, options: Options) -> FoldedTable | None:
+        return FoldedTable(kernel, weights, options) if isinstance(weights, TableWeights) else None
+
+    def attribute(self, s: Any) -> np.ndarray | None:
+        if (item := self._query(s)) is None:
+            return None
+        return positions.attribute(self.weights, item, self._own_value(item))
+
+    def mutations(self, s: Any, symbols: Sequence[Token]) -> np.ndarray | None:
+        if (item := self._query(s)) is None:
+            return None
+        weights, read = self.weights, self.kernel._read
+        spelt = "".join(map(str, symbols)) if isinstance(s, str) else type(s)(symbols)
+        bases, wanted = (weights.base_of(x)[x.codes] for x in (item, read([spelt], "alphabet")))
+        if (wanted == ABSENT).any():
+            return None
+        # The changes are listed by [position, old base XOR new base].
+        changes = positions.mutations(weights, item, self._own_value(item), self.options)
+        changes = changes[np.arange(len(bases))[:, None], bases[:, None] & 3 ^ wanted]
+        # A base in place of an unknown symbol makes new windows, unless other unknown symbols are close on both sides.
+        stops = np.concatenate([[-1], np.flatnonzero(bases == ABSENT), [len(bases)]])
+        for at in stops[1:-1][stops[2:] - stops[:-2] > weights.layout.length].tolist():
+            mutants = read([s, *(s[:at] + spelt[k : k + 1] + s[at + 1 :] for k in range(len(spelt)))], "s")
+            scale = self._own_values(mutants).sqrt().inverse() if self.kernel._normalizes else Wide.ones(len(mutants))
+            scores = weights.scores(mutants, scale, self.options)
+            changes[at] = scores[1:] - scores[0]
+        return changes
+
+    def scan(self, s: Any, width: int, step: int) -> np.ndarray | None:
+        if self.weights.weighting.center or (item := self._query(s)) is None:
+            return None
+        return positions.scan(self.weights, item, width, step, self.kernel._normalizes, self.options)
+
+    def window_scores(self) -> Iterator[tuple[list[str], Any]] | None:
+        letters = all(isinstance(token, str) and len(token) == 1 and token != "\0" for token in self.weights.tokens)
+        return window_scores(self.weights, self.kernel._normalizes) if letters and self.weights.alphabet else None
+
+    def _query(self, s: Any) -> Sequences | None:
+        """`s` encoded, unless it has symbols that count and that the table lacks."""
+        item = self.kernel._encode(as_items([s], "s"), "s")
+        return None if self.weights.has_foreign(item) else item
+
+    def _own_values(self, items: Sequences) -> Wide:
+        options = replace(self.options, device="cpu", engine="auto")
+        return self_values(self.kernel._raw_engine(items, items, options), items)
+
+    def _own_value(self, item: Sequences) -> float | None:
+        return float(self._own_values(item).floats()[0]) if self.kernel._normalizes else None
+
+
 class WindowKernel(Kernel):
     """A sum over the pairs of a window of each item. A subclass has the fields `length`, `unknown` and `normalize`."""
 
-    _attribution = staticmethod(explaining.attribution)
-    _contributions = staticmethod(explaining.contributions_of)
+    _explainer = Explainer(explaining.contributions_of, explaining.attribution, FoldedTable.of)
 
     @property
     @abstractmethod
@@ -67,53 +127,6 @@ class WindowKernel(Kernel):
 
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
         return windows_map(self._weighting, self._alphabet, items, options)
-
-    # `Model` tries the next four with its folded weights. Each returns None where it must take its general way.
-
-    def _attribute_folded(self, weights: FeatureWeights, s: Any, options: Options) -> np.ndarray | None:
-        if not isinstance(weights, TableWeights) or weights.has_foreign(item := self._query(s)):
-            return None
-        return positions.attribute(weights, item, self._own_value(item, options))
-
-    def _mutations(self, weights: FeatureWeights, s: Any, symbols: Sequence[Token], options: Options) -> Any:
-        if not isinstance(weights, TableWeights) or weights.has_foreign(item := self._query(s)):
-            return None
-        spelt = "".join(map(str, symbols)) if isinstance(s, str) else type(s)(symbols)
-        bases, wanted = (weights.base_of(x)[x.codes] for x in (item, self._read([spelt], "alphabet")))
-        if (wanted == ABSENT).any():
-            return None
-        changes = positions.mutations(weights, item, self._own_value(item, options), options)
-        changes = changes[np.arange(len(bases))[:, None], bases[:, None] & 3 ^ wanted]
-        # A base in place of an unknown symbol makes new windows, unless other unknown symbols are close on both sides.
-        stops = np.concatenate([[-1], np.flatnonzero(bases == ABSENT), [len(bases)]])
-        for at in stops[1:-1][stops[2:] - stops[:-2] > weights.layout.length].tolist():
-            mutants = self._read([s, *(s[:at] + spelt[k : k + 1] + s[at + 1 :] for k in range(len(spelt)))], "s")
-            scale = self._own_values(mutants, options).sqrt().inverse() if self._normalizes else Wide.ones(len(mutants))
-            scores = weights.scores(mutants, scale, options)
-            changes[at] = scores[1:] - scores[0]
-        return changes
-
-    def _scan(self, weights: FeatureWeights, s: Any, width: int, step: int, options: Options) -> np.ndarray | None:
-        if not isinstance(weights, TableWeights) or weights.weighting.center:
-            return None
-        if weights.has_foreign(item := self._query(s)):
-            return None
-        return positions.scan(weights, item, width, step, self._normalizes, options)
-
-    def _window_scores(self, weights: FeatureWeights, options: Options) -> Iterator[tuple[list[str], Any]] | None:
-        if not isinstance(weights, TableWeights) or weights.alphabet is None:
-            return None
-        letters = all(isinstance(token, str) and len(token) == 1 and token != "\0" for token in weights.tokens)
-        return window_scores(weights, self._normalizes) if letters else None
-
-    def _query(self, s: Any) -> Sequences:
-        return self._encode(as_items([s], "s"), "s")
-
-    def _own_values(self, items: Sequences, options: Options) -> Wide:
-        return self_values(self._raw_engine(items, items, replace(options, device="cpu", engine="auto")), items)
-
-    def _own_value(self, item: Sequences, options: Options) -> float | None:
-        return float(self._own_values(item, options).floats()[0]) if self._normalizes else None
 
 
 class NeighborhoodKernel(WindowKernel):
@@ -146,13 +159,13 @@ class NeighborhoodKernel(WindowKernel):
         sequences = encode_sequences(items, None, name, self.ignore_case)
         return self._alphabet.respelt(sequences) if self.ignore_case and self._alphabet else sequences
 
-    def _features(self, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Sequences, scale: Scale) -> tuple[csr_array, list[Any]]:
         neighborhood, alphabet = self._weighting, self._alphabet
         windows = Windows.of(items, neighborhood.length, alphabet, items)
         check_listable(*listing_size(neighborhood, windows), "a smaller length")
-        if alphabet is not None and alphabet.stranded:
-            scale = scale * Wide.of(0.5).sqrt()  # both strands of both items meet, which makes twice the kernel
-        return list_neighbours(neighborhood, windows, scale)
+        # Both strands of both items meet, which makes twice the kernel.
+        stranded = alphabet is not None and alphabet.stranded
+        return list_neighbours(neighborhood, windows, scale() * Wide.of(0.5).sqrt() if stranded else scale())
 
 
 def _no_windows(emptied: np.ndarray, items: Sequences, alphabet: Alphabet, name: str) -> ItemWarning:

@@ -1,7 +1,8 @@
-"""Feature maps that are made of others, and the planner's choice between a feature map and tiles."""
+"""The choice of a product's route, and the feature map of a normalised or scaled kernel."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded
+from gapkernel.matrix.tiled import TiledMatrix
 from gapkernel.matrix.tiled_map import TiledMap
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.finishing import MakeEngine
@@ -17,9 +19,6 @@ from gapkernel.tiles.norms import inverse_norms
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-Named = list[tuple[Any, np.ndarray]] | None
-Route = tuple[tuple[str, ...], FeatureMap]  # the operands, "k1" or "k2", that lead to a term of a sum, and its map
 
 
 @dataclass(frozen=True)
@@ -43,11 +42,21 @@ class Workload:
 MANY = Workload(products=50)  # about what a solver or an eigenvalue routine asks for
 
 
-def quicker(features: FeatureMap | None, tiled: TiledMap, workload: Workload | None) -> FeatureMap:
-    """The route of a product. Without a workload it is for a model, which always gains by folding its items away."""
-    options, rows = tiled.options, tiled.matrix.rows
+def choose_route(
+    raw_map: Callable[[], FeatureMap | None], norms: MakeEngine | None, matrix: TiledMatrix, workload: Workload | None
+) -> FeatureMap:
+    """The quicker of the kernel's feature map and tiles. Without a workload it is for a model, which takes the map.
+
+    `norms` makes the engine by whose norms a normalised kernel divides the features of `raw_map`.
+    """
+    options, rows = matrix.options, matrix.rows
+    tiled = TiledMap(matrix, workload is not None and workload.products > 1)
+    # Feature maps run on the CPU, so a named GPU gets tiles.
+    allowed = options.engine != "dp" and not options.device.startswith("cuda") and all(matrix.shape)
+    features = raw_map() if allowed else None
     if features is None or features.bytes > (options.max_memory or np.inf):
         return tiled
+    features = ScaledMap(features, norms=norms) if norms else features
     if workload is None or options.engine == "features":
         return features
     return features if workload.seconds(features, rows) < workload.seconds(tiled, rows) else tiled
@@ -96,92 +105,8 @@ class ScaledWeights(FeatureWeights):
     def scores(self, items: Encoded, scale: Wide, options: Options) -> np.ndarray:
         return self.raw.scores(items, self.scaling(items, scale, options), options)
 
-    def top_features(self, k: int) -> Named:
+    def top_features(self, k: int) -> list[tuple[Any, np.ndarray]] | None:
         return self.raw.top_features(k)
-
-
-class SumMap(FeatureMap):
-    """The maps of a sum's terms, side by side."""
-
-    def __init__(self, terms: list[Route], items: Encoded, options: Options) -> None:
-        super().__init__(items, options)
-        self.paths, self.maps = [path for path, _ in terms], [term for _, term in terms]
-        self.route = " + ".join(dict.fromkeys(term.route for term in self.maps))
-        self.setup_seconds = sum(term.setup_seconds for term in self.maps)
-        self.product_seconds = sum(term.product_seconds for term in self.maps)
-        self.bytes = sum(term.bytes for term in self.maps)
-
-    def ready(self, scale: Wide) -> bool:
-        return all(term.ready(scale) for term in self.maps)
-
-    def fold(self, V: np.ndarray) -> FeatureWeights:
-        return SumWeights(self.paths, [term.fold(V) for term in self.maps])
-
-    def product(self, V: np.ndarray) -> np.ndarray:
-        return sum((term.product(V) for term in self.maps), np.zeros(V.shape))
-
-    def sparse_rows(self) -> csr_array | None:
-        from scipy.sparse import hstack
-
-        rows = [term.sparse_rows() for term in self.maps]
-        return None if any(own is None for own in rows) else rows[0] if len(rows) == 1 else hstack(rows, format="csr")
-
-
-@dataclass(frozen=True, eq=False)
-class SumWeights(FeatureWeights):
-    paths: list[tuple[str, ...]]
-    terms: list[FeatureWeights]
-
-    def scores(self, items: Any, scale: Wide, options: Options) -> np.ndarray:
-        found = [term.scores(items.at(path), scale, options) for path, term in zip(self.paths, self.terms, strict=True)]
-        return np.sum(found, axis=0)
-
-    def top_features(self, k: int) -> Named:
-        features = []
-        for path, term in zip(self.paths, self.terms, strict=True):
-            if (own := term.top_features(k)) is None:
-                return None
-            for operand in reversed(path if len(self.terms) > 1 else ()):
-                own = [((operand, name), weights) for name, weights in own]
-            features += own
-        return sorted(features, key=lambda feature: -np.abs(feature[1]).max())[:k]
-
-
-class ConstantMap(FeatureMap):
-    """One feature that every item has, with the value `root`."""
-
-    route, setup_seconds, product_seconds, bytes = "constant", 0.0, 0.0, 0
-
-    def __init__(self, root: float, items: Encoded, options: Options) -> None:
-        super().__init__(items, options)
-        self.root = root
-
-    def ready(self, scale: Wide) -> bool:
-        self.column = (scale * Wide.of(self.root)).floats()[:, None]
-        return bool(np.isfinite(self.column).all())
-
-    def fold(self, V: np.ndarray) -> ConstantWeights:
-        return ConstantWeights(self.root, (self.column * V).sum(axis=0))
-
-    def product(self, V: np.ndarray) -> np.ndarray:
-        return self.column * self.fold(V).weights
-
-    def sparse_rows(self) -> csr_array:
-        from scipy.sparse import csr_array
-
-        return csr_array(self.column)
-
-
-@dataclass(frozen=True, eq=False)
-class ConstantWeights(FeatureWeights):
-    root: float
-    weights: np.ndarray
-
-    def scores(self, items: Encoded, scale: Wide, options: Options) -> np.ndarray:
-        return (scale * Wide.of(self.root)).floats()[:, None] * self.weights
-
-    def top_features(self, k: int) -> Named:
-        return [((), self.weights)][:k]
 
 
 def _for_norms(make: MakeEngine, items: Encoded, options: Options) -> Any:

@@ -10,10 +10,11 @@ import numpy as np
 
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.options import Options
+from gapkernel.kernels.algebra import leaves
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.kernels.window_kernel import WindowKernel
-from gapkernel.models.positions import Score, batch_items, leaves
+from gapkernel.models.positions import Score, batch_items
 
 MOST_WINDOWS = 4**14  # as text, this many windows and their scores take about 10 GB
 

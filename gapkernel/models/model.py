@@ -16,11 +16,12 @@ from gapkernel.core.options import OptionKeywords, Options, takes_options
 from gapkernel.core.options import options as default_options
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.encoding.collection import Items, as_items, snapshot
+from gapkernel.kernels.algebra.attribution import attribution
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.kernels.parameters import check_whole
 from gapkernel.kernels.prepared import Prepared
+from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.models import positions
-from gapkernel.models.attribution import attribution
 from gapkernel.models.checks import check_bias, check_classes, check_weights, count_outputs
 from gapkernel.models.file import write_model
 from gapkernel.models.items import take_items
@@ -117,7 +118,7 @@ class Model:
         array([0. , 0.5, 1. , 0.5])
         """
         resolved = self.kernel._resolve(options)
-        found = self._by_family("_attribute_folded", resolved, s)
+        found = self._from_fold("attribute", resolved, s)
         if found is None:
             with default_options(**{**self.kernel._options, **options}):  # so that they reach the kernel's operands
                 found = attribution(s, replace(self._prepared, kernel=self.kernel.with_options(**options)), self._table)
@@ -143,7 +144,7 @@ class Model:
         resolved = self.kernel._resolve(options)
         s = positions.tokenized(self.kernel, positions.check_sequence(self.kernel, s, "mutations"))
         symbols = positions.check_symbols(alphabet, s)
-        found = self._by_family("_mutations", resolved, s, symbols)
+        found = self._from_fold("mutations", resolved, s, symbols)
         if found is None:
             found = positions.scored_mutations(self._sums, s, symbols, resolved)
         return self._result(found, resolved)
@@ -161,7 +162,7 @@ class Model:
         """
         resolved, width, step = self.kernel._resolve(options), check_whole("width", width), check_whole("step", step)
         s = positions.check_sequence(self.kernel, s, "scan")
-        found = self._by_family("_scan", resolved, s, width, step)
+        found = self._from_fold("scan", resolved, s, width, step)
         if found is None:
             found = positions.scored_windows(self._sums, s, width, step, resolved)
         return self._result(found + self.bias, resolved)
@@ -199,7 +200,7 @@ class Model:
         [(['AA', 'AB', 'BA', 'BB'], array([1., 2., 0., 1.]))]
         """
         resolved = self.kernel._resolve(options)
-        batches = self._by_family("_window_scores", resolved) or scored_words(self.kernel, self._sums, resolved)
+        batches = self._from_fold("window_scores", resolved) or scored_words(self.kernel, self._sums, resolved)
         return ((texts, self._result(sums + self.bias, resolved)) for texts, sums in batches)
 
     def pruned(self) -> Model:
@@ -243,7 +244,8 @@ class Model:
         with self._lock():
             if key not in self._folds:
                 self._folds.clear()
-                self._folds[key] = self.kernel._operator(self._prepared.encoded, options).fold(self._table)
+                items = self._prepared.encoded
+                self._folds[key] = LazyMatrix(self.kernel, items, items, options, None).ready_route().fold(self._table)
             return self._folds[key]
 
     def _sums(self, X: Collection, options: Options) -> np.ndarray:
@@ -254,12 +256,14 @@ class Model:
             return np.zeros((len(items), self._table.shape[1]))
         return self._fold(options).scores(items, Wide.ones(len(items)), options)
 
-    def _by_family(self, method: str, options: Options, *arguments: Any) -> Any:
-        """What the kernel's own fast method makes of the folded weights, or None where it has none that applies."""
-        if not (hasattr(self.kernel, method) and len(self._table)):
+    def _from_fold(self, method: str, options: Options, *arguments: Any) -> Any:
+        """What the family's explainer reads off the folded weights, or None where it cannot."""
+        explainer = self.kernel._explainer
+        if not (explainer and explainer.folded and len(self._table)):
             return None
         weights = self._fold(options)
-        return getattr(self.kernel, method)(getattr(weights, "raw", weights), *arguments, options)
+        reader = explainer.folded(self.kernel, getattr(weights, "raw", weights), options)
+        return reader and getattr(reader, method)(*arguments)
 
     def _result(self, by_output: np.ndarray, options: Options) -> np.ndarray:
         """The array in the type that was asked for, and without its last axis if the weights have just one."""

@@ -18,7 +18,7 @@ from gapkernel.core.threads import Progress
 from gapkernel.encoding.alphabet import check_alphabet
 from gapkernel.encoding.collection import biopython_types
 from gapkernel.encoding.sequences import Token, encode_sequences
-from gapkernel.kernels.algebra import Constant, On
+from gapkernel.kernels.algebra import leaves as leaves
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.trees import TreeKernel
 
@@ -26,20 +26,6 @@ Score = Callable[[list[Any], Options], np.ndarray]  # from items to their scores
 
 BATCH_SYMBOLS = 2**20  # enough that a call's fixed costs vanish, and few enough to encode well within a second
 SYMBOL_BYTES = 64  # a generous bound on what one symbol of a batch takes, as a Python object and encoded
-
-
-def leaves(kernel: Kernel, within_fields: bool = True) -> list[Kernel]:
-    """The distinct kernels inside `kernel` that read the items. Without `within_fields`, a `.on(key)` is one."""
-    found, waiting, seen = [], [kernel], set()
-    while waiting:
-        if id(part := waiting.pop()) not in seen and not isinstance(part, Constant):
-            seen.add(id(part))
-            operands = [value for value in part._fields().values() if isinstance(value, Kernel)]
-            if operands and (within_fields or not isinstance(part, On)):
-                waiting += reversed(operands)
-            else:
-                found.append(part)
-    return found
 
 
 def check_sequence(kernel: Kernel, s: Any, operation: str) -> Any:

@@ -6,7 +6,7 @@ import math
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,10 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import aligned_empty
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.errors import UnsupportedError
+from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, Task, run_tasks
 from gapkernel.encoding.collection import Encoded
-
-if TYPE_CHECKING:
-    from gapkernel.kernels.hooks import Hooks
 
 BITS, WORDS = 512, 8
 BATCH, ROTATED_AT_ONCE = 2**13, 2**10  # items
@@ -35,7 +33,7 @@ class Signatures(NamedTuple):
     items: np.ndarray  # their positions in the collection
 
 
-def check_approximable(kernel: Hooks, items: Encoded, options: Options) -> None:
+def check_approximable(kernel: KernelLike, items: Encoded, options: Options) -> None:
     try:
         kernel._sketch(items.take(np.arange(0)), BITS, 0, options)
     except UnsupportedError:
@@ -47,7 +45,7 @@ def check_approximable(kernel: Hooks, items: Encoded, options: Options) -> None:
         )
 
 
-def signatures(kernel: Hooks, items: Encoded, options: Options) -> Signatures:
+def signatures(kernel: KernelLike, items: Encoded, options: Options) -> Signatures:
     """They are kept with the collection, so a prepared one is indexed only once."""
     return items.memo("signatures", partial(_signed, kernel, items, options))
 
@@ -62,7 +60,7 @@ def farthest(threshold: float) -> int:
     return math.ceil(BITS * chance + DEVIATIONS * math.sqrt(SKETCH_VARIANCE * BITS * chance * (1 - chance))) + 1
 
 
-def _signed(kernel: Hooks, items: Encoded, options: Options) -> Signatures:
+def _signed(kernel: KernelLike, items: Encoded, options: Options) -> Signatures:
     words, featured = np.empty((len(items), WORDS), np.uint64), np.empty(len(items), bool)
     batch = int(min(BATCH, (options.max_memory or np.inf) / 2 / ITEM_BYTES + 1))
     quiet, progress = replace(options, dtype="float32", progress=False), Progress(options.progress, "index")

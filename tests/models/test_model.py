@@ -102,9 +102,9 @@ def test_window_scores_cover_every_window_once(kernel):
 
 
 def test_folds_once_and_then_compares_no_pairs(monkeypatch):
-    model, folds, operator = built(gk.Substring(2, normalize=False)), [], gk.Substring._operator
+    model, folds, operator = built(gk.Substring(2, normalize=False)), [], gk.Substring._raw_feature_map
     expected = by_matrix(model, [S])
-    monkeypatch.setattr(gk.Substring, "_operator", lambda *job: folds.append(job) or operator(*job))
+    monkeypatch.setattr(gk.Substring, "_raw_feature_map", lambda *job: folds.append(job) or operator(*job))
     assert not folds
     threads = [threading.Thread(target=model.scores, args=([S],), kwargs={"n_jobs": n}) for n in (1, 2, 1)]
     for action in ("start", "join"):

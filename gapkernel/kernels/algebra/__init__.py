@@ -1,4 +1,8 @@
-"""Kernels made of kernels. Each operation carries its own engine, derivative, features, products and explanation."""
+"""Kernels made of kernels. The classes are in this module because pickles and model files name it.
+
+`engines` computes their blocks and derivatives, `features` their products and lists of features, and `attribution`
+divides a model's score where the features are conjunctions.
+"""
 
 from __future__ import annotations
 
@@ -19,15 +23,16 @@ from gapkernel.core.options import Options
 from gapkernel.core.terms import Term
 from gapkernel.encoding.collection import Encoded, Items, is_table
 from gapkernel.encoding.operands import Count, Operands, select
-from gapkernel.engines.conjunctions import conjoin
+from gapkernel.kernels.algebra.engines import ConstantEngine, PowerEngine, ProductEngine, SumEngine
+from gapkernel.kernels.algebra.features import ConstantMap, Linear, conjoin, operand_of
 from gapkernel.kernels.base import ALGEBRA, Kernel
+from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_number, check_whole
-from gapkernel.matrix.maps import ConstantMap, ScaledMap, SumMap, Workload
+from gapkernel.matrix.maps import Workload, choose_route
 from gapkernel.matrix.tiled import TiledMatrix
-from gapkernel.matrix.tiled_map import TiledMap
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.combining import ConstantEngine, PowerEngine, ProductEngine, SumEngine
+from gapkernel.tiles.norms import self_values
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -68,10 +73,10 @@ class Constant(Kernel):
     def _feature_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap:
         return ConstantMap(math.sqrt(self.scale), matrix.columns, matrix.options)
 
-    def _features(self, items: Count, scale: Wide) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Count, scale: Scale) -> tuple[csr_array, list[Any]]:
         from scipy.sparse import csr_array
 
-        return csr_array((scale * Wide.of(self.scale).sqrt()).floats()[:, None]), [()]
+        return csr_array((scale() * Wide.of(self.scale).sqrt()).floats()[:, None]), [()]
 
     def _sketch(self, items: Count, dim: int, seed: int, options: Options) -> np.ndarray:
         signs = np.frombuffer(hashlib.shake_256(b"%d" % seed).digest(dim), np.uint8) % 2 * 2.0 - 1
@@ -115,10 +120,33 @@ class Operation(Kernel):
         options = replace(options, factors=max(options.factors, self._error_factor))
         return options if self._error_factor <= FLOAT32_FACTORS else replace(options, dtype="float64")
 
-    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
-        raise UnsupportedError(
-            f"{operation} is not available for {self!r}, whose features are conjunctions; call it on each factor"
-        )
+    @property
+    def _linear(self) -> Linear | None:
+        """The operation as a multiple of a sum, if it is one. Its routes, features and terms are then its operands'."""
+        return None
+
+    def _feature_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap:
+        raw_map = partial(self._linear.feature_map, matrix, workload) if self._linear else lambda: None
+        return choose_route(raw_map, self._raw_engine if self._normalizes else None, matrix, workload)
+
+    def _features(self, items: Any, scale: Scale) -> tuple[csr_array, list[Any]]:
+        return self._linear.features(items, scale()) if self._linear else super()._features(items, scale)
+
+    def _terms(self, term: Term) -> Iterator[Term]:
+        (whole,), linear = super()._terms(term), self._linear
+        if linear is None:
+            yield whole
+            return
+        for path, kernel in linear.terms:
+            row, columns = operand_of(whole.row, path), operand_of(whole.columns, path)
+            yield from kernel._terms(Term(kernel, row, columns, whole.scales * Wide.of(linear.factor), whole.pair))
+
+    def _unsupported(self, operation: str) -> UnsupportedError:
+        if isinstance(self, Product | Power) and operation in ("explain", "attribute"):
+            return UnsupportedError(
+                f"{operation} is not available for {self!r}, whose features are conjunctions; call it on each factor"
+            )
+        return super()._unsupported(operation)
 
     def __getstate__(self) -> dict[str, Any]:
         if self.__dict__["_depth"] <= PICKLED_DEPTH:
@@ -169,36 +197,15 @@ class Binary(Operation):
             else:
                 yield path, kernel
 
-    def _routes(self, matrix: TiledMatrix, workload: Workload | None, terms: list[Any]) -> SumMap | None:
-        """Each term's own route, within an equal part of `max_memory`. With no features at all, one pass is better."""
-        limit, routes = matrix.options.max_memory, []
-        options = replace(matrix.options, max_memory=limit and max(limit // len(terms), 1))
-        for path, kernel in terms:
-            own = TiledMatrix(kernel._engine, matrix.rows.at(path), matrix.columns.at(path), options)  # type: ignore[attr-defined]
-            routes.append((path, kernel._feature_map(own, workload)))
-        tiled = all(isinstance(route, TiledMap | ConstantMap) for _, route in routes)
-        return None if tiled else SumMap(routes, matrix.columns, matrix.options)
-
 
 class Sum(Binary):
     """K = k1 + k2: the features of both, side by side."""
 
     symbol, engine = "+", SumEngine
 
-    def _raw_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap | None:
-        return self._routes(matrix, workload, list(self._chain()))
-
-    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
-        for path, kernel in self._chain():
-            yield from kernel._terms(replace(term, row=term.row.at(path), columns=term.columns.at(path)), operation)
-
-    def _features(self, items: Operands, scale: Wide) -> tuple[csr_array, list[Any]]:
-        from scipy.sparse import hstack
-
-        first, first_names = self.k1._scaled_features(items.first, scale)
-        second, second_names = self.k2._scaled_features(items.second, scale)
-        names = [("k1", name) for name in first_names] + [("k2", name) for name in second_names]
-        return hstack([first, second], format="csr"), names
+    @property
+    def _linear(self) -> Linear:
+        return Linear(list(self._chain()))
 
     def _sketch(self, items: Operands, dim: int, seed: int, options: Options) -> np.ndarray:
         """Sketches with unrelated seeds are nearly orthogonal, so their sum is a sketch of the sum."""
@@ -218,23 +225,16 @@ class Product(Binary):
     def _magnified(self, *factors: float) -> float:
         return sum(factors)
 
-    def _raw_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap | None:
-        if isinstance(self.k2, Constant) and (first := self._routes(matrix, workload, [(("k1",), self.k1)])):
-            return ScaledMap(first, math.sqrt(self.k2.scale))
-        return None
+    @property
+    def _linear(self) -> Linear | None:
+        return Linear([(("k1",), self.k1)], self.k2.scale) if isinstance(self.k2, Constant) else None
 
-    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
-        if not isinstance(self.k2, Constant):
-            return super()._raw_terms(term, operation)
-        scales = term.scales * Wide.of(self.k2.scale)
-        return self.k1._terms(replace(term, row=term.row.first, columns=term.columns.first, scales=scales), operation)
-
-    def _features(self, items: Operands, scale: Wide) -> tuple[csr_array, list[Any]]:
-        if isinstance(self.k2, Constant):
-            return self.k1._scaled_features(items.first, scale * Wide.of(self.k2.scale).sqrt())
-        norms = self.k1._norms(items.first)
+    def _features(self, items: Operands, scale: Scale) -> tuple[csr_array, list[Any]]:
+        if self._linear:
+            return super()._features(items, scale)
+        norms = _norms(self.k1, items.first)  # moved to the second factor, so that the first stays in range
         first = self.k1._scaled_features(items.first, norms.inverse())
-        return conjoin([first, self.k2._scaled_features(items.second, scale * norms)])
+        return conjoin([first, self.k2._scaled_features(items.second, scale() * norms)])
 
     def _sketch(self, items: Operands, dim: int, seed: int, options: Options) -> np.ndarray:
         if not isinstance(self.k2, Constant):
@@ -293,10 +293,10 @@ class Power(Unary):
     def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
         return PowerEngine(self.kernel._engine(rows, columns, self._wide_enough(options)), self.exponent, options)
 
-    def _features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
-        norms = self.kernel._norms(items)
+    def _features(self, items: Encoded, scale: Scale) -> tuple[csr_array, list[Any]]:
+        norms = _norms(self.kernel, items)
         unit = self.kernel._scaled_features(items, norms.inverse())
-        last = self.kernel._scaled_features(items, scale * norms ** (self.exponent - 1))
+        last = self.kernel._scaled_features(items, scale() * norms ** (self.exponent - 1))
         return conjoin([unit] * (self.exponent - 1) + [last])
 
 
@@ -306,12 +306,9 @@ class Transparent(Unary):
     def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
         return self.kernel._engine(rows, columns, options)
 
-    def _raw_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap | None:
-        own = TiledMatrix(self.kernel._engine, matrix.rows, matrix.columns, matrix.options)
-        return None if isinstance(route := self.kernel._feature_map(own, workload), TiledMap) else route
-
-    def _features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
-        return self.kernel._scaled_features(items, scale)
+    @property
+    def _linear(self) -> Linear:
+        return Linear([((), self.kernel)])
 
 
 class Normalized(Transparent):
@@ -321,9 +318,6 @@ class Normalized(Transparent):
 
     def _expression(self) -> str:
         return self._call("normalized()")
-
-    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
-        return self.kernel._terms(term, operation)
 
     def _sketch(self, items: Encoded, dim: int, seed: int, options: Options) -> np.ndarray:
         rows = self.kernel._sketch(items, dim, seed, replace(options, dtype="float64"))
@@ -351,11 +345,26 @@ class On(Transparent):
     def _encode(self, items: Items, name: str) -> Encoded:
         return self.kernel._encode(select(items, self.key, name), f"{name}[{self.key!r}]")
 
-    def _raw_terms(self, term: Term, operation: str) -> Iterator[Term]:
-        return self.kernel._terms(replace(term, keys=(*term.keys, self.key)), operation)
+    def _terms(self, term: Term) -> Iterator[Term]:
+        fields = tuple(select([record], self.key, "the pair")[0] for record in term.pair)
+        return self.kernel._terms(replace(term, pair=fields))
 
     def _sketch(self, items: Encoded, dim: int, seed: int, options: Options) -> np.ndarray:
         return self.kernel._sketch(items, dim, seed, options)
+
+
+def leaves(kernel: Kernel, within_fields: bool = True) -> list[Kernel]:
+    """The distinct kernels inside `kernel` that read the items. Without `within_fields`, a `.on(key)` is one."""
+    found, waiting, seen = [], [kernel], set()
+    while waiting:
+        if id(part := waiting.pop()) not in seen and not isinstance(part, Constant):
+            seen.add(id(part))
+            operands = [value for value in part._fields().values() if isinstance(value, Kernel)]
+            if operands and (within_fields or not isinstance(part, On)):
+                waiting += reversed(operands)
+            else:
+                found.append(part)
+    return found
 
 
 def combine(operation: type[Binary], kernel: Kernel, other: Any) -> Kernel:
@@ -377,6 +386,10 @@ def divide(kernel: Kernel, divisor: Any) -> Kernel:
 
 def wrap(operation: type[Unary], kernel: Kernel, *arguments: Any) -> Kernel:
     return operation(_bare(kernel), *arguments).with_options(**kernel._options)
+
+
+def _norms(kernel: Kernel, items: Encoded) -> Wide:
+    return self_values(kernel._engine(items, items, kernel._exact_options()), items).sqrt()
 
 
 def _bare(kernel: Kernel) -> Kernel:

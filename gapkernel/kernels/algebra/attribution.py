@@ -14,11 +14,10 @@ import numpy as np
 
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.encoding.operands import select
-from gapkernel.kernels.algebra import Binary, Constant, On, Sum, Unary
+from gapkernel.kernels.algebra import Binary, Constant, On, Sum, Unary, leaves
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.distances import Rbf
 from gapkernel.kernels.prepared import Prepared
-from gapkernel.models.positions import leaves
 
 
 def attribution(s: object, items: Prepared, weights: np.ndarray) -> np.ndarray:

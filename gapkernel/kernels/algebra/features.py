@@ -1,0 +1,174 @@
+"""The features of the algebra: a sum's maps side by side, a constant's one feature, and a product's conjunctions."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights
+from gapkernel.core.options import Options, Path
+from gapkernel.encoding.collection import Encoded
+from gapkernel.kernels.base import Kernel
+from gapkernel.matrix.maps import ScaledMap, Workload
+from gapkernel.matrix.tiled import TiledMatrix
+from gapkernel.matrix.tiled_map import TiledMap
+from gapkernel.numerics.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Named = list[tuple[Any, np.ndarray]] | None
+
+MOST_ENTRIES = 5 * 10**7  # conjunctions, over all items
+
+
+class Linear(NamedTuple):
+    """An operation whose raw kernel is factor · Σ terms. Each term's path, such as ("k1", "k2"), leads to it."""
+
+    terms: list[tuple[Path, Kernel]]
+    factor: float = 1.0
+
+    def feature_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap | None:
+        """Each term takes its own route, in an equal part of `max_memory`. If none has features, one pass is better."""
+        limit, routes = matrix.options.max_memory, []
+        options = replace(matrix.options, max_memory=limit and max(limit // len(self.terms), 1))
+        for path, kernel in self.terms:
+            own = TiledMatrix(kernel._engine, operand_of(matrix.rows, path), operand_of(matrix.columns, path), options)
+            routes.append((path, kernel._feature_map(own, workload)))
+        if all(isinstance(route, TiledMap | ConstantMap) for _, route in routes):
+            return None
+        whole = SumMap(routes, matrix.columns, matrix.options)
+        return whole if self.factor == 1 else ScaledMap(whole, math.sqrt(self.factor))
+
+    def features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
+        from scipy.sparse import hstack
+
+        scale = scale * Wide.of(self.factor).sqrt()
+        found = [kernel._scaled_features(operand_of(items, path), scale) for path, kernel in self.terms]
+        if len(found) == 1:
+            return found[0]
+        names = [qualified(name, path) for (path, _), (_, own) in zip(self.terms, found, strict=True) for name in own]
+        return hstack([matrix for matrix, _ in found], format="csr"), names
+
+
+def operand_of(items: Any, path: Path) -> Encoded:
+    """The items as the operand at `path` reads them."""
+    return items.at(path) if path else items
+
+
+def qualified(name: Any, path: Path) -> Any:
+    """A term's feature as its sum names it: ("k1", ("k2", name)) for the path ("k1", "k2")."""
+    for operand in reversed(path):
+        name = operand, name
+    return name
+
+
+class SumMap(FeatureMap):
+    """The maps of a sum's terms, side by side."""
+
+    def __init__(self, terms: list[tuple[Path, FeatureMap]], items: Encoded, options: Options) -> None:
+        super().__init__(items, options)
+        self.paths, self.maps = [path for path, _ in terms], [term for _, term in terms]
+        self.route = " + ".join(dict.fromkeys(term.route for term in self.maps))
+        self.setup_seconds = sum(term.setup_seconds for term in self.maps)
+        self.product_seconds = sum(term.product_seconds for term in self.maps)
+        self.bytes = sum(term.bytes for term in self.maps)
+
+    def ready(self, scale: Wide) -> bool:
+        return all(term.ready(scale) for term in self.maps)
+
+    def fold(self, V: np.ndarray) -> FeatureWeights:
+        return SumWeights(self.paths, [term.fold(V) for term in self.maps])
+
+    def product(self, V: np.ndarray) -> np.ndarray:
+        return sum((term.product(V) for term in self.maps), np.zeros(V.shape))
+
+    def sparse_rows(self) -> csr_array | None:
+        from scipy.sparse import hstack
+
+        rows = [term.sparse_rows() for term in self.maps]
+        return None if any(own is None for own in rows) else rows[0] if len(rows) == 1 else hstack(rows, format="csr")
+
+
+@dataclass(frozen=True, eq=False)
+class SumWeights(FeatureWeights):
+    paths: list[Path]
+    terms: list[FeatureWeights]
+
+    def scores(self, items: Any, scale: Wide, options: Options) -> np.ndarray:
+        found = [
+            term.scores(operand_of(items, path), scale, options)
+            for path, term in zip(self.paths, self.terms, strict=True)
+        ]
+        return np.sum(found, axis=0)
+
+    def top_features(self, k: int) -> Named:
+        features = []
+        for path, term in zip(self.paths, self.terms, strict=True):
+            if (own := term.top_features(k)) is None:
+                return None
+            features += [(qualified(name, path) if len(self.terms) > 1 else name, weights) for name, weights in own]
+        return sorted(features, key=lambda feature: -np.abs(feature[1]).max())[:k]
+
+
+class ConstantMap(FeatureMap):
+    """One feature that every item has, with the value `root`."""
+
+    route, setup_seconds, product_seconds, bytes = "constant", 0.0, 0.0, 0
+
+    def __init__(self, root: float, items: Encoded, options: Options) -> None:
+        super().__init__(items, options)
+        self.root = root
+
+    def ready(self, scale: Wide) -> bool:
+        self.column = (scale * Wide.of(self.root)).floats()[:, None]
+        return bool(np.isfinite(self.column).all())
+
+    def fold(self, V: np.ndarray) -> ConstantWeights:
+        return ConstantWeights(self.root, (self.column * V).sum(axis=0))
+
+    def product(self, V: np.ndarray) -> np.ndarray:
+        return self.column * self.fold(V).weights
+
+    def sparse_rows(self) -> csr_array:
+        from scipy.sparse import csr_array
+
+        return csr_array(self.column)
+
+
+@dataclass(frozen=True, eq=False)
+class ConstantWeights(FeatureWeights):
+    root: float
+    weights: np.ndarray
+
+    def scores(self, items: Encoded, scale: Wide, options: Options) -> np.ndarray:
+        return (scale * Wide.of(self.root)).floats()[:, None] * self.weights
+
+    def top_features(self, k: int) -> Named:
+        return [((), self.weights)][:k]
+
+
+def conjoin(factors: list[tuple[csr_array, list[Any]]]) -> tuple[csr_array, list[Any]]:
+    """Row by row, every product of one feature from each factor, named by the tuple of their names."""
+    from scipy.sparse import csr_array
+
+    with np.errstate(over="ignore"):
+        entries = np.prod([np.diff(matrix.indptr).astype(np.float64) for matrix, _ in factors], axis=0).sum()
+    if not entries <= MOST_ENTRIES:
+        raise MemoryError(f"the product has {entries:.3g} features over all items, past {MOST_ENTRIES:,}; use gram")
+    matrix, names = factors[0][0], [(name,) for name in factors[0][1]]
+    for factor, factor_names in factors[1:]:
+        counts, widths = np.diff(matrix.indptr).astype(np.int64), np.diff(factor.indptr)
+        rows = np.repeat(np.arange(len(counts)), counts * widths)
+        starts = np.concatenate([[0], np.cumsum(counts * widths)])
+        left, right = np.divmod(np.arange(len(rows)) - starts[rows], widths[rows])
+        left, right = left + matrix.indptr[rows], right + factor.indptr[rows]
+        pairs = matrix.indices[left].astype(np.int64) * factor.shape[1] + factor.indices[right]
+        used, columns = np.unique(pairs, return_inverse=True)
+        with np.errstate(over="ignore"):
+            matrix = csr_array((matrix.data[left] * factor.data[right], columns, starts), (len(counts), len(used)))
+        names = [(*names[i], factor_names[j]) for i, j in zip(*np.divmod(used, factor.shape[1]), strict=True)]
+    return matrix, names
