@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-import unicodedata
+
+from wcwidth import wcswidth
 
 # Controls, which can drive a terminal, separators of lines, overrides of direction, and halves of surrogate pairs.
 _HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,5 +17,4 @@ def printable(text: object) -> str:
 
 def cells(text: str) -> int:
     """How many columns printable text takes in a fixed-width font."""
-    marks = ("Mn", "Me", "Cf")
-    return sum(0 if unicodedata.category(c) in marks else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    return wcswidth(text)

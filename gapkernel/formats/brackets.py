@@ -7,13 +7,9 @@ from collections.abc import Iterator
 
 from gapkernel.encoding.brackets import BracketError
 from gapkernel.encoding.trees import Tree, as_tree, parse_trees
-from gapkernel.formats.columns import is_kept, item_places
-from gapkernel.formats.compression import BLOCK
-from gapkernel.formats.lines import filled_lines
 from gapkernel.formats.records import ReadError, Reading, listed, shown
-from gapkernel.formats.request import Request
-from gapkernel.formats.sources import Source
-from gapkernel.formats.tables import Doubts
+from gapkernel.formats.request import Request, is_kept, item_places
+from gapkernel.formats.sources import BLOCK, Doubts, Source
 
 NEWICK = "it is a phylogeny in Newick or NEXUS, which is not read; write each tree in brackets, as (root (a b) c)"
 
@@ -50,7 +46,7 @@ def _whole_trees(source: Source) -> Iterator[tuple[int, str]]:
 def read_svmlight_tk(source: Source, request: Request) -> Reading:
     """Each line is `label |BT| tree |BT| tree |ET| vectors |EV|`. The trees are columns, numbered from 1."""
     doubts = Doubts(source)
-    for number, line in filled_lines(source.lines()):
+    for number, line in source.filled_lines():
         if line.lstrip().startswith("#"):
             continue
         start, *rest = _TREE_START.split(line)

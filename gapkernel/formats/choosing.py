@@ -7,18 +7,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gapkernel.formats.brackets import NEWICK, read_brackets, read_svmlight_tk
-from gapkernel.formats.columns import ITEM_NAMES
 from gapkernel.formats.dependencies import CONLLU_START, read_conll, read_conllu
 from gapkernel.formats.fasta import read_fasta, read_fastq
 from gapkernel.formats.json_files import SEVERAL_OBJECTS, read_json, read_json_lines
-from gapkernel.formats.lines import read_document, read_fasttext, read_lines
-from gapkernel.formats.parquet import read_parquet
+from gapkernel.formats.lines import read_document, read_fasttext, read_lines, read_smiles
 from gapkernel.formats.records import ReadError, Reading
-from gapkernel.formats.request import Request
-from gapkernel.formats.smiles import read_smiles
+from gapkernel.formats.request import ITEM_NAMES, Request
 from gapkernel.formats.sources import Source
 from gapkernel.formats.spreadsheets import read_xlsx
-from gapkernel.formats.tables import read_csv, read_tsv
+from gapkernel.formats.tables import read_csv, read_parquet, read_tsv
 
 
 class Format(NamedTuple):

@@ -1,52 +1,46 @@
-"""CoNLL-U and the older CoNLL files: a word on each line, and a blank line after each sentence."""
+"""CoNLL-U and the older CoNLL files, which have a word on each line, and the trees that a parse can become."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import getitem
 from typing import Any
 
-from gapkernel.formats.columns import is_kept, item_places, tagged
-from gapkernel.formats.records import ReadError, Reading, counted, numbered, shown
-from gapkernel.formats.request import Request
-from gapkernel.formats.shapes import TREE_SHAPES, dependency_tree
-from gapkernel.formats.sources import Source
+from gapkernel.encoding.tokens import Token
+from gapkernel.encoding.trees import Tree
+from gapkernel.formats.records import ReadError, Reading, counted, numbered
+from gapkernel.formats.request import Request, is_kept, item_places, tagged
+from gapkernel.formats.sources import Handle, Source
 
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_ID, _FORM, _LEMMA, _UPOS, _XPOS, _FEATS, _HEAD, _DEPREL = range(8)
+TREE_SHAPES = ("plain", "grct", "lct")
 SHAPES = (*TREE_SHAPES, "sequence")
 CONLLU_START = r"(#.*\n)*1(-\d+)?(\t.*?){9}"
 
-# A range such as 1-2 spells words that follow, and a decimal such as 3.1 belongs to the enhanced graph alone.
-_NOT_A_WORD = re.compile(r"[0-9]+[-.][0-9]+")
+Word = dict[str, Any]  # by field
 
 
 def read_conllu(source: Source, request: Request) -> Reading:
     shape = request.shape or "plain"
     if shape not in SHAPES:
         raise ReadError(f"there is no shape {shape!r}; pass shape= with one of {', '.join(SHAPES)}")
-    number, places = 0, item_places(FIELDS, request.column or "form")
-    blank = set(places) if request.column else set()  # the chosen columns in which only "_" has been seen
-    for lines in _paragraphs(source):
-        comments = (line.lstrip()[1:].partition("=") for _, line in lines if line.lstrip().startswith("#"))
-        fields = {key.strip(): value.strip() for key, _, value in comments if value.strip()}
-        if not (word_lines := [(place, line) for place, line in lines if not line.lstrip().startswith("#")]):
-            continue
-        number += 1
-        if not is_kept(fields, request):
+    number, chosen = 0, [FIELDS[place] for place in item_places(FIELDS, request.column or "form")]
+    blank = set(chosen) if request.column else set()  # the chosen fields in which only "_" has been seen
+    for number, (words, comments) in enumerate(_sentences(source), 1):
+        if not is_kept(comments, request):
             yield None
             continue
         try:
-            words = _words(word_lines, max(places if shape == "sequence" else [*places, _HEAD]) + 1)
-            item = _item(words, places, shape, request)
+            item = _item(words, chosen, shape, request)
         except ValueError as error:
             raise ReadError(f"sentence {number}: {error}") from None
-        blank = {place for place in blank if all(word[place] == "_" for word in words)}
-        name = fields.get("sent_id") if request.id is None else tagged(fields, "id", request.id, number)
-        yield item, name, tagged(fields, "label", request.label, number)
-    for place in sorted(blank) if number else ():
-        source.warn(f"every word's {FIELDS[place]} is '_'", "choose a column that is filled in with column=")
+        blank = {field for field in blank if all(word[field] == "_" for word in words)}
+        name = comments.get("sent_id") if request.id is None else tagged(comments, "id", request.id, number)
+        yield item, name, tagged(comments, "label", request.label, number)
+    for field in sorted(blank) if number else ():
+        source.warn(f"every word's {field} is '_'", "choose a column that is filled in with column=")
 
 
 def read_conll(source: Source, request: Request) -> Reading:
@@ -59,10 +53,10 @@ def read_conll(source: Source, request: Request) -> Reading:
             "it has only tagged words, with no parses or comments; leave out shape=, label=, id= and where="
         )
     names: tuple[str, ...] = ()
-    for lines in _paragraphs(source):
+    for _, lines in groupby(enumerate(source.lines(), 1), lambda entry: entry[1].isspace()):
         words = []
         for number, line in lines:
-            if line.startswith("-DOCSTART-") or re.match(r"# \w+ ?= ?\S", line):
+            if line.isspace() or line.startswith("-DOCSTART-") or re.match(r"# \w+ ?= ?\S", line):
                 continue
             cells = line.rstrip().split("\t") if "\t" in line else line.split()
             if len(cells) != len(names := names or tuple(numbered(cells))):
@@ -75,53 +69,101 @@ def read_conll(source: Source, request: Request) -> Reading:
             yield _tokens(words, item_places(names, request.column or "1"), request), None, None
 
 
-def _paragraphs(source: Source) -> Iterator[list[tuple[int, str]]]:
-    for blank, lines in groupby(enumerate(source.lines(), 1), lambda entry: entry[1].isspace()):
-        if not blank:
-            yield [(number, line.rstrip("\r\n")) for number, line in lines]
+def _sentences(source: Source) -> Iterator[tuple[list[Word], dict[str, str]]]:
+    """Each sentence's words and comments. Every field but the id stays text, and an eleventh one is "surplus"."""
+    from conllu import parse_incr
+    from conllu.exceptions import ParseException
+
+    number, as_written = 1, dict.fromkeys(FIELDS[1:], getitem)
+    try:
+        for sentence in parse_incr(Handle(source.lines()), [*FIELDS, "surplus"], as_written):
+            # A range such as 1-2 spells words that follow, and a decimal such as 3.1 is of the enhanced graph alone.
+            if words := [word for word in sentence if not isinstance(word["id"], tuple)]:
+                yield words, sentence.metadata
+                number += 1
+    except ParseException as error:
+        raise ReadError(
+            f"sentence {number} has a line that is not a numbered word with tabs between its fields ({error}); "
+            f"if it is a word and its tags, pass format='conll'"
+        ) from None
 
 
-def _words(lines: list[tuple[int, str]], needed: int) -> list[list[str]]:
-    """The ten fields of each word. Only a line without tabs is split at runs of spaces, since a word may be spaces."""
-    words: list[list[str]] = []
-    for number, line in lines:
-        cells = line.strip().split("\t") if "\t" in line else re.split(" {2,}", line.strip())
-        if cells[_ID] != str(len(words) + 1):
-            if _NOT_A_WORD.fullmatch(cells[_ID]):
-                continue
-            if cells[_ID].isdecimal():
-                raise ValueError(
-                    f"word {len(words) + 1}, on line {number}, has the id {cells[_ID]}; "
-                    f"number the words from 1, and put a blank line between two sentences"
-                )
-            raise ValueError(
-                f"line {number} is {shown(line)}, not a numbered word with tabs between its fields; "
-                f"if it is a word and its tags, pass format='conll'"
-            )
-        if len(cells) < needed or any(map(str.strip, cells[len(FIELDS) :])):
-            raise ValueError(f"line {number} has {counted(len(cells), 'field')}; give each word ten, with tabs between")
-        words.append(cells + ["_"] * (len(FIELDS) - len(cells)))
-    return words
-
-
-def _tokens(words: list[list[str]], places: list[int], request: Request) -> list[Any]:
+def _tokens(words: list[Any], chosen: list[Any], request: Request) -> list[Any]:
     if isinstance(request.column, tuple):
-        return [tuple(word[place] for place in places) for word in words]
-    return [word[places[0]] for word in words]
+        return [tuple(word[field] for field in chosen) for word in words]
+    return [word[chosen[0]] for word in words]
 
 
-def _item(words: list[list[str]], places: list[int], shape: str, request: Request) -> Any:
-    tokens = _tokens(words, places, request)
+def _item(words: list[Word], chosen: list[str], shape: str, request: Request) -> Any:
+    needed = {*chosen} if shape == "sequence" else {*chosen, "head"}
+    for number, word in enumerate(words, 1):
+        if word["id"] != number:
+            raise ValueError(
+                f"word {number} has the id {word['id']}; "
+                f"number the words from 1, and put a blank line between two sentences"
+            )
+        if not word.keys() >= needed or "surplus" in word:
+            raise ValueError(f"word {number} has {counted(len(word), 'field')}; give each word ten, with tabs between")
+        if shape != "sequence" and not word["head"].isdecimal():
+            raise ValueError(f"word {number} has no head, which a tree needs; pass shape='sequence' to read its words")
+        if shape != "sequence" and int(word["head"]) == number:
+            raise ValueError(f"word {number} is its own head, which is a cycle; give a root the head 0")
+    tokens = _tokens(words, chosen, request)
     if shape == "sequence":
         return tokens
-    for number, word in enumerate(words, 1):
-        if not word[_HEAD].isdecimal():
-            raise ValueError(f"word {number} has no head, which a tree needs; pass shape='sequence' to read its words")
-        if int(word[_HEAD]) == number:
-            raise ValueError(f"word {number} is its own head, which is a cycle; give a root the head 0")
-    tags = [word[_UPOS] if word[_XPOS] == "_" else word[_XPOS] for word in words]
-    if shape != "plain" and request.column is None:  # as the published trees spell a word: dog::n
-        lemmas = [word[_FORM] if word[_LEMMA] == "_" else word[_LEMMA] for word in words]
-        tokens = [f"{lemma}::{tag[:1]}".lower() for lemma, tag in zip(lemmas, tags, strict=True)]
-    heads = [int(word[_HEAD]) - 1 for word in words]
-    return dependency_tree(tokens, heads, tags, [word[_DEPREL] for word in words], shape)
+    heads = [int(word["head"]) - 1 for word in words]
+    if shape == "plain":
+        return dependency_tree(tokens, heads)
+    tags = [_filled(word, "xpos", "upos") for word in words]
+    if request.column is None:  # as the published trees spell a word: dog::n
+        tokens = [f"{_filled(word, 'lemma', 'form')}::{tag[:1]}".lower() for word, tag in zip(words, tags, strict=True)]
+    return dependency_tree(tokens, heads, tags, [_filled(word, "deprel") for word in words], shape)
+
+
+def _filled(word: Word, *fields: str) -> str:
+    """The first of these fields that the word has a value for."""
+    return next((word[field] for field in fields if word.get(field, "_") != "_"), "_")
+
+
+def dependency_tree(
+    words: Sequence[Token],
+    heads: Sequence[int],
+    tags: Sequence[Token] = (),
+    relations: Sequence[Token] = (),
+    shape: str = "plain",
+) -> Tree:
+    """A parsed sentence as a tree. The shapes "grct" and "lct" are those of Croce, Moschitti and Basili (2011).
+
+    Args:
+        words: the label of each word, in the order of the sentence.
+        heads: the position of each word's head, counted from 0. A root has −1 or, as in spaCy, its own position.
+        tags: each word's part of speech. The plain shape does not use it.
+        relations: each word's relation to its head. The plain shape does not use it.
+        shape: "plain" has only the words. "grct" has a node for each relation, and under it the word's tag and the
+            relations of its dependents, in the order of the sentence. "lct" is the plain tree, with each word's tag
+            and relation as its last two children.
+
+    Returns:
+        The tree. Several roots are put under an added node, ROOT.
+
+    >>> import gapkernel as gk
+    >>> gk.formats.dependency_tree(["dogs", "bark"], [1, -1], ["NNS", "VBP"], ["nsubj", "root"], shape="grct")
+    <Tree (root (nsubj (NNS dogs)) (VBP bark))>
+    """
+    if shape not in TREE_SHAPES:
+        raise ValueError(f"shape must be 'plain', 'grct' or 'lct', not {shape!r}")
+    count = len(words)
+    needed = {"heads": heads} if shape == "plain" else {"heads": heads, "tags": tags, "relations": relations}
+    for name, values in needed.items():
+        if len(values) != count:
+            raise ValueError(f"{name} must have an entry for each of the {count} words, but has {len(values)}")
+    parents = [-1 if head == place else head for place, head in enumerate(heads)]
+    plain = Tree.from_parents(words, parents)  # for every shape, since its errors name the word at fault
+    if shape == "plain":
+        return plain
+    if shape == "lct":
+        return Tree.from_parents([*words, *tags, *relations], [*parents, *range(count), *range(count)])
+    # Word i has the nodes 3i, 3i + 1 and 3i + 2, and siblings keep that order.
+    labels = [label for triple in zip(relations, tags, words, strict=True) for label in triple]
+    above = [node for i, parent in enumerate(parents) for node in (max(3 * parent, -1), 3 * i, 3 * i + 1)]
+    return Tree.from_parents(labels, above)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import dropwhile
 
-from gapkernel.formats.columns import is_kept, tagged
 from gapkernel.formats.records import ReadError, Reading, Record, shown
-from gapkernel.formats.request import Request
-from gapkernel.formats.sources import Source
+from gapkernel.formats.request import Request, is_kept, tagged
+from gapkernel.formats.sources import Handle, Source
 
 _FIELD = re.compile(r"(?<!\S)(?:\[([^\s=\[\]]+)=([^\[\]]*)\]|([^\s=]*)=(\S*))")
 _DIGIT = re.compile(r"[0-9]")
@@ -30,7 +28,7 @@ def read_fastq(source: Source, request: Request) -> Reading:
         if text.strip():
             _check_title(line, text.strip(), "@")
             break
-    number, handle = 0, _Handle(dropwhile(str.isspace, source.lines()))
+    number, handle = 0, Handle(dropwhile(str.isspace, source.lines()))
     try:
         for number, (title, sequence, _) in enumerate(FastqGeneralIterator(handle), 1):
             yield _record(title, sequence, number, request)
@@ -85,19 +83,3 @@ def _record(title: str, sequence: str, number: int, request: Request) -> Record 
         return None
     name = name if request.id is None else tagged(fields, "id", request.id, number) or ""
     return sequence, name, tagged(fields, "label", request.label, number)
-
-
-class _Handle(io.TextIOBase):
-    """Lines as the open file that Biopython expects. It calls `read` only to see that the file is text."""
-
-    def __init__(self, lines: Iterable[str]) -> None:
-        self._lines = iter(lines)
-
-    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
-        return self._lines
-
-    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
-        return next(self._lines, "").lstrip()
-
-    def read(self, size: int | None = -1, /) -> str:
-        return "" if size == 0 else "".join(self._lines)

@@ -1,24 +1,21 @@
-"""JSON Lines, which has a record on each line, and JSON, which is read whole."""
+"""JSON Lines, which has a record on each line, and JSON in the layouts that pandas and web services write."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gapkernel.formats.columns import is_kept, item_places, tagged
-from gapkernel.formats.json_layouts import document_records, flattened, has_columns
-from gapkernel.formats.lines import filled_lines
-from gapkernel.formats.records import ReadError, Reading, Record, shown
-from gapkernel.formats.request import Request
+from gapkernel.formats.records import ReadError, Reading, Record, as_text, listed, numbered, shown
+from gapkernel.formats.request import Request, candidates, first_column, is_kept, item_places, tagged
 from gapkernel.formats.sources import Source
 
 SEVERAL_OBJECTS = r'\{[ \t]*".*\}[ \t]*\n\s*\{'  # how JSON Lines starts
 
 
 def read_json_lines(source: Source, request: Request) -> Reading:
-    return _line_records(source.lines(), source, request)
+    return _line_records(source.filled_lines(), source, request)
 
 
 def read_json(source: Source, request: Request) -> Reading:
@@ -27,10 +24,10 @@ def read_json(source: Source, request: Request) -> Reading:
         return
     text = source.text("save it as JSON Lines, with a record on each line")
     try:
-        values = document_records(json.loads(text) if text.strip() else [], source, request)
+        values = _document_records(json.loads(text) if text.strip() else [], source, request)
     except json.JSONDecodeError as error:
         if error.msg == "Extra data" and "\n" not in text[: error.pos].strip():
-            yield from _line_records(text.split("\n"), source, request)
+            yield from _line_records(enumerate(text.split("\n"), 1), source, request)
             return
         raise ReadError(
             f"line {error.lineno} is not JSON at column {error.colno} ({error.msg}); "
@@ -44,9 +41,9 @@ def read_json(source: Source, request: Request) -> Reading:
         yield _record(value, request, number, f"record {number}")
 
 
-def _line_records(lines: Iterable[str], source: Source, request: Request) -> Reading:
+def _line_records(lines: Iterable[tuple[int, str]], source: Source, request: Request) -> Reading:
     number, value = 0, None
-    for number, (line, text) in enumerate(filled_lines(lines), 1):
+    for number, (line, text) in enumerate((entry for entry in lines if entry[1].strip()), 1):
         try:
             value = json.loads(text)
         except json.JSONDecodeError as error:
@@ -87,3 +84,104 @@ def _item(value: Any, fields: dict[str, Any], request: Request) -> Any:
         way_out = "choose another with column=" if fields else "pass format='json' if each object is a record"
         raise ReadError(f"the item is an array of objects; {way_out}")
     return value
+
+
+def _document_records(whole: Any, source: Source, request: Request) -> Iterable[Any]:
+    """The records of a JSON document, each as JSON Lines would have it on a line."""
+    if request.sheet is not None:
+        parts = flattened(whole) if isinstance(whole, dict) else {}
+        if request.sheet not in parts:
+            raise ReadError(f"it has no key {request.sheet!r}, only {listed(list(parts))}; choose one with sheet=")
+        whole = parts[request.sheet]
+    if isinstance(whole, dict):
+        return _object_values(whole, source, request)
+    if not isinstance(whole, list):
+        return [whole]
+    if whole and _all(whole, list):
+        if request.column is not None:
+            names = list(map(as_text, whole[0])) if request.header else numbered(whole[0])
+            return _rows(names, whole[request.header :])
+        _warn_of_rows(whole, source)
+    return whole
+
+
+def _object_values(whole: dict[str, Any], source: Source, request: Request) -> Iterable[Any]:
+    column, rows = first_column(request), whole.get("data")
+    if isinstance(whole.get("columns"), list) and isinstance(rows, list) and _all(rows, list):  # pandas: "split"
+        return _indexed(_rows(list(map(as_text, whole["columns"])), rows), whole.get("index"))
+    if "schema" in whole and isinstance(rows, list):  # pandas: "table"
+        return rows
+    if candidates(list(whole), "column", column):
+        if _all(whole.values(), dict):  # pandas: "columns"
+            index = list({key: None for cells in whole.values() for key in cells})
+            return _indexed(({name: cells.get(key) for name, cells in whole.items()} for key in index), index)
+        if not _all(whole.values(), list):
+            _warn_of_one_record(whole, source)
+            return [whole]
+        if len(set(map(len, whole.values()))) > 1:
+            raise ReadError("its columns differ in length; even them out, or pass format='jsonl' if it is one record")
+        return _rows(list(whole), zip(*whole.values(), strict=True))
+    arrays = {path: value for path, value in flattened(whole).items() if isinstance(value, list) and value}
+    if _all(whole.values(), dict) and all(candidates(list(flattened(row)), "column", column) for row in whole.values()):
+        holds_columns = any(candidates([path.partition(".")[2]], "column", column) for path in arrays)
+        if holds_columns and not all(map(str.isdecimal, whole)):
+            raise ReadError(f"it has the tables {listed(list(whole))}; choose one with sheet=")
+        return _indexed(whole.values(), list(whole))  # pandas: "index"
+    if all(map(str.isdecimal, whole)) and not any(isinstance(value, dict) for value in whole.values()):  # a Series
+        return whole.values()
+    tables = [path for path, value in arrays.items() if _all(value, dict)]
+    if len(tables) > 1 or (arrays and not tables and not _all(whole.values(), list)):
+        raise ReadError(f"it has the arrays {listed(tables or list(arrays))}; choose the one of records with sheet=")
+    return arrays[tables[0]] if tables else [whole]
+
+
+def _rows(names: list[str], rows: Iterable[Any]) -> Iterator[dict[str, Any]]:
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(names):
+            raise ReadError(f"record {number} has {len(row)} values for {len(names)} columns; add the missing ones")
+        yield dict(zip(names, row, strict=True))
+
+
+def _indexed(records: Iterable[dict[str, Any]], index: Any) -> Iterable[dict[str, Any]]:
+    """The records with their keys as the field "index"."""
+    keys = iter(index if isinstance(index, list) else [])
+    return ({"index": next(keys, None), **record} for record in records)
+
+
+def _warn_of_rows(arrays: list[list[Any]], source: Source) -> None:
+    """An array is an item, such as a list of tokens. Warn where the arrays are more likely the rows of a table."""
+    if len(set(map(len, arrays))) == 1:
+        kinds = set(map(type, arrays[0]))
+        if kinds == {str} and candidates(arrays[0], "column", None):
+            source.warn("each array is read as an item", "if the first is a header, name the items with column=")
+        elif str in kinds and kinds - {str, list}:
+            source.warn("each array is read as an item", "if they are rows, pass header=False and a number as column=")
+
+
+def _warn_of_one_record(record: dict[str, Any], source: Source) -> None:
+    if has_columns(record):
+        source.warn("it is one record, with arrays of one length", "if those are columns, remove the other keys")
+    for key, value in record.items():
+        if isinstance(value, list) and value and _all(value, dict):
+            source.warn(f"it is one record, with objects in {shown(key)}", "to read those, give their key as sheet=")
+
+
+def has_columns(record: dict[str, Any]) -> bool:
+    lengths = [len(value) for value in record.values() if isinstance(value, list)]
+    return len(lengths) > 1 and len(set(lengths)) == 1
+
+
+def _all(values: Iterable[Any], kind: type) -> bool:
+    return all(isinstance(value, kind) for value in values)
+
+
+def flattened(record: dict[str, Any]) -> dict[str, Any]:
+    """The fields, and those of the objects inside under names such as "user.name"."""
+    if dict not in map(type, record.values()):
+        return record
+    fields, waiting = dict(record), list(record.items())
+    for path, value in waiting:
+        fields.setdefault(path, value)
+        if isinstance(value, dict):
+            waiting += [(f"{path}.{name}", inner) for name, inner in value.items()]
+    return fields

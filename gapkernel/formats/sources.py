@@ -1,43 +1,82 @@
-"""A file or standard input, as the bytes or the lines that a reader asks for. Little of it is held at a time."""
+"""A file or standard input, unpacked and decoded as a reader asks for it. Little of it is held at a time."""
 
 from __future__ import annotations
 
+import bz2
 import codecs
+import gzip
 import io
+import lzma
 import sys
 import warnings
-from collections.abc import Generator, Iterator
-from contextlib import nullcontext
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
-from itertools import chain
-from pathlib import Path
-from typing import IO
+from itertools import chain, islice
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple
 
 from gapkernel.cached import cached_property
 from gapkernel.core.memory import format_bytes
-from gapkernel.formats.compression import BLOCK, COMPRESSIONS, split_compression, unpacked_blocks
-from gapkernel.formats.records import ReadError
+from gapkernel.extras import require
+from gapkernel.formats.records import ReadError, Record, counted
 
+BLOCK = 2**18  # bytes that are read at a time
 LONGEST_LINE = 2**30  # characters, which is four times the longest human chromosome
 LARGEST_WHOLE = 500 * 10**6  # bytes of a file that cannot be read a piece at a time
+MOST_EXPANSION = 500  # text packs 3 to 30 times, so a file that expands this far is broken or repeats one thing
+ALWAYS_UNPACKED = 32 * 10**6  # bytes
 _TRIED_FIRST = 2 * 10**6  # a compressed file this small is unpacked once without parsing, to meet its limit at once
 
+# What the standard library raises for a damaged archive. A password or a strange method is a RuntimeError.
+_DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
+
+
+class Compression(NamedTuple):
+    name: str
+    magic: tuple[bytes, ...]  # how such a file starts
+    open: Callable[[Any], Any]
+
+
+def _open_zip(file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file if file.seekable() else io.BytesIO(file.read()))
+    names = [name for name in archive.namelist() if not name.endswith("/") and not is_hidden(PurePosixPath(name).name)]
+    if "xl/workbook.xml" in names:
+        raise ReadError("it is an Excel workbook; end its name in .xlsx")
+    if len(names) != 1:
+        raise ReadError(f"it is a zip archive of {counted(len(names), 'file')}; unpack it, and read the folder")
+    return archive.open(names[0])
+
+
+COMPRESSIONS = {
+    **dict.fromkeys(["gz", "bgz"], Compression("gzip", (b"\x1f\x8b",), gzip.open)),
+    "bz2": Compression("bzip2", tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)), bz2.open),
+    "xz": Compression("xz", (b"\xfd7zXZ\0",), lzma.open),
+    "zst": Compression(
+        "Zstandard",
+        (b"\x28\xb5\x2f\xfd",),
+        lambda file: require("pyarrow", "formats").CompressedInputStream(file, "zstd"),
+    ),
+    "zip": Compression("zip", (b"PK\x03\x04",), _open_zip),
+}
 _NOT_TEXT = {
     (b"PK\x03\x04",): "it is an Excel workbook or a zip archive, not text; pass format='xlsx' or format='zip'",
     (b"PAR1\x15",): "it is Parquet, not text; pass format='parquet'",
     (b"\xd0\xcf\x11\xe0",): "it is an old or a locked Office file, not text; save it as .xlsx with no password",
     (b"ARROW1\0",): "it is an Arrow file, which is not read; save it as Parquet",
     **{
-        kind.magic: f"it is {'gzipped' if ending == 'gz' else f'packed by {kind.name}'}; "
-        f"end its name in .{ending}, or pass format={ending!r}"
+        kind.magic: f"it is packed by {kind.name}; end its name in .{ending}, or pass format={ending!r}"
         for ending, kind in COMPRESSIONS.items()
         if ending not in ("bgz", "zip")
     },
 }
 
 
-class Source:
-    """One input, to be read once.
+class Source(ExitStack):
+    """One input, to be read once, inside a `with` block.
 
     Args:
         file: its path, or None for standard input.
@@ -46,14 +85,11 @@ class Source:
     """
 
     def __init__(self, file: Path | None, compression: str | None = None, encoding: str = "utf-8-sig", skip: int = 0):
+        super().__init__()
         self.file, self.encoding, self.skip = file, encoding, skip
-        self.name, ending = split_compression("./" + file.name.lower() if file else "")
+        self._name, ending = split_compression("./" + file.name.lower() if file else "")
         self.compression = compression or ending
         self.size = file.stat().st_size if file and file.is_file() else None
-        self._blocks = self._read_blocks()
-
-    def close(self) -> None:
-        self._blocks.close()
 
     def warn(self, cause: str, way_out: str) -> None:
         warnings.warn(f"{cause}, in {self.file or 'standard input'}; {way_out}", stacklevel=2)
@@ -62,8 +98,18 @@ class Source:
     def extension(self) -> str:
         """The extension that is left without the compression's. A zip archive's is that of the file in it."""
         if self.compression == "zip":
-            self._blocks = _joined([next(self._blocks, b"")], self._blocks)
-        return Path(self.name).suffix[1:].lower()
+            self.binary.peek()
+        return Path(self._name).suffix[1:].lower()
+
+    @cached_property
+    def binary(self) -> io.BufferedReader[_Stream]:
+        """The unpacked bytes."""
+        file = self.enter_context(self.file.open("rb")) if self.file else sys.stdin.buffer
+        if self.compression and self.size is not None and self.size <= _TRIED_FIRST:
+            for _ in self._unpacked(file, self.compression):
+                pass
+            file.seek(0)
+        return io.BufferedReader(_Stream(self._unpacked(file, self.compression) if self.compression else _blocks(file)))
 
     @property
     def head(self) -> str:
@@ -74,48 +120,123 @@ class Source:
         """The lines with their endings, which are LF or a lone CR. Unlike `splitlines`, nothing else ends one."""
         return self._start[1]
 
+    def filled_lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, without their endings and with their numbers."""
+        return ((number, line.rstrip("\r\n")) for number, line in enumerate(self.lines(), 1) if not line.isspace())
+
     def text(self, way_out: str) -> str:
         """The whole text, for a format that has no other way to be read."""
         check_whole_size(self.size or 0, way_out)
-        pieces, size = [], 0
-        for line in self.lines():
-            pieces.append(line)
-            check_whole_size(size := size + len(line), way_out)
-        return "".join(pieces)
+        return "".join(_limited(self.lines(), way_out))
 
     def seekable(self) -> IO[bytes]:
         """The bytes, for a format whose index is at its end. A pipe or a compressed file is first read whole."""
         if self.file and self.size is not None and not self.compression:
-            return self.file.open("rb")
-        whole = io.BytesIO()
-        for block in self._blocks:
-            whole.write(block)
-            check_whole_size(whole.tell(), "save it as a file of its own, not compressed")
-        whole.seek(0)
-        return whole
+            return self.enter_context(self.file.open("rb"))
+        return io.BytesIO(b"".join(_limited(_blocks(self.binary), "save it as a file of its own, not compressed")))
 
-    def _read_blocks(self) -> Generator[bytes, None, None]:
-        if self.compression and self.size is not None and self.size <= _TRIED_FIRST:
-            for _ in self._one_pass():
-                pass
-        yield from self._one_pass()
-
-    def _one_pass(self) -> Iterator[bytes]:
-        with self.file.open("rb") if self.file else nullcontext(sys.stdin.buffer) as file:
-            if self.compression:
-                yield from unpacked_blocks(file, self.compression, self.size, partial(setattr, self, "name"))
-            else:
-                yield from iter(partial(file.read, BLOCK), b"")
+    def _unpacked(self, file: IO[bytes], ending: str) -> Iterator[bytes]:
+        compression, pipe, total = COMPRESSIONS[ending], _Stream(_blocks(file)), 0
+        try:
+            # A pipe has no size, so its expansion is measured against the bytes that it has given so far.
+            stream = compression.open(file if ending == "zip" and self.size is not None else pipe)
+            self._name = stream.name if ending == "zip" else self._name
+            for block in _blocks(stream):
+                check_expansion(total := total + len(block), self.size or pipe.count, "unpack it first")
+                yield block
+        except _DAMAGED as error:
+            raise ReadError(
+                f"it is not a whole {compression.name} file ({error}); "
+                f"fetch it again, or take .{ending} off its name if it is already unpacked"
+            ) from None
 
     @cached_property
     def _start(self) -> tuple[str, Iterator[str]]:
-        groups, first, size = _line_groups(_decoded(self._blocks, self.encoding), self.skip), [], 0
-        for group in groups:
-            first += group
-            if (size := size + sum(map(len, group))) > BLOCK // 2 + self.skip:
-                break
+        for magic, message in _NOT_TEXT.items():
+            if self.binary.peek().startswith(magic):
+                raise ReadError(message)
+        lines = chain.from_iterable(io.StringIO(piece, newline="") for piece in self._decoded())
+        first, size = ["\n" for _ in islice(lines, self.skip)], 0
+        while size < BLOCK // 4 and (line := next(lines, "")):
+            first.append(line)
+            size += len(line)
         head = "".join(line[:BLOCK] for line in first).replace("\r", "\n")
-        return head, chain(first, chain.from_iterable(groups))
+        if "\0\n\0" in head:
+            raise ReadError(
+                "it has the zero bytes of UTF-16; "
+                "pass encoding='utf-16', or if it has no byte-order mark encoding='utf-16-le' or encoding='utf-16-be'"
+            )
+        return head, chain(first, lines)
+
+    def _decoded(self) -> Iterator[str]:
+        """The text in pieces of whole lines, with LF for CRLF."""
+        try:
+            text = io.TextIOWrapper(self.binary, self.encoding, newline="")
+            while piece := text.read(min(BLOCK, LONGEST_LINE) // 4):
+                if len(rest := text.readline(LONGEST_LINE + 1)) > LONGEST_LINE:
+                    raise ReadError(f"a line is longer than the limit of {LONGEST_LINE:,} characters; check format=")
+                # Files that were joined keep a byte-order mark each.
+                yield (piece + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n").replace("\r\n", "\n")
+        except LookupError:
+            raise ReadError(
+                f"there is no encoding {self.encoding!r}; try encoding='cp1252' or encoding='utf-16'"
+            ) from None
+        except UnicodeError as error:
+            raise _undecodable(error, self.encoding, self.binary.raw.line) from None
+
+
+class Handle(io.TextIOBase):
+    """Lines as the open file that other packages' parsers expect. They call `read` only to see that it is text."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines = lines
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        return next(self._lines, "").replace("\r", "\n")
+
+    def read(self, size: int | None = -1, /) -> str:
+        return "" if size == 0 else "".join(self)
+
+
+class Doubts:
+    """Rows that are read, but may not be what their author meant. Each kind gets one warning, at the end."""
+
+    def __init__(self, source: Source, unit: str = "line") -> None:
+        self.source, self.unit = source, unit
+        self.counts, self.firsts = Counter[tuple[str, str]](), dict[tuple[str, str], int]()
+
+    def add(self, line: int, cause: str, way_out: str) -> None:
+        """`cause` has {} in the place of the number of rows."""
+        self.counts[cause, way_out] += 1
+        self.firsts.setdefault((cause, way_out), line)
+
+    def check_item(self, line: int, record: Record | None) -> None:
+        if record and record[0] == "":
+            self.add(line, "the item is empty in {}", "remove any that is a total or a row of units")
+
+    def warn(self) -> None:
+        for (cause, way_out), line in self.firsts.items():
+            rows = counted(self.counts[cause, way_out], "row")
+            self.source.warn(f"{cause.format(rows)}, first on {self.unit} {line}", way_out)
+
+
+def split_compression(name: str) -> tuple[str, str | None]:
+    """A file's or a format's name without its ending for compression, and that ending."""
+    rest, _, ending = name.rpartition(".")
+    return (rest, ending) if ending in COMPRESSIONS else (name, None)
+
+
+def is_hidden(name: str) -> bool:
+    """Whether this is a file that a system or a program leaves beside the user's own."""
+    return name.startswith((".", "~$")) or name.lower() in ("thumbs.db", "desktop.ini", "__macosx", "_success")
+
+
+def check_expansion(unpacked: int, packed: int, way_out: str) -> None:
+    if unpacked > max(ALWAYS_UNPACKED, MOST_EXPANSION * packed):
+        raise ReadError(
+            f"its {format_bytes(packed)} unpack to more than {MOST_EXPANSION} times as much, which is the limit; "
+            f"if that is intended, {way_out}"
+        )
 
 
 def check_whole_size(size: int, way_out: str) -> None:
@@ -123,70 +244,41 @@ def check_whole_size(size: int, way_out: str) -> None:
         raise ReadError(f"it must be read whole, and is over the limit of {format_bytes(LARGEST_WHOLE)}; {way_out}")
 
 
-def _joined(first: list[bytes], rest: Iterator[bytes]) -> Generator[bytes, None, None]:
-    yield from filter(None, first)
-    yield from rest
+def _limited(pieces: Iterator[Any], way_out: str) -> Iterator[Any]:
+    size = 0
+    for piece in pieces:
+        check_whole_size(size := size + len(piece), way_out)
+        yield piece
 
 
-def _decoded(blocks: Iterator[bytes], encoding: str) -> Iterator[str]:
-    """The text in pieces, with LF for CRLF."""
-    first = next(blocks, b"")
-    for magic, message in _NOT_TEXT.items():
-        if first.startswith(magic):
-            raise ReadError(message)
-    decoder, line, held = _decoder(encoding, first), 1, ""
-    for block in chain([first], blocks, [b""]):
-        try:
-            text = held + decoder.decode(block, final=not block)
-        except UnicodeDecodeError as error:
-            raise ReadError(_undecodable(error, encoding, line)) from None
-        if "\0\n\0" in text or "\0\r\0" in text:
-            raise ReadError(
-                "it has the zero bytes of UTF-16; pass encoding='utf-16', or if need be encoding='utf-16-be'"
-            )
-        held = "\r" if block and text.endswith("\r") else ""  # its LF may open the next block
-        line += text.count("\n")
-        yield text.removesuffix(held).replace("\r\n", "\n")
-
-
-def _decoder(encoding: str, first: bytes) -> codecs.IncrementalDecoder:
-    try:
-        mark = "".encode(encoding)
-    except LookupError:
-        raise ReadError(f"there is no encoding {encoding!r}; try encoding='cp1252' or encoding='utf-16'") from None
-    name = codecs.lookup(encoding).name
-    # Without a byte-order mark `bytes.decode` reads these as little-endian, but their incremental decoders refuse.
-    unmarked = name in ("utf-16", "utf-32") and not first.startswith((mark, mark[::-1]))
-    return codecs.getincrementaldecoder(name + "-le" * unmarked)()
-
-
-def _undecodable(error: UnicodeDecodeError, encoding: str, line: int) -> str:
+def _undecodable(error: UnicodeError, encoding: str, line: int) -> ReadError:
+    """`line` is the one on which the bytes end that the decoder was last given."""
     given = codecs.lookup(encoding).name.removesuffix("-sig")
-    others = [name for name in ("utf-8", "cp1252", "latin-1", "utf-16") if codecs.lookup(name).name != given]
-    line += error.object.count(b"\n", 0, error.start)
-    return (
-        f"line {line} is not {encoding.removesuffix('-sig')} text (byte {error.object[error.start]:#04x}); "
-        f"name the file's encoding, such as {' or '.join(f'encoding={name!r}' for name in others)}"
-    )
+    others = ["utf-8", "cp1252", "latin-1", *(["utf-16-le", "utf-16-be"] if given == "utf-16" else ["utf-16"])]
+    cause = f"it is not {given} text ({error})"
+    if isinstance(error, UnicodeDecodeError):
+        line -= error.object.count(b"\n", error.start)
+        cause = f"line {line} is not {encoding.removesuffix('-sig')} text (byte {error.object[error.start]:#04x})"
+    named = " or ".join(f"encoding={name!r}" for name in others if codecs.lookup(name).name != given)
+    return ReadError(f"{cause}; name the file's encoding, such as {named}")
 
 
-def _line_groups(pieces: Iterator[str], skip: int) -> Iterator[list[str]]:
-    """The lines that end in each piece of text. A line that runs over many pieces is joined once."""
-    unfinished: list[str] = []
-    length = 0
-    for text in pieces:
-        # Files that were joined keep a byte-order mark each.
-        text = (text if unfinished else text.removeprefix("\ufeff")).replace("\n\ufeff", "\n")
-        lines = io.StringIO(text, newline="").readlines()
-        rest = lines.pop() if lines and not text.endswith(("\n", "\r")) else ""
-        if (length := length + len(lines[0] if lines else rest)) > LONGEST_LINE:
-            raise ReadError(f"a line is longer than the limit of {LONGEST_LINE:,} characters; check format=")
-        if lines:
-            lines[0], unfinished, length = "".join([*unfinished, lines[0]]), [], len(rest)
-            blanked = min(skip, len(lines))
-            lines[:blanked], skip = ["\n"] * blanked, skip - blanked
-            yield lines
-        if rest:
-            unfinished.append(rest)
-    if unfinished and not skip:
-        yield ["".join(unfinished)]
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.read, BLOCK), b"")
+
+
+class _Stream(io.RawIOBase):
+    """Blocks of bytes as a file, which knows how many it has given and the line that it has reached."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._rest, self.count, self.line = blocks, memoryview(b""), 0, 1
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._blocks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size] = given = self._rest[:size].tobytes()
+        self._rest, self.count, self.line = self._rest[size:], self.count + size, self.line + given.count(b"\n")
+        return size

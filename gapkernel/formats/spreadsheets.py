@@ -11,13 +11,10 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from gapkernel.extras import require
-from gapkernel.formats.columns import candidates, first_column, missing_column
-from gapkernel.formats.compression import check_expansion
-from gapkernel.formats.headers import TITLE_ROWS
 from gapkernel.formats.records import ReadError, Reading, listed
-from gapkernel.formats.request import Request
-from gapkernel.formats.sources import Source, check_whole_size
-from gapkernel.formats.tables import Doubts, table_columns
+from gapkernel.formats.request import Request, candidates, first_column, missing_column
+from gapkernel.formats.sources import Doubts, Source, check_expansion, check_whole_size
+from gapkernel.formats.tables import TITLE_ROWS, table_columns
 
 MOST_ROWS = 2**20  # Excel's own limit
 MOST_CELLS = 10**8  # empty ones to the left of a filled one count too, since they take time
@@ -26,33 +23,33 @@ Row = tuple[int, Sequence[Any]]  # its number, and its values
 
 
 def read_xlsx(source: Source, request: Request) -> Reading:
-    with source.seekable() as file:
-        sheet = _chosen_sheet(_workbook(file, formulas=False), request.sheet)
-        rows = (row for row in _rows(sheet) if row[0] > request.skip and _is_filled(row[1]))
-        if not (top := list(islice(rows, TITLE_ROWS))):
-            return
-        if request.header:
-            _check_header(top, first_column(request))
-        names = list(map(_text, top[0][1]))
-        if not request.header:  # a row ends at its last filled cell, so the first may be the shorter
-            names += [""] * (max(len(values) for _, values in top) - len(names))
-        columns, doubts = table_columns(names, request), Doubts(source, "row")
-        width = max(place for place, name in enumerate(names) if name.strip() or not request.header) + 1
-        gaps, last = False, top[0][0] - (not request.header)
-        for number, values in chain(top[request.header :], rows):
-            cells = {place: _text(values[place]) if place < len(values) else "" for place in columns.used}
-            if request.header and width > 1 and values == top[0][1]:
-                raise ReadError(f"row {number} repeats the header; remove it")
-            if _is_filled(values[width:]):
-                doubts.add(number, "text in unnamed columns is left out of {}", "name those columns, or clear them")
-            if any(isinstance(values[place], datetime.date) for place in columns.items if place < len(values)):
-                doubts.add(number, "the item is a date in {}", "if Excel made it one, format its column as text")
-            gaps, last = gaps or number > last + 1 or not all(cells.values()), number
-            doubts.check_item(number, record := columns.record(cells))
-            yield record
-        if gaps or last < sheet.rows_seen:
-            _find_uncomputed(sheet, _workbook(file, formulas=True)[sheet.title], columns.used, doubts)
-        doubts.warn()
+    file = source.seekable()
+    sheet = _chosen_sheet(_workbook(file, formulas=False), request.sheet)
+    rows = (row for row in _rows(sheet) if row[0] > request.skip and _is_filled(row[1]))
+    if not (top := list(islice(rows, TITLE_ROWS))):
+        return
+    if request.header:
+        _check_header(top, first_column(request))
+    names = list(map(_text, top[0][1]))
+    if not request.header:  # a row ends at its last filled cell, so the first may be the shorter
+        names += [""] * (max(len(values) for _, values in top) - len(names))
+    columns, doubts = table_columns(names, request), Doubts(source, "row")
+    width = max(place for place, name in enumerate(names) if name.strip() or not request.header) + 1
+    gaps, last = False, top[0][0] - (not request.header)
+    for number, values in chain(top[request.header :], rows):
+        cells = {place: _text(values[place]) if place < len(values) else "" for place in columns.used}
+        if request.header and width > 1 and values == top[0][1]:
+            raise ReadError(f"row {number} repeats the header; remove it")
+        if _is_filled(values[width:]):
+            doubts.add(number, "text in unnamed columns is left out of {}", "name those columns, or clear them")
+        if any(isinstance(values[place], datetime.date) for place in columns.items if place < len(values)):
+            doubts.add(number, "the item is a date in {}", "if Excel made it one, format its column as text")
+        gaps, last = gaps or number > last + 1 or not all(cells.values()), number
+        doubts.check_item(number, record := columns.record(cells))
+        yield record
+    if gaps or last < sheet.rows_seen:
+        _find_uncomputed(sheet, _workbook(file, formulas=True)[sheet.title], columns.used, doubts)
+    doubts.warn()
 
 
 def _workbook(file: IO[bytes], formulas: bool) -> Any:

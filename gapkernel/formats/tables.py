@@ -1,22 +1,25 @@
-"""CSV, which is quoted, and TSV, in which a quotation mark is a character like any other."""
+"""Tables: CSV, which is quoted; TSV, in which a quotation mark is a character like any other; and Parquet."""
 
 from __future__ import annotations
 
 import csv
+import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
+from typing import IO, Any
 
-from gapkernel.formats.columns import Columns, first_column
-from gapkernel.formats.headers import check_header, named, padded
-from gapkernel.formats.records import ReadError, Reading, Record, counted, numbered, shown
-from gapkernel.formats.request import Request
-from gapkernel.formats.sources import LONGEST_LINE, Source
+from gapkernel.extras import require
+from gapkernel.formats.records import ReadError, Reading, counted, numbered, shown
+from gapkernel.formats.request import Columns, Request, candidates, first_column, missing_column
+from gapkernel.formats.sources import LONGEST_LINE, Doubts, Source, check_expansion
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
+DELIMITERS = ",;\t|"
+TITLE_ROWS = 20  # how far down a header is looked for
+_ROWS_AT_A_TIME = 512
 _DOUBLED_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
@@ -35,28 +38,6 @@ def table_columns(first: Sequence[str], request: Request) -> Columns:
             raise ReadError(f"its columns are numbered 1 to {len(first)}; choose one with column=")
         request = replace(request, column="1")
     return Columns(first if request.header else numbered(first), request)
-
-
-class Doubts:
-    """Rows that are read, but may not be what their author meant. Each kind gets one warning, at the end."""
-
-    def __init__(self, source: Source, unit: str = "line") -> None:
-        self.source, self.unit = source, unit
-        self.counts, self.firsts = Counter[tuple[str, str]](), dict[tuple[str, str], int]()
-
-    def add(self, line: int, cause: str, way_out: str) -> None:
-        """`cause` has {} in the place of the number of rows."""
-        self.counts[cause, way_out] += 1
-        self.firsts.setdefault((cause, way_out), line)
-
-    def check_item(self, line: int, record: Record | None) -> None:
-        if record and record[0] == "":
-            self.add(line, "the item is empty in {}", "remove any that is a total or a row of units")
-
-    def warn(self) -> None:
-        for (cause, way_out), line in self.firsts.items():
-            rows = counted(self.counts[cause, way_out], "row")
-            self.source.warn(f"{cause.format(rows)}, first on {self.unit} {line}", way_out)
 
 
 def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bool) -> Reading:
@@ -148,3 +129,94 @@ def _rows(source: Source, delimiter: str, quoted: bool, spaced: bool) -> Iterato
             f"the row on line {line} has a stray or unclosed quotation mark ({error}); double it inside quotes, "
             f"or if the file is unquoted pass format='tsv' delimiter={named(delimiter)}"
         ) from None
+
+
+def check_header(text: str, column: str | None, delimiter: str, quoted: bool) -> None:
+    """Raise if the column is not in the first row, naming the arguments that would find it."""
+    lines = _first_lines(text, delimiter)
+    if not lines or (quoted and lines[0][1].count('"') % 2):  # a name holds a line break; the parser reads it
+        return
+    for place, (number, line) in enumerate(lines):
+        for tried in dict.fromkeys(delimiter + DELIMITERS):
+            if not candidates(_names(line, tried), "column", column):
+                continue
+            causes, arguments = [], {}
+            if place:
+                causes.append(f"the header is on line {number}, under a title")
+                arguments["skip"] = str(number - 1)
+            if not quoted and not candidates(line.split(tried), "column", column):
+                causes.append("its names are in quotes, which TSV takes for letters")
+                arguments |= {"format": "'csv'", "delimiter": named(tried)}
+            if tried != delimiter:
+                causes.append(f"its columns are split by {named(tried)}, not {named(delimiter)}")
+                arguments["delimiter"] = named(tried)
+            if causes:
+                raise ReadError(f"{', and '.join(causes)}; pass {' '.join(map('='.join, arguments.items()))}")
+            return
+    raise _unknown_column(lines, column, delimiter)
+
+
+def padded(text: str, delimiter: str) -> bool:
+    """Whether the header has a space after each delimiter, as in "id, text". Such spaces are then no part of a cell."""
+    return any(
+        line.count(delimiter) == line.count(delimiter + " ") > 0 for _, line in _first_lines(text, delimiter)[:1]
+    )
+
+
+def named(delimiter: str) -> str:
+    return repr("tab" if delimiter == "\t" else delimiter)
+
+
+def _unknown_column(lines: list[tuple[int, str]], column: str | None, delimiter: str) -> ReadError:
+    first, also = lines[0][1], ", or pass header=False if the first row is a record"
+    if delimiter not in first:
+        if below := next((number for number, line in lines if delimiter in line), None):
+            also += f", or skip={below - 1} if it is a title"
+        if other := next((tried for tried in DELIMITERS if tried in first), None):
+            also += f", or delimiter={named(other)}"
+    return ReadError(f"{missing_column(_names(first, delimiter), 'column', column)}{also}")
+
+
+def _first_lines(text: str, delimiter: str) -> list[tuple[int, str]]:
+    lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(delimiter + ' "').strip())
+    return list(islice(lines, TITLE_ROWS))
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, without their quotes."""
+    return next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=delimiter != " "))
+
+
+def read_parquet(source: Source, request: Request) -> Reading:
+    """Only the columns that are needed are read, a few rows at a time."""
+    arrow, parquet = require("pyarrow", "formats"), require("pyarrow.parquet", "formats")
+    file = source.seekable()
+    try:
+        table = parquet.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+        names = table.schema_arrow.names
+        columns = Columns(names, request)
+        for number, cells in enumerate(_parquet_rows(table, file, {place: names[place] for place in columns.used}), 1):
+            if record := columns.record(cells):
+                for place in columns.items:
+                    _check_item(cells[place], names[place], number, alone=not columns.several)
+            yield record
+    except (arrow.ArrowException, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ReadError(f"it is not a whole Parquet file ({cause}); fetch it again, or check format=") from None
+
+
+def _parquet_rows(table: Any, file: IO[bytes], names: dict[int, str]) -> Iterator[dict[int, Any]]:
+    size, unpacked, way_out = file.seek(0, os.SEEK_END), 0, "save it as CSV or JSON Lines"
+    groups = map(table.metadata.row_group, range(table.metadata.num_row_groups))
+    check_expansion(max(table.metadata.num_rows, sum(group.total_byte_size for group in groups)), size, way_out)
+    for batch in table.iter_batches(_ROWS_AT_A_TIME, columns=list(names.values()), use_threads=False):
+        check_expansion(unpacked := unpacked + batch.nbytes, size, way_out)  # a repeated value is stored only once
+        for values in zip(*(batch.column(name).to_pylist() for name in names.values()), strict=True):
+            yield dict(zip(names, values, strict=True))
+
+
+def _check_item(value: Any, name: str, number: int, alone: bool) -> None:
+    if value is None:
+        raise ReadError(f"row {number} has no value for {name!r}; drop such rows, or fill them with empty text")
+    if alone and not isinstance(value, str | bytes | list):
+        raise ReadError(f"the {name!r} of row {number} is {shown(value)}, not text or a list; change column=")

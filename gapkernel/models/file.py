@@ -1,29 +1,43 @@
 """The model file: a zip archive of `model.json` and `numbers.bin`, whose checksums show any damage.
 
-`model.json` holds the format's number and, as `values.py` writes them, the kernel, items, weights, bias and classes.
+`model.json` holds the format's number and the arguments of `Model`. In it None, Booleans, numbers, strings and lists
+stand for themselves. Every other value is an object with a single key, which names its type. The numbers of all arrays
+lie end to end in `numbers.bin`. Add to these conventions, but change none, since stored files rely on them.
+
+Reading builds only the types that are named here, and of classes only gapkernel's own kernels.
 """
 
 from __future__ import annotations
 
 import json
+import math
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
+from dataclasses import fields
 from typing import IO, Any
 
 import numpy as np
 
 from gapkernel.core.files import writing
+from gapkernel.encoding.collection import biopython_types, is_nltk_tree
+from gapkernel.encoding.similarity import Similarity
+from gapkernel.encoding.tokens import plain_token
+from gapkernel.encoding.trees import Tree, as_tree
+from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.prepared import Prepared
-from gapkernel.models.items import as_read
-from gapkernel.models.values import Reader, UnknownNameError, Writer
+from gapkernel.models.items import Columns, as_read
 
 FORMAT = 1  # raised only by a change that an earlier release would misread without noticing
 DESCRIPTION, NUMBERS = "model.json", "numbers.bin"
 PARTS = ("kernel", "items", "weights", "bias", "classes")
 CHUNK = 2**22  # bytes that are compressed at a time, so that Ctrl-C is heard
+PLAIN = {type(None), bool, int, float, str}
+EXACT = {list, tuple, set, frozenset, dict, bytes, np.ndarray, Tree, Columns}  # these too return as what they were
+NESTED_KERNELS = 20  # a kernel deeper than this in an expression is listed apart, since JSON's readers recurse
+NUMERIC = "biuf"  # the kinds of array that are stored as bytes
 
 
 class ModelFileError(ValueError):
@@ -114,3 +128,186 @@ def _matched(parameter: str, names: list[str], given: Any) -> list[Callable[...,
 def _name(function: Callable[..., Any]) -> str:
     """A name to remind the user of the function. Nothing is ever looked up by it."""
     return getattr(function, "__name__", type(function).__name__)
+
+
+class UnknownNameError(LookupError):
+    """The file names a type, a kernel or a parameter that this release does not have."""
+
+
+class Writer:
+    """Turns values into JSON's types, and collects their arrays and their functions on the way."""
+
+    def __init__(self) -> None:
+        self.numbers = bytearray()
+        self.operands: list[Any] = []  # the kernels that are listed apart, each after those that it holds
+        self._depth = 0
+        self.exact = False  # refuse what would return as another type, as a named tuple would
+        self.functions: dict[str, list[Callable[..., Any]]] = {}  # the distinct ones, by the parameter that holds them
+
+    def write(self, value: Any) -> Any:
+        if type(value) in PLAIN:
+            return value
+        if self.exact and not (type(value) in EXACT or isinstance(value, np.generic) or hasattr(value, "tocsr")):
+            raise TypeError(
+                f"a model file would give the kernel's function another type in place of {type(value).__name__}; "
+                f"use items of strings, numbers, arrays, lists, tuples, sets and dicts, or pickle the model"
+            )
+        if isinstance(value, Tree) or is_nltk_tree(value):
+            tree = as_tree(value)
+            return {"tree": [self._each(tree.labels), list(tree.arities)]}
+        if isinstance(value, list):
+            return self._each(value)
+        if isinstance(value, tuple):
+            return {"tuple": self._each(value)}
+        if isinstance(value, bytes | bytearray):
+            return {"bytes": value.decode("latin-1")}
+        if isinstance(value, np.bool_ | np.floating | float):
+            return bool(value) if isinstance(value, np.bool_) else float(value)
+        if isinstance(value, str | int | np.integer):
+            return plain_token(value)
+        if isinstance(value, Set):
+            return {"frozenset" if isinstance(value, frozenset) else "set": sorted(self._each(value), key=ascii)}
+        if isinstance(value, Mapping):
+            return {"dict": [self._each(entry) for entry in value.items()]}
+        if isinstance(value, slice):
+            return {"slice": self._each((value.start, value.stop, value.step))}
+        if isinstance(value, Kernel):
+            return self._kernel(value)
+        if isinstance(value, Similarity):
+            return {"similarity": {name: self.write(part) for name, part in value.__getstate__().items()}}
+        if isinstance(value, Columns):
+            return {"columns": [self.write(value.values), len(value)]}
+        if isinstance(value, biopython_types()):
+            return str(getattr(value, "seq", value))
+        if hasattr(value, "tocsr"):
+            matrix = value.tocsr()
+            return {"sparse": self._each((matrix.data, matrix.indices, matrix.indptr, list(matrix.shape)))}
+        if hasattr(value, "__array__") and not isinstance(value, np.generic):
+            return self._array(np.asarray(value))
+        raise TypeError(
+            f"a model file cannot hold a value of type {type(value).__name__}; "
+            f"use strings, numbers, arrays, and lists, tuples, sets or dicts of these"
+        )
+
+    def _each(self, values: Any) -> list[Any]:
+        return list(values) if set(map(type, values)) <= PLAIN else list(map(self.write, values))
+
+    def _array(self, array: np.ndarray) -> dict[str, Any]:
+        if array.dtype.kind not in NUMERIC:
+            return {"objects": [self._each(array.ravel().tolist()), list(array.shape), array.dtype.kind == "U"]}
+        # Long doubles differ between machines, and every kernel reads them as float64.
+        dtype = np.dtype("<f8") if array.dtype.itemsize > 8 else array.dtype.newbyteorder("<")
+        start = len(self.numbers)
+        self.numbers += array.astype(dtype, copy=False).tobytes()
+        return {"array": [dtype.str, list(array.shape), start]}
+
+    def _kernel(self, kernel: Kernel) -> dict[str, Any]:
+        """Defaults are left out, so a file that does not use a parameter opens in the releases before it, too."""
+        name = type(kernel).__name__
+        if kernel_classes().get(name) is not type(kernel):
+            raise TypeError(
+                f"{name} is not one of gapkernel's kernels, and a model file holds no code; "
+                f"build the kernel with gapkernel.Features or gapkernel.Pairwise, or pickle the model"
+            )
+        parameters, defaults = {}, {field.name: field.default for field in fields(kernel)}
+        self._depth += 1
+        for parameter, value in kernel._fields().items():
+            if callable(value) and not isinstance(value, Kernel):
+                known = self.functions.setdefault(parameter, [])
+                known += [] if value in known else [value]
+                parameters[parameter] = {"function": [parameter, known.index(value)]}
+            elif type(value) is not type(defaults[parameter]) or value != defaults[parameter]:
+                parameters[parameter] = self.write(value)
+        self._depth -= 1
+        written = {"kernel": {"name": name, "parameters": parameters}}
+        if not self._depth or self._depth % NESTED_KERNELS:
+            return written
+        self.operands.append(written)
+        return {"operand": len(self.operands) - 1}
+
+
+class Reader:
+    """Undoes `Writer`. A value that no writer makes raises one of Python's usual errors."""
+
+    def __init__(self, numbers: bytes, functions: Mapping[str, list[Callable[..., Any]]]) -> None:
+        self._numbers, self._functions = numbers, functions
+        self.operands: list[Kernel] = []
+        self._builders: dict[str, Callable[[Any], Any]] = {
+            "tuple": lambda parts: tuple(self.read(parts)),
+            "bytes": lambda text: text.encode("latin-1"),
+            "set": lambda parts: set(self.read(parts)),
+            "frozenset": lambda parts: frozenset(self.read(parts)),
+            "dict": lambda entries: dict(self.read(entries)),
+            "slice": lambda ends: slice(*self.read(ends)),
+            "tree": lambda parts: Tree(*map(tuple, self.read(parts))),
+            "columns": lambda parts: Columns(*self.read(parts)),
+            "function": lambda place: self._functions[place[0]][place[1]],
+            "operand": lambda place: self.operands[place],
+            "array": lambda parts: self._array(*parts),
+            "objects": lambda parts: _objects(*self.read(parts)),
+            "sparse": lambda parts: _sparse(*self.read(parts)),
+            "similarity": lambda state: _similarity(self._named(state)),
+            "kernel": lambda kernel: _kernel(kernel["name"], self._named(kernel["parameters"])),
+        }
+
+    def read(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return value if set(map(type, value)) <= PLAIN else list(map(self.read, value))
+        if not isinstance(value, dict):
+            return value
+        ((kind, content),) = value.items()
+        if kind not in self._builders:
+            raise UnknownNameError(f"a value of type {kind!r}")
+        return self._builders[kind](content)
+
+    def _named(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.read(value) for name, value in values.items()}
+
+    def _array(self, dtype: str, shape: list[int], start: int) -> np.ndarray:
+        if np.dtype(dtype).kind not in NUMERIC or min(shape, default=0) < 0:
+            raise ValueError(f"an array has the type {dtype!r} and the shape {shape}")
+        return np.frombuffer(self._numbers, dtype, math.prod(shape), start).reshape(shape).copy()
+
+
+def kernel_classes() -> dict[str, type[Kernel]]:
+    """gapkernel's own kernels by name, with those of the algebra."""
+    found, waiting = {}, Kernel.__subclasses__()
+    for kind in waiting:
+        waiting += kind.__subclasses__()
+        if kind.__module__.startswith("gapkernel.kernels."):
+            found[kind.__name__] = kind
+    return found
+
+
+def _kernel(name: str, parameters: dict[str, Any]) -> Kernel:
+    if (kind := kernel_classes().get(name)) is None:
+        raise UnknownNameError(f"the kernel {name!r}")
+    for parameter in sorted(parameters.keys() - {field.name for field in fields(kind)}):
+        raise UnknownNameError(f"{name}'s parameter {parameter!r}")
+    return kind(**parameters)
+
+
+def _similarity(state: dict[str, Any]) -> Similarity:
+    """Its numbers are restored as they were. Scaling its vectors to length 1 again could change their last bits."""
+    values, count = np.asarray(state["values"], np.float64), len(state["symbols"])
+    shape = (values.size,) if state.get("fields") else (count, values.shape[-1] if state["vectors"] else count)
+    if values.shape != shape or not np.isfinite(values).all():
+        raise ValueError(f"a similarity of {count} symbols needs finite numbers of shape {shape}")
+    for name in sorted(state.keys() - {"symbols", "values", "vectors", "fields"}):
+        raise UnknownNameError(f"a similarity with {name!r}")
+    similarity = Similarity.__new__(Similarity)
+    similarity.__setstate__(state)
+    return similarity
+
+
+def _objects(values: list[Any], shape: list[int], text: bool) -> np.ndarray:
+    array = np.fromiter(values, object, len(values)).reshape(shape)
+    return array.astype(str) if text else array
+
+
+def _sparse(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: list[int]) -> Any:
+    from scipy.sparse import csr_array
+
+    matrix = csr_array((data, indices, indptr), tuple(shape))
+    matrix.check_format(full_check=True)  # compiled code trusts the indices
+    return matrix

@@ -40,7 +40,7 @@ def test_batches_of_a_larger_file_take_no_more_memory(write, monkeypatch, name):
         finally:
             tracemalloc.stop()
 
-    for module in ("sources", "compression", "brackets"):
+    for module in ("sources", "brackets"):
         monkeypatch.setattr(f"gapkernel.formats.{module}.BLOCK", 2**14)
     peak(1)  # loads the parser
     assert peak(1550) - peak(50) < 1500 * len(BASES) / 20
@@ -64,7 +64,7 @@ def test_a_late_fault_is_named_by_its_line(write):
 
 @pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zst", "zip"])
 def test_a_file_that_expands_too_far_is_refused_before_its_first_record(write, monkeypatch, ending):
-    monkeypatch.setattr("gapkernel.formats.compression.ALWAYS_UNPACKED", 10**6)
+    monkeypatch.setattr("gapkernel.formats.sources.ALWAYS_UNPACKED", 10**6)
     text = b"a" * 999_999 + b"\n"
     data = zipped({"a.txt": text * 2}) if ending == "zip" else PACKERS[ending](text * 2)
     with pytest.raises(ReadError, match=r"more than 500 times.*unpack it first"):

@@ -110,7 +110,7 @@ def test_items_are_read_as_written(read, name, content, arguments, items, labels
         ("a.csv", "text\n".encode("utf-16"), {}, "encoding='utf-16'"),
         ("a.txt", "a\nb\n".encode("utf-16-le"), {}, "zero bytes.*encoding='utf-16'"),
         ("a.csv", "text\r\na".encode("utf-16"), {"encoding": "latin-1"}, "zero bytes.*encoding='utf-16'"),
-        ("a.txt", gzip.compress(b"a\n", mtime=0), {}, "it is gzipped"),
+        ("a.txt", gzip.compress(b"a\n", mtime=0), {}, "it is packed by gzip"),
         ("a.xlsx", b"PK\x03\x04\xff", {}, "not a whole Excel workbook"),
         ("a.csv", "\ufeffid,text\n1,a\n" * 2, {}, "line 3 repeats the header"),
         ("a.tsv", 'id\ttext\n1\t"a\nb"\n', {}, "line 3 has 1 cell .*format='csv' delimiter='tab'$"),
