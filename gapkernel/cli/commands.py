@@ -124,7 +124,7 @@ def gram(**flags: Any) -> None:
 @click.option("--color/--no-color", default=None, help="Shade the text, or put bars under it.  [on a terminal]")
 def explain(s: str, t: str, top: int, color: bool | None, **flags: Any) -> None:
     """Why the texts or bracketed trees S and T are alike."""
-    from gapkernel.explain.shading import terminal
+    from gapkernel.explain.explanation import terminal
 
     name_items("X", lambda _: "S")
     name_items("Y", lambda _: "T")

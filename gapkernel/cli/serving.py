@@ -17,14 +17,13 @@ from gapkernel.cli.kernels import RUNNING, running_options
 from gapkernel.cli.labels import UNKNOWN, as_number, class_places
 from gapkernel.cli.messages import Command, note, timed
 from gapkernel.cli.output import TABLES, Output, Rows, output_flags
-from gapkernel.explain.shading import feature_name
+from gapkernel.explain.explanation import feature_name
 from gapkernel.formats.records import Records, shown
 from gapkernel.formats.writing import number_cells, text_cell
 from gapkernel.kernels.prepared import Prepared
-from gapkernel.models.checks import count_outputs
 from gapkernel.models.loading import load
 from gapkernel.models.measures import class_measures, regression_measures
-from gapkernel.models.model import Model, best_classes
+from gapkernel.models.model import Model, best_classes, count_outputs
 from gapkernel.models.positions import check_sequence, leaves, tokenized
 
 MODEL = Argument(["model"])

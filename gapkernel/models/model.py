@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gapkernel.cached import Locks
+from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.feature_map import FeatureWeights
 from gapkernel.core.options import OptionKeywords, Options, takes_options
 from gapkernel.core.options import options as default_options
@@ -22,10 +23,8 @@ from gapkernel.kernels.parameters import check_whole
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.models import positions
-from gapkernel.models.checks import check_bias, check_classes, check_weights, count_outputs
 from gapkernel.models.file import write_model
 from gapkernel.models.items import take_items
-from gapkernel.models.listing import listed_top_features, scored_words
 from gapkernel.numerics.wide import Wide
 
 
@@ -62,13 +61,13 @@ class Model:
             raise TypeError(f"kernel must be a kernel, such as gapkernel.Substring(), not {kernel!r}")
         own = snapshot(items.items if isinstance(items, Prepared) else as_items(items, "items"))
         encoded = kernel._encoded(items if isinstance(items, Prepared) else own, "items")
-        weights = check_weights(weights, len(encoded))
+        weights = _check_weights(weights, len(encoded))
         vars(self).update(
             kernel=kernel,
             items=own,
             weights=weights,
-            bias=check_bias(bias, weights),
-            classes=check_classes(classes, weights),
+            bias=_check_bias(bias, weights),
+            classes=_check_classes(classes, weights),
         )
         self._prepared: Prepared
         self._table: np.ndarray  # the weights by [item, output]
@@ -184,7 +183,7 @@ class Model:
             return []
         found = self._fold(resolved).top_features(k)
         if found is None:
-            found = listed_top_features(self._prepared, self._table, k)
+            found = _listed_top_features(self._prepared, self._table, k)
         return [(name, row.item() if self.weights.ndim == 1 else row) for name, row in found if row.any()]
 
     @takes_options
@@ -200,7 +199,9 @@ class Model:
         [(['AA', 'AB', 'BA', 'BB'], array([1., 2., 0., 1.]))]
         """
         resolved = self.kernel._resolve(options)
-        batches = self._from_fold("window_scores", resolved) or scored_words(self.kernel, self._sums, resolved)
+        batches = self._from_fold("window_scores", resolved) or positions.scored_words(
+            self.kernel, self._sums, resolved
+        )
         return ((texts, self._result(sums + self.bias, resolved)) for texts, sums in batches)
 
     def pruned(self) -> Model:
@@ -276,3 +277,73 @@ class Model:
 def best_classes(scores: np.ndarray) -> np.ndarray:
     """For each row of a classifier's scores, the place of its class."""
     return (scores.ravel() > 0).astype(np.intp) if count_outputs(scores) == 1 else scores.argmax(axis=1)
+
+
+def _listed_top_features(items: Prepared, weights: np.ndarray, k: int) -> list[tuple[Any, np.ndarray]]:
+    """The `k` features with the largest weight in any output, found by listing every feature of the items."""
+    try:
+        features, names = items.kernel.features(items)
+    except UnsupportedError:
+        raise UnsupportedError(
+            f"the features of {items.kernel!r} cannot be listed; attribute and mutations explain single items"
+        ) from None
+    by_feature = features.T @ weights
+    best = np.argsort(-np.abs(by_feature).max(axis=1), kind="stable")[:k]
+    return [(names[column], by_feature[column]) for column in best]
+
+
+def _check_weights(weights: Any, count: int) -> np.ndarray:
+    numbers = _finite(weights, "weights")
+    if numbers.ndim not in (1, 2) or len(numbers) != count or 0 in numbers.shape[1:]:
+        way_out = "; pass their transpose" if numbers.ndim == 2 and numbers.shape[1] == count else ""
+        raise ValueError(
+            f"weights must have a row for each item, so shape ({count},) or ({count}, outputs), "
+            f"not {numbers.shape}{way_out}"
+        )
+    return numbers
+
+
+def _check_bias(bias: Any, weights: np.ndarray) -> float | np.ndarray:
+    """A float for weights of shape (n,), and otherwise a number for each output."""
+    numbers, outputs = _finite(bias, "bias"), count_outputs(weights)
+    if numbers.shape not in ((), (outputs,)):
+        raise ValueError(f"bias must be one number, or one for each of the {outputs} outputs, not {numbers.shape}")
+    return numbers.item() if weights.ndim == 1 else np.broadcast_to(numbers, outputs)
+
+
+def _check_classes(classes: Any, weights: np.ndarray) -> np.ndarray | None:
+    if classes is None:
+        return None
+    if isinstance(classes, str | bytes | Set) or not isinstance(classes, Iterable):
+        raise TypeError(f"classes must list the classes in order, not be a {type(classes).__name__}")
+    labels, outputs = list(classes), count_outputs(weights)
+    if len(labels) != max(outputs, 2):
+        needed = "one output needs 2 classes" if outputs == 1 else f"{outputs} outputs need {outputs} classes"
+        raise ValueError(f"{needed}, but classes has {len(labels)}")
+    if len(set(labels)) < len(labels):
+        raise ValueError("classes lists a class twice; list each once")
+    if isinstance(classes, np.ndarray):
+        array = classes.copy()
+    elif len(set(map(type, labels))) == 1 and np.isscalar(labels[0]):
+        array = np.array(labels)
+    else:  # NumPy would turn [1, "a"] into text, and tuples into rows
+        array = np.fromiter(labels, object, len(labels))
+    array.flags.writeable = False
+    return array
+
+
+def count_outputs(weights: np.ndarray) -> int:
+    return 1 if weights.ndim == 1 else weights.shape[1]
+
+
+def _finite(given: Any, name: str) -> np.ndarray:
+    if np.ma.is_masked(given):
+        raise ValueError(f"{name} has masked entries; fill them in, as with .filled(0)")
+    array = np.asarray(given)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be real numbers in a dense array, not {type(given).__name__} of {array.dtype}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must hold no NaN or infinity")
+    numbers = np.array(array, np.float64, order="C")
+    numbers.flags.writeable = False
+    return numbers

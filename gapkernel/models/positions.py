@@ -1,13 +1,14 @@
-"""Mutations and scans for any kernel of sequences: each changed or cut sequence is built and scored, in batches.
+"""Mutations, scans and lists of windows for any kernel of sequences: each sequence is built and scored, in batches.
 
 Window kernels on DNA have faster ways of their own, which `Model` tries first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,11 @@ from gapkernel.encoding.sequences import Token, encode_sequences
 from gapkernel.kernels.algebra import leaves as leaves
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.trees import TreeKernel
+from gapkernel.kernels.window_kernel import WindowKernel
 
 Score = Callable[[list[Any], Options], np.ndarray]  # from items to their scores in float64, by [item, output]
 
+MOST_WINDOWS = 4**14  # as text, this many windows and their scores take about 10 GB
 BATCH_SYMBOLS = 2**20  # enough that a call's fixed costs vanish, and few enough to encode well within a second
 SYMBOL_BYTES = 64  # a generous bound on what one symbol of a batch takes, as a Python object and encoded
 
@@ -111,3 +114,29 @@ def _in_batches(
             parts.append(score(build(start, start + batch), replace(options, progress=False)))
             progress.update(min(start + batch, count) / count)
     return np.concatenate(parts)
+
+
+def scored_words(kernel: Kernel, score: Score, options: Options) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Batches of every text that is one window long, in the alphabet's order, with their scores."""
+    letters, length, stranded = _window_shape(kernel)
+    if len(letters) ** length > MOST_WINDOWS:
+        raise ValueError(f"{kernel!r} has {len(letters)}^{length} windows, and at most {MOST_WINDOWS:,} can be listed")
+    words: Iterator[str] = map("".join, product(letters, repeat=length))
+    if stranded:  # the letters are then in alphabetical order, and each is the complement of its mirror image
+        complement = str.maketrans(letters, letters[::-1])
+        words = (word for word in words if word <= word.translate(complement)[::-1])
+    batches = iter(lambda: list(islice(words, batch_items(length, options))), [])
+    return ((batch, score(batch, options)) for batch in batches)
+
+
+def _window_shape(kernel: Kernel) -> tuple[str, int, bool]:
+    """The letters, the length and whether both strands count, on all of which the kernel's terms must agree."""
+    parts: list[Any] = leaves(kernel, within_fields=False)
+    shapes = {(part._alphabet, part.length) if isinstance(part, WindowKernel) else (None, 0) for part in parts}  # type: ignore[attr-defined]
+    alphabet, length = shapes.pop()
+    if shapes or alphabet is None or not all(isinstance(c, str) and len(c) == 1 for c in alphabet.symbols):
+        raise UnsupportedError(
+            f"only a window kernel with an alphabet of letters has a list of all its windows, and this model's kernel "
+            f"is {kernel!r}; ask for its top features"
+        )
+    return "".join(map(str, alphabet.symbols)), length, alphabet.stranded

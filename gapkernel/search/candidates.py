@@ -1,5 +1,6 @@
-"""The pairs whose signatures are close enough to be worth computing exactly.
+"""The pairs that an approximate search computes exactly: those whose signatures are close.
 
+A signature has 512 bits, the signs of an item's sketch. Two items differ in each bit with probability arccos(K) / π.
 A scan compares all the signatures. For many items and a high threshold, buckets are quicker: each of many random masks
 keeps a few bits, and only items that agree on all the bits of some mask are compared.
 """
@@ -8,26 +9,106 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.simd.emitter import aligned_empty
+from gapkernel.core.blas import one_blas_thread
+from gapkernel.core.errors import UnsupportedError
+from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
-from gapkernel.core.threads import Progress, Task, run_tasks
-from gapkernel.core.tile import STOP, new_control
-from gapkernel.search.hamming import close_in_buckets, closeness, fill_buckets, keep_closest
-from gapkernel.search.signatures import BITS, SKETCH_VARIANCE, Signatures, farthest, flip_chance
+from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.tile import STOP
+from gapkernel.encoding.collection import Encoded
+from gapkernel.search.hamming import (
+    COLUMN,
+    WORDS,
+    Buckets,
+    Shortlists,
+    close_in_buckets,
+    cut_lists,
+    distances,
+    fill_buckets,
+    keep_closest,
+)
 
-Pairs = tuple[np.ndarray, np.ndarray]  # positions among the rows and among the columns
-Job = Callable[[np.ndarray], Any]  # takes a control array
-
+BITS = 64 * WORDS
+BATCH, ROTATED_AT_ONCE = 2**13, 2**10  # items
+ITEM_BYTES = 24 * BITS  # of an item of a batch, with its temporaries
+SKETCH_VARIANCE = 1.25  # the sketch's own error adds about a quarter to the variance of a distance
+DEVIATIONS = 3.0  # a pair at the threshold is within this many with probability 99.9%
 BLOCK_ROWS, BLOCK_ENTRIES = 128, 2**17  # a block of distances stays in the cache
 MISSED = 0.005  # the chance that a pair exactly at the threshold shares no bucket
 MOST_MASKS = 4096
 BUCKET_BYTES = 32  # for each item, while one mask is worked on
+
+Pairs = tuple[np.ndarray, np.ndarray]  # positions among the rows and among the columns
+
+
+class Signatures(NamedTuple):
+    """Those of the items that have features. The others match nothing."""
+
+    words: np.ndarray  # uint64, by [item, word]
+    items: np.ndarray  # their positions in the collection
+
+
+def check_approximable(kernel: KernelLike, items: Encoded, options: Options) -> None:
+    try:
+        kernel._sketch(items.take(np.arange(0)), BITS, 0, options)
+    except UnsupportedError:
+        raise UnsupportedError(f"{kernel!r} has no sketch to search by; leave out approximate=") from None
+    if not kernel._is_cosine:
+        raise UnsupportedError(
+            f"an approximate search compares angles, so it needs a normalised kernel, which {kernel!r} is not; "
+            f"normalise it, or leave out approximate="
+        )
+
+
+def signatures(kernel: KernelLike, items: Encoded, options: Options) -> Signatures:
+    """They are kept with the collection, so a prepared one is indexed only once."""
+    return items.memo("signatures", partial(_signed, kernel, items, options))
+
+
+def flip_chance(value: float) -> float:
+    return math.acos(min(value, 1)) / math.pi
+
+
+def farthest(threshold: float) -> int:
+    """The most bits in which a pair at the threshold is likely to differ."""
+    chance = flip_chance(threshold)
+    return math.ceil(BITS * chance + DEVIATIONS * math.sqrt(SKETCH_VARIANCE * BITS * chance * (1 - chance))) + 1
+
+
+def _signed(kernel: KernelLike, items: Encoded, options: Options) -> Signatures:
+    words, featured = np.empty((len(items), WORDS), np.uint64), np.empty(len(items), bool)
+    batch = int(min(BATCH, (options.max_memory or np.inf) / 2 / ITEM_BYTES + 1))
+    quiet, progress = replace(options, dtype="float32", progress=False), Progress(options.progress, "index")
+
+    def sign(part: tuple[int, np.ndarray], control: np.ndarray) -> None:
+        start, rows = part
+        with one_blas_thread():
+            words[start : start + len(rows)] = np.packbits(rows @ _rotation() > 0, axis=1).view(np.uint64)
+        featured[start : start + len(rows)] = rows.any(axis=1)
+
+    with closing(progress):
+        for start in range(0, len(items), batch):
+            rows = kernel._sketch(items.take(np.arange(start, min(start + batch, len(items)))), BITS, 0, quiet)
+            parts = ((start + k, rows[k : k + ROTATED_AT_ONCE]) for k in range(0, len(rows), ROTATED_AT_ONCE))
+            run_each(sign, parts, threads=options.threads, seconds=len(rows) * COSTS.signature_item)
+            progress.update((start + len(rows)) / len(items))
+    kept = aligned_empty(featured.sum() * WORDS, np.uint64).reshape(-1, WORDS)  # a cache line for each signature
+    return Signatures(words.compress(featured, axis=0, out=kept), np.flatnonzero(featured))
+
+
+@cache
+def _rotation() -> np.ndarray:
+    """A fixed random rotation. A short item's sketch has few distinct entries, whose own signs would say little."""
+    return np.linalg.qr(np.random.default_rng(0).normal(size=(BITS, BITS)))[0].astype(np.float32)
 
 
 def close_pairs(
@@ -37,16 +118,14 @@ def close_pairs(
     symmetric, limit = rows is columns, farthest(threshold)
     items = len(rows.items) + len(columns.items) * (not symmetric)
     pairs = len(rows.items) * len(columns.items) / (1 + symmetric)
-    seconds, jobs = (
-        pairs * COSTS.signature_pair,
-        [partial(_scan, rows, columns, limit, first) for first in _firsts(rows)],
-    )
+    seconds = pairs * COSTS.signature_pair
     threads = int(min(options.threads, (options.max_memory or np.inf) / 2 / (items * BUCKET_BYTES + 1)))
     if threads and (quicker := _quickest_masks(items, pairs, threshold, seconds)):
         seconds, masks = quicker
-        jobs = [partial(_by_buckets, rows, columns, limit, masks[: n + 1]) for n in range(len(masks))]
-        options = replace(options, n_jobs=threads)
-    _run(jobs, collect, seconds, options)
+        work, parts = partial(_by_buckets, rows, columns, limit, masks), range(len(masks))
+    else:
+        work, parts, threads = partial(_scan, rows, columns, limit), _firsts(rows), options.threads
+    run_each(work, parts, collect, threads=threads, seconds=seconds, progress=Progress(options.progress, "search"))
 
 
 def closest_pairs(
@@ -58,29 +137,23 @@ def closest_pairs(
     options: Options,
 ) -> None:
     """Pass the `count` closest columns of each row to `collect`, a few rows at a time."""
-    floor = -1 - (BITS if threshold is None else farthest(threshold))
+    too_far = 1 + (BITS if threshold is None else farthest(threshold))
 
     def closest(first: int, control: np.ndarray) -> Pairs:
         size = len(rows.items[first : first + BLOCK_ROWS])
         filled, kept = np.zeros(size, np.int64), np.empty((size, 2 * count, 2), np.int32)
-        state = count, np.full(size, floor, np.int32), filled, kept, np.empty(BITS + 1, np.int32)
+        lists = Shortlists(count, np.full(size, too_far, np.int32), filled, kept, np.empty(BITS + 1, np.int32))
         for start, block in _blocks(rows, columns, first, len(columns.items), control):
-            keep_closest(block, start, *state)
-        keep_closest(np.zeros((size, 0), np.int32), 0, *state)
+            keep_closest(block, start, lists)
+        cut_lists(lists)
         i, places = np.nonzero(np.arange(count) < filled[:, None])
-        return rows.items[first + i], columns.items[kept[i, places, 0]]
+        return rows.items[first + i], columns.items[kept[i, places, COLUMN]]
 
-    seconds = len(rows.items) * len(columns.items) * COSTS.signature_pair
-    _run([partial(closest, first) for first in _firsts(rows)], collect, seconds, options)
-
-
-def _run(jobs: list[Any], collect: Callable[[Pairs], None], seconds: float, options: Options) -> None:
-    def task(job: Job) -> Task:
-        control = new_control()
-        return Task(partial(job, control), 1 / len(jobs), control)
-
-    progress = Progress(options.progress, "search")
-    run_tasks(map(task, jobs), collect, threads=options.threads, seconds=seconds, progress=progress)
+    seconds, progress = (
+        len(rows.items) * len(columns.items) * COSTS.signature_pair,
+        Progress(options.progress, "search"),
+    )
+    run_each(closest, _firsts(rows), collect, threads=options.threads, seconds=seconds, progress=progress)
 
 
 def _firsts(rows: Signatures) -> range:
@@ -90,14 +163,14 @@ def _firsts(rows: Signatures) -> range:
 def _blocks(
     rows: Signatures, columns: Signatures, first: int, stop: int, control: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Minus the distances of some rows and the columns up to `stop`, with each block's first column."""
+    """The distances of some rows and the columns up to `stop`, with each block's first column."""
     left = rows.words[first : first + BLOCK_ROWS]
     width = BLOCK_ENTRIES // max(len(left), 16)
     for start in range(0, stop, width):
         if control[STOP]:
             return
         by_word = np.ascontiguousarray(columns.words[start : min(start + width, stop)].T)
-        closeness(left, by_word, block := np.empty((len(left), by_word.shape[1]), np.int32))
+        distances(left, by_word, block := np.empty((len(left), by_word.shape[1]), np.int32))
         yield start, block
 
 
@@ -105,23 +178,27 @@ def _scan(rows: Signatures, columns: Signatures, limit: int, first: int, control
     stop = min(first + BLOCK_ROWS, len(rows.items)) if rows is columns else len(columns.items)
     found = [np.zeros((2, 0), np.int64)]
     for start, block in _blocks(rows, columns, first, stop, control):
-        found.append(np.add(np.divmod(np.flatnonzero(block >= -limit), block.shape[1]), [[first], [start]]))
+        found.append(np.add(np.divmod(np.flatnonzero(block <= limit), block.shape[1]), [[first], [start]]))
     i, j = np.concatenate(found, axis=1)
     kept = j < i if rows is columns else slice(None)
     return rows.items[i[kept]], columns.items[j[kept]]
 
 
-def _by_buckets(rows: Signatures, columns: Signatures, limit: int, masks: np.ndarray, control: np.ndarray) -> Pairs:
+def _by_buckets(
+    rows: Signatures, columns: Signatures, limit: int, masks: np.ndarray, number: int, control: np.ndarray
+) -> Pairs:
+    """The close pairs that agree on the mask with this number, and on no earlier one."""
+    masks = masks[: number + 1]
     bits = min(int(np.bitwise_count(masks[-1]).sum()) + 1, max(len(rows.items), len(columns.items)).bit_length())
 
-    def bucketed(side: Signatures) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def bucketed(side: Signatures) -> Buckets:
         keys, order = np.empty((2, len(side.items)), np.uint32)
         fill_buckets(side.words, masks[-1], 64 - bits, keys, ends := np.zeros(2**bits, np.uint32), order)
-        return side.words, order, ends
+        return Buckets(side.words, order, ends)
 
     left = bucketed(rows)
     right, found = left if rows is columns else bucketed(columns), np.empty((len(rows.items), 2), np.int64)
-    while (count := close_in_buckets(*left, *right, rows is columns, masks, limit, control, found)) > len(found):
+    while (count := close_in_buckets(left, right, rows is columns, masks, limit, control, found)) > len(found):
         found = np.empty((count, 2), np.int64)
     return rows.items[found[:count, 0]], columns.items[found[:count, 1]]
 
@@ -146,11 +223,11 @@ def _masks_needed(bits: int, threshold: float) -> int:
     The masks are drawn from one signature, so they all fail more often for a pair whose signatures are unluckily far
     apart. The chance of a miss is therefore averaged over the distances that such a pair may have.
     """
-    chance, distances = flip_chance(threshold), np.arange(BITS + 1)
+    chance, apart = flip_chance(threshold), np.arange(BITS + 1)
     variance = SKETCH_VARIANCE * BITS * chance * (1 - chance) + 1
     with np.errstate(under="ignore"):
-        likelihood = np.exp(-np.square(distances - BITS * chance) / (2 * variance))
-        fails = 1 - np.prod(np.maximum(1 - distances[:, None] / (BITS - np.arange(bits)), 0), axis=1)
+        likelihood = np.exp(-np.square(apart - BITS * chance) / (2 * variance))
+        fails = 1 - np.prod(np.maximum(1 - apart[:, None] / (BITS - np.arange(bits)), 0), axis=1)
         count = 1
         while count <= MOST_MASKS and (likelihood * fails**count).sum() > MISSED * likelihood.sum():
             count = math.ceil(count * 1.1)

@@ -13,8 +13,7 @@ from gapkernel.core.tile import Tile
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import ListedPairs
 from gapkernel.matrix.tiled import TiledMatrix
-from gapkernel.search.candidates import close_pairs
-from gapkernel.search.signatures import check_approximable, signatures
+from gapkernel.search.candidates import check_approximable, close_pairs, signatures
 from gapkernel.tiles.distinct import Duplicates
 from gapkernel.tiles.sinks import PortableSink
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.utils.validation import check_is_fitted
 
-from gapkernel.explain.shading import feature_name
+from gapkernel.explain.explanation import feature_name
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.numerics.ranges import in_range
 from gapkernel.sklearn.estimator import encoded_items, training_items

@@ -7,8 +7,8 @@ import zarr
 from matplotlib import pyplot
 
 import gapkernel as gk
-from gapkernel.explain import Explanation, heat_map, plots
-from gapkernel.explain.shading import terminal
+from gapkernel.explain import Explanation, heat_map, heat_maps
+from gapkernel.explain.explanation import terminal
 
 matplotlib.use("agg")
 MARKUP = "<script>&amp; $\\nosuch{$ \x1b[2J\u202e"
@@ -67,6 +67,6 @@ def test_a_heat_map_orders_by_label():
 
 
 def test_a_large_heat_map_shows_the_means_of_blocks(monkeypatch):
-    monkeypatch.setattr(plots, "MOST_PIXELS", 2)
+    monkeypatch.setattr(heat_maps, "MOST_PIXELS", 2)
     ax = heat_map(zarr.array(np.arange(16.0).reshape(4, 4)), np.array([1, 0, 1, 0]))
     assert ax.images[0].get_array().tolist() == [[10, 9], [6, 5]]

@@ -1,24 +1,18 @@
-"""Pictures, with matplotlib. Users' text is never read as mathematics."""
+"""The heat map of a Gram matrix."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gapkernel.explain.shading import Word, color, feature_name, shaded_items, wrapped
+from gapkernel.explain.explanation import TEXT, shortened
 from gapkernel.extras import require
-from gapkernel.printable import cells, printable
+from gapkernel.printable import printable
 
-if TYPE_CHECKING:
-    from gapkernel.explain.explanation import Explanation
-
-COLUMNS, MOST_LINES = 80, 30  # an item of more lines is drawn as a curve of its weights
-LINE_INCHES = 0.24
 MOST_PIXELS = 1000  # a heat map of more items shows the means of blocks
 MOST_NAMED_GROUPS = 40
-TEXT = {"parse_math": False, "usetex": False}
 
 
 def heat_map(K: Any, labels: Iterable[Any] | None = None, *, ax: Any = None, **image_options: Any) -> Any:
@@ -56,53 +50,6 @@ def heat_map(K: Any, labels: Iterable[Any] | None = None, *, ax: Any = None, **i
     return ax
 
 
-def explanation_figure(explanation: Explanation) -> Any:
-    gap = len(explanation._separator)
-    items = [wrapped(words, gap, COLUMNS) for words in shaded_items(explanation)]
-    heights = [len(lines) if len(lines) <= MOST_LINES else 7 for lines in items] + [max(len(explanation.features), 1)]
-    size = 8, LINE_INCHES * sum(heights) + 0.3 * len(items) + 1
-    figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
-    figure.suptitle(f"K(s, t) = {explanation.value:.4g}")
-    # Each panel has margins of its own, so that long feature names do not squeeze the text.
-    ratios = [height + 0.5 for height in heights[:-1]] + [heights[-1] + 2.5]
-    axes = [panel.subplots() for panel in figure.subfigures(len(ratios), height_ratios=ratios, squeeze=False).flat]
-    for ax, name, lines, weights in zip(axes, "st", items, (explanation.left, explanation.right), strict=False):
-        if len(lines) <= MOST_LINES:
-            _draw_text(ax, lines, gap)
-        else:
-            ax.plot(weights, color=_rgb(1), linewidth=0.6)
-            ax.margins(x=0)
-            ax.set_xlabel("position")
-        ax.set_ylabel(name, rotation=0, style="italic", va="center", labelpad=10)
-    _draw_features(axes[-1], explanation)
-    return figure
-
-
-def _draw_text(ax: Any, lines: list[list[Word]], gap: int) -> None:
-    shades = np.zeros((len(lines), COLUMNS))
-    for y, line in enumerate(lines):
-        x = 0
-        for word in line:
-            text = _shortened(word.text, COLUMNS)
-            width = cells(text)
-            shades[y, x : x + width] = word.shade
-            ax.text(x + width / 2, y + 0.72, text, family="monospace", size=10, ha="center", clip_on=True, **TEXT)
-            x += width + gap
-    pixels = [[_rgb(shade) for shade in row] for row in shades]
-    ax.imshow(pixels, extent=(0, COLUMNS, len(lines), 0), aspect="auto", interpolation="nearest")
-    ax.set(xticks=[], yticks=[])
-    ax.spines[:].set_color("0.8")
-
-
-def _draw_features(ax: Any, explanation: Explanation) -> None:
-    names = [_shortened(feature_name(feature, explanation._separator), 48) for feature, _ in explanation.features]
-    values = [value for _, value in explanation.features]
-    ax.barh(range(len(values)), values, color=[_rgb(np.sign(value)) for value in values])
-    ax.set_yticks(range(len(values)), names, family="monospace", **TEXT)
-    ax.set(xlabel="contribution", ylim=(max(len(values), 1) - 0.5, -0.5))
-    ax.spines[["top", "right"]].set_visible(False)
-
-
 def _groups(labels: Iterable[Any] | None, shape: tuple[int, int]) -> tuple[list[Any], np.ndarray]:
     """The distinct labels, sorted if they can be, and each item's place among them."""
     if labels is None:
@@ -136,17 +83,9 @@ def _mark_groups(ax: Any, names: list[Any], counts: np.ndarray) -> None:
     for group in range(1, len(names)):
         if middles[group] - middles[named[-1]] >= counts.sum() / MOST_NAMED_GROUPS:
             named.append(group)
-    shown = [_shortened(printable(names[group]), 24) for group in named]
+    shown = [shortened(printable(names[group]), 24) for group in named]
     ax.set_yticks(middles[named], shown, size=8, **TEXT)
     ax.set_xticks(middles[named], shown, size=8, rotation=90, **TEXT)
     for edge in ends[:-1] if len(names) <= MOST_NAMED_GROUPS else ():
         ax.axhline(edge, color="white", linewidth=0.5)
         ax.axvline(edge, color="white", linewidth=0.5)
-
-
-def _rgb(shade: float) -> tuple[float, ...]:
-    return tuple(part / 255 for part in color(shade))
-
-
-def _shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
