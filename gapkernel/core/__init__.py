@@ -1,1 +1,1 @@
-"""What engines and tiles share: the engine's interface, tiles, options and the cache."""
+"""What engines and tiles share: the engine's interface, tiles, options, threads and files."""

@@ -15,7 +15,7 @@ DONE = 1  # set by the engine: the share of this block that is finished
 
 # Blocks are worked on in strips that stay in the cache. A temporary as large as a block would be fresh pages each time.
 STRIP_ENTRIES = 2**14
-_ABOVE = ~np.tri(32, dtype=bool)
+_ABOVE = ~np.tri(32, dtype=bool)  # the entries above the diagonal of one strip's corner
 
 
 def new_control() -> np.ndarray:
@@ -64,6 +64,7 @@ class Tile:
 
 def scaled(values: np.ndarray, rows: Wide, columns: Wide, exponent: ArrayLike = 0) -> np.ndarray:
     """values[..., i, j] · rows[i] · columns[j] · 2^exponent, with no overflow on the way."""
+    # Where the scales and their products all fit in the block's type, two plain multiplications do.
     room = np.finfo(values.dtype).maxexp - 4
     if np.shape(exponent)[-2:] in ((), (1, 1)) and columns.span < room:
         left = Wide(rows.mantissa[:, None], rows.exponent[:, None] + exponent)

@@ -107,7 +107,7 @@ class ChunkSink(PortableSink):
         return 0
 
     def _blank(self, i: int, j: int) -> np.ndarray:
-        """Zarr stores a chunk at the matrix's edge whole."""
+        """A chunk to fill. Zarr stores one at the matrix's edge at full size, so what lies beyond the edge is NaN."""
         values = np.empty(self.store.chunk, self.store.dtype)
         values[self.store.shape[0] - i * len(values) :] = np.nan
         values[:, self.store.shape[1] - j * values.shape[1] :] = np.nan
@@ -148,14 +148,15 @@ def _layout(engine: Engine, store: Store) -> Layout:
     height, width = (side if side < whole else None for side, whole in zip(store.chunk, store.shape, strict=True))
     layout = cut(engine, height, width)
     if len(layout.rows) * len(layout.columns) > store.grid[0] * store.grid[1]:
-        # A chunk of a single panel pair, with its mirror, fits where the tile's temporaries were.
+        # A chunk of several panel pairs stays in memory beside the running tiles, and so does its mirror. A chunk of
+        # one pair needs no more room than the tile's temporaries, which are gone by then.
         layout = replace(layout, tile_bytes=layout.tile_bytes + 2 * store.chunk_bytes)
         check_budget(engine, layout.tile_bytes)
     return layout
 
 
 def _transposed(values: np.ndarray) -> np.ndarray:
-    """Strip by strip: rows that lie a power of two apart compete for the same few lines of the cache."""
+    """The transpose, copied in strips, since rows that lie a power of two apart evict each other from the cache."""
     mirror = np.empty(values.shape[::-1], values.dtype)
     for start in range(0, len(values), 16):
         mirror[:, start : start + 16] = values[start : start + 16].T

@@ -21,6 +21,7 @@ from weakref import WeakSet
 import numpy as np
 from distributed import Future, Reschedule, get_worker
 
+from gapkernel.cached import Cache
 from gapkernel.core.engine import Engine, Hints, MakeEngine
 from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, Task, run_in_order
@@ -38,8 +39,10 @@ RECOUNT = 5.0  # seconds between looks at the cluster's size
 
 
 @contextmanager
-def on_cluster(bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> Iterator[Remote]:
-    with broadcast(options.client, partial(WorkerKernel, bind, rows, columns, replace(options, client=None))) as name:
+def on_cluster(make_engine: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> Iterator[Remote]:
+    with broadcast(
+        options.client, partial(WorkerKernel, make_engine, rows, columns, replace(options, client=None))
+    ) as name:
         if not options.client.nthreads():
             warnings.warn("the cluster has no workers, so the job waits for one", stacklevel=1)
         yield Remote(name, rows, columns, options)
@@ -48,15 +51,12 @@ def on_cluster(bind: MakeEngine, rows: Encoded, columns: Encoded, options: Optio
 class WorkerKernel:
     """The engine on one worker, which all its threads share."""
 
-    def __init__(self, bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> None:
-        self.engine = bind(rows, columns, replace(options, n_jobs=get_worker().state.nthreads, progress=False))
-        self._lock, self._is_ready = threading.Lock(), False
+    def __init__(self, make_engine: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> None:
+        self.engine = make_engine(rows, columns, replace(options, n_jobs=get_worker().state.nthreads, progress=False))
+        self._once = Cache()
 
     def readied(self) -> Engine:
-        with self._lock:
-            if not self._is_ready:
-                self.engine.ready()
-                self._is_ready = True
+        self._once("ready", self.engine.ready)
         return self.engine
 
 

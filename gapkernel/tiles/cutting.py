@@ -25,8 +25,8 @@ SHORTEST_TILE = 1e-2  # seconds; in a shorter tile, Python's overhead would be n
 ENOUGH_TILES = 128  # to keep a large machine's threads busy to the end
 GRANULE = 16  # the most lanes that a vector has
 ENTRY_BYTES = 32  # an entry of a running block, with its temporaries
-WIDEST_PANEL = 2**16
-LONGEST_STRETCH = 60.0  # seconds for a pair of panels, which is the least that a stored matrix saves at a time
+WIDEST_PANEL = 2**16  # items, however short the other side is
+LONGEST_STRETCH = 60.0  # seconds that a pair of panels may take: a stored matrix saves no less at a time
 NARROWEST_PANEL = 64  # LONGEST_STRETCH never cuts a panel narrower than this, which would leave lanes empty
 
 
@@ -67,10 +67,10 @@ class Layout:
 def cut(engine: Engine, tallest: int | None = None, widest: int | None = None) -> Layout:
     """The engine's tiles. Every panel but the last holds a power of two of items, at most `tallest` or `widest`."""
     rows, columns, edge = engine.rows, engine.columns, tile_edge(engine)
-    parts = min(max(engine.seconds / SHORTEST_TILE, 1), ENOUGH_TILES)
+    parts = min(max(engine.seconds / SHORTEST_TILE, 1), ENOUGH_TILES)  # the number of tiles to aim at
     if engine.symmetric:
         height = width = edge
-        row_parts = column_parts = math.sqrt(2 * parts - 1)
+        row_parts = column_parts = math.sqrt(2 * parts - 1)  # n bands make about n² / 2 tiles
     else:
         # When one side is short, the other's panels grow to keep the tile's area.
         most = WIDEST_PANEL if engine.hints.may_widen else edge
@@ -93,9 +93,9 @@ def panels(items: Encoded, width: int, parts: float, least: int = 1) -> list[Pan
 
     def build() -> list[Panel]:
         spans = [(start, min(start + width, len(items))) for start in range(0, len(items), width)]
-        work = (items.total + len(items)) / max(len(items) / width, 1) / per_panel if per_panel > 1 else math.inf
+        band_size = (items.total + len(items)) / max(len(items) / width, 1) / per_panel if per_panel > 1 else math.inf
         return [
-            Panel(start, stop, [band(run) for run in by_size(items, np.arange(start, stop), work, least)])
+            Panel(start, stop, [band(run) for run in by_size(items, np.arange(start, stop), band_size, least)])
             for start, stop in spans
         ]
 
@@ -141,12 +141,15 @@ def _share(items: Encoded, some: Band) -> float:
     )
 
 
-def by_size(items: Encoded, indices: np.ndarray, work: float, least: int) -> Iterator[np.ndarray]:
-    """The indices by ascending size, in runs of at least `least` items whose sizes add up to about `work`."""
+def by_size(items: Encoded, indices: np.ndarray, size: float, least: int) -> Iterator[np.ndarray]:
+    """The indices by ascending size, in runs of at least `least` items whose sizes add up to about `size`.
+
+    Unless a run is very short, it is rounded up to whole vectors.
+    """
     order = indices[np.argsort(items.sizes[indices], kind="stable")]
     ends, first = np.cumsum(items.sizes[order] + 1), 0
     while first < len(order):
-        count = max(int(np.searchsorted(ends, (ends[first - 1] if first else 0) + work)) + 1 - first, least)
+        count = max(int(np.searchsorted(ends, (ends[first - 1] if first else 0) + size)) + 1 - first, least)
         count += -count % GRANULE if count > GRANULE // 4 else 0
         yield order[first : first + count]
         first += count

@@ -12,10 +12,9 @@ from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import ldexp
-from gapkernel.tiles.cutting import SHORTEST_TILE
+from gapkernel.tiles.cutting import ENTRY_BYTES, SHORTEST_TILE
 
-TASK_ENTRIES = 2**17
-ENTRY_BYTES = 32  # with its temporaries
+TASK_ENTRIES = 2**17  # of the result, which one task fills at most
 
 
 def embed(embedding: Embedding, normalize: bool, options: Options) -> np.ndarray:

@@ -25,10 +25,12 @@ from gapkernel.tiles.cutting import Layout, cut, threads, work
 from gapkernel.tiles.sinks import ArraySink, DeviceSink, Sink, digested
 
 
-def gram(bind: MakeEngine, rows: Encoded, columns: Encoded, out: Any, options: Options, kernel: object = None) -> Any:
+def gram(
+    make_engine: MakeEngine, rows: Encoded, columns: Encoded, out: Any, options: Options, kernel: object = None
+) -> Any:
     """The whole matrix, in a new array or wherever `out` says. A stored matrix's attributes describe `kernel`."""
     path = _path(os.fsdecode(out)) if isinstance(out, str | os.PathLike) else None
-    with placed(bind, rows, columns, options) as engine:
+    with placed(make_engine, rows, columns, options) as engine:
         # The path is made absolute for workers, whose current folder is another.
         if path is not None and path.suffix.lower() == ".zarr":
             return _fill_zarr(engine, path.resolve(), options, kernel)
@@ -47,13 +49,15 @@ def fill_array(engine: Engine, out: Any, options: Options) -> Any:
     return out
 
 
-def placed(bind: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> AbstractContextManager[Engine]:
+def placed(
+    make_engine: MakeEngine, rows: Encoded, columns: Encoded, options: Options
+) -> AbstractContextManager[Engine]:
     """The engine, built where its tiles will run: here, or on the workers of `options.client`."""
     if options.client is None:
-        return nullcontext(bind(rows, columns, options))
+        return nullcontext(make_engine(rows, columns, options))
     from gapkernel.tiles.cluster import on_cluster
 
-    return on_cluster(bind, rows, columns, options)
+    return on_cluster(make_engine, rows, columns, options)
 
 
 def run(engine: Engine, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, done: float = 0) -> None:

@@ -26,6 +26,8 @@ SMALL_MATRIX = 2**14  # entries; NumPy places these in less time than it would t
 
 
 class Sink(Protocol):
+    """Receives the blocks. What it keeps of one block, such as its best matches, is that block's piece."""
+
     def digest(self, tile: Tile, block: np.ndarray) -> Any:
         """Use a finished block, on the thread that made it."""
 

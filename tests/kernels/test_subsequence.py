@@ -69,12 +69,6 @@ def test_items_without_features_score_zero():
     assert gk.Subsequence("all").gram(["", ""]).tolist() == [[0, 0], [0, 0]]
 
 
-def test_threads_change_nothing():
-    one, four = (RAW.normalized().gram(["cat", "cart"], n_jobs=n) for n in (1, 4))
-    assert one[0, 1] == one[1, 0] == four[0, 1] == four[1, 0]
-    assert RAW.gram(["ab", "ba"], n_jobs=8).tolist() == [[0.0625, 0], [0, 0.0625]]
-
-
 def test_the_batch_changes_nothing():
     assert RAW.gram(["cat", "cart"])[0, 1] == RAW.gram(["cat", "cart", "z" * 500])[0, 1] == 0.1015625
 

@@ -26,7 +26,7 @@ def test_an_unasked_bar_needs_a_terminal_and_a_long_job(option, terminal, patien
     monkeypatch.setattr(threads, "PATIENCE", patience)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    Letters(1, pause=0.05).nearest(["ab"], ["ba"], k=1, progress=option)
+    Letters(1, pause=0.2).nearest(["ab"], ["ba"], k=1, progress=option)
     assert bool(capsys.readouterr().err) == shown
 
 

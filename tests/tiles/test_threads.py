@@ -8,33 +8,59 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.core.threads import AHEAD, Progress, Task, run_tasks
+from gapkernel.core.threads import AHEAD, run_each
+from gapkernel.core.tile import STOP, new_control
+from gapkernel.tiles.sinks import digested
 from tests.tiles.examples import Letters, distinct_words, exit_code, fork, letter_products, peak_bytes, words
 
-run = partial(run_tasks, seconds=1.0, progress=Progress(False, ""))
+run = partial(run_each, threads=2, seconds=1.0)
 
 
 def test_results_come_in_order_on_the_calling_thread():
     second_is_done, collected = threading.Event(), []
-    tasks = [
-        Task(lambda: second_is_done.wait(60) and "first", 0.5),
-        Task(lambda: second_is_done.set() or "second", 0.5),
-    ]
-    run(tasks, lambda result: collected.append((result, threading.get_ident())), threads=2)
+    jobs = [lambda: second_is_done.wait(60) and "first", lambda: second_is_done.set() or "second"]
+    run(lambda job, _: job(), jobs, lambda result: collected.append((result, threading.get_ident())))
     assert collected == [("first", threading.get_ident()), ("second", threading.get_ident())]
 
 
-def test_tasks_are_drawn_only_a_little_ahead():
+def test_parts_are_drawn_only_a_little_ahead():
     drawn, leads = [], []
-    tasks = (drawn.append(i) or Task(partial(int, i), 0.01) for i in range(100))
-    run(tasks, lambda i: leads.append(len(drawn) - i), threads=2)
+    parts = (drawn.append(i) or i for i in range(100))
+    run(lambda i, _: i, parts, lambda i: leads.append(len(drawn) - i), share=lambda _: 0.01)
     assert len(leads) == 100 and max(leads) <= 2 * AHEAD
 
 
-def test_an_error_stops_the_other_tasks_and_leaves_no_thread():
-    slow = Task(lambda: [time.sleep(0.01) for _ in iter(lambda: slow.control[0], 1)], 0.5)
+def test_no_part_starts_once_the_enclosing_task_is_stopped():
+    outer, done = new_control(), []
+    run(lambda i, _: done.append(i) or outer.put(STOP, i == 2), range(9), seconds=0, within=outer)
+    assert done == [0, 1, 2]
+
+
+def test_threads_change_nothing(monkeypatch):
+    kernel, X, threads = gk.Subsequence(3, decay=0.7).with_options(engine="dp"), words(300, sizes=(5, 30)), set()
+    monkeypatch.setattr("gapkernel.core.threads.BRIEF", 0)
+    monkeypatch.setattr("gapkernel.tiles.cutting.tile_edge", lambda _: 64)
+    one, two_have_begun = kernel.gram(X, n_jobs=1), threading.Event()
+
+    def watched(*arguments):
+        threads.add(threading.get_ident())
+        if len(threads) > 1:
+            two_have_begun.set()
+        assert two_have_begun.wait(60)
+        return digested(*arguments)
+
+    monkeypatch.setattr("gapkernel.tiles.running.digested", watched)
+    np.testing.assert_array_equal(kernel.gram(X, n_jobs=4), one)
+    assert 1 < len(threads) <= 4 and (one == one.T).all()
+
+
+def test_an_error_stops_the_other_parts_and_leaves_no_thread():
+    def work(divisor, control):
+        while 1 / divisor and not control[STOP]:
+            time.sleep(0.01)
+
     with pytest.raises(ZeroDivisionError):
-        run([Task(lambda: 1 / 0, 0.5), slow], print, threads=2)
+        run(work, [0, 1])
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("gapkernel")]
 
 
