@@ -17,8 +17,7 @@ import numpy as np
 
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.core.options import Options
-from gapkernel.numerics.decimals import unbounded
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import Wide, unbounded
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -56,13 +56,6 @@ class Lengths:
         """Whether this is the same as "all" on items no longer than `longest`."""
         return self.given is None and self.low == 1 and self.high >= longest
 
-    def split(self, cut: int) -> tuple[Lengths, Lengths]:
-        """The lengths up to `cut`, and those above it. Some must count on each side."""
-        if self.given is None:
-            return Lengths(self.low, cut), Lengths(cut + 1, self.high)
-        short, long = ({n: w for n, w in self.given.items() if (n > cut) == above} for above in (False, True))
-        return Lengths.of(short), Lengths.of(long)
-
     def weights(self, longest: int) -> np.ndarray:
         """weights[n - 1] for each length n up to the last that counts in items no longer than `longest`."""
         if self.given is None:

@@ -14,9 +14,15 @@ from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
-from gapkernel.engines.custom.calls import listed
-from gapkernel.engines.custom.features import FeatureRows, FeatureRowsEngine, FeatureRowsMap, encode_features
-from gapkernel.engines.custom.pairwise import Objects, PairwiseEngine
+from gapkernel.engines.custom import (
+    FeatureRows,
+    FeatureRowsEngine,
+    FeatureRowsMap,
+    Objects,
+    PairwiseEngine,
+    encode_features,
+    listed,
+)
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag

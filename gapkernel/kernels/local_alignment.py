@@ -15,8 +15,7 @@ from gapkernel.encoding.scores import Scores, check_scores, score_factors
 from gapkernel.encoding.sequences import Sequences, encode_sequences
 from gapkernel.encoding.similarity import folded_places
 from gapkernel.encoding.tokens import Tokenizer, check_tokenizer, fold_case
-from gapkernel.engines.alignment.engine import AlignmentEngine
-from gapkernel.engines.alignment.recurrence import AlignmentRecurrence
+from gapkernel.engines.alignment import AlignmentEngine, AlignmentRecurrence
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_flag, check_number
 

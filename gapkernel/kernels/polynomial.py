@@ -14,8 +14,7 @@ from gapkernel.core.feature_lists import check_listable
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.vectors import Vectors, encode_vectors
-from gapkernel.engines.polynomial.engine import PolynomialEngine
-from gapkernel.engines.polynomial.monomials import monomials
+from gapkernel.engines.polynomial import PolynomialEngine, monomials
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number, check_whole

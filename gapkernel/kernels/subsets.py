@@ -17,14 +17,11 @@ from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Tokenizer, check_tokenizer
 from gapkernel.encoding.sets import Sets, encode_sets
-from gapkernel.engines.sets.engine import SubsetsEngine
-from gapkernel.engines.sets.features import subsets_map
-from gapkernel.engines.sets.subset_sums import SubsetSums
+from gapkernel.engines.subsets import SubsetsEngine, SubsetSums, subsets_map
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number
-from gapkernel.numerics.decimals import to_decimals, to_wide, unbounded
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

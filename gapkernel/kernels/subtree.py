@@ -5,8 +5,8 @@ from __future__ import annotations
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
 from gapkernel.encoding.forest import Forest
+from gapkernel.engines.trees.fragments import subtree_map
 from gapkernel.engines.trees.recurrence import TreeRecurrence
-from gapkernel.engines.trees.subtree_map import subtree_map
 from gapkernel.kernels.trees import ProductionKernel
 
 

@@ -14,15 +14,14 @@ from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.forest import Forest, encode_trees
 from gapkernel.encoding.trees import as_tree
-from gapkernel.engines.trees.engine import CpuTrees
-from gapkernel.engines.trees.fragments.listing import Fragments, list_fragments, listing_cost
-from gapkernel.engines.trees.fragments.search import best_fragments
+from gapkernel.engines.trees.best_fragments import best_fragments
+from gapkernel.engines.trees.dp import CpuTrees
+from gapkernel.engines.trees.fragments import Fragments, list_fragments, listing_cost
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number
-from gapkernel.numerics.decimals import to_decimals, to_wide, unbounded
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

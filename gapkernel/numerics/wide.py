@@ -1,9 +1,16 @@
-"""Arrays of numbers that may fit no float, such as the 10^6000 subsequences two long strings share."""
+"""Numbers that may fit no float, such as the 10^6000 subsequences that two long strings share.
+
+`Wide` is an array of them, and Decimals serve for the few that Python works out one by one. `in_range` checks that a
+final result fits its type.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, localcontext
 from typing import Any
 
 import numpy as np
@@ -103,3 +110,23 @@ def ldexp(values: np.ndarray, exponent: ArrayLike) -> np.ndarray:
     """values · 2^exponent for any int64 exponent; an overflow is inf, without a warning."""
     with np.errstate(over="ignore", under="ignore"):
         return np.ldexp(values, np.maximum(np.minimum(exponent, 4096), -4096).astype(np.int32))
+
+
+DIGITS = 40  # so many more than a float's that results are rounded once, and counts stay whole
+
+
+def unbounded(digits: int = DIGITS) -> AbstractContextManager[Context]:
+    """A block in which no Decimal overflows or underflows."""
+    return localcontext(Context(digits, "ROUND_HALF_EVEN", MIN_EMIN, MAX_EMAX))
+
+
+def to_wide(numbers: Iterable[Decimal]) -> Wide:
+    with unbounded():
+        pairs = [(number, int(number.adjusted() * math.log2(10))) for number in numbers]
+        return Wide.of([float(number / Decimal(2) ** power) for number, power in pairs], [power for _, power in pairs])
+
+
+def to_decimals(numbers: Wide) -> list[Decimal]:
+    pairs = zip(numbers.mantissa.tolist(), numbers.exponent.tolist(), strict=True)
+    with unbounded():
+        return [Decimal(mantissa) * Decimal(2) ** exponent for mantissa, exponent in pairs]

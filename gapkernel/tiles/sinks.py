@@ -13,9 +13,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gapkernel.backends.cuda.blocks import CudaEngine, Finishing
 from gapkernel.backends.cuda.devices import named_devices
-from gapkernel.backends.cuda.engine import CudaEngine
-from gapkernel.backends.cuda.finishing import Finishing
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.engine import Engine
 from gapkernel.core.tile import STOP, Tile, mirrored

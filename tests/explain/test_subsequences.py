@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.subsequence.attribution import positions, search
+from gapkernel.engines.subsequence import attribution, best_features
 from tests import naive
 from tests.naive_explanations import assert_attributes, assert_explains
 from tests.strategies import decays, lengths, sequences, subsequence_kernels
@@ -57,13 +57,13 @@ def test_attribute_agrees_with_the_definition(kernel, s, Y):
 def test_wide_arithmetic_and_nested_checkpoints_agree_with_the_definition(kernel, s, t):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("FLOAT_BITS", "STACK_BYTES", "CHECKPOINT_BYTES"):
-            patch.setattr(positions, name, -(10**9))
+            patch.setattr(attribution, name, -(10**9))
         assert_explains(kernel, s + "ab", t + "b", 2)
 
 
 @pytest.mark.parametrize("longest", [1, 50, 1000, 10**5, 10**7])
 def test_the_sum_of_powers_is_one_over_the_length(longest):
-    x, c = positions.reciprocal_terms(longest)
+    x, c = attribution.reciprocal_terms(longest)
     n = np.unique(np.geomspace(1, longest, 300).round())
     assert np.abs((x ** (n[:, None] - 1) @ c) * n - 1).max() < 2e-13 + longest * 1e-16
 
@@ -136,6 +136,6 @@ def test_ties_do_not_make_the_search_list_everything():
 
 
 def test_a_search_past_its_limit_names_the_way_out(monkeypatch):
-    monkeypatch.setattr(search, "MOST_STEPS", 10**6)
+    monkeypatch.setattr(best_features, "MOST_STEPS", 10**6)
     with pytest.raises(ValueError, match="top=0"):
         gk.Subsequence(30, decay=1).explain(random_text(100, "ACGT", 0), random_text(100, "ACGT", 1))

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 import gapkernel as gk
 from gapkernel import LocalAlignment
-from gapkernel.backends.simd import batches, cell, emitter
-from gapkernel.backends.simd.driver import PAIRED
-from gapkernel.backends.simd.packs import STRIPED
-from gapkernel.engines.alignment.cell import program
+from gapkernel.backends.simd import cell, comparison, emitter
+from gapkernel.backends.simd.driver import PAIRED, STRIPED
+from gapkernel.engines.alignment import program
 from tests import naive_alignments
 from tests.contract import TOLERANCE, Contract, assert_within_promise, shared
 
@@ -60,13 +59,13 @@ def assert_as_by_table(kernel, X, Y=None, dtype="float64"):
 @pytest.fixture
 def sweeps(monkeypatch):
     """The precision, shape and packs of each call of the sweep."""
-    calls, run = [], batches.run
+    calls, run = [], comparison.run
 
     def watched(chosen, queries, packs, shape, *rest):
         calls.append((chosen.variant.precision, shape, packs))
         return run(chosen, queries, packs, shape, *rest)
 
-    monkeypatch.setattr(batches, "run", watched)
+    monkeypatch.setattr(comparison, "run", watched)
     return calls
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.backends.simd import batches
+from gapkernel.backends.simd import comparison
 from tests import naive, naive_explanations
 from tests.contract import TOLERANCE, Contract
 from tests.engines.subsequence.test_dp import SOFT, UNEVEN, assert_normalised, short_chunks, text  # noqa: F401
@@ -94,8 +94,8 @@ def test_a_sketch_with_weights_estimates_the_kernel(kernel):
 
 
 def test_no_table_of_the_vocabulary_is_built(monkeypatch):
-    rng, sizes, run = np.random.default_rng(0), [], batches.run
-    monkeypatch.setattr(batches, "run", lambda *args: sizes.append(np.size(args[4].matches)) or run(*args))
+    rng, sizes, run = np.random.default_rng(0), [], comparison.run
+    monkeypatch.setattr(comparison, "run", lambda *args: sizes.append(np.size(args[4].matches)) or run(*args))
     X = rng.integers(0, 6000, (60, 100)).tolist()
     weights = dict(enumerate(rng.random(6000)))
     S(3, match_weights=weights, gap_weights=weights).gram(X, **DP)

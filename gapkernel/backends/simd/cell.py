@@ -10,9 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.simd.arithmetic import ZERO_EXPONENT, Match, Number
+from gapkernel.backends.simd.arithmetic import ZERO_EXPONENT, Count, Match, Number
 from gapkernel.backends.simd.emitter import Machine, Value
-from gapkernel.backends.simd.tables import Count
 from gapkernel.cached import cached_property
 from gapkernel.numerics.wide import Wide
 
@@ -23,6 +22,9 @@ Precision = Literal["float32", "float64", "wide"]
 UNIT = {"float32": -70, "float64": -920, "wide": 0}
 COLUMN_BITS = {"float32": 64, "float64": 256, "wide": 0}
 WEIGHT_BITS = {"float32": 96, "float64": 1400, "wide": math.inf}
+
+PADDING = -2  # fills a target's lane past its end. A query is padded with ABSENT, so the two never match
+MATCH, GAP = range(2)  # a symbol's two weights
 
 CARRY_BYTES = 24 * 1024  # how much of the first-level cache a chunk may take
 TALLEST_CHUNK = 256  # rows; this is also the most terms that a float32 total takes

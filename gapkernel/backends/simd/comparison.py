@@ -1,23 +1,149 @@
-"""Raw values for a tile of two collections: each pair in the narrowest arithmetic that holds it, in bounded memory."""
+"""From a tile to its raw values, by the sweep.
+
+A `SweepPlan` decides which side of a matrix fills the lanes, and how much memory a block may take. A `Comparison` gives
+each pair the narrowest arithmetic that holds it, and halves a tile until it fits that memory. A `Batch` is then one
+call of the driver: its items, and the tables of just the symbols that they hold.
+"""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import NamedTuple, get_args
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.backends.retry import in_halves, retry_overflowed
-from gapkernel.backends.simd.batches import Batch, TokenFactors
-from gapkernel.backends.simd.cell import Precision, Program
-from gapkernel.backends.simd.driver import BELOW, PAIRED, RECTANGLE, TRIANGLE
+from gapkernel.backends.simd.cell import GAP, MATCH, PADDING, Precision, Program
+from gapkernel.backends.simd.driver import (
+    BELOW,
+    PAIRED,
+    RECTANGLE,
+    TRIANGLE,
+    Factors,
+    Packing,
+    Packs,
+    Queries,
+    pack_targets,
+    partners,
+    run,
+    striped,
+)
 from gapkernel.backends.simd.emitter import Machine
+from gapkernel.cached import cached_property
+from gapkernel.core.engine import Engine
+from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile
-from gapkernel.encoding.matches import Matches
-from gapkernel.encoding.sequences import Sequences
-from gapkernel.numerics.packed import pack, unpack
+from gapkernel.encoding.matches import Matches, block_bytes
+from gapkernel.encoding.sequences import Sequences, renumber
+from gapkernel.numerics.compiled import pack, unpack
 from gapkernel.numerics.wide import Wide
+
+LEAST_ROOM, MOST_ROOM = 2**14, 2**25  # bytes, for each of the four things that `Comparison.room` names
+MOST_LANES = 16
+MERGED_PLANES = 3  # a block that is put together from halves or retries takes the memory of this many plain ones
+SAMPLE = 2**16  # the symbols of a band, as the estimate of a table's size assumes
+
+
+class SweepEngine(Engine):
+    """A recurrence with `states` numbers in a cell.
+
+    `width` is None for hard matches, and otherwise the numbers that each symbol's similarities are computed from.
+    """
+
+    rows: Sequences
+    columns: Sequences
+
+    def __init__(
+        self, rows: Sequences, columns: Sequences, options: Options, states: int, width: int | None, weighted: bool
+    ) -> None:
+        super().__init__(rows, columns, options)
+        self.width = width
+        # Columns fill the lanes, unless they are too few.
+        self.transposed = len(columns) < min(len(rows), 64)
+        longest, each = max(rows.longest, columns.longest), symbol_bytes(width is not None, weighted)
+        # What one pair needs cannot be divided. Whatever memory is left decides how many pairs run together.
+        edge = longest * states * 8
+        fixed = 2 * edge + 2 * longest * each + 2048 * states + 2**15
+        growing = [6 * edge, (rows.total + columns.total) * each]
+        if width is not None:
+            symbols = max(len(rows.tokens), len(columns.tokens)) + 2
+            fixed += block_bytes(symbols, width) + min(symbols, longest) * MOST_LANES * 8
+            growing += [symbols**2 * 8, symbols * longest * MOST_LANES * 4]
+        spare = MOST_ROOM if options.max_memory is None else (options.max_memory - fixed) // 8
+        self.room = min(max(spare, LEAST_ROOM), MOST_ROOM)
+        scratch = fixed + sum(min(size, self.room) for size in growing)
+        self.hints = self.hints.but(scratch_bytes=scratch, planes=1 if width is None else MERGED_PLANES)
+
+    @abstractmethod
+    def _compare(self, queries: Sequences, targets: Sequences) -> Comparison: ...
+
+    @abstractmethod
+    def _cell_seconds(self, longest: int) -> float:
+        """The time of one cell in float64, where the shorter item has at most `longest` symbols."""
+
+    def self_seconds(self, items: Sequences) -> float:
+        cell = self._cell_seconds(items.longest)
+        if self.width is not None:
+            size = max(int(items.total_squares / max(items.total, 1)), 1)  # of the items that take most of the time
+            cell += COSTS.soft_gather + self._entry_seconds * (_distinct(items, size) / size) ** 2
+        return items.total_squares * cell * (2 if self.width else 1)  # cosines can cancel, which takes a second pass
+
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
+        """The value of rows[i[n]] and columns[j[n]] for each n, with a different pair in each lane."""
+        comparison, (i, j) = self._comparison, (j, i) if self.transposed else (i, j)
+        order = np.lexsort((comparison.queries.sizes[i], comparison.targets.sizes[j]))
+        return comparison.paired(i[order], j[order], control)[0, np.argsort(order)] if len(i) else Wide.ones(0)
+
+    def _values(self, comparison: Comparison, tile: Tile) -> Values:
+        """By [plane, row, column], without the tile's scales."""
+        if not self.transposed:
+            return comparison.values(tile)
+        mantissas, exponents = comparison.values(tile.turned())
+        return Values(mantissas.mT, exponents if isinstance(exponents, int) else exponents.mT)
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return self._compare(*((self.columns, self.rows) if self.transposed else (self.rows, self.columns)))
+
+    def _own_comparison(self, items: Sequences) -> Comparison:
+        """The comparison of `rows` or `columns` with itself."""
+        if self.symmetric:
+            return self._comparison
+        kept = self.__dict__.setdefault("_own_comparisons", {})
+        if (side := items is self.rows) not in kept:
+            kept[side] = self._compare(items, items)
+        return kept[side]
+
+    @cached_property
+    def _soft_seconds(self) -> float:
+        """What soft matches add to a cell of the matrix: its part of the table, and of the profile or of a gather."""
+        if self.width is None:
+            return 0.0
+        sides = [self.columns, self.rows] if self.transposed else [self.rows, self.columns]
+        counts = [max(min(side.total, max(SAMPLE, side.longest)), 1) for side in sides]
+        distinct = [_distinct(side, count) for side, count in zip(sides, counts, strict=True)]
+        while distinct[0] * distinct[1] * ENTRY_BYTES > self.room:  # halve, as the tiles will be
+            k = int(distinct[1] > distinct[0])
+            counts[k] //= 2
+            distinct[k] = _distinct(sides[k], counts[k])
+        if counts[1] < 3 * sides[1].total / max(len(sides[1]), 1):  # too few targets to fill the lanes
+            reading = COSTS.soft_gather
+        else:
+            reading = COSTS.soft_profile_entry * distinct[0] / counts[0]
+        return reading + (COSTS.soft_batch + self._entry_seconds * math.prod(distinct)) / math.prod(counts)
+
+    @property
+    def _entry_seconds(self) -> float:
+        return COSTS.soft_table_entry + (self.width or 0) * COSTS.dense_product
+
+
+def _distinct(items: Sequences, count: int) -> int:
+    """How many different symbols there are among the first `count`."""
+    return len(items.tokens) if count > 64 * len(items.tokens) else len(np.unique(items.codes[:count]))
+
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 PAIRED_COST = 3  # of a pair with a query of its own, against one in a rectangle
@@ -121,3 +247,136 @@ class Comparison(ABC):
         if self.pairs is not None:
             rows, columns, shape = self.pairs[0][columns], self.pairs[1][columns], PAIRED
         return Batch(self.queries, self.targets, rows, columns, key, shape, self.matches, self.weights, self.room)
+
+
+KEPT_QUERIES = 16  # packs are kept for a tile with this few queries, where making them would show
+ENTRY_BYTES = 16  # the room given to an entry of a table of soft matches
+PAIRED_TABLE = 16  # pairs read only a sliver of their table, so it is kept this many times smaller
+
+Sums = tuple[np.ndarray, np.ndarray | int]  # mantissas and exponents
+
+
+class TokenFactors(NamedTuple):
+    """By [code, MATCH or GAP], the factors of a pair of equal symbols and of one skipped symbol."""
+
+    queries: np.ndarray
+    targets: np.ndarray
+
+
+def symbol_bytes(soft: bool, weighted: bool) -> int:
+    """The working memory for a symbol of a batch: its place in a pack, its gap weight, and its renumbering."""
+    return 8 + 16 * weighted + 40 * soft
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Queries `rows` against targets `columns`. The other fields are those of `Comparison`."""
+
+    queries: Sequences
+    targets: Sequences
+    rows: np.ndarray
+    columns: np.ndarray
+    key: bytes | None  # of the columns' band
+    shape: int
+    matches: Matches | None
+    weights: TokenFactors | None
+    room: int
+
+    def side_to_halve(self) -> bool | None:
+        """True if the rows take too much memory, False if the columns do, and None if the batch fits."""
+        soft = self.matches is not None
+        left = int(self._query_sizes.sum()) if soft or self.shape == PAIRED else 0  # others are read where they lie
+        right = int(self.targets.sizes[self.columns].sum())
+        if (left + right) * symbol_bytes(soft, self.weights is not None) > self.room:
+            return left > right if soft or len(self.columns) > 1 else None
+        if not soft:
+            return None
+        left, right = (len(used) for _, used in self._compact)
+        spare = PAIRED_TABLE if self.shape == PAIRED else 1
+        return left > right if left * right * ENTRY_BYTES * spare > self.room else None
+
+    @cached_property
+    def weakest(self) -> float:
+        return 1.0 if self.matches is None else self.matches.weakest(*(used for _, used in self._compact))
+
+    def run(self, program: Program, control: np.ndarray, share: float) -> Sums:
+        queries, targets, rows, columns = self.queries, self.targets, self.rows, self.columns
+        if self.matches is None:
+            factors = Factors() if self.weights is None else self._weighted(program, slice(None), slice(None))
+        else:
+            (queries, left), (targets, right) = self._compact
+            if len(rows) == len(columns) == 1 and len(left) * len(right) * ENTRY_BYTES > self.room:
+                return self._in_pieces(program, self.matches, control, share)
+            rows, columns = np.arange(len(rows)), np.arange(len(columns))
+            factors = self._soft(program, self.matches, left, right)
+        sizes, profiled = self._query_sizes, factors.matches is not None and self.shape != PAIRED
+        longest = int(sizes.max())
+        packing = Packing.of(program, sizes[len(sizes) // 2], longest, self.room, len(left) + 2 if profiled else 0)
+        if self.key and len(rows) <= KEPT_QUERIES and self.matches is None:
+            packs = targets.memo(("packs", self.key, packing), lambda: pack_targets(targets, columns, packing))
+        else:
+            packs = pack_targets(targets, columns, packing)
+        beside: Packs | None = None
+        if self.shape == PAIRED and not (queries is targets and np.array_equal(rows, columns)):
+            beside = partners(queries, rows, packs, packing.lanes)
+        asked = Queries(queries.codes, queries.offsets, rows, longest, beside)
+        return _sums(program, run(program, asked, packs, self.shape, factors, control, share)[0])
+
+    def _in_pieces(self, program: Program, matches: Matches, control: np.ndarray, share: float) -> Sums:
+        """One pair whose table would not fit. The target goes by in pieces, each with a table of its own symbols."""
+        (query, left), target, variant = self._compact[0], self.targets[self.columns[0]], program.variant
+        asked = Queries(query.codes, query.offsets, np.zeros(1, np.int64), len(query.codes))
+        # Only the last piece may hold padding, so the others are whole rows. Stripes need no profile, so the table may
+        # take its room too.
+        rows = 2 * self.room // (len(left) * variant.machine.vector_bytes)
+        step = variant.lanes * min(max(rows, 1), program.chunk)
+        total, edge = Wide.of(0.0), None
+        for start in range(0, len(target), step):
+            codes, right = renumber(target[start : start + step])
+            packs = striped(codes, np.array([0, len(codes)]), (len(codes),), variant)
+            factors = self._soft(program, matches, left, np.array(right))
+            sums, edge = run(program, asked, packs, PAIRED, factors, control, share * len(codes) / len(target), edge)
+            del factors
+            with np.errstate(invalid="ignore"):  # after an overflow
+                total += Wide.of(*_sums(program, sums))
+            if control[STOP] or not np.isfinite(total.mantissa).all():
+                break
+        return total.mantissa, total.exponent
+
+    def _soft(self, program: Program, matches: Matches, left: np.ndarray, right: np.ndarray) -> Factors:
+        """The factors for these codes of the queries and of the targets, each renumbered from 0."""
+        table = np.zeros((len(right) - PADDING, len(left) - PADDING), program.variant.dtype)
+        for (i, j), block in matches.blocks(left, right):
+            with np.errstate(over="ignore", under="ignore"):
+                if self.weights is not None:
+                    block *= np.sqrt(
+                        np.outer(self.weights.queries[left[i], MATCH], self.weights.targets[right[j], MATCH])
+                    )
+                table.T[-PADDING:, -PADDING:][i, j] = block if program.match_gain == 1 else block * program.match_gain
+        return self._weighted(program, left, right)._replace(matches=table)
+
+    def _weighted(self, program: Program, left: np.ndarray | slice, right: np.ndarray | slice) -> Factors:
+        if self.weights is None:
+            return Factors()
+        weights, gaps = self.weights.queries[left], self.weights.targets[right, GAP]
+        return Factors(None, weights, gaps if program.variant.gap_weights else None)
+
+    @cached_property
+    def _query_sizes(self) -> np.ndarray:
+        return self.queries.sizes[self.rows]
+
+    @cached_property
+    def _compact(self) -> list[tuple[Sequences, np.ndarray]]:
+        """For each side, its items with their codes renumbered from 0, and the codes that they had."""
+        sides = []
+        for items, indices in ((self.queries, self.rows), (self.targets, self.columns)):
+            some = items.take(indices)
+            codes, used = renumber(some.codes)
+            sides.append((Sequences(codes, some.sizes, []), np.array(used, np.int64)))
+        return sides
+
+
+def _sums(program: Program, sums: np.ndarray) -> Sums:
+    if program.variant.precision != "wide":
+        return sums, program.exponent
+    return sums[::2], np.where(sums[::2], sums[1::2], 0).astype(np.int64) + program.exponent

@@ -16,13 +16,12 @@ from gapkernel.core.options import Options
 from gapkernel.core.tile import Band
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.cuda import choices as cuda
-from gapkernel.engines.subsequence.dp.engine import CpuDP
-from gapkernel.engines.subsequence.dp.plain import PlainOrSweep
-from gapkernel.engines.subsequence.features.dense import DenseFeatures
+from gapkernel.engines.subsequence.dense import DenseFeatures
+from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.engines.subsequence.features.sparse import SparseFeatures
 from gapkernel.engines.subsequence.gaps.engines import gaps_engine
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.engines.subsequence.split import splits
+from gapkernel.engines.subsequence.small_jobs import PlainOrSweep
 from gapkernel.numerics.wide import Wide
 
 LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
@@ -53,17 +52,17 @@ class Direct(PlainOrSweep):
 
     def _dense(self, items: Sequences) -> DenseFeatures | None:
         def choose() -> DenseFeatures | None:
-            seconds = CpuDP.self_seconds(self, items)
+            seconds = SubsequenceEngine.self_seconds(self, items)
             if self.recurrence.weighted or seconds <= COSTS.estimating or not _has_features(self):
                 return None
-            own = CpuDP(self.recurrence, items, items, self.options)
+            own = SubsequenceEngine(self.recurrence, items, items, self.options)
             dense = DenseFeatures(own) if DenseFeatures.holds(own) else None
             return dense if dense and dense.filling_seconds(dense.space.rows) < seconds else None
 
         return items.memo(("norms by features", self.identity), choose)
 
 
-def _engines(direct: CpuDP) -> list[Engine]:
+def _engines(direct: SubsequenceEngine) -> list[Engine]:
     """Those of the CPU that the options allow and that may be the quickest."""
     if direct.options.engine == "features":
         if direct.recurrence.similarity is not None:
@@ -76,17 +75,17 @@ def _engines(direct: CpuDP) -> list[Engine]:
             )
         return engines
     if _has_features(direct) and features_may_gain(direct):
-        return [direct, *_by_features(direct), *splits(direct)]
+        return [direct, *_by_features(direct)]
     return [direct]
 
 
-def _has_features(direct: CpuDP) -> bool:
+def _has_features(direct: SubsequenceEngine) -> bool:
     """Whether the kernel and the options leave explicit features as a choice."""
     allowed = direct.options.engine != "dp" and direct.recurrence.similarity is None
     return allowed and (direct.options.max_memory or LEAST_MEMORY) >= LEAST_MEMORY
 
 
-def _by_features(direct: CpuDP) -> Iterator[Engine]:
+def _by_features(direct: SubsequenceEngine) -> Iterator[Engine]:
     if not direct.recurrence.weighted and DenseFeatures.holds(direct):
         yield DenseFeatures(direct)
     if (sparse := SparseFeatures(direct)).fits:

@@ -6,8 +6,8 @@ import numpy as np
 
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import ABSENT
-from gapkernel.engines.subsequence.attribution.positions import CodedPair, Positions
-from gapkernel.engines.subsequence.attribution.search import Matched, best_subsequences
+from gapkernel.engines.subsequence.attribution import CodedPair, Positions
+from gapkernel.engines.subsequence.best_features import Matched, best_subsequences
 from gapkernel.engines.subsequence.gaps import explaining as bounded_gaps
 
 

@@ -1,4 +1,13 @@
-"""The tree recurrence: each node of a row tree against its whole group of an index, from the leaves up."""
+"""The tree recurrence: each node of a row tree against all the column subtrees that it matches, from the leaves up.
+
+The column trees are indexed, so that a node meets only the subtrees that it matches, and each of them once.
+
+The row trees become a flat list of steps, in an order that keeps few results waiting. A node's largest child comes
+first, and its other children run one level up. Each level at least halves the subtree, so a tree of n nodes needs
+log₂ n + 1 levels of working memory, whatever its shape.
+"""
+
+from __future__ import annotations
 
 from typing import Any, NamedTuple
 
@@ -8,10 +17,107 @@ from numpy import uint64 as unsigned  # Numba then leaves out its checks for neg
 from gapkernel.backends.control import stopped
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
 from gapkernel.core.tile import DONE
-from gapkernel.engines.trees.index import SubtreeIndex
-from gapkernel.engines.trees.steps import CLOSE, FOLD, OPEN, TALLY
+from gapkernel.encoding.forest import Forest
 from gapkernel.jit import jit
-from gapkernel.numerics.packed import plus, settled, times
+from gapkernel.numerics.compiled import plus, settled, times
+
+
+class SubtreeIndex(NamedTuple):
+    """The members are the trees' distinct subtrees. Those with one key form a group and are numbered together."""
+
+    keys: np.ndarray  # of each group, ascending
+    first_member: np.ndarray  # of each group; an empty group follows the last
+    first_child: np.ndarray  # of each member, in `children`
+    children: np.ndarray  # members
+    first_use: np.ndarray  # of each member, in the two arrays below
+    use_member: np.ndarray  # for each node of the trees, the member that it is
+    use_column: np.ndarray  # and the tree that it is in
+    subtrees: np.ndarray  # each member's number in the collection
+    most_members: int  # of any group
+    most_children: int  # of all the members of any group
+
+
+def build_index(trees: Forest, keys: np.ndarray, stride: int) -> SubtreeIndex:
+    """`keys` is by subtree. With a `stride`, tree i adds i · stride to its keys, so it shares no group with another."""
+    table, count = trees.subtrees, len(trees.subtrees)
+    columns = np.repeat(np.arange(len(trees)), trees.sizes)
+    distinct, used = np.unique(trees.nodes.codes + (columns * count if stride else np.int64(0)), return_inverse=True)
+    owners, subtrees = np.divmod(distinct, count)
+    member_keys = keys[subtrees] + owners * stride
+    # Ordering a group by its number of children makes the loops over them predictable.
+    order = np.lexsort((table.children.sizes[subtrees], member_keys))
+    member = np.empty(len(order), np.uint32)
+    member[order] = np.arange(len(order))
+    children = table.children.take(subtrees[order])
+    child_members = member[np.searchsorted(distinct, children.codes + np.repeat(owners[order] * count, children.sizes))]
+    group_keys, first_member = np.unique(member_keys[order], return_index=True)
+    uses = np.sort(member[used].astype(np.int64) << 32 | (0 if stride else columns))
+    first_member = np.append(first_member, [len(order)] * 2)
+    return SubtreeIndex(
+        group_keys,
+        first_member.astype(np.uint32),
+        children.offsets.astype(np.uint32),
+        child_members,
+        np.append(0, np.bincount(uses >> 32).cumsum()).astype(np.uint32),
+        (uses >> 32).astype(np.uint32),
+        uses.astype(np.uint32),
+        subtrees[order].astype(np.uint32),
+        int(np.diff(first_member).max()),
+        int(np.diff(children.offsets[first_member]).max()),
+    )
+
+
+# A step is (action, argument, level).
+OPEN = 0  # start on the subtree `argument`
+FOLD_LARGEST = 1  # take in child number `argument`, whose result is on this level
+FOLD = 2  # the same, with the result one level up
+CLOSE = 3  # finish the subtree `argument`, and leave its result on this level
+TALLY = 4  # the tree is done
+
+
+def steps_of(nodes: np.ndarray, arities: np.ndarray) -> np.ndarray:
+    """Three steps a node, for whole trees in bracket order. `arities` is by subtree."""
+    steps = np.empty((3 * len(nodes), 3), np.int32)
+    _plan(nodes, arities, steps, np.empty((3, len(nodes)), np.int64))
+    return steps
+
+
+@jit(_nrt=False)
+def _plan(nodes: np.ndarray, arities: np.ndarray, steps: np.ndarray, scratch: np.ndarray) -> None:
+    sizes, starts, levels = scratch[0], scratch[1], scratch[2]
+    for node in range(len(nodes) - 1, -1, -1):
+        sizes[node] = 1
+        for _ in range(arities[nodes[node]]):
+            sizes[node] += sizes[node + sizes[node]]
+    tree_end = 0
+    for node in range(len(nodes)):
+        end = node + sizes[node]
+        if node == tree_end:
+            tree_end, starts[node], levels[node] = end, 3 * node, 0
+            _put(steps, 3 * end - 1, TALLY, 0, 0)
+        at, level = starts[node], levels[node]
+        largest = child = node + 1
+        while child < end:
+            largest = child if sizes[child] > sizes[largest] else largest
+            child += sizes[child]
+        if largest < end:
+            starts[largest], levels[largest] = at, level
+            at += 3 * sizes[largest] - 1
+        at = _put(steps, at, OPEN, nodes[node], level)
+        child, position = node + 1, 0
+        while child < end:
+            if child != largest:
+                starts[child], levels[child] = at, level + 1
+                at += 3 * sizes[child] - 1
+            at = _put(steps, at, FOLD_LARGEST if child == largest else FOLD, position, level)
+            child, position = child + sizes[child], position + 1
+        _put(steps, at, CLOSE, nodes[node], level)
+
+
+@jit(_nrt=False)
+def _put(steps: np.ndarray, at: int, action: int, argument: int, level: int) -> int:
+    steps[at, 0], steps[at, 1], steps[at, 2] = action, argument, level
+    return at + 1
 
 
 class Rule(NamedTuple):

@@ -9,8 +9,8 @@ from gapkernel.engines.subsequence.cuda import launches
 from gapkernel.engines.subsequence.cuda.dp import CudaDP
 from gapkernel.engines.subsequence.cuda.features import CudaFeatures
 from gapkernel.engines.subsequence.cuda.variants import CudaProgram
-from gapkernel.engines.subsequence.dp.engine import CpuDP
-from gapkernel.engines.subsequence.features.dense import DenseFeatures
+from gapkernel.engines.subsequence.dense import DenseFeatures
+from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.tiles.cutting import cut
 from tests.engines.cuda.cases import FORMS, strings
 from tests.engines.cuda.emulator import Emulator
@@ -18,7 +18,7 @@ from tests.engines.cuda.emulator import Emulator
 
 def compute(kernel, X, Y, features=False):
     options, found = Options("float32", "cuda"), devices.named_devices("cuda")
-    on_cpu = CpuDP(kernel._recurrence, kernel._encoded(X, "X"), kernel._encoded(Y, "Y"), options)
+    on_cpu = SubsequenceEngine(kernel._recurrence, kernel._encoded(X, "X"), kernel._encoded(Y, "Y"), options)
     engine = CudaFeatures(DenseFeatures(on_cpu), found) if features else CudaDP(on_cpu, found)
     assert all(engine.block(tile).any() for tile in cut(engine).tiles())
 

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, compiled, global_bytes, inner_loop
-from gapkernel.backends.cuda import finishing
+from gapkernel.backends.cuda import blocks
 from gapkernel.engines.subsequence.cuda import features, launches
 from gapkernel.engines.subsequence.cuda.variants import CudaVariant
 
@@ -38,7 +38,7 @@ def test_the_features_compile_without_spills(levels, architecture):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("real", ["float", "double"])
 def test_finishing_compiles_without_spills(real, architecture):
-    assert compiled(finishing.SOURCE, (f"REAL={real}",), architecture).spilled_bytes == 0
+    assert compiled(blocks.SOURCE, (f"REAL={real}",), architecture).spilled_bytes == 0
 
 
 @pytest.mark.skipif(not DISASSEMBLER, reason="nvdisasm is not installed")

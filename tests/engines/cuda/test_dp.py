@@ -40,7 +40,7 @@ def test_every_form_agrees_with_the_cpu_at_the_edges_of_strips_and_packs(gpu, fo
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_runs_on_the_device_alone(cupy, monkeypatch, form):
-    monkeypatch.setattr(dp.CpuDP, "block", None)
+    monkeypatch.setattr(dp.SubsequenceEngine, "block", None)
     on_device(FORMS[form], RAGGED[:18], dtype="float32")
     assert precisions(cupy) == {"float"}
 

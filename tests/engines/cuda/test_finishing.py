@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
+from gapkernel.backends.cuda.blocks import CudaEngine, Finishing, Sums
 from gapkernel.backends.cuda.devices import named_devices
-from gapkernel.backends.cuda.engine import CudaEngine
-from gapkernel.backends.cuda.finishing import Finishing, Sums
 from gapkernel.core.engine import Hints
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.numerics.wide import Wide

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.backends.cuda.engine import CudaEngine
+from gapkernel.backends.cuda.blocks import CudaEngine
 from gapkernel.core.engine import Hints
-from gapkernel.engines.subsequence.cuda import launches, plans
+from gapkernel.engines.subsequence.cuda import launches
 from tests.engines.cuda.cases import FORMS, assert_same_as_cpu, strings
 from tests.engines.cuda.compiling import in_isolation
 
@@ -17,7 +17,7 @@ sizes = st.integers(1, 300)
 def test_launches_cover_each_column_once_and_stay_short(units, blocks, cells):
     widths, heights = np.array(sorted(units, key=lambda unit: -unit[0] * unit[1])).T
     reached = np.zeros_like(widths)
-    for start, stop, first, last, _ in plans.schedule(widths, heights, blocks, cells, 8):
+    for start, stop, first, last, _ in launches.schedule(widths, heights, blocks, cells, 8):
         own = widths[start:stop]
         assert first % 8 == 0 and (reached[start:stop] == np.minimum(own, first)).all()
         reached[start:stop] = np.minimum(own, last)
@@ -32,7 +32,7 @@ def test_a_plan_has_each_unit_with_any_work_once_by_descending_work(sizes, trian
     widths = np.sort(sizes).astype(np.int32)
     heights = tuple(int(widths[start : start + 32].max()) for start in range(0, len(widths), 32))
     carry_sizes = tuple(height + 1 for height in heights)
-    batches = plans.plan(plans.Geometry(widths.tobytes(), heights, carry_sizes, triangle, 8, 60, 4, room))
+    batches = launches.plan(launches.Geometry(widths.tobytes(), heights, carry_sizes, triangle, 8, 60, 4, room))
     work = {(q, p): w * h for q, w in enumerate(widths) for p, h in enumerate(heights) if q >= 32 * p * triangle}
     assert sorted(tuple(unit) for batch in batches for unit in batch.units) == [unit for unit in work if work[unit]]
     for batch in batches:
@@ -44,9 +44,9 @@ def test_a_plan_has_each_unit_with_any_work_once_by_descending_work(sizes, trian
 
 def test_tiles_of_one_shape_share_a_plan_and_each_band_is_uploaded_once(cupy, monkeypatch):
     monkeypatch.setattr(CudaEngine, "hints", Hints(least_items=512, most_items=16))
-    plans.plan.cache_clear()
+    launches.plan.cache_clear()
     assert_same_as_cpu(gk.Subsequence(5), strings([9] * 64))
-    assert plans.plan.cache_info()[:2] == (8, 2)  # ten tiles, and one plan each for those on and off the diagonal
+    assert launches.plan.cache_info()[:2] == (8, 2)  # ten tiles, and one plan each for those on and off the diagonal
     assert [len({id(launch.args[side]) for launch in cupy.launches}) for side in ("queries", "packs")] == [4, 4]
 
 

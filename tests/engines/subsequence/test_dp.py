@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.simd import batches, cell, emitter, engine
-from gapkernel.backends.simd.packs import STRIPED
+from gapkernel.backends.simd import cell, comparison, emitter
+from gapkernel.backends.simd.driver import STRIPED
 from gapkernel.core.tile import new_control
-from gapkernel.engines.subsequence.dp import program
+from gapkernel.engines.subsequence import cell as program
 from tests import naive
 from tests.contract import TOLERANCE
 
@@ -47,8 +47,8 @@ def assert_normalised(kernel, X, Y=None, dtype="float64"):
 @pytest.fixture
 def short_chunks(monkeypatch):
     """Chunks of 5 rows and periods of 12 columns, so that items of 90 cross many. Yields the packs that were made."""
-    made, pack = [], batches.pack
-    monkeypatch.setattr(batches, "pack", lambda *args: made.append(pack(*args)) or made[-1])
+    made, pack = [], comparison.pack_targets
+    monkeypatch.setattr(comparison, "pack_targets", lambda *args: made.append(pack(*args)) or made[-1])
     monkeypatch.setattr(cell, "TALLEST_CHUNK", 5)
     monkeypatch.setattr(program, "LONGEST_PERIOD", 12)
     program.program.cache_clear()
@@ -73,14 +73,14 @@ def test_packs_stripes_and_chunks(kernel, dtype, short_chunks):
 
 
 def test_a_normalised_matrix_compares_an_item_with_itself_once(monkeypatch):
-    compared, run = [], batches.run
+    compared, run = [], comparison.run
 
     def counting(*args):
         sums, edge = run(*args)
         compared.append(np.count_nonzero(sums))
         return sums, edge
 
-    monkeypatch.setattr(batches, "run", counting)
+    monkeypatch.setattr(comparison, "run", counting)
     assert_normalised(S(3), [text(300), text(400)])
     assert compared == [2, 1]  # two norms, then one pair
 
@@ -157,7 +157,7 @@ def test_word_vectors_need_no_table_of_the_vocabulary(monkeypatch):
     X = [tuple(row) for row in rng.integers(0, 50_000, (7, 6)).tolist()]
     whole = kernel.gram(X)
     assert_normalised(kernel, X[:3])
-    monkeypatch.setattr(engine, "MOST_ROOM", 1600)
+    monkeypatch.setattr(comparison, "MOST_ROOM", 1600)
     np.testing.assert_allclose(kernel.gram(X), whole, atol=1e-13)
     np.testing.assert_allclose(kernel.gram(X[:2], X), whole[:2], atol=1e-13)
 
@@ -165,9 +165,9 @@ def test_word_vectors_need_no_table_of_the_vocabulary(monkeypatch):
 @dtypes
 @pytest.mark.parametrize("kernel", [S(3, similarity=SOFT), S(3, decay=1e-300, similarity=SOFT)], ids=repr)
 def test_one_pair_with_too_large_a_table_goes_by_in_pieces(kernel, dtype, monkeypatch):
-    resumed, run = [], batches.run
-    monkeypatch.setattr(batches, "run", lambda *args: resumed.append(args[7:] and args[7] is not None) or run(*args))
-    monkeypatch.setattr(engine, "MOST_ROOM", 1500)
+    resumed, run = [], comparison.run
+    monkeypatch.setattr(comparison, "run", lambda *args: resumed.append(args[7:] and args[7] is not None) or run(*args))
+    monkeypatch.setattr(comparison, "MOST_ROOM", 1500)
     assert_normalised(kernel, [text(45, "abcdefghijkl"), text(70, "abcdefghijkl")], dtype=dtype)
     assert any(resumed)
 

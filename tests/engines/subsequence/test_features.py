@@ -14,8 +14,8 @@ import gapkernel as gk
 from gapkernel.backends.listing import subsequences
 from gapkernel.core.tile import STOP
 from gapkernel.engines.subsequence import choices as planner
-from gapkernel.engines.subsequence.features import dense
-from gapkernel.engines.subsequence.features.dense import DenseFeatures
+from gapkernel.engines.subsequence import dense
+from gapkernel.engines.subsequence.dense import DenseFeatures
 from gapkernel.engines.subsequence.features.sparse import SparseFeatures
 from gapkernel.tiles.cutting import cut
 from tests import naive, strategies
@@ -84,7 +84,7 @@ def test_counts_stay_whole(engine):
 
 
 def test_a_run_of_a_million_symbols_keeps_the_bound(monkeypatch):
-    monkeypatch.delattr(planner.CpuDP, "_compare")  # the recurrence would take minutes
+    monkeypatch.delattr(planner.SubsequenceEngine, "_compare")  # the recurrence would take minutes
     size, g = 10**6, 0.3
     gaps = np.arange(200)
     feature = math.fsum((size - 1 - gaps) * g ** (gaps + 2.0))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.subsequence.features import maps
+from gapkernel.engines.subsequence import feature_maps
 from tests import naive, strategies
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree, ready_map
 
@@ -23,7 +23,7 @@ def texts(count, size, letters, seed=0):
 @given(strategies.subsequence_kernels, st.lists(short, max_size=4), st.lists(strategies.sequences, max_size=4))
 def test_each_map_agrees_with_the_definition(route, other, kernel, X, Z):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(maps, other, lambda *_: None)
+        patch.setattr(feature_maps, other, lambda *_: None)
         assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, route, naive.gram))
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.simd import batches
-from gapkernel.engines.subsequence.dp import pair
+from gapkernel.backends.simd import comparison
+from gapkernel.engines.subsequence import small_jobs
 from tests.engines.subsequence.test_dp import assert_normalised, by_table, text
 
 S = gk.Subsequence
@@ -14,8 +14,8 @@ FEW = [text(size) for size in (0, 1, 4, 19, 23)]
 
 @pytest.fixture
 def sweeps(monkeypatch):
-    calls, run = [], batches.run
-    for module in (batches, pair):
+    calls, run = [], comparison.run
+    for module in (comparison, small_jobs):
         monkeypatch.setattr(module, "run", lambda *args: calls.append(args) or run(*args))
     return calls
 

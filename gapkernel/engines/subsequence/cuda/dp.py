@@ -9,18 +9,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gapkernel.backends.costs import GPU_COSTS
+from gapkernel.backends.cuda.blocks import CudaEngine, Reading, Sums, scaled_block
 from gapkernel.backends.cuda.devices import Device
-from gapkernel.backends.cuda.engine import CudaEngine, Reading
-from gapkernel.backends.cuda.finishing import Sums, scaled_block
 from gapkernel.backends.retry import in_halves, retry_overflowed
 from gapkernel.cached import cached_property
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.similarity import Matches
-from gapkernel.engines.subsequence.cuda.launches import run
-from gapkernel.engines.subsequence.cuda.packs import WarpPacks, match_table, packed
+from gapkernel.engines.subsequence.cuda.launches import WarpPacks, match_table, packed, run
 from gapkernel.engines.subsequence.cuda.variants import LANES, CudaProgram, Precision, program
-from gapkernel.engines.subsequence.dp.engine import CpuDP
+from gapkernel.engines.subsequence.dp import SubsequenceEngine
 
 T = TypeVar("T")
 
@@ -32,9 +30,9 @@ TABLE_ENTRIES = 2**24  # a tile is split until its table of soft matches is this
 class CudaDP(CudaEngine):
     """Each item of one side is a query, and a warp compares it with a pack of targets from the other side."""
 
-    on_cpu: CpuDP
+    on_cpu: SubsequenceEngine
 
-    def __init__(self, on_cpu: CpuDP, devices: list[Device]) -> None:
+    def __init__(self, on_cpu: SubsequenceEngine, devices: list[Device]) -> None:
         super().__init__(on_cpu, devices)
         self.recurrence, self.longest = on_cpu.recurrence, on_cpu.recurrence.horizon(on_cpu.longest)
         self.levels = self.recurrence.levels(self.longest)

@@ -10,15 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gapkernel.backends.costs import GPU_COSTS
+from gapkernel.backends.cuda.blocks import CudaEngine, Reading, Sums
 from gapkernel.backends.cuda.devices import STREAMS, Device
-from gapkernel.backends.cuda.engine import CudaEngine, Reading
-from gapkernel.backends.cuda.finishing import Sums
 from gapkernel.backends.retry import in_halves
 from gapkernel.cached import cached_property
 from gapkernel.core.tile import DONE, STOP, Band, Tile
-from gapkernel.engines.subsequence.cuda.packs import packed
-from gapkernel.engines.subsequence.features.dense import DenseFeatures
-from gapkernel.engines.subsequence.features.space import FeaturePanel, RankedItems, size
+from gapkernel.engines.subsequence.cuda.launches import packed
+from gapkernel.engines.subsequence.dense import DenseFeatures
+from gapkernel.engines.subsequence.panels import FeaturePanel, RankedItems, size
 
 T = TypeVar("T")
 

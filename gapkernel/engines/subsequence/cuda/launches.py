@@ -1,17 +1,161 @@
-"""Running `subsequence.cu` over every query and pack of a tile."""
+"""Running `subsequence.cu` over a tile: laying out its items, and dividing the work into launches.
+
+A unit is one query against one pack of targets, and is the work of one block. Launches are short enough for Ctrl-C and
+for a display's watchdog. How the units are divided among them changes no bit of a value.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.cuda.devices import Device
-from gapkernel.core.tile import DONE, STOP
-from gapkernel.engines.subsequence.cuda.packs import WarpPacks
-from gapkernel.engines.subsequence.cuda.plans import Batch, Geometry, plan
+from gapkernel.core.tile import DONE, STOP, Band
+from gapkernel.encoding.sequences import Sequences, renumber
+from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.subsequence.cuda.variants import LANES, CudaProgram
+from gapkernel.jit import jit
+
+KEPT_SYMBOLS = 2**26  # a collection up to this size keeps its layouts, in the host's memory
+
+
+class WarpPacks(NamedTuple):
+    """Items in groups of `lanes`. A row of a pack holds one symbol of each; one row of padding follows the last."""
+
+    symbols: np.ndarray  # int32
+    starts: np.ndarray  # int64: where each pack begins, and where the last ends
+    sizes: np.ndarray  # int32, of each item
+    used: np.ndarray  # the code that each symbol stands for, if they were renumbered
+
+    @property
+    def heights(self) -> np.ndarray:
+        """The rows of each pack, if they have LANES lanes."""
+        return np.diff(self.starts) // LANES
+
+
+def packed(items: Sequences, band: Band, lanes: int, renumbered: bool) -> WarpPacks:
+    """The band's items in packs. If `renumbered`, the symbols that they use are numbered from 0."""
+
+    def build() -> WarpPacks:
+        codes, offsets, indices, sizes = items.codes, items.offsets, band.indices, items.sizes[band.indices]
+        used: list[int] = []
+        if renumbered:
+            some = items.take(indices)
+            (codes, used), offsets, indices = renumber(some.codes), some.offsets, np.arange(len(some))
+        starts = np.append(0, np.cumsum(np.maximum.reduceat(sizes, np.arange(0, len(sizes), lanes)))) * lanes
+        symbols = np.zeros(starts[-1] + lanes, np.int32)
+        _interleave(codes, offsets, indices, starts, lanes, symbols)
+        return WarpPacks(symbols, starts, sizes.astype(np.int32), np.array(used, np.int64))
+
+    return items.band_memo(band, ("cuda packs", lanes, renumbered), build) if items.total <= KEPT_SYMBOLS else build()
+
+
+@jit(_nrt=False)
+def _interleave(
+    codes: np.ndarray, offsets: np.ndarray, indices: np.ndarray, starts: np.ndarray, lanes: int, symbols: np.ndarray
+) -> None:
+    for place, item in enumerate(indices):
+        first = starts[place // lanes] + place % lanes
+        for position in range(offsets[item + 1] - offsets[item]):
+            symbols[first + position * lanes] = codes[offsets[item] + position]
+
+
+def match_table(cupy: Any, matches: Matches, queries: WarpPacks, targets: WarpPacks, dtype: str) -> Any:
+    """On the device, the similarities by [query symbol, target symbol], after a row of zeros for padding."""
+    table = cupy.zeros((len(queries.used) + 1, len(targets.used)), dtype)
+    if not matches.vectors:
+        table[1:] = cupy.asarray(matches.table(queries.used, targets.used))
+        return table
+    # A large vocabulary's cosines would take the host longer than the recurrence takes the device. They are computed
+    # in float64, which TF32 never replaces.
+    left, right = matches.left[queries.used], matches.right[targets.used]
+    vectors = [cupy.asarray(matches.values[np.maximum(side, 0)] * (side >= 0)[:, None]) for side in (left, right)]
+    table[1:] = cupy.where(cupy.asarray(left[:, None]) == cupy.asarray(right), 1.0, vectors[0] @ vectors[1].T)
+    return table
+
+
+KEPT_PLANS = 16  # a plan for the largest tile takes 1 MB
+
+
+class Geometry(NamedTuple):
+    """All that a plan depends on. Tiles whose items have the same sizes share one plan."""
+
+    widths: bytes  # the size of each query, as int32
+    heights: tuple[int, ...]  # the rows of each pack
+    carry_sizes: tuple[int, ...]  # the numbers that a block keeps in memory for each pack
+    triangle: bool  # whether query i is target i, so that only the lower triangle is wanted
+    strip: int
+    cells: float  # the most that one thread computes in a launch
+    blocks: int  # how many the GPU runs at once
+    room: int  # how many numbers the carries of all blocks may take
+
+
+class Launch(NamedTuple):
+    start: int  # the units `start` to `stop`
+    stop: int
+    first: int  # over the columns `first` to `last`
+    last: int
+    share: float  # of those units' work
+
+
+class UnitGroup(NamedTuple):
+    """Units that run with the same number of blocks."""
+
+    units: np.ndarray  # int32 rows of (query, pack), by descending work
+    blocks: int
+    carry_size: int
+    launches: list[tuple[Launch, float]]  # each with its share of the tile's work
+
+
+@lru_cache(KEPT_PLANS)
+def plan(geometry: Geometry) -> list[UnitGroup]:
+    """The groups that cover every unit with any work."""
+    widths, heights = np.frombuffer(geometry.widths, np.int32), np.array(geometry.heights)
+    # Queries of one size are sorted as one run, which is much quicker. The three arrays after these are by [pack, run].
+    starts = np.flatnonzero(np.diff(widths, prepend=-1))
+    stops = np.append(starts[1:], len(widths))
+    firsts = np.maximum(starts, np.arange(len(heights))[:, None] * LANES * geometry.triangle)
+    counts = np.maximum(stops - firsts, 0)
+    work = np.outer(heights.astype(np.float64), widths[starts]) * (counts > 0)  # of one unit
+    # Packs that are too tall for every block to have a carry run apart, so that they do not hold back the rest.
+    crowding = np.array([(size * geometry.blocks // geometry.room).bit_length() for size in geometry.carry_sizes])
+    groups, total = [], (work * counts).sum()
+    for crowded in np.unique(crowding[work.any(axis=1)]):
+        own = work * (crowding == crowded)[:, None]
+        order = np.argsort(-own, axis=None, kind="stable")[: np.count_nonzero(own)]
+        (packs, runs), count = np.divmod(order, len(starts)), counts.take(order)
+        units = np.empty((count.sum(), 2), np.int32)
+        units[:, 0] = np.arange(len(units)) + np.repeat(firsts.take(order) + count - np.cumsum(count), count)
+        units[:, 1] = np.repeat(packs, count)
+        across, down, costs = (np.repeat(x, count) for x in (widths[starts[runs]], heights[packs], work.take(order)))
+        carry_size = int(np.take(geometry.carry_sizes, packs).max())
+        blocks = max(min(geometry.blocks, len(units), geometry.room // carry_size), 1)
+        launches = schedule(across, down, blocks, geometry.cells, geometry.strip)
+        shared = [(launch, costs[launch.start : launch.stop].sum() / total * launch.share) for launch in launches]
+        groups.append(UnitGroup(units, blocks, carry_size, shared))
+    return groups
+
+
+def schedule(widths: np.ndarray, heights: np.ndarray, blocks: int, cells: float, strip: int) -> Iterator[Launch]:
+    """Launches that give no block more than `cells` cells, or one strip. The units come by descending work.
+
+    Blocks take the units in rounds. Those of one round are about equal, so no queue is needed to balance them.
+    """
+    start = 0
+    while start < len(widths):
+        rounds = int(cells // (int(widths[start]) * int(heights[start])))
+        stop = min(start + max(rounds, 1) * blocks, len(widths))
+        widest = int(widths[start:stop].max())
+        step = widest if rounds else max(int(cells // heights[start:stop].max()) // strip, 1) * strip
+        for first in range(0, widest, step):
+            last = min(first + step, widest)
+            yield Launch(start, stop, first, last, (last - first) / widest)
+        start = stop
+
 
 SOURCE = Path(__file__).with_name("subsequence.cu")
 
@@ -58,28 +202,28 @@ def run(
         blocks=device.processors * resident,
         room=device.memory // CARRY_SHARE // program.constants.itemsize,
     )
-    batches, carries = _with_carries(cupy, geometry, variant.precision)
+    groups, carries = _with_carries(cupy, geometry, variant.precision)
     done = 0.0
-    for batch in batches:
-        units, carry_size = cupy.asarray(batch.units), np.int64(batch.carry_size)
-        for launch, share in batch.launches:
+    for group in groups:
+        units, carry_size = cupy.asarray(group.units), np.int64(group.carry_size)
+        for launch, share in group.launches:
             if control[STOP]:
                 return sums
             count = launch.stop - launch.start
             span = units[launch.start : launch.stop], *map(np.int32, (count, launch.first, launch.last))
-            kernel((min(count, batch.blocks),), (LANES,), (*span, *operands, carries, carry_size, sums))
+            kernel((min(count, group.blocks),), (LANES,), (*span, *operands, carries, carry_size, sums))
             device.wait()  # a launch that is queued can no longer be stopped
             control[DONE] = done = done + share
     return sums
 
 
-def _with_carries(cupy: Any, geometry: Geometry, dtype: str) -> tuple[list[Batch], Any]:
+def _with_carries(cupy: Any, geometry: Geometry, dtype: str) -> tuple[list[UnitGroup], Any]:
     """A plan, and memory for its carries. Where memory is short, the plan has fewer blocks."""
     while True:
-        batches = plan(geometry)
-        size = max((batch.blocks * batch.carry_size for batch in batches), default=1)
+        groups = plan(geometry)
+        size = max((group.blocks * group.carry_size for group in groups), default=1)
         try:
-            return batches, cupy.empty(size, dtype)
+            return groups, cupy.empty(size, dtype)
         except MemoryError:
             if size <= max(geometry.carry_sizes):
                 raise

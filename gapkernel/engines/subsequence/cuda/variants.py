@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gapkernel.backends.cuda.devices import C_TYPES
-from gapkernel.engines.subsequence.dp.program import COLUMN_BITS, UNIT, WEIGHT_BITS
+from gapkernel.engines.subsequence.cell import COLUMN_BITS, UNIT, WEIGHT_BITS
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.wide import Wide
 

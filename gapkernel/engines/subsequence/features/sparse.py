@@ -10,7 +10,7 @@ from gapkernel.backends.listing.engine import ENTRY_BYTES, ListedEngine
 from gapkernel.backends.listing.vocabulary import MOST_NODES
 from gapkernel.core.tile import Band
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.subsequence.dp.engine import CpuDP
+from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.engines.subsequence.features.named import can_list, subsequence_lister
 from gapkernel.engines.subsequence.features.units import has_plain_units, plain_units
 from gapkernel.numerics.wide import Wide
@@ -19,7 +19,7 @@ from gapkernel.numerics.wide import Wide
 class SparseFeatures(ListedEngine):
     """`direct` gives the self-values."""
 
-    def __init__(self, direct: CpuDP) -> None:
+    def __init__(self, direct: SubsequenceEngine) -> None:
         self.direct, self.recurrence = direct, direct.recurrence
         lister, top = subsequence_lister(self.recurrence, direct.columns.tokens), self.recurrence.top(direct.longest)
         super().__init__(lister, top, direct.rows, direct.columns, direct.options)
@@ -44,7 +44,11 @@ class SparseFeatures(ListedEngine):
     def units(self, items: Sequences, indices: np.ndarray, control: np.ndarray) -> Wide:
         if has_plain_units(self.recurrence, items.longest):
             return plain_units(self.recurrence, items.sizes[indices])
-        return Wide.of(1.0, CpuDP.self_values(self.direct, items, Band(indices), control).exponent // 2)
+        return Wide.of(1.0, SubsequenceEngine.self_values(self.direct, items, Band(indices), control).exponent // 2)
 
     def unit_seconds(self, items: Sequences) -> float:
-        return 0.0 if has_plain_units(self.recurrence, items.longest) else CpuDP.self_seconds(self.direct, items)
+        return (
+            0.0
+            if has_plain_units(self.recurrence, items.longest)
+            else SubsequenceEngine.self_seconds(self.direct, items)
+        )

@@ -20,7 +20,7 @@ from gapkernel.engines.subsequence.features.named import gaps_lister
 from gapkernel.engines.subsequence.features.units import has_plain_units, plain_units
 from gapkernel.engines.subsequence.gaps.starts import compare_pairs
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.numerics.packed import pack, unpack
+from gapkernel.numerics.compiled import pack, unpack
 from gapkernel.numerics.wide import Wide
 
 

@@ -15,7 +15,7 @@ from __future__ import annotations
 from gapkernel.backends.control import stopped
 from gapkernel.core.tile import DONE
 from gapkernel.jit import jit
-from gapkernel.numerics.packed import ZERO, plus, settled, times
+from gapkernel.numerics.compiled import ZERO, plus, settled, times
 
 MATCH, GAP = range(2)  # the rows of a side's weights, which are by code; MATCH holds w²
 

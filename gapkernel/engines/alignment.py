@@ -1,0 +1,222 @@
+"""The local alignment kernel: its recurrence, its engine, and its cell of the vector sweep in `backends/simd`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from gapkernel.backends.costs import COSTS
+from gapkernel.backends.simd import emitter
+from gapkernel.backends.simd.cell import (
+    COLUMN_BITS,
+    UNIT,
+    WEIGHT_BITS,
+    Cell,
+    Precision,
+    Program,
+    Row,
+    Variant,
+    constant_table,
+)
+from gapkernel.backends.simd.comparison import Comparison, SweepEngine
+from gapkernel.backends.simd.emitter import Machine
+from gapkernel.backends.simd.sweep import Sweep
+from gapkernel.core.options import Options
+from gapkernel.core.tile import Band, Tile
+from gapkernel.encoding.matches import Matches
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.encoding.tokens import Token
+from gapkernel.numerics.wide import Wide, ldexp
+
+
+@dataclass(frozen=True, eq=False)
+class AlignmentRecurrence:
+    """Z = 1 + Σ M[i, j], where M sums the weights of the local alignments whose last match is s[i] with t[j].
+
+    With o = exp(−gap_open) and e = exp(−gap_extend), a gap of g symbols weighs o · e^(g − 1). The gaps of the two items
+    are independent, so the sum over the match before this one is taken along the row and then down the column:
+
+        M[i, j]     = factors[s[i], t[j]] · (1 + H[i − 1, j] + o · X[i, j])
+        H[i, j + 1] = M[i, j] + o · Y[i, j]         the alignments that end in row i, and may go on in column j + 1
+        Y[i, j + 1] = M[i, j] + e · Y[i, j]         those that are in a gap along the row
+        X[i + 1, j] = H[i − 1, j] + e · X[i, j]     those that are in a gap down the column
+
+    Whatever underflows is small beside the 1 that it would be added to. An overflow makes the sum inf or NaN, and that
+    pair is computed again in wider arithmetic.
+    """
+
+    symbols: tuple[Token, ...]
+    factors: np.ndarray  # exp(beta · score)
+    gap_open: float  # times beta
+    gap_extend: float  # times beta
+    beta: float
+    log: bool  # whether the value is ln(Z) / beta
+
+
+# An alignment meets about three float32 roundings of 6e-8 for each symbol of the pair. With this many symbols, the
+# worst case leaves room for the final sums and for the norms inside the promised 1e-4.
+FLOAT32_SYMBOLS = 200
+FLOAT32_LONGEST = 256  # even unrelated proteins overflow a float32 if both are much longer than this
+
+
+class AlignmentEngine(SweepEngine):
+    def __init__(self, recurrence: AlignmentRecurrence, rows: Sequences, columns: Sequences, options: Options) -> None:
+        super().__init__(rows, columns, options, states=2, width=0, weighted=False)
+        self.recurrence, self.hints = recurrence, self.hints.but(definite=False)
+
+    @property
+    def seconds(self) -> float:
+        return self.size_products * (COSTS.alignment_cell + self._soft_seconds) + self.pairs * COSTS.alignment_pair
+
+    def block(self, tile: Tile) -> np.ndarray:
+        values = self._finished(Wide.of(*self._values(self._comparison, tile))[0])
+        return tile.scale(values.mantissa, values.exponent)
+
+    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
+        return self._finished(self._own_comparison(items).paired(band.indices, band.indices, control)[0])
+
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
+        return self._finished(super().pair_values(i, j, control))
+
+    def _finished(self, sums: Wide) -> Wide:
+        """The kernel's values from Z − 1."""
+        if not self.recurrence.log:
+            return sums + Wide.of(1.0)
+        beyond = np.maximum(sums.exponent - 64, 0)  # past 2^64 the 1 no longer counts
+        logs = np.log1p(ldexp(sums.mantissa, sums.exponent - beyond)) + beyond * math.log(2)
+        return Wide.of(logs) / Wide.of(self.recurrence.beta)
+
+    def _cell_seconds(self, longest: int) -> float:
+        return COSTS.alignment_cell
+
+    def _compare(self, queries: Sequences, targets: Sequences) -> AlignmentComparison:
+        place = {symbol: place for place, symbol in enumerate(self.recurrence.symbols)}
+        left, right = (np.array([place[token] for token in side.tokens], np.int64) for side in (queries, targets))
+        return AlignmentComparison(
+            recurrence=self.recurrence,
+            queries=queries,
+            targets=targets,
+            matches=Matches(left, right, self.recurrence.factors),
+            dtype=self.options.dtype,
+            machine=emitter.host(),
+            room=self.room,
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AlignmentComparison(Comparison):
+    recurrence: AlignmentRecurrence
+    matches: Matches
+
+    def program(self, precision: Precision, rows: np.ndarray, columns: np.ndarray, weakest: float) -> Program | None:
+        if precision == "float32" and not (self.dtype == "float32" and self._fits_float32(rows, columns)):
+            return None
+        return program(self.recurrence, precision, self.machine)
+
+    def _fits_float32(self, rows: np.ndarray, columns: np.ndarray) -> bool:
+        """A relative error in Z is an absolute one in ln Z, so with `log` the larger self-values allow longer pairs."""
+        sizes = self.queries.sizes[rows], self.targets.sizes[columns]
+        if min(map(np.median, sizes)) > FLOAT32_LONGEST:
+            return False
+        allowance = 1.0
+        if self.recurrence.log:
+            sides = (self.queries.take(rows), self.matches.left), (self.targets.take(columns), self.matches.right)
+            allowance = max(math.sqrt(math.prod(self._least_log(*side) for side in sides)), 1)
+        return sum(map(np.max, sizes)) <= FLOAT32_SYMBOLS * allowance
+
+    def _least_log(self, items: Sequences, places: np.ndarray) -> float:
+        """A lower bound on ln Z of each of these items with itself, from its one alignment without a shift or a gap."""
+        logs = np.append(np.log(self.recurrence.factors.diagonal())[places][items.codes], 0)
+        return max(float(np.add.reduceat(logs, items.offsets[:-1])[items.sizes > 0].min(initial=1e9)), 0)
+
+
+OPEN, EXTEND, ROW_OPEN = range(1, 4)  # places among the constants
+NEXT, GAPPED = range(2)  # the two states: H and Y of a row, and the H above and X of a column
+
+FACTOR_BITS = {"float32": 100, "float64": 1000, "wide": math.inf}  # a float holds the factors this far from 1
+VANISHING_BITS = 2200  # a factor below 2^−2200 turns any float into 0, so it may be 0 itself
+LONGEST_PERIOD = 96
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlignmentVariant(Variant):
+    """When it is `scaled`, column j holds its state times e^−j, so Y needs no multiplying by e.
+
+    Moving to the next column then divides by e, which is included in the table of matches and in ROW_OPEN.
+    """
+
+    def cell(self, sweep: Sweep) -> Cell:
+        return AlignmentCell(sweep)
+
+    @property
+    def strip(self) -> int:
+        """A column holds two states and its total, and about seven registers serve the whole row."""
+        return 1 if self.precision == "wide" else min((self.machine.registers - 7) // 3, 6)
+
+
+class AlignmentCell(Cell):
+    """The recurrence of `AlignmentRecurrence`."""
+
+    sweep: Sweep
+    levels = starts = 1
+    states = 2
+
+    def run(self, rows: Iterator[Row]) -> None:
+        sweep, math, lanes = self.sweep, self.sweep.math, self.sweep.emit.lanes
+        P, total = sweep.P, sweep.total
+        o, e, row_open = (math.broadcast(sweep.job.constants, place) for place in (OPEN, EXTEND, ROW_OPEN))
+        for row, matches in rows:
+            slots = [sweep.carry(row, state) for state in (NEXT, GAPPED)]
+            H, Y = (math.load(slot, lanes) for slot in slots)
+            for j, match in enumerate(matches):
+                above, X = P[NEXT, j], P[GAPPED, j]
+                M = math.matched(match, math.add(above, math.fma(o, X, sweep.starts[0, j])))
+                total[0, j] = math.add(total[0, j], M)
+                P[NEXT, j], P[GAPPED, j] = H, math.fma(e, X, above)
+                H, Y = math.fma(row_open, Y, M), math.add(Y, M) if sweep.variant.scaled else math.fma(e, Y, M)
+            for slot, number in zip(slots, (H, Y), strict=True):
+                math.store(number, slot, lanes)
+
+
+@lru_cache(maxsize=64)
+def program(recurrence: AlignmentRecurrence, precision: Precision, machine: Machine) -> Program | None:
+    """The program whose sums are Z − 1, or None if its constants fit no float of this precision."""
+    logs = np.log2(recurrence.factors)
+    gap_bits = [gap / math.log(2) for gap in (recurrence.gap_open, recurrence.gap_extend)]
+    # Where a symbol matches itself weakly, the sums start higher, so that small ones keep their digits.
+    lost_bits = math.ceil(-logs.diagonal().min(initial=0))
+    furthest = max([np.abs(logs).max(initial=0), *(bits for bits in gap_bits if bits < VANISHING_BITS)])
+    if furthest > FACTOR_BITS[precision] or lost_bits > WEIGHT_BITS[precision]:
+        return None
+
+    variant = AlignmentVariant(machine=machine, precision=precision, soft=True)
+    # The values grow along the diagonal, so the scales take less of the range than they may.
+    period = int(min(COLUMN_BITS[precision] / 4 / max(gap_bits[1], 1e-9), LONGEST_PERIOD))
+    period -= period % variant.strip
+    variant, period = replace(variant, scaled=period > 0), period or variant.strip
+    step = recurrence.gap_extend * variant.scaled
+    columns = step * np.arange(period)
+    header = [-step * period, -recurrence.gap_open, -recurrence.gap_extend, step - recurrence.gap_open, 0]
+    numbers = _exp(np.append(header, np.stack([columns, -columns, columns - step], axis=1)))
+    exponent = -UNIT[precision] - lost_bits
+    numbers.exponent[len(header) + 2 :: 3] -= exponent  # of the starts
+    constants = constant_table([numbers], variant)
+    return Program(
+        variant=variant,
+        levels=1,
+        states=2,
+        period=period,
+        constants=constants,
+        exponent=exponent,
+        match_gain=math.exp(step),
+    )
+
+
+def _exp(x: np.ndarray) -> Wide:
+    """exp(x), for x that may be far below the range of a float."""
+    whole = np.where(x < -700, np.floor(x / math.log(2)), 0)
+    return Wide.of(np.exp(x - whole * math.log(2)), whole.astype(np.int64))

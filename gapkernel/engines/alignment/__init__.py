@@ -1,1 +1,0 @@
-"""The local alignment kernel, as a cell of the vector sweep in `backends/simd`."""

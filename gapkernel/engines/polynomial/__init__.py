@@ -1,1 +1,0 @@
-"""The polynomial kernel and its monomials."""

@@ -1,1 +1,0 @@
-"""The kernel that counts the subsets which two sets share."""

@@ -1,0 +1,232 @@
+"""The attribution of a subsequence kernel to positions, from a forward and a backward pass.
+
+An occurrence of length n gives 1/n of its weight to each of its matches. So a cell gets the sum, over the levels, of
+what ends at it times what may follow it, where the backward pass starts level n at coefficient[n] / n.
+
+A pass goes a row at a time. With m the match of s[a] and t[b], and Q reset for each row, level k of a cell does
+
+    before[k] = start[k] + gain[k] · P[b][k − shift]     what a match here extends
+    P[b][k]   = gap(s[a]) · P[b][k] + Q[k]
+    Q[k]      = gap(t[b]) · Q[k] + m · before[k]
+
+where shift is 1 if each level extends the one below, and 0 if it feeds itself. The backward pass is the same recurrence
+on the reversed items and levels. It meets the matches in exactly the opposite order, so they wait on a stack.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
+from gapkernel.cached import cached_property
+from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.jit import jit
+from gapkernel.numerics.compiled import pack, plus, settled, times, unpack
+from gapkernel.numerics.wide import Wide, ldexp
+
+STACK_BYTES = 2**24
+STEPS_PER_CALL = 2**24  # cells times levels in one compiled call; Python hears Ctrl-C only between calls
+CHECKPOINT_BYTES = 2**26  # for the saved states from which runs of rows are computed again
+FLOAT_BITS = 500  # how far below the largest coefficient the least may lie, for floats to serve
+
+
+class CodedPair(NamedTuple):
+    """Two items as codes, and what their symbols weigh."""
+
+    s: np.ndarray
+    t: np.ndarray
+    table: np.ndarray | None  # soft matches, by a code of s and a code of t; with None, equal codes match
+    weights: np.ndarray  # of a hard match, by a code of s
+    s_gaps: np.ndarray  # the decay of a skipped symbol, by a code of s
+    t_gaps: np.ndarray  # the same by a position of t
+    weakest: float  # the least match of a symbol with itself, or 1
+
+
+class Positions:
+    """Attribution for pairs whose shorter item has at most `longest` symbols."""
+
+    def __init__(self, recurrence: Recurrence, longest: int) -> None:
+        powers, factors = reciprocal_terms(max(longest, 1))
+        if recurrence.all_lengths(longest) and longest > len(powers):
+            # The one level of "all" does not know the length n of an occurrence, so it cannot divide by n. It can
+            # multiply by x^(n − 1), and 1/n is a short sum of such powers, so each x gets a level of its own.
+            self.unit, self.firsts = Wide.of(recurrence.match_decay) ** 2, Wide.ones(len(powers))
+            self.gains, self.lasts = self.unit * Wide.of(powers), Wide.of(factors)
+            self.levels, self.shift = len(powers), 0
+        else:
+            coefficients = recurrence.coefficients(longest)
+            if 0 < len(coefficients) < FEW_LEVELS:
+                coefficients = Wide.concatenate([coefficients, Wide.of(np.zeros(FEW_LEVELS - len(coefficients)))])
+            self.levels, self.shift = len(coefficients), 1
+            lengths = np.arange(1, self.levels + 1)
+            self.unit = Wide.of(1.0, max(coefficients.exponent[coefficients.mantissa != 0], default=0))
+            self.gains, self.firsts = Wide.ones(self.levels), Wide.of(lengths == 1)
+            self.lasts = coefficients / (self.unit * Wide.of(lengths))
+
+    def attribution(self, pair: CodedPair, scale: Wide) -> np.ndarray:
+        """The raw attribution times scale / `unit`, for the positions of s and then of t, each last first."""
+        if not (self.levels and len(pair.s) and len(pair.t)):
+            return np.zeros(len(pair.s) + len(pair.t))
+        weakest = pair.weakest
+        lost_bits = -math.log2(weakest) * (self.levels if self.shift else 1) if weakest else math.inf
+        if lost_bits < self._spare_bits:
+            floats = self._floats.run(pair)
+            if np.isfinite(floats).all():
+                return ldexp(floats * scale.mantissa, scale.exponent)
+        return (unpack(self._packed.run(pair)) * scale).floats()
+
+    @cached_property
+    def _spare_bits(self) -> int:
+        return FLOAT_BITS + int(self.lasts.exponent.min())
+
+    @cached_property
+    def _floats(self) -> _Passes:
+        return _Passes(self, Wide.floats)
+
+    @cached_property
+    def _packed(self) -> _Passes:
+        return _Passes(self, pack)
+
+
+def reciprocal_terms(longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """(x, c) with Σ c · x^(n − 1) = 1/n to 13 digits, for n up to `longest`: about 45 terms for a thousand.
+
+    They are the trapezoid rule for 1/n = ∫ exp(−n·u) du, with u = exp(v − exp(−v)) / longest.
+    """
+    step = 0.29
+    v = np.arange(-3.35, math.log(32 * longest) + step, step)
+    u = np.exp(v - np.exp(-v)) / longest
+    return np.exp(-u), step * u * (1 + np.exp(-v)) * np.exp(-u)
+
+
+class _Passes:
+    """The forward and the backward pass, in floats or in packed numbers according to `convert`."""
+
+    def __init__(self, positions: Positions, convert: Callable[[Wide], np.ndarray]) -> None:
+        self.levels, self.shift = positions.levels, positions.shift
+        scalars, gains = convert(Wide.of([0, 1])), convert(positions.gains)
+        self.convert, self.zero, width = convert, scalars[0], max(self.levels, len(scalars))
+        self.forward, self.backward = (
+            np.stack([np.resize(row, width) for row in (convert(starts)[::step], gains[::step], scalars)])
+            for starts, step in ((positions.firsts, 1), (positions.lasts, -1))
+        )
+
+    def run(self, pair: CodedPair) -> np.ndarray:
+        """The attribution of s and then of t, each last first.
+
+        The matches of long items are too many for the stack. They are computed again, a stretch of rows at a time,
+        from checkpoints, so that memory grows with the lengths and not with their product.
+        """
+        zero, levels, s, t = self.zero, self.levels, pair.s, pair.t
+        numbers = np.empty((0, 0)) if pair.table is None else pair.table, pair.weights, pair.s_gaps, pair.t_gaps
+        table, *factors, t_gaps = (x if zero.dtype == x.dtype else self.convert(Wide.of(x)) for x in numbers)
+        there = t, table, *factors, t_gaps, self.forward, levels, self.shift
+        back = t[::-1].copy(), table, *factors, t_gaps[::-1].copy(), self.backward, levels, self.shift
+        sweep = compiled_sweep(levels == FEW_LEVELS and zero.dtype == np.float64)
+        row = levels * (
+            int(np.bincount(t)[: len(pair.weights)].max(initial=1)) if pair.table is None else len(t)
+        )  # the most that a row pushes
+        stretch = max(min(STACK_BYTES // (row * zero.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
+        stack, weights = np.empty(stretch * row, zero.dtype), np.full(len(s) + len(t), zero)
+        following = np.full(len(t) * (levels - self.shift), zero)
+        checkpoints = max(CHECKPOINT_BYTES // max(following.nbytes, 1), 2)
+
+        def forward(state: np.ndarray, rows: np.ndarray) -> int:
+            return sweep(rows, *there, state, stack, 0, weights[:0], weights[:0])
+
+        def there_and_back(state: np.ndarray, first: int, stop: int) -> None:
+            if stop - first <= stretch:
+                top, rows = forward(state, s[first:stop]), s[first:stop][::-1].copy()
+                sides = weights[len(s) - stop :], weights[len(s) :]
+                sweep(rows, *back, following, stack, top, *sides)
+                return
+            part = stretch * math.ceil((stop - first) / stretch / checkpoints)
+            starts, states = range(first, stop, part), [state]
+            for start in starts[:-1]:
+                states.append(states[-1].copy())
+                for a in range(start, start + part, stretch):
+                    forward(states[-1], s[a : a + stretch])
+            for start in reversed(starts):
+                there_and_back(states.pop(), start, min(start + part, stop))
+
+        there_and_back(following.copy(), 0, len(s))
+        return weights
+
+
+# The rows of a pass's constants. The last holds 0 and 1 in the pass's arithmetic.
+STARTS, GAINS, SCALARS = range(3)
+FEW_LEVELS = 5
+
+
+@cache
+def compiled_sweep(few: bool) -> Any:
+    """With `few`, it is for exactly `FEW_LEVELS` that extend each other, and its short loops are unrolled."""
+
+    @jit(variant=str(int(few)), fastmath={"contract"})
+    def sweep(
+        s: np.ndarray,
+        t: np.ndarray,
+        table: np.ndarray,
+        weights: np.ndarray,
+        s_gaps: np.ndarray,
+        t_gaps: np.ndarray,
+        constants: np.ndarray,
+        levels: int,
+        shift: int,
+        P: np.ndarray,
+        stack: np.ndarray,
+        top: int,
+        left: np.ndarray,
+        right: np.ndarray,
+    ) -> int:
+        """Advance the flat P over the rows of s, and return the stack's new top.
+
+        Matches come from `table` or, if that is empty, are hard and have the `weights` of their codes. `s_gaps` is by
+        code and `t_gaps` by position.
+
+        If `left` is empty, each match pushes m · before. Otherwise it pops that, multiplies it by its own `before`,
+        which is now what may follow it, and adds the product to left[a] and right[b].
+        """
+        float_mode, u = flush_denormals(), np.uint64  # unsigned indices skip the test for negative ones
+        if few:
+            levels, shift = FEW_LEVELS, 1
+        zero, one = constants[SCALARS, 0], constants[SCALARS, 1]
+        starts, gains, soft, count = constants[STARTS], constants[GAINS], table.size > 0, levels - shift
+        Q, before = np.empty(count, P.dtype), starts[:levels].copy()
+        for a in range(len(s)):
+            # Between matches Q only fades, so it is left as it was and `fade` gathers the decays.
+            symbol, fade = s[a], one
+            decay, Q[:] = s_gaps[symbol], zero
+            for b in range(len(t)):
+                cell = b * count
+                if not (soft or t[b] == symbol):
+                    for k in range(count):
+                        P[u(cell + k)] = plus(times(decay, P[u(cell + k)]), times(fade, Q[k]))
+                    fade = settled(times(fade, t_gaps[b]))
+                    continue
+                match = table[symbol, t[b]] if soft else weights[symbol]
+                for k in range(count):
+                    before[u(k + shift)] = plus(starts[u(k + shift)], times(gains[u(k + shift)], P[u(cell + k)]))
+                for k in range(count):
+                    faded = times(fade, Q[k])
+                    P[u(cell + k)] = plus(times(decay, P[u(cell + k)]), faded)
+                    Q[k] = plus(times(t_gaps[b], faded), times(match, before[k]))
+                fade = one
+                if len(left):
+                    weight = zero
+                    for k in range(levels):
+                        weight = plus(weight, times(stack[u(top - 1 - k)], before[k]))
+                    left[a], right[b], top = plus(left[a], weight), plus(right[b], weight), top - levels
+                else:
+                    for k in range(levels):
+                        stack[u(top + k)] = times(match, before[k])
+                    top += levels
+        restore_denormals(float_mode)
+        return top
+
+    return sweep

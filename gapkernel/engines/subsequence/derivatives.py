@@ -1,0 +1,124 @@
+"""The subsequence kernel with its derivatives, from the same sweep run on dual numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gapkernel.core.engine import Hints
+from gapkernel.core.lengths import Lengths
+from gapkernel.core.options import Options
+from gapkernel.core.tile import Band, Tile
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.subsequence.cell import Derivative
+from gapkernel.engines.subsequence.dp import SubsequenceComparison, SubsequenceEngine
+from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.numerics.wide import Wide
+
+# Computes a comparison's planes with the caller's scales, and multiplies each plane by a factor of its own.
+Planes = Callable[[SubsequenceComparison, Wide], np.ndarray]
+
+
+class CpuDerivatives(SubsequenceEngine):
+    """`paths` are ("decay",), ("match_decay",) or ("length", n). With `tied`, match_decay moves with decay.
+
+    With `relative`, match_decay^(2 · least length) is held constant. Normalising cancels that factor, and its
+    derivative would cancel only up to a rounding error that grows as 1 / match_decay.
+    """
+
+    _comparison: SubsequenceComparison
+    hints = Hints(most_items=128)  # a block has many planes
+    numbers = 3
+
+    def __init__(
+        self,
+        recurrence: Recurrence,
+        paths: list[tuple[Any, ...]],
+        tied: bool,
+        relative: bool,
+        rows: Sequences,
+        columns: Sequences,
+        options: Options,
+    ) -> None:
+        super().__init__(recurrence, rows, columns, options)
+        self.paths, self.tied, self.relative, self.held = paths, tied, relative, recurrence.lengths.low * relative
+        if recurrence.lengths.low < recurrence.lengths.high:  # the sweep then gives a plane for each level
+            self.hints = self.hints.but(planes=max(self.levels, self.hints.planes))
+
+    @property
+    def seconds(self) -> float:
+        return super().seconds * 1.5  # a low estimate keeps tiles large, as each has much work beside the sweep
+
+    def jet(self, tile: Tile) -> np.ndarray:
+        def planes(comparison: SubsequenceComparison, factors: Wide) -> np.ndarray:
+            mantissas, exponents = self._values(comparison, tile)
+            shape = (-1, 1, 1)
+            return tile.scale(mantissas * factors.mantissa.reshape(shape), exponents + factors.exponent.reshape(shape))
+
+        return self._jet(planes, (len(tile.rows), len(tile.columns)))
+
+    def self_jet(self, band: Band, scale: Wide, control: np.ndarray) -> np.ndarray:
+        def planes(comparison: SubsequenceComparison, factors: Wide) -> np.ndarray:
+            return (comparison.paired(band.indices, band.indices, control) * factors[:, None] * scale).floats()
+
+        return self._jet(planes, (len(band),))
+
+    def self_derivatives(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
+        """By [path, item], the derivatives of K(x, x) for a band of `rows` or `columns`."""
+        own = CpuDerivatives(self.recurrence, self.paths, self.tied, self.relative, items, items, self.options)
+        unit = Wide.of(1.0, self.self_values(items, band, control).exponent)
+        return Wide.of(own.self_jet(band, unit.inverse(), control)[1:]) * unit
+
+    def _jet(self, planes: Planes, shape: tuple[int, ...]) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            found = (
+                self._of_all_lengths(planes) if self.recurrence.all_lengths(self.longest) else self._by_length(planes)
+            )
+        return np.stack([found.get(path, np.zeros(shape)) for path in [(), *self.paths]])
+
+    def _of_all_lengths(self, planes: Planes) -> dict[tuple[Any, ...], np.ndarray]:
+        both = Derivative(1, self.tied, self.held), Derivative(0, 1, self.held)
+        derivatives = both[: 1 + (("match_decay",) in self.paths)]
+        # A normalised sum cancels a term of 2 / match_decay, which float32 cannot afford once that is large.
+        dtype = self.options.dtype if self.recurrence.match_decay >= 0.05 else "float64"
+        found = planes(replace(self._comparison, derivatives=derivatives, dtype=dtype), Wide.ones(1))
+        return dict(zip([(), ("decay",), ("match_decay",)], found, strict=False))
+
+    def _by_length(self, planes: Planes) -> dict[tuple[Any, ...], np.ndarray]:
+        """One sweep gives each K_n and its derivative by decay. The other derivatives are multiples of those."""
+        recurrence, given = self.recurrence, self.recurrence.lengths.given
+        if given is None:
+            weights = {n + 1: w for n, w in enumerate(recurrence.lengths.weights(self.longest)) if w}
+        else:
+            weights = {n: w for n, w in given.items() if n <= self.longest and (w or ("length", n) in self.paths)}
+        if not weights:
+            return {}
+        dual = ("decay",) in self.paths
+
+        def swept(lengths: np.ndarray) -> np.ndarray:
+            top = int(lengths[-1])
+            comparison = replace(
+                self._comparison,
+                recurrence=replace(recurrence, lengths=Lengths(top, top), match_decay=1.0),
+                derivatives=(Derivative(1, 0),) * dual,
+                each_length=len(lengths) > 1,
+            )
+            return planes(comparison, Wide.of(recurrence.match_decay) ** np.repeat(2 * lengths, 1 + dual))
+
+        if len(weights) > 1 and recurrence.gap_weights is None:
+            scaled = swept(lengths := np.arange(1, max(weights) + 1))
+        else:  # the totals of lower levels can be read off one sweep only if all gaps have one decay
+            lengths = np.array(list(weights))
+            scaled = np.concatenate([swept(n) for n in lengths[:, None]])
+        counted = np.searchsorted(lengths, list(weights))
+        values, w = scaled[counted * (1 + dual)], np.array(list(weights.values()))
+        by_match = np.einsum("n,n...", w * 2 * (lengths[counted] - self.held), values) / recurrence.match_decay
+        found: dict[tuple[Any, ...], np.ndarray] = {(): np.einsum("n,n...", w, values), ("match_decay",): by_match}
+        found |= {("length", n): plane for n, plane in zip(weights, values, strict=True)}
+        if dual:
+            by_decay = np.einsum("n,n...", w, scaled[2 * counted + 1])
+            found["decay",] = by_decay + by_match if self.tied else by_decay
+        return found

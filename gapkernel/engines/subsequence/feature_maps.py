@@ -1,0 +1,188 @@
+"""The feature maps of the subsequence kernel: the choice between sparse rows and dense panels, and the map of panels.
+
+Panels suit few symbols or short subsequences. Those that do not fit in memory are built again for each product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gapkernel.backends.costs import COSTS
+from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
+from gapkernel.backends.pieces import by_columns, new_weights, run_each
+from gapkernel.core.blas import one_blas_thread
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights
+from gapkernel.core.options import Options
+from gapkernel.core.progress import Progress
+from gapkernel.encoding.sequences import ABSENT, Sequences
+from gapkernel.engines.subsequence.dense import (
+    LONGEST,
+    DenseFeatures,
+    held_symbols,
+    holders_by_rank,
+    length_factors,
+)
+from gapkernel.engines.subsequence.dp import SubsequenceEngine
+from gapkernel.engines.subsequence.features.named import can_list, subsequence_lister
+from gapkernel.engines.subsequence.panels import FeaturePanel, RankedItems, fill, size
+from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.numerics.wide import Wide
+
+PRODUCTS = 10  # how many products a map is taken to serve: one for `matvec`, and tens for a solver
+
+
+def subsequence_map(recurrence: Recurrence, items: Sequences, options: Options) -> FeatureMap | None:
+    """The quicker map that fits in memory. Soft matches have none."""
+    if recurrence.similarity is not None:
+        return None
+    maps: list[FeatureMap | None] = []
+    if can_list(recurrence, items):
+        maps.append(sparse_map(subsequence_lister(recurrence, items.tokens), items, options))
+    if recurrence.max_gaps is None and not recurrence.weighted:
+        maps.append(panel_map(recurrence, items, options))
+    return min(filter(None, maps), key=lambda m: m.setup_seconds + PRODUCTS * m.product_seconds, default=None)
+
+
+def panel_map(recurrence: Recurrence, items: Sequences, options: Options) -> PanelMap | None:
+    """The map of these items, or None if a weight for each possible subsequence would not fit in memory."""
+    direct = SubsequenceEngine(recurrence, items, items, replace(options, dtype="float64"))
+    if not DenseFeatures.holds(direct):
+        return None
+    found = PanelMap(DenseFeatures(direct), options)
+    return found if found.bytes <= found.room else None
+
+
+class PanelLayout(NamedTuple):
+    """The columns of a map: the panels side by side."""
+
+    recurrence: Recurrence
+    ranked: Sequences  # no items; a symbol's code is its rank
+    panels: list[FeaturePanel]
+    starts: np.ndarray  # each panel's first column, and then the number of columns
+    band: int  # the most items whose panel is built at once
+
+    def name(self, column: int) -> tuple:
+        number = int(np.searchsorted(self.starts, column, "right")) - 1
+        place = column - self.starts[number]
+        for box in self.panels[number].boxes:
+            if place < size(box):
+                break
+            place -= size(box)
+        places = np.unravel_index(place, tuple(map(len, box)), order="F")  # the last symbol varies slowest
+        return tuple(self.ranked.tokens[ranks[i]] for ranks, i in zip(box, places, strict=True))
+
+
+class PanelRows:
+    """A collection's features as pieces, each of one panel for those items of a band that hold its rarest symbol."""
+
+    def __init__(self, layout: PanelLayout, items: Sequences, scale: Wide) -> None:
+        shares = np.zeros(len(layout.ranked.tokens))  # only the engine's estimates read them
+        self.layout, self.side = layout, RankedItems(items, items.translation(layout.ranked), shares, shares)
+        self.factors, units = length_factors(layout.recurrence, items.sizes, LONGEST)
+        self.scale, self.kept = (scale * units).floats()[:, None], dict[int, np.ndarray]()
+        self.pieces: list[tuple[int, np.ndarray]] = []
+        for start in range(0, len(items), layout.band):
+            band = np.arange(start, min(start + layout.band, len(items)))
+            holders = {rank: band[some] for rank, some in holders_by_rank(held_symbols(self.side, band)).items()}
+            self.pieces += [
+                (n, holders[panel.rarest]) for n, panel in enumerate(layout.panels) if panel.rarest in holders
+            ]
+
+    def features(self, piece: int, control: np.ndarray) -> np.ndarray:
+        if piece in self.kept:
+            return self.kept[piece]
+        (number, chosen), layout = self.pieces[piece], self.layout
+        factors = self.factors[:, chosen]
+        return fill(self.side, chosen, layout.panels[number], layout.recurrence.decay, factors, "float64", control)
+
+    def fold(self, V: np.ndarray, seconds: float, threads: int) -> np.ndarray:
+        """Φᵀ V, where building the pieces that are not kept takes `seconds`."""
+        weights = new_weights(int(self.layout.starts[-1]), V.shape[1])
+        self._sum(
+            lambda rows, items, columns: (columns, rows.T @ (V[items] * self.scale[items])), weights, seconds, threads
+        )
+        return weights
+
+    def scores(self, weights: np.ndarray, seconds: float, threads: int) -> np.ndarray:
+        """Φ W."""
+        out = np.zeros((len(self.scale), weights.shape[1]))
+        self._sum(lambda rows, items, columns: (items, rows @ weights[columns]), out, seconds, threads)
+        return out * self.scale
+
+    def _sum(
+        self, multiply: Callable[..., tuple[Any, np.ndarray]], out: np.ndarray, seconds: float, threads: int
+    ) -> None:
+        """`multiply(features, items, columns)` says what each piece adds to `out`, and where."""
+
+        def work(piece: int, control: np.ndarray) -> tuple[Any, np.ndarray]:
+            number, items = self.pieces[piece]
+            rows = self.features(piece, control)
+            with one_blas_thread():
+                return multiply(rows, items, slice(*self.layout.starts[number : number + 2]))
+
+        def add(found: tuple[Any, np.ndarray]) -> None:
+            out[found[0]] += found[1]
+
+        run_each(work, range(len(self.pieces)), add, threads=threads, seconds=seconds)
+
+
+class PanelMap(FeatureMap):
+    def __init__(self, dense: DenseFeatures, options: Options) -> None:
+        super().__init__(dense.rows, options)
+        self.dense, self.room = dense, options.max_memory or MOST_BYTES
+        self.kept_bytes = int(min(dense.feature_bytes * 1.01 + 2**12, self.room // 4))
+        kept = min(self.kept_bytes / max(dense.feature_bytes, 1), 1)
+        self.route = "dense panels" if kept == 1 else "dense panels, rebuilt"
+        filling, scratch = dense.filling_seconds(dense.space.rows), dense.hints.scratch_bytes
+        self.threads = int(max(min(options.threads, self.room // 4 // scratch), 1))
+        self.setup_seconds = filling * kept + COSTS.dense_start
+        self.product_seconds = 2 * (filling * (1 - kept) + dense.feature_bytes / 8 * 2 * COSTS.dense_addition)
+        self.bytes = self.kept_bytes + scratch + int(16 * dense.widths.sum()) + (64 + 8 * LONGEST) * len(self.items)
+
+    def ready(self, scale: Wide) -> bool:
+        dense, side = self.dense, self.dense.space.rows
+        codes = np.argsort(side.ranks)[np.count_nonzero(side.ranks == ABSENT) :]
+        ranked = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), [side.items.tokens[c] for c in codes.tolist()])
+        panels = list(dense.space.panels(dense.widest))
+        widths = np.array([0, *(sum(map(size, panel.boxes)) for panel in panels)])
+        layout = PanelLayout(dense.recurrence, ranked, panels, widths.cumsum(), dense.hints.most_items)
+        self.rows = rows = PanelRows(layout, self.items, scale)
+        if not np.abs(rows.scale).max(initial=0) * 2 ** dense.largest_bits() < LARGEST:
+            return False
+        sizes = np.cumsum([8 * len(items) * widths[number + 1] for number, items in rows.pieces])
+        kept: list[np.ndarray] = []
+        run_each(
+            rows.features, range(np.searchsorted(sizes, self.kept_bytes, "right")), kept.append, threads=self.threads,
+            seconds=self.setup_seconds, progress=Progress(self.options.progress, "features"),
+        )  # fmt: skip
+        rows.kept = dict(enumerate(kept))
+        return True
+
+    def fold(self, V: np.ndarray) -> PanelWeights:
+        symbol_seconds = self.dense.filling_seconds(self.dense.space.rows) / max(self.items.total, 1)
+        return PanelWeights(self.rows.layout, self.rows.fold(V, self.product_seconds / 2, self.threads), symbol_seconds)
+
+    def product(self, V: np.ndarray) -> np.ndarray:
+        def multiply(some: np.ndarray) -> np.ndarray:
+            half = self.product_seconds / 2 * some.shape[1]
+            return self.rows.scores(self.rows.fold(some, half, self.threads), half, self.threads)
+
+        # Several pieces' weights may be waiting to be added.
+        return by_columns(multiply, V, 8 * self.rows.layout.starts[-1], (self.room - self.bytes) / 6)
+
+
+class PanelWeights(FeatureWeights):
+    def __init__(self, layout: PanelLayout, weights: np.ndarray, symbol_seconds: float) -> None:
+        self.layout, self.weights, self.symbol_seconds = layout, weights, symbol_seconds
+
+    def scores(self, items: Sequences, scale: Wide, options: Options) -> np.ndarray:
+        piece = 16 * self.layout.band * np.diff(self.layout.starts).max(initial=1)
+        threads = int(max(min(options.threads, (options.max_memory or np.inf) / 2 / piece), 1))
+        return PanelRows(self.layout, items, scale).scores(self.weights, items.total * self.symbol_seconds, threads)
+
+    def top_features(self, k: int) -> list[tuple[Any, np.ndarray]]:
+        return [(self.layout.name(column), self.weights[column].copy()) for column in largest_rows(self.weights, k)]

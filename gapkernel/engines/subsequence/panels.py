@@ -1,0 +1,225 @@
+"""All the subsequences that two collections could share, cut into boxes, and the features in a box.
+
+Symbols are ranked by how many pairs of items hold them, and a box allows a range of ranks at each place. The first
+group of boxes spells the subsequences of common symbols. Each later group spells those whose rarest symbol is one
+given symbol, so only the items that hold it take part.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from gapkernel.backends.control import stopped
+from gapkernel.backends.simd.emitter import I64, Emitter, aligned_empty, flush_denormals, host, restore_denormals
+from gapkernel.encoding.sequences import ABSENT, Sequences
+from gapkernel.jit import jit
+
+COMMON = 0.7  # a symbol is common if this share of the pairs hold it; a group of its own would then save too little
+
+Box = tuple[range, ...]
+
+
+class FeaturePanel(NamedTuple):
+    """Boxes whose features stand side by side in one matrix product."""
+
+    rarest: int  # the rank that an item must hold, or ABSENT
+    boxes: list[Box]
+
+
+class RankedItems(NamedTuple):
+    items: Sequences
+    ranks: np.ndarray  # by code; ABSENT for a symbol that the other side lacks
+    holders: np.ndarray  # by rank: the share of the items that hold the symbol
+    reach: np.ndarray  # by rank: the share of all positions that lie in those items
+
+
+class Space:
+    def __init__(self, rows: Sequences, columns: Sequences, lengths: list[int]) -> None:
+        self.lengths, translation = lengths, rows.translation(columns)
+        mine = np.flatnonzero(translation != ABSENT)
+        theirs = translation[mine]
+        shares = _spread(rows)[0, mine] * _spread(columns)[0, theirs]
+        order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+        self.symbols, self.common = len(order), int(np.count_nonzero(shares >= COMMON))
+        self.rows, self.columns = _side(rows, mine[order]), _side(columns, theirs[order])
+
+    def widths(self, length: int) -> np.ndarray:
+        """How many features of this length each group has."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.diff(np.arange(self.common, self.symbols + 1.0) ** length, prepend=0)
+
+    def by_group(self, shares: np.ndarray) -> np.ndarray:
+        """Shares by rank as shares by group. All items take part in the first."""
+        return np.append(1.0, shares[self.common :])
+
+    def panels(self, widest: int) -> Iterator[FeaturePanel]:
+        yield from _packed(ABSENT, [(range(self.common),) * n for n in self.lengths], widest)
+        for rank in range(self.common, self.symbols):
+            # A box for each place where the symbol first stands.
+            commoner, itself, either = range(rank), range(rank, rank + 1), range(rank + 1)
+            boxes = [(*[commoner] * i, itself, *[either] * (n - 1 - i)) for n in self.lengths for i in range(n)]
+            yield from _packed(rank, boxes, widest)
+
+
+def size(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
+def _packed(rarest: int, boxes: list[Box], widest: int) -> Iterator[FeaturePanel]:
+    taken: list[Box] = []
+    for box in (part for whole in boxes if size(whole) for part in _sliced(whole, widest)):
+        if sum(map(size, taken)) + size(box) > widest:
+            yield FeaturePanel(rarest, taken)
+            taken = []
+        taken.append(box)
+    if taken:
+        yield FeaturePanel(rarest, taken)
+
+
+def _sliced(box: Box, widest: int) -> Iterator[Box]:
+    """The box in parts of at most `widest` features. It is cut by its first symbols, which repeats the least work."""
+    if size(box) <= widest:
+        yield box
+        return
+    place, ranks = next((place, ranks) for place, ranks in enumerate(box) if len(ranks) > 1)
+    step = max(widest * len(ranks) // size(box), 1)
+    for start in range(0, len(ranks), step):
+        yield from _sliced((*box[:place], ranks[start : start + step], *box[place + 1 :]), widest)
+
+
+def _side(items: Sequences, codes: np.ndarray) -> RankedItems:
+    ranks = np.full(len(items.tokens), ABSENT, np.int32)
+    ranks[codes] = np.arange(len(codes))
+    return RankedItems(items, ranks, *_spread(items)[:, codes])
+
+
+def _spread(items: Sequences) -> np.ndarray:
+    """By code, the share of the items that hold it, and the share of all positions in those items."""
+
+    def measure() -> np.ndarray:
+        counts = np.zeros((2, len(items.tokens)))
+        _count_holders(items.codes, items.offsets, np.full(len(items.tokens), -1), counts)
+        return counts / [[max(len(items), 1)], [max(items.total, 1)]]
+
+    return items.memo("spread", measure)
+
+
+@jit(_nrt=False)
+def _count_holders(codes: np.ndarray, offsets: np.ndarray, last_holder: np.ndarray, counts: np.ndarray) -> None:
+    for item in range(len(offsets) - 1):
+        for position in range(offsets[item], offsets[item + 1]):
+            code = np.uint32(codes[position])
+            if last_holder[code] != item:
+                last_holder[code] = item
+                counts[0, code] += 1
+                counts[1, code] += offsets[item + 1] - offsets[item]
+
+
+STRETCH = 4096  # positions that are summed apart, so that rounding does not grow with an item's length
+LEAST_SCALE = 2.0**-200
+# The factors give each item a norm of at least 1/2. Products of features below these would be slow denormals.
+NEGLIGIBLE = {"float32": 2.0**-60, "float64": 2.0**-500}
+
+# The fields of a level: the first rank that its symbol may have, how many ranks it may have, where the level starts in
+# memory, and the size of the level below.
+FIRST, RANKS, START, RUN = range(4)
+
+
+def fill(
+    side: RankedItems,
+    indices: np.ndarray,
+    panel: FeaturePanel,
+    decay: float,
+    factors: np.ndarray,
+    dtype: str,
+    control: np.ndarray,
+) -> np.ndarray:
+    """A row for each of these items. factors[n − 1, i] multiplies the features of length n of item indices[i].
+
+    Level i holds, for each prefix u of i symbols, the weight of its occurrences so far, decayed to this position.
+    With level 0 always 1, the next symbol c does this, from the top down:
+
+        total[u c]    += level[n − 1][u]
+        level[i][u c]  = decay · level[i][u c] + level[i − 1][u]
+
+    The last symbol of a prefix varies slowest, so each addition is of one run of memory to another. The levels are
+    stored divided by a common `scale`, so that multiplying that one number by the decay decays them all.
+    """
+    out, column = np.empty((len(indices), sum(map(size, panel.boxes))), dtype), 0
+    for box in panel.boxes:
+        levels, start, run = [(0, 1, 0, 1)], 8, 1
+        for ranks in box:
+            levels.append((ranks.start, len(ranks), start, run))
+            run *= len(ranks)
+            start += 8 * math.ceil(run / 8)  # on a cache line
+        _fill(
+            side.items.codes, side.items.offsets, side.ranks, indices, np.array(levels), decay,
+            factors[len(box) - 1], NEGLIGIBLE[dtype], aligned_empty(start + run, np.float64), control, out, column,
+        )  # fmt: skip
+        column += run
+    return out
+
+
+@jit(_nrt=False)
+def _fill(  # type: ignore[no-untyped-def]
+    codes, offsets, ranks, indices, levels, decay, factors, negligible, state, control, out, column
+):
+    float_mode, top, inverse = flush_denormals(), len(levels) - 1, 1 / decay
+    width, start = levels[top, RANKS] * levels[top, RUN], levels[top, START]
+    total, sums = state[start : start + width], state[len(state) - width :]
+    for k in range(len(state)):
+        state[k] = 0
+    for i in range(len(indices)):
+        scale, end = 1.0, offsets[indices[i] + 1]
+        for first in range(offsets[indices[i]], end, STRETCH):
+            if stopped(control):
+                break
+            if first > offsets[indices[i]]:
+                for k in range(width):
+                    sums[k], total[k] = sums[k] + total[k], 0
+            for position in range(first, min(first + STRETCH, end)):
+                rank, resets = ranks[np.uint32(codes[position])], scale * decay < LEAST_SCALE
+                state[0] = 1 / scale
+                for level in range(top, 0, -1):
+                    here, run, place = levels[level, START], levels[level, RUN], rank - levels[level, FIRST]
+                    if resets and level < top:
+                        for k in range(here, levels[level + 1, START]):
+                            state[np.uint64(k)] *= scale * decay
+                    if 0 <= place < levels[level, RANKS]:
+                        factor = scale if resets or level == top else inverse
+                        add_run(state, here + place * run, levels[level - 1, START], run, factor)
+                scale = 1.0 if resets else scale * decay
+        row, factor = out[i, column : column + width], factors[i]
+        for k in range(width):
+            value = (sums[k] + total[k]) * factor
+            row[k], sums[k], total[k] = value if value > negligible else 0, 0, 0
+        for k in range(start):
+            state[k] = 0
+    restore_denormals(float_mode)
+
+
+@intrinsic
+def add_run(_: Any, array: Any, target: Any, source: Any, count: Any, factor: Any) -> Any:
+    """array[target:][:count] += factor · array[source:][:count], for runs that do not overlap.
+
+    LLVM's own vector loop starts with checks that take longer than a short run does.
+    """
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        data, done = context.make_array(array)(context, builder, args[0]).data, I64(0)
+        for lanes in (host().lanes("float64"), 1):
+            emit, steps = Emitter(builder, lanes), builder.udiv(builder.sub(args[3], done), I64(lanes))
+            with emit.loop(steps) as step:
+                into, added = (emit.at(data, start, done, (step, lanes)) for start in args[1:3])
+                emit.store(emit.fma(emit.splat(args[4]), emit.load(added), emit.load(into)), into)
+            done = emit.index(done, (steps, lanes))
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64, types.int64, types.int64, types.float64), codegen

@@ -1,0 +1,161 @@
+"""Shortcuts for jobs whose overheads would be nearly all of their time.
+
+A few short items take one plain loop, which saves compiling the sweep for their length. One short pair also skips the
+tiles.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from gapkernel.backends.simd import emitter
+from gapkernel.backends.simd.driver import RECTANGLE, TRIANGLE, Factors, Queries, run, striped
+from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
+from gapkernel.core.tile import Band, Tile, new_control
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.subsequence.cell import program
+from gapkernel.engines.subsequence.dp import SubsequenceEngine
+from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.jit import jit
+from gapkernel.numerics.wide import Wide
+
+SMALL_JOB = 1e6  # cell-levels, for which the loop takes about as long as the rest of a call
+WEIGHT_BITS = 600  # the lengths' coefficients may differ by this much, which leaves the sums room in a float64
+
+Packed = tuple[np.ndarray, np.ndarray]  # the codes of some items, and their offsets
+
+
+class PlainOrSweep(SubsequenceEngine):
+    """Small collections take the plain loop, unless the `engine` option asks for the sweep by name.
+
+    Each collection is judged alone, so that its norms have the same bits in every call.
+    """
+
+    def block(self, tile: Tile) -> np.ndarray:
+        if self._is_small(self.rows) and self._is_small(self.columns):
+            block = np.zeros((len(tile.rows), len(tile.columns)))
+            i, j = np.tril_indices(len(block), -tile.skip_diagonal) if tile.diagonal else np.nonzero(block == 0)
+            rows = self.rows.translated(self.columns)
+            if found := self._plain(rows, self.columns, tile.rows.indices[i], tile.columns.indices[j]):
+                block[i, j], exponent = found
+                return tile.scale(block, exponent)
+        return super().block(tile)
+
+    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
+        found = self._is_small(items) and self._plain(items, items, band.indices, band.indices)
+        return Wide.of(*found) if found else super().self_values(items, band, control)
+
+    def _is_small(self, items: Sequences) -> bool:
+        recurrence, cells = self.recurrence, (items.total + len(items)) ** 2 + items.total_squares
+        if self.options.engine == "dp" or recurrence.similarity is not None or recurrence.weighted:
+            return False
+        return cells / 2 * min(recurrence.lengths.high, items.longest + 1) <= SMALL_JOB
+
+    def _plain(self, s: Sequences, t: Sequences, i: np.ndarray, j: np.ndarray) -> tuple[np.ndarray, int] | None:
+        sides = (s.codes, s.offsets), (t.codes, t.offsets)
+        return plain_values(self.recurrence, *sides, i, j, min(s.longest, t.longest))
+
+
+def plain_values(
+    recurrence: Recurrence, s: Packed, t: Packed, i: np.ndarray, j: np.ndarray, longest: int
+) -> tuple[np.ndarray, int] | None:
+    """K(s[i[n]], t[j[n]]) for each n, and an exponent for them all. None means that they need wider arithmetic.
+
+    Matches are hard and unweighted, and no shared subsequence is longer than `longest`.
+    """
+    if (coefficients := _coefficients(recurrence, recurrence.top(longest))) is None:
+        return None
+    (weights, exponent), values = coefficients, np.zeros(len(i))
+    state = np.empty((len(weights) + 1, len(t[0])))
+    return (values, exponent) if _compare(*s, *t, i, j, recurrence.decay, weights, state, values) else None
+
+
+@lru_cache(maxsize=256)
+def _coefficients(recurrence: Recurrence, levels: int) -> tuple[np.ndarray, int] | None:
+    """By level, with the least of them near 1, and the exponent that was taken out."""
+    if not levels:
+        return np.zeros(0), 0
+    coefficients = recurrence.coefficients(levels)
+    counted = coefficients.exponent[coefficients.mantissa != 0]
+    if np.ptp(counted) > WEIGHT_BITS:
+        return None
+    return Wide.of(coefficients.mantissa, coefficients.exponent - counted.min()).floats(), int(counted.min())
+
+
+@jit(_nrt=False, fastmath={"contract"})
+def _compare(s, s_offsets, t, t_offsets, i, j, decay, weights, P, values):  # type: ignore[no-untyped-def]
+    """The formulas of `Recurrence`. Returns whether every value is finite."""
+    float_mode, finite = flush_denormals(), True
+    for n in range(len(values)):
+        first, end = np.uint64(t_offsets[j[n]]), np.uint64(t_offsets[j[n] + 1])
+        for level in range(len(P)):
+            for b in range(first, end):
+                P[level, b] = level == 0
+        for a in range(s_offsets[i[n]], s_offsets[i[n] + 1]):
+            for level in range(len(weights), 0, -1):
+                Q = K = 0.0
+                for b in range(first, end):
+                    extended = P[level - 1, b] * (s[a] == t[b])
+                    P[level, b] = decay * P[level, b] + Q
+                    Q, K = decay * Q + extended, K + extended
+                values[n] += weights[level - 1] * K
+        finite &= values[n] < np.inf
+    restore_denormals(float_mode)
+    return finite
+
+
+SMALL_PAIR = 1.2e4  # cell-levels with the norms; up to here the plain loop is as quick as packing for the sweep
+
+_BOTH, _UNWEIGHTED = np.arange(2), Factors()
+_TRIANGLE = np.array([[1, 1, 0], [0, 1, 0]])  # the items of the shared value, and then of each self-value
+
+Raw = tuple[list[float], int]  # K(s, t), then K(t, t) and K(s, s) if they are wanted, and an exponent for them all
+
+
+def short_pair(recurrence: Recurrence, codes: np.ndarray, split: int, normalize: bool) -> float | None:
+    """K(codes[:split], codes[split:]) with hard matches, or None if the items are long or the values extreme."""
+    sizes = split, len(codes) - split
+    if min(sizes) < recurrence.lengths.low:
+        return 0.0
+    small = (len(codes) ** 2 - math.prod(sizes)) * min(recurrence.lengths.high, max(sizes)) <= SMALL_PAIR
+    raw = (_by_loop if small else _by_sweep)(recurrence, codes, np.array([0, split, len(codes)]), sizes, normalize)
+    if raw is None:
+        return None
+    (shared, *own), exponent = raw
+    if not normalize:
+        mantissa, more = math.frexp(shared)
+        return math.ldexp(mantissa, exponent + more) if exponent + more <= 1024 else None
+    # Taking out the exponents keeps the product in range.
+    (first, exponent), (second, other) = map(math.frexp, own)
+    half, odd = divmod(exponent + other, 2)
+    return min(math.ldexp(shared, -half) / math.sqrt(first * second * (1 + odd)), 1.0)
+
+
+def _by_loop(
+    recurrence: Recurrence, codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, int], normalize: bool
+) -> Raw | None:
+    items, count = (codes, offsets), 3 if normalize else 1
+    found = plain_values(recurrence, items, items, _TRIANGLE[0, :count], _TRIANGLE[1, :count], max(sizes))
+    return found and (found[0].tolist(), found[1])
+
+
+def _by_sweep(
+    recurrence: Recurrence, codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, int], normalize: bool
+) -> Raw | None:
+    longest = max(sizes)
+    chosen = program(recurrence, recurrence.horizon(longest), "float64", emitter.host())
+    if (
+        chosen is None
+        or chosen.levels > chosen.variant.machine.registers - 4
+        or longest > chosen.variant.lanes * chosen.chunk
+    ):
+        return None
+    packs = striped(codes, offsets, sizes if normalize else sizes[:1], chosen.variant)
+    shape, queries = (TRIANGLE, _BOTH) if normalize else (RECTANGLE, _BOTH[1:])
+    out, _ = run(chosen, Queries(codes, offsets, queries, longest), packs, shape, _UNWEIGHTED, new_control())
+    rows = out[0].tolist()
+    values = [*rows[1], rows[0][0]] if normalize else rows[0]
+    return (values, chosen.exponent) if math.isfinite(sum(values)) else None
