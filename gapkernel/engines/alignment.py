@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,21 +17,34 @@ from gapkernel.backends.simd.cell import (
     UNIT,
     WEIGHT_BITS,
     Cell,
+    ColumnConstants,
     Precision,
     Program,
     Row,
     Variant,
     constant_table,
+    laid_out,
 )
-from gapkernel.backends.simd.comparison import Comparison, SweepEngine
+from gapkernel.backends.simd.comparison import Comparison, SweepPlan
 from gapkernel.backends.simd.emitter import Machine
 from gapkernel.backends.simd.sweep import Sweep
+from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.matches import Matches
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.tokens import Token
 from gapkernel.numerics.wide import Wide, ldexp
+
+# An alignment meets about three float32 roundings of 6e-8 for each symbol of the pair. With this many symbols, the
+# worst case leaves room for the final sums and for the norms inside the promised 1e-4.
+FLOAT32_SYMBOLS = 200
+FLOAT32_LONGEST = 256  # even unrelated proteins overflow a float32 if both are much longer than this
+NEXT, GAPPED = range(2)  # the two states: H and Y of a row, and the H above and X of a column
+
+FACTOR_BITS = {"float32": 100, "float64": 1000, "wide": math.inf}  # a float holds the factors this far from 1
+VANISHING_BITS = 2200  # a factor below 2^−2200 turns any float into 0, so it may be 0 itself
+LONGEST_PERIOD = 96
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,30 +71,29 @@ class AlignmentRecurrence:
     log: bool  # whether the value is ln(Z) / beta
 
 
-# An alignment meets about three float32 roundings of 6e-8 for each symbol of the pair. With this many symbols, the
-# worst case leaves room for the final sums and for the norms inside the promised 1e-4.
-FLOAT32_SYMBOLS = 200
-FLOAT32_LONGEST = 256  # even unrelated proteins overflow a float32 if both are much longer than this
-
-
-class AlignmentEngine(SweepEngine):
+class AlignmentEngine(Engine):
     def __init__(self, recurrence: AlignmentRecurrence, rows: Sequences, columns: Sequences, options: Options) -> None:
-        super().__init__(rows, columns, options, states=2, width=0, weighted=False)
-        self.recurrence, self.hints = recurrence, self.hints.but(definite=False)
+        super().__init__(rows, columns, options)
+        self.recurrence, compare = recurrence, partial(AlignmentComparison.of, recurrence, options.dtype)
+        self.plan = SweepPlan(compare, rows, columns, options, states=2, width=0, weighted=False)
+        self.hints = Hints(definite=False, scratch_bytes=self.plan.scratch_bytes, planes=self.plan.planes)
 
     @property
     def seconds(self) -> float:
-        return self.size_products * (COSTS.alignment_cell + self._soft_seconds) + self.pairs * COSTS.alignment_pair
+        return self.size_products * (COSTS.alignment_cell + self.plan.soft_seconds) + self.pairs * COSTS.alignment_pair
+
+    def self_seconds(self, items: Sequences) -> float:
+        return self.plan.self_seconds(items, COSTS.alignment_cell)
 
     def block(self, tile: Tile) -> np.ndarray:
-        values = self._finished(Wide.of(*self._values(self._comparison, tile))[0])
+        values = self._finished(Wide.of(*self.plan.values(tile, self.plan.comparison))[0])
         return tile.scale(values.mantissa, values.exponent)
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        return self._finished(self._own_comparison(items).paired(band.indices, band.indices, control)[0])
+        return self._finished(self.plan.own_comparison(items).paired(band.indices, band.indices, control)[0])
 
     def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
-        return self._finished(super().pair_values(i, j, control))
+        return self._finished(self.plan.pair_values(i, j, control))
 
     def _finished(self, sums: Wide) -> Wide:
         """The kernel's values from Z − 1."""
@@ -90,27 +103,27 @@ class AlignmentEngine(SweepEngine):
         logs = np.log1p(ldexp(sums.mantissa, sums.exponent - beyond)) + beyond * math.log(2)
         return Wide.of(logs) / Wide.of(self.recurrence.beta)
 
-    def _cell_seconds(self, longest: int) -> float:
-        return COSTS.alignment_cell
-
-    def _compare(self, queries: Sequences, targets: Sequences) -> AlignmentComparison:
-        place = {symbol: place for place, symbol in enumerate(self.recurrence.symbols)}
-        left, right = (np.array([place[token] for token in side.tokens], np.int64) for side in (queries, targets))
-        return AlignmentComparison(
-            recurrence=self.recurrence,
-            queries=queries,
-            targets=targets,
-            matches=Matches(left, right, self.recurrence.factors),
-            dtype=self.options.dtype,
-            machine=emitter.host(),
-            room=self.room,
-        )
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AlignmentComparison(Comparison):
     recurrence: AlignmentRecurrence
     matches: Matches
+
+    @staticmethod
+    def of(
+        recurrence: AlignmentRecurrence, dtype: str, queries: Sequences, targets: Sequences, room: int
+    ) -> AlignmentComparison:
+        place = {symbol: place for place, symbol in enumerate(recurrence.symbols)}
+        left, right = (np.array([place[token] for token in side.tokens], np.int64) for side in (queries, targets))
+        return AlignmentComparison(
+            recurrence=recurrence,
+            queries=queries,
+            targets=targets,
+            matches=Matches(left, right, recurrence.factors),
+            dtype=dtype,
+            machine=emitter.host(),
+            room=room,
+        )
 
     def program(self, precision: Precision, rows: np.ndarray, columns: np.ndarray, weakest: float) -> Program | None:
         if precision == "float32" and not (self.dtype == "float32" and self._fits_float32(rows, columns)):
@@ -134,19 +147,19 @@ class AlignmentComparison(Comparison):
         return max(float(np.add.reduceat(logs, items.offsets[:-1])[items.sizes > 0].min(initial=1e9)), 0)
 
 
-OPEN, EXTEND, ROW_OPEN = range(1, 4)  # places among the constants
-NEXT, GAPPED = range(2)  # the two states: H and Y of a row, and the H above and X of a column
+class Constants(NamedTuple):
+    """The cell's own: their logarithms when a program is made, and vectors in the emitted code."""
 
-FACTOR_BITS = {"float32": 100, "float64": 1000, "wide": math.inf}  # a float holds the factors this far from 1
-VANISHING_BITS = 2200  # a factor below 2^−2200 turns any float into 0, so it may be 0 itself
-LONGEST_PERIOD = 96
+    o: Any
+    e: Any
+    row_open: Any  # o for a gap along the row, divided by e if the columns are scaled
 
 
 @dataclass(frozen=True, kw_only=True)
 class AlignmentVariant(Variant):
     """When it is `scaled`, column j holds its state times e^−j, so Y needs no multiplying by e.
 
-    Moving to the next column then divides by e, which is included in the table of matches and in ROW_OPEN.
+    Moving to the next column then divides by e, which is included in the table of matches and in `row_open`.
     """
 
     def cell(self, sweep: Sweep) -> Cell:
@@ -164,11 +177,12 @@ class AlignmentCell(Cell):
     sweep: Sweep
     levels = starts = 1
     states = 2
+    constants = Constants
 
     def run(self, rows: Iterator[Row]) -> None:
         sweep, math, lanes = self.sweep, self.sweep.math, self.sweep.emit.lanes
         P, total = sweep.P, sweep.total
-        o, e, row_open = (math.broadcast(sweep.job.constants, place) for place in (OPEN, EXTEND, ROW_OPEN))
+        o, e, row_open = sweep.constants()
         for row, matches in rows:
             slots = [sweep.carry(row, state) for state in (NEXT, GAPPED)]
             H, Y = (math.load(slot, lanes) for slot in slots)
@@ -199,11 +213,10 @@ def program(recurrence: AlignmentRecurrence, precision: Precision, machine: Mach
     period -= period % variant.strip
     variant, period = replace(variant, scaled=period > 0), period or variant.strip
     step = recurrence.gap_extend * variant.scaled
-    columns = step * np.arange(period)
-    header = [-step * period, -recurrence.gap_open, -recurrence.gap_extend, step - recurrence.gap_open, 0]
-    numbers = _exp(np.append(header, np.stack([columns, -columns, columns - step], axis=1)))
-    exponent = -UNIT[precision] - lost_bits
-    numbers.exponent[len(header) + 2 :: 3] -= exponent  # of the starts
+    scales, exponent = step * np.arange(period)[:, None], -UNIT[precision] - lost_bits
+    own = Constants(o=-recurrence.gap_open, e=-recurrence.gap_extend, row_open=step - recurrence.gap_open)
+    numbers = _exp(laid_out(-step * period, own, ColumnConstants(scales, -scales, scales - step), period, 1))
+    numbers.exponent[:] -= laid_out(0, Constants(0, 0, 0), ColumnConstants(0, 0, starts=exponent), period, 1)
     constants = constant_table([numbers], variant)
     return Program(
         variant=variant,

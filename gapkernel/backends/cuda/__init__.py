@@ -1,5 +1,4 @@
 """Running tiles on NVIDIA GPUs, through CuPy.
 
-`devices` finds the GPUs and runs work on them, `engine` gives a tile to one, and `finishing` turns a kernel's sums
-into the values that the user gets.
+`devices` finds the GPUs and runs work on them, and `blocks` takes a tile through one.
 """

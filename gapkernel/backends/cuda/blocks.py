@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,13 +20,13 @@ from gapkernel.backends.cuda.devices import C_TYPES, CudaError, Device, least_bu
 from gapkernel.backends.retry import in_halves
 from gapkernel.core.cache import Cache
 from gapkernel.core.engine import Engine, Hints
-from gapkernel.core.tile import STOP, Band, Tile
+from gapkernel.core.tile import STOP, Tile
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.numerics.wide import Wide
 
 SOURCE = Path(__file__).with_name("finish.cu")
 THREADS = 256  # in a block of the grid
 
+T = TypeVar("T")
 Offsets = tuple[np.ndarray, np.ndarray]  # entry (i, j) goes to element offsets[0][i] + offsets[1][j] of an array
 
 
@@ -117,8 +117,6 @@ def _to_host(device: Device, array: Any) -> np.ndarray:
     return array.get(out=pinned)
 
 
-T = TypeVar("T")
-
 Summing = Callable[[Device, Tile], Sums]
 Reading = Callable[[Device, Sums], T]
 
@@ -136,6 +134,7 @@ class CudaEngine(Engine):
     def __init__(self, on_cpu: Engine, devices: list[Device]) -> None:
         super().__init__(on_cpu.rows, on_cpu.columns, on_cpu.options)
         self.on_cpu, self.names = on_cpu, [device.name for device in devices]
+        self.norms_from = on_cpu  # one pair for each item is a small share of any job that repays a GPU
         self.hints = self.hints.but(
             method=on_cpu.hints.method,
             device="cuda" if self.options.device == "auto" else self.options.device,
@@ -147,10 +146,6 @@ class CudaEngine(Engine):
         # On each GPU, running tiles may take this many bytes, and the arrays that tiles share as many again.
         self.room = min(self.options.max_memory or 2**62, *(device.memory // 2 for device in devices)) // 2
         self.caches = {device.name: Cache(self.room) for device in devices}
-
-    @property
-    def identity(self) -> Hashable:
-        return self.on_cpu.identity
 
     def block(self, tile: Tile) -> np.ndarray:
         return self.compute(tile, scaled_block)
@@ -167,13 +162,6 @@ class CudaEngine(Engine):
                 raise
             warnings.warn(f"{error}; using the CPU", RuntimeWarning, stacklevel=1)
             return self.on_cpu.block(tile)
-
-    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        """These take one pair for each item, which is a small share of any job that repays a GPU."""
-        return self.on_cpu.self_values(items, band, control)
-
-    def self_seconds(self, items: Sequences) -> float:
-        return self.on_cpu.self_seconds(items)
 
     @abstractmethod
     def _compute(self, tile: Tile, read: Reading[T]) -> T | np.ndarray: ...

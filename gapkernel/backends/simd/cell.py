@@ -9,6 +9,7 @@ from dataclasses import astuple, dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gapkernel.backends.simd.arithmetic import ZERO_EXPONENT, Count, Match, Number
 from gapkernel.backends.simd.emitter import Machine, Value
@@ -17,8 +18,9 @@ from gapkernel.numerics.wide import Wide
 
 Precision = Literal["float32", "float64", "wide"]
 
-# How a float's range is spent, in bits. The least weight sits at 2^UNIT, far enough above the smallest float that what
-# is flushed to zero cannot matter. Column scales and larger weights climb from there, and the values have the rest.
+# How a float's range of exponents is shared out. All weights are scaled so that the least is 2^UNIT, which is far
+# enough above the smallest float that what is flushed to zero cannot matter. Column scales may multiply that by up to
+# 2^COLUMN_BITS, and the largest weight by up to 2^WEIGHT_BITS. The range above is left for the sums to grow into.
 UNIT = {"float32": -70, "float64": -920, "wide": 0}
 COLUMN_BITS = {"float32": 64, "float64": 256, "wide": 0}
 WEIGHT_BITS = {"float32": 96, "float64": 1400, "wide": math.inf}
@@ -30,11 +32,15 @@ CARRY_BYTES = 24 * 1024  # how much of the first-level cache a chunk may take
 TALLEST_CHUNK = 256  # rows; this is also the most terms that a float32 total takes
 
 
-class Constants:
-    """Places in a program's table of numbers. Places 1 to 4 are the cell's own, and then comes each column in turn."""
+class ColumnConstants(NamedTuple):
+    """The constants of the columns of one period. Each field is by column, and `starts` is also by level."""
 
-    RESCALE, COLUMNS = 0, 5
-    SCALE, UNSCALE, STARTS = range(3)  # within a column; STARTS has a number for each level
+    scale: ArrayLike  # what the column's state is multiplied by while the sweep holds it
+    unscale: ArrayLike  # the inverse of that
+    starts: ArrayLike  # the weight with which a match in this column begins something new, already scaled
+
+
+SCALE, UNSCALE, STARTS = range(len(ColumnConstants._fields))  # their places within a column of the table
 
 
 class Row(NamedTuple):
@@ -47,10 +53,11 @@ class Row(NamedTuple):
 class Cell(ABC):
     """Emits a recurrence into a `Sweep`, whose tables hold its state."""
 
-    levels: Count  # the starts in each column of the constants; a Python int also keeps the state in registers
+    levels: Count  # how many `starts` a column has; a Python int also keeps the state in registers
     starts: Count  # how many of those the cell reads
     states: Count  # the numbers that a column passes down, which are as many as a row passes to the right
     totals: Count = 1  # the results for a pair
+    constants: Any  # the NamedTuple class of the cell's own constants
 
     def __init__(self, sweep: Any) -> None:
         self.sweep = sweep
@@ -124,6 +131,15 @@ class Program:
         """The most rows of a pack that one sweep covers."""
         row_bytes = (self.states * self.variant.parts + 1) * self.variant.machine.vector_bytes
         return min(max(CARRY_BYTES // row_bytes, 16), TALLEST_CHUNK)
+
+
+def laid_out(rescale: float, own: tuple[float, ...], columns: ColumnConstants, period: int, levels: int) -> np.ndarray:
+    """A program's constants in the order that the sweep reads: `rescale`, the cell's `own`, and then each column's.
+
+    `rescale` brings the state that passes along a row back to the scale 1, at the end of each period.
+    """
+    fields = zip(columns, (1, 1, levels), strict=True)
+    return np.append([rescale, *own], np.hstack([np.broadcast_to(field, (period, width)) for field, width in fields]))
 
 
 def constant_table(numbers: list[Wide], variant: Variant) -> np.ndarray:

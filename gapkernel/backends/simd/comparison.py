@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, get_args
+from typing import Generic, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
@@ -33,7 +34,6 @@ from gapkernel.backends.simd.driver import (
 )
 from gapkernel.backends.simd.emitter import Machine
 from gapkernel.cached import cached_property
-from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.matches import Matches, block_bytes
@@ -45,22 +45,35 @@ LEAST_ROOM, MOST_ROOM = 2**14, 2**25  # bytes, for each of the four things that 
 MOST_LANES = 16
 MERGED_PLANES = 3  # a block that is put together from halves or retries takes the memory of this many plain ones
 SAMPLE = 2**16  # the symbols of a band, as the estimate of a table's size assumes
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+PAIRED_COST = 3  # of a pair with a query of its own, against one in a rectangle
+KEPT_QUERIES = 16  # packs are kept for a tile with this few queries, where making them would show
+ENTRY_BYTES = 16  # the room given to an entry of a table of soft matches
+PAIRED_TABLE = 16  # pairs read only a sliver of their table, so it is kept this many times smaller
+
+C = TypeVar("C", bound="Comparison")
 
 
-class SweepEngine(Engine):
-    """A recurrence with `states` numbers in a cell.
+class SweepPlan(Generic[C]):
+    """How an engine sweeps its matrix, for a recurrence with `states` numbers in a cell.
 
-    `width` is None for hard matches, and otherwise the numbers that each symbol's similarities are computed from.
+    `compare(queries, targets, room)` makes the family's `Comparison`. `width` is None for hard matches, and otherwise
+    the numbers that each symbol's similarities are computed from.
     """
 
-    rows: Sequences
-    columns: Sequences
-
     def __init__(
-        self, rows: Sequences, columns: Sequences, options: Options, states: int, width: int | None, weighted: bool
+        self,
+        compare: Callable[[Sequences, Sequences, int], C],
+        rows: Sequences,
+        columns: Sequences,
+        options: Options,
+        *,
+        states: int,
+        width: int | None,
+        weighted: bool,
     ) -> None:
-        super().__init__(rows, columns, options)
-        self.width = width
+        self.compare, self.rows, self.columns, self.width = compare, rows, columns, width
+        self._own_comparisons: dict[bool, C] = {}
         # Columns fill the lanes, unless they are too few.
         self.transposed = len(columns) < min(len(rows), 64)
         longest, each = max(rows.longest, columns.longest), symbol_bytes(width is not None, weighted)
@@ -74,18 +87,11 @@ class SweepEngine(Engine):
             growing += [symbols**2 * 8, symbols * longest * MOST_LANES * 4]
         spare = MOST_ROOM if options.max_memory is None else (options.max_memory - fixed) // 8
         self.room = min(max(spare, LEAST_ROOM), MOST_ROOM)
-        scratch = fixed + sum(min(size, self.room) for size in growing)
-        self.hints = self.hints.but(scratch_bytes=scratch, planes=1 if width is None else MERGED_PLANES)
+        self.scratch_bytes = fixed + sum(min(size, self.room) for size in growing)
+        self.planes = 1 if width is None else MERGED_PLANES
 
-    @abstractmethod
-    def _compare(self, queries: Sequences, targets: Sequences) -> Comparison: ...
-
-    @abstractmethod
-    def _cell_seconds(self, longest: int) -> float:
-        """The time of one cell in float64, where the shorter item has at most `longest` symbols."""
-
-    def self_seconds(self, items: Sequences) -> float:
-        cell = self._cell_seconds(items.longest)
+    def self_seconds(self, items: Sequences, cell: float) -> float:
+        """The time of the self-values of `rows` or `columns`, if a cell with hard matches takes `cell` seconds."""
         if self.width is not None:
             size = max(int(items.total_squares / max(items.total, 1)), 1)  # of the items that take most of the time
             cell += COSTS.soft_gather + self._entry_seconds * (_distinct(items, size) / size) ** 2
@@ -93,32 +99,32 @@ class SweepEngine(Engine):
 
     def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
         """The value of rows[i[n]] and columns[j[n]] for each n, with a different pair in each lane."""
-        comparison, (i, j) = self._comparison, (j, i) if self.transposed else (i, j)
+        comparison, (i, j) = self.comparison, (j, i) if self.transposed else (i, j)
         order = np.lexsort((comparison.queries.sizes[i], comparison.targets.sizes[j]))
         return comparison.paired(i[order], j[order], control)[0, np.argsort(order)] if len(i) else Wide.ones(0)
 
-    def _values(self, comparison: Comparison, tile: Tile) -> Values:
-        """By [plane, row, column], without the tile's scales."""
+    def values(self, tile: Tile, comparison: C) -> Values:
+        """By [plane, row, column], without the tile's scales. `comparison` is this plan's, or a variation of it."""
         if not self.transposed:
             return comparison.values(tile)
         mantissas, exponents = comparison.values(tile.turned())
         return Values(mantissas.mT, exponents if isinstance(exponents, int) else exponents.mT)
 
     @cached_property
-    def _comparison(self) -> Comparison:
-        return self._compare(*((self.columns, self.rows) if self.transposed else (self.rows, self.columns)))
+    def comparison(self) -> C:
+        queries, targets = (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
+        return self.compare(queries, targets, self.room)
 
-    def _own_comparison(self, items: Sequences) -> Comparison:
+    def own_comparison(self, items: Sequences) -> C:
         """The comparison of `rows` or `columns` with itself."""
-        if self.symmetric:
-            return self._comparison
-        kept = self.__dict__.setdefault("_own_comparisons", {})
-        if (side := items is self.rows) not in kept:
-            kept[side] = self._compare(items, items)
-        return kept[side]
+        if self.rows is self.columns:
+            return self.comparison
+        if (side := items is self.rows) not in self._own_comparisons:
+            self._own_comparisons[side] = self.compare(items, items, self.room)
+        return self._own_comparisons[side]
 
     @cached_property
-    def _soft_seconds(self) -> float:
+    def soft_seconds(self) -> float:
         """What soft matches add to a cell of the matrix: its part of the table, and of the profile or of a gather."""
         if self.width is None:
             return 0.0
@@ -143,10 +149,6 @@ class SweepEngine(Engine):
 def _distinct(items: Sequences, count: int) -> int:
     """How many different symbols there are among the first `count`."""
     return len(items.tokens) if count > 64 * len(items.tokens) else len(np.unique(items.codes[:count]))
-
-
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
-PAIRED_COST = 3  # of a pair with a query of its own, against one in a rectangle
 
 
 class Values(NamedTuple):
@@ -188,13 +190,22 @@ class Comparison(ABC):
     def planes(self) -> int:
         return 1
 
+    @property
+    def is_zero(self) -> bool:
+        """Whether no pair can share a feature, so that there is no program to run."""
+        return False
+
     def finish(self, program: Program, sums: np.ndarray) -> None:
         """Turn the sweep's sums into the recurrence's values, in place, where the two differ."""
         return
 
-    def paired(self, rows: np.ndarray, columns: np.ndarray, control: np.ndarray) -> Wide:
+    def paired(
+        self, rows: np.ndarray, columns: np.ndarray, control: np.ndarray, tried: int = 0, share: float = 1.0
+    ) -> Wide:
         """By [plane, i], the value of query rows[i] and target columns[i]. The targets come by ascending size."""
-        return Wide.of(*self._paired(rows, columns, control, 0, 1.0))[:, 0]
+        bands = Band(np.zeros(1, np.int64)), Band(np.arange(len(columns)))
+        tile = Tile(*bands, Wide.ones(1), Wide.ones(len(columns)), control=control)
+        return Wide.of(*replace(self, pairs=(rows, columns)).values(tile, tried, share))[:, 0]
 
     def values(self, tile: Tile, tried: int = 0, share: float = 1.0) -> Values:
         """The tile's rows are queries and its columns targets. Its scales are not applied.
@@ -202,8 +213,8 @@ class Comparison(ABC):
         The first `tried` precisions are skipped, and `share` is added to the tile's progress.
         """
         area = len(tile.rows) * len(tile.columns)
-        if tile.control[STOP]:
-            return self.zeros(tile)
+        if tile.control[STOP] or self.is_zero:
+            return Values(np.zeros((self.planes, len(tile.rows), len(tile.columns))), 0)
 
         def smaller(part: Tile) -> np.ndarray:
             return self.values(part, tried, share * len(part.rows) * len(part.columns) / area).packed()
@@ -212,33 +223,30 @@ class Comparison(ABC):
         if area > 1 and (by_rows := batch.side_to_halve()) is not None:
             del batch  # or each level of halving would keep its own copy of the items
             return Values.unpacked(in_halves(smaller, tile, by_rows))
-        programs = (self.program(p, batch.rows, batch.columns, batch.weakest) for p in PRECISIONS[tried:])
-        program = next(filter(None, programs))
-        sums, exponents = batch.run(program, tile.control, share)
+        for precision in PRECISIONS[tried:]:
+            if program := self.program(precision, batch.rows, batch.columns, batch.weakest):
+                break
+        assert program is not None
+        values = batch.run(program, tile.control, share)
         del batch
-        self.finish(program, sums)
-        values, tried = Values(sums, exponents), PRECISIONS.index(program.variant.precision) + 1
-        if tried == len(PRECISIONS) or np.isfinite(sums).all():
+        self.finish(program, values.mantissas)
+        tried = PRECISIONS.index(precision) + 1
+        if tried == len(PRECISIONS) or np.isfinite(values.mantissas).all():
             return values
         return Values.unpacked(self._retried(values.packed(), tile, tried))
 
-    def zeros(self, tile: Tile) -> Values:
-        return Values(np.zeros((self.planes, len(tile.rows), len(tile.columns))), 0)
-
-    def _paired(self, rows: np.ndarray, columns: np.ndarray, control: np.ndarray, tried: int, share: float) -> Values:
-        bands = Band(np.zeros(1, np.int64)), Band(np.arange(len(columns)))
-        tile = Tile(*bands, Wide.ones(1), Wide.ones(len(columns)), control=control)
-        return replace(self, pairs=(rows, columns)).values(tile, tried, share)
-
     def _retried(self, block: np.ndarray, tile: Tile, tried: int) -> np.ndarray:
-        """The packed block with its overflows computed again. If they are scattered, as relatives are, go by pairs."""
+        """The packed block, with its overflows computed again in wider arithmetic.
+
+        If only a few scattered pairs overflowed, as when each item has one close relative, just those pairs are run.
+        Otherwise it is quicker to run the whole rectangle of their rows and columns.
+        """
         if tile.diagonal:
             block = np.tril(block, -tile.skip_diagonal)  # a pack also computes a few entries that nobody asked for
         j, i = np.nonzero(~np.isfinite(block).all(axis=0).T)
         if self.pairs is not None or PAIRED_COST * len(i) >= len(np.unique(i)) * len(np.unique(j)):
             return retry_overflowed(block, lambda part: self.values(part, tried, 0).packed(), tile)
-        again = self._paired(tile.rows.indices[i], tile.columns.indices[j], tile.control, tried, 0)
-        block[:, i, j] = again.packed()[:, 0]
+        block[:, i, j] = pack(self.paired(tile.rows.indices[i], tile.columns.indices[j], tile.control, tried, 0))
         return block
 
     def _batch(self, tile: Tile) -> Batch:
@@ -247,13 +255,6 @@ class Comparison(ABC):
         if self.pairs is not None:
             rows, columns, shape = self.pairs[0][columns], self.pairs[1][columns], PAIRED
         return Batch(self.queries, self.targets, rows, columns, key, shape, self.matches, self.weights, self.room)
-
-
-KEPT_QUERIES = 16  # packs are kept for a tile with this few queries, where making them would show
-ENTRY_BYTES = 16  # the room given to an entry of a table of soft matches
-PAIRED_TABLE = 16  # pairs read only a sliver of their table, so it is kept this many times smaller
-
-Sums = tuple[np.ndarray, np.ndarray | int]  # mantissas and exponents
 
 
 class TokenFactors(NamedTuple):
@@ -285,7 +286,7 @@ class Batch:
     def side_to_halve(self) -> bool | None:
         """True if the rows take too much memory, False if the columns do, and None if the batch fits."""
         soft = self.matches is not None
-        left = int(self._query_sizes.sum()) if soft or self.shape == PAIRED else 0  # others are read where they lie
+        left = int(self._query_sizes.sum()) if soft or self.shape == PAIRED else 0  # other queries are not copied
         right = int(self.targets.sizes[self.columns].sum())
         if (left + right) * symbol_bytes(soft, self.weights is not None) > self.room:
             return left > right if soft or len(self.columns) > 1 else None
@@ -299,7 +300,7 @@ class Batch:
     def weakest(self) -> float:
         return 1.0 if self.matches is None else self.matches.weakest(*(used for _, used in self._compact))
 
-    def run(self, program: Program, control: np.ndarray, share: float) -> Sums:
+    def run(self, program: Program, control: np.ndarray, share: float) -> Values:
         queries, targets, rows, columns = self.queries, self.targets, self.rows, self.columns
         if self.matches is None:
             factors = Factors() if self.weights is None else self._weighted(program, slice(None), slice(None))
@@ -320,9 +321,9 @@ class Batch:
         if self.shape == PAIRED and not (queries is targets and np.array_equal(rows, columns)):
             beside = partners(queries, rows, packs, packing.lanes)
         asked = Queries(queries.codes, queries.offsets, rows, longest, beside)
-        return _sums(program, run(program, asked, packs, self.shape, factors, control, share)[0])
+        return _as_values(program, run(program, asked, packs, self.shape, factors, control, share)[0])
 
-    def _in_pieces(self, program: Program, matches: Matches, control: np.ndarray, share: float) -> Sums:
+    def _in_pieces(self, program: Program, matches: Matches, control: np.ndarray, share: float) -> Values:
         """One pair whose table would not fit. The target goes by in pieces, each with a table of its own symbols."""
         (query, left), target, variant = self._compact[0], self.targets[self.columns[0]], program.variant
         asked = Queries(query.codes, query.offsets, np.zeros(1, np.int64), len(query.codes))
@@ -338,10 +339,10 @@ class Batch:
             sums, edge = run(program, asked, packs, PAIRED, factors, control, share * len(codes) / len(target), edge)
             del factors
             with np.errstate(invalid="ignore"):  # after an overflow
-                total += Wide.of(*_sums(program, sums))
+                total += Wide.of(*_as_values(program, sums))
             if control[STOP] or not np.isfinite(total.mantissa).all():
                 break
-        return total.mantissa, total.exponent
+        return Values(total.mantissa, total.exponent)
 
     def _soft(self, program: Program, matches: Matches, left: np.ndarray, right: np.ndarray) -> Factors:
         """The factors for these codes of the queries and of the targets, each renumbered from 0."""
@@ -376,7 +377,8 @@ class Batch:
         return sides
 
 
-def _sums(program: Program, sums: np.ndarray) -> Sums:
+def _as_values(program: Program, sums: np.ndarray) -> Values:
     if program.variant.precision != "wide":
-        return sums, program.exponent
-    return sums[::2], np.where(sums[::2], sums[1::2], 0).astype(np.int64) + program.exponent
+        return Values(sums, program.exponent)
+    mantissas, exponents = sums[::2], sums[1::2]
+    return Values(mantissas, np.where(mantissas, exponents, 0).astype(np.int64) + program.exponent)

@@ -103,7 +103,12 @@ def striped(codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, ...], vari
 def _group(
     sizes: np.ndarray, lanes: int, chunk: int, stripe_cost: float, limit: int, best: np.ndarray, table: np.ndarray
 ) -> tuple[int, int]:
-    """Put the cheapest grouping in the last rows of `table`. Returns the first of those, and the tallest pack."""
+    """Group targets of ascending `sizes` into packs, by dynamic programming over the rows that they take to sweep.
+
+    Each target either is striped, or ends a pack of `lanes` neighbours, which is as tall as that target. A target above
+    `limit` is always striped. The packs are written to the last rows of `table`, from the tallest down. Returns the
+    first of those rows, and the height of the tallest pack that is not striped.
+    """
     for i in range(-lanes, len(sizes)):  # best[lanes + i] is the least cost of targets 0 to i
         best[lanes + i] = 0
         if i >= 0:
@@ -119,6 +124,7 @@ def _group(
             height = (height + lanes - 1) // lanes
         elif height > tallest:
             tallest = height
+        # Chunks of equal height, and at least one of at least one row.
         chunks = (height + chunk - 1) // chunk + (height == 0)
         table[p, CHUNK] = (height + chunks - 1) // chunks + (height == 0)
         table[p, HEIGHT] = chunks * table[p, CHUNK] if stripes else height
@@ -188,7 +194,8 @@ def run(
     """
     variant, count, tallest = program.variant, len(queries.indices), packs.tallest
     lanes, strip, size = variant.lanes, variant.strip, variant.lanes * variant.parts
-    rows = len(packs.symbols) / lanes * (count, (count + 1) / 2, 1, (count - 1) / 2)[shape]
+    queries_met = {RECTANGLE: count, TRIANGLE: (count + 1) / 2, PAIRED: 1, BELOW: (count - 1) / 2}[shape]  # on average
+    rows = len(packs.symbols) / lanes * queries_met
     matches = _NO_TABLE[variant.dtype] if factors.matches is None else factors.matches
     row_gaps = _NO_TABLE[variant.dtype]
     if factors.target_gaps is not None:
@@ -196,7 +203,7 @@ def run(
     edge_columns = (
         (queries.longest + 2 * strip) * lanes if tallest > program.chunk else queries.longest + 2 * lanes * strip
     )
-    # One allocation holds the carry and then these, each but the last a whole number of vectors.
+    # One allocation holds the carry, the state, the profile and the edge. These are where the last three start.
     state = program.chunk * program.states * size
     profile = state + len(STATE_TABLES) * program.levels * strip * size
     end = profile + matches.shape[1] * tallest * lanes * (shape != PAIRED)
@@ -204,6 +211,7 @@ def run(
     scratch = aligned_empty(end + (not resumes) * program.states * variant.parts * edge_columns, variant.dtype)
     edge, partners = scratch[end:] if edge is None else edge, queries.partners or packs
     out = np.zeros((program.totals * variant.parts, 1 if shape == PAIRED else count, packs.targets))
+    # `SweepJob` describes the arguments. They are not in records, since building those would slow one short pair.
     _compiled(variant)(
         shape, queries.codes, queries.offsets, queries.indices, partners.symbols, partners.table, packs.symbols,
         packs.table, resumes, program.constants, program.levels, program.period, matches, scratch[profile:],
@@ -229,7 +237,8 @@ def _compiled(variant: Variant) -> Any:
             top, height, first, count = table[p, START], table[p, HEIGHT], table[p, FIRST], table[p, COUNT]
             mode = STRIPES if table[p, STRIPED] else PAIRS if shape == PAIRED else SHARED
             if soft and mode == SHARED:
-                for symbol in range(matches.shape[1]):  # the pack's few rows of the table are each read in order
+                # The profile holds each query symbol's matches with the whole pack, so the sweep needs no gather.
+                for symbol in range(matches.shape[1]):
                     for k in range(height * lanes):
                         target = np.uint64(symbols[np.uint64(top * lanes + k)] - PADDING)
                         profile[np.uint64(symbol * height * lanes + k)] = matches[target, np.uint64(symbol)]

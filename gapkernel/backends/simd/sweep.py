@@ -12,15 +12,16 @@ registers:
      chunk  │  ↓   │  ↓   │
             └──────┴──────┘
 
-In a striped pack each lane is one sweep behind the lane above it, whose P it takes over: the same loop, with `edge`
-read one element further on each time.
+A striped pack holds consecutive parts of one long target, one in each lane. A lane needs the P that the lane with the
+part before it leaves, so it runs one strip behind that lane. This takes no other loop: `edge` is read one element
+further on for each strip, which moves every P over by one lane.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -38,7 +39,7 @@ from gapkernel.backends.simd.arithmetic import (
     Wides,
     each,
 )
-from gapkernel.backends.simd.cell import MATCH, PADDING, Constants, Row, Variant
+from gapkernel.backends.simd.cell import MATCH, PADDING, SCALE, STARTS, UNSCALE, Row, Variant
 from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT
@@ -93,7 +94,7 @@ class Sweep:
         self.striped = builder.icmp_signed("==", job.mode, I64(STRIPES))
 
         self.cell = cell = variant.cell(self)
-        self.starts = Table(self.math, self.strip, self.memory(START_TABLE))  # this leaves the registers to P
+        self.starts = Table(self.math, self.strip, self.memory(START_TABLE))  # in memory, to keep registers for P
         self.P = Table(self.math, self.strip, None if isinstance(cell.levels, int) else self.memory(P_TABLE))
         self.total = Table(self.math, self.strip)
         self.sums = Table(self.wider, 1, job.sums)
@@ -118,6 +119,11 @@ class Sweep:
         with builder.if_then(self.striped):
             for place in self.sums.places(totals):
                 self.sums[place] = self.wider.sum_of_lanes(self.sums[place])
+
+    def constants(self) -> Any:
+        """The cell's own constants in every lane, in its record of them. `laid_out` gives their places."""
+        record = self.cell.constants
+        return record(*(self.math.broadcast(self.job.constants, 1 + i) for i in range(len(record._fields))))
 
     def memory(self, table: int) -> Value:
         """Room for one of `STATE_TABLES`, with a number for each level and each column of a strip."""
@@ -144,6 +150,7 @@ class Sweep:
     def _chunk(self, resumes: Value, continues: Value) -> None:
         """All strips down one chunk. It `resumes` from the edge that the chunk above left."""
         emit, builder, job, math, P, states = self.emit, self.builder, self.job, self.math, self.P, self.cell.states
+        # The last lane to start in a striped pack is lanes − 1 strips late.
         late = builder.select(self.striped, I64(emit.lanes - 1), I64(0))
         sweeps = emit.index(self._ceiling(job.length, I64(self.strip)), late)
         step = builder.select(self.striped, I64(1), I64(emit.lanes))
@@ -159,23 +166,23 @@ class Sweep:
             math.store(math.zero, slot, emit.lanes)
 
         self.matching = Matching(emit, job, self.variant, self.real, self.memory(WEIGHT_TABLE))
-        phase = emit.variable(I64(0))
+        phase = emit.variable(I64(0))  # the strip's first column, counted within the period of the scales
         with emit.loop(sweeps) as sweep, self._unless_stopped(ir.IntType(1)(1)):
             self._advance(phase)
             P.clear(states)
             self.total.clear(1)
             with builder.if_then(builder.or_(resumes, self.striped)):
                 for i, j in P.places(states):
-                    P[i, j] = self.scaled(Constants.SCALE, j, math.load(edge(sweep, i, j), stride))
+                    P[i, j] = self.scaled(SCALE, j, math.load(edge(sweep, i, j), stride))
             for i, j in self.starts.places(self.cell.starts):
-                self.starts[i, j] = self._constant(emit.index(Constants.STARTS, i), j)
+                self.starts[i, j] = self._constant(emit.index(STARTS, i), j)
             self.matching.next_strip(emit.index((sweep, self.strip)))
             for matcher in self.matching.matchers():
                 self.cell.run(self._rows(matcher))
             with builder.if_then(builder.or_(continues, self.striped)):
                 for i, j in P.places(states):
-                    math.store(self.scaled(Constants.UNSCALE, j, P[i, j]), edge(sweep, i, j), stride)
-            total = reduce(math.add, [self.scaled(Constants.UNSCALE, j, self.total[0, j]) for j in range(self.strip)])
+                    math.store(self.scaled(UNSCALE, j, P[i, j]), edge(sweep, i, j), stride)
+            total = reduce(math.add, [self.scaled(UNSCALE, j, self.total[0, j]) for j in range(self.strip)])
             self.cell.finish_strip(total, final=builder.icmp_signed("==", emit.index(sweep, 1), sweeps))
 
     def _rows(self, matcher: Matcher) -> Iterator[Row]:
@@ -187,7 +194,7 @@ class Sweep:
         builder, math = self.builder, self.math
         if self.variant.scaled:
             with builder.if_then(builder.icmp_signed("==", builder.load(phase), self.job.period), likely=False):
-                rescale = math.broadcast(self.job.constants, Constants.RESCALE)
+                rescale = math.broadcast(self.job.constants, 0)
                 for slot in self._carry_slots():
                     math.store(math.multiply(rescale, math.load(slot, self.emit.lanes)), slot, self.emit.lanes)
                 builder.store(I64(0), phase)
@@ -200,8 +207,10 @@ class Sweep:
                 yield self.carry(row, i)
 
     def _constant(self, which: Count, j: int) -> Number:
-        column = self.emit.index(self.phase, j), self.emit.index(Constants.STARTS, self.cell.levels)
-        return self.math.broadcast(self.job.constants, self.emit.index(Constants.COLUMNS, column, which))
+        column = self.emit.index(self.phase, j), self.emit.index(STARTS, self.cell.levels)
+        return self.math.broadcast(
+            self.job.constants, self.emit.index(1 + len(self.cell.constants._fields), column, which)
+        )
 
     def _unless_stopped(self, condition: Value) -> Value:
         """A block that runs if the condition holds and nobody has asked to stop."""

@@ -5,34 +5,48 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gapkernel.backends.simd.arithmetic import Count, Match, Number, Table, each
 from gapkernel.backends.simd.cell import (
     COLUMN_BITS,
     GAP,
     UNIT,
+    UNSCALE,
     WEIGHT_BITS,
     Cell,
-    Constants,
+    ColumnConstants,
     Precision,
     Program,
     Row,
     Variant,
     constant_table,
+    laid_out,
 )
-from gapkernel.backends.simd.emitter import I64, Machine, Value
+from gapkernel.backends.simd.emitter import Machine, Value
 from gapkernel.backends.simd.sweep import CELL_TABLES, Sweep
 from gapkernel.cached import cached_property
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.wide import Wide
 
 WIDEST_STRIP = 6  # AVX-512 has seven mask registers
-DECAY, FEEDBACK, ONE, LEAK = range(1, 5)  # places among the constants; LEAK is 1 − decay
+LONGEST_PERIOD = 256  # columns; a longer period would save no more rescaling that shows
+MOST_STARTS = 2**12  # with many levels the period is cut to about this many constants, which are quick to compute
+# The derivative of a column's scale cancels in the end, which magnifies the rounding by period / decay. So derivatives
+# use a short period, and no scales at all below this decay.
+DUAL_PERIOD, DUAL_DECAY = 16, 0.05
+
+
+class Constants(NamedTuple):
+    """The cell's own: floats when a program is made, and vectors in the emitted code."""
+
+    decay: Any
+    feedback: Any  # match_decay², with which the one level of "all" extends itself
+    one: Any
+    leak: Any  # 1 − decay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +80,7 @@ class SubsequenceCell(Cell):
     """The recurrence of `Recurrence`, whose a is the row here, and whose b is the column."""
 
     sweep: Sweep
+    constants = Constants
 
     def __init__(self, sweep: Sweep, variant: SubsequenceVariant) -> None:
         super().__init__(sweep)
@@ -82,7 +97,7 @@ class SubsequenceCell(Cell):
         """Levels go downward, so that each reads the P below it before that changes."""
         sweep, emit, math, variant = self.sweep, self.emit, self.math, self.variant
         P, starts, total, fused = sweep.P, sweep.starts, sweep.total, variant.strip > 1
-        decay, feedback = (math.broadcast(sweep.job.constants, place) for place in (DECAY, FEEDBACK))
+        decay, feedback, _, _ = sweep.constants()
         for j in range(variant.strip * variant.gap_weights):
             self.column_decays[0, j] = math.matched(Match(None, sweep.matching.weights(GAP, j)), decay)
 
@@ -120,9 +135,11 @@ class SubsequenceCell(Cell):
                 math.store(Q, slot, emit.lanes)
 
     def finish_strip(self, total: Number, final: Value) -> None:
-        """A lower level's total is (1 − decay) times its Q summed over the columns, the final one counting in full.
+        """With `each_length`, also add up the totals of the levels below the last.
 
-        Reading that off the carry, one column at a time, takes no register from the sweep.
+        A level's total is the sum of the terms m[b] that enter Q[b + 1] = decay · Q[b] + m[b]. Summing that equation
+        over a row gives Σ m = (1 − decay) · (Σ Q but the last) + (the last Q). The strip is then one column wide, so
+        each Q can be read from the carry, which takes no register from the sweep.
         """
         if not self.variant.each_length:
             return super().finish_strip(total, final)
@@ -132,9 +149,10 @@ class SubsequenceCell(Cell):
         with emit.loop(sweep.rows) as row:
             for i in each(emit, self.states):
                 totals[i, 0] = math.add(totals[i, 0], math.load(sweep.carry(row, i), emit.lanes))
-        share = math.broadcast(sweep.job.constants, emit.builder.select(final, I64(ONE), I64(LEAK)))
+        constants = sweep.constants()
+        share = tuple(emit.builder.select(final, a, b) for a, b in zip(constants.one, constants.leak, strict=True))
         for i in each(emit, self.states):
-            sweep.add_to_sum(i, math.multiply(share, sweep.scaled(Constants.UNSCALE, 0, totals[i, 0])))
+            sweep.add_to_sum(i, math.multiply(share, sweep.scaled(UNSCALE, 0, totals[i, 0])))
 
     def _downward(self) -> Iterator[Count]:
         """The levels that have a state, from the top."""
@@ -144,13 +162,6 @@ class SubsequenceCell(Cell):
         with self.emit.loop(self.emit.index(self.states, -1)) as step:
             yield self.emit.index(self.states, -1, (step, -1))
         yield 0
-
-
-LONGEST_PERIOD = 256
-MOST_STARTS = 2**12  # with many levels the period is cut to about this many constants, which are quick to compute
-# The derivative of a column's scale cancels in the end, which magnifies the rounding by period / decay. So derivatives
-# use a short period, and no scales at all below this decay.
-DUAL_PERIOD, DUAL_DECAY = 16, 0.05
 
 
 class Derivative(NamedTuple):
@@ -222,28 +233,36 @@ def program(
 def _numbers(
     recurrence: Recurrence, variant: Variant, period: int, weights: Wide, derivatives: tuple[Derivative, ...]
 ) -> list[Wide]:
-    """The table and its derivatives. Each number but LEAK is a multiple of decay^power · match_decay^(2 · matches)."""
-    g, step, columns = recurrence.decay, int(variant.scaled), np.arange(period)[:, None]
+    """The table of constants, and then its derivative in each direction.
 
-    def table(first: list[float], scale: ArrayLike, unscale: ArrayLike, starts: ArrayLike) -> np.ndarray:
-        """`first` holds RESCALE, DECAY, FEEDBACK, ONE and LEAK."""
-        parts = (scale, 1), (unscale, 1), (starts, len(weights))
-        return np.append(first, np.hstack([np.broadcast_to(part, (period, width)) for part, width in parts]))
+    Each constant is factor · decay^power, and all but `leak` depend on match_decay as match_decay^(2 · matches). The
+    factors, powers and matches are each laid out as a table of their own.
+    """
+    g, levels = recurrence.decay, len(weights)
+    table = partial(laid_out, period=period, levels=levels)
+    step, columns = int(variant.scaled), np.arange(period)[:, None]  # with a step of 0 there are no scales
 
-    # In the scaled form each link from one level to the next gains a factor of decay; the starts take it back.
-    links = np.arange(len(weights))[::-1]
-    powers = table([step * period, 1, -step, 0, 0], -step * columns, step * columns, -step * (columns + links))
+    # In the scaled form a match adds to Q in its own column's scale, but is read in the next column's. That multiplies
+    # a subsequence by decay at each step from one level to the next. To cancel it, a subsequence that starts `links`
+    # levels below the last in column j starts with weight · decay^−(j + links).
+    links = np.arange(levels)[::-1]
+    powers = table(
+        step * period,
+        Constants(decay=1, feedback=-step, one=0, leak=0),
+        ColumnConstants(scale=-step * columns, unscale=step * columns, starts=-step * (columns + links)),
+    )
     feedback = Wide.of(recurrence.match_decay) ** 2
     factors = Wide.of(
-        table([1, 1, float(feedback.mantissa), 1, 1 - g], 1, 1, weights.mantissa[::-1]),
-        table([0, 0, int(feedback.exponent), 0, 0], 0, 0, weights.exponent[::-1]),
+        table(1, Constants(1, float(feedback.mantissa), 1, 1 - g), ColumnConstants(1, 1, weights.mantissa[::-1])),
+        table(0, Constants(0, int(feedback.exponent), 0, 0), ColumnConstants(0, 0, weights.exponent[::-1])),
     )
     numbers = [factors * _power(g, powers)]
     for change, match_change, held in derivatives:
-        matches = table([0, 0, 1, 0, 0], 0, 0, links + 1 - held)
+        matches = table(0, Constants(0, 1, 0, 0), ColumnConstants(0, 0, links + 1 - held))
         by_decay = Wide.of(change * powers) * factors * _power(g, powers - (powers != 0))
         by_match = Wide.of(2 * match_change * matches) * numbers[0] / Wide.of(recurrence.match_decay)
-        numbers.append(by_decay + by_match + Wide.of(table([0, 0, 0, 0, -change], 0, 0, 0)))
+        by_leak = Wide.of(table(0, Constants(0, 0, 0, -change), ColumnConstants(0, 0, 0)))
+        numbers.append(by_decay + by_match + by_leak)
     return numbers
 
 

@@ -5,24 +5,21 @@ Each engine estimates its own time from sizes and counts alone, so the same call
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import math
+from collections.abc import Iterator
+from functools import partial
 
-import numpy as np
-
-from gapkernel.backends.costs import COSTS
+from gapkernel.backends.costs import COSTS, GPU_COSTS
 from gapkernel.backends.planner import features_may_gain, quickest
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
-from gapkernel.core.tile import Band
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.subsequence.cuda import choices as cuda
+from gapkernel.engines.subsequence.cuda.choices import gpu_engine
 from gapkernel.engines.subsequence.dense import DenseFeatures
-from gapkernel.engines.subsequence.dp import SubsequenceEngine
+from gapkernel.engines.subsequence.dp import NormsByFeatures, SubsequenceEngine
 from gapkernel.engines.subsequence.features.sparse import SparseFeatures
 from gapkernel.engines.subsequence.gaps.engines import gaps_engine
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.engines.subsequence.small_jobs import PlainOrSweep
-from gapkernel.numerics.wide import Wide
 
 LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 
@@ -30,36 +27,28 @@ LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 def subsequence_engine(recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> Engine:
     if recurrence.max_gaps is not None:
         return gaps_engine(recurrence, rows, columns, options)
-    engines = _engines(Direct(recurrence, rows, columns, options))
-    # No GPU engine reads token weights.
-    return quickest(engines) if recurrence.weighted else cuda.quickest(engines)
+    direct = SubsequenceEngine(recurrence, rows, columns, options)
+    if _has_features(direct) and not recurrence.weighted:
+        for items in (rows,) if direct.symmetric else (rows, columns):
+            if (seconds := direct.self_seconds(items)) > COSTS.estimating:
+                choose = partial(_norms_by_features, direct, items, seconds)
+                direct.norms_by_features[items is rows] = items.memo(("norms by features", direct.identity), choose)
+    engines = _engines(direct)
+    best = quickest(engines)
+    to_beat = best.seconds / GPU_COSTS.cpu_threads - GPU_COSTS.start if options.device == "auto" else math.inf
+    if options.device == "cpu" or to_beat <= 0 or recurrence.weighted:  # no GPU engine reads token weights
+        return best
+    return gpu_engine(engines, to_beat) or best
 
 
-class Direct(PlainOrSweep):
-    """The recurrence, with the self-values from features where those are quicker, as they are for long DNA."""
-
-    @property
-    def identity(self) -> Hashable:
-        return super().identity, self.options.engine == "dp", self.options.max_memory
-
-    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        dense = self._dense(items)
-        return dense.squared_norms(band, control) if dense else super().self_values(items, band, control)
-
-    def self_seconds(self, items: Sequences) -> float:
-        dense = self._dense(items)
-        return dense.filling_seconds(dense.space.rows) if dense else super().self_seconds(items)
-
-    def _dense(self, items: Sequences) -> DenseFeatures | None:
-        def choose() -> DenseFeatures | None:
-            seconds = SubsequenceEngine.self_seconds(self, items)
-            if self.recurrence.weighted or seconds <= COSTS.estimating or not _has_features(self):
-                return None
-            own = SubsequenceEngine(self.recurrence, items, items, self.options)
-            dense = DenseFeatures(own) if DenseFeatures.holds(own) else None
-            return dense if dense and dense.filling_seconds(dense.space.rows) < seconds else None
-
-        return items.memo(("norms by features", self.identity), choose)
+def _norms_by_features(direct: SubsequenceEngine, items: Sequences, to_beat: float) -> NormsByFeatures | None:
+    """The self-values of `items` from dense features, if that takes less than `to_beat` seconds."""
+    own = SubsequenceEngine(direct.recurrence, items, items, direct.options)
+    if not DenseFeatures.holds(own):
+        return None
+    dense = DenseFeatures(own)
+    seconds = dense.filling_seconds(dense.space.rows)
+    return NormsByFeatures(dense.squared_norms, seconds) if seconds < to_beat else None
 
 
 def _engines(direct: SubsequenceEngine) -> list[Engine]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +33,9 @@ class DenseBand(NamedTuple):
 
     side: RankedItems
     band: Band
-    factors: np.ndarray
+    factors: np.ndarray  # these two are from `length_factors`
     units: Wide
-    holders: dict[int, np.ndarray]
+    holders: dict[int, np.ndarray]  # from `holders_by_rank`
 
 
 class DenseFeatures(Engine):
@@ -47,7 +46,7 @@ class DenseFeatures(Engine):
 
     def __init__(self, direct: SubsequenceEngine) -> None:
         super().__init__(direct.rows, direct.columns, direct.options)
-        self.direct, self.recurrence = direct, direct.recurrence
+        self.norms_from, self.recurrence = direct, direct.recurrence
         self.memory = self.options.max_memory or DEFAULT_MEMORY
         self.hints = Hints("features", most_items=band_items(self.memory))
         lengths = np.flatnonzero(self.recurrence.lengths.weights(direct.longest)) + 1
@@ -75,21 +74,11 @@ class DenseFeatures(Engine):
         )
 
     @staticmethod
-    def holds(direct: SubsequenceEngine, longest: int | None = None) -> bool:
-        """Whether the subsequences, or those of up to `longest` symbols, are short and few enough to number."""
-        levels = direct.recurrence.top(longest or direct.longest)
+    def holds(direct: SubsequenceEngine) -> bool:
+        """Whether the subsequences are short and few enough to number."""
+        levels = direct.recurrence.top(direct.longest)
         symbols = min(len(direct.rows.tokens), len(direct.columns.tokens))
         return levels <= LONGEST and symbols**levels <= MOST_FEATURES
-
-    @property
-    def identity(self) -> Hashable:
-        return self.direct.identity
-
-    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        return self.direct.self_values(items, band, control)
-
-    def self_seconds(self, items: Sequences) -> float:
-        return self.direct.self_seconds(items)
 
     @cached_property
     def seconds(self) -> float:
@@ -122,7 +111,7 @@ class DenseFeatures(Engine):
     def squared_norms(self, band: Band, control: np.ndarray) -> Wide:
         """The self-values of a symmetric matrix, as sums of squared features."""
         side, values, step = self.space.rows, np.zeros(len(band)), self.hints.most_items // 2
-        (factors, units), holders = self.factors(side, band), self.holders(side, band)
+        (factors, units), holders = self.factors(side, band), held_symbols(side, band.indices)
         for panel in self._panels:
             chosen = np.flatnonzero(holders[panel.rarest])
             for i in (chosen[start : start + step] for start in range(0, len(chosen), step) if not control[STOP]):
@@ -136,7 +125,7 @@ class DenseFeatures(Engine):
 
     def _band(self, side: RankedItems, band: Band) -> DenseBand:
         def build() -> DenseBand:
-            return DenseBand(side, band, *self.factors(side, band), holders_by_rank(self.holders(side, band)))
+            return DenseBand(side, band, *self.factors(side, band), holders_by_rank(held_symbols(side, band.indices)))
 
         needed = len(band) * self._item_bytes(side)
         return self.cache.get(band, side.items is self.rows, needed, new_control(), build)
@@ -158,9 +147,6 @@ class DenseFeatures(Engine):
 
     def factors(self, side: RankedItems, band: Band) -> tuple[np.ndarray, Wide]:
         return length_factors(self.recurrence, side.items.sizes[band.indices], min(side.items.longest, LONGEST))
-
-    def holders(self, side: RankedItems, band: Band) -> np.ndarray:
-        return held_symbols(side, band.indices)
 
     def filling_seconds(self, side: RankedItems) -> float:
         """An estimate of the time to build all of one side's features once."""
@@ -214,6 +200,7 @@ def _mark(codes: np.ndarray, offsets: np.ndarray, ranks: np.ndarray, indices: np
 
 @jit(_nrt=False)
 def _add(product: np.ndarray, rows: np.ndarray, columns: np.ndarray, block: np.ndarray) -> None:
+    """block[rows, columns] += product, with a loop that vectorises where `columns` are all of them."""
     for i in range(len(rows)):
         row = block[rows[i]]
         if len(columns) == len(row):

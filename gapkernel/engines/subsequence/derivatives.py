@@ -29,7 +29,6 @@ class CpuDerivatives(SubsequenceEngine):
     derivative would cancel only up to a rounding error that grows as 1 / match_decay.
     """
 
-    _comparison: SubsequenceComparison
     hints = Hints(most_items=128)  # a block has many planes
     numbers = 3
 
@@ -54,7 +53,7 @@ class CpuDerivatives(SubsequenceEngine):
 
     def jet(self, tile: Tile) -> np.ndarray:
         def planes(comparison: SubsequenceComparison, factors: Wide) -> np.ndarray:
-            mantissas, exponents = self._values(comparison, tile)
+            mantissas, exponents = self.plan.values(tile, comparison)
             shape = (-1, 1, 1)
             return tile.scale(mantissas * factors.mantissa.reshape(shape), exponents + factors.exponent.reshape(shape))
 
@@ -84,7 +83,7 @@ class CpuDerivatives(SubsequenceEngine):
         derivatives = both[: 1 + (("match_decay",) in self.paths)]
         # A normalised sum cancels a term of 2 / match_decay, which float32 cannot afford once that is large.
         dtype = self.options.dtype if self.recurrence.match_decay >= 0.05 else "float64"
-        found = planes(replace(self._comparison, derivatives=derivatives, dtype=dtype), Wide.ones(1))
+        found = planes(replace(self.plan.comparison, derivatives=derivatives, dtype=dtype), Wide.ones(1))
         return dict(zip([(), ("decay",), ("match_decay",)], found, strict=False))
 
     def _by_length(self, planes: Planes) -> dict[tuple[Any, ...], np.ndarray]:
@@ -101,7 +100,7 @@ class CpuDerivatives(SubsequenceEngine):
         def swept(lengths: np.ndarray) -> np.ndarray:
             top = int(lengths[-1])
             comparison = replace(
-                self._comparison,
+                self.plan.comparison,
                 recurrence=replace(recurrence, lengths=Lengths(top, top), match_decay=1.0),
                 derivatives=(Derivative(1, 0),) * dual,
                 each_length=len(lengths) > 1,

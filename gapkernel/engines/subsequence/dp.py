@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
 from gapkernel.backends.simd.cell import GAP, MATCH, Precision, Program
-from gapkernel.backends.simd.comparison import MERGED_PLANES, Comparison, SweepEngine, TokenFactors, Values
+from gapkernel.backends.simd.comparison import MERGED_PLANES, Comparison, SweepPlan, TokenFactors
 from gapkernel.cached import cached_property
+from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.subsequence.cell import Derivative, program
 from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.engines.subsequence.small_jobs import plain_values
 from gapkernel.jit import jit
 from gapkernel.numerics.ranges import TOLERANCE
 from gapkernel.numerics.wide import Wide
@@ -24,32 +29,75 @@ from gapkernel.numerics.wide import Wide
 # What each length below the greatest adds, in levels: with AVX2 on a Zen 3, and with AVX-512 on a Zen 5.
 START_COST, MASKED_START_COST = 0.1, 0.5
 GAP_WEIGHTS_COST = 1.4  # a level then takes three multiplications in place of two
+SMALL_JOB = 1e6  # cell-levels, for which the plain loop takes about as long as the rest of a call
 
 
-class SubsequenceEngine(SweepEngine):
+class NormsByFeatures(NamedTuple):
+    """The self-values of one side as sums of squared features, which for long DNA is quicker than the recurrence."""
+
+    compute: Callable[[Band, np.ndarray], Wide]
+    seconds: float
+
+
+class SubsequenceEngine(Engine):
+    """Blocks come from the sweep, by way of `plan`, or from a plain loop if the job is too small to repay compiling."""
+
+    rows: Sequences
+    columns: Sequences
     numbers = 1  # the most that a state holds: its value, and its derivatives if any
 
     def __init__(self, recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> None:
+        super().__init__(rows, columns, options)
         self.recurrence, self.longest = recurrence, min(rows.longest, columns.longest)
         self.levels = recurrence.levels(self.longest)
-        width = None if recurrence.similarity is None else recurrence.similarity.width
-        super().__init__(rows, columns, options, self.levels * self.numbers, width, recurrence.weighted)
-        if recurrence.all_lengths(self.longest):  # even short items can then overflow
-            self.hints = self.hints.but(planes=MERGED_PLANES)
+        self.plan = SweepPlan(
+            partial(SubsequenceComparison.of, recurrence, options.dtype),
+            rows,
+            columns,
+            options,
+            states=self.levels * self.numbers,
+            width=None if recurrence.similarity is None else recurrence.similarity.width,
+            weighted=recurrence.weighted,
+        )
+        # With all lengths even short items can overflow, and are then computed again.
+        planes = MERGED_PLANES if recurrence.all_lengths(self.longest) else self.plan.planes
+        self.hints = self.hints.but(scratch_bytes=self.plan.scratch_bytes, planes=planes)
+        self.norms_by_features: dict[bool, NormsByFeatures | None] = {}  # by whether the side is `rows`; see `choices`
+
+    @property
+    def identity(self) -> Hashable:
+        """These two options decide how the self-values are computed."""
+        return super().identity, self.options.engine == "dp", self.options.max_memory
 
     @cached_property
     def seconds(self) -> float:
         longest = self.rows.longest, self.columns.longest
         narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(*longest)
-        cell = self._cell_seconds(self.longest) / (1 + narrow) + self._soft_seconds
+        cell = self._cell_seconds(self.longest) / (1 + narrow) + self.plan.soft_seconds
         return self.size_products * cell + self.pairs * COSTS.dp_pair
 
+    def self_seconds(self, items: Sequences) -> float:
+        if by_features := self.norms_by_features.get(items is self.rows):
+            return by_features.seconds
+        return self.plan.self_seconds(items, self._cell_seconds(items.longest))
+
     def block(self, tile: Tile) -> np.ndarray:
-        mantissas, exponents = self._values(self._comparison, tile)
+        if self._is_small(self.rows) and self._is_small(self.columns):
+            block = np.zeros((len(tile.rows), len(tile.columns)))
+            i, j = np.tril_indices(len(block), -tile.skip_diagonal) if tile.diagonal else np.nonzero(block == 0)
+            rows = self.rows.translated(self.columns)
+            if found := self._plain(rows, self.columns, tile.rows.indices[i], tile.columns.indices[j]):
+                block[i, j], exponent = found
+                return tile.scale(block, exponent)
+        mantissas, exponents = self.plan.values(tile, self.plan.comparison)
         return tile.scale(mantissas[0], exponents if isinstance(exponents, int) else exponents[0])
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        comparison = self._own_comparison(items)
+        if by_features := self.norms_by_features.get(items is self.rows):
+            return by_features.compute(band, control)
+        if self._is_small(items) and (found := self._plain(items, items, band.indices, band.indices)):
+            return Wide.of(*found)
+        comparison = self.plan.own_comparison(items)
         values = comparison.paired(band.indices, band.indices, control)[0]
         if comparison.matches is None or not comparison.matches.signed:
             return values
@@ -58,8 +106,28 @@ class SubsequenceEngine(SweepEngine):
         bound = unsigned.paired(band.indices, band.indices, control)[0]
         return values * Wide.of((values / bound).floats() > TOLERANCE[self.options.dtype])
 
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
+        return self.plan.pair_values(i, j, control)
+
+    def _is_small(self, items: Sequences) -> bool:
+        """Whether a collection takes the plain loop. Each is judged alone, so its norms have the same bits in any call.
+
+        `engine="dp"` asks for the sweep by name.
+        """
+        recurrence, cells = self.recurrence, (items.total + len(items)) ** 2 + items.total_squares
+        if self.options.engine == "dp" or recurrence.similarity is not None or recurrence.weighted:
+            return False
+        return cells / 2 * min(recurrence.lengths.high, items.longest + 1) <= SMALL_JOB
+
+    def _plain(self, s: Sequences, t: Sequences, i: np.ndarray, j: np.ndarray) -> tuple[np.ndarray, int] | None:
+        sides = (s.codes, s.offsets), (t.codes, t.offsets)
+        return plain_values(self.recurrence, *sides, i, j, min(s.longest, t.longest))
+
     def _cell_seconds(self, longest: int) -> float:
-        """ "all" costs about two levels. Past six levels, registers hold too few columns for the full rate."""
+        """The time of one cell in float64, where the shorter item has at most `longest` symbols.
+
+        "all" costs about two levels. Past six levels, registers hold too few columns for the full rate.
+        """
         recurrence, factor = self.recurrence, 1 if self.recurrence.gap_weights is None else GAP_WEIGHTS_COST
         if recurrence.all_lengths(longest):
             return 2 * COSTS.dp_cell_level * factor
@@ -67,14 +135,27 @@ class SubsequenceEngine(SweepEngine):
         shorter = max(levels - recurrence.lengths.low, 0) * (MASKED_START_COST if emitter.host().masks else START_COST)
         return (levels + shorter) * COSTS.dp_cell_level * min(max(levels / 6, 1), 2) * factor
 
-    def _compare(self, queries: Sequences, targets: Sequences) -> SubsequenceComparison:
-        recurrence, matches, weights = self.recurrence, None, None
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SubsequenceComparison(Comparison):
+    """Picks the program of the recurrence that serves a tile."""
+
+    recurrence: Recurrence
+    longest: int  # no shared subsequence is longer
+    derivatives: tuple[Derivative, ...] = ()
+    each_length: bool = False
+
+    @staticmethod
+    def of(
+        recurrence: Recurrence, dtype: str, queries: Sequences, targets: Sequences, room: int
+    ) -> SubsequenceComparison:
+        matches = weights = None
         if recurrence.similarity is not None:
             matches = recurrence.similarity.matches(queries.tokens, targets.tokens)
         else:
             queries = _with_joint_codes(queries, targets) if recurrence.weighted else queries.translated(targets)
         if recurrence.weighted:
-            weights = TokenFactors(*(_factors(recurrence, side) for side in (queries, targets)))
+            weights = TokenFactors(_factors(recurrence, queries), _factors(recurrence, targets))
         return SubsequenceComparison(
             recurrence=recurrence,
             queries=queries,
@@ -82,44 +163,18 @@ class SubsequenceEngine(SweepEngine):
             matches=matches,
             weights=weights,
             longest=min(queries.longest, targets.longest),
-            dtype=self.options.dtype,
+            dtype=dtype,
             machine=emitter.host(),
-            room=self.room,
+            room=room,
         )
-
-
-def _with_joint_codes(queries: Sequences, targets: Sequences) -> Sequences:
-    """The queries with the targets' codes. A token that no target has still needs its gap weight, so it gets a code."""
-    if queries.tokens == targets.tokens:
-        return queries
-    codes = queries.translation(targets)
-    new = np.flatnonzero(codes == ABSENT)
-    codes[new] = len(targets.tokens) + np.arange(len(new))
-    return Sequences(codes[queries.codes], queries.sizes, targets.tokens + [queries.tokens[code] for code in new])
-
-
-def _factors(recurrence: Recurrence, items: Sequences) -> np.ndarray:
-    """The rows of `TokenFactors`, with one more at the end, which padding reads if there is no token at all."""
-    factors = np.ones((len(items.tokens) + 1, 2))
-    for column, weights in zip(factors[:-1].T, (recurrence.match_weights, recurrence.gap_weights), strict=True):
-        column[:] = 1 if weights is None else weights.of(items.tokens)
-    factors[:, 0] **= 2
-    return factors
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SubsequenceComparison(Comparison):
-    recurrence: Recurrence
-    longest: int  # no shared subsequence is longer
-    derivatives: tuple[Derivative, ...] = ()
-    each_length: bool = False
 
     @property
     def planes(self) -> int:
         return (self.recurrence.levels(self.longest) if self.each_length else 1) * (1 + len(self.derivatives))
 
-    def values(self, tile: Tile, tried: int = 0, share: float = 1.0) -> Values:
-        return super().values(tile, tried, share) if self.recurrence.levels(self.longest) else self.zeros(tile)
+    @property
+    def is_zero(self) -> bool:
+        return not self.recurrence.levels(self.longest)
 
     def program(self, precision: Precision, rows: np.ndarray, columns: np.ndarray, weakest: float) -> Program | None:
         recurrence, lost_bits = self.recurrence, 0
@@ -156,13 +211,35 @@ class SubsequenceComparison(Comparison):
         return math.ceil(max(_least_step(x.codes, x.offsets, indices, weights, decay) for x, indices, weights in sides))
 
 
+def _with_joint_codes(queries: Sequences, targets: Sequences) -> Sequences:
+    """The queries with the targets' codes. A token that no target has still needs its gap weight, so it gets a code."""
+    if queries.tokens == targets.tokens:
+        return queries
+    codes = queries.translation(targets)
+    new = np.flatnonzero(codes == ABSENT)
+    codes[new] = len(targets.tokens) + np.arange(len(new))
+    return Sequences(codes[queries.codes], queries.sizes, targets.tokens + [queries.tokens[code] for code in new])
+
+
+def _factors(recurrence: Recurrence, items: Sequences) -> np.ndarray:
+    """The rows of `TokenFactors`, with one more at the end, which padding reads if there is no token at all."""
+    factors = np.ones((len(items.tokens) + 1, 2))
+    for column, weights in ((MATCH, recurrence.match_weights), (GAP, recurrence.gap_weights)):
+        if weights is not None:
+            factors[:-1, column] = weights.of(items.tokens)
+    factors[:, MATCH] **= 2
+    return factors
+
+
 @jit(_nrt=False)
 def _least_step(
     codes: np.ndarray, offsets: np.ndarray, indices: np.ndarray, weights: np.ndarray, decay: float
 ) -> float:
-    """−log2 of the least squared weight of a symbol, or of the gap over symbols of weight 0 that leads to it.
+    """A bound, in bits, on how small one more symbol can make a subsequence's weight in K(x, x) for these items.
 
-    A gap of weight 0 ends every subsequence, so it makes none of them small.
+    That step costs the symbol's squared match weight. Symbols of match weight 0 cannot be matched, so it also costs the
+    gap over any run of them that must be skipped on the way, in both copies of x. A gap of weight 0 ends every
+    subsequence, so it makes none of them small.
     """
     least_match, most_bits = 1.0, 0.0
     for item in indices:

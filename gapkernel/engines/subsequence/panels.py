@@ -22,6 +22,14 @@ from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.jit import jit
 
 COMMON = 0.7  # a symbol is common if this share of the pairs hold it; a group of its own would then save too little
+STRETCH = 4096  # positions that are summed apart, so that rounding does not grow with an item's length
+LEAST_SCALE = 2.0**-200  # below this, the scale is multiplied into the levels and starts again from 1
+# The factors give each item a norm of at least 1/2. Products of features below these would be slow denormals.
+NEGLIGIBLE = {"float32": 2.0**-60, "float64": 2.0**-500}
+
+# The fields of a level: the first rank that its symbol may have, how many ranks it may have, where the level starts in
+# memory, and the size of the level below.
+FIRST, RANKS, START, RUN = range(4)
 
 Box = tuple[range, ...]
 
@@ -122,16 +130,6 @@ def _count_holders(codes: np.ndarray, offsets: np.ndarray, last_holder: np.ndarr
                 counts[1, code] += offsets[item + 1] - offsets[item]
 
 
-STRETCH = 4096  # positions that are summed apart, so that rounding does not grow with an item's length
-LEAST_SCALE = 2.0**-200
-# The factors give each item a norm of at least 1/2. Products of features below these would be slow denormals.
-NEGLIGIBLE = {"float32": 2.0**-60, "float64": 2.0**-500}
-
-# The fields of a level: the first rank that its symbol may have, how many ranks it may have, where the level starts in
-# memory, and the size of the level below.
-FIRST, RANKS, START, RUN = range(4)
-
-
 def fill(
     side: RankedItems,
     indices: np.ndarray,
@@ -171,6 +169,11 @@ def fill(
 def _fill(  # type: ignore[no-untyped-def]
     codes, offsets, ranks, indices, levels, decay, factors, negligible, state, control, out, column
 ):
+    """Write one box of each item's features to `out`, from `column` on.
+
+    `state` holds the levels, of which the top one is the `total` of the present stretch, and then the `sums` of the
+    stretches before it.
+    """
     float_mode, top, inverse = flush_denormals(), len(levels) - 1, 1 / decay
     width, start = levels[top, RANKS] * levels[top, RUN], levels[top, START]
     total, sums = state[start : start + width], state[len(state) - width :]
@@ -193,6 +196,8 @@ def _fill(  # type: ignore[no-untyped-def]
                         for k in range(here, levels[level + 1, START]):
                             state[np.uint64(k)] *= scale * decay
                     if 0 <= place < levels[level, RANKS]:
+                        # The new term must not decay yet, so it is divided by the decay that `scale` is about to take.
+                        # The total, and any level that was just reset, are not stored divided by the scale.
                         factor = scale if resets or level == top else inverse
                         add_run(state, here + place * run, levels[level - 1, START], run, factor)
                 scale = 1.0 if resets else scale * decay

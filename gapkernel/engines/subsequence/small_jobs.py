@@ -14,53 +14,25 @@ import numpy as np
 from gapkernel.backends.simd import emitter
 from gapkernel.backends.simd.driver import RECTANGLE, TRIANGLE, Factors, Queries, run, striped
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
-from gapkernel.core.tile import Band, Tile, new_control
-from gapkernel.encoding.sequences import Sequences
+from gapkernel.core.tile import new_control
 from gapkernel.engines.subsequence.cell import program
-from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
 
-SMALL_JOB = 1e6  # cell-levels, for which the loop takes about as long as the rest of a call
 WEIGHT_BITS = 600  # the lengths' coefficients may differ by this much, which leaves the sums room in a float64
 
-Packed = tuple[np.ndarray, np.ndarray]  # the codes of some items, and their offsets
+Codes = tuple[np.ndarray, np.ndarray]  # the codes of some items, and their offsets
+SMALL_PAIR = 1.2e4  # cell-levels with the norms; up to here the plain loop is as quick as packing for the sweep
 
+_BOTH, _UNWEIGHTED = np.arange(2), Factors()
+_TRIANGLE = np.array([[1, 1, 0], [0, 1, 0]])  # the items of the shared value, and then of each self-value
 
-class PlainOrSweep(SubsequenceEngine):
-    """Small collections take the plain loop, unless the `engine` option asks for the sweep by name.
-
-    Each collection is judged alone, so that its norms have the same bits in every call.
-    """
-
-    def block(self, tile: Tile) -> np.ndarray:
-        if self._is_small(self.rows) and self._is_small(self.columns):
-            block = np.zeros((len(tile.rows), len(tile.columns)))
-            i, j = np.tril_indices(len(block), -tile.skip_diagonal) if tile.diagonal else np.nonzero(block == 0)
-            rows = self.rows.translated(self.columns)
-            if found := self._plain(rows, self.columns, tile.rows.indices[i], tile.columns.indices[j]):
-                block[i, j], exponent = found
-                return tile.scale(block, exponent)
-        return super().block(tile)
-
-    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        found = self._is_small(items) and self._plain(items, items, band.indices, band.indices)
-        return Wide.of(*found) if found else super().self_values(items, band, control)
-
-    def _is_small(self, items: Sequences) -> bool:
-        recurrence, cells = self.recurrence, (items.total + len(items)) ** 2 + items.total_squares
-        if self.options.engine == "dp" or recurrence.similarity is not None or recurrence.weighted:
-            return False
-        return cells / 2 * min(recurrence.lengths.high, items.longest + 1) <= SMALL_JOB
-
-    def _plain(self, s: Sequences, t: Sequences, i: np.ndarray, j: np.ndarray) -> tuple[np.ndarray, int] | None:
-        sides = (s.codes, s.offsets), (t.codes, t.offsets)
-        return plain_values(self.recurrence, *sides, i, j, min(s.longest, t.longest))
+Raw = tuple[list[float], int]  # K(s, t), then K(t, t) and K(s, s) if they are wanted, and an exponent for them all
 
 
 def plain_values(
-    recurrence: Recurrence, s: Packed, t: Packed, i: np.ndarray, j: np.ndarray, longest: int
+    recurrence: Recurrence, s: Codes, t: Codes, i: np.ndarray, j: np.ndarray, longest: int
 ) -> tuple[np.ndarray, int] | None:
     """K(s[i[n]], t[j[n]]) for each n, and an exponent for them all. None means that they need wider arithmetic.
 
@@ -105,14 +77,6 @@ def _compare(s, s_offsets, t, t_offsets, i, j, decay, weights, P, values):  # ty
         finite &= values[n] < np.inf
     restore_denormals(float_mode)
     return finite
-
-
-SMALL_PAIR = 1.2e4  # cell-levels with the norms; up to here the plain loop is as quick as packing for the sweep
-
-_BOTH, _UNWEIGHTED = np.arange(2), Factors()
-_TRIANGLE = np.array([[1, 1, 0], [0, 1, 0]])  # the items of the shared value, and then of each self-value
-
-Raw = tuple[list[float], int]  # K(s, t), then K(t, t) and K(s, s) if they are wanted, and an exponent for them all
 
 
 def short_pair(recurrence: Recurrence, codes: np.ndarray, split: int, normalize: bool) -> float | None:

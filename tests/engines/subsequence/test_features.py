@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import gapkernel as gk
 from gapkernel.backends.listing import subsequences
+from gapkernel.backends.simd.comparison import Comparison
 from gapkernel.core.tile import STOP
 from gapkernel.engines.subsequence import choices as planner
 from gapkernel.engines.subsequence import dense
@@ -84,7 +85,7 @@ def test_counts_stay_whole(engine):
 
 
 def test_a_run_of_a_million_symbols_keeps_the_bound(monkeypatch):
-    monkeypatch.delattr(planner.SubsequenceEngine, "_compare")  # the recurrence would take minutes
+    monkeypatch.delattr(Comparison, "values")  # the recurrence would take minutes
     size, g = 10**6, 0.3
     gaps = np.arange(200)
     feature = math.fsum((size - 1 - gaps) * g ** (gaps + 2.0))

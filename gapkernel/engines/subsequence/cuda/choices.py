@@ -7,8 +7,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gapkernel.backends import planner
-from gapkernel.backends.costs import GPU_COSTS
 from gapkernel.backends.cuda.blocks import CudaEngine
 from gapkernel.backends.cuda.devices import CudaError, Device, named_devices
 from gapkernel.backends.retry import part
@@ -24,6 +22,12 @@ from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.ranges import TOLERANCE
 from gapkernel.numerics.wide import Wide
+
+# The test of a GPU compares items of these sizes.
+SIZES = np.arange(1, 100, 3)  # more items than a warp has lanes, and longer than two strips
+QUERIES = np.array([3, 32])
+
+_verdicts: WeakKeyDictionary[Device, dict[str, str | None]] = WeakKeyDictionary()
 
 
 def devices() -> list[str]:
@@ -43,18 +47,18 @@ def devices() -> list[str]:
     return ["cpu", *(device.name for device in found if fault(device, "dp") is None)]
 
 
-def quickest(on_cpu: list[Engine]) -> Engine:
-    """Of these engines and their forms on GPUs, the quickest that the `device` option allows."""
-    best = planner.quickest(on_cpu)
-    option = best.options.device
-    if option.startswith("cuda"):
+def gpu_engine(on_cpu: list[Engine], to_beat: float) -> Engine | None:
+    """The quickest form of these engines for the GPUs that the `device` option names.
+
+    Under "auto" it must take less than `to_beat` seconds on GPUs that work, or the result is None.
+    """
+    option = on_cpu[0].options.device
+    if option != "auto":
         return _required(on_cpu, named_devices(option))
-    if option == "cpu" or (to_beat := best.seconds / GPU_COSTS.cpu_threads - GPU_COSTS.start) <= 0:
-        return best
     try:
         devices = named_devices(option)
     except CudaError:
-        return best
+        return None
     for engine in _on_devices(on_cpu, devices):
         if engine.seconds < to_beat:
             faults = {device: fault(device, engine.hints.method) for device in devices}
@@ -62,7 +66,7 @@ def quickest(on_cpu: list[Engine]) -> Engine:
                 warnings.warn(f"{reason}; going on without it", RuntimeWarning, stacklevel=1)
             if working := [device for device in devices if faults[device] is None]:
                 return type(engine)(engine.on_cpu, working)
-    return best
+    return None
 
 
 def _required(on_cpu: list[Engine], devices: list[Device]) -> Engine:
@@ -81,12 +85,6 @@ def _on_devices(on_cpu: list[Engine], devices: list[Device]) -> list[CudaEngine]
     engines += [CudaFeatures(engine, devices) for engine in on_cpu if isinstance(engine, DenseFeatures)]
     allowed = (engine for engine in engines if engine.options.engine in ("auto", engine.hints.method))
     return sorted(allowed, key=lambda engine: engine.seconds)
-
-
-SIZES = np.arange(1, 100, 3)  # more items than a warp has lanes, and longer than two strips
-QUERIES = np.array([3, 32])
-
-_verdicts: WeakKeyDictionary[Device, dict[str, str | None]] = WeakKeyDictionary()
 
 
 def fault(device: Device, engine: str) -> str | None:

@@ -16,7 +16,7 @@ from gapkernel.backends.retry import in_halves
 from gapkernel.cached import cached_property
 from gapkernel.core.tile import DONE, STOP, Band, Tile
 from gapkernel.engines.subsequence.cuda.launches import packed
-from gapkernel.engines.subsequence.dense import DenseFeatures
+from gapkernel.engines.subsequence.dense import DenseFeatures, held_symbols
 from gapkernel.engines.subsequence.panels import FeaturePanel, RankedItems, size
 
 T = TypeVar("T")
@@ -99,7 +99,7 @@ class _DeviceBand:
     def __init__(self, engine: CudaFeatures, device: Device, side: RankedItems, band: Band) -> None:
         self.engine, self.device, self.key = engine, device, side.items is engine.rows
         self.keyed = Band(band.indices, band.indices.tobytes())
-        self.holders, (self.factors, self.units) = engine.on_cpu.holders(side, band), engine.on_cpu.factors(side, band)
+        self.holders, (self.factors, self.units) = held_symbols(side, band.indices), engine.on_cpu.factors(side, band)
         items = packed(side.items, band, 1, renumbered=False)
         self.arrays = tuple(map(device.cupy.asarray, (items.symbols, items.starts, side.ranks)))
 
