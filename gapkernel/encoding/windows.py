@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,19 @@ class Windows:
         if alphabet is None and items is not partner:
             return Windows(items.translated(partner), Windows.of(items, length, None, items).runs)
         return items.memo(("windows", length, alphabet), lambda: _windows(items, length, alphabet))
+
+    def chosen(self, items: np.ndarray) -> Chosen:
+        return Chosen(self.strands.codes, self.strands.offsets, self.runs, items, len(self.strands.tokens))
+
+
+class Chosen(NamedTuple):
+    """Some items of a `Windows`, as compiled code reads them."""
+
+    codes: np.ndarray
+    offsets: np.ndarray
+    runs: np.ndarray
+    items: np.ndarray
+    symbols: int  # every code is below this
 
 
 def base_codes(items: Sequences, alphabet: Alphabet | None) -> np.ndarray | None:

@@ -17,9 +17,8 @@ from gapkernel.core.terms import Explainer
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
 from gapkernel.engines.weighted_degree import explaining
-from gapkernel.engines.weighted_degree.engine import AlignedRuns
+from gapkernel.engines.weighted_degree.engine import MOST_LENGTH, AlignedRuns
 from gapkernel.engines.weighted_degree.feature_map import TrieMap
-from gapkernel.engines.weighted_degree.runs import MOST_LENGTH
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_whole

@@ -23,10 +23,8 @@ from gapkernel.encoding.windows import Windows, emptied_items
 from gapkernel.engines.windows import explaining, positions
 from gapkernel.engines.windows.diagonals import MOST_LENGTH
 from gapkernel.engines.windows.engine import windows_engine, windows_map
-from gapkernel.engines.windows.neighborhoods import Neighborhood
-from gapkernel.engines.windows.neighbour_features import list_neighbours, listing_size
-from gapkernel.engines.windows.table.listing import window_scores
-from gapkernel.engines.windows.table.weights import TableWeights
+from gapkernel.engines.windows.neighborhoods import Neighborhood, list_neighbours, listing_size
+from gapkernel.engines.windows.table.weights import TableWeights, window_scores
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale

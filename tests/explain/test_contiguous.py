@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.windows import attribution as windows
+from gapkernel.engines.windows import explaining as windows
 from tests.naive_explanations import assert_attributes, assert_explains
 from tests.strategies import decays, lengths, sequences
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gapkernel.core.terms import Attribution, Contributions, Term
-from gapkernel.engines.weighted_degree.runs import shift_weight
+from gapkernel.engines.weighted_degree.engine import shift_weight
 from gapkernel.jit import jit
 
 CELLS_PER_CALL = 2**24  # compiled code does not hear Ctrl-C, so it returns after about this many

@@ -1,10 +1,15 @@
-"""The feature map of the weighted degree kernel without shifts."""
+"""The feature map of the weighted degree kernel without shifts: for each position, a trie of the substrings there.
+
+An item's features at a position are the prefixes of one substring, which is a path from the root. So the item needs to
+know only the node where its path ends, and the trie passes weights up and down for all the lengths at once. Chains
+without a branch are one node, so there are at most two nodes for each item and position.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +17,10 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.sparse_map import largest_rows
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
+from gapkernel.core.threads import run_each
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.weighted_degree import tries
 from gapkernel.engines.weighted_degree.explaining import length_weights
-from gapkernel.engines.weighted_degree.tries import Tries
-from gapkernel.engines.windows.workers import Workers
+from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
 
 RUN_PATHS = 2**18  # about the most paths in the tries of one run of positions
@@ -25,6 +29,23 @@ NODE_BYTES = 14 + 12  # in the tries, and in a fold
 BUILDING_BYTES = 96  # for each path of a run that is being built
 RUNS_AT_ONCE = 4  # the most that are built together, each on a thread
 MOST_SPAN = 200  # the largest binary exponent of an item's scale
+FEW_CHILDREN = 16  # up to this many are kept in order by insertion
+ITEM, WORD = range(2)  # the columns of a path: its item, and its next few symbols
+ENDED = 0  # in a path's word, the symbol past the end of its item
+
+
+class Tries(NamedTuple):
+    """The tries of a run of positions. Node p is the root of the run's position p.
+
+    The other nodes are in the order of their parents, and the children of one node in the order of their symbols.
+    """
+
+    position: int  # the first of the run
+    roots: int
+    parents: np.ndarray
+    depths: np.ndarray  # the length of the node's longest substring
+    symbols: np.ndarray  # the first symbol after its parent's substring
+    examples: np.ndarray  # an item that has the node's substring
 
 
 class TrieMap(FeatureMap):
@@ -34,7 +55,7 @@ class TrieMap(FeatureMap):
 
     def __init__(self, length: int, items: Sequences, options: Options) -> None:
         super().__init__(items, options)
-        self.length, self.workers = length, Workers(options.threads)
+        self.length = length
         kinds, self.by_depth = max(len(items.tokens), 2), np.append(0, length_weights(length).cumsum())
         levels = min(length, 1 + np.log(len(items) + 1) / np.log(kinds))
         nodes = 2 * min(items.total, items.longest * kinds ** min(length, 64))
@@ -56,26 +77,27 @@ class TrieMap(FeatureMap):
             runs.append((count, position, roots))
             position += roots
 
-        def build(run: tuple[int, int, int]) -> tuple[Tries, np.ndarray]:
+        def build(run: tuple[int, int, int], _: np.ndarray) -> tuple[Tries, np.ndarray]:
             count, position, roots = run
             items = self.items.codes, self.starts[:count], sizes[:count]
-            return tries.build(items, position, roots, self.length, len(self.items.tokens))
+            return _build(items, position, roots, self.length, len(self.items.tokens))
 
         self.runs: list[tuple[Tries, np.ndarray]] = []
-        Workers(min(self.options.threads, RUNS_AT_ONCE)).run(build, runs, self.setup_seconds, self.runs.append)
+        threads = min(self.options.threads, RUNS_AT_ONCE)
+        run_each(build, runs, self.runs.append, threads=threads, seconds=self.setup_seconds)
         return True
 
     def fold(self, V: np.ndarray) -> TrieWeights:
         values, runs = np.ascontiguousarray(V[self.order].T * self.scale), list[Any]()
 
-        def fold(run: tuple[Tries, np.ndarray]) -> tuple[Tries, np.ndarray, np.ndarray]:
+        def fold(run: tuple[Tries, np.ndarray], _: np.ndarray) -> tuple[Tries, np.ndarray, np.ndarray]:
             own, sums = run[0], np.zeros((len(values), len(run[0].parents)))
             for row, found in zip(values, sums, strict=True):
-                tries.add_below(*run, row, found)
+                _add_below(*run, row, found)
             children = own.roots + np.append(0, np.bincount(own.parents[own.roots :], None, len(own.parents)).cumsum())
             return own, children.astype(np.int32), np.ascontiguousarray(sums.T)
 
-        self.workers.run(fold, self.runs, self.product_seconds * len(values), runs.append)
+        run_each(fold, self.runs, runs.append, threads=self.options.threads, seconds=self.product_seconds * len(values))
         text = Sequences(self.items.codes, self.items.sizes, self.items.tokens)
         return TrieWeights(runs, self.by_depth, text, self.starts, V.shape[1])
 
@@ -88,15 +110,16 @@ class TrieMap(FeatureMap):
     def _times(self, values: np.ndarray) -> np.ndarray:
         total = np.zeros(len(values))
 
-        def multiply(run: tuple[Tries, np.ndarray]) -> np.ndarray:
+        def multiply(run: tuple[Tries, np.ndarray], _: np.ndarray) -> np.ndarray:
             part = np.zeros(run[1].shape[1])
-            tries.multiply(*run, self.by_depth, values, part)
+            _multiply(*run, self.by_depth, values, part)
             return part
 
         def add(part: np.ndarray) -> None:
             total[: len(part)] += part
 
-        self.workers.run(multiply, self.runs, self.product_seconds, add)
+        threads = self.options.threads  # each run is brief, so a single thread takes them without a pool
+        run_each(multiply, self.runs, add, threads=threads, seconds=self.product_seconds if threads > 1 else 0)
         return total
 
 
@@ -113,16 +136,16 @@ class TrieWeights(FeatureWeights):
         cut = items.sizes.clip(max=self.text.longest).cumsum() // RUN_PATHS
         bounds = np.flatnonzero(np.diff(cut, prepend=-1, append=-2))
 
-        def score(batch: int) -> None:
+        def score(batch: int, _: np.ndarray) -> None:
             first, stop = bounds[batch : batch + 2]
             ends, longest = items.offsets[first : stop + 1], items.sizes[first:stop].max()
             for run in self.runs:
                 if run[0].position < longest:
                     part = np.zeros((stop - first, self.outputs))
-                    tries.score(*run, self.by_depth, self.text.codes, self.starts, codes, ends, part)
+                    _score(*run, self.by_depth, self.text.codes, self.starts, codes, ends, part)
                     out[first:stop] += part
 
-        Workers(options.threads).run(score, range(len(bounds) - 1), items.total * COSTS.aligned_walk)
+        run_each(score, range(len(bounds) - 1), threads=options.threads, seconds=items.total * COSTS.aligned_walk)
         return (Wide.of(out) * scale[:, None]).floats()
 
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]]:
@@ -140,3 +163,137 @@ class TrieWeights(FeatureWeights):
         found, spell = np.concatenate(weights), partial(map, self.text.tokens.__getitem__)
         best = [(*names[place], found[place]) for place in largest_rows(found, k)]
         return [((position, tuple(spell(self.text.codes[at : at + n]))), weight) for position, at, n, weight in best]
+
+
+def _build(
+    items: tuple[np.ndarray, np.ndarray, np.ndarray], position: int, roots: int, length: int, kinds: int
+) -> tuple[Tries, np.ndarray]:
+    """The tries of these (codes, starts, sizes), and by [root, item] the node where each path ends."""
+    ends, most = np.empty((roots, len(items[1])), np.int32), roots * (2 * len(items[1]) + 1)
+    arrays = [np.zeros(most, dtype) for dtype in (np.int32, np.int16, np.int32, np.int32)]
+    nodes = _grow(Tries(position, roots, *arrays), *items, length, kinds, ends)
+    return Tries(position, roots, *(array[:nodes].copy() for array in arrays)), ends
+
+
+@jit
+def _grow(tries, codes, starts, sizes, length, kinds, ends):  # type: ignore[no-untyped-def]
+    """Fill in the tries, and return their number of nodes.
+
+    Each node in turn sorts its paths by their next symbol, which gives its children. A path carries its next few
+    symbols packed in one word, so that the sorting seldom reads the items, which would miss the cache.
+    """
+    position, roots, parents, depths, symbols, examples = tries
+    count, bits = ends.shape[1], int(np.log2(kinds)) + 1
+    spans = np.empty((len(parents), 2), np.int32)  # a node's paths are paths[its span]
+    paths, moved = np.empty((roots * count, 2), np.int64), np.empty((count, 2), np.int64)  # rows of (ITEM, WORD)
+    tally = np.zeros(kinds + 1, np.int32)  # by next symbol: how many paths have it, and then where the next one goes
+    seen = np.empty(kinds + 1, np.int32)  # the next symbols that occur, in order
+    for root in range(roots):
+        spans[root, 0], spans[root, 1] = root * count, (root + 1) * count
+        for item in range(count):
+            paths[root * count + item, ITEM] = item
+    node, nodes, mask = 0, roots, (1 << bits) - 1
+    while node < nodes:
+        first, stop, depth = np.uint32(spans[node, 0]), np.uint32(spans[node, 1]), np.int64(depths[node])
+        root, example, branches = first // count, paths[first, ITEM], 0
+        examples[node], shift = example, bits * (depth % (63 // bits))
+        if stop - first == 1 and node >= roots:  # a single path is a leaf, as deep as its substring is long
+            depths[node], ends[root, example], node = min(length, sizes[example] - position - root), node, node + 1
+            continue
+        if shift == 0:
+            _pack(
+                paths[first:stop], codes, starts, sizes, position + root + depth, min(63 // bits, length - depth), bits
+            )
+        for place in range(first, stop):
+            key = np.uint32(paths[place, WORD] >> shift & mask)
+            if not tally[key]:
+                slot, branches = branches, branches + 1
+                while slot > 0 and branches <= FEW_CHILDREN and seen[slot - 1] > key:
+                    seen[slot], slot = seen[slot - 1], slot - 1
+                seen[slot] = key
+            tally[key] += 1
+        if branches == 1 and seen[0] != ENDED and node >= roots:  # the paths agree, so the node grows by a symbol
+            depths[node], tally[seen[0]] = depth + 1, 0
+            continue
+        if branches > FEW_CHILDREN:
+            seen[:branches].sort()
+        ended, filled = tally[ENDED], 0
+        for branch in range(branches):
+            key, size = np.uint32(seen[branch]), tally[seen[branch]]
+            if key != ENDED:
+                parents[nodes], symbols[nodes], depths[nodes] = node, key - 1, depth + 1
+                spans[nodes, 0], spans[nodes, 1], nodes = first + filled, first + filled + size, nodes + 1
+            tally[key], filled = filled, filled + size
+        if branches > 1:
+            for place in range(first, stop):
+                key = np.uint32(paths[place, WORD] >> shift & mask)
+                target = np.uint32(tally[key])
+                moved[target, ITEM], moved[target, WORD] = paths[place, ITEM], paths[place, WORD]
+                tally[key] += 1
+            for place in range(first, stop):
+                paths[place, ITEM], paths[place, WORD] = moved[place - first, ITEM], moved[place - first, WORD]
+        for place in range(first, first + ended):
+            ends[root, paths[place, ITEM]] = node
+        for branch in range(branches):
+            tally[seen[branch]] = 0
+        node += 1
+    return nodes
+
+
+@jit(_nrt=False)
+def _pack(paths, codes, starts, sizes, position, most, bits):  # type: ignore[no-untyped-def]
+    """Pack the `most` symbols from `position` in each path's word, lowest first, as their codes plus 1 or ENDED."""
+    for place in range(len(paths)):
+        item, word = np.uint64(paths[place, ITEM]), 0
+        for k in range(min(most, sizes[item] - position)):
+            word |= codes[np.uint64(starts[item] + position + k)] + 1 << bits * k
+        paths[place, WORD] = word
+
+
+@jit(_nrt=False)
+def _add_below(tries: Tries, ends: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+    """Add each item's value to the sum of every node on its paths. The sums must start at 0."""
+    for root in range(len(ends)):
+        for item in range(ends.shape[1]):
+            sums[np.uint32(ends[root, item])] += values[item]
+    for node in range(len(sums) - 1, tries.roots - 1, -1):
+        sums[np.uint32(tries.parents[np.uint32(node)])] += sums[np.uint32(node)]
+
+
+@jit
+def _multiply(tries: Tries, ends: np.ndarray, by_depth: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """Add to `out` what these positions give K @ values. by_depth[d] is β_1 + … + β_d."""
+    sums = np.zeros(len(tries.parents))
+    _add_below(tries, ends, values, sums)
+    sums[: tries.roots] = 0
+    for node in range(np.uint32(tries.roots), np.uint32(len(sums))):
+        parent = np.uint32(tries.parents[node])
+        weight = by_depth[np.uint16(tries.depths[node])] - by_depth[np.uint16(tries.depths[parent])]
+        sums[node] = sums[parent] + weight * sums[node]
+    for root in range(len(ends)):
+        for item in range(len(out)):
+            out[item] += sums[np.uint32(ends[root, item])]
+
+
+@jit(_nrt=False)
+def _score(tries, children, sums, by_depth, text, text_starts, codes, offsets, out):  # type: ignore[no-untyped-def]
+    """Add to out[item, output] what these positions give other items, each of which follows a trie as far as it can.
+
+    The children of a node start at children[node]. `text` holds the tries' own items, which spell the chains.
+    """
+    for root in range(tries.roots):
+        at = tries.position + root
+        for item in range(len(out)):
+            own, node, depth = codes[offsets[item] + at : offsets[item + 1]], root, 0
+            while depth == tries.depths[node] and depth < len(own):
+                node, stop, reached = int(children[node]), children[node + 1], depth
+                left = stop - node
+                while left > 1:
+                    node, left = node + (left >> 1) * (tries.symbols[node + (left >> 1)] <= own[depth]), left + 1 >> 1
+                if node == stop or tries.symbols[node] != own[depth]:
+                    break
+                depth, chain = depth + 1, text_starts[tries.examples[node]] + at
+                while depth < min(tries.depths[node], len(own)) and text[chain + depth] == own[depth]:
+                    depth += 1
+                for output in range(out.shape[1]):
+                    out[item, output] += (by_depth[depth] - by_depth[reached]) * sums[node, output]

@@ -93,9 +93,8 @@ class OwnValues:
     def _by_sweeps(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
         batch, values = self.items.sizes[indices].cumsum() // BATCH, []
         for some in np.split(indices, np.flatnonzero(np.diff(batch)) + 1):
-            windows, order = self._windows(some), np.arange(len(some))
-            counting = Counting.of(self.weighting)
-            values.append(counting.values(windows, order, windows, order, self.strands, DIAGONAL, control)[:, 0])
+            windows = self._windows(some).chosen(np.arange(len(some)))
+            values.append(Counting.of(self.weighting).values(windows, windows, self.strands, DIAGONAL, control)[:, 0])
             if control[STOP]:
                 return np.zeros(len(indices))
         return np.concatenate(values)

@@ -6,7 +6,7 @@ close pairs of windows, and `near.changes` follows it in the same way.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,8 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.options import Options
-from gapkernel.core.threads import Progress, Task, run_tasks
-from gapkernel.core.tile import STOP, new_control
+from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.tile import STOP
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.windows.near.changes import mutation_changes, slice_values
 from gapkernel.engines.windows.near.sums import pair_seconds
@@ -51,10 +51,12 @@ def mutations(model: TableWeights, s: Sequences, own: float | None, options: Opt
         _add_by_position(changes[first:], values - values[:, :, :1])
     if own is not None:
         strands = 1 + model.layout.stranded
-        follow = partial(mutation_changes, model.weighting, strands, s.codes, model.base_of(s))
+        follow = partial(mutation_changes, model.weighting, strands, s.codes)
         seconds = MUTATION_PAIRS * s.total**2 * pair_seconds(model.weighting)
-        (moved,) = _run([follow], seconds, options, "mutations")
-        changes = (raw + changes) * _inverse_root(own + moved[:, :, None]) - raw * _inverse_root(own)
+        moved: list[np.ndarray] = []
+        progress = Progress(options.progress, "mutations")
+        run_each(follow, [model.base_of(s)], moved.append, threads=1, seconds=seconds, progress=progress)
+        changes = (raw + changes) * _inverse_root(own + moved[0][:, :, None]) - raw * _inverse_root(own)
     return ldexp(changes, model.exponents)
 
 
@@ -78,7 +80,8 @@ def scan(model: TableWeights, s: Sequences, width: int, step: int, normalize: bo
 
     if span > 0:
         per_base = COSTS.table_lookup + normalize * 4 * min(width, s.total) * pair_seconds(model.weighting)
-        _run([partial(score, first) for first in range(0, len(starts), together)], s.total * per_base, options, "scan")
+        firsts, progress = range(0, len(starts), together), Progress(options.progress, "scan")
+        run_each(score, firsts, threads=options.threads, seconds=s.total * per_base, progress=progress)
     return scores
 
 
@@ -108,13 +111,3 @@ def _add_by_position(totals: np.ndarray, values: np.ndarray) -> None:
 def _inverse_root(own: Any) -> Any:
     """What normalises by these values of K(x, x), or 1 for None. An item without windows scores 0."""
     return 1.0 if own is None else 1 / np.sqrt(np.where(check_own_values(np.asarray(own)) > 0, own, np.inf))
-
-
-def _run(jobs: list[Callable[[np.ndarray], Any]], seconds: float, options: Options, label: str) -> list[Any]:
-    """The result of each job, which is called with its control array."""
-    results: list[Any] = []
-    tasks = (Task(partial(job, control := new_control()), 1 / len(jobs), control) for job in jobs)
-    run_tasks(
-        tasks, results.append, threads=options.threads, seconds=seconds, progress=Progress(options.progress, label)
-    )
-    return results

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapkernel.cached import cached_property
+from gapkernel.jit import jit
 
 Exact = int | Fraction
 
@@ -112,6 +113,12 @@ class CappedMismatches(Weighting):
         if self.estimate is None:
             return comb(self.length - distance, self.informative)
         return _filtered_twice(self.length, self.informative, self.estimate == "truncated")[distance]
+
+
+@jit(_nrt=False)
+def position_weight(profile: np.ndarray, window: int, count: int) -> int:
+    """The weight of one of an item's `count` windows, from `Weighting.position_weights`."""
+    return np.int64(profile[np.uint64(min(abs((count >> 1) - window), len(profile) - 1))])  # type: ignore[return-value]
 
 
 def check_own_values(values: np.ndarray) -> np.ndarray:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gapkernel.encoding.sequences import ABSENT
-from gapkernel.engines.windows.near.pairs import FORWARD, FOUND, Workspace, load, next_pairs, position_weight
-from gapkernel.engines.windows.near.screen import differing_bases
-from gapkernel.engines.windows.weighting import Weighting
+from gapkernel.engines.windows.near.pairs import FORWARD, FOUND, Workspace, differing_bases, load, next_pairs
+from gapkernel.engines.windows.weighting import Weighting, position_weight
 from gapkernel.jit import jit
 
 

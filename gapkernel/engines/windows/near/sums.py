@@ -11,8 +11,8 @@ from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.near.pairs import FORWARD, FOUND, OTHER, Workspace, load, next_pairs, position_weight
-from gapkernel.engines.windows.weighting import Weighting
+from gapkernel.engines.windows.near.pairs import FORWARD, FOUND, OTHER, Workspace, load, next_pairs
+from gapkernel.engines.windows.weighting import Weighting, position_weight
 from gapkernel.jit import jit
 
 Chosen = tuple[Sequences, np.ndarray, np.ndarray]  # a collection, its `base_codes`, and the indices of some items

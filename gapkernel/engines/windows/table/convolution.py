@@ -15,17 +15,30 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import aligned_empty
-from gapkernel.engines.windows.table.hadamard import along_columns, along_rows
+from gapkernel.backends.simd.emitter import Emitter, Value, aligned_empty
+from gapkernel.core.threads import run_each
 from gapkernel.engines.windows.table.layout import PAD, Layout
 from gapkernel.engines.windows.weighting import Exact, eigenvalues
-from gapkernel.engines.windows.workers import Workers
 from gapkernel.jit import jit
 
 SECTIONS = 16  # the tasks of each step; their number fixes the order of additions, so it cannot follow the threads
 TILE = 64  # the side of the squares that are transposed
+VECTOR_BYTES = 32  # on every machine; where the vectors are narrower, LLVM splits them
+
+
+def runner(threads: int, within: np.ndarray | None = None) -> Callable[..., None]:
+    """`run_each` for the table's steps, which are so brief that a single thread takes them without a pool."""
+
+    def run(step: Callable[[Any], Any], parts: Sequence[Any], seconds: float, *collect: Any) -> None:
+        worth = seconds if threads > 1 else 0
+        run_each(lambda part, _: step(part), parts, *collect, threads=threads, seconds=worth, within=within)
+
+    return run
 
 
 def convolution_seconds(layout: Layout, dtype: str) -> float:
@@ -55,13 +68,13 @@ class Convolution:
         self.factors = np.array([own.astype(float)[by_cell], summed.astype(float)[by_cell]], dtype)
 
     def apply(
-        self, table: np.ndarray, workers: Workers, *, fill: Callable[[slice], None] = lambda _: None,
+        self, table: np.ndarray, run: Callable[..., None], *, fill: Callable[[slice], None] = lambda _: None,
         read: Callable[[slice], Any] = lambda _: None, collect: Callable[[Any], object] = lambda _: None,
         seconds: float = 0.0,
     ) -> None:  # fmt: skip
         """Convolve in place. Each section's rows go to `fill` first, and at last to `read`, whose result is collected.
 
-        `seconds` is the time of all the calls of either one.
+        `run` comes from `runner`, and `seconds` is the time of all the calls of `fill`, or of `read`.
         """
         side, slab, parts = self.layout.side, _slab(self.layout), sections(self.layout)
 
@@ -75,17 +88,17 @@ class Convolution:
 
         across = partial(_across_slabs, table, slab)
         multiply = partial(_multiply, table, self.factors, self.orders, self.layout.stranded)
-        workers.run(first, parts, seconds + self.seconds / 4)
+        run(first, parts, seconds + self.seconds / 4)
         for work, count in ((across, slab), (multiply, side // TILE), (across, slab)):
-            workers.run(work, range(count), self.seconds / 6)
-        workers.run(last, parts, seconds + self.seconds / 4, collect)
+            run(work, range(count), self.seconds / 6)
+        run(last, parts, seconds + self.seconds / 4, collect)
 
-    def applied(self, tables: np.ndarray, workers: Workers) -> np.ndarray:
+    def applied(self, tables: np.ndarray, run: Callable[..., None]) -> np.ndarray:
         """A convolved copy of each of these tables."""
         copies = empty_tables(self.layout, len(tables), self.factors.dtype)
         for table, copy in zip(tables, copies, strict=True):
             copy[:] = table
-            self.apply(copy, workers)
+            self.apply(copy, run)
         return copies
 
 
@@ -97,8 +110,8 @@ def _slab(layout: Layout) -> int:
 @jit(_nrt=False)
 def _within_slabs(rows: np.ndarray, slab: int) -> None:
     for first in range(0, len(rows), slab):
-        along_rows(rows[first : first + slab])
-        along_columns(rows, first, 1, slab)
+        _along_rows(rows[first : first + slab])
+        _along_columns(rows, first, 1, slab)
 
 
 @jit(_nrt=False)
@@ -106,7 +119,7 @@ def _across_slabs(table: np.ndarray, slab: int, row: int) -> None:
     """Finish the columns' transform for this row of every slab."""
     side = table.shape[1] - PAD
     for plane in range(0, len(table), side):
-        along_columns(table, plane + row, slab, side // slab)
+        _along_columns(table, plane + row, slab, side // slab)
 
 
 @jit
@@ -150,3 +163,72 @@ def _mix(table: np.ndarray, top: int, left: int, sums: np.ndarray, factors: np.n
             cells = table[row, left:]
             for j in range(TILE):
                 cells[j] = own[j] * cells[j] + summed[j] * total[j]
+
+
+@jit(_nrt=False)
+def _along_rows(rows: np.ndarray) -> None:
+    """The Walsh-Hadamard transform, without its factor, of each of these rows of the table."""
+    side = rows.shape[1] - PAD
+    for row in range(len(rows)):
+        origin = row * rows.shape[1]
+        _butterflies(rows, 64, origin, 1, side)
+        step = 64
+        while step < side:
+            radix = 16 if 16 * step <= side else 4
+            for first in range(origin, origin + side, radix * step):
+                _across(rows, radix, first, step, step)
+            step *= radix
+
+
+@jit(_nrt=False)
+def _along_columns(table: np.ndarray, first: int, spacing: int, count: int) -> None:
+    """Transform across the `count` rows from `first` that lie `spacing` apart. `count` is a power of 4."""
+    stride, step = table.shape[1], 1
+    while step < count:
+        radix = 16 if 16 * step <= count else 4
+        for block in range(0, count, radix * step):
+            for row in range(block, block + step):
+                _across(table, radix, (first + row * spacing) * stride, step * spacing * stride, stride - PAD)
+        step *= radix
+
+
+@jit(_nrt=False)
+def _across(cells: np.ndarray, radix: int, first: int, step: int, width: int) -> None:
+    if radix == 16:
+        _butterflies(cells, 16, first, step, width)
+    else:
+        _butterflies(cells, 4, first, step, width)
+
+
+@intrinsic(prefer_literal=True)
+def _butterflies(_: Any, cells: Any, radix: Any, first: Any, step: Any, width: Any) -> Any:
+    """Transform groups of `radix` cells that lie `step` apart, for the `width` groups that start from `first`.
+
+    A radix of 64 is for neighbouring cells: it transforms each run of 64 among the `width` cells from `first`.
+    """
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
+        data, (first, step, width) = context.make_array(cells)(context, builder, args[0]).data, args[2:]
+        element, lanes = data.type.pointee, 8 * VECTOR_BYTES // cells.dtype.bitwidth
+        emit, neighbours = Emitter(builder, lanes), radix.literal_value == 64
+        count, spacing, advance = (64 // lanes, lanes, 64) if neighbours else (radix.literal_value, step, lanes)
+
+        def within(vector: Value) -> Value:
+            for bit in (1 << power for power in range(lanes.bit_length() - 1)):
+                signs = ir.Constant(vector.type, [element(-1.0 if lane & bit else 1.0) for lane in range(lanes)])
+                vector = emit.fma(vector, signs, emit.shuffle(vector, vector, [lane ^ bit for lane in range(lanes)]))
+            return vector
+
+        def transformed(pointers: list[Value]) -> list[Value]:
+            if len(pointers) == 1:
+                return [within(emit.load(pointers[0])) if neighbours else emit.load(pointers[0])]
+            halves = transformed(pointers[: len(pointers) // 2]), transformed(pointers[len(pointers) // 2 :])
+            return [combine(a, b) for combine in (builder.fadd, builder.fsub) for a, b in zip(*halves, strict=True)]
+
+        with emit.loop(builder.udiv(width, width.type(advance))) as group:
+            pointers = [emit.at(data, first, (group, advance), (k, spacing)) for k in range(count)]
+            for vector, pointer in zip(transformed(pointers), pointers, strict=True):
+                emit.store(vector, pointer)
+        return context.get_dummy_value()
+
+    return types.void(cells, radix, types.int64, types.int64, types.int64), codegen

@@ -12,12 +12,11 @@ from gapkernel.core.options import Options
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import base_codes
-from gapkernel.engines.windows.table.convolution import Convolution, convolution_seconds, empty_tables, sections
+from gapkernel.engines.windows.table.convolution import Convolution, convolution_seconds, empty_tables, runner, sections
 from gapkernel.engines.windows.table.layout import MOST_TABLE_LENGTH, layout_of
 from gapkernel.engines.windows.table.postings import BLOCK, PART, Postings
 from gapkernel.engines.windows.table.weights import TableWeights
 from gapkernel.engines.windows.weighting import Weighting
-from gapkernel.engines.windows.workers import Workers
 from gapkernel.numerics.wide import Wide, ldexp
 
 MOST_SPAN = 400  # the largest binary exponent of an item's scale; the product of two must fit a float64
@@ -37,7 +36,7 @@ class TableMap(FeatureMap):
         control: np.ndarray | None = None,
     ) -> None:  # fmt: skip
         super().__init__(items, options)
-        self.weighting, self.alphabet, self.workers = weighting, alphabet, Workers(options.threads, control)
+        self.weighting, self.alphabet, self.run = weighting, alphabet, runner(options.threads, control)
         self.layout = layout_of(weighting.length, alphabet is not None and alphabet.stranded)
         self.pass_seconds = items.total * COSTS.table_window / 2  # of adding the windows to the table, or reading them
         self.setup_seconds = COSTS.call + items.total * COSTS.table_posting
@@ -52,7 +51,7 @@ class TableMap(FeatureMap):
             return False
         base_of, profile = base_codes(self.items, self.alphabet), self.weighting.position_weights(self.items.longest)
         assert base_of is not None
-        self.scale, self.postings = scale.floats(), Postings(self.layout, self.items, base_of, profile, self.workers)
+        self.scale, self.postings = scale.floats(), Postings(self.layout, self.items, base_of, profile, self.run)
         self.convolution = _convolution(self.weighting, self.layout.stranded, self.options.dtype)
         return True
 
@@ -60,22 +59,19 @@ class TableMap(FeatureMap):
         counts, exponents = empty_tables(self.layout, V.shape[1], self.options.dtype), np.zeros(V.shape[1], np.int64)
         for output, table in enumerate(counts):
             values, exponents[output] = self._by_piece(V[:, output])
-            self.workers.run(partial(self.postings.scatter, values, table), sections(self.layout), self.pass_seconds)
-        tables = self.convolution.applied(counts, self.workers)
+            self.run(partial(self.postings.scatter, values, table), sections(self.layout), self.pass_seconds)
+        tables = self.convolution.applied(counts, self.run)
         tokens = self.items.tokens if self.alphabet is None else list(self.alphabet.symbols)
         return TableWeights(self.weighting, self.alphabet, tokens, self.layout, counts, tables, exponents)
 
     def product(self, V: np.ndarray) -> np.ndarray:
-        (table,), out, pieces = (
-            empty_tables(self.layout, 1, self.options.dtype),
-            np.empty(V.shape),
-            self.postings.pieces,
-        )
+        (table,) = empty_tables(self.layout, 1, self.options.dtype)
+        out, pieces = np.empty(V.shape), self.postings.pieces
         for output in range(V.shape[1]):
             (values, exponent), sums = self._by_piece(V[:, output]), np.zeros(len(pieces.owners))
             fill, read = partial(self.postings.scatter, values, table), partial(self.postings.gather, table)
             self.convolution.apply(
-                table, self.workers, fill=fill, read=read, collect=sums.__iadd__, seconds=self.pass_seconds
+                table, self.run, fill=fill, read=read, collect=sums.__iadd__, seconds=self.pass_seconds
             )
             out[:, output] = ldexp(pieces.by_item(sums, len(out)) * self.scale, exponent)
         return out

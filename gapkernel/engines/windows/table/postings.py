@@ -9,15 +9,15 @@ is repeated. That is what keeps the error bound on long runs of one base.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.near.pairs import position_weight
 from gapkernel.engines.windows.table.layout import PAD, Layout, find_cells
-from gapkernel.engines.windows.workers import Workers
+from gapkernel.engines.windows.weighting import position_weight
 from gapkernel.jit import jit
 
 PART_BITS = 12
@@ -47,15 +47,27 @@ class Pieces(NamedTuple):
         return np.bincount(self.owners, values, count).astype(np.float64, copy=False)
 
 
+class Source(NamedTuple):
+    """A collection as the compiled loops read it."""
+
+    layout: Layout
+    codes: np.ndarray
+    offsets: np.ndarray
+    base_of: np.ndarray  # for each code, its two bits or ABSENT
+    pieces: Pieces
+
+
 class Postings:
     """A posting's low 16 bits are a window's cell within its part, and its high ones are its piece within its block."""
 
-    def __init__(self, layout: Layout, items: Sequences, base_of: np.ndarray, profile: np.ndarray, workers: Workers):
+    def __init__(
+        self, layout: Layout, items: Sequences, base_of: np.ndarray, profile: np.ndarray, run: Callable[..., None]
+    ) -> None:
         self.layout, self.pieces = layout, Pieces.of(items, layout.length)
         blocks, seconds = range(len(self.pieces.blocks) - 1), items.total * COSTS.table_posting / 2
         counts = np.zeros((len(blocks), layout.shape[0] * layout.side >> PART_BITS), np.int64)
-        source = layout, items.codes, items.offsets, base_of, self.pieces
-        workers.run(lambda block: _count(*source, block, counts[block]), blocks, seconds)
+        source = Source(layout, items.codes, items.offsets, base_of, self.pieces)
+        run(lambda block: _count(source, block, counts[block]), blocks, seconds)
         # Those of part p and block b start at starts[p · len(blocks) + b].
         self.starts = np.concatenate([[0], counts.T.cumsum()])
         self.entries = np.empty(self.starts[-1], np.uint32)
@@ -63,9 +75,9 @@ class Postings:
 
         def post(block: int) -> None:
             free = self.starts[block : -1 : len(blocks)].copy()
-            _post(*source, block, free, profile, self.entries, self.weights)
+            _post(source, block, free, profile, self.entries, self.weights)
 
-        workers.run(post, blocks, seconds)
+        run(post, blocks, seconds)
 
     def scatter(self, values: np.ndarray, table: np.ndarray, rows: slice) -> None:
         """Set each cell of these rows to the sum of its windows' values, which are given by piece."""
@@ -82,8 +94,9 @@ class Postings:
 
 
 @jit(_nrt=False)
-def piece_cells(layout, codes, offsets, base_of, pieces, piece, room):  # type: ignore[no-untyped-def]
+def piece_cells(source, piece, room):  # type: ignore[no-untyped-def]
     """Put the cells of a piece's windows in `room`. Return their number, and the number of its item's windows."""
+    layout, codes, offsets, base_of, pieces = source
     item, first = pieces.owners[piece], pieces.firsts[piece]
     windows = offsets[item + 1] - offsets[item] - layout.length + 1
     count = min(windows - first, PIECE)
@@ -92,19 +105,19 @@ def piece_cells(layout, codes, offsets, base_of, pieces, piece, room):  # type: 
 
 
 @jit
-def _count(layout, codes, offsets, base_of, pieces, block, counts):  # type: ignore[no-untyped-def]
+def _count(source, block, counts):  # type: ignore[no-untyped-def]
     cells = np.empty(PIECE, np.int32)
-    for piece in range(pieces.blocks[block], pieces.blocks[block + 1]):
-        for at in range(piece_cells(layout, codes, offsets, base_of, pieces, piece, cells)[0]):
+    for piece in range(source.pieces.blocks[block], source.pieces.blocks[block + 1]):
+        for at in range(piece_cells(source, piece, cells)[0]):
             if cells[at] != ABSENT:
                 counts[np.uint64(cells[at] >> PART_BITS)] += 1
 
 
 @jit
-def _post(layout, codes, offsets, base_of, pieces, block, free, profile, entries, weights):  # type: ignore[no-untyped-def]
-    cells, first = np.empty(PIECE, np.int32), pieces.blocks[block]
-    for piece in range(first, pieces.blocks[block + 1]):
-        count, windows = piece_cells(layout, codes, offsets, base_of, pieces, piece, cells)
+def _post(source, block, free, profile, entries, weights):  # type: ignore[no-untyped-def]
+    cells, first = np.empty(PIECE, np.int32), source.pieces.blocks[block]
+    for piece in range(first, source.pieces.blocks[block + 1]):
+        count, windows = piece_cells(source, piece, cells)
         for at in range(count):
             cell = cells[at]
             if cell != ABSENT:
@@ -113,7 +126,7 @@ def _post(layout, codes, offsets, base_of, pieces, block, free, profile, entries
                 free[part] += 1
                 entries[entry] = cell & PART - 1 | piece - first << 16
                 if weights is not None:
-                    weights[entry] = position_weight(profile, pieces.firsts[piece] + at, windows)
+                    weights[entry] = position_weight(profile, source.pieces.firsts[piece] + at, windows)
 
 
 @jit
@@ -162,7 +175,10 @@ def _gather(starts, blocks, entries, weights, rows, sums):  # type: ignore[no-un
 
 @jit(_nrt=False)
 def _transfer(entries, weights, first, stop, source, shift, target):  # type: ignore[no-untyped-def]
-    """For each of these postings, add source[its 16 bits from `shift`] to target[its other 16 bits]."""
+    """Add a value of `source` to one of `target` for each posting, which holds a piece and a cell.
+
+    With a `shift` of 16 the piece's value goes to the cell, and with 0 the cell's value goes to the piece.
+    """
     for at in range(np.uint64(first), np.uint64(stop)):
         value = source[np.uint16(entries[at] >> shift)]
         target[np.uint16(entries[at] >> 16 - shift)] += value if weights is None else value * weights[at]
