@@ -23,11 +23,10 @@ from gapkernel.kernels.hooks import Hooks
 from gapkernel.kernels.parameters import check_flag, check_number, check_whole
 from gapkernel.kernels.prepared import Prepared
 from gapkernel.matrix.gradients import gradient
-from gapkernel.matrix.lazy import LazyMatrix
-from gapkernel.matrix.maps import MANY, Workload, choose_route
+from gapkernel.matrix.lazy import MANY, LazyMatrix, Workload
+from gapkernel.matrix.maps import choose_route
 from gapkernel.matrix.pairs import paired_values
 from gapkernel.matrix.plan import Plan
-from gapkernel.matrix.tiled import TiledMatrix
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
 from gapkernel.search.matches import matches
@@ -84,7 +83,7 @@ class Kernel(Hooks):
             X, rows = _counted(X, "X")
             Y, columns = (X, rows) if symmetric else _counted(Y, "Y")
             check_fits((rows, columns), resolved.dtype)
-        return self._lazy(X, Y, options).filled(out)
+        return self._lazy(X, Y, options).toarray(out)
 
     def __call__(self, X: Collection, Y: Collection | None = None, **options: Any) -> np.ndarray:
         """The same as `gram`, which lets the kernel be the `kernel` of scikit-learn's `SVC`."""
@@ -265,7 +264,7 @@ class Kernel(Hooks):
         if operation not in ("gram", "matvec"):
             raise ValueError(f"operation must be 'gram' or 'matvec', not {operation!r}")
         lazy = self._lazy(X, Y, options, Workload())
-        return Plan.of(lazy.tiled.engine, lazy.options) if operation == "gram" else Plan.of_product(lazy)
+        return Plan.of(lazy.engine, lazy.options) if operation == "gram" else Plan.of_product(lazy)
 
     @takes_options
     def gradient(
@@ -434,10 +433,10 @@ class Kernel(Hooks):
             raise ValueError(f"{self!r} has no CUDA engine; use device='auto' or 'cpu'")
         return NormalizedEngine(raw) if self._normalizes else raw
 
-    def _feature_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap:
+    def _feature_map(self, matrix: LazyMatrix) -> FeatureMap:
         """The route of the matrix's products."""
         raw_map = partial(self._raw_feature_map, matrix.columns, replace(matrix.options, client=None))
-        return choose_route(raw_map, self._raw_engine if self._normalizes else None, matrix, workload)
+        return choose_route(raw_map, self._raw_engine if self._normalizes else None, matrix)
 
     def _scaled_features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
         return self._features(items, lambda: scale * self._inverse_norms(items) if self._normalizes else scale)

@@ -1,5 +1,5 @@
-"""A kernel matrix that outlives one call, and the routes by which it is multiplied.
+"""A kernel matrix that outlives one call.
 
-`tiled` computes parts of the matrix from an engine's blocks. `maps` holds the routes of a product, and `lazy` joins the
-two. `operator` adds SciPy's interface, and is imported only when asked for, since SciPy's sparse modules load slowly.
+`lazy` is the matrix itself. `operator` gives it SciPy's interface and indexing, and is imported only when asked for,
+since SciPy's sparse modules load slowly.
 """

@@ -5,27 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gapkernel.core.kernel import KernelLike
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.core.options import Options, Path
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
+from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP, Tile, mirrored
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.ranges import in_range
-from gapkernel.tiles.array import scatter
-from gapkernel.tiles.cutting import cut, work
-from gapkernel.tiles.finishing import threads
-
-if TYPE_CHECKING:
-    from gapkernel.kernels.base import Kernel
+from gapkernel.tiles.cutting import cut, threads, work
+from gapkernel.tiles.sinks import scatter
 
 
 def gradient(
-    kernel: Kernel, rows: Encoded, columns: Encoded, wrt: Iterable[str] | None, options: Options
+    kernel: KernelLike, rows: Encoded, columns: Encoded, wrt: Iterable[str] | None, options: Options
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     known, parameters = kernel._continuous(), kernel.parameters
     if not known and wrt is None:
@@ -58,16 +53,17 @@ def gradient(
     engine.hints = engine.hints.but(planes=engine.hints.planes * len(planes))
     layout = cut(engine)
 
-    def fill(tile: Tile) -> None:
+    def fill(tile: Tile, control: np.ndarray) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             jet = engine.jet(tile)
-        for out, block in zip(planes, jet, strict=True) if not tile.control[STOP] else ():
+        for out, block in zip(planes, jet, strict=True) if not control[STOP] else ():
             ceiling = engine.hints.ceiling if out is matrix else np.inf
             block = np.ascontiguousarray(in_range(mirrored(block) if tile.diagonal else block, dtype, ceiling))
             scatter(block, tile.rows.indices, tile.columns.indices, engine.symmetric and not tile.diagonal, out)
 
     engine.ready()
-    tasks = (Task(partial(fill, tile), work(engine, tile), tile.control) for tile in layout.tiles())
     count, progress = threads(engine, layout, options), Progress(options.progress, "gradient")
-    run_tasks(tasks, lambda _: None, threads=count, seconds=engine.seconds, progress=progress)
+    run_each(
+        fill, layout.tiles(), share=partial(work, engine), threads=count, seconds=engine.seconds, progress=progress
+    )
     return matrix, derivatives

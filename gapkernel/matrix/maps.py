@@ -11,8 +11,7 @@ import numpy as np
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded
-from gapkernel.matrix.tiled import TiledMatrix
-from gapkernel.matrix.tiled_map import TiledMap
+from gapkernel.matrix.lazy import LazyMatrix, PairMap
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.finishing import MakeEngine
 from gapkernel.tiles.norms import inverse_norms
@@ -21,36 +20,12 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-@dataclass(frozen=True)
-class Workload:
-    """What the products of a matrix will be asked to do, which decides their route."""
-
-    products: int = 1
-    vectors: int = 1  # in each product
-
-    def seconds(self, route: FeatureMap, rows: Encoded) -> float:
-        if isinstance(route, TiledMap):  # all the vectors share each tile
-            return route.setup_seconds + self.products * route.product_seconds
-        product = self.vectors * route.product_seconds
-        if rows is not route.items:  # each product then lists the rows' features again
-            product += (
-                (route.setup_seconds + product) * (rows.total + len(rows)) / (route.items.total + len(route.items) + 1)
-            )
-        return route.setup_seconds + self.products * product
-
-
-MANY = Workload(products=50)  # about what a solver or an eigenvalue routine asks for
-
-
-def choose_route(
-    raw_map: Callable[[], FeatureMap | None], norms: MakeEngine | None, matrix: TiledMatrix, workload: Workload | None
-) -> FeatureMap:
+def choose_route(raw_map: Callable[[], FeatureMap | None], norms: MakeEngine | None, matrix: LazyMatrix) -> FeatureMap:
     """The quicker of the kernel's feature map and tiles. Without a workload it is for a model, which takes the map.
 
     `norms` makes the engine by whose norms a normalised kernel divides the features of `raw_map`.
     """
-    options, rows = matrix.options, matrix.rows
-    tiled = TiledMap(matrix, workload is not None and workload.products > 1)
+    options, rows, workload, tiled = matrix.options, matrix.rows, matrix.workload, PairMap(matrix)
     # Feature maps run on the CPU, so a named GPU gets tiles.
     allowed = options.engine != "dp" and not options.device.startswith("cuda") and all(matrix.shape)
     features = raw_map() if allowed else None
@@ -69,7 +44,7 @@ class ScaledMap(FeatureMap):
         super().__init__(raw.items, raw.options)
         self.raw, self.scaling = raw, Scaling(factor, norms)
         self.route, self.product_seconds, self.bytes = raw.route, raw.product_seconds, raw.bytes
-        self.setup_seconds = raw.setup_seconds
+        self.kind, self.setup_seconds = raw.kind, raw.setup_seconds
         if norms:
             self.setup_seconds += _for_norms(norms, raw.items, raw.options).self_seconds(raw.items)
 

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
-from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.engine import Engine
+from gapkernel.core.memory import check_fits
+from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.tile import STOP, Band, Tile
+from gapkernel.encoding.collection import Encoded
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import paired_values
 from gapkernel.numerics.ranges import in_range
+from gapkernel.numerics.wide import Wide
+from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, Layout, by_size, panels, threads, tile_edge
 from gapkernel.tiles.norms import self_values
+from gapkernel.tiles.sinks import finish
+
+FEW_ROWS = 16  # up to this many rows meet the columns in wide bands, so that there are few tiles
 
 Index = int | slice | ArrayLike
 
@@ -34,25 +45,26 @@ class KernelMatrix(LinearOperator):
     """
 
     def __init__(self, lazy: LazyMatrix) -> None:
-        super().__init__(np.dtype(lazy.options.dtype), lazy.tiled.shape)
-        self._lazy, self.kernel, self.options = lazy, lazy.kernel, lazy.options
+        super().__init__(np.dtype(lazy.options.dtype), lazy.shape)
+        # The class is only a face: `lazy` holds all the state, and is what the solvers work with.
+        self.lazy, self.kernel, self.options = lazy, lazy.kernel, lazy.options
         self._transposed = self if lazy.rows is lazy.columns else None
 
     @property
     def route(self) -> str:
         """How `K @ V` is computed: by "tiles", from the "stored matrix", or by features, such as "sparse rows"."""
-        return self._lazy.planned_route().route
+        return self.lazy.planned_map().route
 
     def toarray(self) -> np.ndarray:
         """The whole matrix, as `kernel.gram` returns it."""
-        return self._lazy.filled(None)
+        return self.lazy.toarray()
 
     def diagonal(self) -> np.ndarray:
         """K[i, i] for each i, at the cost of one pair each."""
-        lazy = self._lazy
+        lazy = self.lazy
         if lazy.rows is not lazy.columns:
             return paired_values(self.kernel, lazy.rows, lazy.columns, self.options)
-        return in_range(self_values(lazy.tiles().engine, lazy.rows, self.options.progress).floats(), self.options.dtype)
+        return in_range(self_values(lazy.engine, lazy.rows, self.options.progress).floats(), self.options.dtype)
 
     def __getitem__(self, key: Index | tuple[Index, Index]) -> Any:
         keys = key if isinstance(key, tuple) else (key,)
@@ -60,7 +72,7 @@ class KernelMatrix(LinearOperator):
             raise IndexError(f"a kernel matrix has two axes, but {len(keys)} indices were given")
         rows, columns = map(_positions, (*keys, slice(None), slice(None)), self.shape)
         (i, i_back), (j, j_back) = _ascending(rows.ravel()), _ascending(columns.ravel())
-        block = self._lazy.tiles().block(i, j)[i_back][:, j_back]
+        block = _block(self.lazy, i, j)[i_back][:, j_back]
         return np.ascontiguousarray(block).reshape(rows.shape + columns.shape)[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -74,13 +86,13 @@ class KernelMatrix(LinearOperator):
         return super().dot(x) if isinstance(x, LinearOperator) or np.isscalar(x) else self._matmat(x)
 
     def _matmat(self, V: ArrayLike) -> np.ndarray:
-        return self._lazy.product(V)
+        return self.lazy.product(V)
 
     _matvec = _matmat
 
     def _transpose(self) -> KernelMatrix:
         if self._transposed is None:
-            lazy = self._lazy
+            lazy = self.lazy
             self._transposed = KernelMatrix(
                 LazyMatrix(self.kernel, lazy.columns, lazy.rows, self.options, lazy.workload)
             )
@@ -88,10 +100,6 @@ class KernelMatrix(LinearOperator):
         return self._transposed
 
     _adjoint = _transpose
-
-    def _map(self) -> FeatureMap:
-        """For solvers: the route of the products, whose methods check nothing and work in float64."""
-        return self._lazy.ready_route()
 
 
 def _positions(key: Any, size: int) -> np.ndarray:
@@ -115,3 +123,58 @@ def _positions(key: Any, size: int) -> np.ndarray:
 def _ascending(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
     """The distinct indices in order, and what selects the given ones from those."""
     return (indices, slice(None)) if (indices[1:] > indices[:-1]).all() else np.unique(indices, return_inverse=True)
+
+
+def _block(matrix: LazyMatrix, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The entries of these rows and columns, whose indices ascend and do not repeat."""
+    if matrix.rows is matrix.columns and len(columns) < len(rows):
+        return _block(matrix, columns, rows).T  # engines are quickest with few rows and many columns
+    check_fits((len(rows), len(columns)), matrix.options.dtype, "select fewer rows or columns")
+    if not (len(rows) and len(columns)):
+        return np.zeros((len(rows), len(columns)), matrix.options.dtype)
+    if matrix.options.client:
+        return matrix.take(rows, columns).toarray()
+    engine, layout = matrix.ready_engine()
+    out, whole = np.empty((len(rows), len(columns)), matrix.options.dtype), len(columns) == len(matrix.columns)
+    work = math.prod(
+        (int(side.sizes[some].sum()) + len(some)) / (side.total + len(side))
+        for side, some in ((matrix.rows, rows), (matrix.columns, columns))
+    )
+    seconds = engine.seconds * work * (1 + engine.symmetric)
+
+    def fill(tile: Tile, control: np.ndarray) -> None:
+        block = engine.block(tile)
+        if not control[STOP]:
+            i, j = rows.searchsorted(tile.rows.indices), tile.columns.indices
+            out[i[:, None], j if whole else columns.searchsorted(j)] = finish(engine, tile, block)
+
+    parts = math.sqrt(min(max(seconds / SHORTEST_TILE, 1), ENOUGH_TILES))
+    column_bands = _whole_bands(engine, layout, len(rows)) if whole else _bands(engine, matrix.columns, columns, parts)
+    tiles = (
+        Tile(left, right, Wide.ones(len(left)), Wide.ones(len(right)))
+        for left in _bands(engine, matrix.rows, rows, parts)
+        for right in column_bands
+    )
+    run_each(
+        fill, tiles, share=lambda tile: len(tile.rows) * len(tile.columns) / out.size, seconds=seconds,
+        threads=threads(engine, layout, matrix.options), progress=Progress(matrix.options.progress and None, "kernel"),
+    )  # fmt: skip
+    return out
+
+
+def _whole_bands(engine: Engine, layout: Layout, rows: int) -> list[Band]:
+    """Bands of all the columns. They recur, so the engine keeps what it builds for them."""
+    found = layout.columns
+    if rows <= FEW_ROWS and engine.hints.may_widen:
+        parts = min(engine.seconds / len(engine.rows) / SHORTEST_TILE, ENOUGH_TILES)
+        found = panels(engine.columns, max(tile_edge(engine) ** 2 // FEW_ROWS, 1), parts, engine.hints.least_items)
+    return [band for panel in found for band in panel.bands]
+
+
+def _bands(engine: Engine, items: Encoded, indices: np.ndarray, parts: float) -> list[Band]:
+    """About `parts` bands of equal work. They have no keys, so that endless selections leave nothing in any cache."""
+    if len(indices) == 1:
+        return [Band(indices)]
+    edge, work = tile_edge(engine), (int(items.sizes[indices].sum()) + len(indices)) / parts
+    runs: Iterator[np.ndarray] = by_size(items, indices, work, engine.hints.least_items)
+    return [Band(run[start : start + edge]) for run in runs for start in range(0, len(run), edge)]

@@ -5,25 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
-from gapkernel.core.threads import Task, run_tasks
-from gapkernel.core.tile import STOP, Band, Tile, new_control
+from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.cutting import GRANULE, SHORTEST_TILE, cut, tile_edge
-from gapkernel.tiles.finishing import threads
-
-if TYPE_CHECKING:
-    from gapkernel.kernels.hooks import Hooks
-
+from gapkernel.tiles.cutting import GRANULE, SHORTEST_TILE, cut, threads, tile_edge
 
 Receiver = Callable[[np.ndarray, np.ndarray, np.ndarray], None]  # takes pairs' rows, columns and values
 
@@ -35,7 +28,9 @@ TASK_PAIRS = 4096
 class ListedPairs:
     """Computes pairs on this machine's CPU. Those given to `add` wait for a full batch, and then go to `receive`."""
 
-    def __init__(self, kernel: Hooks, rows: Encoded, columns: Encoded, options: Options, receive: Receiver) -> None:
+    def __init__(
+        self, kernel: KernelLike, rows: Encoded, columns: Encoded, options: Options, receive: Receiver
+    ) -> None:
         if options.device.startswith("cuda"):
             raise ValueError("listed pairs have no CUDA engine; use device='auto' or 'cpu'")
         # The planner would choose for the whole matrix, whose features a few pairs cannot repay.
@@ -78,17 +73,13 @@ class ListedPairs:
                 tile = Tile(rows, columns, Wide.ones(len(rows)), Wide.ones(len(columns)), control=control)
                 out[few] = engine.block(tile)[row_places, column_places]
 
-        def task(start: int) -> Task:
-            control = new_control()
-            return Task(partial(fill, order[start : start + count], control), count / len(i), control)
-
+        parts = (order[start : start + count] for start in range(0, len(i), count))
         seconds, progress = len(i) * side * pair_seconds, Progress(self.progress, "pairs")
-        tasks = map(task, range(0, len(i), count))
-        run_tasks(tasks, lambda _: None, threads=self.threads, seconds=seconds, progress=progress)
+        run_each(fill, parts, threads=self.threads, seconds=seconds, progress=progress)
         return in_range(out, engine.options.dtype, engine.hints.ceiling)
 
 
-def paired_values(kernel: Hooks, rows: Encoded, columns: Encoded, options: Options) -> np.ndarray:
+def paired_values(kernel: KernelLike, rows: Encoded, columns: Encoded, options: Options) -> np.ndarray:
     """K(rows[i], columns[i]) for each i that both have."""
     places = np.arange(min(len(rows), len(columns)))
     out = np.empty(len(places), options.dtype)

@@ -10,9 +10,7 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import Engine
 from gapkernel.core.memory import format_bytes
 from gapkernel.core.options import Options
-from gapkernel.matrix.lazy import LazyMatrix
-from gapkernel.matrix.maps import Workload
-from gapkernel.matrix.tiled_map import TiledMap
+from gapkernel.matrix.lazy import LazyMatrix, PairMap, Workload
 from gapkernel.tiles.cutting import cut, threads
 
 
@@ -59,9 +57,9 @@ class Plan:
 
     @staticmethod
     def of_product(lazy: LazyMatrix) -> Plan:
-        route, options, shape = lazy.planned_route(), lazy.options, lazy.tiled.shape
-        if isinstance(route, TiledMap):
-            plan = Plan.of(lazy.tiled.engine, options)
+        route, options, shape = lazy.planned_map(), lazy.options, lazy.shape
+        if isinstance(route, PairMap):
+            plan = Plan.of(lazy.engine, options)
             return replace(plan, bytes=plan.bytes - route.stored_bytes + 16 * sum(shape), route=route.route)
         seconds = COSTS.call + Workload().seconds(route, lazy.rows) / options.threads
         return Plan(shape, options.dtype, "features", "cpu", options.threads, seconds, route.bytes, route.route)

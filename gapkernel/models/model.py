@@ -246,7 +246,7 @@ class Model:
             if key not in self._folds:
                 self._folds.clear()
                 items = self._prepared.encoded
-                self._folds[key] = LazyMatrix(self.kernel, items, items, options, None).ready_route().fold(self._table)
+                self._folds[key] = LazyMatrix(self.kernel, items, items, options).ready_map().fold(self._table)
             return self._folds[key]
 
     def _sums(self, X: Collection, options: Options) -> np.ndarray:

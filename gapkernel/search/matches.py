@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.core.tile import Tile
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import ListedPairs
-from gapkernel.matrix.tiled import TiledMatrix
 from gapkernel.search.candidates import check_approximable, close_pairs, signatures
 from gapkernel.tiles.distinct import Duplicates
 from gapkernel.tiles.sinks import PortableSink
@@ -30,11 +28,11 @@ def matches(lazy: LazyMatrix, threshold: float, approximate: bool, exclude_self:
     kernel, options = lazy.kernel, lazy.options
     if approximate:
         check_approximable(kernel, lazy.rows, options)
-    matrix, row_groups, column_groups = lazy.tiled.distinct()
+    matrix, row_groups, column_groups = lazy.distinct()
     symmetric, limits = matrix.rows is matrix.columns, np.finfo(options.dtype)
     floor = np.array(np.clip(threshold, limits.smallest_subnormal, limits.max), options.dtype)[()]
     sink = MatchSink(floor, row_groups, column_groups, symmetric)
-    if math.prod(lazy.tiled.shape) > sink.room:
+    if math.prod(lazy.shape) > sink.room:
         _check_sample(matrix, sink, row_groups, column_groups)
     if not approximate:
         matrix.run(sink)
@@ -98,12 +96,11 @@ class MatchSink(PortableSink):
         return {"floor": self.floor}
 
 
-def _check_sample(matrix: TiledMatrix, sink: MatchSink, rows: Duplicates, columns: Duplicates) -> None:
+def _check_sample(matrix: LazyMatrix, sink: MatchSink, rows: Duplicates, columns: Duplicates) -> None:
     """Refuse before the work if the matches among a few random items, scaled up, would not fit."""
     rng = np.random.default_rng(0)
     i, j = (rng.choice(side.group, SAMPLE) for side in (rows, columns))
-    options = replace(matrix.options, progress=False)
-    block = TiledMatrix(matrix.make_engine, matrix.rows.take(i), matrix.columns.take(j), options).toarray()
+    block = matrix.take(i, j, progress=False).toarray()
     values, each = block[block >= sink.floor], len(rows.group) * len(columns.group) / block.size
     if len(values) >= SAMPLED_MATCHES and len(values) * each > 1.5 * sink.room:
         raise sink.refusal("about", float(f"{len(values) * each:.2g}"), values, np.full(len(values), each))

@@ -18,7 +18,6 @@ from gapkernel.core.tile import Tile
 from gapkernel.jit import jit
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import ListedPairs
-from gapkernel.matrix.tiled import TiledMatrix
 from gapkernel.search.candidates import check_approximable, closest_pairs, signatures
 from gapkernel.tiles.distinct import Duplicates
 from gapkernel.tiles.norms import self_values
@@ -36,10 +35,10 @@ def nearest(
     lazy: LazyMatrix, k: int, threshold: float | None, approximate: bool, exclude_self: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """(indices, values) of each row's `k` best columns. With `exclude_self`, row i does not get column i."""
-    neighbour_bytes(*lazy.tiled.shape, k, exclude_self)
+    neighbour_bytes(*lazy.shape, k, exclude_self)
     if approximate:
         check_approximable(lazy.kernel, lazy.rows, lazy.options)
-    matrix, row_groups, column_groups = lazy.tiled.distinct()
+    matrix, row_groups, column_groups = lazy.distinct()
     # Groups are ordered like their first members, so the k best items lie in the k best groups.
     sink = NearestSink(matrix.shape[0], min(k + exclude_self, matrix.shape[1]), matrix.rows is matrix.columns)
     if approximate:
@@ -55,7 +54,7 @@ def nearest(
     return indices, values
 
 
-def _among_candidates(lazy: LazyMatrix, matrix: TiledMatrix, threshold: float | None, best: Heaps) -> None:
+def _among_candidates(lazy: LazyMatrix, matrix: LazyMatrix, threshold: float | None, best: Heaps) -> None:
     """Fill the heaps from the columns whose signatures are closest, and from the first columns where those are few."""
     kernel, options, k = lazy.kernel, lazy.options, best.values.shape[1]
     rows, columns = (signatures(kernel, side, options) for side in (matrix.rows, matrix.columns))

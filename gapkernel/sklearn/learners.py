@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +14,11 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.kernels.parameters import check_number
+from gapkernel.matrix.operator import KernelMatrix
 from gapkernel.models.model import Model
 from gapkernel.models.solvers import one_against_rest, solve_ridge, solve_svc, solve_svr
-from gapkernel.models.solvers.targets import Solution, checked_sample_weight
+from gapkernel.models.solvers.problem import Solution, checked_sample_weight
 from gapkernel.sklearn.estimator import KernelEstimator, training_items
-
-if TYPE_CHECKING:
-    from gapkernel.matrix.operator import KernelMatrix
 
 ClassWeight = Mapping[Any, float] | str | None
 

@@ -28,8 +28,8 @@ from gapkernel.kernels.algebra.features import ConstantMap, Linear, conjoin, ope
 from gapkernel.kernels.base import ALGEBRA, Kernel
 from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_number, check_whole
-from gapkernel.matrix.maps import Workload, choose_route
-from gapkernel.matrix.tiled import TiledMatrix
+from gapkernel.matrix.lazy import LazyMatrix
+from gapkernel.matrix.maps import choose_route
 from gapkernel.numerics.ranges import in_range
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.norms import self_values
@@ -70,7 +70,7 @@ class Constant(Kernel):
     def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
         return ConstantEngine(self.scale, rows, columns, options)
 
-    def _feature_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap:
+    def _feature_map(self, matrix: LazyMatrix) -> FeatureMap:
         return ConstantMap(math.sqrt(self.scale), matrix.columns, matrix.options)
 
     def _features(self, items: Count, scale: Scale) -> tuple[csr_array, list[Any]]:
@@ -125,9 +125,9 @@ class Operation(Kernel):
         """The operation as a multiple of a sum, if it is one. Its routes, features and terms are then its operands'."""
         return None
 
-    def _feature_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap:
-        raw_map = partial(self._linear.feature_map, matrix, workload) if self._linear else lambda: None
-        return choose_route(raw_map, self._raw_engine if self._normalizes else None, matrix, workload)
+    def _feature_map(self, matrix: LazyMatrix) -> FeatureMap:
+        raw_map = partial(self._linear.feature_map, matrix) if self._linear else lambda: None
+        return choose_route(raw_map, self._raw_engine if self._normalizes else None, matrix)
 
     def _features(self, items: Any, scale: Scale) -> tuple[csr_array, list[Any]]:
         return self._linear.features(items, scale()) if self._linear else super()._features(items, scale)

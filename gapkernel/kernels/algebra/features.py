@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, Route
 from gapkernel.core.options import Options, Path
 from gapkernel.encoding.collection import Encoded
 from gapkernel.kernels.base import Kernel
-from gapkernel.matrix.maps import ScaledMap, Workload
-from gapkernel.matrix.tiled import TiledMatrix
-from gapkernel.matrix.tiled_map import TiledMap
+from gapkernel.matrix.lazy import LazyMatrix, PairMap
+from gapkernel.matrix.maps import ScaledMap
 from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
@@ -31,14 +30,14 @@ class Linear(NamedTuple):
     terms: list[tuple[Path, Kernel]]
     factor: float = 1.0
 
-    def feature_map(self, matrix: TiledMatrix, workload: Workload | None) -> FeatureMap | None:
+    def feature_map(self, matrix: LazyMatrix) -> FeatureMap | None:
         """Each term takes its own route, in an equal part of `max_memory`. If none has features, one pass is better."""
         limit, routes = matrix.options.max_memory, []
         options = replace(matrix.options, max_memory=limit and max(limit // len(self.terms), 1))
         for path, kernel in self.terms:
-            own = TiledMatrix(kernel._engine, operand_of(matrix.rows, path), operand_of(matrix.columns, path), options)
-            routes.append((path, kernel._feature_map(own, workload)))
-        if all(isinstance(route, TiledMap | ConstantMap) for _, route in routes):
+            sides = operand_of(matrix.rows, path), operand_of(matrix.columns, path)
+            routes.append((path, kernel._feature_map(LazyMatrix(kernel, *sides, options, matrix.workload))))
+        if all(isinstance(route, PairMap | ConstantMap) for _, route in routes):
             return None
         whole = SumMap(routes, matrix.columns, matrix.options)
         return whole if self.factor == 1 else ScaledMap(whole, math.sqrt(self.factor))
@@ -73,6 +72,7 @@ class SumMap(FeatureMap):
         super().__init__(items, options)
         self.paths, self.maps = [path for path, _ in terms], [term for _, term in terms]
         self.route = " + ".join(dict.fromkeys(term.route for term in self.maps))
+        self.kind = Route.TILES if any(term.kind is Route.TILES for term in self.maps) else Route.FEATURES
         self.setup_seconds = sum(term.setup_seconds for term in self.maps)
         self.product_seconds = sum(term.product_seconds for term in self.maps)
         self.bytes = sum(term.bytes for term in self.maps)

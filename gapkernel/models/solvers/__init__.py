@@ -3,9 +3,8 @@
 They know nothing of kernels. `svm` and `ridge` state the problems and choose a method by the matrix's route.
 """
 
-from gapkernel.models.solvers.convergence import NotConvergedWarning
+from gapkernel.models.solvers.problem import NotConvergedWarning, one_against_rest
 from gapkernel.models.solvers.ridge import solve_ridge
 from gapkernel.models.solvers.svm import solve_svc, solve_svr
-from gapkernel.models.solvers.targets import one_against_rest
 
 __all__ = ["NotConvergedWarning", "one_against_rest", "solve_ridge", "solve_svc", "solve_svr"]

@@ -4,8 +4,9 @@ The solver keeps Φᵀ w, so finding one item's best weight costs one pass over 
 the items together. It is replaced by a penalty on the sum and a multiplier, the bias, which is corrected after each
 pass (the method of multipliers). Items that are firmly at a bound are set aside until the others have converged.
 
-The last digits are slow only for small groups of items whose rows nearly cancel, as "Kingswood" + "Lower Earley" and
-"Lower Kingswood" + "Earley" do. Their weights drift steadily, so the items that drift most get extra passes.
+Coordinate descent is slow where a few items are nearly linearly dependent: the features of "Kingswood" plus those of
+"Lower Earley" are almost those of "Lower Kingswood" plus "Earley". Weight then moves between these items a little in
+each pass. So the items whose weights have moved most get extra passes of their own.
 """
 
 from __future__ import annotations
@@ -19,8 +20,8 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.simd.emitter import prefetch
-from gapkernel.core.threads import Progress, Task, run_tasks
-from gapkernel.core.tile import DONE, STOP, new_control
+from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.tile import DONE, STOP
 from gapkernel.jit import jit
 from gapkernel.models.solvers.dual import Dual
 
@@ -34,7 +35,8 @@ PENALTY = 0.1  # on the squared sum of the weights, in units of a typical K(x, x
 SHRINKING = 0.1  # an item is set aside when it is this share of the last pass's violation inside its bound
 RECALL = 30  # the items that were set aside return whenever the gap has fallen by this factor
 AHEAD, PREFETCHED_ENTRIES = 4, 64  # how many items ahead a row is fetched, and how much of it
-# From this pass on and at this interval, one item in FOCUS_SHARE gets up to FOCUS_PASSES of its own.
+# From pass FOCUS_FROM on, after every FOCUS_EVERY passes, the 1 / FOCUS_SHARE of the items that moved most get up to
+# FOCUS_PASSES extra passes.
 FOCUS_FROM, FOCUS_EVERY, FOCUS_SHARE, FOCUS_PASSES = 10, 4, 30, 120
 ENTRY_SECONDS = 2e-8  # a rough time of a whole solve for each stored feature; it decides whether threads are started
 
@@ -46,9 +48,8 @@ def descend(
     diagonal = diagonal.astype(np.float64)
     penalty = PENALTY * float(np.median(diagonal[diagonal > 0])) if diagonal.any() else PENALTY
     found: list[np.ndarray] = []
-    solve = partial(_solve, rows, diagonal, penalty, tol)
-    tasks = (Task(partial(solve, dual, control := new_control()), 1 / len(duals), control) for dual in duals)
-    run_tasks(tasks, found.append, threads=threads, seconds=ENTRY_SECONDS * rows.nnz * len(duals), progress=progress)
+    solve, seconds = partial(_solve, rows, diagonal, penalty, tol), ENTRY_SECONDS * rows.nnz * len(duals)
+    run_each(solve, duals, found.append, threads=threads, seconds=seconds, progress=progress)
     return found
 
 

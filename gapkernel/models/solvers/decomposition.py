@@ -9,35 +9,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.models.solvers.dual import Dual
-from gapkernel.models.solvers.matrices import spare_bytes, submatrix
 from gapkernel.models.solvers.quasi_newton import solve_block
-
-if TYPE_CHECKING:
-    from gapkernel.matrix.operator import KernelMatrix
 
 LARGEST_BLOCK, SMALLEST_BLOCK = 8192, 16  # items
 MOST_SWEEPS = 200  # the solver gives up once its blocks have held each item about this many times
 
 
-def decompose(K: KernelMatrix, duals: list[Dual], tol: float, report: Callable[[], None]) -> None:
+def decompose(K: LazyMatrix, duals: list[Dual], tol: float, report: Callable[[], None]) -> None:
     """Move each problem on until its gap is at most `tol`. They share every block and every column."""
-    count, room = K.shape[0], spare_bytes(K) // 2
-    size = int(np.clip(math.isqrt(room // K.dtype.itemsize), SMALLEST_BLOCK, LARGEST_BLOCK))
+    count, room = K.shape[0], K.spare_bytes // 2
+    settings = {"progress": False, "max_memory": K.options.max_memory and K.options.max_memory - K.spare_bytes}
+    size = int(np.clip(math.isqrt(room // np.dtype(K.options.dtype).itemsize), SMALLEST_BLOCK, LARGEST_BLOCK))
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(duals[0].low < duals[0].high))
     for _ in range(MOST_SWEEPS * math.ceil(count / size)):
         if not (duals := [dual for dual in duals if dual.gap > tol]):
             return
         items = _worst_items(duals, shuffled, size)
-        solved = solve_block(submatrix(K, items, items).toarray(), [dual.take(items) for dual in duals], tol / 2, room)
+        block = K.take(items, items, **settings).toarray()
+        solved = solve_block(block, [dual.take(items) for dual in duals], tol / 2, room)
+        del block
         changes = solved - np.stack([dual.weights[items] for dual in duals], axis=1)
         if not (changed := changes.any(axis=1)).any():
             return
-        images = submatrix(K, None, items[changed]) @ changes[changed]
+        images = K.take(None, items[changed], **settings).product(changes[changed])
         for dual, own, image in zip(duals, solved.T, images.T, strict=True):
             dual.weights[items] = own
             dual.move_to(dual.weights, dual.residuals - image)

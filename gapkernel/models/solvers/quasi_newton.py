@@ -20,13 +20,16 @@ movement, one step is therefore found from the exact entries of K among those it
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from gapkernel.cached import cached_property
+from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.models.solvers.box_step import SLACK, BoxStep
 from gapkernel.models.solvers.dual import Dual
-from gapkernel.models.solvers.matrices import Product, SmallBlocks
+from gapkernel.models.solvers.problem import Product
 
 MOST_PRODUCTS = 5000  # a DNA corpus needs 20 to 200
 BLOCK_PRODUCTS = 400  # for a stored block of a larger problem, which need not be solved to the end
@@ -35,6 +38,7 @@ BLOCK_PRODUCTS = 400  # for a stored block of a larger problem, which need not b
 LEAST_RANK, RANK, MOST_RANK = 4, 32, 512
 PATIENCE = 150
 FOCUS_FROM, FOCUS_EVERY = 30, 6  # in products: when the solver looks for a few items that do most of the moving
+SMALL_BLOCK_COST, SMALL_BLOCK_ITEMS = 3, range(16, 513)  # a small block takes about as long as this many products
 VECTORS = 12  # float64 numbers for each item and output, besides F
 FIRST_DAMPING, LEAST_DAMPING = 1.0, 1e-12
 # A new column is divided by the root of a curvature, which can be nearly 0 if K is indefinite. This share of the
@@ -85,6 +89,30 @@ def solve_block(block: np.ndarray, parts: list[Dual], tol: float, room: int) -> 
 
     minimise(product, block.diagonal(), parts, tol, room, BLOCK_PRODUCTS)
     return np.stack([part.weights for part in parts], axis=1)
+
+
+class SmallBlocks:
+    """Computes the entries of K among a few items, pair by pair on this machine's CPU."""
+
+    def __init__(self, K: LazyMatrix) -> None:
+        self.K, self.room = K, K.spare_bytes // 2
+
+    def __call__(self, items: np.ndarray) -> np.ndarray:
+        return self._among(items).toarray()
+
+    @cached_property
+    def size(self) -> int:
+        """The number of items in a block, or 0 if no useful block is small beside the matrix and its products."""
+        count, least = self.K.shape[0], SMALL_BLOCK_ITEMS[0]
+        if (size := min(SMALL_BLOCK_ITEMS[-1], count // 8, math.isqrt(self.room // 16))) < least:
+            return 0
+        seconds = self._among(np.arange(size) * (count // size)).engine.seconds
+        affordable = SMALL_BLOCK_COST * self.K.ready_map().product_seconds
+        size = min(size, int(size * math.sqrt(affordable / max(seconds, 1e-9))))
+        return size if size >= least else 0
+
+    def _among(self, items: np.ndarray) -> LazyMatrix:
+        return self.K.take(items, items, progress=False, device="cpu", engine="auto", client=None)
 
 
 class Search:

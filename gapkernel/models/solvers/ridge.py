@@ -14,10 +14,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gapkernel.core.blas import one_blas_thread
+from gapkernel.core.feature_map import Route
 from gapkernel.kernels.parameters import check_number
-from gapkernel.models.solvers.convergence import Convergence, NotConvergedWarning, warn_unless_converged
-from gapkernel.models.solvers.matrices import Product, by_tiles, spare_bytes, stored_block, submatrix
-from gapkernel.models.solvers.targets import Solution, checked_sample_weight, checked_targets, shaped_like
+from gapkernel.matrix.lazy import PairMap
+from gapkernel.models.solvers.problem import (
+    Convergence,
+    NotConvergedWarning,
+    Product,
+    Solution,
+    checked_sample_weight,
+    checked_targets,
+    shaped_like,
+    warn_unless_converged,
+)
 
 if TYPE_CHECKING:
     from gapkernel.matrix.operator import KernelMatrix
@@ -76,32 +85,38 @@ class System:
 
     def __init__(self, K: KernelMatrix, items: np.ndarray, shift: np.ndarray) -> None:
         self.K, self.items, self.shift = K, items, shift[:, None]
-        self.tiled = submatrix(K, items, items) if by_tiles(K) else None
+        self.map, self.room, limit = K.lazy.ready_map(), K.lazy.spare_bytes, K.options.max_memory
+        tiled = K.lazy.take(items, items, progress=False, max_memory=limit and limit - self.room)
+        self.tiled = tiled if self.map.kind is Route.TILES else None
 
     def __call__(self, V: np.ndarray) -> np.ndarray:
         return self.kernel_product(V) + self.shift * V
 
     def kernel_product(self, V: np.ndarray) -> np.ndarray:
         if self.tiled is not None:
-            return (self.tiled @ V).astype(np.float64, copy=False)
+            return self.tiled.product(V).astype(np.float64, copy=False)
         if len(V) == self.K.shape[0]:
-            return self.K._map().product(np.ascontiguousarray(V))
+            return self.map.product(np.ascontiguousarray(V))
         padded = np.zeros((self.K.shape[0], V.shape[1]))
         padded[self.items] = V
-        return self.K._map().product(padded)[self.items]
+        return self.map.product(padded)[self.items]
 
     def direct_solution(self, targets: np.ndarray) -> np.ndarray | None:
-        small = len(targets) <= DIRECT_ITEMS and 3 * 8 * len(targets) ** 2 <= spare_bytes(self.K)
-        if small and (gram := stored_block(self.K, self.items)) is not None:
+        small = len(targets) <= DIRECT_ITEMS and 3 * 8 * len(targets) ** 2 <= self.room
+        if (
+            small
+            and isinstance(self.map, PairMap)
+            and (gram := self.map.stored_block(self.items, self.room)) is not None
+        ):
             with suppress(np.linalg.LinAlgError):  # repeated items with alpha = 0
                 return np.linalg.solve(gram + np.diag(self.shift[:, 0]), targets)
         return None
 
     def preconditioner(self, outputs: int) -> Product:
         """The inverse of F Fᵀ + D, where F Fᵀ is a Nyström approximation of K and D is the rest of the diagonal."""
-        count, pairwise = len(self.items), self.tiled is not None or self.K._map().route == "stored matrix"
+        count, pairwise = len(self.items), self.tiled is not None or isinstance(self.map, PairMap)
         wanted = PAIRWISE_RANK if pairwise else RANK_PER_OUTPUT * outputs
-        rank = max(min(wanted, count, math.isqrt(int(FACTOR_WORK / count)), spare_bytes(self.K) // (40 * count)), 1)
+        rank = max(min(wanted, count, math.isqrt(int(FACTOR_WORK / count)), self.room // (40 * count)), 1)
         diagonal = np.maximum(self.K.diagonal()[self.items, None].astype(np.float64), 0)
         whole = np.where(diagonal + self.shift > 0, diagonal + self.shift, 1)
         rounding, scale = 100 * np.finfo(self.K.dtype).eps, whole**-0.5  # `scale` gives the system a unit diagonal

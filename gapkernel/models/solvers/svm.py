@@ -20,16 +20,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gapkernel.core.blas import one_blas_thread
+from gapkernel.core.feature_map import Route
 from gapkernel.core.threads import Progress
 from gapkernel.kernels.parameters import check_number
-from gapkernel.models.solvers.convergence import Convergence, NotConvergedWarning, warn_unless_converged
+from gapkernel.matrix.lazy import PairMap
 from gapkernel.models.solvers.coordinate_descent import descend
 from gapkernel.models.solvers.decomposition import decompose
 from gapkernel.models.solvers.dual import Dual
 from gapkernel.models.solvers.libsvm import LARGEST_VALUE, fit_libsvm
-from gapkernel.models.solvers.matrices import SmallBlocks, by_tiles, spare_bytes, stored_block
-from gapkernel.models.solvers.quasi_newton import MOST_PRODUCTS, minimise
-from gapkernel.models.solvers.targets import Solution, checked_sample_weight, checked_targets, shaped_like
+from gapkernel.models.solvers.problem import (
+    Convergence,
+    NotConvergedWarning,
+    Solution,
+    checked_sample_weight,
+    checked_targets,
+    shaped_like,
+    warn_unless_converged,
+)
+from gapkernel.models.solvers.quasi_newton import MOST_PRODUCTS, SmallBlocks, minimise
 
 if TYPE_CHECKING:
     from gapkernel.matrix.operator import KernelMatrix
@@ -118,25 +126,27 @@ def _solve(K: KernelMatrix, duals: list[Dual], tol: float) -> tuple[np.ndarray, 
         def report() -> None:
             convergence.update([dual.gap for dual in duals])
 
-        if unsolved and by_tiles(K):
-            decompose(K, unsolved, tol, report)
+        if unsolved and K.lazy.ready_map().kind is Route.TILES:
+            decompose(K.lazy, unsolved, tol, report)
         elif unsolved:
-            product, diagonal = K._map().product, K.diagonal()
+            product, diagonal = K.lazy.ready_map().product, K.diagonal()
             if starts := _starts(K, diagonal, unsolved, tol, convergence.bar):
                 for dual, weights, scores in zip(unsolved, starts, product(np.stack(starts, axis=1)).T, strict=True):
                     dual.move_to(weights, dual.residuals - scores)
-            minimise(product, diagonal, unsolved, tol, spare_bytes(K), MOST_PRODUCTS, SmallBlocks(K), report)
+            minimise(product, diagonal, unsolved, tol, K.lazy.spare_bytes, MOST_PRODUCTS, SmallBlocks(K.lazy), report)
         report()
     return np.stack([dual.weights for dual in duals], axis=1), np.array([dual.bias() for dual in duals])
 
 
 def _starts(K: KernelMatrix, diagonal: np.ndarray, duals: list[Dual], tol: float, bar: Progress) -> list[np.ndarray]:
     """Each problem's weights by a method that suits the route, or an empty list where there is none."""
-    room, threads = spare_bytes(K), K.options.threads
-    if (rows := K._map().sparse_rows()) is not None:
+    room, threads = K.lazy.spare_bytes, K.options.threads
+    route = K.lazy.ready_map()
+    if (rows := route.sparse_rows()) is not None:
         threads = int(np.clip(room // (8 * sum(rows.shape)), 1, threads))  # each has a weight for every feature
         return descend(rows, diagonal, duals, START_SHARE * tol, threads, bar)
     items = np.flatnonzero(duals[0].low < duals[0].high)
-    if diagonal.max() < LARGEST_VALUE and find_spec("sklearn") and (gram := stored_block(K, items)) is not None:
+    usable = isinstance(route, PairMap) and diagonal.max() < LARGEST_VALUE and find_spec("sklearn")
+    if usable and (gram := route.stored_block(items, room)) is not None:  # type: ignore[attr-defined]
         return fit_libsvm(gram, items, duals, tol, threads, room - gram.nbytes, bar)
     return []

@@ -4,7 +4,7 @@ import numpy as np
 
 import gapkernel as gk
 from gapkernel.core.feature_map import FeatureMap
-from gapkernel.matrix.tiled_map import TiledMap
+from gapkernel.matrix.lazy import PairMap, Workload
 
 ROUTES = "sparse rows", "stored matrix", "tiles", "products"
 KERNEL = gk.Substring((2, 3))
@@ -34,10 +34,11 @@ class ProductsOnly(FeatureMap):
 def matrix(route, items=WORDS, kernel=KERNEL, log=None):
     K = kernel.matrix(items, engine="features" if route == "sparse rows" else "auto")
     if route == "products":
-        K._lazy._route = ProductsOnly(kernel.gram(items), [] if log is None else log)
+        K.lazy._map = ProductsOnly(kernel.gram(items), [] if log is None else log)
     elif route != "sparse rows":
-        K._lazy._route = TiledMap(K._lazy.tiled, repeated=route == "stored matrix")
-    assert K._map().route == route
+        K.lazy.workload = Workload(products=50 if route == "stored matrix" else 1)
+        K.lazy._map = PairMap(K.lazy)
+    assert K.lazy.ready_map().route == route
     return K
 
 

@@ -8,7 +8,6 @@ import gapkernel as gk
 from gapkernel.models.solvers import (
     NotConvergedWarning,
     coordinate_descent,
-    decomposition,
     libsvm,
     one_against_rest,
     quasi_newton,
@@ -95,15 +94,16 @@ def test_classes_are_solved_together_and_one_may_be_absent(route):
 
 def test_classes_share_each_product(monkeypatch):
     K = matrix("products")
-    products = spy(monkeypatch, K._map(), "product")
+    products = spy(monkeypatch, K.lazy.ready_map(), "product")
     solve_svc(K, one_against_rest(LABELS)[1])
     assert products[0][0].shape[1] == 3 and len(products) <= 25
 
 
 def test_tiles_compute_a_few_matrices_worth_in_small_blocks(monkeypatch):
-    parts = spy(monkeypatch, decomposition, "submatrix")
-    solve_svc(matrix("tiles"), SIGNS)
-    shapes = [(len(WORDS if rows is None else rows), len(columns)) for _, rows, columns in parts]
+    K = matrix("tiles")
+    parts = spy(monkeypatch, K.lazy, "take")
+    solve_svc(K, SIGNS)
+    shapes = [(len(WORDS if rows is None else rows), len(columns)) for rows, columns in parts]
     assert max(columns for _, columns in shapes) < len(WORDS) / 2
     assert sum(rows * columns for rows, columns in shapes) < 8 * len(WORDS) ** 2
 
