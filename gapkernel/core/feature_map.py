@@ -62,6 +62,10 @@ class FeatureMap(ABC):
     def product(self, V: np.ndarray) -> np.ndarray:
         """Φ Φᵀ V in float64. Solvers call this many times."""
 
+    def times(self, V: np.ndarray, rows: Any, scale: Wide, options: Options) -> np.ndarray:
+        """The same with other items as the rows, whose raw features are multiplied by `scale`."""
+        return self.fold(V).scores(rows, scale, options)
+
     def sparse_rows(self) -> csr_array | None:
         """Φ itself if it is held as sparse rows, for solvers that visit one item at a time. Do not write to it."""
         return None

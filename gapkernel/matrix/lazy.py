@@ -42,16 +42,6 @@ class Workload:
     products: int = 1
     vectors: int = 1  # in each product
 
-    def seconds(self, route: FeatureMap, rows: Encoded) -> float:
-        if isinstance(route, PairMap):  # all the vectors share each tile
-            return route.setup_seconds + self.products * route.product_seconds
-        product = self.vectors * route.product_seconds
-        if rows is not route.items:  # each product then lists the rows' features again
-            product += (
-                (route.setup_seconds + product) * (rows.total + len(rows)) / (route.items.total + len(route.items) + 1)
-            )
-        return route.setup_seconds + self.products * product
-
 
 MANY = Workload(products=50)  # about what a solver or an eigenvalue routine asks for
 
@@ -155,19 +145,21 @@ class LazyMatrix:
         shape = len(self.rows), *V.shape[1:]
         if not (V.size and len(self.rows)):
             return np.zeros(shape, dtype)
-        V, route = V.reshape(len(V), -1).astype(np.float64), self.ready_map()
+        product = self.times(V.reshape(len(V), -1).astype(np.float64))
+        if not np.abs(product).max() <= np.finfo(dtype).max:
+            raise OverflowError(f"K @ V is too large for {dtype}; scale V down, or use normalize=True")
+        with np.errstate(under="ignore"):
+            return product.astype(dtype, copy=False).reshape(shape)
+
+    def times(self, V: np.ndarray) -> np.ndarray:
+        """`product` in float64 and without its checks, for a V with two axes."""
         # At a largest weight of about 1, no route leaves the range of its floats because of V.
-        exponents = np.frexp(np.abs(V).max(axis=0))[1]
+        route, exponents = self.ready_map(), np.frexp(np.abs(V).max(axis=0))[1]
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             V = np.ldexp(V, -exponents, order="C")
             if self.rows is self.columns:
-                product = route.product(V)
-            else:
-                product = route.fold(V).scores(self.rows, Wide.ones(len(self.rows)), self.options)
-            product = np.ldexp(product, exponents)
-            if not np.abs(product).max() <= np.finfo(dtype).max:
-                raise OverflowError(f"K @ V is too large for {dtype}; scale V down, or use normalize=True")
-            return product.astype(dtype, copy=False).reshape(shape)
+                return np.ldexp(route.product(V), exponents)
+            return np.ldexp(route.times(V, self.rows, Wide.ones(len(self.rows)), self.options), exponents)
 
     @property
     def spare_bytes(self) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded
-from gapkernel.matrix.lazy import LazyMatrix, PairMap
+from gapkernel.matrix.lazy import LazyMatrix, PairMap, Workload
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.finishing import MakeEngine
 from gapkernel.tiles.norms import inverse_norms
@@ -34,7 +34,17 @@ def choose_route(raw_map: Callable[[], FeatureMap | None], norms: MakeEngine | N
     features = ScaledMap(features, norms=norms) if norms else features
     if workload is None or options.engine == "features":
         return features
-    return features if workload.seconds(features, rows) < workload.seconds(tiled, rows) else tiled
+    return min(tiled, features, key=lambda route: route_seconds(route, rows, workload))
+
+
+def route_seconds(route: FeatureMap, rows: Encoded, workload: Workload) -> float:
+    if isinstance(route, PairMap):  # all the vectors share each tile
+        return route.setup_seconds + workload.products * route.product_seconds
+    product = workload.vectors * route.product_seconds
+    if rows is not route.items:  # each product then lists the rows' features again
+        share = (rows.total + len(rows)) / (route.items.total + len(route.items) + 1)
+        product += (route.setup_seconds + product) * share
+    return route.setup_seconds + workload.products * product
 
 
 class ScaledMap(FeatureMap):

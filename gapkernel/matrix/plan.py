@@ -11,6 +11,7 @@ from gapkernel.core.engine import Engine
 from gapkernel.core.memory import format_bytes
 from gapkernel.core.options import Options
 from gapkernel.matrix.lazy import LazyMatrix, PairMap, Workload
+from gapkernel.matrix.maps import route_seconds
 from gapkernel.tiles.cutting import cut, threads
 
 
@@ -61,7 +62,7 @@ class Plan:
         if isinstance(route, PairMap):
             plan = Plan.of(lazy.engine, options)
             return replace(plan, bytes=plan.bytes - route.stored_bytes + 16 * sum(shape), route=route.route)
-        seconds = COSTS.call + Workload().seconds(route, lazy.rows) / options.threads
+        seconds = COSTS.call + route_seconds(route, lazy.rows, Workload()) / options.threads
         return Plan(shape, options.dtype, "features", "cpu", options.threads, seconds, route.bytes, route.route)
 
     def __str__(self) -> str:
