@@ -31,7 +31,7 @@ from numba.core.event import install_recorder
 import gapkernel as gk
 from gapkernel.backends.simd.emitter import host
 from gapkernel.cli import main
-from gapkernel.numerics.ranges import TOLERANCE
+from gapkernel.numerics.wide import TOLERANCE
 
 # The instruction that multiplies, or multiplies and adds, vectors of float64, by the vectors' size in bytes.
 VECTOR_PRODUCT = {64: r"v(fmadd\d+|mul)pd\s.*%zmm", 32: r"v(fmadd\d+|mul)pd\s.*%ymm", 16: r"mulpd|fm(la|ul)\b.*\.2d"}

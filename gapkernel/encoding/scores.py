@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gapkernel.encoding.tokens import Token, plain_token
+from gapkernel.encoding.sequences import Token, plain_token
 
 Scores = str | tuple[Iterable[Token], ArrayLike]
 

@@ -1,4 +1,4 @@
-"""Soft matches between tokens."""
+"""What a user may say about single tokens: how well two of them match, and what each weighs."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gapkernel.core.lengths import Weights
 from gapkernel.encoding.matches import NO_FIELD, Matches
 from gapkernel.encoding.scores import (
     ROUNDING,
@@ -23,8 +24,9 @@ from gapkernel.encoding.scores import (
     check_symmetric,
     score_factors,
 )
-from gapkernel.encoding.sequences import ABSENT
-from gapkernel.encoding.tokens import Token, fold_case
+from gapkernel.encoding.sequences import ABSENT, Token, fold_case
+
+LEAST, MOST = 1e-20, 1e20  # of a token weight other than 0, so that a product of four is far inside a float64
 
 
 class Similarity:
@@ -249,3 +251,47 @@ def _negative_eigenvalue(values: np.ndarray) -> float:
     """The lowest eigenvalue, or 0 if none is negative beyond rounding."""
     lowest = float(np.linalg.eigvalsh(values).min(initial=0))
     return lowest if lowest < -ROUNDING * np.abs(values).max(initial=0) * len(values) else 0.0
+
+
+class TokenWeights(Weights):
+    """A `{token: factor}` dict that cannot change. It may be large, so it compares and prints by a digest."""
+
+    def __init__(self, weights: Mapping[Any, float]) -> None:
+        self._weights = {token: weights[token] for token in sorted(weights, key=ascii)}
+        self._digest = hashlib.sha256(ascii(self._weights).encode()).hexdigest()
+        self.largest = max(self._weights.values())
+
+    def of(self, tokens: Sequence[Any]) -> np.ndarray:
+        """The factor of each of these tokens, which is 1 where none is given."""
+        return np.array([self._weights.get(token, 1.0) for token in tokens], np.float64)
+
+    def folded(self) -> TokenWeights:
+        """These weights for tokens in lower case."""
+        factors = list(self._weights.values())
+        return TokenWeights({token: factors[place] for token, place in folded_places(self._weights).items()})
+
+    def __contains__(self, token: object) -> bool:
+        return token in self._weights
+
+    def __eq__(self, other: object) -> bool:
+        return self._digest == other._digest if isinstance(other, TokenWeights) else self._weights == other
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __repr__(self) -> str:
+        return repr(self._weights) if len(self) <= 8 else f"<weights of {len(self):,} tokens, {self._digest[:16]}>"
+
+
+def check_token_weights(name: str, weights: Any) -> TokenWeights | None:
+    """`weights` in its plain, hashable form. An empty dict is None."""
+    if weights is None or isinstance(weights, TokenWeights):
+        return weights
+    if not isinstance(weights, Mapping):
+        raise TypeError(f"{name} must be a {{token: factor}} dict or None, not {type(weights).__name__}")
+    checked: dict[Token, float] = {}
+    for token, factor in zip(check_symbols(weights), weights.values(), strict=True):
+        if not isinstance(factor, Real) or not (factor == 0 or LEAST <= float(factor) <= MOST):
+            raise ValueError(f"{name}[{token!r}] must be 0 or a number from {LEAST:g} to {MOST:g}, not {factor!r}")
+        checked[token] = abs(float(factor))  # so that −0.0 is 0.0
+    return TokenWeights(checked) if checked else None

@@ -1,19 +1,35 @@
-"""One flat form for trees, however users give them. No function here recurses, so a tree may have any depth."""
+"""One flat form for trees, however users give them. No function here recurses, so a tree may have any depth.
+
+The parser of brackets reads a whole collection in one compiled pass.
+"""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, count, islice, pairwise
 from operator import gt
 from typing import Any
 
-from gapkernel.encoding.brackets import parse_brackets
+import numpy as np
+
 from gapkernel.encoding.collection import is_nltk_tree
-from gapkernel.encoding.sequences import Token, plain_token
+from gapkernel.encoding.sequences import Sequences, Token, plain_token
+from gapkernel.jit import jit
 
 _WORD = re.compile(r"[^\s()]+")
+_LEXEME = re.compile(r"[()]|[^\s()]+")
+_OPEN, _CLOSE, _END, _UNLABELLED = -3, -2, -1, 0  # the codes of brackets and ends of texts; words count up from 1
+_FINE, _NO_LABEL, _STRAY, _TRAILING, _BARE, _UNCLOSED = range(6)
+_CAUSES = {
+    _NO_LABEL: "this bracket has no label",
+    _STRAY: "this ')' closes no bracket",
+    _TRAILING: "the tree has ended, but text follows; give each tree as an item of its own",
+    _BARE: "a tree starts with '(', as in (S (N cats) (V purr)), not with {lexeme!r}",
+    _UNCLOSED: "this bracket is never closed; the text ends with {depth} ')' missing",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,3 +147,71 @@ def _flatten(root: tuple[Any, ...] | list[Any]) -> Tree:
         waiting += [(child, depth + 1) for child in reversed(children)]
     wrapped = labels[:1] == [""] and arities[0] == 1  # nltk keeps the Penn Treebank's outer bracket
     return Tree(tuple(labels[wrapped:]), tuple(arities[wrapped:]))
+
+
+class BracketError(ValueError):
+    """A fault in the brackets of one text. `item` is the position of that text among those given."""
+
+    item = line = column = 0
+    cause = ""
+
+
+def parse_brackets(texts: Sequence[str], several: bool = False) -> tuple[Sequences, np.ndarray]:
+    """Each tree's labels, and every node's number of children. A text is one tree, or any number with `several`."""
+    code_of: dict[Any, int] = defaultdict(count(1).__next__, {"(": _OPEN, ")": _CLOSE, None: _END, "": _UNLABELLED})
+    split = ([*text.replace("(", " ( ").replace(")", " ) ").split(), None] for text in texts)
+    lexemes = np.fromiter(map(code_of.__getitem__, chain.from_iterable(split)), np.int32)
+    labels, (arities, sizes, inside) = np.empty(len(lexemes), np.int32), np.empty((3, len(lexemes)), np.int64)
+    fault, place, depth, nodes, trees = _parse(lexemes, several, labels, arities, sizes, inside)
+    if fault == _FINE:
+        return Sequences(labels[:nodes], sizes[:trees].copy(), list(code_of)[3:]), arities[:nodes]
+    starts = np.append(0, np.flatnonzero(lexemes[:place] == _END) + 1)
+    text = texts[len(starts) - 1]
+    lexeme = next(islice(_LEXEME.finditer(text), place - starts[-1], None))
+    position, cause = lexeme.start(), _CAUSES[fault].format(lexeme=lexeme[0][:40], depth=depth)
+    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+    error = BracketError(f"line {line}, column {column} (position {position}): {cause}")
+    error.item, error.line, error.column, error.cause = len(starts) - 1, line, column, cause
+    raise error
+
+
+@jit(_nrt=False)
+def _parse(
+    lexemes: np.ndarray, several: bool, labels: np.ndarray, arities: np.ndarray, sizes: np.ndarray, inside: np.ndarray
+) -> tuple[int, int, int, int, int]:
+    """Fill `labels`, `arities` and `sizes`. `inside` is scratch space for the nodes whose brackets are open.
+
+    The result is the first fault, the lexeme and the depth at which it was found, and the numbers of nodes and trees.
+    """
+    nodes = trees = depth = root = start = 0
+    for place in range(len(lexemes)):
+        lexeme, opening = lexemes[place], place > 0 and lexemes[place - 1] == _OPEN
+        if opening and lexeme > _UNLABELLED:
+            labels[nodes - 1] = lexeme
+        elif lexeme == _END:
+            if depth:
+                return _UNCLOSED, start, depth, nodes, trees
+            if not several:
+                sizes[trees], trees, root = nodes - root, trees + 1, nodes
+        elif opening and (lexeme == _CLOSE or depth > 1):
+            return _NO_LABEL, place - 1, depth, nodes, trees
+        elif lexeme == _CLOSE:
+            if not depth:
+                return _STRAY, place, depth, nodes, trees
+            depth -= 1
+            if not depth and labels[root] == _UNLABELLED and arities[root] == 1:  # the Penn Treebank's outer bracket
+                nodes -= 1
+                for node in range(root, nodes):
+                    labels[node], arities[node] = labels[node + 1], arities[node + 1]
+            if not depth and several:
+                sizes[trees], trees, root = nodes - root, trees + 1, nodes
+        else:
+            if depth:
+                arities[inside[depth - 1]] += 1
+            elif nodes > root or lexeme != _OPEN:
+                return _TRAILING if nodes > root else _BARE, place, depth, nodes, trees
+            else:
+                start = place
+            labels[nodes], arities[nodes], inside[depth] = max(lexeme, _UNLABELLED), 0, nodes
+            nodes, depth = nodes + 1, depth + (lexeme == _OPEN)
+    return _FINE, 0, 0, nodes, trees

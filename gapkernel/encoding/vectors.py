@@ -74,9 +74,6 @@ class Vectors(Encoded):
             return super().__getstate__()
         return super().__getstate__() | {"matrix": self.matrix[self.places], "places": np.arange(len(self))}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"places": np.arange(len(state["sizes"]))} | state)  # the first release had no places
-
     def check_comparable(self, other: Vectors) -> None:
         if len(self) and len(other) and self.width != other.width:
             raise ValueError(f"rows of {self.width} numbers cannot be compared with rows of {other.width}")

@@ -32,8 +32,7 @@ from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.matches import Matches
-from gapkernel.encoding.sequences import Sequences
-from gapkernel.encoding.tokens import Token
+from gapkernel.encoding.sequences import Sequences, Token
 from gapkernel.numerics.wide import Wide, ldexp
 
 # An alignment meets about three float32 roundings of 6e-8 for each symbol of the pair. With this many symbols, the

@@ -22,8 +22,7 @@ from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, STRIP_ENTRIES, Band, Tile, scaled
 from gapkernel.encoding.vectors import Vectors
 from gapkernel.jit import jit
-from gapkernel.numerics.ranges import TOLERANCE
-from gapkernel.numerics.wide import Wide, ldexp
+from gapkernel.numerics.wide import TOLERANCE, Wide, ldexp
 
 PLAIN_VALUE = 900  # a block is computed in plain floats if its items' self-values lie within 2 to the ± this
 BLOCK_FLOPS = 2**32  # BLAS cannot be interrupted, so one product is kept to a fraction of a second

@@ -12,8 +12,7 @@ from gapkernel.core.kernel import KernelLike
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import Token
 from gapkernel.explain.explanation import Explanation
-from gapkernel.numerics.ranges import in_range
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import Wide, in_range
 
 
 def explain(kernel: KernelLike, s: Any, t: Any, top: int = 10) -> Explanation:

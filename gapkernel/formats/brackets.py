@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gapkernel.encoding.brackets import BracketError
-from gapkernel.encoding.trees import Tree, as_tree, parse_trees
+from gapkernel.encoding.trees import BracketError, Tree, as_tree, parse_trees
 from gapkernel.formats.records import ReadError, Reading, listed, shown
 from gapkernel.formats.request import Request, is_kept, item_places
 from gapkernel.formats.sources import BLOCK, Doubts, Source

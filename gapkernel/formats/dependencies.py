@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import getitem
 from typing import Any
 
-from gapkernel.encoding.tokens import Token
+from gapkernel.encoding.sequences import Token
 from gapkernel.encoding.trees import Tree
 from gapkernel.formats.records import ReadError, Reading, counted, numbered
 from gapkernel.formats.request import Request, is_kept, item_places, tagged

@@ -27,8 +27,7 @@ from gapkernel.matrix.lazy import MANY, LazyMatrix, Workload
 from gapkernel.matrix.maps import choose_route
 from gapkernel.matrix.pairs import paired_values
 from gapkernel.matrix.plan import Plan
-from gapkernel.numerics.ranges import in_range
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.search.matches import matches
 from gapkernel.search.nearest import nearest
 from gapkernel.tiles.norms import NormalizedEngine, inverse_norms, self_values

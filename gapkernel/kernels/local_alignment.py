@@ -12,9 +12,8 @@ from gapkernel.core.errors import ItemError
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.scores import Scores, check_scores, score_factors
-from gapkernel.encoding.sequences import Sequences, encode_sequences
+from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences, fold_case
 from gapkernel.encoding.similarity import folded_places
-from gapkernel.encoding.tokens import Tokenizer, check_tokenizer, fold_case
 from gapkernel.engines.alignment import AlignmentEngine, AlignmentRecurrence
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.parameters import check_flag, check_number

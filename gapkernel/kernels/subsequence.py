@@ -16,10 +16,8 @@ from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_pair, encode_sequences
-from gapkernel.encoding.similarity import Similarity, check_similarity, warn_if_uncovered
-from gapkernel.encoding.token_weights import check_token_weights
-from gapkernel.encoding.tokens import Token
+from gapkernel.encoding.sequences import Sequences, Token, Tokenizer, check_tokenizer, encode_pair, encode_sequences
+from gapkernel.encoding.similarity import Similarity, check_similarity, check_token_weights, warn_if_uncovered
 from gapkernel.engines.subsequence import explaining
 from gapkernel.engines.subsequence.choices import subsequence_engine
 from gapkernel.engines.subsequence.derivatives import CpuDerivatives

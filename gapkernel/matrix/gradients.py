@@ -14,7 +14,7 @@ from gapkernel.core.options import Options, Path
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP, Tile, mirrored
 from gapkernel.encoding.collection import Encoded
-from gapkernel.numerics.ranges import in_range
+from gapkernel.numerics.wide import in_range
 from gapkernel.tiles.cutting import cut, threads, work
 from gapkernel.tiles.sinks import scatter
 

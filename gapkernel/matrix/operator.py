@@ -17,8 +17,7 @@ from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import paired_values
-from gapkernel.numerics.ranges import in_range
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, Layout, by_size, panels, threads, tile_edge
 from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.sinks import finish

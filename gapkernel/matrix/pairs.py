@@ -14,8 +14,7 @@ from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.collection import Encoded
-from gapkernel.numerics.ranges import in_range
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.cutting import GRANULE, SHORTEST_TILE, cut, threads, tile_edge
 
 Receiver = Callable[[np.ndarray, np.ndarray, np.ndarray], None]  # takes pairs' rows, columns and values

@@ -23,8 +23,8 @@ import numpy as np
 
 from gapkernel.core.files import writing
 from gapkernel.encoding.collection import biopython_types, is_nltk_tree
+from gapkernel.encoding.sequences import plain_token
 from gapkernel.encoding.similarity import Similarity
-from gapkernel.encoding.tokens import plain_token
 from gapkernel.encoding.trees import Tree, as_tree
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.prepared import Prepared

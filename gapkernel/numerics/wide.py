@@ -18,6 +18,9 @@ from numpy.typing import ArrayLike
 
 from gapkernel.cached import cached_property
 
+DIGITS = 40  # so many more than a float's that results are rounded once, and counts stay whole
+TOLERANCE = {"float32": 1e-4, "float64": 1e-11}  # the promised error, as a share of sqrt(K(s, s) · K(t, t))
+
 _NO_EXPONENT = -(2**60)
 _ONE = np.float64(0.5), np.int64(1)
 
@@ -112,9 +115,6 @@ def ldexp(values: np.ndarray, exponent: ArrayLike) -> np.ndarray:
         return np.ldexp(values, np.maximum(np.minimum(exponent, 4096), -4096).astype(np.int32))
 
 
-DIGITS = 40  # so many more than a float's that results are rounded once, and counts stay whole
-
-
 def unbounded(digits: int = DIGITS) -> AbstractContextManager[Context]:
     """A block in which no Decimal overflows or underflows."""
     return localcontext(Context(digits, "ROUND_HALF_EVEN", MIN_EMIN, MAX_EMAX))
@@ -130,3 +130,17 @@ def to_decimals(numbers: Wide) -> list[Decimal]:
     pairs = zip(numbers.mantissa.tolist(), numbers.exponent.tolist(), strict=True)
     with unbounded():
         return [Decimal(mantissa) * Decimal(2) ** exponent for mantissa, exponent in pairs]
+
+
+def in_range(values: np.ndarray, dtype: str, ceiling: float = np.inf) -> np.ndarray:
+    """Final values in `dtype` and clipped to ± `ceiling`, or an OverflowError that names a way out."""
+    peak = max(values.max(initial=0), -values.min(initial=0))
+    if not peak <= np.finfo(dtype).max:
+        wider = ", or dtype='float64'" if np.isfinite(peak) or values.dtype == np.float32 else ""
+        raise OverflowError(
+            f"a raw kernel value is too large for {dtype}; use normalize=True or a smaller decay{wider}"
+        )
+    if peak > ceiling:
+        values = np.clip(values, -ceiling, ceiling, out=values)
+    with np.errstate(under="ignore"):
+        return values.astype(dtype, copy=False)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gapkernel.explain.explanation import feature_name
 from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.numerics.ranges import in_range
+from gapkernel.numerics.wide import in_range
 from gapkernel.sklearn.estimator import encoded_items, training_items
 from gapkernel.sklearn.transformers import KernelTransformer
 

@@ -10,8 +10,7 @@ from gapkernel.core.engine import Embedding
 from gapkernel.core.memory import check_fits, format_bytes
 from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each
-from gapkernel.numerics.ranges import in_range
-from gapkernel.numerics.wide import ldexp
+from gapkernel.numerics.wide import in_range, ldexp
 from gapkernel.tiles.cutting import ENTRY_BYTES, SHORTEST_TILE
 
 TASK_ENTRIES = 2**17  # of the result, which one task fills at most

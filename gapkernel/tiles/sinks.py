@@ -19,7 +19,7 @@ from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.engine import Engine
 from gapkernel.core.tile import STOP, Tile, mirrored
 from gapkernel.jit import jit
-from gapkernel.numerics.ranges import in_range
+from gapkernel.numerics.wide import in_range
 
 SMALL_MATRIX = 2**14  # entries; NumPy places these in less time than it would take to load compiled code
 

@@ -23,8 +23,7 @@ from gapkernel.engines.subsequence.cell import Derivative, program
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.subsequence.small_jobs import plain_values
 from gapkernel.jit import jit
-from gapkernel.numerics.ranges import TOLERANCE
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import TOLERANCE, Wide
 
 # What each length below the greatest adds, in levels: with AVX2 on a Zen 3, and with AVX-512 on a Zen 5.
 START_COST, MASKED_START_COST = 0.1, 0.5

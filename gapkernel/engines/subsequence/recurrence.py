@@ -14,9 +14,8 @@ from gapkernel.numerics.wide import Wide
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from gapkernel.encoding.similarity import Similarity
-    from gapkernel.encoding.token_weights import TokenWeights
-    from gapkernel.encoding.tokens import Token
+    from gapkernel.encoding.sequences import Token
+    from gapkernel.encoding.similarity import Similarity, TokenWeights
 
 
 # A float32 rounding errs by 6e-8 at most. A path through the grid meets two a step, one in the decay and one in the

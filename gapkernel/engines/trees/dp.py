@@ -21,8 +21,7 @@ from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.engines.trees.walk import Rows, Rule, Soft, SubtreeIndex, build_index, new_scratch, steps_of, walk
 from gapkernel.numerics.compiled import pack, unpack
-from gapkernel.numerics.ranges import TOLERANCE
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import TOLERANCE, Wide
 
 RUN_NODES = 2**14  # of the trees that are indexed or walked together, so that an index stays in the cache
 LONE_RUN_NODES = 2**17  # more for a single row, which reads an index only once

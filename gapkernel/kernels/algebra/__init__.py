@@ -30,8 +30,7 @@ from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_number, check_whole
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.maps import choose_route
-from gapkernel.numerics.ranges import in_range
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.norms import self_values
 
 if TYPE_CHECKING:

@@ -20,8 +20,7 @@ from gapkernel.engines.subsequence.cuda.features import CudaFeatures
 from gapkernel.engines.subsequence.dense import DenseFeatures
 from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.numerics.ranges import TOLERANCE
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import TOLERANCE, Wide
 
 # The test of a GPU compares items of these sizes.
 SIZES = np.arange(1, 100, 3)  # more items than a warp has lanes, and longer than two strips
