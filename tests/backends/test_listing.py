@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.listing import batching, sparse_map
-from gapkernel.backends.listing.named import named_features
+from gapkernel.backends.listing import lister, sparse_map
+from gapkernel.backends.listing.lister import named_features
 from gapkernel.backends.listing.patterns import SubstringLister, WindowLister
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
@@ -76,9 +76,9 @@ def test_an_open_position_is_named_none():
 
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_many_batches_and_parts_give_the_same_bits_on_any_threads(monkeypatch, outputs):
-    monkeypatch.setattr(batching, "BATCH_NODES", 500)
-    monkeypatch.setattr(sparse_map, "PART_ENTRIES", 1000)
-    monkeypatch.setattr(sparse_map, "PART_ITEMS", 50)
+    monkeypatch.setattr(lister, "BATCH_NODES", 500)
+    monkeypatch.setattr(sparse_map, "TASK_ENTRIES", 1000)
+    monkeypatch.setattr(sparse_map, "TASK_ITEMS", 50)
     monkeypatch.setattr("gapkernel.core.threads.BRIEF", 0)
     kernel, X, Z = gk.Substring((1, 30), decay=0.9), texts(200, 40, "aaaaaab"), texts(60, 50, "aaaaaabx", seed=1)
     _, V = assert_map_agrees(kernel, X, Z, "sparse rows", outputs=outputs, engine="features")
@@ -95,11 +95,11 @@ def test_a_feature_that_occurs_a_million_times_keeps_the_bound():
 def test_a_map_gives_up_past_its_memory_or_the_range_of_floats():
     kernel = gk.Substring(12, normalize=False)
     items = kernel._encoded(texts(3000, 400, "ACGT"), "X")
-    lister = SubstringLister(items.tokens, Lengths(12, 12))
-    assert sparse_map.sparse_map(lister, items, Options(max_memory=10**6)) is None
-    tight = sparse_map.sparse_map(lister, items, Options(max_memory=25 * 10**6))
+    substrings = SubstringLister(items.tokens, Lengths(12, 12))
+    assert sparse_map.sparse_map(substrings, items, Options(max_memory=10**6)) is None
+    tight = sparse_map.sparse_map(substrings, items, Options(max_memory=25 * 10**6))
     assert not tight.ready(Wide.ones(len(items)))  # the rows fit, but the vocabulary does not
-    assert not sparse_map.sparse_map(lister, items, Options()).ready(Wide.of(np.ones(len(items)), 2000))
+    assert not sparse_map.sparse_map(substrings, items, Options()).ready(Wide.of(np.ones(len(items)), 2000))
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ class ListedEngine(Engine):
         shared = min(rows * columns * chance, rows * len(self.columns), columns * len(self.rows)) / half
         visits = (parts + self.symmetric) / half  # of each row
         walks = sum(
-            (side.steps.sum() * COSTS.trie_step + self.unit_seconds(side.items)) * times
+            (side.work.sum() * COSTS.trie_step + self.unit_seconds(side.items)) * times
             for side, times in ((self.left, visits), (self.right, builds))
         )
         distinct = min(columns, parts * len(self.columns.tokens) ** min(self.top, 16))

@@ -1,26 +1,65 @@
-"""What every way of listing features has in common."""
+"""What every way of listing features has in common, and the listing of a whole collection on several threads.
+
+Items are listed in batches, each over a small vocabulary of its own that stays in the CPU's cache. Only a batch's
+distinct features are then sought in the large one. Batches join it in order, so threads change no number.
+"""
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.cached import cached_property
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
+from gapkernel.core.options import Options, resolve_options
+from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.tile import STOP
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.numerics.wide import Wide
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+BATCH_NODES = 2**16  # the vocabulary of a batch then takes about 1 MB
 LISTING_BYTES = NODE_BYTES + 24  # for a node while it is listed: its place in the vocabulary, and its entry
 
-TokenWeights = Callable[[list[Any]], tuple[np.ndarray, np.ndarray]]  # the factors of a match and of a gap, by code
+MATCH, GAP = range(2)  # a token has one factor for where it is matched, and one for where it is skipped
+
+WeighTokens = Callable[[list[Any]], tuple[np.ndarray, np.ndarray]]  # those two factors, for each of the tokens
+
+
+class Batch(NamedTuple):
+    """Some items of a `Source`, as compiled code sees them."""
+
+    codes: np.ndarray
+    offsets: np.ndarray
+    digits: np.ndarray
+    token_weights: np.ndarray
+    indices: np.ndarray
+    scales: np.ndarray  # the features of item indices[i] are multiplied by scales[i] · 2^scale_exponents[i]
+    scale_exponents: np.ndarray
+
+
+class Entries(NamedTuple):
+    """Room for a batch's rows. Row i is the entries from offsets[i] to offsets[i + 1]."""
+
+    offsets: np.ndarray
+    nodes: np.ndarray
+    values: np.ndarray
+
+    def rows(self, vocabulary: Vocabulary) -> SparseRows:
+        count = self.offsets[-1]
+        return SparseRows(self.offsets, self.nodes[:count], self.values[:count], len(vocabulary))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +68,10 @@ class Source:
 
     items: Sequences
     digits: np.ndarray  # by code: the token's digit, or 0 if the lister has none for it
-    token_weights: np.ndarray  # by [0 for a match or 1 for a gap, code]; it may be empty if all tokens weigh the same
+    token_weights: np.ndarray  # by [MATCH or GAP, code]; it may be empty if all tokens weigh the same
     entries: np.ndarray  # the features of the item
     nodes: np.ndarray  # the nodes that it adds to a vocabulary, which are at least as many
-    steps: np.ndarray  # the work of listing it
+    work: np.ndarray  # the symbols that listing it reads
 
     @cached_property
     def total(self) -> float:
@@ -43,6 +82,17 @@ class Source:
     def largest(self) -> float:
         """The most nodes of one item."""
         return float(self.nodes.max(initial=1))
+
+    @property
+    def seconds(self) -> float:
+        """An estimate of the time to list all the items."""
+        return float(self.work.sum() * COSTS.listing_step + self.total * COSTS.listing_node) + COSTS.call
+
+    def batch(self, indices: np.ndarray, scale: Wide) -> tuple[Batch, Entries]:
+        """These items, and room for their rows."""
+        room, scales = int(self.entries[indices].sum()), (np.array(scale.mantissa), np.array(scale.exponent))
+        batch = Batch(self.items.codes, self.items.offsets, self.digits, self.token_weights, indices, *scales)
+        return batch, Entries(np.zeros(len(indices) + 1, np.int64), np.empty(room, np.int32), np.zeros(room))
 
 
 class Lister(ABC):
@@ -99,6 +149,74 @@ class Lister(ABC):
 
     def digits(self, items: Sequences) -> np.ndarray:
         return items.translation(self.known) + np.int32(1)
+
+
+def list_rows(
+    lister: Lister, source: Source, scale: Wide, options: Options, check: Callable[[int, np.ndarray], object]
+) -> tuple[SparseRows, Vocabulary]:
+    """All the items' rows. `check` sees the most nodes after each batch, and its values, and may raise to give up."""
+    vocabulary, offsets, room = Vocabulary(0), np.zeros(len(source.items) + 1, np.int64), int(source.entries.sum())
+    features, values = np.empty(room, np.int32), np.empty(room)
+
+    def join(run: slice, rows: SparseRows, own: Vocabulary) -> None:
+        check(len(vocabulary) + len(own), rows.values)
+        offsets[run.start + 1 : run.stop + 1] = offsets[run.start] + rows.offsets[1:]
+        place = slice(offsets[run.start], offsets[run.stop])
+        vocabulary.add(own).take(rows.features, out=features[place], mode="clip")  # the default mode copies
+        values[place] = rows.values
+
+    list_batches(lister, source, scale, options, lambda *batch: batch, lambda batch: join(*batch))
+    for array in (features, values):
+        array.resize(offsets[-1], refcheck=False)  # in place, and no view of it is left
+    return SparseRows(offsets, features, values, len(vocabulary)), vocabulary
+
+
+def list_batches(
+    lister: Lister,
+    source: Source,
+    scale: Wide,
+    options: Options,
+    use: Callable[..., Any],
+    collect: Callable[[Any], Any],
+) -> None:
+    """Call use(items, rows, their vocabulary) for each batch on a thread, and `collect` with the results in order."""
+    threads = options.threads
+    if options.max_memory is not None:
+        threads = int(max(min(threads, options.max_memory / 8 / LISTING_BYTES / max(BATCH_NODES, source.largest)), 1))
+    working = threading.Semaphore(threads)  # collecting counts as one of the threads
+
+    def work(run: slice, control: np.ndarray) -> Any:
+        with working:
+            rows, vocabulary = lister.fresh_rows(source, np.arange(run.start, run.stop), scale[run], control)
+            return None if control[STOP] else use(run, rows, vocabulary)
+
+    def collect_in_turn(result: Any) -> None:
+        with working:
+            collect(result)
+
+    runs, progress = batches(source.nodes, BATCH_NODES), Progress(options.progress, "features")
+    run_each(work, runs, collect_in_turn, threads=threads, seconds=source.seconds, progress=progress)
+
+
+def named_size(lister: Lister, items: Any, longest_name: int) -> tuple[int, int]:
+    """Upper bounds on the number of values, and on the bytes that they take with names of up to so many tokens."""
+    source = lister.source(items)
+    count, nodes = int(source.entries.sum()), int(lister.most_nodes(source))
+    names = min(count, nodes) * (64 + 8 * longest_name)
+    return count, (40 * count + 2 * NODE_BYTES * nodes + names) * (1 + nodes // MOST_NODES)
+
+
+def named_features(lister: Lister, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
+    """A column for each feature that occurs, in the order in which they first do."""
+    from scipy.sparse import csr_array
+
+    rows, vocabulary = list_rows(lister, lister.source(items), scale, resolve_options({}, {}), lambda *_: None)
+    used = np.zeros(rows.width, bool)
+    used[rows.features] = True
+    columns = (used.cumsum(dtype=np.int32) - 1)[rows.features]
+    matrix = csr_array((rows.values, columns, rows.offsets), (len(items), np.count_nonzero(used)))
+    matrix.sort_indices()
+    return matrix, lister.names(vocabulary, np.flatnonzero(used))
 
 
 def root_weights(lengths: Lengths, match_decay: float, longest: int) -> Wide:

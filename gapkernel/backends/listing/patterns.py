@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.listing.lister import Lister, Source, TokenWeights
-from gapkernel.backends.listing.occurrences import APART, list_occurrences
-from gapkernel.backends.listing.steps import (
-    AFTER,
-    DEPTH,
-    MOST_STEPS,
-    OFFSET,
-    SPAN,
-    SYMBOLS,
-    Steps,
-    count_gapped_steps,
-    gapped_steps,
-    window_steps,
+from gapkernel.backends.listing.lister import Lister, Source, WeighTokens, root_weights
+from gapkernel.backends.listing.occurrences import (
+    APART,
+    ONCE,
+    SMALLER,
+    STEP,
+    SUMMED,
+    Details,
+    Patterns,
+    Scratch,
+    Stack,
+    list_occurrences,
 )
 from gapkernel.backends.listing.vocabulary import LINK_BITS, START_BITS, Vocabulary
-from gapkernel.backends.repeats import SMALLER, SUMMED
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.tile import STOP
@@ -33,12 +33,12 @@ from gapkernel.numerics.wide import Wide
 
 STRETCH, STACK_CELLS = 256, 2**14  # positions that take a step together, and the most of those over all depths
 PLAIN_EXPONENT = 300  # features within 2 to the ± this can be squared and summed without a scale
+MOST_STEPS = 2**19  # they are laid out in Python, in under a second
 
 
-class Occurrences(NamedTuple):
-    rows: SparseRows
-    tallies: np.ndarray  # by entry, as `list_occurrences` leaves them
-    peaks: np.ndarray  # by item, the largest exponent of one occurrence's value, before the scale
+class Steps(NamedTuple):
+    table: np.ndarray  # of STEP, in preorder
+    factors: Wide  # the value of one occurrence of the pattern that ends at each step, or 0 if none does
 
 
 class PatternLister(Lister):
@@ -49,7 +49,7 @@ class PatternLister(Lister):
 
     repeats = SUMMED
     anchored = False
-    token_weights: TokenWeights | None = None
+    token_weights: WeighTokens | None = None
 
     def __init__(self, tokens: list[Any], alphabet: Alphabet | None) -> None:
         super().__init__(tokens if alphabet is None else list(alphabet.symbols))
@@ -63,8 +63,12 @@ class PatternLister(Lister):
         steps, (emits, links) = self.steps(items.longest), self._looked_up(items.longest)
 
         def times(chosen: np.ndarray | slice, merged: bool) -> np.ndarray:
-            """For each item, how often it reaches the chosen steps, or with `merged` how many nodes that makes."""
-            spans = np.bincount(steps.table[chosen, SPAN], minlength=1).cumsum(dtype=np.float64)
+            """For each item, the positions at which it takes the chosen steps, summed over those steps.
+
+            With `merged`, equal strings count once, so the number of possible strings is a bound too.
+            """
+            # spans[n] steps fit in n symbols, and a position has from 1 to all of the item's symbols ahead of it.
+            spans = np.bincount(steps.table["span"][chosen], minlength=1).cumsum(dtype=np.float64)
             within = items.sizes.clip(max=len(spans) - 1)
             reached = self.strands * (spans.cumsum()[within] + (items.sizes - within) * spans[-1])
             return reached.clip(max=self._kinds(steps, chosen)) if merged else reached
@@ -82,44 +86,42 @@ class PatternLister(Lister):
     def rows(
         self, source: Source, indices: np.ndarray, scale: Wide, vocabulary: Vocabulary, grows: bool, control: np.ndarray
     ) -> SparseRows:
-        return self.occurrences(source, indices, scale, vocabulary, grows, control).rows
+        return self.occurrences(source, indices, scale, vocabulary, grows, control)[0]
 
     def occurrences(
         self, source: Source, indices: np.ndarray, scale: Wide, vocabulary: Vocabulary, grows: bool, control: np.ndarray
-    ) -> Occurrences:
+    ) -> tuple[SparseRows, Details]:
         """`rows`, with what else the compiled loop finds."""
-        items, room = source.items, int(source.entries[indices].sum())
-        steps = self.steps(items.longest)
-        shifts = self._shifts(steps)
         if self.strands == 2:  # both strands of both items meet, which makes twice the kernel
             scale = scale * Wide.of(0.5).sqrt()
-        ends, peaks = np.zeros(len(indices) + 1, np.int64), np.zeros(len(indices), np.int64)
-        nodes, values, tallies = np.empty(room, np.int32), np.zeros(room), np.zeros(room)
-        longest = int(items.sizes[indices].max(initial=0))
-        depths = min(len(shifts), longest + 1)
-        shape = depths, max(min(STRETCH, STACK_CELLS // depths, longest), 1)
-        scratch = (
-            np.zeros(len(vocabulary.keys), np.int32), np.empty((2, longest), np.int32), np.empty(shape, np.int64),
-            np.ones(shape), np.zeros(shape, np.int64), np.zeros(depths, np.int64), np.empty(shape[1], np.int64),
-            np.empty(shape[1]),
+        steps, (batch, entries) = self.steps(source.items.longest), source.batch(indices, scale)
+        patterns = Patterns(
+            steps.table, steps.factors.mantissa, steps.factors.exponent, self._shifts(steps),
+            len(self.known.tokens) + 1, self.repeats, self.strands, self.barriers, self.anchored,
         )  # fmt: skip
-        list_occurrences(
-            items.codes, items.offsets, indices, source.digits, source.token_weights,
-            np.array(scale.mantissa), np.array(scale.exponent), steps.table, steps.factors.mantissa,
-            steps.factors.exponent, shifts, len(self.known.tokens) + 1, self.repeats, self.strands, self.barriers,
-            self.anchored, vocabulary.keys, vocabulary.slots, grows, *scratch, control, ends, nodes, values, tallies,
-            peaks,
-        )  # fmt: skip
-        count = ends[-1]
-        return Occurrences(SparseRows(ends, nodes[:count], values[:count], len(vocabulary)), tallies[:count], peaks)
+        room, longest = len(entries.nodes), int(source.items.sizes[indices].max(initial=0))
+        depths = min(len(patterns.shifts), longest + 1)
+        shape = depths, (stretch := max(min(STRETCH, STACK_CELLS // depths, longest), 1))
+        stack = Stack(np.empty(shape, np.int64), np.ones(shape), np.zeros(shape, np.int64), np.zeros(depths, np.int64))
+        text, reach = np.empty((2, longest), np.int32)
+        latest = np.zeros(len(vocabulary.keys), np.int32)
+        scratch = Scratch(text, reach, np.empty(stretch, np.int64), np.empty(stretch), latest)
+        details = Details(
+            peaks=np.zeros(len(indices), np.int64),
+            errors=np.zeros(room * (self.repeats == SUMMED)),
+            counts=np.zeros(room * (self.repeats in (ONCE, SMALLER)), np.int64),
+            origins=np.zeros(room * (self.repeats == APART), np.int64),
+        )
+        list_occurrences(batch, patterns, vocabulary.table(grows), stack, scratch, control, entries, details)
+        return entries.rows(vocabulary), details
 
     def squared_norms(self, source: Source, indices: np.ndarray, control: np.ndarray) -> Wide:
         """The sum of each item's squared features."""
         vocabulary, units = self.vocabulary_for(source, indices), np.zeros(len(indices), np.int64)
-        rows, _, peaks = self.occurrences(source, indices, Wide.ones(len(indices)), vocabulary, True, control)
+        rows, details = self.occurrences(source, indices, Wide.ones(len(indices)), vocabulary, True, control)
         filled = np.diff(rows.offsets) > 0
-        if np.abs(peaks[filled]).max(initial=0) > PLAIN_EXPONENT:
-            units[filled] = peaks[filled]
+        if np.abs(details.peaks[filled]).max(initial=0) > PLAIN_EXPONENT:
+            units[filled] = details.peaks[filled]
             rows = self.rows(source, indices, Wide.of(1.0, -units), vocabulary, True, control)
         sums = np.zeros(len(indices))
         if not control[STOP]:
@@ -133,7 +135,7 @@ class PatternLister(Lister):
 
     def _shifts(self, steps: Steps) -> np.ndarray:
         """For each depth and the one after the last, the place of its digit in its key."""
-        depths, first = np.arange(steps.table[:, DEPTH].max(initial=0) + 2), START_BITS // self.digit_bits
+        depths, first = np.arange(steps.table["depth"].max(initial=0) + 2), START_BITS // self.digit_bits
         if self.anchored:
             first = 0
         return self.digit_bits * np.where(depths < first, depths, (depths - first) % (LINK_BITS // self.digit_bits))
@@ -141,13 +143,13 @@ class PatternLister(Lister):
     def _looked_up(self, longest: int) -> tuple[np.ndarray, np.ndarray]:
         """By step, whether it ends a feature, and whether it ends a key that longer features continue."""
         steps = self.steps(longest)
-        continued = steps.table[:, AFTER] > np.arange(1, len(steps.table) + 1)
-        return steps.factors.mantissa != 0, continued & (self._shifts(steps)[steps.table[:, DEPTH] + 1] == 0)
+        continued = steps.table["after"] > np.arange(1, len(steps.table) + 1)
+        return steps.factors.mantissa != 0, continued & (self._shifts(steps)[steps.table["depth"] + 1] == 0)
 
     def _kinds(self, steps: Steps, chosen: np.ndarray | slice) -> float:
         """How many strings the chosen steps can spell. A step after a gap spells the same ones as that without."""
         table = steps.table[chosen]
-        symbols = table[table[:, OFFSET] == table[:, DEPTH], SYMBOLS]
+        symbols = table["symbols"][table["offset"] == table["depth"]]
         with np.errstate(over="ignore"):
             return float((float(len(self.known.tokens)) ** symbols).sum())
 
@@ -162,7 +164,7 @@ class SubstringLister(PatternLister):
 
     def __init__(
         self, tokens: list[Any], lengths: Lengths, match_decay: float = 1.0, *, max_gaps: int = 0, decay: float = 1.0,
-        token_weights: TokenWeights | None = None, repeats: int = SUMMED, anchored: bool = False,
+        token_weights: WeighTokens | None = None, repeats: int = SUMMED, anchored: bool = False,
         alphabet: Alphabet | None = None,
     ) -> None:  # fmt: skip
         super().__init__(tokens, alphabet)
@@ -201,3 +203,59 @@ class WindowLister(PatternLister):
 
     def steps(self, longest: int) -> Steps:
         return self._steps
+
+
+def count_gapped_steps(lengths: Lengths, max_gaps: int, longest: int) -> int:
+    """The number of `gapped_steps`, or any number past MOST_STEPS."""
+    total = 0
+    for depth, gaps in enumerate(_most_gaps(lengths, max_gaps, longest)):
+        total += comb(depth + gaps, depth)
+        if total > MOST_STEPS:
+            break
+    return total
+
+
+@lru_cache(maxsize=4)
+def gapped_steps(lengths: Lengths, max_gaps: int, decay: float, match_decay: float, longest: int) -> Steps:
+    """The subsequences that skip at most `max_gaps` symbols, in items no longer than `longest`."""
+    most, rows = list(_most_gaps(lengths, max_gaps, longest)), []
+    waiting = [(0, 0)] if most else []
+    while waiting:
+        depth, gaps = waiting.pop()
+        rows.append((depth, depth + gaps, max(depth + 1, lengths.low) + gaps, depth + 1, 0, 0))
+        if depth + 1 < len(most):
+            waiting += [(depth + 1, more) for more in range(most[depth + 1], gaps - 1, -1)]
+    table = _linked(rows)
+    depths, gaps = table["depth"], table["offset"] - table["depth"]
+    roots = root_weights(lengths, match_decay, longest)
+    return Steps(table, roots[depths] * (Wide.of(decay) ** np.arange(gaps.max(initial=0) + 1))[gaps])
+
+
+def window_steps(length: int, weights: Mapping[tuple[int, ...], float]) -> Steps:
+    """Whole windows of `length` symbols. A pattern keeps the positions in its key, and leaves the others open."""
+    masks = {tuple(offset not in kept for offset in range(length)): weight for kept, weight in weights.items()}
+    rows, ends, previous = [], {}, tuple[bool, ...]()
+    for mask in sorted(masks):
+        shared = next((depth for depth, is_open in enumerate(previous) if is_open != mask[depth]), 0)
+        rows += [(d, d, length, mask[: d + 1].count(False), mask[d], 0) for d in range(shared, length)]
+        ends[len(rows) - 1], previous = masks[mask], mask
+    signed = np.zeros(len(rows))
+    signed[list(ends)] = list(ends.values())
+    return Steps(_linked(rows), Wide.of(np.sign(signed) * np.sqrt(np.abs(signed))))
+
+
+def _most_gaps(lengths: Lengths, max_gaps: int, longest: int) -> Iterator[int]:
+    """For each depth, the most gaps that leave room for a whole pattern."""
+    for depth in range(len(lengths.weights(longest))):
+        yield min(max_gaps, longest - max(depth + 1, lengths.low))
+
+
+def _linked(rows: list) -> np.ndarray:
+    """The table of these steps, which are tuples of the fields of STEP, with `after` filled in."""
+    table, after, above = np.array(rows, STEP), [len(rows)] * len(rows), list[int]()
+    for step, depth in enumerate(table["depth"].tolist()):
+        while len(above) > depth:
+            after[above.pop()] = step
+        above.append(step)
+    table["after"] = after
+    return table

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.listing.batching import BATCH_NODES, list_batches, list_rows, listing_seconds
-from gapkernel.backends.listing.lister import LISTING_BYTES, Lister, batches
-from gapkernel.backends.listing.products import gather, scatter
+from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Lister, batches, list_batches, list_rows
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
 from gapkernel.backends.pieces import by_columns, new_weights
 from gapkernel.backends.sparse_rows import SparseRows
@@ -17,7 +15,6 @@ from gapkernel.cached import cached_property
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import run_each
-from gapkernel.core.tile import new_control
 from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
@@ -25,8 +22,9 @@ if TYPE_CHECKING:
 
 MOST_BYTES = 2**33  # the largest map that is built without a max_memory
 ENTRY_BYTES = 12  # a feature of an item: its column and its value
-PART_ENTRIES = 2**20  # of the rows that one task multiplies
-PART_ITEMS = 2**17  # of the rows that are summed apart, so that rounding does not grow with the corpus
+TASK_ENTRIES = 2**20  # of the rows that one task multiplies
+TASK_ITEMS = 2**17  # the most rows in a task. Tasks are summed apart, so that rounding does not grow with the corpus
+LONGEST_SUM = 4096  # a longer row is summed in pieces, so that rounding does not grow with its length
 LARGEST = 1e100  # past this value of a feature, a product could overflow on the way to a result that fits
 
 
@@ -49,7 +47,7 @@ class SparseMap(FeatureMap):
         self.row_bytes = int(ENTRY_BYTES * self.entries + 4 * LISTING_BYTES * batch) + 64 * len(items)
         # The bound on the vocabulary is far too high for real text, so `ready` checks its true size.
         self.bytes = min(self.row_bytes + int(2 * NODE_BYTES * nodes), max(self.room, self.row_bytes))
-        self.setup_seconds = listing_seconds(self.source)
+        self.setup_seconds = self.source.seconds
         self.product_seconds = 2 * self.entries * COSTS.map_entry + COSTS.call / 10
 
     def ready(self, scale: Wide) -> bool:
@@ -74,8 +72,8 @@ class SparseMap(FeatureMap):
     def _product(self, V: np.ndarray) -> np.ndarray:
         weights, out = self._fold(V), np.zeros(V.shape)
 
-        def multiply(run: slice, control: np.ndarray) -> None:
-            gather(*self._part(run), weights, np.zeros(V.shape[1]), control, out[run])
+        def multiply(run: slice, _: np.ndarray) -> None:
+            out[run] = _times(self.rows, run, weights)
 
         run_each(multiply, self._gathered_runs, threads=self.options.threads, seconds=self.product_seconds * V.shape[1])
         return out
@@ -90,24 +88,17 @@ class SparseMap(FeatureMap):
         return None if self.lister.signed else csr_array((rows.values, rows.features, offsets), shape)
 
     def _fold(self, V: np.ndarray) -> np.ndarray:
-        V, totals = np.ascontiguousarray(V, np.float64), list[np.ndarray]()
+        V, total = np.ascontiguousarray(V, np.float64), new_weights(self.rows.width, V.shape[1])
 
-        def multiply(run: slice, control: np.ndarray) -> np.ndarray:
-            weights = new_weights(self.rows.width, V.shape[1])
-            scatter(*self._part(run), V[run], control, weights)
-            return weights
-
-        def add(weights: np.ndarray) -> None:
-            totals[:] = [np.add(totals[0], weights, out=totals[0]) if totals else weights]
+        def multiply(run: slice, _: np.ndarray) -> np.ndarray:
+            return _view(self.rows, self.rows.offsets[run.start : run.stop + 1], transposed=True) @ V[run]
 
         # Each task has weights of its own, and a thread may have four tasks waiting to be added.
         spare = self._spare_bytes // (8 * self.rows.width * max(V.shape[1], 1))
         threads = max(min(self.options.threads, (spare - 1) // 4), 1)
-        run_each(multiply, self._scattered_runs, add, threads=threads, seconds=self.product_seconds * V.shape[1])
-        return totals[0] * self._signs if self.lister.signed else totals[0]
-
-    def _part(self, run: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.rows.offsets[run.start : run.stop + 1], self.rows.features, self.rows.values
+        seconds = self.product_seconds * V.shape[1]
+        run_each(multiply, self._scattered_runs, total.__iadd__, threads=threads, seconds=seconds)
+        return total * self._signs if self.lister.signed else total
 
     @property
     def _spare_bytes(self) -> int:
@@ -115,13 +106,13 @@ class SparseMap(FeatureMap):
 
     @cached_property
     def _gathered_runs(self) -> list[slice]:
-        return batches(np.diff(self.rows.offsets), PART_ENTRIES)
+        return batches(np.diff(self.rows.offsets), TASK_ENTRIES)
 
     @cached_property
     def _scattered_runs(self) -> list[slice]:
-        """A part's weights are zeroed and added whole, so it must have several entries for each."""
-        entries = max(PART_ENTRIES, 8 * self.rows.width)
-        return batches(np.diff(self.rows.offsets).clip(entries / PART_ITEMS), entries) or [slice(0, 0)]
+        """A task's weights are zeroed and added whole, so it must have several entries for each."""
+        entries = max(TASK_ENTRIES, 8 * self.rows.width)
+        return batches(np.diff(self.rows.offsets).clip(entries / TASK_ITEMS), entries)
 
     @cached_property
     def _signs(self) -> np.ndarray:
@@ -139,8 +130,8 @@ class SparseWeights(FeatureWeights):
 
         def score(run: slice, rows: SparseRows, own: Vocabulary) -> None:
             nodes = self.vocabulary.find(own)[rows.features]  # node 0, for a new feature, has no weight
-            values = np.where(nodes, rows.values, 0)
-            gather(rows.offsets, nodes, values, self.weights, np.zeros(out.shape[1]), new_control(), out[run])
+            known = SparseRows(rows.offsets, nodes, np.where(nodes, rows.values, 0), len(self.weights))
+            out[run] = _times(known, slice(0, run.stop - run.start), self.weights)
 
         list_batches(self.lister, self.lister.source(items), scale, options, score, lambda _: None)
         return out
@@ -150,6 +141,28 @@ class SparseWeights(FeatureWeights):
             return None
         nodes = largest_rows(self.weights, k)
         return list(zip(self.lister.names(self.vocabulary, nodes), self.weights[nodes], strict=True))
+
+
+def _times(rows: SparseRows, run: slice, weights: np.ndarray) -> np.ndarray:
+    """rows[run] @ weights."""
+    offsets = rows.offsets[run.start : run.stop + 1]
+    if np.diff(offsets).max(initial=0) <= LONGEST_SUM:
+        return _view(rows, offsets) @ weights
+    cuts = np.sort(np.append(offsets, np.arange(offsets[0], offsets[-1], LONGEST_SUM)))
+    pieces = _view(rows, np.append(cuts, cuts[-1])) @ weights  # the extra one is for empty rows at the end
+    return np.add.reduceat(pieces, np.searchsorted(cuts, offsets[:-1])) * (np.diff(offsets) > 0)[:, None]
+
+
+def _view(rows: SparseRows, offsets: np.ndarray, transposed: bool = False) -> Any:
+    """A SciPy array with a row for the entries between each two `offsets`, or its transpose."""
+    from scipy.sparse import csc_array, csr_array
+
+    # The arrays are set afterwards, because SciPy's constructor would copy a slice of a much larger array.
+    shape, entries = (len(offsets) - 1, rows.width), slice(offsets[0], offsets[-1])
+    view = csc_array(shape[::-1]) if transposed else csr_array(shape)
+    view.indptr = (offsets - offsets[0]).astype(np.int32 if entries.stop - entries.start < 2**31 else np.int64)
+    view.indices, view.data = rows.features[entries], rows.values[entries]
+    return view
 
 
 def largest_rows(weights: np.ndarray, k: int) -> np.ndarray:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.control import stopped
-from gapkernel.backends.listing.lister import Lister, Source, TokenWeights, root_weights
+from gapkernel.backends.listing.lister import GAP, MATCH, Lister, Source, WeighTokens, root_weights
 from gapkernel.backends.listing.vocabulary import Vocabulary, node_of
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.core.lengths import Lengths
@@ -18,6 +18,25 @@ from gapkernel.numerics.compiled import wide
 from gapkernel.numerics.wide import Wide
 
 COUNTLESS = 1e100  # nodes of one item, at which counting them stops
+RESCALE = 256  # the weights of occurrences are divided by 2 to this power when their sum passes it
+
+FRAME = np.dtype(  # the walk's state at one depth, which is a subsequence of that many symbols
+    [
+        ("node", np.int64),
+        ("start", np.int64),  # the position after its earliest occurrence, from which it can be extended
+        ("cursor", np.int64),  # the next position whose symbol is tried as an extension
+        ("factor", np.float64),  # all its occurrences share the weight factor · 2^exponent, from their matched tokens
+        ("exponent", np.int64),
+    ]
+)
+
+
+class Walk(NamedTuple):
+    frames: np.ndarray  # of FRAME, by depth
+    weights: np.ndarray  # by [depth, p]: the weight of the subsequence's occurrences before p, with the gaps up to p
+    earlier: np.ndarray  # by position, the previous position with the same symbol, or −1
+    later: np.ndarray  # and the next one, or the item's length
+    last_seen: np.ndarray  # by code, for filling those two. It is −1 between items
 
 
 class SubsequenceLister(Lister):
@@ -27,7 +46,7 @@ class SubsequenceLister(Lister):
     """
 
     def __init__(
-        self, tokens: list[Any], lengths: Lengths, match_decay: float, decay: float, token_weights: TokenWeights | None
+        self, tokens: list[Any], lengths: Lengths, match_decay: float, decay: float, token_weights: WeighTokens | None
     ) -> None:
         super().__init__(tokens)
         self.lengths, self.match_decay, self.decay, self.token_weights = lengths, match_decay, decay, token_weights
@@ -49,18 +68,14 @@ class SubsequenceLister(Lister):
     def rows(
         self, source: Source, indices: np.ndarray, scale: Wide, vocabulary: Vocabulary, grows: bool, control: np.ndarray
     ) -> SparseRows:
-        items, room = source.items, int(source.entries[indices].sum())
-        longest = int(items.sizes[indices].max(initial=0))
+        (batch, entries), longest = source.batch(indices, scale), int(source.items.sizes[indices].max(initial=0))
         roots, low = root_weights(self.lengths, self.match_decay, longest), min(self.lengths.low, longest + 1)
-        ends, nodes, values = np.zeros(len(indices) + 1, np.int64), np.empty(room, np.int32), np.empty(room)
-        _list(
-            items.codes, items.offsets, indices, source.digits, source.token_weights, low,
-            roots.mantissa, roots.exponent, np.array(scale.mantissa), np.array(scale.exponent),
-            vocabulary.keys, vocabulary.slots, grows, np.zeros((len(roots) + 1, longest + 1)), np.ones(len(roots) + 1),
-            np.zeros((4, len(roots) + 1), np.int64), np.empty((2, longest), np.int64), np.full(len(items.tokens), -1),
-            control, ends, nodes, values,
-        )  # fmt: skip
-        return SparseRows(ends, nodes[: ends[-1]], values[: ends[-1]], len(vocabulary))
+        frames, weights = np.zeros(len(roots) + 1, FRAME), np.zeros((len(roots) + 1, longest + 1))
+        frames["factor"][0], weights[0] = 1, 1  # the empty subsequence occurs before each position
+        earlier, later = np.empty((2, longest), np.int64)
+        walk = Walk(frames, weights, earlier, later, np.full(len(source.items.tokens), -1))
+        _list_subsequences(batch, low, roots.mantissa, roots.exponent, vocabulary.table(grows), walk, control, entries)
+        return entries.rows(vocabulary)
 
 
 def _walk_bounds(lengths: Lengths, items: Sequences) -> np.ndarray:
@@ -81,54 +96,55 @@ def _walk_bounds(lengths: Lengths, items: Sequences) -> np.ndarray:
 
 
 @jit(_nrt=False)
-def _list(  # type: ignore[no-untyped-def]
-    codes, offsets, indices, digits, token_weights, low, roots, root_exponents, scales, scale_exponents,
-    keys, slots, grows, weights, matched, stack, repeats, last_seen, control, ends, nodes, values,
-):  # fmt: skip
-    # The stack holds, for each depth: the node, where its first occurrence ends, the next position to try, and an
-    # exponent. weights[depth, p] is the weight of the node's occurrences before p, decayed to p. It leaves out the
-    # factor matched[depth] · 2^exponent, which all the occurrences share.
-    path, starts, cursors, exponents = stack[0], stack[1], stack[2], stack[3]
-    earlier, later, count = repeats[0], repeats[1], 0  # the nearest positions of the same symbol
-    for i in range(len(indices)):
-        item = codes[offsets[indices[i]] : offsets[indices[i] + 1]]
+def _list_subsequences(batch, low, roots, root_exponents, table, walk, control, entries):  # type: ignore[no-untyped-def]
+    """Walk each item's subsequences depth first. Each is extended by every symbol that follows its first occurrence.
+
+    `roots` are those of `root_weights`, and no subsequence of under `low` symbols counts.
+    """
+    frames, weights, earlier, later, last_seen = walk
+    count = 0
+    for i, index in enumerate(batch.indices):
+        item = batch.codes[batch.offsets[index] : batch.offsets[index + 1]]
         for p in range(len(item)):
-            earlier[p], later[p], weights[0, p], last_seen[item[p]] = last_seen[item[p]], len(item), 1.0, p
+            earlier[p], later[p], last_seen[item[p]] = last_seen[item[p]], len(item), p
             if earlier[p] >= 0:
                 later[earlier[p]] = p
         for code in item:
             last_seen[code] = -1
-        depth, cursors[0] = 0, 0
+        depth, frames[0].cursor = 0, 0
         while depth >= 0 and not stopped(control):
-            p = cursors[depth]
-            cursors[depth] += 1
+            prefix = frames[depth]
+            p = prefix.cursor
+            prefix.cursor = p + 1
             if p + max(low - depth, 1) > len(item):
                 depth -= 1
                 continue
             code = np.uint32(item[p])
-            if earlier[p] >= starts[depth] or not digits[code]:
+            if earlier[p] >= prefix.start or not batch.digits[code]:  # the symbol has been tried, or is unknown
                 continue
-            node = node_of(keys, slots, path[depth] << 32 | digits[code], grows)
+            node = node_of(table, prefix.node << 32 | batch.digits[code])
             if not node:
                 continue
-            total, q = 0.0, p
+            total, q = 0.0, p  # the new subsequence ends at each position of its last symbol, from p on
             while q < len(item):
                 total, q = total + weights[depth, q], later[q]
-            shared, exponent = wide(matched[depth] * token_weights[0, code], exponents[depth])
-            if not (total and shared):
+            factor, exponent = wide(prefix.factor * batch.token_weights[MATCH, code], prefix.exponent)
+            if not (total and factor):
                 continue
             if roots[depth]:
-                power = max(min(exponent + root_exponents[depth] + scale_exponents[i], 4096), -4096)
-                nodes[count], values[count] = node, math.ldexp(total * shared * roots[depth] * scales[i], power)
+                power = max(min(exponent + root_exponents[depth] + batch.scale_exponents[i], 4096), -4096)
+                entries.nodes[count] = node
+                entries.values[count] = math.ldexp(total * factor * roots[depth] * batch.scales[i], power)
                 count += 1
             if depth + 1 < len(roots):
-                shrinks = total > 2.0**256
-                factor, weight = 2.0**-256 if shrinks else 1.0, 0.0
+                shrinks = total > 2.0**RESCALE
+                shrink, weight = 2.0**-RESCALE if shrinks else 1.0, 0.0
                 for q in range(p, len(item)):
-                    gap = token_weights[1, np.uint32(item[q])]
-                    weight = gap * weight + (item[q] == item[p]) * factor * weights[depth, q]
+                    gap = batch.token_weights[GAP, np.uint32(item[q])]
+                    weight = gap * weight + (item[q] == item[p]) * shrink * weights[depth, q]
                     weights[depth + 1, q + 1] = weight
                 depth += 1
-                path[depth], starts[depth], cursors[depth] = node, p + 1, p + 1
-                matched[depth], exponents[depth] = shared, exponent + 256 * shrinks
-        ends[i + 1] = count
+                longer = frames[depth]
+                longer.node, longer.start, longer.cursor = node, p + 1, p + 1
+                longer.factor, longer.exponent = factor, exponent + RESCALE * shrinks
+        entries.offsets[i + 1] = count

@@ -13,7 +13,7 @@ Whole keys are compared, so two strings never share a node.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,14 @@ MOST_NODES = 2**30
 NODE_BYTES = 24  # its key, and up to four slots
 AT_ONCE = 2**22  # nodes in one compiled call, which does not hear Ctrl-C
 AHEAD = 8  # nodes between fetching a slot, fetching its key, and using them
+
+
+class Table(NamedTuple):
+    """A vocabulary as compiled code sees it."""
+
+    keys: np.ndarray
+    slots: np.ndarray
+    grows: bool  # whether a key that it lacks is added, for which it must have room
 
 
 class Vocabulary:
@@ -42,6 +50,9 @@ class Vocabulary:
     @property
     def bytes(self) -> int:
         return self.keys.nbytes + self.slots.nbytes
+
+    def table(self, grows: bool) -> Table:
+        return Table(self.keys, self.slots, grows)
 
     def add(self, other: Vocabulary) -> np.ndarray:
         """Take in the strings of `other`, and return the number that each of its nodes has here."""
@@ -70,7 +81,7 @@ class Vocabulary:
     def _translate(self, other: Vocabulary, grows: bool) -> np.ndarray:
         numbers = np.zeros(len(other), np.int32)
         for start in range(1, len(other), AT_ONCE):
-            _translate(other.keys, start, min(start + AT_ONCE, len(other)), self.keys, self.slots, grows, numbers)
+            _translate(other.keys, start, min(start + AT_ONCE, len(other)), self.table(grows), numbers)
         return numbers
 
 
@@ -82,8 +93,9 @@ def _home(slots: np.ndarray, key: int) -> np.uint64:
 
 
 @jit(_nrt=False, forceinline=True)
-def node_of(keys: np.ndarray, slots: np.ndarray, key: int, grows: bool) -> Any:
-    """The node with this key. If there is none, it is a new node when the vocabulary `grows`, and otherwise 0."""
+def node_of(table: Table, key: int) -> Any:
+    """The node with this key. If there is none, it is a new node when the table grows, and otherwise 0."""
+    keys, slots, grows = table
     slot = _home(slots, key)
     while slots[slot] and keys[np.uint32(slots[slot])] != key:
         slot = slot + np.uint64(1) & np.uint64(len(slots) - 1)
@@ -99,14 +111,15 @@ def _renumbered(key: int, numbers: np.ndarray) -> Any:
 
 
 @jit(_nrt=False)
-def _translate(theirs, start, stop, keys, slots, grows, numbers):  # type: ignore[no-untyped-def]
+def _translate(theirs, start, stop, table, numbers):  # type: ignore[no-untyped-def]
+    keys, slots, _ = table
     for node in range(start, stop):
         if node + 2 * AHEAD < stop:  # a large table is not in the cache
             prefetch(slots, _home(slots, _renumbered(theirs[node + 2 * AHEAD], numbers)))
             prefetch(keys, np.uint64(slots[_home(slots, _renumbered(theirs[node + AHEAD], numbers))]))
         parent = max(theirs[node] >> 32, 0)
         if parent == 0 or numbers[parent]:
-            numbers[node] = node_of(keys, slots, _renumbered(theirs[node], numbers), grows)
+            numbers[node] = node_of(table, _renumbered(theirs[node], numbers))
 
 
 @jit(_nrt=False)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gapkernel.backends.repeats import ONCE, SUMMED
+from gapkernel.backends.listing.occurrences import ONCE, SUMMED
 from gapkernel.jit import jit
 
 # The fields of a group on the stack, which holds places[START:STOP]. Those places agree on DEPTH symbols. The lengths

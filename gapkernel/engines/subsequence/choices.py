@@ -17,9 +17,9 @@ from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.cuda.choices import gpu_engine
 from gapkernel.engines.subsequence.dense import DenseFeatures
 from gapkernel.engines.subsequence.dp import NormsByFeatures, SubsequenceEngine
-from gapkernel.engines.subsequence.features.sparse import SparseFeatures
-from gapkernel.engines.subsequence.gaps.engines import gaps_engine
+from gapkernel.engines.subsequence.gaps import gaps_engine
 from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.engines.subsequence.sparse import sparse_engine
 
 LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 
@@ -77,5 +77,5 @@ def _has_features(direct: SubsequenceEngine) -> bool:
 def _by_features(direct: SubsequenceEngine) -> Iterator[Engine]:
     if not direct.recurrence.weighted and DenseFeatures.holds(direct):
         yield DenseFeatures(direct)
-    if (sparse := SparseFeatures(direct)).fits:
+    if sparse := sparse_engine(direct):
         yield sparse

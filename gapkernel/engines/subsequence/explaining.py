@@ -6,9 +6,9 @@ import numpy as np
 
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import ABSENT
+from gapkernel.engines.subsequence import gaps as bounded_gaps
 from gapkernel.engines.subsequence.attribution import CodedPair, Positions
 from gapkernel.engines.subsequence.best_features import Matched, best_subsequences
-from gapkernel.engines.subsequence.gaps import explaining as bounded_gaps
 
 
 def attribution(term: Term) -> Attribution:

@@ -27,9 +27,9 @@ from gapkernel.engines.subsequence.dense import (
     length_factors,
 )
 from gapkernel.engines.subsequence.dp import SubsequenceEngine
-from gapkernel.engines.subsequence.features.named import can_list, subsequence_lister
 from gapkernel.engines.subsequence.panels import FeaturePanel, RankedItems, fill, size
 from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.engines.subsequence.sparse import can_list, subsequence_lister
 from gapkernel.numerics.wide import Wide
 
 PRODUCTS = 10  # how many products a map is taken to serve: one for `matvec`, and tens for a solver

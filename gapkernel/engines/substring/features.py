@@ -1,27 +1,54 @@
-"""The substring kernel's explicit features: as a named list, and as a feature map."""
+"""The substring kernel's explicit features: as a named list, and as a feature map.
+
+Long substrings are too many to list, so their map is one suffix automaton of the whole corpus, whose items are joined
+by a separator. The substrings of one state occur at the same positions, so they share one weight: the sum, over those
+positions, of the weight of the item there. An item is scored by reading it through the automaton.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.listing.named import named_features, named_size
+from gapkernel.backends.control import stopped
+from gapkernel.backends.costs import COSTS
+from gapkernel.backends.listing.lister import batches, named_features, named_size
+from gapkernel.backends.listing.occurrences import SMALLER, SUMMED
 from gapkernel.backends.listing.patterns import SubstringLister
-from gapkernel.backends.listing.sparse_map import MOST_BYTES, sparse_map
-from gapkernel.backends.repeats import SMALLER, SUMMED
-from gapkernel.core.feature_map import FeatureMap, check_listable
+from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
+from gapkernel.backends.ngram_index.length_weights import LengthWeights
+from gapkernel.backends.pieces import by_columns, new_weights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, check_listable
 from gapkernel.core.options import Options
+from gapkernel.core.threads import run_each
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.substring.corpus_map import MOST_SYMBOLS, CorpusMap
+from gapkernel.engines.substring.automaton import (
+    AUTOMATON_BYTES,
+    END,
+    LENGTH,
+    LINK,
+    ORDER,
+    POLL,
+    ROOT,
+    advance,
+    automaton_memory,
+    between,
+    build,
+)
 from gapkernel.engines.substring.spectrum import Spectrum
+from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MOST_LISTED = 16  # substrings for each symbol; past this, the automaton of the corpus is smaller than sparse rows
+MOST_SYMBOLS = 2**28  # the slots of the edges are numbered in 32 bits
+BATCH_SYMBOLS = 2**16
+SLOWNESS = 4  # of an automaton that is far larger than the CPU's cache
 
 
 def substring_map(
@@ -54,3 +81,156 @@ def list_substrings(
 
 def _lister(spectrum: Spectrum, alphabet: Alphabet | None, items: Sequences) -> SubstringLister:
     return SubstringLister(items.tokens, spectrum.lengths, spectrum.decay, repeats=spectrum.repeats, alphabet=alphabet)
+
+
+class Corpus(NamedTuple):
+    known: Sequences  # no items, and the corpus's tokens
+    text: np.ndarray  # each item's codes, and after them the separator, which is the code after the last token's
+    states: np.ndarray
+    edges: np.ndarray
+    term: LengthWeights
+    sums: np.ndarray  # term.cumulative()
+
+    def factors(self, scale: Wide) -> np.ndarray:
+        """A column of each item's scale, with its half of the exponent of the lengths' weights."""
+        return (scale * Wide.of(1.0, self.term.exponent).sqrt()).floats()[:, None]
+
+
+class CorpusMap(FeatureMap):
+    """For counts that are multiplied, and weights of lengths that make one `term` and never rise."""
+
+    route = "suffix automaton"
+
+    def __init__(self, term: LengthWeights, items: Sequences, options: Options) -> None:
+        super().__init__(items, options)
+        self.term, symbols = term, items.total + len(items)
+        self.setup_seconds = SLOWNESS * symbols * COSTS.automaton_build
+        self.product_seconds = 3 * SLOWNESS * symbols * COSTS.automaton_read
+        self.bytes = (AUTOMATON_BYTES + 64) * (symbols + 1) + 64 * len(term.weights)
+
+    def ready(self, scale: Wide) -> bool:
+        items = self.items
+        text = np.insert(items.codes, items.offsets[1:], len(items.tokens))
+        states, edges = automaton_memory(len(text))
+        size, _ = _interruptible(lambda control: build(text, states, edges, control), self.setup_seconds)
+        known = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), items.tokens)
+        self.corpus = Corpus(known, text, states[:size], edges, self.term, self.term.cumulative())
+        self.scale, self.factors = scale, self.corpus.factors(scale)
+        self.owners = np.repeat(np.arange(len(items), dtype=np.int32), items.sizes + 1)
+        return bool(np.abs(self.factors).max(initial=0) < LARGEST)
+
+    def fold(self, V: np.ndarray) -> CorpusWeights:
+        corpus, scaled = self.corpus, np.ascontiguousarray(V * self.factors)
+        weights, suffixes = np.split(new_weights(2 * len(corpus.states), V.shape[1]), 2)
+        _interruptible(
+            lambda control: _fold(corpus.states, corpus.sums, self.owners, scaled, control, weights, suffixes),
+            self.product_seconds,
+        )
+        return CorpusWeights(corpus, weights, suffixes)
+
+    def product(self, V: np.ndarray) -> np.ndarray:
+        def multiply(some: np.ndarray) -> np.ndarray:
+            return self.fold(some).scores(self.items, self.scale, self.options)
+
+        return by_columns(multiply, V, 16 * len(self.corpus.states), (self.options.max_memory or np.inf) - self.bytes)
+
+
+class CorpusWeights(FeatureWeights):
+    """By [state, output]: the weight of its substrings, and the sum over all the suffixes of its longest one."""
+
+    def __init__(self, corpus: Corpus, weights: np.ndarray, suffixes: np.ndarray) -> None:
+        self.corpus, self.weights, self.suffixes = corpus, weights, suffixes
+
+    def scores(self, items: Sequences, scale: Wide, options: Options) -> np.ndarray:
+        corpus, out = self.corpus, np.zeros((len(items), self.weights.shape[1]))
+        codes = items.translation(corpus.known)[items.codes]
+
+        def read(run: slice, control: np.ndarray) -> None:
+            _read(
+                codes, items.offsets[run.start : run.stop + 1], corpus.states, corpus.edges, corpus.sums, self.weights,
+                self.suffixes, np.zeros(out.shape[1]), control, out[run],
+            )  # fmt: skip
+
+        seconds = SLOWNESS * items.total * COSTS.automaton_read
+        run_each(read, batches(items.sizes + 1, BATCH_SYMBOLS), threads=options.threads, seconds=seconds)
+        return out * corpus.factors(scale)
+
+    def top_features(self, k: int) -> list[tuple[Any, np.ndarray]]:
+        """A state's shortest substring that counts is its heaviest, so the best `k` lie in the best `k` states."""
+        known, text, states, _, term, _ = self.corpus
+        roots = np.append(np.sqrt(term.weights), 0)  # the weights already hold the exponent
+        separators = np.where(text == len(known.tokens), np.arange(1, len(text) + 1), 0)
+        ends, starts = states[:, END], np.append(0, np.maximum.accumulate(separators))
+        shortest = np.maximum(states[states[:, LINK], LENGTH] + 1, term.shortest)
+        longest = np.minimum(states[:, LENGTH], ends - starts[ends])  # a longer one would hold a separator
+        heaviest = roots[shortest.clip(max=len(roots) - 1)] * (shortest <= longest)
+        found = [
+            (state, n)
+            for state in largest_rows(self.weights * heaviest[:, None], k).tolist()
+            for n in range(shortest[state], min(longest[state] + 1, shortest[state] + k, len(roots)))
+        ]
+        weights = np.array([self.weights[state] * roots[n] for state, n in found]).reshape(-1, self.weights.shape[1])
+        best = [(*found[row], weights[row]) for row in largest_rows(weights, k)]
+        return [(tuple(known.tokens[c] for c in text[ends[s] - n : ends[s]].tolist()), weight) for s, n, weight in best]
+
+
+def _interruptible(work: Callable[[np.ndarray], Any], seconds: float) -> Any:
+    """work(control), on a worker so that this thread hears Ctrl-C."""
+    found: list[Any] = []
+    run_each(lambda _, control: work(control), [None], found.append, threads=1, seconds=seconds)
+    return found[0]
+
+
+@jit(_nrt=False)
+def _fold(states, sums, owners, V, control, weights, suffixes):  # type: ignore[no-untyped-def]
+    """Fill in the arrays of `CorpusWeights`. `owners` gives the item at each position, and V the items' weights.
+
+    A state occurs wherever the states that link to it do, so the first pass adds each state's weight to its link's. The
+    second goes the other way, and extends the link's sum over suffixes by the state's own substrings.
+    """
+    for place in range(len(states) - 1):
+        if place & POLL == 0 and stopped(control):
+            return
+        state = states[place, ORDER]
+        link, end = states[state, LINK], states[state, END]
+        for output in range(V.shape[1]):
+            # `suffixes` first holds the rounding errors, since a link may have millions of states.
+            total = weights[state, output] + suffixes[state, output]
+            if states[state, LENGTH] == end:  # the state of a prefix of the text, where one occurrence ends
+                total += V[owners[end - 1], output]
+            before = weights[link, output]
+            weights[state, output], weights[link, output] = total, before + total
+            added = weights[link, output] - before
+            suffixes[link, output] += (before - (weights[link, output] - added)) + (total - added)
+    for output in range(V.shape[1]):
+        weights[ROOT, output] = suffixes[ROOT, output] = 0.0
+    for place in range(len(states) - 2, -1, -1):
+        if place & POLL == 0 and stopped(control):
+            return
+        state = states[place, ORDER]
+        link = states[state, LINK]
+        own = between(sums, states[link, LENGTH], states[state, LENGTH])
+        for output in range(V.shape[1]):
+            suffixes[state, output] = suffixes[link, output] + own * weights[state, output]
+
+
+@jit(_nrt=False)
+def _read(codes, offsets, states, edges, sums, weights, suffixes, parts, control, out):  # type: ignore[no-untyped-def]
+    """Add to out[i] the weights of all the substrings of item i: at each position, the suffixes of its longest match.
+
+    `parts` is zeros, in which a stretch of the item is summed apart, so that rounding does not grow with its length.
+    """
+    for i in range(len(out)):
+        state, length = np.int64(ROOT), 0
+        for first in range(offsets[i], offsets[i + 1], POLL):
+            if stopped(control):
+                return
+            for at in range(first, min(first + POLL, offsets[i + 1])):
+                state, length = advance(states, edges, len(edges), state, length, np.int64(codes[at]))
+                if length:
+                    link = states[state, LINK]
+                    own = between(sums, states[link, LENGTH], length)
+                    for output in range(len(parts)):
+                        parts[output] += suffixes[link, output] + own * weights[state, output]
+            for output in range(len(parts)):
+                out[i, output], parts[output] = out[i, output] + parts[output], 0.0

@@ -9,7 +9,7 @@ import numpy as np
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.hashing import mixed, token_keys
-from gapkernel.backends.repeats import ONCE
+from gapkernel.backends.listing.occurrences import ONCE
 from gapkernel.core.engine import Embedding
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence
@@ -45,7 +45,10 @@ class SubstringSketch(Embedding):
 
 @jit(_nrt=False)
 def _sketch(codes, offsets, keys, roots, root_exponents, hashes, seen, control, rows, exponents):  # type: ignore[no-untyped-def]
-    """hashes[p] is that of the substring at p, one symbol longer each round."""
+    """Sketch each item into its row, in units of 2^exponents[i], which is the largest weight that the item has.
+
+    In round n, hashes[p] becomes the hash of the n + 1 symbols from position p.
+    """
     for i in range(len(rows)):
         item, top = codes[offsets[i] : offsets[i + 1]], min(len(roots), offsets[i + 1] - offsets[i])
         for n in range(top):
@@ -64,7 +67,7 @@ def _sketch(codes, offsets, keys, roots, root_exponents, hashes, seen, control, 
 
 @jit(_nrt=False)
 def _add(hashes: np.ndarray, factor: float, seen: np.ndarray, row: np.ndarray) -> None:
-    """Given room for a hash table in `seen`, equal hashes are added once."""
+    """Add ± factor to the entry that each hash picks. If `seen` is not empty, it is a hash table that drops repeats."""
     for slot in range(len(seen)):
         seen[slot] = 0
     for value in hashes:

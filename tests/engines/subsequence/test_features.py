@@ -17,7 +17,7 @@ from gapkernel.core.tile import STOP
 from gapkernel.engines.subsequence import choices as planner
 from gapkernel.engines.subsequence import dense
 from gapkernel.engines.subsequence.dense import DenseFeatures
-from gapkernel.engines.subsequence.features.sparse import SparseFeatures
+from gapkernel.engines.subsequence.sparse import SparseFeatures
 from gapkernel.tiles.cutting import cut
 from tests import naive, strategies
 from tests.contract import TOLERANCE, Contract
@@ -105,7 +105,7 @@ def test_a_stopped_tile_leaves_nothing_unfinished_in_the_cache(engine):
     items = kernel._encode(X, "X")
     bound = kernel._raw_engine(items, items, kernel._resolve({}))
     (stopped,), (tile,) = cut(bound).tiles(), cut(bound).tiles()
-    module, name = (dense, "fill") if engine is DenseFeatures else (subsequences, "_list")
+    module, name = (dense, "fill") if engine is DenseFeatures else (subsequences, "_list_subsequences")
     build = getattr(module, name)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, name, lambda *args: stopped.control.put(STOP, 1) or build(*args))

@@ -1,1 +1,1 @@
-"""The subsequence kernel's listed features."""
+"""Moved."""
