@@ -93,12 +93,12 @@ KERNELS = {
     "weighted-degree-shifted": Case(gk.WeightedDegree(4, shift=1000), dna, (2, 3_000_000), many=(600, 16)),
     "local-alignment": Case(gk.LocalAlignment(), dna, (2, 100_000), many=(600, 12)),
     "subsets": Case(gk.Subsets(tokenizer=None), tokens, (1500, 2000)),
-    "subtree": Case(gk.Subtree(), trees, (8, 40_000), many=(1200, 30)),
+    "subtree": Case(gk.Subtree(), trees, (30, 40_000), many=(1200, 30)),
     "subset-tree": Case(gk.SubsetTree(), trees, (2, 100_000), many=(700, 30)),
     "partial-tree": Case(gk.PartialTree(), trees, (2, 50_000), many=(300, 25)),
     "polynomial": Case(gk.Polynomial(), dense_rows, (4000, 80), many=(1200, 30)),
     "polynomial-sparse": Case(gk.Polynomial(2500, normalize=True), sparse_rows, (100, 20_000), many=(500, 16)),
-    "features": Case(gk.Features(Counter), tokens, (1500, 1000)),
+    "features": Case(gk.Features(Counter), tokens, (3000, 1000)),
     "pairwise": Case(gk.Pairwise(shared_letters), strings, (3000, 16), many=(150, 16)),
     "algebra": Case((gk.Subsequence(3) + 2 * gk.Substring(3) + 1) ** 2 + gk.Substring(2).rbf(), strings, (2, 300_000)),
 }
@@ -150,6 +150,32 @@ WITHOUT_OPTIONS = {
     "features": lambda kernel, X: partial(kernel.features, X),
     "explain": lambda kernel, X: partial(kernel.explain, X[0], X[1]),
     "attribute": lambda kernel, X: partial(kernel.attribute, X[0], X, np.ones(len(X))),
+}
+
+# `gram` runs each kernel's engine. The other operations add machinery that is the same for all, so three kernels do.
+KERNELS_OF = {
+    "gram": list(KERNELS),
+    "gram of one item": ["subsequence", "gapped-kmer", "subset-tree"],
+    "gram to Zarr": ["subsequence", "substring-index", "algebra"],
+    "diag": ["subsequence-raw", "substring", "partial-tree"],
+    "nearest": ["subsequence", "lsgkm", "polynomial"],
+    "matches": ["subsequence-raw", "subsequence-sparse", "local-alignment"],
+    "matches by sketches": ["subsequence-deep", "subsequence-dense", "substring"],
+    "matvec": ["subsequence", "substring-index", "polynomial-sparse"],
+    "pairs": ["subsequence", "subsequence-bounded", "local-alignment"],
+    "scores of a model": ["subsequence", "subsequence-bounded", "substring-index"],
+    "gradient": ["subsequence", "subsequence-soft", "algebra"],
+    "sketch": ["substring-index", "subsequence-dense", "substring"],
+    "pair": ["subsequence", "mismatch", "partial-tree"],
+    "prepare": ["subsequence", "substring", "partial-tree"],
+    "features": ["subsequence-dense", "substring-index", "gapped-kmer-index"],
+    "explain": ["subsequence", "substring", "gapped-kmer"],
+    "attribute": ["subsequence", "substring", "lsgkm"],
+    # Each feature map is an engine of its own.
+    "matrix": [
+        *("subsequence", "subsequence-dense", "subsequence-sparse", "subsequence-bounded", "substring"),
+        *("substring-index", "gapped-kmer-index", "weighted-degree", "subtree", "features", "algebra"),
+    ],
 }
 
 COMPUTE_NOTHING = {"normalized", "on", "parameters", "plan", "rbf", "replace", "set_params", "tanimoto", "with_options"}

@@ -1,8 +1,9 @@
-"""Every operation of every kernel stays within `max_memory`, and stops within a second of Ctrl-C."""
+"""Every engine and every operation stays within `max_memory`, and stops within a second of Ctrl-C."""
 
 import copy
 import platform
 import zlib
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 
 import numpy as np
@@ -10,9 +11,8 @@ import pytest
 from numba import njit
 
 import gapkernel as gk
-from gapkernel.core.errors import UnsupportedError
 from gapkernel.kernels.prepared import Prepared
-from tests.limits.table import COMPUTE_NOTHING, KERNELS, OPERATIONS, WITHOUT_OPTIONS
+from tests.limits.table import COMPUTE_NOTHING, KERNELS, KERNELS_OF, OPERATIONS, WITHOUT_OPTIONS
 from tests.limits.watching import watch
 
 pytestmark = [
@@ -42,26 +42,23 @@ def encoded(name, shape):
     return Prepared(case.kernel, items, case.kernel._encoded(items, "X"))
 
 
+def cases(operations):
+    return [(name, operation) for operation in operations for name in KERNELS_OF[operation]]
+
+
 @cache
-def warmed(name, operation):
-    """Whether the kernel has this operation. Running it here imports and compiles most of what the child needs."""
+def warm_up(name, operation):
+    """Import and compile here most of what the child needs."""
     case = KERNELS[name]
     items = case.items(20, 5 if operation in WITHOUT_OPTIONS else case.many[1])
-    try:
+    with suppress(MemoryError):  # too many features to list
         EVERY_OPERATION[operation](case.kernel, Prepared(case.kernel, items, case.kernel._encoded(items, "X")))()
-    except UnsupportedError:
-        return False
-    except MemoryError:  # too many features to list
-        pass
-    return True
 
 
-@pytest.mark.parametrize("operation", OPERATIONS)
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(("name", "operation"), cases(OPERATIONS))
 def test_peak_memory_is_within_max_memory(name, operation):
     case = KERNELS[name]
-    if not warmed(name, operation):
-        pytest.skip("the kernel has no such operation")
+    warm_up(name, operation)
 
     def make_job(X, budget):
         fresh = Prepared(X.kernel, X.items, copy.deepcopy(X.encoded))  # without what an earlier attempt cached
@@ -77,17 +74,13 @@ def test_peak_memory_is_within_max_memory(name, operation):
         assert outcome.peak <= budget + INTERPRETER, f"{outcome.peak / 1e6:.1f} of {budget / 1e6} MB for {shape}"
 
 
-@pytest.mark.parametrize("operation", EVERY_OPERATION)
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(("name", "operation"), cases(EVERY_OPERATION))
 def test_ctrl_c_is_heard_within_a_second(name, operation):
     case = KERNELS[name]
-    if not warmed(name, operation):
-        pytest.skip("the kernel has no such operation")
+    warm_up(name, operation)
     X, kernel = encoded(name, case.endless), case.kernel.with_options(n_jobs=1)
     moment = 0.02 + 0.08 * zlib.crc32(operation.encode()) / 2**32  # operations share stages, so each tries another
-    ending = watch(partial(EVERY_OPERATION[operation], kernel, X), case.delay + moment).ending
-    # Some operations are soon done with any input, but the whole matrix must last long enough to be interrupted.
-    assert ending in (["interrupted"] if operation == "gram" else ["interrupted", "finished", "refused"])
+    assert watch(partial(EVERY_OPERATION[operation], kernel, X), case.delay + moment).ending == "interrupted"
 
 
 def test_the_table_has_every_kernel():
@@ -99,6 +92,7 @@ def test_the_table_has_every_kernel():
 def test_the_table_has_every_operation():
     methods = {name for name in dir(gk.Kernel) if not name.startswith("_")}
     assert methods - COMPUTE_NOTHING - {name.split()[0] for name in EVERY_OPERATION} == set()
+    assert KERNELS_OF.keys() == EVERY_OPERATION.keys()
 
 
 @pytest.mark.parametrize("name", ["substring-index", "lsgkm", "weighted-degree", "features"])
