@@ -26,7 +26,7 @@ from gapkernel.core.options import Options
 from gapkernel.formats.records import Records
 from gapkernel.formats.writing import libsvm_targets, matrix_rows, write_libsvm, write_table
 from gapkernel.kernels.base import Kernel
-from gapkernel.tiles.disk.replacing import store_matrix
+from gapkernel.tiles.store import store_matrix
 
 PACKAGES = (
     "numpy",

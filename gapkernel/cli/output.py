@@ -17,10 +17,10 @@ import click
 import numpy as np
 from click import Choice, Option
 
+from gapkernel.core.files import claimed, writing
 from gapkernel.formats.records import Records
 from gapkernel.formats.writing import write_table
 from gapkernel.printable import cells, printable
-from gapkernel.tiles.disk.files import claimed, writing
 
 TABLES, MATRICES = ("csv", "tsv"), ("npy", "zarr", "csv", "tsv", "libsvm")
 MOST_ROWS = 20  # on a terminal

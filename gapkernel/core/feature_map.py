@@ -8,14 +8,14 @@ The inner product Φᵀ V is also a whole model, whose cost no longer depends on
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
+from gapkernel.core.memory import ALWAYS_FITS, available_memory, check_fits, format_bytes
 from gapkernel.core.options import Options
 from gapkernel.numerics.wide import Wide, unbounded
 
@@ -29,6 +29,9 @@ class Route(Enum):
     FEATURES = "features"
     STORED = "stored matrix"
     TILES = "tiles"  # each product computes every pair again, for the whole kernel or for one term of a sum
+
+
+WEIGHT_BYTES = 2**30  # the most that the weights inside a product take, unless one column's take more
 
 
 class FeatureMap(ABC):
@@ -87,6 +90,22 @@ class FeatureWeights(ABC):
         The names are those of `kernel.features`. None means that the features have no names.
         """
         return None
+
+
+def by_columns(
+    product: Callable[[np.ndarray], np.ndarray], V: np.ndarray, column_bytes: int, room: float
+) -> np.ndarray:
+    """product(V), for as many columns at a time as fit in `room` when each takes `column_bytes` of weights."""
+    step = int(max(min(room, WEIGHT_BYTES) // max(column_bytes, 1), 1))
+    if V.shape[1] <= step:
+        return product(V)
+    return np.hstack([product(V[:, start : start + step]) for start in range(0, V.shape[1], step)])
+
+
+def new_weights(features: int, outputs: int) -> np.ndarray:
+    """Zeros by [feature, output], or a MemoryError that says why they do not fit."""
+    check_fits((features, outputs), "float64", "these are the features' weights, so use fewer features or outputs")
+    return np.zeros((features, outputs))
 
 
 def check_listable(count: Decimal | int, size: Decimal | int, way_out: str) -> None:

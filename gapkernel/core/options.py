@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Path = tuple[Any, ...]  # leads to one number of a kernel, such as ("k1", "decay"), or ("length", 3) for one weight
+# Leads to one number of a kernel, such as ("k1", "decay"), or ("length", 3) for one weight.
+ParameterPath = tuple[Any, ...]
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _thread = threading.local()
@@ -54,7 +55,9 @@ class Options:
     max_memory: int | None = None
     client: Any = None
     factors: float = 1  # set by the algebra alone: how many times the whole expression multiplies an operand's error
-    wrt: tuple[Path, ...] = ()  # set by `gradient` alone: the parameters whose derivatives the engines must give
+    wrt: tuple[
+        ParameterPath, ...
+    ] = ()  # set by `gradient` alone: the parameters whose derivatives the engines must give
 
     @property
     def threads(self) -> int:

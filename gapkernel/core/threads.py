@@ -122,29 +122,11 @@ def _raise_hidden_interrupt(error: BaseException | None) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """A part of a job, ready to be submitted to a pool or a cluster."""
+
     run: Callable[[], Any]
     share: float  # of the whole job
     control: np.ndarray = field(default_factory=new_control)
-
-
-def run_tasks(
-    tasks: Iterable[Task], collect: Callable[[Any], object], *, threads: int, seconds: float, progress: Progress
-) -> None:
-    """Run the tasks, and pass each result to `collect` on this thread, in the tasks' order.
-
-    `seconds` is the estimated time of them all. Even one thread is a worker, so that this one can hear Ctrl-C.
-    """
-    with closing(progress):
-        if seconds < BRIEF:
-            for task in tasks:
-                collect(task.run())
-        else:
-            pool = ThreadPoolExecutor(threads, "gapkernel")
-            try:
-                run_in_order(tasks, collect, pool.submit, lambda: threads, progress)
-            finally:
-                pool.shutdown(cancel_futures=True)
-        progress.update(1)
 
 
 def run_in_order(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gapkernel.core.engine import Engine
-from gapkernel.core.feature_lists import check_listable
+from gapkernel.core.feature_map import check_listable
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.vectors import Vectors, encode_vectors

@@ -10,8 +10,7 @@ import numpy as np
 
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine
-from gapkernel.core.feature_lists import check_listable
-from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.feature_map import FeatureMap, check_listable
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer

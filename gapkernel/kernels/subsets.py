@@ -9,8 +9,7 @@ from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any
 
 from gapkernel.core.engine import Engine
-from gapkernel.core.feature_lists import check_listable, stack_rows
-from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.feature_map import FeatureMap, check_listable, stack_rows
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer, shared_contributions

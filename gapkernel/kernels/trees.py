@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError
-from gapkernel.core.feature_lists import check_listable, stack_rows
+from gapkernel.core.feature_map import check_listable, stack_rows
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items

@@ -9,8 +9,7 @@ from gapkernel.backends.listing.named import named_features, named_size
 from gapkernel.backends.listing.patterns import SubstringLister
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError
-from gapkernel.core.feature_lists import check_listable
-from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.feature_map import FeatureMap, check_listable
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer

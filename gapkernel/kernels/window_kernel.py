@@ -12,8 +12,7 @@ import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import ItemWarning
-from gapkernel.core.feature_lists import check_listable
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, check_listable
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
 from gapkernel.encoding.alphabet import Alphabet, check_alphabet, check_unknown

@@ -10,12 +10,12 @@ import numpy as np
 
 from gapkernel.core.kernel import KernelLike
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
-from gapkernel.core.options import Options, Path
+from gapkernel.core.options import Options, ParameterPath
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP, Tile, mirrored
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import in_range
-from gapkernel.tiles.cutting import cut, threads, work
+from gapkernel.tiles.cutting import cut, share_of, threads
 from gapkernel.tiles.sinks import scatter
 
 
@@ -33,7 +33,7 @@ def gradient(
 
     # A parameter that is a dict has a path for each of its weights. Engines give their planes in the order of `known`.
     weights = {name: list(value) for name, value in parameters.items() if name in names and isinstance(value, Mapping)}
-    paths: list[Path] = []
+    paths: list[ParameterPath] = []
     for name in filter(names.__contains__, known):
         paths += [(*name.split("__"), n) for n in weights[name]] if name in weights else [tuple(name.split("__"))]
     shape = len(rows), len(columns)
@@ -64,6 +64,6 @@ def gradient(
     engine.ready()
     count, progress = threads(engine, layout, options), Progress(options.progress, "gradient")
     run_each(
-        fill, layout.tiles(), share=partial(work, engine), threads=count, seconds=engine.seconds, progress=progress
+        fill, layout.tiles(), share=partial(share_of, engine), threads=count, seconds=engine.seconds, progress=progress
     )
     return matrix, derivatives

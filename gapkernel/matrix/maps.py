@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gapkernel.core.engine import MakeEngine
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded
 from gapkernel.matrix.lazy import LazyMatrix, PairMap, Workload
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.finishing import MakeEngine
 from gapkernel.tiles.norms import inverse_norms
 
 if TYPE_CHECKING:

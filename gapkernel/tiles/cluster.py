@@ -29,7 +29,7 @@ from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.broadcast import broadcast, received
-from gapkernel.tiles.cutting import Layout, tiles_in_budget, work
+from gapkernel.tiles.cutting import Layout, share_of, tiles_in_budget
 from gapkernel.tiles.sinks import PortableSink, Sink, digested
 
 SHORTEST_BATCH, LONGEST_BATCH = 0.1, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds
@@ -177,7 +177,7 @@ def _batches(
     for _, group in groupby(tiles, sink.group):
         for tile in group:
             batch.append(tile)
-            share += work(engine, tile)
+            share += share_of(engine, tile)
             returned += sink.piece_bytes(tile)
         seconds = min(max(engine.seconds / size() / BATCHES_PER_THREAD, SHORTEST_BATCH), LONGEST_BATCH)
         if share * engine.seconds >= seconds or returned >= RETURNED_BYTES:

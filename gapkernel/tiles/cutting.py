@@ -106,7 +106,7 @@ def band(indices: np.ndarray) -> Band:
     return Band(indices, hashlib.sha256(indices.tobytes()).digest())
 
 
-def work(engine: Engine, tile: Tile) -> float:
+def share_of(engine: Engine, tile: Tile) -> float:
     """The tile's share of the job, from 0 to about 1."""
     if not engine.symmetric:
         return _share(engine.rows, tile.rows) * _share(engine.columns, tile.columns)

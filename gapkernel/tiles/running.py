@@ -21,7 +21,7 @@ from gapkernel.core.tile import Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.extras import require
 from gapkernel.tiles.chunks import resumed
-from gapkernel.tiles.cutting import Layout, cut, threads, work
+from gapkernel.tiles.cutting import Layout, cut, share_of, threads
 from gapkernel.tiles.sinks import ArraySink, DeviceSink, Sink, digested
 
 
@@ -36,17 +36,10 @@ def gram(
             return _fill_zarr(engine, path.resolve(), options, kernel)
         if path is not None:
             return _fill_npy(engine, path.resolve(), options)
-        out, layout = result_array((len(rows), len(columns)), options.dtype, out), cut(engine)
+        out, layout = _result_array((len(rows), len(columns)), options.dtype, out), cut(engine)
         sink = DeviceSink if _on_device(out) else ArraySink
         run(engine, layout, layout.tiles(), sink(out, engine.symmetric), options)
         return out
-
-
-def fill_array(engine: Engine, out: Any, options: Options) -> Any:
-    """The whole matrix in `out`, which is a NumPy array, or None for a new one."""
-    out, layout = result_array((len(engine.rows), len(engine.columns)), options.dtype, out), cut(engine)
-    run(engine, layout, layout.tiles(), ArraySink(out, engine.symmetric), options)
-    return out
 
 
 def placed(
@@ -69,7 +62,7 @@ def run(engine: Engine, layout: Layout, tiles: Iterable[Tile], sink: Sink, optio
         return run_on_cluster(engine, layout, tiles, sink, options, progress)
     engine.ready()
     run_each(
-        partial(digested, engine, sink), tiles, sink.collect, share=partial(work, engine),
+        partial(digested, engine, sink), tiles, sink.collect, share=partial(share_of, engine),
         threads=threads(engine, layout, options), seconds=engine.seconds, progress=progress,
     )  # fmt: skip
 
@@ -93,13 +86,14 @@ def _fill_npy(engine: Engine, path: Path, options: Options) -> np.ndarray:
         if hasattr(os, "posix_fallocate"):  # a write through a map that finds the disk full would kill the process
             with draft.open("r+b") as file:
                 os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
-        fill_array(engine, mapped, options)
+        layout = cut(engine)
+        run(engine, layout, layout.tiles(), ArraySink(mapped, engine.symmetric), options)
         mapped.flush()
         del mapped  # Windows does not rename a mapped file
     return np.load(path, mmap_mode="r")
 
 
-def result_array(shape: tuple[int, int], dtype: str, out: Any) -> Any:
+def _result_array(shape: tuple[int, int], dtype: str, out: Any) -> Any:
     """`out`, checked, or a new array if there is none."""
     if out is None:
         check_fits(shape, dtype)

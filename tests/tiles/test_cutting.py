@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import gapkernel as gk
 from gapkernel.core.options import Options
-from gapkernel.tiles.cutting import LONGEST_STRETCH, cut, work
+from gapkernel.tiles.cutting import LONGEST_STRETCH, cut, share_of
 from tests.tiles.examples import words
 
 
@@ -32,7 +32,7 @@ def test_tiles_cover_each_entry_once_and_their_work_adds_up(X, Y, max_memory, wi
             covered[np.ix_(columns, rows)] += 1
         assert (np.diff(engine.rows.sizes[rows]) >= 0).all() and (np.diff(engine.columns.sizes[columns]) >= 0).all()
         assert widest is None or (np.ptp(rows // widest), np.ptp(columns // widest)) == (0, 0)
-        total += work(engine, tile)
+        total += share_of(engine, tile)
     assert (covered == 1).all() and total == pytest.approx(1)
     assert max_memory is None or layout.tile_bytes <= max_memory
 

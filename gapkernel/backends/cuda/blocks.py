@@ -18,7 +18,7 @@ import numpy as np
 
 from gapkernel.backends.cuda.devices import C_TYPES, CudaError, Device, least_busy, named_devices
 from gapkernel.backends.retry import in_halves
-from gapkernel.core.cache import Cache
+from gapkernel.cached import Cache
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.tile import STOP, Tile
 from gapkernel.encoding.sequences import Sequences

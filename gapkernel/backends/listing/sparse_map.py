@@ -9,10 +9,9 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Lister, batches, list_batches, list_rows
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
-from gapkernel.backends.pieces import by_columns, new_weights
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.cached import cached_property
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, by_columns, new_weights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import run_each
 from gapkernel.numerics.wide import Wide

@@ -10,9 +10,8 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.engine import DEFAULT_MEMORY, band_items
 from gapkernel.backends.listing.lister import root_weights, unit_exponents
-from gapkernel.cached import cached_property
+from gapkernel.cached import Cache, cached_property
 from gapkernel.core.blas import one_blas_thread
-from gapkernel.core.cache import Cache
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.tile import DONE, STOP, Band, Tile, new_control
 from gapkernel.encoding.sequences import ABSENT, Sequences

@@ -13,11 +13,10 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
-from gapkernel.backends.pieces import by_columns, new_weights, run_each
 from gapkernel.core.blas import one_blas_thread
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, by_columns, new_weights
 from gapkernel.core.options import Options
-from gapkernel.core.progress import Progress
+from gapkernel.core.threads import Progress, run_each
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.subsequence.dense import (
     LONGEST,

@@ -19,8 +19,7 @@ from gapkernel.backends.listing.occurrences import SMALLER, SUMMED
 from gapkernel.backends.listing.patterns import SubstringLister
 from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
 from gapkernel.backends.ngram_index.length_weights import LengthWeights
-from gapkernel.backends.pieces import by_columns, new_weights
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights, check_listable
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, by_columns, check_listable, new_weights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import run_each
 from gapkernel.encoding.alphabet import Alphabet

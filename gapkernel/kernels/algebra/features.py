@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights, Route
-from gapkernel.core.options import Options, Path
+from gapkernel.core.options import Options, ParameterPath
 from gapkernel.encoding.collection import Encoded
 from gapkernel.kernels.base import Kernel
 from gapkernel.matrix.lazy import LazyMatrix, PairMap
@@ -27,7 +27,7 @@ MOST_ENTRIES = 5 * 10**7  # conjunctions, over all items
 class Linear(NamedTuple):
     """An operation whose raw kernel is factor · Σ terms. Each term's path, such as ("k1", "k2"), leads to it."""
 
-    terms: list[tuple[Path, Kernel]]
+    terms: list[tuple[ParameterPath, Kernel]]
     factor: float = 1.0
 
     def feature_map(self, matrix: LazyMatrix) -> FeatureMap | None:
@@ -53,12 +53,12 @@ class Linear(NamedTuple):
         return hstack([matrix for matrix, _ in found], format="csr"), names
 
 
-def operand_of(items: Any, path: Path) -> Encoded:
+def operand_of(items: Any, path: ParameterPath) -> Encoded:
     """The items as the operand at `path` reads them."""
     return items.at(path) if path else items
 
 
-def qualified(name: Any, path: Path) -> Any:
+def qualified(name: Any, path: ParameterPath) -> Any:
     """A term's feature as its sum names it: ("k1", ("k2", name)) for the path ("k1", "k2")."""
     for operand in reversed(path):
         name = operand, name
@@ -68,7 +68,7 @@ def qualified(name: Any, path: Path) -> Any:
 class SumMap(FeatureMap):
     """The maps of a sum's terms, side by side."""
 
-    def __init__(self, terms: list[tuple[Path, FeatureMap]], items: Encoded, options: Options) -> None:
+    def __init__(self, terms: list[tuple[ParameterPath, FeatureMap]], items: Encoded, options: Options) -> None:
         super().__init__(items, options)
         self.paths, self.maps = [path for path, _ in terms], [term for _, term in terms]
         self.route = " + ".join(dict.fromkeys(term.route for term in self.maps))
@@ -95,7 +95,7 @@ class SumMap(FeatureMap):
 
 @dataclass(frozen=True, eq=False)
 class SumWeights(FeatureWeights):
-    paths: list[Path]
+    paths: list[ParameterPath]
     terms: list[FeatureWeights]
 
     def scores(self, items: Any, scale: Wide, options: Options) -> np.ndarray:

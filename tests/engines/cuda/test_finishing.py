@@ -9,8 +9,8 @@ from gapkernel.backends.cuda.devices import named_devices
 from gapkernel.core.engine import Hints
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles import finishing
-from gapkernel.tiles.array import DeviceSink
+from gapkernel.tiles import sinks
+from gapkernel.tiles.sinks import DeviceSink
 from tests.contract import TOLERANCE
 from tests.engines.cuda.cases import assert_same_as_cpu, engine_and_tile, strings
 
@@ -26,7 +26,7 @@ def small_tiles(monkeypatch):
 
 def by_the_host(monkeypatch, job):
     with monkeypatch.context() as patch:
-        patch.setattr(finishing, "_from_gpu", lambda engine, sink, tile: engine.block(tile))
+        patch.setattr(sinks, "_from_gpu", lambda engine, sink, tile: engine.block(tile))
         return job()
 
 
@@ -37,7 +37,7 @@ def test_the_gpu_alone_gives_the_bits_that_the_host_gives(gpu, monkeypatch, side
     for kernel in (KERNEL.with_options(dtype=dtype, engine=engine).replace(normalize=n) for n in (True, False)):
         expected = by_the_host(monkeypatch, lambda k=kernel: assert_same_as_cpu(k, *SIDES[sides], **k._options))
         with monkeypatch.context() as patch:
-            patch.delattr(finishing, "finish")
+            patch.delattr(sinks, "finish")
             assert (kernel.gram(*SIDES[sides]) == expected).all()
             assert (kernel.gram(*SIDES[sides], out=gpu.empty(expected.shape, dtype)).get() == expected).all()
 
@@ -45,7 +45,7 @@ def test_the_gpu_alone_gives_the_bits_that_the_host_gives(gpu, monkeypatch, side
 def test_other_sinks_get_finished_blocks_in_the_tiles_order(gpu, monkeypatch):
     items = ["abc" + item for item in ITEMS]
     expected = by_the_host(monkeypatch, lambda: KERNEL.nearest(items, k=3, dtype="float32"))
-    monkeypatch.delattr(finishing, "finish")
+    monkeypatch.delattr(sinks, "finish")
     assert np.array_equal(KERNEL.nearest(items, k=3, dtype="float32"), expected)
 
 
@@ -106,5 +106,5 @@ def test_out_may_be_on_another_gpu(emulate):
 def test_a_stopped_tile_writes_nothing_to_out(cupy):
     engine, tile = engine_and_tile(KERNEL, ITEMS[:16])
     out, cupy.on_launch = cupy.zeros((16, 16), "float64"), lambda launch: tile.control.put(STOP, 1)
-    finishing.digested(engine, DeviceSink(out, symmetric=True), tile)
+    sinks.digested(engine, DeviceSink(out, symmetric=True), tile, tile.control)
     assert tile.control[STOP] and not out.get().any()

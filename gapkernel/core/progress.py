@@ -1,3 +1,0 @@
-"""These names have moved."""
-
-from gapkernel.core.threads import Progress as Progress

@@ -1,1 +1,0 @@
-"""These names have moved."""
