@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -47,7 +48,7 @@ class Cache:
     It keeps what comes first, up to `room` bytes. Tiles cycle through the bands, so evicting would not help.
     """
 
-    def __init__(self, room: float = float("inf")) -> None:
+    def __init__(self, room: int = sys.maxsize) -> None:
         self.room, self._left, self._lock = room, room, Locks()
         self._admitted: set[Hashable] = set()  # the keys that have been given room
         self._kept: dict[Hashable, Any] = {}

@@ -100,9 +100,6 @@ class ChunkSink(PortableSink):
         else:
             self.store.write(i, j, chunk.values)
 
-    def collect(self, piece: None) -> None:
-        pass
-
     def piece_bytes(self, tile: Tile) -> int:
         return 0
 

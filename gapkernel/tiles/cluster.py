@@ -25,9 +25,8 @@ from gapkernel.cached import Cache
 from gapkernel.core.engine import Engine, Hints, MakeEngine
 from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, Task, run_in_order
-from gapkernel.core.tile import STOP, Band, Tile
+from gapkernel.core.tile import STOP, Tile
 from gapkernel.encoding.collection import Encoded
-from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.broadcast import broadcast, received
 from gapkernel.tiles.cutting import Layout, share_of, tiles_in_budget
 from gapkernel.tiles.sinks import PortableSink, Sink, digested
@@ -65,38 +64,26 @@ class Remote(Engine):
 
     def __init__(self, name: str, rows: Encoded, columns: Encoded, options: Options) -> None:
         super().__init__(rows, columns, options)
-        self.name, self.client = name, options.client
-        self.hints, self._seconds = self._ask(_hints_and_seconds)
+        self.name = name
+        self.hints, self._seconds = options.client.submit(_hints_and_seconds, name, pure=False).result()
 
     @property
     def seconds(self) -> float:
         return self._seconds
 
     def block(self, tile: Tile) -> np.ndarray:
-        return self._ask(lambda kernel: kernel.readied().block(tile))
-
-    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        side = "rows" if items is self.rows else "columns"
-        return self._ask(lambda kernel: kernel.engine.self_values(getattr(kernel.engine, side), band, control))
-
-    def _ask(self, question: Callable[[WorkerKernel], Any]) -> Any:
-        return self.client.submit(_answer, self.name, question, pure=False).result()
+        raise NotImplementedError("the workers' engines compute the blocks, in `run_on_cluster`")
 
 
-def _answer(name: str, question: Callable[[WorkerKernel], Any]) -> Any:
-    return question(received(name).contents())
-
-
-def _hints_and_seconds(worker_kernel: WorkerKernel) -> tuple[Hints, float]:
-    return worker_kernel.engine.hints, worker_kernel.engine.seconds
+def _hints_and_seconds(name: str) -> tuple[Hints, float]:
+    engine = received(name).contents().engine
+    return engine.hints, engine.seconds
 
 
 def run_on_cluster(
     engine: Engine, layout: Layout, tiles: Iterable[Tile], sink: Sink, options: Options, progress: Progress
 ) -> None:
-    if not isinstance(engine, Remote):  # the caller built the engine itself, so the workers get copies of it
-        with on_cluster(lambda *_: engine, engine.rows, engine.columns, options) as remote:
-            return run_on_cluster(remote, layout, tiles, sink, options, progress)
+    assert isinstance(engine, Remote), "the engine must come from `placed`"
     portable = sink if isinstance(sink, PortableSink) else _WholeBlocks()
     in_flight: WeakSet[Future] = WeakSet()
 
@@ -148,9 +135,6 @@ class _WholeBlocks(PortableSink):
 
     def digest(self, tile: Tile, block: np.ndarray) -> tuple[Tile, np.ndarray]:
         return tile, block
-
-    def collect(self, piece: Any) -> None:
-        pass
 
     def piece_bytes(self, tile: Tile) -> int:
         return 8 * len(tile.rows) * len(tile.columns)

@@ -6,7 +6,7 @@ of their own.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable
 from functools import partial
 from typing import Any, Protocol
@@ -27,6 +27,7 @@ SMALL_MATRIX = 2**14  # entries; NumPy places these in less time than it would t
 class Sink(Protocol):
     """Receives the blocks. What it keeps of one block, such as its best matches, is that block's piece."""
 
+    @abstractmethod
     def digest(self, tile: Tile, block: np.ndarray) -> Any:
         """Use a finished block, on the thread that made it."""
 
@@ -34,7 +35,7 @@ class Sink(Protocol):
         """Take what `digest` returned, on the caller's thread and in the tiles' order."""
 
 
-class MatrixSink(ABC):
+class MatrixSink(Sink):
     """A sink that fills the array `out`. A GPU mirrors and orders its blocks itself, and then calls only `place`."""
 
     def __init__(self, out: Any, symmetric: bool) -> None:
@@ -42,9 +43,6 @@ class MatrixSink(ABC):
 
     def digest(self, tile: Tile, block: np.ndarray) -> None:
         self.place(tile.rows.indices, tile.columns.indices, block, self.mirrors(tile))
-
-    def collect(self, piece: None) -> None:  # noqa: B027
-        pass
 
     def mirrors(self, tile: Tile) -> bool:
         """Whether the transpose of this tile's block belongs in the matrix too."""
@@ -55,14 +53,8 @@ class MatrixSink(ABC):
         """Write the values to these rows and columns and, if `mirror`, their transpose to the opposite ones."""
 
 
-class PortableSink(ABC):
+class PortableSink(Sink):
     """A sink that can digest on a pickled copy, so that a cluster's workers send back pieces instead of blocks."""
-
-    @abstractmethod
-    def digest(self, tile: Tile, block: np.ndarray) -> Any: ...
-
-    @abstractmethod
-    def collect(self, piece: Any) -> None: ...
 
     @abstractmethod
     def piece_bytes(self, tile: Tile) -> int:

@@ -11,11 +11,8 @@ from distributed import Client
 
 import gapkernel as gk
 from benchmarks.suites.scale import loopback_cluster
-from gapkernel.core.options import Options
 from gapkernel.core.threads import AHEAD
 from gapkernel.tiles.broadcast import broadcast
-from gapkernel.tiles.norms import self_values
-from gapkernel.tiles.running import fill_array, placed
 from gapkernel.tiles.store import Store
 from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_products, wait_until, words
 
@@ -60,15 +57,6 @@ def test_many_tiles_reach_every_sink(client, tmp_path):
     assert (kernel.matvec(X, None, V) == K @ V).all()
     np.testing.assert_array_equal(kernel.nearest(X), kernel.nearest(X, client=None))
     assert kernel.gram([]).shape == (0, 0) and not broadcasts(client)
-
-
-def test_a_bound_kernel_serves_on_either_side_of_the_cluster(client):
-    X, options = words(10), Options(client=client)
-    K, items = letter_products(X), Letters()._encoded(X, "X")
-    assert (fill_array(Letters()._engine(items, items, options), None, options) == K).all()
-    with placed(Letters()._engine, items, items, options) as remote:
-        assert (fill_array(remote, None, Options()) == K).all()
-        assert (self_values(remote, items).floats() == K.diagonal()).all()
 
 
 def test_a_kernel_may_hold_a_lambda(client):
