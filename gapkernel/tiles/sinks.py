@@ -33,6 +33,7 @@ class Sink(Protocol):
 
     def collect(self, piece: Any) -> None:
         """Take what `digest` returned, on the caller's thread and in the tiles' order."""
+        return None
 
 
 class MatrixSink(Sink):
