@@ -16,7 +16,7 @@ from gapkernel.encoding.sequences import ABSENT, Sequences, encode_sequences
 from gapkernel.encoding.trees import BracketError, Tree, as_tree, parse_brackets
 from gapkernel.jit import jit
 
-Match = Literal["label", "production", "subtree"]  # what two nodes must have in common to share a fragment
+NodeMatch = Literal["label", "production", "subtree"]  # what two nodes need in common to share a fragment
 
 
 class Subtrees:
@@ -29,13 +29,13 @@ class Subtrees:
     def __len__(self) -> int:
         return len(self.children)
 
-    def codes(self, match: Match) -> np.ndarray:
+    def codes(self, match: NodeMatch) -> np.ndarray:
         """A code for each subtree, equal for those that have `match` in common."""
         if match == "subtree":
             return np.arange(len(self), dtype=np.int32)
         return self.labels.codes if match == "label" else self._productions.codes
 
-    def codes_in(self, other: Subtrees, match: Match) -> np.ndarray:
+    def codes_in(self, other: Subtrees, match: NodeMatch) -> np.ndarray:
         """For each subtree here, the code that it would have in `other`, or ABSENT."""
         if other is self:
             return self.codes(match)

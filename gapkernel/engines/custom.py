@@ -34,6 +34,11 @@ from gapkernel.numerics.wide import Wide
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+Function = Callable[[Any, Any], Any]
+
+FLOAT_EXPONENT = 400  # rows scaled within 2 to the ± this are multiplied as plain floats
+PROBES = 16  # pairs whose values stand for the function in a stored matrix
+
 
 def listed(items: Items) -> list[Any]:
     """The items one by one. A data frame gives a dict for each row, and another table its rows."""
@@ -55,9 +60,6 @@ def finite(value: Any) -> float:
     if not isinstance(value, Real | Decimal | np.bool_) or not math.isfinite(value):
         raise ValueError(f"it gave {value!r} where a finite number belongs")
     return float(value)
-
-
-FLOAT_EXPONENT = 400  # rows scaled within 2 to the ± this are multiplied as plain floats
 
 
 class FeatureRows(Encoded):
@@ -189,11 +191,6 @@ class NamedWeights(FeatureWeights):
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]]:
         names = list(self.columns)
         return [(names[i], self.weights[i]) for i in np.argsort(-np.abs(self.weights).max(axis=1), kind="stable")[:k]]
-
-
-Function = Callable[[Any, Any], Any]
-
-PROBES = 16  # pairs whose values stand for the function in a stored matrix
 
 
 class Objects(Encoded):

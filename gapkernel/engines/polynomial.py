@@ -30,6 +30,8 @@ ROUNDING = 2.0**-53  # the relative error of one operation in float64
 # Numbers with exponents have many temporaries, so they are worked on this many at a time, at these bytes for each.
 WIDE_STRIP, WIDE_BYTES = 2**12, 160
 OTHER_ROUNDINGS = 16  # those that the degree multiplies beside a dot product's: gamma, coef0, the power and the norms
+PLAIN_SQUARE = 2.0**400  # a row is multiplied as it is if its x · x lies between the inverse of this and this
+WIDEST_SLAB = 2**14  # the most coordinates of dense rows that are copied and multiplied at a time
 
 
 class PolynomialEngine(Engine):
@@ -112,10 +114,6 @@ def _power(base: np.ndarray, degree: int) -> np.ndarray:
         if bit == "1":
             result *= base
     return result
-
-
-PLAIN_SQUARE = 2.0**400  # a row is multiplied as it is if its x · x lies between the inverse of this and this
-WIDEST_SLAB = 2**14  # the most coordinates of dense rows that are copied and multiplied at a time
 
 
 class Magnitudes(NamedTuple):
@@ -227,7 +225,8 @@ def _add_block(total: np.ndarray, lost: np.ndarray, terms: np.ndarray) -> None:
 def _square(row: np.ndarray, exponent: int) -> float:
     """x · x for the row divided by 2^exponent."""
     total, lost = 0.0, 0.0
-    half, rest = math.ldexp(1.0, -exponent // 2), math.ldexp(1.0, -exponent - -exponent // 2)  # the whole may overflow
+    # 2^−exponent may fit no float, so it is applied as two factors.
+    half, rest = math.ldexp(1.0, -exponent // 2), math.ldexp(1.0, -exponent - -exponent // 2)
     for first in range(0, len(row), 4):  # four terms a step, since each step waits for the one before
         terms = 0.0
         for k in range(first, min(first + 4, len(row))):
@@ -253,16 +252,17 @@ def _measure(
 
 @jit(_nrt=False)
 def _merge(left: Any, right: Any, rows: np.ndarray, columns: np.ndarray, control: np.ndarray, out: np.ndarray) -> None:
-    """Each side is (offsets, features, values). A row's features ascend, but for the −1s of the left side."""
+    """Each pair's dot product, by merging its two rows. A row's features ascend, but for the −1s of the left side."""
+    (left_offsets, left_features, left_values), (right_offsets, right_features, right_values) = left, right
     for i, row in enumerate(rows):
         for j, column in enumerate(columns):
             if stopped(control):
                 return
-            p, q, total, lost = left[0][row], right[0][column], 0.0, 0.0
-            while p < left[0][row + 1] and q < right[0][column + 1]:
-                ours, theirs = left[1][p], right[1][q]
+            p, q, total, lost = left_offsets[row], right_offsets[column], 0.0, 0.0
+            while p < left_offsets[row + 1] and q < right_offsets[column + 1]:
+                ours, theirs = left_features[p], right_features[q]
                 if ours == theirs:
-                    total, lost = _add(total, lost, left[2][p] * right[2][q])
+                    total, lost = _add(total, lost, left_values[p] * right_values[q])
                 p, q = p + (ours <= theirs), q + (ours >= theirs)
             out[i, j] = total
 
@@ -279,7 +279,7 @@ def monomials(
     products, orderings = Wide.ones(len(rows)), Wide.ones(len(rows))
     used, codes = np.unique(columns, return_inverse=True)
     kinds, factors = np.zeros(len(rows), np.int64), np.zeros((1, 0), columns.dtype)
-    for taken in range(1, degree + 1):
+    for taken in range(1, degree + 1):  # each product so far gains every factor from its last one on
         choices = offsets[rows + 1] - last
         parents = np.repeat(np.arange(len(rows)), choices)
         skipped = np.arange(len(parents)) - (choices.cumsum() - choices)[parents]

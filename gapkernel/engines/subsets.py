@@ -26,6 +26,8 @@ from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.sets import Sets
 from gapkernel.numerics.wide import DIGITS, Wide, to_wide, unbounded
 
+FLOAT_EXPONENT = 1000  # values within 2 to the ± this are held as plain floats
+
 
 @dataclass(frozen=True)
 class SubsetSums:
@@ -61,9 +63,6 @@ class SubsetSums:
             term = term * square * (tokens - j + 1) / j
             if weight:
                 yield Decimal(weight) * term
-
-
-FLOAT_EXPONENT = 1000  # values within 2 to the ± this are held as plain floats
 
 
 class SubsetsEngine(Engine):

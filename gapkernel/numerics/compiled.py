@@ -19,6 +19,7 @@ from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
 
 ZERO_EXPONENT = -(2**40)  # the exponent of 0, so that 0 never decides a sum's exponent
+ZERO, ONE = complex(0, 0), complex(0.5, 1)  # packed
 
 
 def _bitcast(source: Any, target: Any, llvm_type: Any) -> Any:
@@ -52,10 +53,6 @@ def wide_add(a: float, a_exponent: int, b: float, b_exponent: int) -> tuple[floa
     a *= _from_bits((1023 + max(a_exponent - top, -900)) << 52)
     b *= _from_bits((1023 + max(b_exponent - top, -900)) << 52)
     return wide(a + b, top)
-
-
-ZERO = complex(0, 0)
-ONE = complex(0.5, 1)
 
 
 def pack(numbers: Wide) -> np.ndarray:

@@ -132,6 +132,14 @@ def to_decimals(numbers: Wide) -> list[Decimal]:
         return [Decimal(mantissa) * Decimal(2) ** exponent for mantissa, exponent in pairs]
 
 
+def above_rounding(self_values: Wide, unsigned: Wide, dtype: str) -> Wide:
+    """The self-values, with 0 for those that are only the rounding left where negative similarities cancelled.
+
+    `unsigned` are the same values computed with the similarities' magnitudes, to which the error is proportional.
+    """
+    return self_values * Wide.of((self_values / unsigned).floats() > TOLERANCE[dtype])
+
+
 def in_range(values: np.ndarray, dtype: str, ceiling: float = np.inf) -> np.ndarray:
     """Final values in `dtype` and clipped to ± `ceiling`, or an OverflowError that names a way out."""
     peak = max(values.max(initial=0), -values.min(initial=0))

@@ -11,6 +11,7 @@ from llvmlite import ir
 from gapkernel.backends.simd.emitter import I64, Emitter, Value
 
 Number = tuple[Value, ...]
+Count = Any  # a Python int if it is compiled in, else an int64 value
 F32, F64 = ir.FloatType(), ir.DoubleType()
 ZERO_EXPONENT = -(2.0**60)  # the exponent of a wide 0, so low that it never decides that of a sum
 
@@ -133,7 +134,11 @@ class Wides(Arithmetic):
         return builder.bitcast(bits, exponent.type)
 
     def _normal(self, value: Value, exponent: Value) -> Number:
-        """value · 2^exponent with a mantissa in [1/2, 1)."""
+        """value · 2^exponent with a mantissa in [1/2, 1): `frexp`, on the bits of a vector.
+
+        The exponent field is replaced by that of 1/2. Its old value becomes a float without a conversion, which AVX2
+        lacks: it is put in the low bits of 2^52, whose own field is 0x433, and 2^52 and the bias are subtracted.
+        """
         builder, constant = self.emit.builder, self.emit.constant
         bits = builder.bitcast(value, constant(I64, 0).type)
         field = builder.and_(bits, constant(I64, 0x7FF << 52))
@@ -179,9 +184,6 @@ class Duals(Arithmetic):
 
 def _join(numbers: Iterable[Number]) -> Number:
     return tuple(part for number in numbers for part in number)
-
-
-Count = Any  # a Python int if it is compiled in, else an int64 value
 
 
 def each(emit: Emitter, count: Count) -> Iterator[Count]:

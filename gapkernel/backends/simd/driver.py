@@ -27,6 +27,12 @@ SYMBOL_TYPE = {"float32": np.int32, "float64": np.int64}  # as wide as the float
 # The columns of `Packs.table`.
 START, HEIGHT, CHUNK, FIRST, COUNT, STRIPED = range(6)
 
+# Which queries meet which targets. Under RECTANGLE all of them do. Under PAIRED, query i meets only target i. Under
+# TRIANGLE it meets the targets up to i, and under BELOW those before i.
+RECTANGLE, TRIANGLE, PAIRED, BELOW = range(4)
+
+_NO_TABLE = {dtype: np.zeros((0, 0), dtype) for dtype in ("float32", "float64")}
+
 
 class Packs(NamedTuple):
     symbols: np.ndarray  # rows of lanes
@@ -151,13 +157,6 @@ def _fill(
                     stripe = position // chunk
                     row, lane = stripe // lanes * chunk + position % chunk, lanes - 1 - stripe % lanes
                 symbols[(table[p, START] + row) * lanes + lane] = codes[start + position]
-
-
-# Which queries meet which targets. Under RECTANGLE all of them do. Under PAIRED, query i meets only target i. Under
-# TRIANGLE it meets the targets up to i, and under BELOW those before i.
-RECTANGLE, TRIANGLE, PAIRED, BELOW = range(4)
-
-_NO_TABLE = {dtype: np.zeros((0, 0), dtype) for dtype in ("float32", "float64")}
 
 
 class Queries(NamedTuple):

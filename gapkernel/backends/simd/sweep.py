@@ -48,6 +48,11 @@ from gapkernel.encoding.sequences import ABSENT
 # query with each target.
 SHARED, STRIPES, PAIRS = range(3)
 
+# The tables in a job's `state`. The last two are for the cell to use as it likes.
+START_TABLE, P_TABLE, WEIGHT_TABLE, *CELL_TABLES = STATE_TABLES = range(5)
+
+Matcher = Callable[[int, Value], Match]  # from a column of the strip and a row of the pack
+
 
 class SweepJob(NamedTuple):
     """One query and one pack. Arrays are pointers to their first element."""
@@ -76,10 +81,6 @@ class SweepJob(NamedTuple):
     sums: Value  # the result, by [total, part, lane]; then as much again for the sums of one chunk
     control: Value
     progress: Value  # added to the control for each row done
-
-
-# The tables in a job's `state`. The last two are for the cell to use as it likes.
-START_TABLE, P_TABLE, WEIGHT_TABLE, *CELL_TABLES = STATE_TABLES = range(5)
 
 
 class Sweep:
@@ -224,9 +225,6 @@ class Sweep:
         variant = self.variant
         plain = Wides(self.emit) if variant.precision == "wide" else Floats(self.emit, element, variant.machine.masks)
         return Duals(plain, variant.derivatives) if variant.derivatives else plain
-
-
-Matcher = Callable[[int, Value], Match]  # from a column of the strip and a row of the pack
 
 
 class Matching:

@@ -33,6 +33,7 @@ STACK_BYTES = 2**24
 STEPS_PER_CALL = 2**24  # cells times levels in one compiled call; Python hears Ctrl-C only between calls
 CHECKPOINT_BYTES = 2**26  # for the saved states from which runs of rows are computed again
 FLOAT_BITS = 500  # how far below the largest coefficient the least may lie, for floats to serve
+FEW_LEVELS = 5  # fewer levels are padded to this many, for which the loop is compiled with its short loops unrolled
 
 
 class CodedPair(NamedTuple):
@@ -104,17 +105,29 @@ def reciprocal_terms(longest: int) -> tuple[np.ndarray, np.ndarray]:
     return np.exp(-u), step * u * (1 + np.exp(-v)) * np.exp(-u)
 
 
+class Direction(NamedTuple):
+    """What one pass reads, in its own order and in its type of number."""
+
+    t: np.ndarray
+    table: np.ndarray  # as in `CodedPair`, but empty for hard matches
+    weights: np.ndarray
+    s_gaps: np.ndarray
+    t_gaps: np.ndarray
+    starts: np.ndarray  # by level
+    gains: np.ndarray  # by level
+    shift: int
+    zero: Any
+    one: Any
+
+
 class _Passes:
     """The forward and the backward pass, in floats or in packed numbers according to `convert`."""
 
     def __init__(self, positions: Positions, convert: Callable[[Wide], np.ndarray]) -> None:
         self.levels, self.shift = positions.levels, positions.shift
-        scalars, gains = convert(Wide.of([0, 1])), convert(positions.gains)
-        self.convert, self.zero, width = convert, scalars[0], max(self.levels, len(scalars))
-        self.forward, self.backward = (
-            np.stack([np.resize(row, width) for row in (convert(starts)[::step], gains[::step], scalars)])
-            for starts, step in ((positions.firsts, 1), (positions.lasts, -1))
-        )
+        self.convert, (self.zero, self.one), gains = convert, convert(Wide.of([0, 1])), convert(positions.gains)
+        self.forward = convert(positions.firsts), gains
+        self.backward = convert(positions.lasts)[::-1].copy(), gains[::-1].copy()
 
     def run(self, pair: CodedPair) -> np.ndarray:
         """The attribution of s and then of t, each last first.
@@ -124,26 +137,29 @@ class _Passes:
         """
         zero, levels, s, t = self.zero, self.levels, pair.s, pair.t
         numbers = np.empty((0, 0)) if pair.table is None else pair.table, pair.weights, pair.s_gaps, pair.t_gaps
-        table, *factors, t_gaps = (x if zero.dtype == x.dtype else self.convert(Wide.of(x)) for x in numbers)
-        there = t, table, *factors, t_gaps, self.forward, levels, self.shift
-        back = t[::-1].copy(), table, *factors, t_gaps[::-1].copy(), self.backward, levels, self.shift
+        table, match_weights, s_gaps, t_gaps = (
+            x if zero.dtype == x.dtype else self.convert(Wide.of(x)) for x in numbers
+        )
+        there = Direction(t, table, match_weights, s_gaps, t_gaps, *self.forward, self.shift, zero, self.one)
+        starts, gains = self.backward
+        back = there._replace(t=t[::-1].copy(), t_gaps=t_gaps[::-1].copy(), starts=starts, gains=gains)
         sweep = compiled_sweep(levels == FEW_LEVELS and zero.dtype == np.float64)
-        row = levels * (
-            int(np.bincount(t)[: len(pair.weights)].max(initial=1)) if pair.table is None else len(t)
-        )  # the most that a row pushes
+        most_matches = int(np.bincount(t)[: len(pair.weights)].max(initial=1)) if pair.table is None else len(t)
+        row = levels * most_matches  # the most that one row pushes onto the stack
         stretch = max(min(STACK_BYTES // (row * zero.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
         stack, weights = np.empty(stretch * row, zero.dtype), np.full(len(s) + len(t), zero)
-        following = np.full(len(t) * (levels - self.shift), zero)
+        following = np.full(len(t) * (levels - self.shift), zero)  # the backward pass's state
         checkpoints = max(CHECKPOINT_BYTES // max(following.nbytes, 1), 2)
 
         def forward(state: np.ndarray, rows: np.ndarray) -> int:
-            return sweep(rows, *there, state, stack, 0, weights[:0], weights[:0])
+            return sweep(rows, there, state, stack, 0, weights[:0], weights[:0])
 
         def there_and_back(state: np.ndarray, first: int, stop: int) -> None:
+            """Attribute the rows `first` to `stop`, given the forward pass's state before them."""
             if stop - first <= stretch:
                 top, rows = forward(state, s[first:stop]), s[first:stop][::-1].copy()
                 sides = weights[len(s) - stop :], weights[len(s) :]
-                sweep(rows, *back, following, stack, top, *sides)
+                sweep(rows, back, following, stack, top, *sides)
                 return
             part = stretch * math.ceil((stop - first) / stretch / checkpoints)
             starts, states = range(first, stop, part), [state]
@@ -158,11 +174,6 @@ class _Passes:
         return weights
 
 
-# The rows of a pass's constants. The last holds 0 and 1 in the pass's arithmetic.
-STARTS, GAINS, SCALARS = range(3)
-FEW_LEVELS = 5
-
-
 @cache
 def compiled_sweep(few: bool) -> Any:
     """With `few`, it is for exactly `FEW_LEVELS` that extend each other, and its short loops are unrolled."""
@@ -170,14 +181,7 @@ def compiled_sweep(few: bool) -> Any:
     @jit(variant=str(int(few)), fastmath={"contract"})
     def sweep(
         s: np.ndarray,
-        t: np.ndarray,
-        table: np.ndarray,
-        weights: np.ndarray,
-        s_gaps: np.ndarray,
-        t_gaps: np.ndarray,
-        constants: np.ndarray,
-        levels: int,
-        shift: int,
+        direction: Direction,
         P: np.ndarray,
         stack: np.ndarray,
         top: int,
@@ -186,18 +190,16 @@ def compiled_sweep(few: bool) -> Any:
     ) -> int:
         """Advance the flat P over the rows of s, and return the stack's new top.
 
-        Matches come from `table` or, if that is empty, are hard and have the `weights` of their codes. `s_gaps` is by
-        code and `t_gaps` by position.
-
         If `left` is empty, each match pushes m · before. Otherwise it pops that, multiplies it by its own `before`,
         which is now what may follow it, and adds the product to left[a] and right[b].
         """
         float_mode, u = flush_denormals(), np.uint64  # unsigned indices skip the test for negative ones
+        t, table, weights, s_gaps, t_gaps, starts, gains, shift, zero, one = direction
+        levels = len(starts)
         if few:
             levels, shift = FEW_LEVELS, 1
-        zero, one = constants[SCALARS, 0], constants[SCALARS, 1]
-        starts, gains, soft, count = constants[STARTS], constants[GAINS], table.size > 0, levels - shift
-        Q, before = np.empty(count, P.dtype), starts[:levels].copy()
+        soft, count = table.size > 0, levels - shift
+        Q, before = np.empty(count, P.dtype), starts.copy()
         for a in range(len(s)):
             # Between matches Q only fades, so it is left as it was and `fade` gathers the decays.
             symbol, fade = s[a], one

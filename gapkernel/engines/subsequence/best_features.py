@@ -30,6 +30,18 @@ class Matched(NamedTuple):
     strengths: np.ndarray
 
 
+class SearchedItem(NamedTuple):
+    """One item, and which symbols each of its codes matches: entries starts[code] to starts[code + 1]."""
+
+    codes: np.ndarray
+    starts: np.ndarray
+    symbols: np.ndarray
+    strengths: np.ndarray  # the similarity times match_decay and the code's match weight
+    symbol_count: int
+    gaps: np.ndarray  # the decay of a skipped symbol, by code
+    decays: np.ndarray  # the largest of those to the power k, at index k
+
+
 class SearchTooLongError(ValueError):
     """Finding the most frequent subsequence is hard in general, so the search has a limit."""
 
@@ -98,15 +110,17 @@ class _Best:
             self.bar = size + TIE
 
 
-def _side(recurrence: Recurrence, item: Sequences, matched: Matched, symbol_count: int) -> Side:
+def _side(recurrence: Recurrence, item: Sequences, matched: Matched, symbol_count: int) -> SearchedItem:
     codes, (weights, gaps) = item[0], recurrence.token_weights(item.tokens)
     starts = np.searchsorted(matched.codes, np.arange(codes.max() + 2))
     strengths = pack(Wide.of(matched.strengths) * Wide.of(weights[matched.codes]) * Wide.of(recurrence.match_decay))
     decays = pack(Wide.of(gaps[codes].max()) ** np.arange(len(codes) + 1))
-    return Side(codes, starts, matched.symbols.astype(np.int64), strengths, symbol_count, pack(Wide.of(gaps)), decays)
+    return SearchedItem(
+        codes, starts, matched.symbols.astype(np.int64), strengths, symbol_count, pack(Wide.of(gaps)), decays
+    )
 
 
-def _prospects(side: Side, weights: np.ndarray, every_length: bool) -> list[np.ndarray]:
+def _prospects(side: SearchedItem, weights: np.ndarray, every_length: bool) -> list[np.ndarray]:
     """The bounds of `fill_prospects` for a prefix of n symbols, at index n − 1.
 
     The two sides' bounds are multiplied, so each takes the square root of a length's weight.
@@ -121,24 +135,16 @@ def _prospects(side: Side, weights: np.ndarray, every_length: bool) -> list[np.n
     return list(table)
 
 
-class Side(NamedTuple):
-    """One item, and which symbols each of its codes matches: entries starts[code] to starts[code + 1]."""
-
-    codes: np.ndarray
-    starts: np.ndarray
-    symbols: np.ndarray
-    strengths: np.ndarray  # the similarity times match_decay and the code's match weight
-    symbol_count: int
-    gaps: np.ndarray  # the decay of a skipped symbol, by code
-    decays: np.ndarray  # the largest of those to the power k, at index k
-
-
 @jit
-def fill_prospects(side: Side, stopping: complex, later: np.ndarray, prospects: np.ndarray) -> None:
-    """prospects[a] bounds the weight that any one ending adds to a prefix whose last symbol is at a.
+def fill_prospects(side: SearchedItem, stopping: complex, later: np.ndarray, prospects: np.ndarray) -> None:
+    """prospects[a] bounds the factor by which any one suffix can multiply an occurrence of a prefix that ends at a.
 
-    It lets each position choose its own best ending: to stop, or the next symbol whose occurrences have the most
-    `later` prospects. `later` may be `prospects` itself.
+    The bound is the larger of `stopping`, for the empty suffix, and the best that one more symbol can do:
+
+        max over symbols c of   Σ_{b > a} decay^(b − a − 1) · |strength of c at b| · later[b]
+
+    `later` is the same bound for a prefix of one more symbol, and may be `prospects` itself. It is only a bound because
+    each position picks its own suffix. `sums[c]` is the sum for c as it stood at `seen[c]`, where c last occurred.
     """
     sums, seen = np.full(side.symbol_count, ZERO), np.full(side.symbol_count, len(side.codes))
     best = ZERO
@@ -155,7 +161,7 @@ def fill_prospects(side: Side, stopping: complex, later: np.ndarray, prospects: 
 
 
 @jit
-def extend(side: Side, reach: np.ndarray, symbol: int) -> np.ndarray:
+def extend(side: SearchedItem, reach: np.ndarray, symbol: int) -> np.ndarray:
     """The reach of the prefix with `symbol` appended.
 
     A prefix's reach at position a is the weight of its occurrences before a, decayed for the gap up to a.
@@ -173,18 +179,22 @@ def extend(side: Side, reach: np.ndarray, symbol: int) -> np.ndarray:
 
 
 @jit
-def weigh(side: Side, reach: np.ndarray, prospects: np.ndarray, values: np.ndarray, bounds: np.ndarray) -> None:
-    """For each next symbol, multiply `values` by the longer prefix's φ, and add to `bounds` log2 of its prospects."""
-    by_code, by_symbol = np.full((len(side.starts) - 1, 2), ZERO), np.full((side.symbol_count, 2), ZERO)
+def weigh(side: SearchedItem, reach: np.ndarray, prospects: np.ndarray, values: np.ndarray, bounds: np.ndarray) -> None:
+    """For each next symbol, multiply `values` by φ of the longer prefix, and add log2 of a bound to `bounds`.
+
+    That bound is on |φ| of every subsequence that starts with the longer prefix. Positions are first summed by code.
+    """
+    code_values, code_bounds = np.full(len(side.starts) - 1, ZERO), np.full(len(side.starts) - 1, ZERO)
     for a in range(len(reach)):
         code = side.codes[a]
-        by_code[code, 0] = plus(by_code[code, 0], reach[a])
-        by_code[code, 1] = plus(by_code[code, 1], times(magnitude(reach[a]), prospects[a]))
-    for code in range(len(by_code)):
+        code_values[code] = plus(code_values[code], reach[a])
+        code_bounds[code] = plus(code_bounds[code], times(magnitude(reach[a]), prospects[a]))
+    own_values, own_bounds = np.full(side.symbol_count, ZERO), np.full(side.symbol_count, ZERO)
+    for code in range(len(code_values)):
         for entry in range(side.starts[code], side.starts[code + 1]):
             symbol, strength = side.symbols[entry], side.strengths[entry]
-            by_symbol[symbol, 0] = plus(by_symbol[symbol, 0], times(by_code[code, 0], strength))
-            by_symbol[symbol, 1] = plus(by_symbol[symbol, 1], times(by_code[code, 1], magnitude(strength)))
+            own_values[symbol] = plus(own_values[symbol], times(code_values[code], strength))
+            own_bounds[symbol] = plus(own_bounds[symbol], times(code_bounds[code], magnitude(strength)))
     for symbol in range(side.symbol_count):
-        values[symbol] = settled(times(values[symbol], by_symbol[symbol, 0]))
-        bounds[symbol] += math.log2(by_symbol[symbol, 1].real) + by_symbol[symbol, 1].imag
+        values[symbol] = settled(times(values[symbol], own_values[symbol]))
+        bounds[symbol] += math.log2(own_bounds[symbol].real) + own_bounds[symbol].imag

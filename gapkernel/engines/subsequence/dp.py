@@ -23,7 +23,7 @@ from gapkernel.engines.subsequence.cell import Derivative, program
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.subsequence.small_jobs import plain_values
 from gapkernel.jit import jit
-from gapkernel.numerics.wide import TOLERANCE, Wide
+from gapkernel.numerics.wide import Wide, above_rounding
 
 # What each length below the greatest adds, in levels: with AVX2 on a Zen 3, and with AVX-512 on a Zen 5.
 START_COST, MASKED_START_COST = 0.1, 0.5
@@ -100,10 +100,8 @@ class SubsequenceEngine(Engine):
         values = comparison.paired(band.indices, band.indices, control)[0]
         if comparison.matches is None or not comparison.matches.signed:
             return values
-        # Negative similarities can cancel, and what is left within the error bound is rounding.
         unsigned = replace(comparison, matches=replace(comparison.matches, absolute=True))
-        bound = unsigned.paired(band.indices, band.indices, control)[0]
-        return values * Wide.of((values / bound).floats() > TOLERANCE[self.options.dtype])
+        return above_rounding(values, unsigned.paired(band.indices, band.indices, control)[0], self.options.dtype)
 
     def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
         return self.plan.pair_values(i, j, control)

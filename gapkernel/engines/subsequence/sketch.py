@@ -8,6 +8,7 @@ anagrams included. Appending is linear, so it applies to the weighted sum of all
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,23 @@ SIGN_STARTS = 2**16  # a symbol's signs are a slice of one long table, which sta
 CHECK, SHRINK = 32, 256  # after this many positions, a level that has passed 2^SHRINK is divided by it
 # Within these limits on the match weights, a level neither overflows between two checks nor underflows.
 LARGEST_WEIGHT, WEIGHT_BITS = 100, 400
+
+
+class Symbols(NamedTuple):
+    """What appending a symbol needs. All but `signs` are by code."""
+
+    keys: np.ndarray
+    signs: np.ndarray
+    gaps: np.ndarray
+    matches: np.ndarray
+
+
+class State(NamedTuple):
+    """One item's rows so far, by the number n of symbols. Both kinds are stored divided by 2^scales[n]."""
+
+    levels: np.ndarray  # the sum of the subsequences, each decayed up to the present position
+    totals: np.ndarray  # their sum as they were where they ended
+    scales: np.ndarray
 
 
 class SubsequenceSketch(Embedding):
@@ -53,25 +71,21 @@ class SubsequenceSketch(Embedding):
 
     def rows(self, start: int, stop: int, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, exponents = np.zeros((stop - start, self.dim)), np.zeros(stop - start, np.int64)
-        recurrence, levels = self.recurrence, len(self.roots) + 1
+        symbols, shape = Symbols(self.keys, self.signs, self.gaps, self.matches), (len(self.roots) + 1, self.dim)
+        state = State(np.empty(shape), np.empty(shape), np.empty(shape[0], np.int64))
         _sketch(
-            self.items.codes, self.items.offsets[start : stop + 1], self.keys, self.signs, self.all_lengths,
-            self.gaps, self.matches, recurrence.match_decay, self.roots.mantissa, self.roots.exponent,
-            *np.empty((2, levels, self.dim)), np.empty(levels, np.int64), control, rows, exponents,
+            self.items.codes, self.items.offsets[start : stop + 1], symbols, self.all_lengths,
+            self.recurrence.match_decay, self.roots.mantissa, self.roots.exponent, state, control, rows, exponents,
         )  # fmt: skip
         return rows, exponents
 
 
 @jit(_nrt=False)
 def _sketch(  # type: ignore[no-untyped-def]
-    codes, offsets, keys, signs, all_lengths, gaps, matches, match_decay, roots, root_exponents, levels, totals, scales,
-    control, rows, exponents,
-):  # fmt: skip
-    """Sketch each item into `rows`, with its exponent in `exponents`.
-
-    levels[n] sums the subsequences of n symbols, each decayed up to the present position, and totals[n] sums them as
-    they were where they ended. Both are kept divided by 2^scales[n].
-    """
+    codes, offsets, symbols, all_lengths, match_decay, roots, root_exponents, state, control, rows, exponents
+):
+    """Sketch each item into `rows`, with its exponent in `exponents`. A row is Σ_n roots[n − 1] · totals[n]."""
+    levels, totals, scales = state
     float_mode = flush_denormals()
     for i in range(len(rows)):
         item, top = codes[offsets[i] : offsets[i + 1]], min(len(roots), offsets[i + 1] - offsets[i])
@@ -80,9 +94,9 @@ def _sketch(  # type: ignore[no-untyped-def]
             for k in range(levels.shape[1]):
                 levels[n, k], totals[n, k] = n == 0, 0
         if all_lengths:
-            scales[1] = _all_lengths(item, keys, signs, gaps, matches, match_decay, levels, totals[1], control)
+            scales[1] = _all_lengths(item, symbols, match_decay, state, control)
         else:
-            _some_lengths(item, keys, signs, gaps, matches, roots[:top], levels, totals, scales, control)
+            _some_lengths(item, symbols, roots[:top], state, control)
         exponents[i] = ZERO_EXPONENT
         for n in range(top):
             if roots[n]:
@@ -108,6 +122,7 @@ def _append(key, signs, source, factor, keep, target):  # type: ignore[no-untype
 
 @jit(_nrt=False)
 def _shrinks(level: np.ndarray, total: np.ndarray) -> bool:
+    """Divide both by 2^SHRINK if either has grown past it, and say whether that happened."""
     large = 0
     for k in range(len(level)):
         large += abs(level[k]) + abs(total[k]) > 2.0**SHRINK
@@ -117,7 +132,9 @@ def _shrinks(level: np.ndarray, total: np.ndarray) -> bool:
 
 
 @jit(_nrt=False)
-def _some_lengths(item, keys, signs, gaps, matches, counted, levels, totals, scales, control):  # type: ignore[no-untyped-def]
+def _some_lengths(item: np.ndarray, symbols: Symbols, counted: np.ndarray, state: State, control: np.ndarray) -> None:
+    """Each symbol extends level n − 1 into level n, and into total n if counted[n − 1] is not 0."""
+    (keys, signs, gaps, matches), (levels, totals, scales) = symbols, state
     for position in range(len(item)):
         if stopped(control):
             return
@@ -133,9 +150,14 @@ def _some_lengths(item, keys, signs, gaps, matches, counted, levels, totals, sca
 
 
 @jit(_nrt=False, fastmath={"contract"})
-def _all_lengths(item, keys, signs, gaps, matches, match, levels, total, control):  # type: ignore[no-untyped-def]
-    """One level feeds itself: `prefixes` are of any length from 0. Returns the scale of `total`."""
-    prefixes, ending, scale, empty = levels[0], levels[1], 0, 1.0
+def _all_lengths(item: np.ndarray, symbols: Symbols, match: float, state: State, control: np.ndarray) -> int:
+    """One level feeds itself, and the result is the scale of totals[1].
+
+    `prefixes` sums the subsequences of any length from 0, and `ending` those that end at this position. The empty one
+    must not decay, so each step gives back what it lost.
+    """
+    keys, signs, gaps, matches = symbols
+    prefixes, ending, total, scale, empty = state.levels[0], state.levels[1], state.totals[1], 0, 1.0
     for position in range(len(item)):
         if stopped(control):
             break

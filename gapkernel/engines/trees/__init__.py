@@ -1,6 +1,5 @@
 """The tree recurrences on the CPU.
 
-`index` groups the columns' distinct subtrees, `steps` orders the rows' nodes, and `walk` runs one against the other.
-`comparison` picks floats or extended-range numbers for that, and `estimates` says what it will take. `fragments` lists
-and ranks the features, and `subtree_map` is the feature map of `Subtree`.
+`recurrence` has the formulas, `dp` is the engine, and `walk` its inner loop. `fragments` lists the features, and
+`best_fragments` ranks those that two trees share.
 """

@@ -30,6 +30,12 @@ ZERO, ONE = Decimal(0), Decimal(1)
 # A node just opened gets a first child, or ends as a leaf. One that has ended gets a sibling, or ends its parent.
 ROOT, CHILD, SIBLING, END = range(4)
 
+MOST_STEPS = 2_000_000  # the search can take exponential time, so it stops at this many steps beyond a linear number
+# Bounds that agree to 25 digits count as equal, and their prefixes are searched depth first.
+TIES = Context(25, Emin=MIN_EMIN, Emax=MAX_EMAX)
+
+Partners = dict[Token, list[tuple[Token, Decimal]]]  # for a label of s, the labels of t that it matches, and how well
+
 
 class Move(NamedTuple):
     action: int
@@ -41,6 +47,8 @@ Step = tuple[Move, int, Decimal]  # one occurrence's move, the node that it lead
 
 
 class Cursor(ABC):
+    """Use it under `unbounded`."""
+
     def __init__(self, tree: Tree, decay: float) -> None:
         self.labels, self.decay = tree.labels, Decimal(decay)
         self.children: list[list[int]] = [[] for _ in tree.labels]
@@ -117,6 +125,9 @@ class PartialCursor(Cursor):
         super().__init__(tree, decay)
         self.gains, self.tails = [gains[label] for label in tree.labels], [ONE] * len(tree.labels)
         for node in reversed(range(len(tree.labels))):
+            # From the last child to the first. `later[label]` sums the weights of the siblings with that label, decayed
+            # to the first of them, whose position it also holds. `best` is the largest such sum, decayed to here.
+            # `firsts[label]` is the sum without decay, since a node's first child follows no gap.
             best, later, firsts = ZERO, dict[Token, tuple[Decimal, int]](), defaultdict[Token, Decimal](Decimal)
             for position, child in reversed(list(enumerate(self.children[node]))):
                 label, self.tails[child] = self.labels[child], max(ONE, best)
@@ -147,13 +158,6 @@ class PartialCursor(Cursor):
                     weight = places[child] / self.tails[child]
                     reaching += weight
                     yield Move(END), parent, weight
-
-
-MOST_STEPS = 2_000_000  # the search can take exponential time, so it stops at this many steps beyond a linear number
-# Bounds that agree to 25 digits count as equal, and their prefixes are searched depth first.
-TIES = Context(25, Emin=MIN_EMIN, Emax=MAX_EMAX)
-
-Partners = dict[Token, list[tuple[Token, Decimal]]]  # for a label of s, the labels of t that it matches, and how well
 
 
 class Prefix(NamedTuple):

@@ -19,13 +19,28 @@ from gapkernel.encoding.forest import Forest
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.trees.recurrence import TreeRecurrence
-from gapkernel.engines.trees.walk import Rows, Rule, Soft, SubtreeIndex, build_index, new_scratch, steps_of, walk
+from gapkernel.engines.trees.walk import (
+    RowTrees,
+    Rule,
+    SoftMatches,
+    SubtreeIndex,
+    build_index,
+    new_scratch,
+    steps_of,
+    walk,
+)
 from gapkernel.numerics.compiled import pack, unpack
-from gapkernel.numerics.wide import TOLERANCE, Wide
+from gapkernel.numerics.wide import Wide, above_rounding
 
 RUN_NODES = 2**14  # of the trees that are indexed or walked together, so that an index stays in the cache
 LONE_RUN_NODES = 2**17  # more for a single row, which reads an index only once
 SOFT_RUN_NODES = 2**11  # fewer with a similarity, whose table has the square of this
+# Where no self-value is below this, whatever underflows a float is far inside the error bound.
+SAFE_FLOOR = 1e-150
+NO_KEY = ABSENT - 1  # the `soft_key` where there is no similarity: no subtree has it
+LARGEST_TABLE = 2**27  # of similarities, for a single pair of trees
+TABLE_ROWS = 128  # rows of that table that are filled between checks for Ctrl-C
+INDEX_BYTES = 48  # to index a node
 
 
 class CpuTrees(Engine):
@@ -74,11 +89,10 @@ class CpuTrees(Engine):
         values = self._diagonal(comparison, items, band, control)
         if comparison.matches is None or not comparison.matches.signed:
             return values
-        # Negative similarities can cancel, and what is left within the error bound is rounding.
-        bound = self._diagonal(comparison.unsigned(), items, band, control)
-        return values * Wide.of((values / bound).floats() > TOLERANCE[self.options.dtype])
+        return above_rounding(values, self._diagonal(comparison.unsigned(), items, band, control), self.options.dtype)
 
     def _diagonal(self, comparison: TreeComparison, items: Forest, band: Band, control: np.ndarray) -> Wide:
+        """Each tree with itself. The stride gives each its own range of keys, so one walk serves a whole run."""
         values, exponents, stride = np.zeros(len(band)), np.zeros(len(band), np.int64), items.subtrees.code_count + 1
         for run, trees in self._runs(items, band, self.run_nodes):
             if control[STOP]:
@@ -108,13 +122,6 @@ class CpuTrees(Engine):
 
     def _alike(self, items: Forest) -> TreeComparison:
         return items.memo(self.recurrence, partial(TreeComparison.of, self.recurrence, items, items))
-
-
-# Where no self-value is below this, whatever underflows a float is far inside the error bound.
-SAFE_FLOOR = 1e-150
-NO_KEY = ABSENT - 1
-LARGEST_TABLE = 2**27  # of similarities, for a single pair of trees
-TABLE_ROWS = 128  # rows of that table that are filled between checks for Ctrl-C
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +161,7 @@ class TreeComparison:
         values = np.full((len(trees), width), np.nan)
         if self.floats:
             values = self._walk(trees, index, width, stride, control, share, np.float64)
-        # An overflow anywhere reaches the sum, as inf or NaN.
+        # An overflow anywhere reaches the sum, as inf or NaN. Such rows are walked again in wide numbers.
         again = np.flatnonzero(~np.isfinite(values).all(axis=1))
         if len(again) == 0 or control[STOP]:
             return values, None
@@ -176,17 +183,17 @@ class TreeComparison:
         dtype: type,
     ) -> np.ndarray:
         steps = steps_of(trees.nodes.codes, trees.subtrees.children.sizes)
-        rows = Rows(steps, self.row_keys, stride, self.row_leaves)
+        rows = RowTrees(steps, self.row_keys, stride, self.row_leaves)
         out: np.ndarray = np.zeros((len(trees), width), dtype)
         soft, scratch = self._soft(trees, index, dtype, control), new_scratch(index, trees.longest, dtype)
         rule = _rule(self.recurrence.match, self.recurrence.decay, self.recurrence.depth_decay, dtype)
         walk(rule, rows, index, soft, scratch, out, control, share / len(steps))
         return out
 
-    def _soft(self, trees: Forest, index: SubtreeIndex, dtype: type, control: np.ndarray) -> Soft:
+    def _soft(self, trees: Forest, index: SubtreeIndex, dtype: type, control: np.ndarray) -> SoftMatches:
         """The similarities of just the labels that these trees and this index hold."""
         if self.matches is None:
-            return Soft(NO_KEY, np.zeros((0, 0), dtype), np.zeros(0, np.int64), np.zeros(0, np.int64))
+            return SoftMatches(NO_KEY, np.zeros((0, 0), dtype), np.zeros(0, np.int64), np.zeros(0, np.int64))
         rows, columns = np.empty(len(self.row_keys), np.int64), np.zeros(len(index.subtrees), np.int64)
         nodes = trees.nodes.codes[self.row_keys[trees.nodes.codes] == self.soft_key]
         members = self.column_keys[index.subtrees] == self.soft_key
@@ -202,7 +209,7 @@ class TreeComparison:
             with one_blas_thread():
                 part = self.matches.table(left[start : start + TABLE_ROWS], right)
             table[start : start + TABLE_ROWS] = pack(Wide.of(part)) if dtype is complex else part
-        return Soft(self.soft_key, table, rows, columns)
+        return SoftMatches(self.soft_key, table, rows, columns)
 
 
 @lru_cache(maxsize=16)
@@ -212,9 +219,6 @@ def _rule(match: str, decay: float, depth_decay: float, dtype: type) -> Rule:
     start, gain = (Wide.of([decay]) ** 2, Wide.of([depth_decay])) if partial else (Wide.ones(1), Wide.of([decay]))
     numbers = Wide.concatenate([Wide.of([0, 1, decay, match == "production"]), start, gain])
     return Rule(partial, *(pack(numbers) if dtype is complex else numbers.floats()).tolist())
-
-
-INDEX_BYTES = 48  # to index a node
 
 
 def rectangle_seconds(comparison: TreeComparison, rows: Forest, columns: Forest, run_nodes: int) -> float:

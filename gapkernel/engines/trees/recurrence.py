@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gapkernel.encoding.forest import Match
+    from gapkernel.encoding.forest import NodeMatch
     from gapkernel.encoding.similarity import Similarity
 
 
@@ -27,7 +27,7 @@ class TreeRecurrence:
         Q[i, j] = R[i, j] + λ · Q[i−1, j]
     """
 
-    match: Match
+    match: NodeMatch
     decay: float
     depth_decay: float = 1.0
     leaves: bool = True

@@ -21,6 +21,13 @@ from gapkernel.encoding.forest import Forest
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import plus, settled, times
 
+# A step is (action, argument, level).
+OPEN = 0  # start on the subtree `argument`
+FOLD_LARGEST = 1  # take in child number `argument`, whose result is on this level
+FOLD = 2  # the same, with the result one level up
+CLOSE = 3  # finish the subtree `argument`, and leave its result on this level
+TALLY = 4  # the tree is done
+
 
 class SubtreeIndex(NamedTuple):
     """The members are the trees' distinct subtrees. Those with one key form a group and are numbered together."""
@@ -51,6 +58,7 @@ def build_index(trees: Forest, keys: np.ndarray, stride: int) -> SubtreeIndex:
     children = table.children.take(subtrees[order])
     child_members = member[np.searchsorted(distinct, children.codes + np.repeat(owners[order] * count, children.sizes))]
     group_keys, first_member = np.unique(member_keys[order], return_index=True)
+    # One sort orders the nodes by member and then by tree, with the member in the high bits.
     uses = np.sort(member[used].astype(np.int64) << 32 | (0 if stride else columns))
     first_member = np.append(first_member, [len(order)] * 2)
     return SubtreeIndex(
@@ -67,24 +75,22 @@ def build_index(trees: Forest, keys: np.ndarray, stride: int) -> SubtreeIndex:
     )
 
 
-# A step is (action, argument, level).
-OPEN = 0  # start on the subtree `argument`
-FOLD_LARGEST = 1  # take in child number `argument`, whose result is on this level
-FOLD = 2  # the same, with the result one level up
-CLOSE = 3  # finish the subtree `argument`, and leave its result on this level
-TALLY = 4  # the tree is done
-
-
 def steps_of(nodes: np.ndarray, arities: np.ndarray) -> np.ndarray:
     """Three steps a node, for whole trees in bracket order. `arities` is by subtree."""
     steps = np.empty((3 * len(nodes), 3), np.int32)
-    _plan(nodes, arities, steps, np.empty((3, len(nodes)), np.int64))
+    _plan(nodes, arities, steps, *np.empty((3, len(nodes)), np.int64))
     return steps
 
 
 @jit(_nrt=False)
-def _plan(nodes: np.ndarray, arities: np.ndarray, steps: np.ndarray, scratch: np.ndarray) -> None:
-    sizes, starts, levels = scratch[0], scratch[1], scratch[2]
+def _plan(
+    nodes: np.ndarray, arities: np.ndarray, steps: np.ndarray, sizes: np.ndarray, starts: np.ndarray, levels: np.ndarray
+) -> None:
+    """Fill `steps`. The other three are scratch space, by node: its subtree's size, first step and level.
+
+    A subtree of n nodes takes 3n − 1 steps, so each node can tell its children where theirs start, and write its own
+    around them. The order is: the largest child's steps, OPEN, each child's FOLD after that child's steps, and CLOSE.
+    """
     for node in range(len(nodes) - 1, -1, -1):
         sizes[node] = 1
         for _ in range(arities[nodes[node]]):
@@ -132,14 +138,14 @@ class Rule(NamedTuple):
     gain: Any  # the factor in front: μ or λ
 
 
-class Rows(NamedTuple):
+class RowTrees(NamedTuple):
     steps: np.ndarray
     keys: np.ndarray  # by subtree
     stride: int  # as in `build_index`
     leaves: np.ndarray  # by subtree
 
 
-class Soft(NamedTuple):
+class SoftMatches(NamedTuple):
     """table[rows[subtree], columns[member]] multiplies Δ, for the subtrees whose key is `key`."""
 
     key: int
@@ -152,7 +158,9 @@ class Scratch(NamedTuple):
     results: np.ndarray  # [level, member of the group]: Δ of the last closed node, then a 0 for all other members
     running: np.ndarray  # [level, member of the group]: the open node's sum or product
     grid: np.ndarray  # [level, child in the group]: a row of Q
-    groups: np.ndarray  # [level]: the open node's group, the closed node's group, and whether that one is a leaf
+    open_group: np.ndarray  # [level]: the group that the open node matches
+    closed_group: np.ndarray  # [level]: the same for the last closed node
+    closed_leaf: np.ndarray  # [level]: whether that node is a leaf
     totals: np.ndarray  # [member]: Δ summed over the tree's nodes
     seen: np.ndarray  # [group]: whether the tree has met it
     met: np.ndarray  # those groups
@@ -161,22 +169,24 @@ class Scratch(NamedTuple):
 def new_scratch(index: SubtreeIndex, longest: int, dtype: Any) -> Scratch:
     levels, members, children = longest.bit_length() + 1, index.most_members, index.most_children
     return Scratch(
-        np.empty((levels, members + 1), dtype),
-        np.empty((levels, members), dtype),
-        np.empty((levels, children), dtype),
-        np.zeros((levels, 3), np.int64),
-        np.zeros(len(index.subtrees), dtype),
-        np.zeros(len(index.keys), bool),
-        np.empty(len(index.keys), np.int64),
+        results=np.empty((levels, members + 1), dtype),
+        running=np.empty((levels, members), dtype),
+        grid=np.empty((levels, children), dtype),
+        open_group=np.zeros(levels, np.int64),
+        closed_group=np.zeros(levels, np.int64),
+        closed_leaf=np.zeros(levels, bool),
+        totals=np.zeros(len(index.subtrees), dtype),
+        seen=np.zeros(len(index.keys), bool),
+        met=np.empty(len(index.keys), np.int64),
     )
 
 
 @jit(_nrt=False)
 def walk(
     rule: Rule,
-    rows: Rows,
+    rows: RowTrees,
     index: SubtreeIndex,
-    soft: Soft,
+    soft: SoftMatches,
     scratch: Scratch,
     out: np.ndarray,
     control: np.ndarray,
@@ -184,7 +194,7 @@ def walk(
 ) -> None:
     """Add K(row tree, column tree) to `out`, and `share` to the control for each step."""
     mode = flush_denormals()
-    groups, row, met = scratch.groups, 0, 0
+    row, met = 0, 0
     for step in range(len(rows.steps)):
         action, argument, level = rows.steps[step, 0], rows.steps[step, 1], rows.steps[step, 2]
         if step % 64 == 0:
@@ -193,8 +203,8 @@ def walk(
                 break
         if action == OPEN:
             key = rows.keys[argument]
-            groups[level, 0] = _find(index.keys, key + row * rows.stride if key >= 0 else key)
-        group = groups[level, 0]
+            scratch.open_group[level] = _find(index.keys, key + row * rows.stride if key >= 0 else key)
+        group = scratch.open_group[level]
         first, last = index.first_member[group], index.first_member[group + 1]
         running = scratch.running[level, : last - first]
         if action == OPEN:
@@ -206,7 +216,7 @@ def walk(
                 for m in range(len(running)):
                     running[m] = times(running[m], soft.table[soft.rows[argument], soft.columns[first + m]])
             _close(rule, running, scratch.results[level], scratch.totals[first:])
-            groups[level, 1], groups[level, 2] = group, rows.leaves[argument]
+            scratch.closed_group[level], scratch.closed_leaf[level] = group, rows.leaves[argument]
             if first < last and not scratch.seen[group]:
                 scratch.seen[group], scratch.met[met] = True, group
                 met += 1
@@ -217,18 +227,19 @@ def walk(
             row, met = row + 1, 0
         else:
             source = level + (action == FOLD)
-            low, high = index.first_member[groups[source, 1]], index.first_member[groups[source, 1] + 1]
+            child_group = scratch.closed_group[source]
+            low, high = index.first_member[child_group], index.first_member[child_group + 1]
             child, bounds = scratch.results[source, : high - low + 1], index.first_child[first : last + 1]
             if rule.partial:
                 _fold_grid(rule, child, low, bounds, index.children[bounds[0] :], running, scratch.grid[level])
-            elif low < high and not groups[source, 2]:
+            elif low < high and not scratch.closed_leaf[source]:
                 _fold_product(rule, child, low, bounds, index.children[argument:], running)
     restore_denormals(mode)
 
 
 @jit(_nrt=False)
 def _find(keys: np.ndarray, key: int) -> int:
-    """The key's group, or the empty one."""
+    """The key's group, or the empty one, by a binary search without branches."""
     low, count = 0, len(keys)
     while count > 1:
         low += count // 2 if keys[unsigned(low + count // 2)] <= key else 0
@@ -246,7 +257,11 @@ def _fill(values: np.ndarray, value: Any) -> None:
 def _fold_product(
     rule: Rule, child: np.ndarray, low: int, bounds: np.ndarray, children: np.ndarray, running: np.ndarray
 ) -> None:
-    """`child` is Δ of the row's child with the members from `low` on; any other member reads its final 0."""
+    """Multiply each member's product by σ + Δ(the row's child, the member's child in the same place).
+
+    `child` holds those Δs for the members from `low` on, and then a 0. The index of any other member wraps around or
+    passes the end, and `min` sends it to that 0 without a branch.
+    """
     for m in range(len(running)):
         delta = child[min(unsigned(children[bounds[m]]) - unsigned(low), unsigned(len(child) - 1))]
         running[m] = settled(times(running[m], plus(rule.sigma, delta)))
@@ -256,7 +271,7 @@ def _fold_product(
 def _fold_grid(
     rule: Rule, child: np.ndarray, low: int, bounds: np.ndarray, children: np.ndarray, running: np.ndarray, Q: Any
 ) -> None:
-    """One row of each member's grid. `child` is as in `_fold_product`."""
+    """Add one row of each member's grid of children, by `TreeRecurrence`'s E, R and Q. See `_fold_product`."""
     for m in range(len(running)):
         total = R = before = rule.zero
         for j in range(unsigned(bounds[m] - bounds[0]), unsigned(bounds[m + 1] - bounds[0])):
@@ -278,7 +293,7 @@ def _close(rule: Rule, running: np.ndarray, results: np.ndarray, totals: np.ndar
 
 @jit(_nrt=False)
 def _tally(rule: Rule, index: SubtreeIndex, group: int, totals: np.ndarray, out: np.ndarray) -> None:
-    """Hand each member's total to the trees that hold it."""
+    """Add each member's total to the value of each column tree, once for each node at which that tree holds it."""
     first, last = index.first_member[group], index.first_member[group + 1]
     for use in range(unsigned(index.first_use[first]), unsigned(index.first_use[last])):
         column = index.use_column[use]

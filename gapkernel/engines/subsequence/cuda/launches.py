@@ -21,6 +21,11 @@ from gapkernel.engines.subsequence.cuda.variants import LANES, CudaProgram
 from gapkernel.jit import jit
 
 KEPT_SYMBOLS = 2**26  # a collection up to this size keeps its layouts, in the host's memory
+KEPT_PLANS = 16  # a plan for the largest tile takes 1 MB
+SOURCE = Path(__file__).with_name("subsequence.cu")
+LAUNCH_WORK = 2**24  # cell-levels of one thread in float32: about 0.1 s
+CARRY_SHARE = 8  # a stream's carries take at most one part in this many of the GPU's memory
+MOST_BLOCKS = 16  # on one multiprocessor; every GPU since Turing holds this many
 
 
 class WarpPacks(NamedTuple):
@@ -78,9 +83,6 @@ def match_table(cupy: Any, matches: Matches, queries: WarpPacks, targets: WarpPa
     return table
 
 
-KEPT_PLANS = 16  # a plan for the largest tile takes 1 MB
-
-
 class Geometry(NamedTuple):
     """All that a plan depends on. Tiles whose items have the same sizes share one plan."""
 
@@ -129,6 +131,7 @@ def plan(geometry: Geometry) -> list[UnitGroup]:
         order = np.argsort(-own, axis=None, kind="stable")[: np.count_nonzero(own)]
         (packs, runs), count = np.divmod(order, len(starts)), counts.take(order)
         units = np.empty((count.sum(), 2), np.int32)
+        # Each run is written out as its queries, firsts to stops, beside its pack.
         units[:, 0] = np.arange(len(units)) + np.repeat(firsts.take(order) + count - np.cumsum(count), count)
         units[:, 1] = np.repeat(packs, count)
         across, down, costs = (np.repeat(x, count) for x in (widths[starts[runs]], heights[packs], work.take(order)))
@@ -155,13 +158,6 @@ def schedule(widths: np.ndarray, heights: np.ndarray, blocks: int, cells: float,
             last = min(first + step, widest)
             yield Launch(start, stop, first, last, (last - first) / widest)
         start = stop
-
-
-SOURCE = Path(__file__).with_name("subsequence.cu")
-
-LAUNCH_WORK = 2**24  # cell-levels of one thread in float32: about 0.1 s
-CARRY_SHARE = 8  # a stream's carries take at most one part in this many of the GPU's memory
-MOST_BLOCKS = 16  # on one multiprocessor; every GPU since Turing holds this many
 
 
 def run(
