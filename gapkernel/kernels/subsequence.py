@@ -21,10 +21,10 @@ from gapkernel.engines.subsequence import explaining
 from gapkernel.engines.subsequence.choices import subsequence_engine
 from gapkernel.engines.subsequence.derivatives import CpuDerivatives
 from gapkernel.engines.subsequence.feature_maps import subsequence_map
-from gapkernel.engines.subsequence.features.named import list_subsequences, listing_size
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.subsequence.sketch import SubsequenceSketch
 from gapkernel.engines.subsequence.small_jobs import short_pair
+from gapkernel.engines.subsequence.sparse import list_subsequences, listing_size
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number, check_whole

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gapkernel.backends.repeats import ONCE, SMALLER, SUMMED
+from gapkernel.backends.listing.occurrences import ONCE, SMALLER, SUMMED
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
@@ -17,11 +17,10 @@ from gapkernel.encoding.alphabet import Alphabet, Symbols, check_alphabet, check
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
 from gapkernel.engines.substring import explaining
-from gapkernel.engines.substring.engine import substring_engine
+from gapkernel.engines.substring.engines import StrandsEngine, substring_engine
 from gapkernel.engines.substring.features import list_substrings, substring_map
 from gapkernel.engines.substring.sketch import sketch_substrings
 from gapkernel.engines.substring.spectrum import Spectrum
-from gapkernel.engines.substring.strands import StrandsEngine
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
 from gapkernel.kernels.parameters import check_flag, check_number

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
 
-from gapkernel.backends.listing.named import named_features, named_size
+from gapkernel.backends.listing.lister import named_features, named_size
 from gapkernel.backends.listing.patterns import SubstringLister
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError

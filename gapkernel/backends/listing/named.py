@@ -1,3 +1,0 @@
-"""Moved."""
-
-from gapkernel.backends.listing.lister import named_features, named_size  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from gapkernel.backends.listing.occurrences import ONCE, SMALLER, SUMMED  # noqa: F401

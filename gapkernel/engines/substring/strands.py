@@ -1,3 +1,0 @@
-"""Moved."""
-
-from gapkernel.engines.substring.engines import StrandsEngine  # noqa: F401
