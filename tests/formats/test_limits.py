@@ -98,7 +98,7 @@ def test_a_small_table_cannot_stand_for_a_huge_one(read, name, content, message)
         ("sources.LARGEST_WHOLE", "a.parquet.gz", PACKERS["gz"](b" " * 2000), "not compressed"),
         ("spreadsheets.MOST_CELLS", "a.xlsx", xlsx(["text"], {"A": "a", "XFD": "b"}), "1,000 cells"),
     ],
-    ids=lambda value: ascii(value)[:24],
+    ids=lambda value: "" if isinstance(value, bytes) else value[:24],
 )
 def test_each_limit_is_named(read, monkeypatch, limit, name, content, message):
     monkeypatch.setattr(f"gapkernel.formats.{limit}", 1000)
