@@ -9,7 +9,7 @@ from gapkernel.engines.subsequence.cuda.choices import devices
 from gapkernel.explain import Explanation
 from gapkernel.formats import read
 from gapkernel.kernels import distances as _distances  # noqa: F401  (it enters the algebra's operations)
-from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.base import Kernel, Prepared
 from gapkernel.kernels.custom import Features, Pairwise
 from gapkernel.kernels.gapped_kmer import GappedKmer
 from gapkernel.kernels.local_alignment import LocalAlignment
@@ -17,7 +17,6 @@ from gapkernel.kernels.lsgkm import LSGKM
 from gapkernel.kernels.mismatch import Mismatch
 from gapkernel.kernels.partial_tree import PartialTree
 from gapkernel.kernels.polynomial import Polynomial
-from gapkernel.kernels.prepared import Prepared
 from gapkernel.kernels.subsequence import Subsequence
 from gapkernel.kernels.subset_tree import SubsetTree
 from gapkernel.kernels.subsets import Subsets

@@ -1,4 +1,4 @@
-"""Imports point one way. An import that only a type checker reads does not count."""
+"""Imports point one way. Every import counts: those inside functions, and those that only a type checker reads."""
 
 import ast
 from graphlib import TopologicalSorter
@@ -32,9 +32,7 @@ def modules():
 
 
 def imported(node, known):
-    """The package's modules that this code imports, inside functions too."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
+    """The package's modules that this code imports."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         for alias in node.names:
             name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name

@@ -15,7 +15,7 @@ from gapkernel.cli.messages import Command, note, timed
 from gapkernel.cli.output import TABLES, Rows, neighbours_preview
 from gapkernel.formats.records import Records
 from gapkernel.formats.writing import number_cells, text_cell
-from gapkernel.kernels.parameters import check_number, check_whole
+from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.search.nearest import neighbour_bytes
 
 APPROXIMATE = click.Option(

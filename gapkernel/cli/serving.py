@@ -20,7 +20,7 @@ from gapkernel.cli.output import TABLES, Output, Rows, output_flags
 from gapkernel.explain.explanation import feature_name
 from gapkernel.formats.records import Records, shown
 from gapkernel.formats.writing import number_cells, text_cell
-from gapkernel.kernels.prepared import Prepared
+from gapkernel.kernels.base import Prepared
 from gapkernel.models.loading import load
 from gapkernel.models.measures import class_measures, regression_measures
 from gapkernel.models.model import Model, best_classes, count_outputs

@@ -16,8 +16,8 @@ from gapkernel.cli.labels import Targets
 from gapkernel.cli.messages import Command, note, timed
 from gapkernel.cli.output import FORCE, reserved, table_preview
 from gapkernel.formats.records import Records
-from gapkernel.kernels.parameters import check_number
-from gapkernel.kernels.prepared import Prepared
+from gapkernel.kernels.base import Prepared
+from gapkernel.kernels.value import check_number
 from gapkernel.models import solvers
 from gapkernel.models.model import Model
 

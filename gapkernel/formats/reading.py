@@ -16,7 +16,7 @@ from gapkernel.formats.choosing import format_of, likely_format, named_format, r
 from gapkernel.formats.records import ReadError, Reading, Records, listed
 from gapkernel.formats.request import Request
 from gapkernel.formats.sources import Source, is_hidden, split_compression
-from gapkernel.kernels.parameters import check_whole
+from gapkernel.kernels.value import check_whole
 
 BATCH_RECORDS = 10_000
 BATCH_BYTES = 2**24  # of items, at which a batch ends early

@@ -15,7 +15,7 @@ import numpy as np
 
 from gapkernel.formats.records import ReadError, Record, as_text, listed, shown
 from gapkernel.formats.sources import Source
-from gapkernel.kernels.parameters import check_flag, check_whole
+from gapkernel.kernels.value import check_flag, check_whole
 
 ITEM_NAMES = ("text", "sequence", "smiles", "tree", "tokens")  # what `column` is, unless it is given
 _VALUES_REMEMBERED = 100  # of those that `where` turned down, for its messages

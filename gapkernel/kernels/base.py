@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
@@ -17,11 +17,10 @@ from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.memory import check_fits
 from gapkernel.core.options import OptionKeywords, Options, resolve_options, takes_options
 from gapkernel.core.terms import Term
-from gapkernel.encoding.collection import Encoded, as_items, is_table, snapshot
+from gapkernel.encoding.collection import Encoded, Items, as_items, is_table, snapshot
 from gapkernel.explain import Explanation, attribute, explain
 from gapkernel.kernels.hooks import Hooks
-from gapkernel.kernels.parameters import check_flag, check_number, check_whole
-from gapkernel.kernels.prepared import Prepared
+from gapkernel.kernels.value import check_flag, check_number, check_whole
 from gapkernel.matrix.gradients import gradient
 from gapkernel.matrix.lazy import MANY, LazyMatrix, Workload
 from gapkernel.matrix.maps import choose_route
@@ -454,6 +453,35 @@ class Kernel(Hooks):
     def _lazy(self, X: Collection, Y: Collection | None, options: Any, workload: Workload | None = None) -> LazyMatrix:
         resolved = self._resolve(options)
         return LazyMatrix(self, *self._sides(X, Y), resolved, workload)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prepared:
+    """What `kernel.prepare` returns: a collection with its encoding. Any other kernel reads it as the plain items.
+
+    >>> gk.Subsequence(2).prepare(["cat", "dog"])
+    <2 items prepared for Subsequence(length=2)>
+    """
+
+    kernel: Kernel
+    items: Items
+    encoded: Encoded
+
+    def __len__(self) -> int:
+        return len(self.encoded)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.items[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.items)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} items prepared for {self.kernel!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Encodings are private and may change between releases; the items do not.
+        return self.kernel.prepare, (self.items,)
 
 
 def _counted(collection: Any, name: str) -> tuple[Collection, int]:

@@ -25,7 +25,7 @@ from gapkernel.engines.custom import (
 )
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.parameters import check_flag
+from gapkernel.kernels.value import check_flag
 from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from gapkernel.encoding.collection import Encoded
 from gapkernel.kernels.algebra import Unary, wrap
 from gapkernel.kernels.algebra.engines import RbfEngine, TanimotoEngine
 from gapkernel.kernels.base import ALGEBRA
-from gapkernel.kernels.parameters import check_number
+from gapkernel.kernels.value import check_number
 
 INNER = "kernel__"  # goes before a path of the operand that would clash with `gamma`
 
@@ -42,7 +42,7 @@ class Rbf(Unary):
         return [*map(_outer, self.kernel._continuous()), "gamma"]
 
     def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
-        wrt = tuple(path[path[0] == "kernel" :] for path in options.wrt if path != ("gamma",))
+        wrt = tuple(path[1:] if path[0] == "kernel" else path for path in options.wrt if path != ("gamma",))
         inner = replace(self._wide_enough(options), wrt=wrt)
         if not (self.kernel._normalizes and self.gamma <= 1):  # the exponent magnifies errors by gamma · K(s, s)
             inner = replace(inner, dtype="float64")

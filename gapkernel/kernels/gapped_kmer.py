@@ -8,7 +8,7 @@ from typing import Literal
 
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.neighborhoods import Gaps
-from gapkernel.kernels.parameters import check_whole
+from gapkernel.kernels.value import check_whole
 from gapkernel.kernels.window_kernel import NeighborhoodKernel
 
 

@@ -16,7 +16,7 @@ from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, 
 from gapkernel.encoding.similarity import folded_places
 from gapkernel.engines.alignment import AlignmentEngine, AlignmentRecurrence
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.parameters import check_flag, check_number
+from gapkernel.kernels.value import check_flag, check_number
 
 
 class LocalAlignment(Kernel):

@@ -11,7 +11,7 @@ from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Token, encode_sequences
 from gapkernel.engines.windows.near.pairs import MOST_BASES
 from gapkernel.engines.windows.weighting import CappedMismatches, Center
-from gapkernel.kernels.parameters import check_flag, check_number, check_whole
+from gapkernel.kernels.value import check_flag, check_number, check_whole
 from gapkernel.kernels.window_kernel import WindowKernel
 
 BASES = ("A", "C", "G", "T")

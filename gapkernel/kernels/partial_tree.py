@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY
 
 from gapkernel.encoding.similarity import Similarity, check_similarity
 from gapkernel.engines.trees.recurrence import TreeRecurrence
-from gapkernel.kernels.parameters import check_flag, check_number
 from gapkernel.kernels.trees import TreeKernel
+from gapkernel.kernels.value import check_flag, check_number
 
 
 class PartialTree(TreeKernel):

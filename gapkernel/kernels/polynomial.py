@@ -17,7 +17,7 @@ from gapkernel.encoding.vectors import Vectors, encode_vectors
 from gapkernel.engines.polynomial import PolynomialEngine, monomials
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.parameters import check_flag, check_number, check_whole
+from gapkernel.kernels.value import check_flag, check_number, check_whole
 from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:

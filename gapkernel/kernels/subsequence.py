@@ -27,7 +27,7 @@ from gapkernel.engines.subsequence.small_jobs import short_pair
 from gapkernel.engines.subsequence.sparse import list_subsequences, listing_size
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.parameters import check_flag, check_number, check_whole
+from gapkernel.kernels.value import check_flag, check_number, check_whole
 from gapkernel.tiles.embedding import embed
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from gapkernel.encoding.sets import Sets, encode_sets
 from gapkernel.engines.subsets import SubsetsEngine, SubsetSums, subsets_map
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.parameters import check_flag, check_number
+from gapkernel.kernels.value import check_flag, check_number
 from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
 
 if TYPE_CHECKING:

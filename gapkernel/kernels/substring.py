@@ -23,7 +23,7 @@ from gapkernel.engines.substring.sketch import sketch_substrings
 from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.parameters import check_flag, check_number
+from gapkernel.kernels.value import check_flag, check_number
 from gapkernel.tiles.embedding import embed
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from gapkernel.engines.trees.fragments import Fragments, list_fragments, listing
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.parameters import check_flag, check_number
+from gapkernel.kernels.value import check_flag, check_number
 from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from gapkernel.engines.weighted_degree.engine import MOST_LENGTH, AlignedRuns
 from gapkernel.engines.weighted_degree.feature_map import TrieMap
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.parameters import check_flag, check_whole
+from gapkernel.kernels.value import check_flag, check_whole
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -27,7 +27,7 @@ from gapkernel.engines.windows.table.weights import TableWeights, window_scores
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.parameters import check_flag, check_whole
+from gapkernel.kernels.value import check_flag, check_whole
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.norms import self_values
 

@@ -26,8 +26,7 @@ from gapkernel.encoding.collection import biopython_types, is_nltk_tree
 from gapkernel.encoding.sequences import plain_token
 from gapkernel.encoding.similarity import Similarity
 from gapkernel.encoding.trees import Tree, as_tree
-from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.prepared import Prepared
+from gapkernel.kernels.base import Kernel, Prepared
 from gapkernel.models.items import Columns, as_read
 
 FORMAT = 1  # raised only by a change that an earlier release would misread without noticing

@@ -18,9 +18,8 @@ from gapkernel.core.options import options as default_options
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.encoding.collection import Items, as_items, snapshot
 from gapkernel.kernels.algebra.attribution import attribution
-from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.parameters import check_whole
-from gapkernel.kernels.prepared import Prepared
+from gapkernel.kernels.base import Collection, Kernel, Prepared
+from gapkernel.kernels.value import check_whole
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.models import positions
 from gapkernel.models.file import write_model

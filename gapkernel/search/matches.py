@@ -18,7 +18,7 @@ from gapkernel.tiles.sinks import PortableSink
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Piece = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values
 
 MATCH_BYTES = 64  # at the peak, while the result is assembled
 SAMPLE, SAMPLED_MATCHES = 256, 32  # items on each side, and the matches among them that an estimate needs
@@ -52,16 +52,16 @@ class MatchSink(PortableSink):
     def __init__(self, floor: Any, rows: Duplicates, columns: Duplicates, symmetric: bool) -> None:
         self.floor, self.symmetric = floor, symmetric
         self.sizes = np.diff(rows.starts), np.diff(columns.starts)
-        self.pieces: list[Piece] = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, floor.dtype))]
+        self.pieces: list[Entries] = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, floor.dtype))]
         self.count, self.room = 0, max(available_memory(), ALWAYS_FITS) / MATCH_BYTES  # in entries of the result
 
-    def digest(self, tile: Tile, block: np.ndarray) -> Piece:
+    def digest(self, tile: Tile, block: np.ndarray) -> Entries:
         i, j = np.divmod(np.flatnonzero(block >= self.floor), block.shape[1])
         if tile.diagonal:
             i, j = i[j <= i], j[j <= i]
         return tile.rows.indices[i], tile.columns.indices[j], block[i, j]
 
-    def collect(self, piece: Piece) -> None:
+    def collect(self, piece: Entries) -> None:
         if len(piece[0]):
             self.pieces.append(piece)
             self.count += int(self._entries(*piece[:2]).sum())

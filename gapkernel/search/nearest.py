@@ -28,7 +28,7 @@ NEIGHBOUR_BYTES = 32  # its value and index, in a heap and in the result
 CANDIDATES, MORE_CANDIDATES = 16, 64  # an approximate search computes k times the first, plus the second, for each row
 RANKED_AT_ONCE = 2**18  # neighbours; compiled code does not hear Ctrl-C
 
-Piece = list[tuple[np.ndarray, ...]]  # the candidates that one block has: whose they are, their values and indices
+Candidates = list[tuple[np.ndarray, ...]]  # of a block's rows, then of its columns: (owners, values, indices)
 
 
 def nearest(
@@ -87,13 +87,16 @@ def _warn_of_featureless(lazy: LazyMatrix, unmatched: np.ndarray) -> None:
 
 
 class NearestSink(PortableSink):
+    """Keeps each item's `k` best. A block is first cut down to its own best, on the thread that computed it."""
+
     def __init__(self, count: int, k: int, symmetric: bool) -> None:
         self.k, self.symmetric = k, symmetric
-        # A value that k candidates of the item have reached. Threads race to raise it, and whichever wins is valid.
+        # By item, a value that k of its candidates have reached, so that lower ones can be dropped at once. Threads
+        # raise it without a lock: a lost update only leaves a lower bound, which is still true.
         self.floors = np.full(count, -np.inf)
         self.best = Heaps.above(self.floors, k)
 
-    def digest(self, tile: Tile, block: np.ndarray) -> Piece:
+    def digest(self, tile: Tile, block: np.ndarray) -> Candidates:
         rows, columns, block = tile.rows.indices, tile.columns.indices, np.ascontiguousarray(block)
         of_rows = Heaps.above(self.floors[rows], min(self.k, len(columns)))
         offer_rows(block, columns, *of_rows)
@@ -103,7 +106,7 @@ class NearestSink(PortableSink):
             of_columns = Heaps.above(floors, min(self.k, len(rows)))
             offer_columns(block, rows, floors, *of_columns)
             sides.append((columns, of_columns))
-        piece: Piece = []
+        piece: Candidates = []
         for items, heaps in sides:
             if heaps.values.shape[1] == self.k:
                 self.floors[items] = np.maximum(self.floors[items], heaps.values[:, 0])
@@ -113,7 +116,7 @@ class NearestSink(PortableSink):
             )
         return piece
 
-    def collect(self, piece: Piece) -> None:
+    def collect(self, piece: Candidates) -> None:
         for items, *candidates in piece:
             merge(items, *candidates, *self.best)
             self.floors[items] = self.best.values[items, 0]
@@ -233,6 +236,7 @@ def _offer(values: np.ndarray, indices: np.ndarray, i: int, value: float, index:
 
 @jit(_nrt=False)
 def _replace_worst(values: np.ndarray, indices: np.ndarray, i: int, size: int, value: float, index: int) -> None:
+    """Put the candidate at the root of heap i, which has `size` places, and sift it down."""
     place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1

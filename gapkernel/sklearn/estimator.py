@@ -8,8 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from gapkernel.encoding.collection import as_items
-from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.prepared import Prepared
+from gapkernel.kernels.base import Collection, Kernel, Prepared
 
 PREFIX = "kernel__"
 

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.gaussian_process import kernels
 
 from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.parameters import check_number
+from gapkernel.kernels.value import check_number
 from gapkernel.sklearn.estimator import PREFIX, KernelParameters, check_kernel
 
 DECAY_BOUNDS = 1e-3, 1.0

@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.parameters import check_number
+from gapkernel.kernels.value import check_number
 from gapkernel.matrix.operator import KernelMatrix
 from gapkernel.models.model import Model
 from gapkernel.models.solvers import one_against_rest, solve_ridge, solve_svc, solve_svr

@@ -11,7 +11,7 @@ from sklearn.utils import Tags, _safe_indexing, check_random_state, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.parameters import check_whole
+from gapkernel.kernels.value import check_whole
 from gapkernel.sklearn.estimator import KernelEstimator, check_kernel, training_items
 
 PROJECTED_ROWS = 4096  # at a time and in place, so that a transform holds no second matrix

@@ -11,7 +11,7 @@ import pytest
 from numba import njit
 
 import gapkernel as gk
-from gapkernel.kernels.prepared import Prepared
+from gapkernel.kernels.base import Prepared
 from tests.limits.table import COMPUTE_NOTHING, KERNELS, KERNELS_OF, OPERATIONS, WITHOUT_OPTIONS
 from tests.limits.watching import watch
 

@@ -27,7 +27,7 @@ from gapkernel.kernels.algebra.engines import ConstantEngine, PowerEngine, Produ
 from gapkernel.kernels.algebra.features import ConstantMap, Linear, conjoin, operand_of
 from gapkernel.kernels.base import ALGEBRA, Kernel
 from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.parameters import check_number, check_whole
+from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.maps import choose_route
 from gapkernel.numerics.wide import Wide, in_range
@@ -78,6 +78,7 @@ class Constant(Kernel):
         return csr_array((scale() * Wide.of(self.scale).sqrt()).floats()[:, None]), [()]
 
     def _sketch(self, items: Count, dim: int, seed: int, options: Options) -> np.ndarray:
+        # Every item has the same row of random signs, whose squared length is the constant.
         signs = np.frombuffer(hashlib.shake_256(b"%d" % seed).digest(dim), np.uint8) % 2 * 2.0 - 1
         return np.tile(in_range(signs * math.sqrt(self.scale / dim), options.dtype), (len(items), 1))
 
@@ -110,7 +111,7 @@ class Operation(Kernel):
         return self.__dict__["_factor"]
 
     def _wide_enough(self, options: Options) -> Options:
-        """The operands' options."""
+        """The operands' options: float64, if this operation would magnify float32's errors past the bound."""
         if self._error_factor > MOST_FACTORS:
             raise ValueError(
                 f"this kernel multiplies {self._error_factor:,.0f} factors in all, and past {MOST_FACTORS:,} rounding "
@@ -153,7 +154,8 @@ class Operation(Kernel):
         parts: list[Kernel] = [self]
         for part in parts:
             parts += getattr(part, "_operands", ())
-        return {"parts": parts[:0:-1]} | super().__getstate__()
+        # The innermost come first. Pickle then finds each part's operands in its memo, and does not descend into them.
+        return {"parts": parts[1:][::-1]} | super().__getstate__()
 
 
 class Binary(Operation):
@@ -182,6 +184,7 @@ class Binary(Operation):
     def _raw_engine(self, rows: Operands, columns: Operands, options: Options) -> Engine:
         engines, inner = [], self._wide_enough(options)
         for path, kernel in self._chain():
+            # Each operand gives the derivatives by its own parameters.
             wrt = tuple(wanted[len(path) :] for wanted in options.wrt if wanted[: len(path)] == path)
             engines.append(kernel._engine(rows.at(path), columns.at(path), replace(inner, wrt=wrt)))
         return self.engine(engines, rows, columns, options)

@@ -15,9 +15,8 @@ import numpy as np
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.encoding.operands import select
 from gapkernel.kernels.algebra import Binary, Constant, On, Sum, Unary, leaves
-from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.base import Kernel, Prepared
 from gapkernel.kernels.distances import Rbf
-from gapkernel.kernels.prepared import Prepared
 
 
 def attribution(s: object, items: Prepared, weights: np.ndarray) -> np.ndarray:

@@ -1,7 +1,4 @@
-"""The engines of the algebra. Each combines its operands block by block, and carries its own derivative.
-
-`rbf` and `tanimoto` are both functions of the overlap K(s, t) / (K(s, s) + K(t, t)).
-"""
+"""The engines of the algebra. Each combines its operands block by block, and carries its own derivative."""
 
 from __future__ import annotations
 
@@ -160,6 +157,7 @@ class AtUnitScale(Combination):
 
 class ProductEngine(AtUnitScale):
     def jet(self, tile: Tile) -> np.ndarray:
+        """By the product rule, each factor multiplies the planes so far, and adds planes for its own derivatives."""
         product, *units = self._unit_jet(0, tile)
         scaled = tile.rescaled(*units)
         for which in range(1, len(self.operands)):
@@ -236,6 +234,8 @@ def _resorted(items: Encoded, band: Band) -> tuple[Band, np.ndarray, np.ndarray]
 
 
 class OverlapEngine(AtUnitScale):
+    """A function of the overlap K(s, t) / (K(s, s) + K(t, t)), which is at most 1/2 for a definite kernel."""
+
     def __init__(self, base: Engine, options: Options) -> None:
         super().__init__([base], base.rows, base.columns, options)
         self.base, self.hints = base, self.hints.but(ceiling=1.0 if base.hints.definite else np.inf, planes=2)
@@ -252,6 +252,7 @@ class OverlapEngine(AtUnitScale):
             self.own_derivatives = [self_derivatives(self.base, side) for side in (self.rows, self.columns)]
 
     def jet(self, tile: Tile) -> np.ndarray:
+        # The operand's jet is divided by K(s, s) + K(t, t), in extended range if a self-value needs that.
         jet, rows, columns = self._unit_jet(0, replace(tile, skip_diagonal=True))
         i, j = tile.rows.indices[:, None], tile.columns.indices
         left, right = self.own[0][i], self.own[1][j]
@@ -264,7 +265,7 @@ class OverlapEngine(AtUnitScale):
         slopes = np.zeros((0, 1, 1))
         if len(jet) > 1:
             slopes = ((self.own_derivatives[0][:, i] + self.own_derivatives[1][:, None, j]) / (left + right)).floats()
-        if tile.diagonal:
+        if tile.diagonal:  # an item's overlap with itself is exactly 1/2, or 0 if it has no features
             places = np.arange(len(j))
             jet[0, places, places] = (right.mantissa != 0) / 2
             jet[1:, places, places] = slopes[:, places, places] / 2 if len(slopes) else 0
@@ -294,6 +295,7 @@ class RbfEngine(OverlapEngine):
         return Wide.of(np.ones(len(band)))
 
     def _of_overlap(self, overlap: np.ndarray, changes: np.ndarray, slopes: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        # K(s, t) − K(s, s)/2 − K(t, t)/2 = sums · (overlap − 1/2), which a definite kernel keeps at or below 0.
         apart = np.abs(overlap - 0.5) > ROUNDING
         exponents = np.where(apart, sums * np.minimum(overlap - 0.5, 0 if self.hints.definite else np.inf), 0)
         values = np.exp(self.gamma * exponents)
@@ -309,5 +311,5 @@ class TanimotoEngine(OverlapEngine):
         return Wide.of(self.base.self_values(items, band, control).mantissa != 0)
 
     def _of_overlap(self, overlap: np.ndarray, changes: np.ndarray, slopes: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        rest = 1 - overlap
+        rest = 1 - overlap  # the Tanimoto value is overlap / (1 − overlap)
         return np.concatenate([[overlap / rest], (changes - overlap * slopes) / rest**2])

@@ -161,6 +161,7 @@ def conjoin(factors: list[tuple[csr_array, list[Any]]]) -> tuple[csr_array, list
         raise MemoryError(f"the product has {entries:.3g} features over all items, past {MOST_ENTRIES:,}; use gram")
     matrix, names = factors[0][0], [(name,) for name in factors[0][1]]
     for factor, factor_names in factors[1:]:
+        # Entry n of a row of the product pairs its entry n // width so far with the factor's entry n % width.
         counts, widths = np.diff(matrix.indptr).astype(np.int64), np.diff(factor.indptr)
         rows = np.repeat(np.arange(len(counts)), counts * widths)
         starts = np.concatenate([[0], np.cumsum(counts * widths)])

@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.feature_map import Route
 from gapkernel.core.threads import Progress
-from gapkernel.kernels.parameters import check_number
+from gapkernel.kernels.value import check_number
 from gapkernel.matrix.lazy import PairMap
 from gapkernel.models.solvers.coordinate_descent import descend
 from gapkernel.models.solvers.decomposition import decompose
