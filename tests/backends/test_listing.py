@@ -83,8 +83,14 @@ def test_many_batches_and_parts_give_the_same_bits_on_any_threads(monkeypatch, o
     kernel, X, Z = gk.Substring((1, 30), decay=0.9), texts(200, 40, "aaaaaab"), texts(60, 50, "aaaaaabx", seed=1)
     _, V = assert_map_agrees(kernel, X, Z, "sparse rows", outputs=outputs, engine="features")
     one, three = (ready_map(kernel, X, n_jobs=n_jobs) for n_jobs in (1, 3))
-    assert len(one._scattered_runs) > 2 and len(one._gathered_runs) > 2
+    assert len(one._scattering) > 2 and len(one._gathering) > 2
     assert (one.product(V) == three.product(V)).all()
+
+
+def test_long_and_empty_rows_side_by_side(monkeypatch):
+    monkeypatch.setattr(sparse_map, "LONGEST_SUM", 7)
+    X, Z = ["", *texts(20, 30, "abc"), "a", "", ""], ["", *texts(5, 30, "abcx", seed=1), ""]
+    assert_map_agrees(gk.Substring((2, 4)), X, Z, "sparse rows", engine="features")
 
 
 def test_a_feature_that_occurs_a_million_times_keeps_the_bound():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,13 +71,10 @@ class SparseMap(FeatureMap):
         return by_columns(self._product, V, 8 * self.rows.width, self._spare_bytes / 6)
 
     def _product(self, V: np.ndarray) -> np.ndarray:
-        weights, out = self._fold(V), np.zeros(V.shape)
-
-        def multiply(run: slice, _: np.ndarray) -> None:
-            out[run] = _times(self.rows, run, weights)
-
-        run_each(multiply, self._gathered_runs, threads=self.options.threads, seconds=self.product_seconds * V.shape[1])
-        return out
+        weights, found, seconds = self._fold(V), [V[:0]], self.product_seconds * V.shape[1]
+        threads = self.options.threads
+        run_each(lambda rows, _: rows(weights), self._gathering, found.append, threads=threads, seconds=seconds)
+        return np.concatenate(found)
 
     def sparse_rows(self) -> csr_array | None:
         """The columns of a row are in no order. It is None if some features are subtracted."""
@@ -89,14 +88,14 @@ class SparseMap(FeatureMap):
     def _fold(self, V: np.ndarray) -> np.ndarray:
         V, total = np.ascontiguousarray(V, np.float64), new_weights(self.rows.width, V.shape[1])
 
-        def multiply(run: slice, _: np.ndarray) -> np.ndarray:
-            return _view(self.rows, self.rows.offsets[run.start : run.stop + 1], transposed=True) @ V[run]
+        def add(weights: np.ndarray) -> None:
+            nonlocal total
+            total = weights if len(self._scattering) == 1 else np.add(total, weights, out=total)
 
         # Each task has weights of its own, and a thread may have four tasks waiting to be added.
         spare = self._spare_bytes // (8 * self.rows.width * max(V.shape[1], 1))
-        threads = max(min(self.options.threads, (spare - 1) // 4), 1)
-        seconds = self.product_seconds * V.shape[1]
-        run_each(multiply, self._scattered_runs, total.__iadd__, threads=threads, seconds=seconds)
+        threads, seconds = max(min(self.options.threads, (spare - 1) // 4), 1), self.product_seconds * V.shape[1]
+        run_each(lambda task, _: task[1] @ V[task[0]], self._scattering, add, threads=threads, seconds=seconds)
         return total * self._signs if self.lister.signed else total
 
     @property
@@ -104,14 +103,15 @@ class SparseMap(FeatureMap):
         return self.room - self.row_bytes - self.vocabulary.bytes
 
     @cached_property
-    def _gathered_runs(self) -> list[slice]:
-        return batches(np.diff(self.rows.offsets), TASK_ENTRIES)
+    def _gathering(self) -> list[Callable[[np.ndarray], np.ndarray]]:
+        return [_multiplier(self.rows, run) for run in batches(np.diff(self.rows.offsets), TASK_ENTRIES)]
 
     @cached_property
-    def _scattered_runs(self) -> list[slice]:
-        """A task's weights are zeroed and added whole, so it must have several entries for each."""
-        entries = max(TASK_ENTRIES, 8 * self.rows.width)
-        return batches(np.diff(self.rows.offsets).clip(entries / TASK_ITEMS), entries)
+    def _scattering(self) -> list[tuple[slice, Any]]:
+        """Runs of items, with their rows transposed. A run's weights are added whole, so it must have more entries."""
+        entries, offsets = max(TASK_ENTRIES, 16 * self.rows.width), self.rows.offsets
+        runs = batches(np.diff(offsets).clip(entries / TASK_ITEMS), entries)
+        return [(run, _view(self.rows, offsets[run.start : run.stop + 1], transposed=True)) for run in runs]
 
     @cached_property
     def _signs(self) -> np.ndarray:
@@ -130,7 +130,7 @@ class SparseWeights(FeatureWeights):
         def score(run: slice, rows: SparseRows, own: Vocabulary) -> None:
             nodes = self.vocabulary.find(own)[rows.features]  # node 0, for a new feature, has no weight
             known = SparseRows(rows.offsets, nodes, np.where(nodes, rows.values, 0), len(self.weights))
-            out[run] = _times(known, slice(0, run.stop - run.start), self.weights)
+            out[run] = _multiplier(known, slice(0, run.stop - run.start))(self.weights)
 
         list_batches(self.lister, self.lister.source(items), scale, options, score, lambda _: None)
         return out
@@ -142,14 +142,18 @@ class SparseWeights(FeatureWeights):
         return list(zip(self.lister.names(self.vocabulary, nodes), self.weights[nodes], strict=True))
 
 
-def _times(rows: SparseRows, run: slice, weights: np.ndarray) -> np.ndarray:
-    """rows[run] @ weights."""
+def _multiplier(rows: SparseRows, run: slice) -> Callable[[np.ndarray], np.ndarray]:
+    """The function from weights to rows[run] @ weights."""
     offsets = rows.offsets[run.start : run.stop + 1]
     if np.diff(offsets).max(initial=0) <= LONGEST_SUM:
-        return _view(rows, offsets) @ weights
+        return _view(rows, offsets).dot
     cuts = np.sort(np.append(offsets, np.arange(offsets[0], offsets[-1], LONGEST_SUM)))
-    pieces = _view(rows, np.append(cuts, cuts[-1])) @ weights  # the extra one is for empty rows at the end
-    return np.add.reduceat(pieces, np.searchsorted(cuts, offsets[:-1])) * (np.diff(offsets) > 0)[:, None]
+    pieces = _view(rows, np.append(cuts, cuts[-1]))  # the extra piece is for any empty rows at the end
+    return partial(_sum_pieces, pieces, np.searchsorted(cuts, offsets[:-1]), np.diff(offsets) > 0)
+
+
+def _sum_pieces(pieces: csr_array, firsts: np.ndarray, filled: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.add.reduceat(pieces @ weights, firsts) * filled[:, None]
 
 
 def _view(rows: SparseRows, offsets: np.ndarray, transposed: bool = False) -> Any:

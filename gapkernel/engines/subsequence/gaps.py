@@ -168,7 +168,7 @@ def _compare_pairs(left, right, coefficients, ending, above, control, out):  # t
         control[DONE] = (k + 1) / len(out)
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, forceinline=True)
 def _from_start(s, t, left, right, coefficients, ending, above, control):  # type: ignore[no-untyped-def]
     """The weight of the occurrences that start at s[0] and t[0]. `ending` is E, and `above` is one row of P."""
     level = left.matches[s[0]]
