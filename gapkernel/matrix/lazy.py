@@ -100,7 +100,10 @@ class LazyMatrix:
     @property
     def engine_source(self) -> MakeEngine:
         """The workers of a cluster each make an engine of their own. Without one, the kept engine serves."""
-        return self.make_engine if self.options.client else lambda *_: self.engine
+        if self.options.client:
+            return self.make_engine
+        engine = self.engine
+        return lambda *_: engine
 
     @property
     def engine_bytes(self) -> int:

@@ -33,7 +33,11 @@ def subsequence_engine(recurrence: Recurrence, rows: Sequences, columns: Sequenc
             if (seconds := direct.self_seconds(items)) > COSTS.estimating:
                 choose = partial(_norms_by_features, direct, items, seconds)
                 direct.norms_by_features[items is rows] = items.memo(("norms by features", direct.identity), choose)
-    engines = _engines(direct)
+    engines: list[Engine] = [direct]
+    if options.engine == "features":
+        engines = _required_features(direct)
+    elif _has_features(direct) and features_may_gain(direct):
+        engines += _by_features(direct)
     best = quickest(engines)
     to_beat = best.seconds / GPU_COSTS.cpu_threads - GPU_COSTS.start if options.device == "auto" else math.inf
     if options.device == "cpu" or to_beat <= 0 or recurrence.weighted:  # no GPU engine reads token weights
@@ -51,21 +55,16 @@ def _norms_by_features(direct: SubsequenceEngine, items: Sequences, to_beat: flo
     return NormsByFeatures(dense.squared_norms, seconds) if seconds < to_beat else None
 
 
-def _engines(direct: SubsequenceEngine) -> list[Engine]:
-    """Those of the CPU that the options allow and that may be the quickest."""
-    if direct.options.engine == "features":
-        if direct.recurrence.similarity is not None:
-            raise ValueError("the features engine has no soft matches; use engine='auto' or 'dp'")
-        engines = list(_by_features(direct))
-        if not engines:
-            raise MemoryError(
-                f"these items have too many subsequences of up to {direct.recurrence.top(direct.longest):,} symbols "
-                f"for the features engine; use engine='auto' or 'dp'"
-            )
-        return engines
-    if _has_features(direct) and features_may_gain(direct):
-        return [direct, *_by_features(direct)]
-    return [direct]
+def _required_features(direct: SubsequenceEngine) -> list[Engine]:
+    """The engines that `engine="features"` asks for, or an error that says why there is none."""
+    if direct.recurrence.similarity is not None:
+        raise ValueError("the features engine has no soft matches; use engine='auto' or 'dp'")
+    if not (engines := list(_by_features(direct))):
+        raise MemoryError(
+            f"these items have too many subsequences of up to {direct.recurrence.top(direct.longest):,} symbols "
+            f"for the features engine; use engine='auto' or 'dp'"
+        )
+    return engines
 
 
 def _has_features(direct: SubsequenceEngine) -> bool:
