@@ -21,7 +21,7 @@ from gapkernel.backends.simd.emitter import host
 from gapkernel.cli.inputs import INPUT_FLAGS, name_records, read_records
 from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, running_options
 from gapkernel.cli.messages import Command, name_items, note, timed
-from gapkernel.cli.output import MATRICES, Output, matrix_preview, output_flags
+from gapkernel.cli.output import MATRICES, Output, output_flags, table_preview
 from gapkernel.core.options import Options
 from gapkernel.formats.records import Records
 from gapkernel.formats.writing import libsvm_targets, matrix_rows, write_libsvm, write_table
@@ -107,8 +107,9 @@ def gram(**flags: Any) -> None:
     resumed = output.format == "zarr" and output.path is not None and output.path.exists()
     K, timing = timed(lambda: _matrix(job, flags["force"]), None if resumed else job.pairs)
     if output.format is None:
-        click.echo(matrix_preview(K, job.rows, job.columns, shutil.get_terminal_size().columns))
-    elif not output.stored:
+        columns = max(shutil.get_terminal_size().columns // 12, 2)
+        click.echo(table_preview(matrix_rows(K, job.rows, job.columns), room=10, columns=columns))
+    elif output.format not in ("npy", "zarr"):
         with output.opened() as file:
             if output.format == "libsvm":
                 write_libsvm(file, K, targets)
@@ -152,11 +153,11 @@ def info() -> None:
 
 
 def _matrix(job: Job, force: bool) -> Any:
-    """The matrix, or None if it went to a Zarr array."""
+    """The matrix, or None if it went to a Zarr array. That and a .npy are filled on disk, and never held in memory."""
     fill = partial(job.kernel.gram, job.rows, job.other)
     if job.output.path and job.output.format == "zarr":
         return store_matrix(lambda path: fill(out=path), job.output.path, replace=force)
-    return fill(out=job.output.path if job.output.stored else None)
+    return fill(out=job.output.path if job.output.format == "npy" else None)
 
 
 def _version(*packages: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from click import BadParameter, Choice, Option, get_current_context
@@ -66,7 +67,7 @@ CASE = Option(["--case"], type=Choice(["upper", "lower"]), help="Convert text to
 INPUT_FLAGS = [*READING, CASE]
 
 
-def read_records(path: str, flags: dict[str, Any], kernel: Kernel | None) -> Records:
+def read_records(path: str, flags: dict[str, Any], kernel: Kernel) -> Records:
     """The whole file, read as the flags say and checked against the kernel that is to compare its items."""
     records = _checked(read(path, **given(flags, READING)), path, flags, kernel)
     for name, count in Counter(records.ids).most_common(1):
@@ -76,12 +77,11 @@ def read_records(path: str, flags: dict[str, Any], kernel: Kernel | None) -> Rec
 
 
 def read_record_batches(
-    path: str, flags: dict[str, Any], kernel: Kernel | None, size: int = BATCH_RECORDS
+    path: str, flags: dict[str, Any], kernel: Kernel, size: int = BATCH_RECORDS
 ) -> Iterator[Records]:
     """`read_records` a batch at a time. It does not look for repeated ids, since that would mean keeping them all."""
     batches = read_batches(path, size=size, **given(flags, READING))
-    yield _checked(next(batches, Records([], [])), path, flags, kernel)
-    for batch in batches:
+    for batch in chain([next(batches, Records([], []))], batches):
         yield _checked(batch, path, flags, kernel)
 
 
@@ -103,16 +103,16 @@ def name_records(side: str, *files: tuple[str, Records]) -> None:
     name_items(side, name)
 
 
-def _checked(records: Records, path: str, flags: dict[str, Any], kernel: Kernel | None) -> Records:
+def _checked(records: Records, path: str, flags: dict[str, Any], kernel: Kernel) -> Records:
     if not records:
         raise ValueError(f"{input_name(path)} has no records")
-    parts = [] if kernel is None else list(_parts(kernel))
-    if parts and isinstance(records[0], Tree) and not any(isinstance(part, TreeKernel) for part in parts):
+    parts = list(_parts(kernel))
+    if isinstance(records[0], Tree) and not any(isinstance(part, TreeKernel) for part in parts):
         raise ValueError(
             f"{input_name(path)} holds trees; pass --kernel subset-tree, partial-tree or subtree, "
             f"or for the words of CoNLL-U --shape sequence"
         )
-    if parts and isinstance(records[0], dict) and not any(isinstance(part, On) for part in parts):
+    if isinstance(records[0], dict) and not any(isinstance(part, On) for part in parts):
         raise ValueError("several columns need a kernel for each, which only Python can build; pass --column once")
     if flags["case"] is None:
         return records

@@ -9,16 +9,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice, product
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import click
-import numpy as np
 from click import Choice, Option
 
 from gapkernel.core.files import claimed, writing
-from gapkernel.formats.records import Records
 from gapkernel.formats.writing import write_table
 from gapkernel.printable import cells, printable
 
@@ -61,11 +59,6 @@ class Output:
             raise ValueError(f"{path} is the wrong name for {format}; end it in .{format}")
         return Output(reserved(path, flags, is_zarr=format == "zarr"), format)
 
-    @property
-    def stored(self) -> bool:
-        """Whether the matrix goes to disk as it is computed, and is never in memory."""
-        return self.format in ("npy", "zarr")
-
     @contextmanager
     def opened(self) -> Iterator[TextIO]:
         """A stream for UTF-8 text. A file gets its name only when it is whole."""
@@ -107,41 +100,24 @@ def reserved(out: str | Path, flags: dict[str, Any], *, is_zarr: bool = False) -
     return path
 
 
-def matrix_preview(K: np.ndarray, rows: Records, columns: Records, width: int) -> str:
-    shown = K[:MOST_ROWS, : max((width - 12) // 12, 1)]
-    table = [["", *(_fitted(name, 10) for name in columns.ids[: shown.shape[1]])]]
-    table += [[_fitted(name, 10), *(f"{x:.4g}" for x in values)] for name, values in zip(rows.ids, shown, strict=False)]
-    return _laid_out(table, whole=shown.shape == K.shape)
-
-
-def neighbours_preview(indices: np.ndarray, values: np.ndarray, rows: Records, columns: Records, width: int) -> str:
-    table, room = [["item", "value", "neighbour"]], max((width - 12) // 2, 10)
-    for i, rank in islice(product(*map(range, indices.shape)), MOST_ROWS):
-        item, neighbour = _fitted(rows.items[i], room), _fitted(columns.items[indices[i, rank]], room)
-        table.append(["" if rank else item, f"{values[i, rank]:.3g}", neighbour])
-    return _laid_out(table, whole=indices.size <= MOST_ROWS)
-
-
-def table_preview(rows: Rows, most: int = MOST_ROWS) -> str:
-    """The header and up to `most` rows, with long decimals rounded. One more row is read, to see if any are left."""
-    table = [[_fitted(row[0], 40), *map(_rounded, row[1:])] for row in islice(rows, most + 2)]
-    return _laid_out(table[: most + 1], whole=len(table) <= most + 1)
-
-
-def _rounded(cell: str) -> str:
-    return f"{float(cell):.4g}" if re.fullmatch(r"-?\d+\.\d{5,}(e[-+]\d+)?", cell) else _fitted(cell, 40)
-
-
-def _laid_out(table: Sequence[Sequence[str]], whole: bool) -> str:
+def table_preview(rows: Rows, most: int = MOST_ROWS, room: int = 40, columns: int | None = None) -> str:
+    """The header and up to `most` rows of so many `columns`, with decimals rounded and other text cut to its `room`."""
+    start = list(islice(rows, most + 2))  # one more than is shown, to see if any are left
+    table = [[_fitted(row[0], room), *(_rounded(cell, room) for cell in row[1:columns])] for row in start[: most + 1]]
     widths = [max(map(cells, column)) for column in zip(*table, strict=True)]
     lines = [
-        "  ".join(text + " " * (room - cells(text)) for text, room in zip(row, widths, strict=True)) for row in table
+        "  ".join(text + " " * (width - cells(text)) for text, width in zip(row, widths, strict=True)) for row in table
     ]
+    whole = (len(table), len(table[0])) == (len(start), len(start[0]))
     return "\n".join(map(str.rstrip, lines)) + ("" if whole else "\n… pass --out FILE, or --out -, for all of it")
 
 
-def _fitted(item: Any, room: int) -> str:
-    text = printable(str(item)[: 4 * room])
+def _rounded(cell: str, room: int) -> str:
+    return f"{float(cell):.4g}" if re.fullmatch(r"-?\d+\.\d{5,}(e[-+]\d+)?", cell) else _fitted(cell, room)
+
+
+def _fitted(item: str, room: int) -> str:
+    text = printable(item[: 4 * room])
     if cells(text) <= room:
         return text
     while cells(text) >= room:

@@ -12,8 +12,8 @@ import numpy as np
 
 from gapkernel.cli.commands import Job, job_flags
 from gapkernel.cli.messages import Command, note, timed
-from gapkernel.cli.output import TABLES, Rows, neighbours_preview
-from gapkernel.formats.records import Records
+from gapkernel.cli.output import TABLES, Rows, table_preview
+from gapkernel.formats.records import Records, counted
 from gapkernel.formats.writing import number_cells, text_cell
 from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.search.nearest import neighbour_bytes
@@ -57,8 +57,13 @@ def nearest(k: int, threshold: float | None, approximate: bool, texts: bool, **f
                 if j >= 0:  # −1 marks a place below the threshold
                     yield [name, str(rank), names[j], value, *own, *_details(job.columns, j, texts)]
 
+    def texts_alone() -> Rows:
+        yield ["item", "value", "neighbour"]
+        for (i, rank), j in np.ndenumerate(indices):
+            yield ["" if rank else str(job.rows[i]), f"{values[i, rank]:.3g}", str(job.columns[j])]
+
     if job.output.format is None and threshold is None and not texts:
-        click.echo(neighbours_preview(indices, values, job.rows, job.columns, shutil.get_terminal_size().columns))
+        click.echo(table_preview(texts_alone(), room=max((shutil.get_terminal_size().columns - 12) // 2, 10)))
     else:
         job.output.write(rows())
     note(f"Neighbours of {len(job.rows):,} items {timing}")
@@ -90,7 +95,7 @@ def duplicates(threshold: float, approximate: bool, groups: bool, **flags: Any) 
     once = found.row < found.col if job.other is None else slice(None)
     i, j, values = found.row[once], found.col[once], found.data[once]
     job.output.write(_group_rows(job, i, j) if groups else _pair_rows(job, i, j, values))
-    note(f"{len(values):,} pair{'s' * (len(values) != 1)} of at least {threshold:g} {timing}")
+    note(f"{counted(len(values), 'pair')} of at least {threshold:g} {timing}")
 
 
 def _pair_rows(job: Job, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Rows:

@@ -15,8 +15,6 @@ from sklearn.svm import SVC
 import gapkernel as gk
 from gapkernel.cli import main
 from gapkernel.cli.kernels import KERNELS, flag_name
-from gapkernel.cli.output import matrix_preview, neighbours_preview
-from gapkernel.formats import Records
 
 ROOT = Path(__file__).parents[2]
 QUESTIONS = ROOT / "examples" / "questions.tsv"
@@ -234,12 +232,18 @@ def test_info(run):
     assert facts["gpus"] == (", ".join(gk.devices()[1:]) or "none")
 
 
-def test_previews_fit_the_terminal_and_say_what_they_leave_out():
-    records = Records(["猫" * 30, "a\x1b[2J"], ["x", "y"])
-    assert neighbours_preview(np.array([[1], [0]]), np.full((2, 1), 0.5), records, records, 32).splitlines() == [
+def test_previews_fit_the_terminal_and_say_what_they_leave_out(run, monkeypatch):
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
+    monkeypatch.setenv("COLUMNS", "32")
+    assert run("nearest - -k 1 --length 1", input="猫" * 30 + "\na\x1b[2J\n").stdout.splitlines() == [
         "item       value  neighbour",
-        "猫猫猫猫…  0.5    a\\x1b[2J",
-        "a\\x1b[2J   0.5    猫猫猫猫…",
+        "猫猫猫猫…  0      a\\x1b[2J",
+        "a\\x1b[2J   0      猫猫猫猫…",
     ]
-    lines = matrix_preview(np.eye(2), records, records, 24).splitlines()
-    assert lines[:3] == ["   x", "x  1", "y  0"] and "--out" in lines[3]
+    lines = run("gram words.csv").stdout.splitlines()
+    assert [line.split() for line in lines[:3]] == [
+        ["id", "a"],
+        ["a", "1.0"],
+        ["b", f"{gk.Subsequence().pair('cat', 'cart'):.4g}"],
+    ]
+    assert "--out" in lines[4]
