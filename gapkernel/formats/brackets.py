@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gapkernel.encoding.trees import BracketError, Tree, as_tree, parse_trees
 from gapkernel.formats.records import ReadError, Reading, listed, shown
 from gapkernel.formats.request import Request, is_kept, item_places
-from gapkernel.formats.sources import BLOCK, Doubts, Source
+from gapkernel.formats.sources import BLOCK, Source
 
 NEWICK = "it is a phylogeny in Newick or NEXUS, which is not read; write each tree in brackets, as (root (a b) c)"
 
@@ -44,7 +44,6 @@ def _whole_trees(source: Source) -> Iterator[tuple[int, str]]:
 
 def read_svmlight_tk(source: Source, request: Request) -> Reading:
     """Each line is `label |BT| tree |BT| tree |ET| vectors |EV|`. The trees are columns, numbered from 1."""
-    doubts = Doubts(source)
     for number, line in source.filled_lines():
         if line.lstrip().startswith("#"):
             continue
@@ -58,7 +57,7 @@ def read_svmlight_tk(source: Source, request: Request) -> Reading:
         names = tuple(name or str(place) for place, name in enumerate(rest[::2], 1))
         trees, _, tails = zip(*(text.partition("|ET|") for text in rest[1::2]), strict=True)
         if any(tail.partition("#")[0].replace("|EV|", "").strip() for tail in tails):
-            doubts.add(number, "the features beside the trees are left out of {}", "only trees are read")
+            source.doubt(number, "the features beside the trees are left out of {}", "only trees are read")
         if request.column is None and len(names) > 1:
             raise ReadError(f"line {number} has the trees {listed(names)}; choose one with column=")
         column = request.column or names[0]
@@ -67,7 +66,6 @@ def read_svmlight_tk(source: Source, request: Request) -> Reading:
         except ReadError as error:
             raise ReadError(f"line {number}: {error}") from None
         yield dict(zip(column, chosen, strict=True)) if isinstance(column, tuple) else chosen[0], None, label
-    doubts.warn()
 
 
 def _tree(text: str, name: str) -> Tree:

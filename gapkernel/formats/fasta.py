@@ -24,10 +24,8 @@ def read_fasta(source: Source, request: Request) -> Reading:
 def read_fastq(source: Source, request: Request) -> Reading:
     from Bio.SeqIO.QualityIO import FastqGeneralIterator
 
-    for line, text in enumerate(source.head.split("\n"), 1):
-        if text.strip():
-            _check_title(line, text.strip(), "@")
-            break
+    if start := source.head.lstrip():
+        _check_title(source.head.count("\n", 0, -len(start)) + 1, start.partition("\n")[0], "@")
     number, handle = 0, Handle(dropwhile(str.isspace, source.lines()))
     try:
         for number, (title, sequence, _) in enumerate(FastqGeneralIterator(handle), 1):
@@ -40,7 +38,7 @@ def read_fastq(source: Source, request: Request) -> Reading:
 
 def _fasta_lines(source: Source) -> Iterator[str]:
     """The titles and the lines of sequence, without comments. Biopython would join anything to the sequence."""
-    titled = spaced = numbers = False
+    titled = False
     for number, line in enumerate(map(str.strip, source.lines()), 1):
         if not line or line[0] in ";#":
             continue
@@ -51,15 +49,12 @@ def _fasta_lines(source: Source) -> Iterator[str]:
             for mark, way_out in ((">", "start each title"), (";", "put each comment"), ("#", "put each comment")):
                 if mark in line and (mark != "#" or f" {mark}" in line):
                     raise ReadError(f"the sequence on line {number} holds a {mark!r}; {way_out} on a line of its own")
-            if len(words := line.split()) > 1 and not spaced:
-                spaced = True
-                source.warn(
-                    f"spaces were removed from the sequences, first on line {number}",
-                    "if they are words, save them as a table or as lines of text",
+            if len(words := line.split()) > 1:
+                source.doubt(
+                    number, "spaces were removed from {}", "if they are words, save them as a table or as lines of text"
                 )
-            if not numbers and _DIGIT.search(line):
-                numbers = True
-                source.warn(f"the sequences hold digits, first on line {number}", "remove any that count positions")
+            if _DIGIT.search(line):
+                source.doubt(number, "the sequence holds digits in {}", "remove any that count positions")
             line = "".join(words)
         yield line
 

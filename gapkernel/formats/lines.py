@@ -9,7 +9,7 @@ from itertools import chain
 
 from gapkernel.formats.records import ReadError, Reading, counted, numbered, shown
 from gapkernel.formats.request import Columns, Request, candidates, first_column, is_kept
-from gapkernel.formats.sources import Doubts, Source
+from gapkernel.formats.sources import Source
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")
 # The characters of SMILES, not its grammar. That is enough to tell a molecule from a name or a header.
@@ -46,7 +46,7 @@ def read_smiles(source: Source, request: Request) -> Reading:
     only_named = not headed and column in (None, "1") and request.label is request.where is request.id is None
     names = top.split(delimiter, 1 if only_named and not delimiter else -1)
     names = [name.strip(' "') for name in names] if headed else numbered(range(max(len(names), 2)))
-    columns, doubts = Columns(names, _with_defaults(request, names, headed)), Doubts(source)
+    columns = Columns(names, _with_defaults(request, names, headed))
     needed = max(*columns.items, *columns.tested.values(), columns.label or 0) + 1
     # With spaces between the columns, a last one that may be a name of several words takes the rest of the line.
     splits = len(names) - 1 if needed < len(names) else -1
@@ -65,10 +65,9 @@ def read_smiles(source: Source, request: Request) -> Reading:
                     f"line {number} has {shown(molecule)} where a SMILES should be; pass skip= if it is a title, "
                     f"or column= with the name or the number of the molecules' column, or check delimiter="
                 )
-            doubts.add(number, "what is not SMILES is read as a molecule in {}", "correct or remove those lines")
+            source.doubt(number, "what is not SMILES is read as a molecule in {}", "correct or remove those lines")
         record = columns.record(cells)
         yield record and (record[0], record[1] or None, record[2])
-    doubts.warn()
 
 
 def _molecule_lines(source: Source) -> Iterator[tuple[int, str]]:

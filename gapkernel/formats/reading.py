@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,16 @@ from typing import Any
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.encoding.trees import Tree
 from gapkernel.formats.choosing import format_of, likely_format, named_format, read_as
-from gapkernel.formats.records import ReadError, Reading, Records, listed
+from gapkernel.formats.records import ReadError, Reading, Record, Records, listed
 from gapkernel.formats.request import Request
 from gapkernel.formats.sources import Source, is_hidden, split_compression
 from gapkernel.kernels.value import check_whole
 
+Batch = tuple[int, list[Record]]  # the number of records before it, and its own
+
 BATCH_RECORDS = 10_000
 BATCH_BYTES = 2**24  # of items, at which a batch ends early
-_RECORD_BYTES = 160  # what Python takes for an item, its id and their places in lists, beside the item's text
+_RECORD_BYTES = 240  # what Python takes for an item, its id and their places in lists, beside the item's text
 _TOKEN_BYTES = 64  # and for each token of a list or node of a tree
 # Notes about a data set, and the indexes and checksums that tools put beside it.
 _NOT_DATA = re.compile(r"(?i)(readme|licen[cs]e|copying|md5sums?)(\.(txt|md|rst|html))?|.*\.(fai|gzi|md5|sha256)")
@@ -74,28 +77,9 @@ def read(
     >>> records.items, records.labels, records.ids
     (['dog'], ['0'], ['2'])
     """
-    request = Request.of(
-        format=format,
-        column=column,
-        label=label,
-        encoding=encoding,
-        delimiter=delimiter,
-        id=id,
-        header=header,
-        skip=skip,
-        where=where,
-        sheet=sheet,
-        shape=shape,
-    )
-    items: list[Any] = []
-    ids: list[str] = []
-    labels: list[str] = []
-    for batch in _batches(path, request, BATCH_RECORDS, all_kept=True):
-        if batch.labels is not None:
-            labels += [""] * (len(items) - len(labels)) + batch.labels
-        items += batch.items
-        ids += batch.ids
-    return Records(items, ids, labels + [""] * (len(items) - len(labels)) if labels else None)
+    request = Request.of(**{name: value for name, value in locals().items() if name != "path"})
+    batches = _batches(path, request, BATCH_RECORDS, all_kept=True)
+    return _joined([record for _, batch in batches for record in batch], 0)
 
 
 def read_batches(path: str | os.PathLike[str], *, size: int = BATCH_RECORDS, **arguments: Any) -> Iterator[Records]:
@@ -118,14 +102,16 @@ def read_batches(path: str | os.PathLike[str], *, size: int = BATCH_RECORDS, **a
     ...     [batch.items for batch in gk.formats.read_batches(path, size=2)]
     [['cat', 'dog'], ['fish']]
     """
-    return _batches(path, Request.of(**arguments), check_whole("size", size), all_kept=False)
+    request = Request.of(**arguments)
+    batches = _batches(path, request, check_whole("size", size), all_kept=False)
+    return (_joined(batch, start) for start, batch in batches)
 
 
-def _batches(path: str | os.PathLike[str], request: Request, size: int, all_kept: bool) -> Iterator[Records]:
+def _batches(path: str | os.PathLike[str], request: Request, size: int, all_kept: bool) -> Iterator[Batch]:
     """With `all_kept` the caller keeps every batch, so together they must fit in memory."""
     file = None if path == "-" else Path(path).expanduser()
     format, compression = split_compression(request.format or "")
-    request, budget, kept, held = replace(request, format=format or None), _Budget(file), 0, 0
+    request, free, kept, held = replace(request, format=format or None), cache(available_memory), 0, 0
     try:
         with Source(file, compression, request.encoding, request.skip) as source:
             if file is not None and file.is_dir():
@@ -134,12 +120,12 @@ def _batches(path: str | os.PathLike[str], request: Request, size: int, all_kept
             else:
                 format = format or format_of(source, request)
                 if all_kept and request.where is None and format != "parquet":  # which may have other large columns
-                    budget.check(source.size or 0)
+                    _check_fits(source.size or 0, free, source)
                 records = read_as(format, source, request)
             for batch, weight in _grouped(records, size):
                 if all_kept:
-                    budget.check(held := held + weight + _RECORD_BYTES * len(batch))
-                yield replace(batch, start=kept)
+                    _check_fits(held := held + weight + _RECORD_BYTES * len(batch), free, source)
+                yield kept, batch
                 kept += len(batch)
             if request.where:
                 request.where.report(source, kept)
@@ -147,28 +133,24 @@ def _batches(path: str | os.PathLike[str], request: Request, size: int, all_kept
         raise ReadError(f"{file or 'standard input'}: {error}") from None
 
 
-def _grouped(records: Reading, size: int) -> Iterator[tuple[Records, int]]:
-    """The records in batches, each with the approximate bytes of its items."""
-    items: list[Any] = []
-    ids: list[str] = []
-    labels: list[str | None] = []
-    weight = 0
+def _grouped(records: Reading, size: int) -> Iterator[tuple[list[Record], int]]:
+    """The records in batches, each with the approximate bytes of its items. One without an id gets its number."""
+    batch, weight = list[Record](), 0
     for number, record in enumerate(records, 1):
         if record is not None:
             item, name, label = record
-            items.append(item)
-            ids.append(str(number) if name is None else name)
-            labels.append(label)
+            batch.append((item, str(number), label) if name is None else record)
             weight += len(item) if type(item) is str else _weight(item)
-            if len(items) == size or weight >= BATCH_BYTES:
-                yield _records(items, ids, labels), weight
-                items, ids, labels, weight = [], [], [], 0
-    if items:
-        yield _records(items, ids, labels), weight
+            if len(batch) == size or weight >= BATCH_BYTES:
+                yield batch, weight
+                batch, weight = [], 0
+    if batch:
+        yield batch, weight
 
 
-def _records(items: list[Any], ids: list[str], labels: list[str | None]) -> Records:
-    return Records(items, ids, None if labels.count(None) == len(labels) else [label or "" for label in labels])
+def _joined(records: list[Any], start: int) -> Records:
+    items, ids, labels = ([record[part] for record in records] for part in range(3))
+    return Records(items, ids, None if labels.count(None) == len(labels) else [label or "" for label in labels], start)
 
 
 def _weight(item: Any) -> int:
@@ -179,20 +161,12 @@ def _weight(item: Any) -> int:
     return len(item) if isinstance(item, str | bytes) else _TOKEN_BYTES
 
 
-class _Budget:
-    """The memory that a file's records may take. The system is asked once, and only for a large file."""
-
-    def __init__(self, file: Path | None) -> None:
-        self.file, self.free = file, 0.0
-
-    def check(self, size: int) -> None:
-        if size > ALWAYS_FITS:
-            self.free = self.free or available_memory()
-            if size > self.free:
-                raise MemoryError(
-                    f"{self.file or 'standard input'} needs more than the {format_bytes(self.free)} of memory that is "
-                    f"available; keep some records with where=, or read it in pieces by gapkernel.formats.read_batches"
-                )
+def _check_fits(size: int, free: Callable[[], float], source: Source) -> None:
+    if size > ALWAYS_FITS and size > free():
+        raise MemoryError(
+            f"{source.file or 'standard input'} needs more than the {format_bytes(free())} of memory that is "
+            f"available; keep some records with where=, or read it in pieces by gapkernel.formats.read_batches"
+        )
 
 
 def _read_folder(folder: Path, whole: Source, request: Request) -> Reading:

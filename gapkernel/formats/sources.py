@@ -11,7 +11,6 @@ import sys
 import warnings
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -22,7 +21,7 @@ from typing import IO, Any, NamedTuple
 from gapkernel.cached import cached_property
 from gapkernel.core.memory import format_bytes
 from gapkernel.extras import require
-from gapkernel.formats.records import ReadError, Record, counted
+from gapkernel.formats.records import ReadError, counted
 
 BLOCK = 2**18  # bytes that are read at a time
 LONGEST_LINE = 2**30  # characters, which is four times the longest human chromosome
@@ -90,6 +89,16 @@ class Source(ExitStack):
         self._name, ending = split_compression("./" + file.name.lower() if file else "")
         self.compression = compression or ending
         self.size = file.stat().st_size if file and file.is_file() else None
+        self.unit, self._doubts = "line", dict[tuple[str, str], list[int]]()  # what messages call a row
+
+    def __exit__(self, kind: Any, *details: Any) -> None:
+        super().__exit__(kind, *details)
+        for (cause, way_out), (first, count) in self._doubts.items() if kind is None else ():
+            self.warn(f"{cause.format(counted(count, 'row'))}, first on {self.unit} {first}", way_out)
+
+    def doubt(self, line: int, cause: str, way_out: str) -> None:
+        """Note a row that may not be as its author meant. Each kind gets one warning at the end, with a count at {}."""
+        self._doubts.setdefault((cause, way_out), [line, 0])[1] += 1
 
     def warn(self, cause: str, way_out: str) -> None:
         warnings.warn(f"{cause}, in {self.file or 'standard input'}; {way_out}", stacklevel=2)
@@ -196,28 +205,6 @@ class Handle(io.TextIOBase):
 
     def read(self, size: int | None = -1, /) -> str:
         return "" if size == 0 else "".join(self)
-
-
-class Doubts:
-    """Rows that are read, but may not be what their author meant. Each kind gets one warning, at the end."""
-
-    def __init__(self, source: Source, unit: str = "line") -> None:
-        self.source, self.unit = source, unit
-        self.counts, self.firsts = Counter[tuple[str, str]](), dict[tuple[str, str], int]()
-
-    def add(self, line: int, cause: str, way_out: str) -> None:
-        """`cause` has {} in the place of the number of rows."""
-        self.counts[cause, way_out] += 1
-        self.firsts.setdefault((cause, way_out), line)
-
-    def check_item(self, line: int, record: Record | None) -> None:
-        if record and record[0] == "":
-            self.add(line, "the item is empty in {}", "remove any that is a total or a row of units")
-
-    def warn(self) -> None:
-        for (cause, way_out), line in self.firsts.items():
-            rows = counted(self.counts[cause, way_out], "row")
-            self.source.warn(f"{cause.format(rows)}, first on {self.unit} {line}", way_out)
 
 
 def split_compression(name: str) -> tuple[str, str | None]:

@@ -13,8 +13,8 @@ from typing import IO, Any
 from gapkernel.extras import require
 from gapkernel.formats.records import ReadError, Reading, listed
 from gapkernel.formats.request import Request, candidates, first_column, missing_column
-from gapkernel.formats.sources import Doubts, Source, check_expansion, check_whole_size
-from gapkernel.formats.tables import TITLE_ROWS, table_columns
+from gapkernel.formats.sources import Source, check_expansion, check_whole_size
+from gapkernel.formats.tables import TITLE_ROWS, check_filled, table_columns
 
 MOST_ROWS = 2**20  # Excel's own limit
 MOST_CELLS = 10**8  # empty ones to the left of a filled one count too, since they take time
@@ -33,7 +33,7 @@ def read_xlsx(source: Source, request: Request) -> Reading:
     names = list(map(_text, top[0][1]))
     if not request.header:  # a row ends at its last filled cell, so the first may be the shorter
         names += [""] * (max(len(values) for _, values in top) - len(names))
-    columns, doubts = table_columns(names, request), Doubts(source, "row")
+    columns, source.unit = table_columns(names, request), "row"
     width = max(place for place, name in enumerate(names) if name.strip() or not request.header) + 1
     gaps, last = False, top[0][0] - (not request.header)
     for number, values in chain(top[request.header :], rows):
@@ -41,15 +41,14 @@ def read_xlsx(source: Source, request: Request) -> Reading:
         if request.header and width > 1 and values == top[0][1]:
             raise ReadError(f"row {number} repeats the header; remove it")
         if _is_filled(values[width:]):
-            doubts.add(number, "text in unnamed columns is left out of {}", "name those columns, or clear them")
+            source.doubt(number, "text in unnamed columns is left out of {}", "name those columns, or clear them")
         if any(isinstance(values[place], datetime.date) for place in columns.items if place < len(values)):
-            doubts.add(number, "the item is a date in {}", "if Excel made it one, format its column as text")
+            source.doubt(number, "the item is a date in {}", "if Excel made it one, format its column as text")
         gaps, last = gaps or number > last + 1 or not all(cells.values()), number
-        doubts.check_item(number, record := columns.record(cells))
+        check_filled(source, number, record := columns.record(cells))
         yield record
     if gaps or last < sheet.rows_seen:
-        _find_uncomputed(sheet, _workbook(file, formulas=True)[sheet.title], columns.used, doubts)
-    doubts.warn()
+        _find_uncomputed(sheet, _workbook(file, formulas=True)[sheet.title], columns.used, source)
 
 
 def _workbook(file: IO[bytes], formulas: bool) -> Any:
@@ -121,11 +120,11 @@ def _check_header(top: list[Row], column: str | None) -> None:
     )
 
 
-def _find_uncomputed(sheet: Any, with_formulas: Any, used: list[int], doubts: Doubts) -> None:
+def _find_uncomputed(sheet: Any, with_formulas: Any, used: list[int], source: Source) -> None:
     """A program that writes formulas without computing them leaves cells that look empty."""
     for (number, values), (_, formulas) in zip(_rows(sheet), _rows(with_formulas), strict=True):
         if any(values[place] is None and formulas[place] is not None for place in used if place < len(values)):
-            doubts.add(number, "a formula has no saved value in {}", "open the workbook in Excel and save it")
+            source.doubt(number, "a formula has no saved value in {}", "open the workbook in Excel and save it")
 
 
 def _text(value: Any) -> str:

@@ -11,9 +11,9 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from gapkernel.extras import require
-from gapkernel.formats.records import ReadError, Reading, counted, numbered, shown
+from gapkernel.formats.records import ReadError, Reading, Record, counted, numbered, shown
 from gapkernel.formats.request import Columns, Request, candidates, first_column, missing_column
-from gapkernel.formats.sources import LONGEST_LINE, Doubts, Source, check_expansion
+from gapkernel.formats.sources import LONGEST_LINE, Source, check_expansion
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
@@ -40,6 +40,11 @@ def table_columns(first: Sequence[str], request: Request) -> Columns:
     return Columns(first if request.header else numbered(first), request)
 
 
+def check_filled(source: Source, line: int, record: Record | None) -> None:
+    if record and record[0] == "":
+        source.doubt(line, "the item is empty in {}", "remove any that is a total or a row of units")
+
+
 def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bool) -> Reading:
     if request.header:
         check_header(source.head, first_column(request), delimiter, quoted)
@@ -54,7 +59,7 @@ def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bo
     cure += f" a line break or {named(delimiter)}, or check delimiter=" + ("" if request.header else " and skip=")
     cure += "" if quoted else f", or if its cells are quoted {as_csv}"
 
-    doubts, quotes = Doubts(source), _Quotes()
+    quotes = _Quotes()
     for line, cells in rows if request.header else chain([first], rows):
         if len(cells) != width:
             if len(cells) < needed or any(map(str.strip, cells[len(names) :])):
@@ -63,22 +68,21 @@ def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bo
                     f"ending in {shown(cells[-1])}; {cure}"
                 )
             if len(cells) < width:
-                doubts.add(line, "cells are missing from {}", cure)
+                source.doubt(line, "cells are missing from {}", cure)
             elif any(map(str.strip, cells[width:])):
-                doubts.add(line, "text in unnamed columns is left out of {}", f"name those columns, {cure}")
+                source.doubt(line, "text in unnamed columns is left out of {}", f"name those columns, {cure}")
         if request.header and cells == names and width > 1:
             raise ReadError(f"line {line} repeats the header; remove it")
         if cells[0].startswith("# ") and len(cells) >= width:
-            doubts.add(line, "what may be a comment is read as a record in {}", "if it is one, remove it")
+            source.doubt(line, "what may be a comment is read as a record in {}", "if it is one, remove it")
         if not quoted:
             for place in columns.used:
                 if '"' in cells[place]:
                     quotes.see(line, cells[place])
         record = columns.record(cells)
         if width > 1:
-            doubts.check_item(line, record)
+            check_filled(source, line, record)
         yield record
-    doubts.warn()
     if line := quotes.first_added():
         source.warn(f"TSV keeps quotation marks, first on line {line}", f"if a spreadsheet added them, {as_csv}")
 

@@ -51,7 +51,10 @@ def write_model(path: str | os.PathLike[str], items: Prepared, weights: np.ndarr
     written |= zip(PARTS[1:], map(writer.write, parts), strict=True)
     if writer.operands:
         written["operands"] = writer.operands
-    functions = {parameter: list(map(_name, known)) for parameter, known in writer.functions.items()}
+    functions = {  # names to remind the user, by which nothing is ever looked up
+        parameter: [getattr(function, "__name__", type(function).__name__) for function in known]
+        for parameter, known in writer.functions.items()
+    }
     # The tokens show whether `load` was given the same tokenizer. A user's own kernel has no such lasting trace.
     tokens = items.encoded.fingerprint().hex() if functions.keys() == {"tokenizer"} else None
     description = {"gapkernel_model": FORMAT, "functions": functions, "tokens_sha256": tokens, **written}
@@ -97,8 +100,6 @@ def _checked() -> Iterator[None]:
         yield
     except ModelFileError:
         raise
-    except UnknownNameError as error:
-        raise ModelFileError(f"it holds {error}, which this release does not know; upgrade gapkernel") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
         raise ModelFileError(f"it is cut off or damaged ({error}); copy it again") from None
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError) as error:
@@ -124,13 +125,8 @@ def _matched(parameter: str, names: list[str], given: Any) -> list[Callable[...,
     return functions
 
 
-def _name(function: Callable[..., Any]) -> str:
-    """A name to remind the user of the function. Nothing is ever looked up by it."""
-    return getattr(function, "__name__", type(function).__name__)
-
-
-class UnknownNameError(LookupError):
-    """The file names a type, a kernel or a parameter that this release does not have."""
+def _unknown(thing: str) -> ModelFileError:
+    return ModelFileError(f"it holds {thing}, which this release does not know; upgrade gapkernel")
 
 
 class Writer:
@@ -256,7 +252,7 @@ class Reader:
             return value
         ((kind, content),) = value.items()
         if kind not in self._builders:
-            raise UnknownNameError(f"a value of type {kind!r}")
+            raise _unknown(f"a value of type {kind!r}")
         return self._builders[kind](content)
 
     def _named(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -280,9 +276,9 @@ def kernel_classes() -> dict[str, type[Kernel]]:
 
 def _kernel(name: str, parameters: dict[str, Any]) -> Kernel:
     if (kind := kernel_classes().get(name)) is None:
-        raise UnknownNameError(f"the kernel {name!r}")
+        raise _unknown(f"the kernel {name!r}")
     for parameter in sorted(parameters.keys() - {field.name for field in fields(kind)}):
-        raise UnknownNameError(f"{name}'s parameter {parameter!r}")
+        raise _unknown(f"{name}'s parameter {parameter!r}")
     return kind(**parameters)
 
 
@@ -293,7 +289,7 @@ def _similarity(state: dict[str, Any]) -> Similarity:
     if values.shape != shape or not np.isfinite(values).all():
         raise ValueError(f"a similarity of {count} symbols needs finite numbers of shape {shape}")
     for name in sorted(state.keys() - {"symbols", "values", "vectors", "fields"}):
-        raise UnknownNameError(f"a similarity with {name!r}")
+        raise _unknown(f"a similarity with {name!r}")
     similarity = Similarity.__new__(Similarity)
     similarity.__setstate__(state)
     return similarity
