@@ -6,7 +6,6 @@ kernel without features that map is a `PairMap`, which goes back to the tiles.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,7 +21,7 @@ from gapkernel.core.feature_map import FeatureMap, FeatureWeights, Route
 from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
 from gapkernel.core.threads import run_each
-from gapkernel.core.tile import Band, Tile
+from gapkernel.core.tile import Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import Layout, cut
@@ -287,10 +286,6 @@ class ScaledEngine(Engine):
     def seconds(self) -> float:
         return self.inner.seconds
 
-    @property
-    def identity(self) -> Hashable:
-        return self.inner.identity, self.row_scale, self.column_scale
-
     def ready(self) -> None:
         self.inner.ready()
 
@@ -298,10 +293,6 @@ class ScaledEngine(Engine):
         return self.inner.block(
             tile.rescaled(self.row_scale[tile.rows.indices], self.column_scale[tile.columns.indices])
         )
-
-    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        scale = (self.row_scale if items is self.rows else self.column_scale)[band.indices]
-        return self.inner.self_values(items, band, control) * scale * scale
 
 
 def _stored_product(stored: np.ndarray, V: np.ndarray, options: Options) -> np.ndarray:
