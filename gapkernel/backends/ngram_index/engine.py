@@ -13,9 +13,8 @@ from gapkernel.backends.ngram_index.index import ENTRY_BYTES, MOST_POSITIONS, PO
 from gapkernel.backends.planner import quickest
 from gapkernel.backends.sparse_rows import sparse_product
 from gapkernel.core.engine import Engine, Hints
-from gapkernel.core.tile import Band, Tile
+from gapkernel.core.tile import Tile
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.numerics.wide import Wide
 
 
 class Work(NamedTuple):
@@ -38,7 +37,8 @@ class Indexed(Engine):
 
     def __init__(self, direct: Engine, work: Work) -> None:
         super().__init__(direct.rows, direct.columns, direct.options)
-        self.direct, self.work = direct, work
+        self.direct = self.norms_from = direct
+        self.work = work
         self.index: Index | None = None
         own = POSITION_BYTES * work.positions + ENTRY_BYTES * work.most_entries + 128 * len(self.rows)
         shared = direct.hints.shared_bytes + int(own) + 128 * len(self.columns)
@@ -62,9 +62,6 @@ class Indexed(Engine):
             + self.pairs * COSTS.index_pair
         )
 
-    def self_seconds(self, items: Sequences) -> float:
-        return self.direct.self_seconds(items)
-
     def ready(self) -> None:
         if self.index is None and self.hints.method == "features":
             self.index = self.build()
@@ -80,9 +77,6 @@ class Indexed(Engine):
             i, j = np.divmod(np.flatnonzero(tile.rows.indices[:, None] == tile.columns.indices), len(tile.columns))
             values[i, j] = self.index.own[tile.rows.indices[i]]
         return tile.scale(values, self.exponent)
-
-    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        return self.direct.self_values(items, band, control)
 
 
 def choose(indexed: Indexed) -> Engine:

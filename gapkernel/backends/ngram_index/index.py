@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.ngram_index.length_weights import LengthWeights
-from gapkernel.backends.ngram_index.splitting import BUCKETS, GROUPS, ITEM, distribute, split_groups
+from gapkernel.backends.ngram_index.splitting import BUCKETS, GROUPS, ITEM, LengthWeights, distribute, split_groups
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.sequences import ABSENT, Sequences
@@ -57,13 +56,13 @@ def build_index(
     entries, weights, own = np.empty((room, 3), np.int32), np.empty(room), np.zeros((len(ends), 2))
     found, found_weights, row_sizes = [], [np.zeros(0)], np.zeros(len(ends), np.int64)
     for offsets, term in patterns:
-        below, shortest = np.concatenate([np.zeros((1, 2)), term.cumulative()]), term.shortest
+        sums, shortest = term.cumulative(), term.shortest
         places[:], stack[0] = starts, (0, len(starts), 0, 0)
         tally[GROUPS] = len(starts) > 0 and (not first_column or starts[0] >> 32 < first_column <= starts[-1] >> 32)
         while tally[GROUPS]:
             allowance = int(min(most_steps, STEPS_AT_ONCE))
             steps, filled, made = split_groups(
-                text, ends, symbols, offsets, below, shortest, first_column, int(repeats), allowance,
+                text, ends, symbols, offsets, sums, shortest, first_column, int(repeats), allowance,
                 places, moved, keys, sizes, used, stack, tally, known, own, entries, weights,
             )  # fmt: skip
             most_steps, most_entries = most_steps - steps, most_entries - filled

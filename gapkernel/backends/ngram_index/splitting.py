@@ -7,6 +7,8 @@ a pair of items is dropped with all its longer grams, which is what makes "all" 
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gapkernel.backends.listing.occurrences import ONCE, SUMMED
@@ -23,16 +25,44 @@ MOST_READ = 2**20  # the most symbols compared in one leap, which would be quadr
 POSITION = 2**32 - 1  # a mask: a place is item · 2^32 + position
 
 
+class LengthWeights(NamedTuple):
+    """An n-gram weighs weights[n] · 2^exponent, and weights[0] is 0. A kernel is one such term, or a sum of them."""
+
+    weights: np.ndarray
+    exponent: int
+
+    @property
+    def shortest(self) -> int:
+        """The least length that has a weight."""
+        return int((self.weights != 0).argmax())
+
+    def cumulative(self) -> np.ndarray:
+        """Running sums of the weights beside their rounding errors, so that a difference of two keeps its digits."""
+        sums = np.empty((len(self.weights), 2))
+        _accumulate(self.weights, sums)
+        return sums
+
+
+@jit(_nrt=False)
+def _accumulate(weights: np.ndarray, sums: np.ndarray) -> None:
+    total = error = 0.0
+    for n in range(len(weights)):
+        before, total = total, total + weights[n]
+        added = total - before
+        error += (before - (total - added)) + (weights[n] - added)
+        sums[n, 0], sums[n, 1] = total, error
+
+
 @jit(_nrt=False)
 def split_groups(  # type: ignore[no-untyped-def]
-    text, ends, symbols, offsets, below, shortest, first_column, repeats, allowance,
+    text, ends, symbols, offsets, sums, shortest, first_column, repeats, allowance,
     places, moved, keys, sizes, used, stack, tally, known, own, entries, weights,
 ):  # fmt: skip
     """Work until the stack is empty, `entries` is full or `allowance` steps are spent.
 
     It returns the numbers of steps, of entries and of features, whose `weights` it fills.
 
-    `below[n]` is the weight of the lengths below n, in two parts, and is 0 up to `shortest`. A negative symbol ends a
+    `sums` is `LengthWeights.cumulative`, and no length below `shortest` has a weight. A negative symbol ends a
     gram. Items from `first_column` on are columns; if it is 0, all items meet all, and the grams that only one item
     has go straight to its `own` value.
     """
@@ -68,9 +98,9 @@ def split_groups(  # type: ignore[no-untyped-def]
                 tally[GROUPS] += 1
                 continue
 
-        weight = _weight(below, pending, depth)
+        weight = between(sums, max(pending - 1, 0), depth)
         if weight and not first_column and places[start] >> 32 == places[stop - 1] >> 32:
-            _add(own[places[start] >> 32], weight * _with_itself(float(stop - start), repeats))
+            _add(own[places[start] >> 32], weight * with_itself(float(stop - start), repeats))
         elif weight:
             item, count = -1, 0
             for k in range(np.uint64(start), np.uint64(stop)):
@@ -100,7 +130,7 @@ def split_groups(  # type: ignore[no-untyped-def]
                 group[START], group[STOP], group[DEPTH], group[PENDING] = start, stop, depth + stride, depth + 1
                 tally[GROUPS] += 1
             elif used[kind] and not first_column:
-                _add(own[first], _weight(below, depth + 1, min(top, ends[first] - (places[start] & POSITION))))
+                _add(own[first], between(sums, depth, min(top, ends[first] - (places[start] & POSITION))))
             start = stop
     return steps, filled, made
 
@@ -127,12 +157,14 @@ def _common_depth(text: np.ndarray, places: np.ndarray, depth: int, top: int, kn
 
 
 @jit(_nrt=False, forceinline=True)
-def _weight(below: np.ndarray, shortest: int, longest: int) -> float:
-    return (below[longest + 1, 0] - below[shortest, 0]) + (below[longest + 1, 1] - below[shortest, 1])
+def between(sums: np.ndarray, shorter: int, longer: int) -> float:
+    """The total weight of the lengths above `shorter` and up to `longer`."""
+    low, high = np.uint64(min(shorter, len(sums) - 1)), np.uint64(min(longer, len(sums) - 1))
+    return (sums[high, 0] - sums[low, 0]) + (sums[high, 1] - sums[low, 1])
 
 
 @jit(_nrt=False, forceinline=True)
-def _with_itself(count: float, repeats: int) -> float:
+def with_itself(count: float, repeats: int) -> float:
     """What a gram that an item has `count` times adds to the item's own value."""
     return count * count if repeats == SUMMED else 1.0 if repeats == ONCE else count
 
@@ -151,4 +183,4 @@ def distribute(entries, weights, repeats, free, features, counts, own):  # type:
         item, feature, count = np.uint64(entries[k, ITEM]), np.uint64(entries[k, FEATURE]), float(entries[k, COUNT])
         features[np.uint64(free[item])], counts[np.uint64(free[item])] = feature, count
         free[item] += 1
-        _add(own[item], weights[feature] * _with_itself(count, repeats))
+        _add(own[item], weights[feature] * with_itself(count, repeats))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.listing.engine import DEFAULT_MEMORY, band_items
 from gapkernel.backends.listing.lister import root_weights, unit_exponents
 from gapkernel.cached import Cache, cached_property
 from gapkernel.core.blas import one_blas_thread
@@ -25,6 +24,13 @@ LONGEST = 16  # with items of up to 2^31 symbols, the square of a feature then f
 MOST_FEATURES = 2**32
 CACHED_BAND = 256  # items; a band that is built again for each tile must be larger, to repay that
 PANEL_BYTES = 2**24
+DEFAULT_MEMORY = 2**28  # without a max_memory. Half is for a cache, and the rest for running tiles
+BAND = 1024  # items, if memory allows
+
+
+def band_items(memory: int) -> int:
+    """The most items in a band of a features engine that has this much memory."""
+    return min(BAND, 1 << int(math.log2(memory / 256 + 256) / 2))
 
 
 class DenseBand(NamedTuple):

@@ -16,6 +16,7 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.listing.occurrences import ONCE, SMALLER, SUMMED
+from gapkernel.backends.ngram_index.splitting import between, with_itself
 from gapkernel.core.tile import DONE
 from gapkernel.jit import jit
 
@@ -188,13 +189,6 @@ def _tabulate(states: np.ndarray, edges: np.ndarray, size: int, moves: np.ndarra
             edge = edges[edge, SIBLING]
 
 
-@jit(_nrt=False, forceinline=True)
-def between(sums: np.ndarray, shorter: int, longer: int) -> float:
-    """The total weight of the lengths above `shorter` and up to `longer`."""
-    low, high = np.uint64(min(shorter, len(sums) - 1)), np.uint64(min(longer, len(sums) - 1))
-    return (sums[high, 0] - sums[low, 0]) + (sums[high, 1] - sums[low, 1])
-
-
 @jit(_nrt=False)
 def sum_with_self(items, sums, repeats, states, edges, control, out):  # type: ignore[no-untyped-def]
     """out[i] gets the value of a selection's item i with itself."""
@@ -203,8 +197,7 @@ def sum_with_self(items, sums, repeats, states, edges, control, out):  # type: i
         size, _ = build(codes[offsets[indices[i]] : offsets[indices[i] + 1]], states, edges, control)
         part = 0.0  # summed apart, so that rounding does not grow with the length
         for state in range(1, size):
-            count = float(states[state, COUNT])
-            times = count * count if repeats == SUMMED else 1.0 if repeats == ONCE else count
+            times = with_itself(float(states[state, COUNT]), repeats)
             part += times * between(sums, states[states[state, LINK], LENGTH], states[state, LENGTH])
             if state & POLL == 0:
                 out[i], part = out[i] + part, 0.0

@@ -18,7 +18,7 @@ from gapkernel.backends.ngram_index.engine import (
     unique_depth,
 )
 from gapkernel.backends.ngram_index.index import ENTRY_BYTES, Index, Pattern, Side, build_index
-from gapkernel.backends.ngram_index.length_weights import LengthWeights
+from gapkernel.backends.ngram_index.splitting import LengthWeights
 from gapkernel.backends.planner import AUTO_BYTES, features_may_gain
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints

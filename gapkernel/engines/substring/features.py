@@ -18,7 +18,7 @@ from gapkernel.backends.listing.lister import batches, named_features, named_siz
 from gapkernel.backends.listing.occurrences import SMALLER, SUMMED
 from gapkernel.backends.listing.patterns import SubstringLister
 from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
-from gapkernel.backends.ngram_index.length_weights import LengthWeights
+from gapkernel.backends.ngram_index.splitting import LengthWeights, between
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights, by_columns, check_listable, new_weights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import run_each
@@ -34,7 +34,6 @@ from gapkernel.engines.substring.automaton import (
     ROOT,
     advance,
     automaton_memory,
-    between,
     build,
 )
 from gapkernel.engines.substring.spectrum import Spectrum

@@ -10,7 +10,7 @@ from math import comb
 import numpy as np
 
 from gapkernel.backends.ngram_index.index import Index, Pattern, Side, build_index
-from gapkernel.backends.ngram_index.length_weights import LengthWeights
+from gapkernel.backends.ngram_index.splitting import LengthWeights
 from gapkernel.encoding.windows import Windows
 from gapkernel.engines.windows.weighting import Weighting
 
