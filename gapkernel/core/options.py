@@ -70,6 +70,12 @@ class Options:
         limits = (os.environ.get(name, "").split(",")[0].strip() for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
         return min([cpus, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
 
+    def threads_within(self, each: int, shared: int = 0) -> int:
+        """`threads`, or fewer if `max_memory` has no room for `each` bytes on all of them beside the `shared` ones."""
+        if self.max_memory is None:
+            return self.threads
+        return max(1, min(self.threads, (self.max_memory - shared) // max(each, 1)))
+
 
 def takes_options(function: Function) -> Function:
     """Make `help()` spell out the function's `**options`, which editors already know from their annotation."""

@@ -13,7 +13,6 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -84,7 +83,9 @@ def run_each(
         share: a part's share of the whole, for the bar. Without it, the parts count alike.
         within: the control of a task that this call is part of. Once that is stopped, no more parts start.
     """
-    count = len(parts := list(parts)) if share is None else 0
+    if share is None:
+        count = len(parts := list(parts))
+        share = lambda _: 1 / count  # noqa: E731
     wanted = (part for part in parts if within is None or not within[STOP])
     with closing(progress or Progress(False)) as bar:
         if seconds < BRIEF:
@@ -95,14 +96,9 @@ def run_each(
                 _raise_hidden_interrupt(error)
                 raise
         else:
-
-            def task(part: T) -> Task:
-                control = _control(part)
-                return Task(partial(work, part, control), share(part) if share else 1 / count, control)
-
             pool = ThreadPoolExecutor(threads, "gapkernel")
             try:
-                run_in_order(map(task, wanted), collect, pool.submit, lambda: threads, bar)
+                run_in_order(wanted, collect, partial(pool.submit, work), share, lambda: threads, bar)
             finally:
                 pool.shutdown(cancel_futures=True)
         bar.update(1)
@@ -120,48 +116,41 @@ def _raise_hidden_interrupt(error: BaseException | None) -> None:
         raise error from None
 
 
-@dataclass(frozen=True, eq=False)
-class Task:
-    """A part of a job, ready to be submitted to a pool or a cluster."""
-
-    run: Callable[[], Any]
-    share: float  # of the whole job
-    control: np.ndarray = field(default_factory=new_control)
-
-
 def run_in_order(
-    tasks: Iterable[Task],
+    parts: Iterable[T],
     collect: Callable[[Any], object],
-    submit: Callable[[Callable[[], Any]], Any],
+    submit: Callable[[T, np.ndarray], Any],
+    share: Callable[[T], float],
     threads: Callable[[], int],
     progress: Progress,
 ) -> None:
-    """Keep a few tasks submitted for each thread, and tell them all to stop on an error or Ctrl-C.
+    """Keep a few parts submitted for each thread, and tell them all to stop on an error or Ctrl-C.
 
-    `submit` returns a future, of the standard library or of Dask.
+    `submit(part, control)` returns a future, of the standard library or of Dask.
     """
-    waiting, finished, next_look = iter(tasks), 0.0, 0.0
-    running: deque[tuple[Task, Any]] = deque()
+    waiting, finished, next_look = iter(parts), 0.0, 0.0
+    running: deque[tuple[float, np.ndarray, Any]] = deque()  # each part's share, control and future
     news = threading.Event()
     try:
         while True:
-            for task in islice(waiting, max(AHEAD * threads() - len(running), 0)):
-                running.append((task, None))  # first, so that Ctrl-C finds every task that has started
-                running[-1] = task, submit(task.run)
-                running[-1][1].add_done_callback(lambda _: news.set())
+            for part in islice(waiting, max(AHEAD * threads() - len(running), 0)):
+                size, control = share(part), _control(part)
+                running.append((size, control, None))  # first, so that Ctrl-C finds every part that has started
+                running[-1] = size, control, (future := submit(part, control))
+                future.add_done_callback(lambda _: news.set())
             if not running:
                 return
-            task, future = running[0]
-            if future.done():
+            if running[0][2].done():
+                size, _, future = running.popleft()
                 collect(future.result())
-                running.popleft()
-                finished += task.share
+                finished += size
             else:
                 news.wait(POLL)
                 news.clear()
             if (now := time.monotonic()) >= next_look:
                 next_look = now + POLL
-                progress.update(finished + sum(t.share * (1 if f.done() else t.control[DONE]) for t, f in running))
+                begun = (size * (1 if future.done() else control[DONE]) for size, control, future in running)
+                progress.update(finished + sum(begun))
     finally:
-        for task, _ in running:
-            task.control[STOP] = 1
+        for _, control, _ in running:
+            control[STOP] = 1

@@ -21,6 +21,7 @@ import cloudpickle
 import numpy as np
 from distributed import Client, Reschedule, SchedulerPlugin, WorkerPlugin, get_worker
 
+from gapkernel.cached import Cache
 from gapkernel.core.tile import STOP
 
 KEPT_BYTES = 2**25  # the most that glibc would choose by itself
@@ -60,7 +61,7 @@ class Broadcast(WorkerPlugin):
         self._payload = payload
 
     def setup(self, worker: Any) -> None:
-        self._lock, self._contents = threading.Lock(), None
+        self.once = Cache()  # for what the worker's threads share
         self._controls: dict[int, np.ndarray] = {}
         self._withdrawn = False
         keep_freed_memory(True)
@@ -73,10 +74,11 @@ class Broadcast(WorkerPlugin):
 
     def contents(self) -> Any:
         """The object. It is built by the first task that asks, since `setup` would hold up the worker's event loop."""
-        with self._lock:
-            if self._contents is None:
-                self._contents, self._payload = pickle.loads(self._payload)(), b""
-            return self._contents
+        return self.once("contents", self._build)
+
+    def _build(self) -> Any:
+        built, self._payload = pickle.loads(self._payload)(), b""
+        return built
 
     def watch(self, control: np.ndarray) -> None:
         """Stop this thread's block when the call ends."""

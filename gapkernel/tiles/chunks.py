@@ -96,7 +96,7 @@ class ChunkSink(PortableSink):
         if symmetric and i != j:
             self.store.remove(j, i)  # a mirror that other hardware wrote may differ in its last bits
             self.store.write(i, j, chunk.values)
-            self.store.write(j, i, _transposed(chunk.values))
+            self.store.write(j, i, chunk.values.T)
         else:
             self.store.write(i, j, chunk.values)
 
@@ -150,11 +150,3 @@ def _layout(engine: Engine, store: Store) -> Layout:
         layout = replace(layout, tile_bytes=layout.tile_bytes + 2 * store.chunk_bytes)
         check_budget(engine, layout.tile_bytes)
     return layout
-
-
-def _transposed(values: np.ndarray) -> np.ndarray:
-    """The transpose, copied in strips, since rows that lie a power of two apart evict each other from the cache."""
-    mirror = np.empty(values.shape[::-1], values.dtype)
-    for start in range(0, len(values), 16):
-        mirror[:, start : start + 16] = values[start : start + 16].T
-    return mirror

@@ -10,25 +10,25 @@ import pickle
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 from distributed import Future, Reschedule, get_worker
 
-from gapkernel.cached import Cache
 from gapkernel.core.engine import Engine, Hints, MakeEngine
 from gapkernel.core.options import Options
-from gapkernel.core.threads import Progress, Task, run_in_order
+from gapkernel.core.threads import Progress, run_in_order
 from gapkernel.core.tile import STOP, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.tiles.broadcast import broadcast, received
-from gapkernel.tiles.cutting import Layout, share_of, tiles_in_budget
+from gapkernel.tiles.cutting import Layout, share_of
 from gapkernel.tiles.sinks import PortableSink, Sink, digested
 
 SHORTEST_BATCH, LONGEST_BATCH = 0.1, 2.0  # seconds; a task costs the scheduler and the caller a few milliseconds
@@ -40,23 +40,16 @@ RECOUNT = 5.0  # seconds between looks at the cluster's size
 @contextmanager
 def on_cluster(make_engine: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> Iterator[Remote]:
     with broadcast(
-        options.client, partial(WorkerKernel, make_engine, rows, columns, replace(options, client=None))
+        options.client, partial(_worker_engine, make_engine, rows, columns, replace(options, client=None))
     ) as name:
         if not options.client.nthreads():
             warnings.warn("the cluster has no workers, so the job waits for one", stacklevel=1)
         yield Remote(name, rows, columns, options)
 
 
-class WorkerKernel:
+def _worker_engine(make_engine: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> Engine:
     """The engine on one worker, which all its threads share."""
-
-    def __init__(self, make_engine: MakeEngine, rows: Encoded, columns: Encoded, options: Options) -> None:
-        self.engine = make_engine(rows, columns, replace(options, n_jobs=get_worker().state.nthreads, progress=False))
-        self._once = Cache()
-
-    def readied(self) -> Engine:
-        self._once("ready", self.engine.ready)
-        return self.engine
+    return make_engine(rows, columns, replace(options, n_jobs=get_worker().state.nthreads, progress=False))
 
 
 class Remote(Engine):
@@ -76,7 +69,7 @@ class Remote(Engine):
 
 
 def _hints_and_seconds(name: str) -> tuple[Hints, float]:
-    engine = received(name).contents().engine
+    engine = received(name).contents()
     return engine.hints, engine.seconds
 
 
@@ -87,7 +80,9 @@ def run_on_cluster(
     portable = sink if isinstance(sink, PortableSink) else _WholeBlocks()
     in_flight: WeakSet[Future] = WeakSet()
 
-    def submit(task: Callable[[], Any]) -> Future:
+    def submit(batch: tuple[list[Tile], float], control: np.ndarray) -> Future:
+        # Pickled here, the tiles are opaque to Dask, which would otherwise search them for keys.
+        task = partial(compute_tiles, engine.name, worker_sink, layout.tile_bytes, pickle.dumps(batch[0]))
         in_flight.add(future := options.client.submit(task, pure=False))
         return future
 
@@ -96,38 +91,27 @@ def run_on_cluster(
             sink.collect(piece if portable is sink else sink.digest(*piece))
 
     size = _ThreadCount(options.client)
-    room = tiles_in_budget(engine, layout, options)
-    with broadcast(options.client, partial(_WorkerSink, portable, room)) as worker_sink, closing(progress):
-        # Pickled here, a batch is opaque to Dask, which would otherwise search it for keys.
-        tasks = (
-            Task(partial(compute_tiles, engine.name, worker_sink, pickle.dumps(batch)), share)
-            for batch, share in _batches(engine, tiles, portable, size)
-        )
+    with broadcast(options.client, lambda: portable) as worker_sink, closing(progress):
         try:
-            run_in_order(tasks, collect, submit, size, progress)
+            run_in_order(_batches(engine, tiles, portable, size), collect, submit, itemgetter(1), size, progress)
         finally:
             options.client.cancel(list(in_flight))
         progress.update(1)
 
 
-def compute_tiles(worker_kernel: str, worker_sink: str, batch: bytes) -> bytes:
+def compute_tiles(worker_engine: str, worker_sink: str, tile_bytes: int, batch: bytes) -> bytes:
     """The pieces of a batch, on a worker. They are pickled here, since Dask would send each array as a frame."""
-    job, here = received(worker_kernel), received(worker_sink).contents()
-    engine, pieces = job.contents().readied(), []
-    with here.room:
+    job, sink, pieces = received(worker_engine), received(worker_sink).contents(), []
+    engine = job.contents()
+    job.once("ready", engine.ready)
+    at_once = engine.options.threads_within(tile_bytes, engine.hints.shared_bytes)
+    with job.once("room", partial(threading.Semaphore, at_once)):
         for tile in pickle.loads(batch):
             job.watch(tile.control)
-            pieces.append(digested(engine, here.sink, tile, tile.control))
+            pieces.append(digested(engine, sink, tile, tile.control))
             if tile.control[STOP]:
                 raise Reschedule  # the broadcast was withdrawn, so the piece may be missing
     return pickle.dumps(pieces, pickle.HIGHEST_PROTOCOL)
-
-
-class _WorkerSink:
-    """A worker's copy of the sink, and a limit on how many tiles run at once under `max_memory`."""
-
-    def __init__(self, sink: PortableSink, room: int | None) -> None:
-        self.sink, self.room = sink, threading.Semaphore(room) if room else nullcontext()
 
 
 class _WholeBlocks(PortableSink):

@@ -48,11 +48,6 @@ class Layout:
     symmetric: bool
     tile_bytes: int  # the working memory of one running tile
 
-    def panel_pairs(self) -> Iterator[tuple[Panel, Panel]]:
-        for i, rows in enumerate(self.rows):
-            for columns in self.columns[: i + 1] if self.symmetric else self.columns:
-                yield rows, columns
-
     def tiles_of(self, rows: Panel, columns: Panel) -> Iterator[Tile]:
         mirrored = self.symmetric and rows is columns
         for i, left in enumerate(rows.bands):
@@ -60,8 +55,9 @@ class Layout:
                 yield Tile(left, right, Wide.ones(len(left)), Wide.ones(len(right)), mirrored and i == j)
 
     def tiles(self) -> Iterator[Tile]:
-        for rows, columns in self.panel_pairs():
-            yield from self.tiles_of(rows, columns)
+        for i, rows in enumerate(self.rows):
+            for columns in self.columns[: i + 1] if self.symmetric else self.columns:
+                yield from self.tiles_of(rows, columns)
 
 
 def cut(engine: Engine, tallest: int | None = None, widest: int | None = None) -> Layout:
@@ -115,14 +111,7 @@ def share_of(engine: Engine, tile: Tile) -> float:
 
 def threads(engine: Engine, layout: Layout, options: Options) -> int:
     """How many threads to use: as many as were asked for, if `max_memory` has room for a tile on each."""
-    return min(options.threads, tiles_in_budget(engine, layout, options) or options.threads)
-
-
-def tiles_in_budget(engine: Engine, layout: Layout, options: Options) -> int | None:
-    """How many tiles may run at once, or None without a `max_memory`."""
-    if options.max_memory is None:
-        return None
-    return max(1, (options.max_memory - engine.hints.shared_bytes) // max(layout.tile_bytes, 1))
+    return options.threads_within(layout.tile_bytes, engine.hints.shared_bytes)
 
 
 def check_budget(engine: Engine, tile_bytes: int) -> None:
@@ -136,9 +125,7 @@ def check_budget(engine: Engine, tile_bytes: int) -> None:
 
 
 def _share(items: Encoded, some: Band) -> float:
-    return items.band_memo(
-        some, "share", lambda: (int(items.sizes[some.indices].sum()) + len(some)) / (items.total + len(items))
-    )
+    return (int(items.sizes[some.indices].sum()) + len(some)) / (items.total + len(items))
 
 
 def by_size(items: Encoded, indices: np.ndarray, size: float, least: int) -> Iterator[np.ndarray]:

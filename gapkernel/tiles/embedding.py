@@ -22,12 +22,10 @@ def embed(embedding: Embedding, normalize: bool, options: Options) -> np.ndarray
         raise ValueError("sketch has no CUDA engine; use device='auto' or 'cpu'")
     shape, ends = (len(embedding.seconds), embedding.dim), np.append(0, embedding.seconds.cumsum())
     check_fits(shape, options.dtype, "use a smaller dim, or sketch the items in batches")
-    out, threads, most_rows = np.empty(shape, options.dtype), options.threads, TASK_ENTRIES // embedding.dim + 1
-    if options.max_memory is not None:
-        task_bytes = embedding.scratch_bytes + ENTRY_BYTES * embedding.dim
-        if task_bytes > options.max_memory:
-            raise MemoryError(f"this sketch needs {format_bytes(task_bytes)} of working memory; raise max_memory")
-        threads, most_rows = min(threads, options.max_memory // task_bytes), 1
+    task_bytes = embedding.scratch_bytes + ENTRY_BYTES * embedding.dim  # for one row
+    if task_bytes > (options.max_memory or np.inf):
+        raise MemoryError(f"this sketch needs {format_bytes(task_bytes)} of working memory; raise max_memory")
+    out, most_rows = np.empty(shape, options.dtype), 1 if options.max_memory else TASK_ENTRIES // embedding.dim + 1
 
     def fill(span: tuple[int, int], control: np.ndarray) -> None:
         start, stop = span
@@ -46,6 +44,6 @@ def embed(embedding: Embedding, normalize: bool, options: Options) -> np.ndarray
 
     run_each(
         fill, spans(), share=lambda span: (ends[span[1]] - ends[span[0]]) / ends[-1],
-        threads=threads, seconds=ends[-1], progress=Progress(options.progress, "sketch"),
+        threads=options.threads_within(task_bytes), seconds=ends[-1], progress=Progress(options.progress, "sketch"),
     )  # fmt: skip
     return out

@@ -40,14 +40,12 @@ def _by_bands(
     seconds = total * COSTS.norm_cell + len(items) * COSTS.norm_item
     parts = min(seconds / SHORTEST_TILE, ENOUGH_TILES)
     bands = [band for panel in panels(items, WIDEST_PANEL, parts) for band in panel.bands]
-    threads = options.threads
     if (options.max_memory or np.inf) < engine.hints.scratch_bytes:
         check_budget(engine, engine.hints.scratch_bytes)
-    if options.max_memory is not None:
-        threads = max(1, min(threads, options.max_memory // max(engine.hints.scratch_bytes, 1)))
     # A job that is thought brief runs on this thread, which then cannot hear Ctrl-C.
     seconds = max(seconds, engine.self_seconds(items))
     found: list[Wide] = []
+    threads = options.threads_within(engine.hints.scratch_bytes)
     run_each(
         partial(compute, items), bands, found.append, share=lambda band: squares[band.indices].sum() / total,
         threads=threads, seconds=seconds, progress=Progress(progress, "norms"),
@@ -102,7 +100,7 @@ class NormalizedEngine(Engine):
         return block
 
     def unwrapped(self, tile: Tile) -> tuple[Engine, Tile, np.ndarray | None]:
-        rows, columns = self._factors(self.rows, tile.rows), self._factors(self.columns, tile.columns)
+        rows, columns = self.row_factors[tile.rows.indices], self.column_factors[tile.columns.indices]
         diagonal = (tile.row_scale * tile.column_scale * _ones_unless_zero(rows)).floats() if tile.diagonal else None
         return self.raw, replace(tile.rescaled(rows, columns), skip_diagonal=True), diagonal
 
@@ -122,7 +120,7 @@ class NormalizedEngine(Engine):
         """d(K / sqrt(a · b)) = dK / sqrt(a · b) − K / sqrt(a · b) · (da / a + db / b) / 2."""
         if not self.options.wrt:
             return super().jet(tile)
-        rows, columns = self._factors(self.rows, tile.rows), self._factors(self.columns, tile.columns)
+        rows, columns = self.row_factors[tile.rows.indices], self.column_factors[tile.columns.indices]
         jet = self.raw.jet(replace(tile, row_scale=rows, column_scale=columns, skip_diagonal=True))
         jet = jet.astype(np.float64, copy=False)
         left, right = self.row_slopes[:, tile.rows.indices, None], self.column_slopes[:, None, tile.columns.indices]
@@ -139,10 +137,6 @@ class NormalizedEngine(Engine):
     def _slopes(self, items: Encoded, factors: Wide) -> np.ndarray:
         """The derivatives of the logarithms of the norms."""
         return (self_derivatives(self.raw, items) * factors * factors).floats() / 2
-
-    def _factors(self, items: Encoded, band: Band) -> Wide:
-        factors = self.row_factors if items is self.rows else self.column_factors
-        return items.band_memo(band, ("inverse norms", self.identity), lambda: factors[band.indices])
 
 
 def _ones_unless_zero(values: Wide) -> Wide:

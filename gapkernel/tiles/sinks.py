@@ -36,24 +36,6 @@ class Sink(Protocol):
         return None
 
 
-class MatrixSink(Sink):
-    """A sink that fills the array `out`. A GPU mirrors and orders its blocks itself, and then calls only `place`."""
-
-    def __init__(self, out: Any, symmetric: bool) -> None:
-        self.out, self.symmetric = out, symmetric
-
-    def digest(self, tile: Tile, block: np.ndarray) -> None:
-        self.place(tile.rows.indices, tile.columns.indices, block, self.mirrors(tile))
-
-    def mirrors(self, tile: Tile) -> bool:
-        """Whether the transpose of this tile's block belongs in the matrix too."""
-        return self.symmetric and not tile.diagonal
-
-    @abstractmethod
-    def place(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool = False) -> None:
-        """Write the values to these rows and columns and, if `mirror`, their transpose to the opposite ones."""
-
-
 class PortableSink(Sink):
     """A sink that can digest on a pickled copy, so that a cluster's workers send back pieces instead of blocks."""
 
@@ -66,13 +48,21 @@ class PortableSink(Sink):
         return tile
 
 
-class ArraySink(MatrixSink):
-    """Fills a NumPy array."""
+class ArraySink(Sink):
+    """Fills the NumPy array `out`. A GPU mirrors and orders its blocks itself, and then calls only `place`."""
 
-    def __init__(self, out: np.ndarray, symmetric: bool) -> None:
-        super().__init__(np.asarray(out), symmetric)
+    def __init__(self, out: Any, symmetric: bool) -> None:
+        self.out, self.symmetric = np.asarray(out) if isinstance(out, np.ndarray) else out, symmetric
+
+    def digest(self, tile: Tile, block: np.ndarray) -> None:
+        self.place(tile.rows.indices, tile.columns.indices, block, self.mirrors(tile))
+
+    def mirrors(self, tile: Tile) -> bool:
+        """Whether the transpose of this tile's block belongs in the matrix too."""
+        return self.symmetric and not tile.diagonal
 
     def place(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool = False) -> None:
+        """Write the values to these rows and columns and, if `mirror`, their transpose to the opposite ones."""
         if self.out.size > SMALL_MATRIX:
             return scatter(np.ascontiguousarray(values), rows, columns, mirror, self.out)
         self.out[rows[:, None], columns] = values
@@ -80,7 +70,7 @@ class ArraySink(MatrixSink):
             self.out[columns, rows[:, None]] = values
 
 
-class DeviceSink(MatrixSink):
+class DeviceSink(ArraySink):
     """Fills a CuPy array. Its own GPU writes to it directly, and blocks from anywhere else are copied there."""
 
     def __init__(self, out: Any, symmetric: bool) -> None:
@@ -168,7 +158,7 @@ def digested(engine: Engine, sink: Sink, tile: Tile, control: np.ndarray) -> Any
         return None
     if isinstance(found, np.ndarray):
         return sink.digest(tile, finish(engine, tile, found))
-    if not isinstance(sink, MatrixSink):
+    if not isinstance(sink, ArraySink):
         return sink.digest(tile, found[0].values)
     for part in found:
         sink.place(*part)
@@ -180,7 +170,7 @@ def _from_gpu(engine: Engine, sink: Sink, tile: Tile) -> list[Any] | np.ndarray:
     inner, request, diagonal = engine.unwrapped(tile)
     if not isinstance(inner, CudaEngine):
         return engine.block(tile)
-    matrix, mirror = (sink.out, sink.mirrors(tile)) if isinstance(sink, MatrixSink) else (None, False)
+    matrix, mirror = (sink.out, sink.mirrors(tile)) if isinstance(sink, ArraySink) else (None, False)
     found = inner.compute(request, Finishing(engine.options.dtype, engine.hints.ceiling, diagonal, matrix, mirror).read)
     if isinstance(found, np.ndarray) and diagonal is not None:
         np.fill_diagonal(found, diagonal)
