@@ -13,7 +13,6 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -98,7 +97,7 @@ def run_each(
         else:
             pool = ThreadPoolExecutor(threads, "gapkernel")
             try:
-                run_in_order(wanted, collect, partial(pool.submit, work), share, lambda: threads, bar)
+                run_in_order(wanted, collect, lambda *task: pool.submit(work, *task), share, lambda: threads, bar)
             finally:
                 pool.shutdown(cancel_futures=True)
         bar.update(1)
