@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -24,12 +24,8 @@ from gapkernel.engines.custom import (
     listed,
 )
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.value import check_flag
+from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.numerics.wide import Wide
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class Features(Kernel):
@@ -62,7 +58,7 @@ class Features(Kernel):
     def _raw_feature_map(self, items: FeatureRows, options: Options) -> FeatureMap:
         return FeatureRowsMap(items, options)
 
-    def _features(self, items: FeatureRows, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: FeatureRows, scale: Scale) -> Listed:
         return items.scaled(scale()), list(items.columns)
 
     def _shared_features(self, s: Any, t: Any, top: int) -> list[tuple[Any, Wide]]:
@@ -103,4 +99,4 @@ class Pairwise(Kernel):
 def _check(kernel: Features | Pairwise) -> None:
     if not callable(kernel.function):
         raise TypeError(f"function must be callable, not {kernel.function!r}")
-    kernel._set(normalize=check_flag("normalize", kernel.normalize))
+    kernel._set_checked()

@@ -26,7 +26,6 @@ class GappedKmer(NeighborhoodKernel):
         ignore_case: read upper and lower case as one symbol.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> gk.GappedKmer(3, informative=2, normalize=False).pair("ACG", "ATG")  # they share A.G
     1.0
     """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from gapkernel.numerics.wide import Wide
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+Listed: TypeAlias = "tuple[csr_array, list[Any]]"  # a row of features for each item, and the name of each column
 Scale = Callable[[], Wide]  # computes a factor for each item
 
 
@@ -47,7 +48,7 @@ class Hooks(Value, ABC):
         """The kernel as two linear maps, or None where these items have too many features for that."""
         return None
 
-    def _features(self, items: Any, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Any, scale: Scale) -> Listed:
         """The raw features in float64, row i times scale()[i], and their names.
 
         `scale` may compute norms in quadratic time, so a refusal comes before the call.

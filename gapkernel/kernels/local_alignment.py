@@ -12,11 +12,11 @@ from gapkernel.core.errors import ItemError
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.scores import Scores, check_scores, score_factors
-from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences, fold_case
+from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences, fold_case
 from gapkernel.encoding.similarity import folded_places
 from gapkernel.engines.alignment import AlignmentEngine, AlignmentRecurrence
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.value import check_flag, check_number
+from gapkernel.kernels.value import check_number
 
 
 class LocalAlignment(Kernel):
@@ -35,7 +35,6 @@ class LocalAlignment(Kernel):
         ignore_case: read all tokens in lower case, those of `scores` included.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> round(gk.LocalAlignment(normalize=False).pair("HEAGAWGHEE", "PAWHEAE"), 6)
     20.972181
     """
@@ -51,15 +50,11 @@ class LocalAlignment(Kernel):
     normalize: bool = True
 
     def __post_init__(self) -> None:
-        self._set(
+        self._set_checked(
             scores=check_scores(self.scores),
             beta=check_number("beta", self.beta),
             gap_open=check_number("gap_open", self.gap_open, zero=True),
             gap_extend=check_number("gap_extend", self.gap_extend, zero=True),
-            log=check_flag("log", self.log),
-            tokenizer=check_tokenizer(self.tokenizer),
-            ignore_case=check_flag("ignore_case", self.ignore_case),
-            normalize=check_flag("normalize", self.normalize),
         )
         self._recurrence  # noqa: B018 (this refuses scores whose exponentials fit no float)
 

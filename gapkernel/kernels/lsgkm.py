@@ -11,7 +11,7 @@ from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Token, encode_sequences
 from gapkernel.engines.windows.near.pairs import MOST_BASES
 from gapkernel.engines.windows.weighting import CappedMismatches, Center
-from gapkernel.kernels.value import check_flag, check_number, check_whole
+from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.kernels.window_kernel import WindowKernel
 
 BASES = ("A", "C", "G", "T")
@@ -38,7 +38,6 @@ class LSGKM(WindowKernel):
             refuses it, and "A" reads it as A, as LS-GKM does.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> round(gk.LSGKM().pair("GATTACAGATTACA", "tgtaatctgtaatc"), 6)  # the other strand, in lower case
     1.0
     >>> gk.LSGKM(4, informative=2, mismatches=1, estimate=None, normalize=False).pair("AACG", "AATG")
@@ -56,15 +55,13 @@ class LSGKM(WindowKernel):
     normalize: bool = True
 
     def __post_init__(self) -> None:
-        self._set(
+        self._set_checked(
             length=check_whole("length", self.length),
             informative=check_whole("informative", self.informative),
             mismatches=check_whole("mismatches", self.mismatches, least=0),
             estimate=_check_choice("estimate", self.estimate, (None, "full", "truncated")),
             center=_check_center(self.center),
-            reverse_complement=check_flag("reverse_complement", self.reverse_complement),
             unknown=_check_choice("unknown", self.unknown, ("error", "skip", "A")),
-            normalize=check_flag("normalize", self.normalize),
         )
         if self.length > MOST_BASES:
             raise ValueError(f"length must be at most {MOST_BASES}, not {self.length}; GappedKmer takes longer windows")

@@ -25,7 +25,6 @@ class Mismatch(NeighborhoodKernel):
         ignore_case: read upper and lower case as one symbol.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> gk.Mismatch(3, alphabet="ACGT", normalize=False).pair("ACG", "ATG")  # AAG, ACG, AGG and ATG
     4.0
     """

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY
 from gapkernel.encoding.similarity import Similarity, check_similarity
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.kernels.trees import TreeKernel
-from gapkernel.kernels.value import check_flag, check_number
+from gapkernel.kernels.value import check_number
 
 
 class PartialTree(TreeKernel):
@@ -22,7 +22,6 @@ class PartialTree(TreeKernel):
         similarity: soft matches between labels. Fragments of one shape then match, times their labels' similarities.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> gk.PartialTree(1, depth_decay=1, normalize=False).pair("(S a b)", "(S a c b)")
     6.0
     """
@@ -34,11 +33,10 @@ class PartialTree(TreeKernel):
     normalize: bool = True
 
     def __post_init__(self) -> None:
-        self._set(
+        self._set_checked(
             decay=check_number("decay", self.decay, most=1),
             depth_decay=check_number("depth_decay", self.depth_decay, most=1),
             similarity=check_similarity(self.similarity),
-            normalize=check_flag("normalize", self.normalize),
         )
 
     @property

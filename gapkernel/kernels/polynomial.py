@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,12 +15,9 @@ from gapkernel.encoding.collection import Items
 from gapkernel.encoding.vectors import Vectors, encode_vectors
 from gapkernel.engines.polynomial import PolynomialEngine, monomials
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.value import check_flag, check_number, check_whole
+from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.numerics.wide import Wide
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 MOST_DEGREE = 2_500  # the degree multiplies every rounding, and past this the error bound has too little room for them
 
@@ -38,7 +34,6 @@ class Polynomial(Kernel):
         normalize: divide by sqrt(K(x, x) · K(z, z)).
 
     Example:
-        >>> import gapkernel as gk
         >>> gk.Polynomial(2).pair((1, 2), (3, 4))
         144.0
     """
@@ -50,11 +45,10 @@ class Polynomial(Kernel):
     normalize: bool = False
 
     def __post_init__(self) -> None:
-        self._set(
+        self._set_checked(
             degree=check_whole("degree", self.degree),
             gamma=check_number("gamma", self.gamma),
             coef0=check_number("coef0", self.coef0, zero=True),
-            normalize=check_flag("normalize", self.normalize),
         )
         if self.degree > MOST_DEGREE:
             raise ValueError(f"degree must be at most {MOST_DEGREE:,}, not {self.degree:,}")
@@ -70,7 +64,7 @@ class Polynomial(Kernel):
     def _raw_engine(self, rows: Vectors, columns: Vectors, options: Options) -> Engine:
         return PolynomialEngine(self.degree, self.gamma, self.coef0, rows, columns, options)
 
-    def _features(self, items: Vectors, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Vectors, scale: Scale) -> Listed:
         from scipy.sparse import csr_array, hstack
 
         # The kernel is a plain power of the dot product of (√gamma · x, √coef0).

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, Token, Tokenizer, check_tokenizer, encode_pair, encode_sequences
+from gapkernel.encoding.sequences import Sequences, Token, Tokenizer, encode_pair, encode_sequences
 from gapkernel.encoding.similarity import Similarity, check_similarity, check_token_weights, warn_if_uncovered
 from gapkernel.engines.subsequence import explaining
 from gapkernel.engines.subsequence.choices import subsequence_engine
@@ -26,12 +26,9 @@ from gapkernel.engines.subsequence.sketch import SubsequenceSketch
 from gapkernel.engines.subsequence.small_jobs import short_pair
 from gapkernel.engines.subsequence.sparse import list_subsequences, listing_size
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.value import check_flag, check_number, check_whole
+from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.tiles.embedding import embed
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class Subsequence(Kernel):
@@ -53,7 +50,6 @@ class Subsequence(Kernel):
         ignore_case: read all tokens in lower case, those of `similarity` and of the weights included.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> gk.Subsequence(2, normalize=False).pair("cat", "car")
     0.0625
     >>> gk.Subsequence(2, match_weights={"c": 2}, normalize=False).pair("cat", "car")
@@ -76,17 +72,14 @@ class Subsequence(Kernel):
 
     def __post_init__(self) -> None:
         separate = self.match_decay is not None
-        self._set(
+        self._set_checked(
             length=check_length("length", self.length),
             decay=check_number("decay", self.decay, most=1, zero=separate),
             match_decay=check_number("match_decay", self.match_decay, most=1) if separate else None,
             max_gaps=None if self.max_gaps is None else check_whole("max_gaps", self.max_gaps, least=0),
-            tokenizer=check_tokenizer(self.tokenizer),
             similarity=check_similarity(self.similarity, fields=True),
             match_weights=check_token_weights("match_weights", self.match_weights),
             gap_weights=check_token_weights("gap_weights", self.gap_weights),
-            ignore_case=check_flag("ignore_case", self.ignore_case),
-            normalize=check_flag("normalize", self.normalize),
         )
         if self.max_gaps is not None and self.similarity is not None:
             raise ValueError("max_gaps counts listed features, which soft matches do not have; leave out one of them")
@@ -142,7 +135,7 @@ class Subsequence(Kernel):
         present = {"length": isinstance(self.length, Mapping), "decay": True, "match_decay": self.match_decay}
         return [name for name in present if present[name] and self.max_gaps is None]
 
-    def _features(self, items: Sequences, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Sequences, scale: Scale) -> Listed:
         if self.similarity is not None:
             raise self._unsupported("features")
         check_listable(*listing_size(self._recurrence, items), "a shorter length")

@@ -16,7 +16,6 @@ class SubsetTree(ProductionKernel):
         leaves: add `decay` for each pair of equal leaves.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> gk.SubsetTree(1, normalize=False).pair("(NP (D the) (N cat))", "(NP (D the) (N dog))")
     3.0
     """

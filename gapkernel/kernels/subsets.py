@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import KW_ONLY
 from decimal import Decimal
 from itertools import combinations, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap, check_listable, stack_rows
@@ -14,16 +14,13 @@ from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Tokenizer, check_tokenizer
+from gapkernel.encoding.sequences import Tokenizer
 from gapkernel.encoding.sets import Sets, encode_sets
 from gapkernel.engines.subsets import SubsetsEngine, SubsetSums, subsets_map
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.value import check_flag, check_number
+from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.value import check_number
 from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class Subsets(Kernel):
@@ -38,7 +35,6 @@ class Subsets(Kernel):
         ignore_case: read every token in lower case.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> gk.Subsets(2, normalize=False).pair("the cat sat down", "down sat the dog")
     3.0
     """
@@ -53,13 +49,7 @@ class Subsets(Kernel):
     _explainer = Explainer(shared_contributions)
 
     def __post_init__(self) -> None:
-        self._set(
-            size=check_length("size", self.size),
-            decay=check_number("decay", self.decay, most=1),
-            tokenizer=check_tokenizer(self.tokenizer),
-            ignore_case=check_flag("ignore_case", self.ignore_case),
-            normalize=check_flag("normalize", self.normalize),
-        )
+        self._set_checked(size=check_length("size", self.size), decay=check_number("decay", self.decay, most=1))
 
     @property
     def _sums(self) -> SubsetSums:
@@ -74,7 +64,7 @@ class Subsets(Kernel):
     def _raw_feature_map(self, items: Sets, options: Options) -> FeatureMap | None:
         return subsets_map(self._sums, items, options)
 
-    def _features(self, items: Sets, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Sets, scale: Scale) -> Listed:
         weights, items = self._sums.weights(items.longest), items.alphabetical()
 
         def row(index: int, factor: Decimal) -> dict[Any, float]:

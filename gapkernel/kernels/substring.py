@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,19 +14,16 @@ from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
 from gapkernel.encoding.alphabet import Alphabet, Symbols, check_alphabet, check_unknown
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
+from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences
 from gapkernel.engines.substring import explaining
 from gapkernel.engines.substring.engines import StrandsEngine, substring_engine
 from gapkernel.engines.substring.features import list_substrings, substring_map
 from gapkernel.engines.substring.sketch import sketch_substrings
 from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.value import check_flag, check_number
+from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.value import check_number
 from gapkernel.tiles.embedding import embed
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class Substring(Kernel):
@@ -45,7 +41,6 @@ class Substring(Kernel):
         unknown: "error" to refuse a symbol outside the alphabet, or "skip" to drop the substrings that hold one.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> gk.Substring(2, normalize=False).pair("aaaa", "aaa")
     6.0
     >>> gk.Substring(2, intersection=True, normalize=False).pair("aaaa", "aaa")
@@ -69,12 +64,9 @@ class Substring(Kernel):
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
 
     def __post_init__(self) -> None:
-        flags = "binary", "intersection", "ignore_case", "reverse_complement", "normalize"
-        self._set(**{name: check_flag(name, getattr(self, name)) for name in flags})
-        self._set(
+        self._set_checked(
             length=check_length("length", self.length),
             decay=check_number("decay", self.decay, most=1),
-            tokenizer=check_tokenizer(self.tokenizer),
             alphabet=check_alphabet(self.alphabet, self.reverse_complement),
             unknown=check_unknown(self.unknown),
         )
@@ -105,7 +97,7 @@ class Substring(Kernel):
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
         return substring_map(self._spectrum, self._alphabet, items, options)
 
-    def _features(self, items: Sequences, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Sequences, scale: Scale) -> Listed:
         return list_substrings(self._spectrum, self._alphabet, items, scale())
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:

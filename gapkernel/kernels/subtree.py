@@ -18,7 +18,6 @@ class Subtree(ProductionKernel):
         leaves: add `decay` for each pair of equal leaves.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> gk.Subtree(1, normalize=False).pair("(NP (D the) (N cat))", "(NP (D the) (N dog))")
     1.0
     """

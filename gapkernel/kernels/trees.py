@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError
@@ -19,12 +19,9 @@ from gapkernel.engines.trees.dp import CpuTrees
 from gapkernel.engines.trees.fragments import Fragments, list_fragments, listing_cost
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.value import check_flag, check_number
+from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.value import check_number
 from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class TreeKernel(Kernel):
@@ -44,7 +41,7 @@ class TreeKernel(Kernel):
             similarity.check_tokens(rows.subtrees.labels.tokens, columns.subtrees.labels.tokens)
         return CpuTrees(self._recurrence, rows, columns, options)
 
-    def _features(self, items: Forest, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Forest, scale: Scale) -> Listed:
         if self._recurrence.similarity is not None:
             raise UnsupportedError("features is not available with a similarity, as no fragment then stands alone")
         fragments = Fragments()
@@ -70,8 +67,4 @@ class ProductionKernel(TreeKernel):
     normalize: bool = True
 
     def __post_init__(self) -> None:
-        self._set(
-            decay=check_number("decay", self.decay, most=1),
-            leaves=check_flag("leaves", self.leaves),
-            normalize=check_flag("normalize", self.normalize),
-        )
+        self._set_checked(decay=check_number("decay", self.decay, most=1))

@@ -16,6 +16,7 @@ import numpy as np
 
 from gapkernel.core.lengths import Weights
 from gapkernel.core.options import OptionKeywords, check_options, takes_options
+from gapkernel.encoding.sequences import check_tokenizer
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -81,6 +82,15 @@ class Value:
     def _set(self, **checked: Any) -> None:
         """Store parameters in their checked form, while the value is being built."""
         self.__dict__.update(checked)
+
+    def _set_checked(self, **checked: Any) -> None:
+        """The same, and check the kinds of parameter that many kernels have: flags and a tokenizer."""
+        for field in fields(self):  # type: ignore[arg-type]
+            if field.type == "bool":
+                checked[field.name] = check_flag(field.name, getattr(self, field.name))
+        if hasattr(self, "tokenizer"):
+            checked["tokenizer"] = check_tokenizer(self.tokenizer)
+        self._set(**checked)
 
     def _fields(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]

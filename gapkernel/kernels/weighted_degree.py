@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING, Any
 
 from gapkernel.backends.listing.lister import named_features, named_size
 from gapkernel.backends.listing.patterns import SubstringLister
@@ -14,16 +13,13 @@ from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, Tokenizer, check_tokenizer, encode_sequences
+from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences
 from gapkernel.engines.weighted_degree import explaining
 from gapkernel.engines.weighted_degree.engine import MOST_LENGTH, AlignedRuns
 from gapkernel.engines.weighted_degree.feature_map import TrieMap
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.value import check_flag, check_whole
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.value import check_whole
 
 
 class WeightedDegree(Kernel):
@@ -39,7 +35,6 @@ class WeightedDegree(Kernel):
         ignore_case: read upper and lower case as one symbol.
         normalize: divide by sqrt(K(s, s) · K(t, t)).
 
-    >>> import gapkernel as gk
     >>> gk.WeightedDegree(3, shift=2, normalize=False).pair("GATTACA", "ATTACCA")
     4.375
     """
@@ -54,13 +49,7 @@ class WeightedDegree(Kernel):
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
 
     def __post_init__(self) -> None:
-        self._set(
-            length=check_whole("length", self.length),
-            shift=check_whole("shift", self.shift, least=0),
-            tokenizer=check_tokenizer(self.tokenizer),
-            ignore_case=check_flag("ignore_case", self.ignore_case),
-            normalize=check_flag("normalize", self.normalize),
-        )
+        self._set_checked(length=check_whole("length", self.length), shift=check_whole("shift", self.shift, least=0))
         if self.length > MOST_LENGTH:
             raise ValueError(f"length must be at most {MOST_LENGTH:,}, not {self.length:,}")
 
@@ -73,7 +62,7 @@ class WeightedDegree(Kernel):
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
         return None if self.shift else TrieMap(self.length, items, options)
 
-    def _features(self, items: Sequences, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Sequences, scale: Scale) -> Listed:
         if self.shift:
             raise UnsupportedError(f"features is not available for {self!r}; it needs shift=0")
         weights = dict(enumerate(explaining.length_weights(self.length).tolist(), 1))

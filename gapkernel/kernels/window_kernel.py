@@ -6,7 +6,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +26,10 @@ from gapkernel.engines.windows.neighborhoods import Neighborhood, list_neighbour
 from gapkernel.engines.windows.table.weights import TableWeights, window_scores
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Scale
-from gapkernel.kernels.value import check_flag, check_whole
+from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.value import check_whole
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.norms import self_values
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -130,16 +127,12 @@ class NeighborhoodKernel(WindowKernel):
     """A window kernel with explicit features. It also has `alphabet`, `reverse_complement` and `ignore_case`."""
 
     def __post_init__(self: Any) -> None:
-        stranded = check_flag("reverse_complement", self.reverse_complement)
         if check_whole("length", self.length) > MOST_LENGTH:
             raise ValueError(f"length must be at most {MOST_LENGTH:,}, not {self.length:,}")
-        self._set(
+        self._set_checked(
             length=int(self.length),
-            alphabet=check_alphabet(self.alphabet, stranded),
-            reverse_complement=stranded,
+            alphabet=check_alphabet(self.alphabet, self.reverse_complement),
             unknown=check_unknown(self.unknown),
-            ignore_case=check_flag("ignore_case", self.ignore_case),
-            normalize=check_flag("normalize", self.normalize),
         )
         if self.ignore_case and self._alphabet is not None:
             self._read([self.alphabet or ""], "alphabet")  # this refuses two symbols that differ only in case
@@ -156,7 +149,7 @@ class NeighborhoodKernel(WindowKernel):
         sequences = encode_sequences(items, None, name, self.ignore_case)
         return self._alphabet.respelt(sequences) if self.ignore_case and self._alphabet else sequences
 
-    def _features(self, items: Sequences, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Sequences, scale: Scale) -> Listed:
         neighborhood, alphabet = self._weighting, self._alphabet
         windows = Windows.of(items, neighborhood.length, alphabet, items)
         check_listable(*listing_size(neighborhood, windows), "a smaller length")

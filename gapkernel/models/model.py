@@ -41,7 +41,6 @@ class Model:
         bias: one number, or one for each output.
         classes: for a classifier, two classes if there is one output, and otherwise one class for each output.
 
-    >>> import gapkernel as gk
     >>> model = gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1], classes=["no", "yes"])
     >>> model.scores(["food", "sad"])
     array([ 2., -1.])
@@ -82,7 +81,6 @@ class Model:
         Returns:
             An array of shape (len(X),), or (len(X), outputs) if the weights have two axes.
 
-        >>> import gapkernel as gk
         >>> gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1], bias=0.5).scores(["food"])
         array([2.5])
         """
@@ -96,7 +94,6 @@ class Model:
         Returns:
             With several outputs, the class whose score is highest. With one, `classes[1]` for a score above 0.
 
-        >>> import gapkernel as gk
         >>> gk.Model(gk.Substring(2), ["good", "bad"], [1, -1], classes=["no", "yes"]).predict(["food", "sad"]).tolist()
         ['yes', 'no']
         """
@@ -111,7 +108,6 @@ class Model:
             An array with a row for each symbol, or for each token if the kernel has a tokenizer. It has a last axis
             by output if the weights have one.
 
-        >>> import gapkernel as gk
         >>> gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1]).attribute("food")
         array([0. , 0.5, 1. , 0.5])
         """
@@ -133,7 +129,6 @@ class Model:
         Returns:
             An array by [position, symbol], with a last axis by output if the weights have one.
 
-        >>> import gapkernel as gk
         >>> gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1]).mutations("god", "bg")
         array([[-1.,  0.],
                [-2., -2.],
@@ -154,7 +149,6 @@ class Model:
         Returns:
             A score for each slice, with a last axis by output if the weights have one.
 
-        >>> import gapkernel as gk
         >>> gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1]).scan("goodbad", 3, step=2)
         array([ 2.,  1., -2.])
         """
@@ -173,7 +167,6 @@ class Model:
             (name, weight) for each, named as by `kernel.features`. If the model's weights have two axes, a feature's
             weight is an array by output, and its largest magnitude decides the order.
 
-        >>> import gapkernel as gk
         >>> gk.Model(gk.Substring(2, normalize=False), ["aaab", "ba"], [1, -3]).top_features(2)
         [(('b', 'a'), -3.0), (('a', 'a'), 2.0)]
         """
@@ -192,7 +185,6 @@ class Model:
         Returns:
             Batches of (windows, their scores). If both strands count, a window stands for its reverse complement too.
 
-        >>> import gapkernel as gk
         >>> kernel = gk.GappedKmer(2, informative=1, alphabet="AB", normalize=False)
         >>> list(gk.Model(kernel, ["AB"], [1]).window_scores())
         [(['AA', 'AB', 'BA', 'BB'], array([1., 2., 0., 1.]))]
@@ -206,7 +198,6 @@ class Model:
     def pruned(self) -> Model:
         """The same model without the items whose weights are all 0.
 
-        >>> import gapkernel as gk
         >>> gk.Model(gk.Substring(2), ["good", "fair", "bad"], [1, 0, -1]).pruned().items
         ['good', 'bad']
         """

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -26,15 +26,12 @@ from gapkernel.encoding.operands import Count, Operands, select
 from gapkernel.kernels.algebra.engines import ConstantEngine, PowerEngine, ProductEngine, SumEngine
 from gapkernel.kernels.algebra.features import ConstantMap, Linear, conjoin, operand_of
 from gapkernel.kernels.base import ALGEBRA, Kernel
-from gapkernel.kernels.hooks import Scale
+from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.maps import choose_route
 from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.norms import self_values
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 FLOAT32_FACTORS = 4  # the errors of factors add up, so a product of more is computed in float64
 MOST_FACTORS = 10_000  # past this, float64 does not keep the error bound either
@@ -72,7 +69,7 @@ class Constant(Kernel):
     def _feature_map(self, matrix: LazyMatrix) -> FeatureMap:
         return ConstantMap(math.sqrt(self.scale), matrix.columns, matrix.options)
 
-    def _features(self, items: Count, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Count, scale: Scale) -> Listed:
         from scipy.sparse import csr_array
 
         return csr_array((scale() * Wide.of(self.scale).sqrt()).floats()[:, None]), [()]
@@ -129,8 +126,11 @@ class Operation(Kernel):
         raw_map = partial(self._linear.feature_map, matrix) if self._linear else lambda: None
         return choose_route(raw_map, self._raw_engine if self._normalizes else None, matrix)
 
-    def _features(self, items: Any, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Any, scale: Scale) -> Listed:
         return self._linear.features(items, scale()) if self._linear else super()._features(items, scale)
+
+    def _sketch(self, items: Any, dim: int, seed: int, options: Options) -> np.ndarray:
+        return (self._linear.sketch if self._linear else super()._sketch)(items, dim, seed, options)
 
     def _terms(self, term: Term) -> Iterator[Term]:
         (whole,), linear = super()._terms(term), self._linear
@@ -209,15 +209,6 @@ class Sum(Binary):
     def _linear(self) -> Linear:
         return Linear(list(self._chain()))
 
-    def _sketch(self, items: Operands, dim: int, seed: int, options: Options) -> np.ndarray:
-        """Sketches with unrelated seeds are nearly orthogonal, so their sum is a sketch of the sum."""
-        total = np.zeros((), options.dtype)
-        for place, (path, kernel) in enumerate(self._chain()):
-            own = int.from_bytes(hashlib.shake_256(b"%d %d" % (seed, place)).digest(7))
-            with np.errstate(over="ignore"):
-                total = total + kernel._sketch(items.at(path), dim, own, options)
-        return in_range(total, options.dtype)
-
 
 class Product(Binary):
     """K = k1 · k2: every conjunction of a feature of one with a feature of the other."""
@@ -231,19 +222,12 @@ class Product(Binary):
     def _linear(self) -> Linear | None:
         return Linear([(("k1",), self.k1)], self.k2.scale) if isinstance(self.k2, Constant) else None
 
-    def _features(self, items: Operands, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Operands, scale: Scale) -> Listed:
         if self._linear:
             return super()._features(items, scale)
         norms = _norms(self.k1, items.first)  # moved to the second factor, so that the first stays in range
         first = self.k1._scaled_features(items.first, norms.inverse())
         return conjoin([first, self.k2._scaled_features(items.second, scale() * norms)])
-
-    def _sketch(self, items: Operands, dim: int, seed: int, options: Options) -> np.ndarray:
-        if not isinstance(self.k2, Constant):
-            raise self._unsupported("sketch")
-        with np.errstate(over="ignore", under="ignore"):
-            rows = self.k1._sketch(items.first, dim, seed, options) * np.sqrt(np.float64(self.k2.scale))
-        return in_range(rows, options.dtype)
 
 
 class Unary(Operation):
@@ -295,7 +279,7 @@ class Power(Unary):
     def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
         return PowerEngine(self.kernel._engine(rows, columns, self._wide_enough(options)), self.exponent, options)
 
-    def _features(self, items: Encoded, scale: Scale) -> tuple[csr_array, list[Any]]:
+    def _features(self, items: Encoded, scale: Scale) -> Listed:
         norms = _norms(self.kernel, items)
         unit = self.kernel._scaled_features(items, norms.inverse())
         last = self.kernel._scaled_features(items, scale() * norms ** (self.exponent - 1))
@@ -351,9 +335,6 @@ class On(Transparent):
         fields = tuple(select([record], self.key, "the pair")[0] for record in term.pair)
         return self.kernel._terms(replace(term, pair=fields))
 
-    def _sketch(self, items: Encoded, dim: int, seed: int, options: Options) -> np.ndarray:
-        return self.kernel._sketch(items, dim, seed, options)
-
 
 def leaves(kernel: Kernel, within_fields: bool = True) -> list[Kernel]:
     """The distinct kernels inside `kernel` that read the items. Without `within_fields`, a `.on(key)` is one."""
@@ -377,26 +358,22 @@ def combine(operation: type[Binary], kernel: Kernel, other: Any) -> Kernel:
     for name in kernel._options.keys() & second._options.keys():
         if kernel._options[name] != second._options[name]:
             raise ValueError(f"the two kernels carry different values of {name}; call with_options on the result")
-    return operation(_bare(kernel), _bare(second)).with_options(**{**kernel._options, **second._options})
+    # `replace` copies a kernel without its options, which move to the outermost kernel.
+    return operation(replace(kernel), replace(second)).with_options(**{**kernel._options, **second._options})
 
 
 def divide(kernel: Kernel, divisor: Any) -> Kernel:
-    return (
-        kernel * (1 / check_number("the divisor of a kernel", divisor)) if isinstance(divisor, Real) else NotImplemented
-    )
+    if not isinstance(divisor, Real):
+        return NotImplemented
+    return kernel * (1 / check_number("the divisor of a kernel", divisor))
 
 
 def wrap(operation: type[Unary], kernel: Kernel, *arguments: Any) -> Kernel:
-    return operation(_bare(kernel), *arguments).with_options(**kernel._options)
+    return operation(replace(kernel), *arguments).with_options(**kernel._options)
 
 
 def _norms(kernel: Kernel, items: Encoded) -> Wide:
     return self_values(kernel._engine(items, items, kernel._exact_options()), items).sqrt()
-
-
-def _bare(kernel: Kernel) -> Kernel:
-    """The kernel without its options, which move to the outermost kernel."""
-    return replace(kernel)
 
 
 def _operand(kernel: Kernel, *also_bracketed: type) -> str:

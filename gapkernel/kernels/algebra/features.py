@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,9 +13,10 @@ from gapkernel.core.feature_map import FeatureMap, FeatureWeights, Route
 from gapkernel.core.options import Options, ParameterPath
 from gapkernel.encoding.collection import Encoded
 from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.hooks import Listed
 from gapkernel.matrix.lazy import LazyMatrix, PairMap
 from gapkernel.matrix.maps import ScaledMap
-from gapkernel.numerics.wide import Wide
+from gapkernel.numerics.wide import Wide, in_range
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -42,7 +44,7 @@ class Linear(NamedTuple):
         whole = SumMap(routes, matrix.columns, matrix.options)
         return whole if self.factor == 1 else ScaledMap(whole, math.sqrt(self.factor))
 
-    def features(self, items: Encoded, scale: Wide) -> tuple[csr_array, list[Any]]:
+    def features(self, items: Encoded, scale: Wide) -> Listed:
         from scipy.sparse import hstack
 
         scale = scale * Wide.of(self.factor).sqrt()
@@ -51,6 +53,16 @@ class Linear(NamedTuple):
             return found[0]
         names = [qualified(name, path) for (path, _), (_, own) in zip(self.terms, found, strict=True) for name in own]
         return hstack([matrix for matrix, _ in found], format="csr"), names
+
+    def sketch(self, items: Encoded, dim: int, seed: int, options: Options) -> np.ndarray:
+        """Sketches with unrelated seeds are nearly orthogonal, so their sum is a sketch of the sum."""
+        total = np.zeros((), options.dtype)
+        with np.errstate(over="ignore", under="ignore"):
+            for place, (path, kernel) in enumerate(self.terms):
+                hashed = int.from_bytes(hashlib.shake_256(b"%d %d" % (seed, place)).digest(7))
+                own = hashed if len(self.terms) > 1 else seed
+                total = total + kernel._sketch(operand_of(items, path), dim, own, options)
+            return in_range(total * np.sqrt(np.float64(self.factor)), options.dtype)
 
 
 def operand_of(items: Any, path: ParameterPath) -> Encoded:
@@ -151,7 +163,7 @@ class ConstantWeights(FeatureWeights):
         return [((), self.weights)][:k]
 
 
-def conjoin(factors: list[tuple[csr_array, list[Any]]]) -> tuple[csr_array, list[Any]]:
+def conjoin(factors: list[Listed]) -> Listed:
     """Row by row, every product of one feature from each factor, named by the tuple of their names."""
     from scipy.sparse import csr_array
 
