@@ -64,7 +64,6 @@ class Costs:
     window_find = 15e-9  # finding a symbol's window
     window_tabulate = 25e-9  # entering a symbol in a row's table
     window_pair = 25e-9  # a pair of items
-    window_empty_pair = 8e-9  # a pair of items without windows
     window_step = 0.5e-9  # a step of a vector of diagonals
     window_many_symbols = 0.3e-9  # what a large alphabet adds to a step
     window_level = 0.21e-9  # what each counted distance adds to a step

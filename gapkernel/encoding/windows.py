@@ -39,6 +39,10 @@ class Chosen(NamedTuple):
     items: np.ndarray
     symbols: int  # every code is below this
 
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.offsets[self.items + 1] - self.offsets[self.items]
+
 
 def base_codes(items: Sequences, alphabet: Alphabet | None) -> np.ndarray | None:
     """For each of the items' codes, a number of two bits or ABSENT. None if there are more than four symbols."""

@@ -82,10 +82,10 @@ class Emitter:
         return self.builder.gep(pointer, [self.index(*terms)])
 
     def load(self, pointer: Value) -> Value:
-        return self.builder.load(self._to_vector(pointer), align=4)
+        return self.builder.load(self._to_vector(pointer), align=1)
 
     def store(self, vector: Value, pointer: Value) -> None:
-        self.builder.store(vector, self._to_vector(pointer), align=4)
+        self.builder.store(vector, self._to_vector(pointer), align=1)
 
     def gather(self, pointer: Value, indices: Value) -> Value:
         vector = self.constant(pointer.type.pointee, 0)
@@ -97,7 +97,7 @@ class Emitter:
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         """a · b + c, in one instruction where the CPU has it."""
         name = f"llvm.fmuladd.v{self.lanes}f{32 if a.type.element == ir.FloatType() else 64}"
-        return _call(self.builder, name, a.type, a, b, c)
+        return call(self.builder, name, a.type, a, b, c)
 
     def variable(self, value: Value) -> Value:
         """A pointer to a value that LLVM keeps in a register if it can."""
@@ -123,7 +123,7 @@ class Emitter:
         return self.builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, self.lanes).as_pointer())
 
 
-def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: Value) -> Value:
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: Value) -> Value:
     """Call the LLVM intrinsic of this name."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
@@ -137,12 +137,12 @@ def _float_mode(builder: ir.IRBuilder, new: Value | None = None) -> Value:
     if _X86:
         slot = cgutils.alloca_once_value(builder, builder.trunc(I64(0) if new is None else new, I32))
         name = "llvm.x86.sse.stmxcsr" if new is None else "llvm.x86.sse.ldmxcsr"
-        _call(builder, name, ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))  # LLVM 15 insists on an i8*
+        call(builder, name, ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))  # LLVM 15 insists on an i8*
         return builder.zext(builder.load(slot), I64)
     if _ARM and new is None:
-        return _call(builder, "llvm.aarch64.get.fpcr", I64)
+        return call(builder, "llvm.aarch64.get.fpcr", I64)
     if _ARM:
-        _call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), new)
+        call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), new)
     return I64(0)
 
 
@@ -171,7 +171,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
         data = context.make_array(array)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(I32, (0, 3, 1)))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(I32, (0, 3, 1)))
         return context.get_dummy_value()
 
     return types.void(array, index), codegen

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import I64, Emitter, Value
+from gapkernel.backends.simd.emitter import I64, Emitter, Value, call
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
@@ -166,8 +166,6 @@ def _diagonals(_: Any, s: Any, lanes: Any, steps: Any, length: Any, burst: Any, 
         s, lanes, totals = (context.make_array(signature.args[k])(context, builder, args[k]).data for k in (0, 1, 5))
         emit, element, (steps, length, burst) = Emitter(builder, LANES), lanes.type.pointee, args[2:5]
         zero, full = emit.constant(element, 0), emit.splat(builder.trunc(length, element))
-        kind = ir.FunctionType(zero.type, [zero.type] * 2)
-        subtract = cgutils.get_or_insert_function(builder.module, kind, f"llvm.usub.sat.v{LANES}{element}")
         value, gain, added, floats = emit.variable(zero), emit.variable(full), emit.variable(zero), totals.type.pointee
         emit.store(emit.constant(floats, 0), totals)
         with cgutils.for_range_slice(builder, I64(0), steps, burst) as (start, _):
@@ -178,7 +176,7 @@ def _diagonals(_: Any, s: Any, lanes: Any, steps: Any, length: Any, burst: Any, 
                 matched = builder.icmp_signed("==", emit.load(emit.at(lanes, (start, LANES), (step, LANES))), symbol)
                 last = builder.load(gain)
                 builder.store(builder.select(matched, builder.add(builder.load(value), last), zero), value)
-                less = builder.call(subtract, [last, emit.constant(element, 1)])
+                less = call(builder, f"llvm.usub.sat.v{LANES}{element}", zero.type, last, emit.constant(element, 1))
                 builder.store(builder.select(matched, less, full), gain)
                 builder.store(builder.add(builder.load(added), builder.load(value)), added)
             so_far = emit.load(totals)

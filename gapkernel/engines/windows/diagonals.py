@@ -7,16 +7,13 @@ distance is negative counts for nothing.
 The row item is read as a ring, with its end joined to its start. Every diagonal is then as long as the column item, so
 the vectors are full even when there is only one pair of items. For each arc of the ring, the table `changes` says how
 gaining or losing a symbol of the column changes the distances on that arc's diagonals. It serves all the columns.
-
-Most pairs weigh little or nothing. So where weights are looked up, a short burst of steps is first summed in bytes that
-saturate, at two instructions a vector. Only a burst that saturates is taken again, with every byte of the weights.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +25,7 @@ from numba.extending import intrinsic
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
-from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value
+from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value, call
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.encoding.windows import Chosen
@@ -49,11 +46,6 @@ SWEEP_OVERHEAD = 8  # what starting and ending a sweep costs, in steps
 BYTE_LENGTH, MOST_LENGTH = 80, 10_000
 _LEVELS = {1: 3, 2: 3, 3: 3, 4: 4, 6: 3}  # the distances that a sweep counts, by their number in all; otherwise 5
 FEW = 8  # with at most this many rows for single symbols, row FEW · (1 + gained) + lost has the sum of two changes
-BURST = 24  # steps
-# Between similar items most bursts saturate, and trying them in bytes first would double the work. So a pair of items
-# keeps a credit, which rises by 1 with each burst and falls by SETBACK when one saturates. While it is not positive,
-# bursts skip the bytes and are summed exactly.
-SETBACK, MOST_CREDIT = 4, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +58,7 @@ class Counting:
     levels: int  # the counts that one sweep keeps, each in a register
     lookup: bool  # whether a count sums one byte of the pairs' weights; otherwise it counts the pairs at one distance
     factors: np.ndarray
-    tables: np.ndarray  # with `lookup`, a row for each byte of the weights, and one with the weights capped at 255
+    tables: np.ndarray  # with `lookup`, a row for each byte of the weights
 
     @staticmethod
     def of(weighting: Weighting) -> Counting:
@@ -80,10 +72,8 @@ class Counting:
         if length < TABLE and whole and machine in (emitter.AVX2, emitter.AVX512):
             digits = np.arange(-(-int(weights[0]).bit_length() // 8))
             padded = np.pad(weights.astype(np.int64), (0, TABLE - len(weights)))
-            table = np.vstack([padded >> 8 * digits[:, None], padded.clip(max=255)])
-            return Counting(
-                length, "int8", 2 * TABLE, len(digits), True, 256.0**digits, np.tile(table, 2).astype(np.int8)
-            )
+            table = np.tile(padded >> 8 * digits[:, None], 2).astype(np.int8)
+            return Counting(length, "int8", 2 * TABLE, len(digits), True, 256.0**digits, table)
         lane_type, levels = "int8" if length <= BYTE_LENGTH else "int16", _LEVELS.get(len(weights), 5)
         return Counting(
             length, lane_type, machine.lanes(lane_type), levels, False, weights, np.zeros((0, 0), lane_type)
@@ -108,7 +98,7 @@ class Counting:
         changes = np.empty(changes_shape(self.length, symbols), self.lane_type)
         counts = np.zeros(len(self.factors) + self.levels, np.int64)
         work = Workspace(np.zeros(symbols + 1, np.int64), changes, np.empty(ARC, self.lane_type), self.tables, counts)
-        reach = min(np.diff(columns.offsets[columns.items[:, None] + [0, 1]]).max() // strands, STEPS + self.length)
+        reach = min(columns.sizes.max() // strands, STEPS + self.length)
         compare = _compiled(self.lanes, self.levels, self.lookup)
         compare(rows, columns, self.length, strands, reach, self.factors, shape, work, control, out)
         return out
@@ -121,7 +111,7 @@ class Workspace(NamedTuple):
     changes: np.ndarray  # by [row, gained or lost, place in the arc]
     starts: np.ndarray  # the distance at which each diagonal of the arc starts
     tables: np.ndarray  # those of `Counting`
-    counts: np.ndarray  # one for each of its factors, and then the credit of the bursts
+    counts: np.ndarray  # one for each of its factors, and spare ones for a last sweep that has more levels
 
 
 def changes_shape(length: int, symbols: int) -> tuple[int, int, int]:
@@ -234,14 +224,13 @@ def _emit_sweep(
 
     For each of the `levels`, add to counts[least + level] the number of pairs at that distance or, with `lookup`, the
     sum of their entries in that row of `tables`. A row of `changes` holds `width` cells for a symbol gained, and then
-    as many for a symbol lost. With `lookup`, row `levels` of `tables` has the weights capped at 255, and counts[levels]
-    keeps the credit.
+    as many for a symbol lost.
     """
     builder, element = emit.builder, changes.type.pointee
     vector = ir.VectorType(element, emit.lanes)
 
     def load(pointer: Value, *terms: Any) -> Value:
-        return builder.load(builder.bitcast(emit.at(pointer, *terms), vector.as_pointer()), align=1)
+        return emit.load(emit.at(pointer, *terms))
 
     def add(variable: Value, value: Value) -> None:
         builder.store(builder.add(builder.load(variable), value), variable)
@@ -262,60 +251,17 @@ def _emit_sweep(
         for distance in map(builder.load, distances):
             for level, counter in enumerate(counters):
                 if lookup:
-                    weights = call("llvm.x86.avx2.pshuf.b", vector, table[level], distance)
-                    add(counter, call("llvm.x86.avx2.psad.bw", total, weights, vector(None)))
+                    weights = call(builder, "llvm.x86.avx2.pshuf.b", vector, table[level], distance)
+                    add(counter, call(builder, "llvm.x86.avx2.psad.bw", total, weights, vector(None)))
                 else:
                     found = builder.icmp_signed("==", distance, emit.constant(element, level))
                     add(counter, builder.zext(found, vector))
 
     def walk(advance: Callable[[Value], object]) -> None:
         """All the steps after the first."""
-        rest = builder.sub(steps, I64(1))
-        if not lookup:
-            return exactly(advance, I64(0), rest)
-        with emit.loop(builder.udiv(emit.index(rest, BURST - 1), I64(BURST))) as burst:
-            start, credit = emit.index((burst, BURST)), emit.at(counts, levels)
-            size = call("llvm.smin.i64", I64, builder.sub(rest, start), I64(BURST))
-            builder.store(call("llvm.smin.i64", I64, emit.index(builder.load(credit), 1), I64(MOST_CREDIT)), credit)
-            pending = emit.variable(ir.IntType(1)(1))
-            with builder.if_then(builder.icmp_signed(">", builder.load(credit), I64(0)), likely=True):
-                saturated = in_bytes(advance, start, size)
-                add(credit, builder.select(saturated, I64(-SETBACK), I64(0)))
-                builder.store(saturated, pending)
-            with builder.if_then(builder.load(pending), likely=False):
-                exactly(advance, start, size)
-
-    def exactly(advance: Callable[[Value], object], start: Value, size: Value) -> None:
-        with emit.loop(size) as step:
-            advance(emit.index(start, step))
+        with emit.loop(builder.sub(steps, I64(1))) as step:
+            advance(step)
             count()
-
-    def in_bytes(advance: Callable[[Value], object], start: Value, size: Value) -> Value:
-        """Return whether a sum saturated, in which case nothing has changed."""
-        before, capped = list(map(builder.load, distances)), load(tables, levels * 2 * TABLE)
-        sums = [emit.variable(vector(None)) for _ in distances[::2]]
-        with emit.loop(size) as step:
-            advance(emit.index(start, step))
-            for k, distance in enumerate(map(builder.load, distances)):
-                weights = call("llvm.x86.avx2.pshuf.b", vector, capped, distance)
-                builder.store(saturating_sum(builder.load(sums[k // 2]), weights), sums[k // 2])
-        found = reduce(saturating_sum, map(builder.load, sums))
-        full = builder.bitcast(builder.icmp_signed("==", found, emit.constant(element, -1)), I32)
-        saturated = builder.icmp_signed("!=", full, I32(0))
-        with builder.if_else(saturated, likely=False) as (undo, keep):
-            with undo:
-                for distance, value in zip(distances, before, strict=True):
-                    builder.store(value, distance)
-            with keep:
-                add(counters[0], call("llvm.x86.avx2.psad.bw", total, found, vector(None)))
-        return saturated
-
-    def saturating_sum(a: Value, b: Value) -> Value:
-        return call(f"llvm.uadd.sat.v{emit.lanes}i8", vector, a, b)
-
-    def call(name: str, result: ir.Type, *args: Value) -> Value:
-        kind = ir.FunctionType(result, [arg.type for arg in args])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
     below = vector(None) if lookup else emit.splat(builder.trunc(least, element))
     distances = [emit.variable(builder.sub(load(starts, first, k * emit.lanes), below)) for k in range(vectors)]
@@ -333,5 +279,5 @@ def _emit_sweep(
     for level, counter in enumerate(counters):
         wide = builder.load(counter)
         wide = wide if lookup else builder.zext(wide, ir.VectorType(I32, emit.lanes))
-        found = call(f"llvm.vector.reduce.add.v{wide.type.count}{wide.type.element}", wide.type.element, wide)
+        found = call(builder, f"llvm.vector.reduce.add.v{wide.type.count}{wide.type.element}", wide.type.element, wide)
         add(emit.at(counts, least, level), builder.zext(found, I64))

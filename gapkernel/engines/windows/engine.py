@@ -26,14 +26,15 @@ from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile, new_control
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.encoding.windows import Windows
+from gapkernel.encoding.windows import Windows, base_codes
 from gapkernel.engines.windows.diagonals import RECTANGLE, TRIANGLE, Counting, changes_shape
 from gapkernel.engines.windows.gapped import index_windows, pattern_counts, pattern_weights
 from gapkernel.engines.windows.near.pairs import Workspace
 from gapkernel.engines.windows.near.sums import cross_values, pair_seconds
 from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.engines.windows.own_values import OwnValues
-from gapkernel.engines.windows.table.feature_map import TableMap, has_table
+from gapkernel.engines.windows.table.feature_map import TableMap
+from gapkernel.engines.windows.table.layout import MOST_TABLE_LENGTH
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.numerics.wide import Wide
 
@@ -44,7 +45,7 @@ def windows_engine(
     weighting: Weighting, alphabet: Alphabet | None, rows: Sequences, columns: Sequences, options: Options
 ) -> Engine:
     direct = (CenteredPairs if weighting.center else WindowPairs)(weighting, alphabet, rows, columns, options)
-    indexable = features_may_gain(direct) and not direct.empty and direct.patterns
+    indexable = features_may_gain(direct) and not direct.empty and pattern_counts(direct.weighting)
     return choose(IndexedWindows(direct)) if indexable else direct
 
 
@@ -52,7 +53,7 @@ def windows_map(
     weighting: Weighting, alphabet: Alphabet | None, items: Sequences, options: Options
 ) -> FeatureMap | None:
     """The table for DNA, and otherwise sparse rows with a feature for each window and pattern of open positions."""
-    if has_table(weighting, alphabet, items):
+    if weighting.length <= MOST_TABLE_LENGTH and base_codes(items, alphabet) is not None:
         return TableMap(weighting, alphabet, items, options)
     if not (patterns := pattern_weights(weighting)):
         return None
@@ -72,7 +73,7 @@ class IndexedWindows(Indexed):
         windows = [direct.strands * int((side.sizes - direct.length + 1).clip(0).sum()) for side in sides]
         each = windows[0] / len(sides[0]), windows[-1] / len(sides[-1])
         steps = entries = most_entries = seconds = 0.0
-        for kept, count in direct.patterns.items():
+        for kept, count in pattern_counts(direct.weighting).items():
             grams = sum(map(len, sides)) * direct.symbols(direct.columns) ** min(kept, 64)
             shared = min(0.5 + min(windows) * chance**kept, 1)  # an n-gram that occurs once is not stored
             steps += count * sum(windows) * min(kept, 2 * unique_depth(min(windows), chance))
@@ -84,7 +85,7 @@ class IndexedWindows(Indexed):
         self.hints = self.hints.but(definite=direct.hints.definite)
 
     def build(self) -> Index | None:
-        return index_windows(self.direct.weighting, list(self.direct.sides[self.symmetric :]), new_control())
+        return index_windows(self.direct.weighting, self.direct.sides[self.symmetric :], new_control())
 
 
 class WindowPairs(Engine):
@@ -94,12 +95,7 @@ class WindowPairs(Engine):
     columns: Sequences
 
     def __init__(
-        self,
-        weighting: Weighting,
-        alphabet: Alphabet | None,
-        rows: Sequences,
-        columns: Sequences,
-        options: Options,
+        self, weighting: Weighting, alphabet: Alphabet | None, rows: Sequences, columns: Sequences, options: Options
     ) -> None:
         super().__init__(rows, columns, options)
         self.weighting, self.alphabet, self.length = weighting, alphabet, weighting.length
@@ -116,7 +112,7 @@ class WindowPairs(Engine):
     @cached_property
     def seconds(self) -> float:
         if self.empty:
-            return self.pairs * COSTS.window_empty_pair
+            return self.pairs * COSTS.window_pair
         sides = self.rows.sizes, self.columns.sizes
         sweeps = min(self._pair_seconds(*sides), self._pair_seconds(*sides[::-1]))
         symbols = self.strands * (self.rows.total * COSTS.window_tabulate + self.columns.total * COSTS.window_find)
@@ -126,15 +122,8 @@ class WindowPairs(Engine):
         return self._own(items).seconds
 
     @cached_property
-    def sides(self) -> tuple[Windows, Windows]:
-        rows, columns = (
-            Windows.of(items, self.length, self.alphabet, self.columns) for items in (self.rows, self.columns)
-        )
-        return rows, columns
-
-    @cached_property
-    def patterns(self) -> dict[int, int]:
-        return pattern_counts(self.weighting)
+    def sides(self) -> list[Windows]:
+        return [Windows.of(items, self.length, self.alphabet, self.columns) for items in (self.rows, self.columns)]
 
     def symbols(self, items: Sequences) -> int:
         return len(items.tokens if self.alphabet is None else self.alphabet.symbols)
@@ -157,14 +146,16 @@ class WindowPairs(Engine):
     def _values(self, tile: Tile, transposed: bool) -> np.ndarray:
         rows, columns = self.sides[::-1] if transposed else self.sides
         shape = TRIANGLE if tile.diagonal else RECTANGLE
-        return self._counting.values(
+        return Counting.of(self.weighting).values(
             rows.chosen(tile.rows.indices), columns.chosen(tile.columns.indices), self.strands, shape, tile.control
         )
 
     def _pair_seconds(self, rows: np.ndarray, columns: np.ndarray) -> float:
         """The mean time for a pair of a row and a column of these sizes."""
         kinds = self.symbols(self.columns)
-        (across, _), (_, steps) = (self._counting.seconds(sizes, self.strands, kinds) for sizes in (rows, columns))
+        (across, _), (_, steps) = (
+            Counting.of(self.weighting).seconds(sizes, self.strands, kinds) for sizes in (rows, columns)
+        )
         return float(across.mean() * steps.mean() + self.strands * rows.mean() * COSTS.window_tabulate / len(columns))
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
@@ -172,10 +163,6 @@ class WindowPairs(Engine):
 
     def _own(self, items: Sequences) -> OwnValues:
         return OwnValues(self.weighting, self.alphabet, items, self.options)
-
-    @cached_property
-    def _counting(self) -> Counting:
-        return Counting.of(self.weighting)
 
 
 class CenteredPairs(WindowPairs):

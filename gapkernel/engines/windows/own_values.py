@@ -80,15 +80,11 @@ class OwnValues:
             )
         if linear and self.base_of is not None and self.length <= MOST_TABLE_LENGTH:
             layout = layout_of(self.length, self.strands == 2)
-            if 8 * layout.cells * self._most_threads <= (self.options.max_memory or np.inf):
+            # The choice may not depend on `n_jobs`, so room is left for a table in each of 64 threads.
+            if 8 * layout.cells * min(len(self.items), 64) <= (self.options.max_memory or np.inf):
                 start = COSTS.call + convolution_seconds(layout, "float64")
                 costs[OwnValues._by_table] = start + sizes * (COSTS.table_posting + COSTS.table_window)
         return costs
-
-    @property
-    def _most_threads(self) -> int:
-        """The choice may not depend on `n_jobs`, so room is left for a table in each of many threads."""
-        return min(len(self.items), 64)
 
     def _by_sweeps(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
         batch, values = self.items.sizes[indices].cumsum() // BATCH, []

@@ -127,7 +127,7 @@ def screen(_: Any, s: Any, t: Any, steps: Any, length: Any, least: Any, masks: A
         vector, last = ir.VectorType(byte, LANES), builder.sub(length, I64(1))
 
         def equal(*place: Value) -> Value:
-            symbols = builder.load(builder.bitcast(emit.at(t, *place), vector.as_pointer()), align=1)
+            symbols = emit.load(emit.at(t, *place))
             symbol = emit.splat(builder.load(emit.at(s, *place)))
             return builder.zext(builder.icmp_signed("==", symbols, symbol), vector)
 

@@ -129,8 +129,9 @@ def _multiply(table: np.ndarray, factors: np.ndarray, orders: np.ndarray, strand
     for left in range(top, len(orders), TILE):
         _add_planes(table, top, left, upper)
         _add_planes(table, left, top, lower)
-        if stranded:
-            _add_transposes(upper, lower)
+        for i in range(TILE if stranded else 0):  # the other strand's cells are the transposed ones
+            for j in range(TILE):
+                upper[i, j] = lower[j, i] = upper[i, j] + lower[j, i]
         _mix(table, top, left, upper, factors, orders)
         if left != top:
             _mix(table, left, top, lower, factors, orders)
@@ -146,13 +147,6 @@ def _add_planes(table: np.ndarray, top: int, left: int, sums: np.ndarray) -> Non
             cells = table[row, left:]
             for j in range(TILE):
                 total[j] += cells[j]
-
-
-@jit(_nrt=False)
-def _add_transposes(upper: np.ndarray, lower: np.ndarray) -> None:
-    for i in range(TILE):
-        for j in range(TILE):
-            upper[i, j] = lower[j, i] = upper[i, j] + lower[j, i]
 
 
 @jit(_nrt=False)

@@ -13,17 +13,13 @@ from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import base_codes
 from gapkernel.engines.windows.table.convolution import Convolution, convolution_seconds, empty_tables, runner, sections
-from gapkernel.engines.windows.table.layout import MOST_TABLE_LENGTH, layout_of
+from gapkernel.engines.windows.table.layout import layout_of
 from gapkernel.engines.windows.table.postings import BLOCK, PART, Postings
 from gapkernel.engines.windows.table.weights import TableWeights
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.numerics.wide import Wide, ldexp
 
 MOST_SPAN = 400  # the largest binary exponent of an item's scale; the product of two must fit a float64
-
-
-def has_table(weighting: Weighting, alphabet: Alphabet | None, items: Sequences) -> bool:
-    return weighting.length <= MOST_TABLE_LENGTH and base_codes(items, alphabet) is not None
 
 
 class TableMap(FeatureMap):

@@ -79,23 +79,8 @@ def pack_windows(text: np.ndarray, base_of: np.ndarray, length: int, out: np.nda
 
 
 @jit(_nrt=False)
-def find_cells(layout: Layout, text: np.ndarray, base_of: np.ndarray, out: np.ndarray) -> None:
-    """`pack_windows`, with each window's cell in its place."""
-    pack_windows(text, base_of, layout.length, out)
-    for at in range(len(out)):
-        if out[at] != ABSENT:
-            out[at] = cell_of(layout, np.int64(out[at]))
-
-
-def look_up(layout: Layout, tables: np.ndarray, windows: np.ndarray) -> np.ndarray:
-    """By [*windows.shape, output], the value of each packed window in each output's table, and 0 for ABSENT."""
-    out = np.zeros((windows.size, len(tables)))
-    _look_up(layout, tables.reshape(len(tables), layout.cells), windows.astype(np.int32).ravel(), out)
-    return out.reshape(*windows.shape, len(tables))
-
-
-@jit(_nrt=False)
-def _look_up(layout: Layout, tables: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
+def look_up(layout: Layout, tables: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
+    """Set out[window, output] to the cell of each packed window that is not ABSENT, in each flattened table."""
     for output in range(len(tables)):
         for at in range(len(windows)):
             if windows[at] != ABSENT:

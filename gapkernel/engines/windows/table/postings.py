@@ -16,7 +16,7 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.table.layout import PAD, Layout, find_cells
+from gapkernel.engines.windows.table.layout import PAD, Layout, cell_of, pack_windows
 from gapkernel.engines.windows.weighting import position_weight
 from gapkernel.jit import jit
 
@@ -100,7 +100,10 @@ def piece_cells(source, piece, room):  # type: ignore[no-untyped-def]
     item, first = pieces.owners[piece], pieces.firsts[piece]
     windows = offsets[item + 1] - offsets[item] - layout.length + 1
     count = min(windows - first, PIECE)
-    find_cells(layout, codes[offsets[item] + first :], base_of, room[:count])
+    pack_windows(codes[offsets[item] + first :], base_of, layout.length, room[:count])
+    for at in range(count):
+        if room[at] != ABSENT:
+            room[at] = cell_of(layout, np.int64(room[at]))
     return count, windows
 
 

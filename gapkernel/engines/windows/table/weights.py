@@ -84,7 +84,10 @@ class TableWeights(FeatureWeights):
 
     def at(self, windows: np.ndarray, tables: np.ndarray | None = None) -> np.ndarray:
         """What each packed window adds to a score, or its cell in other `tables`, with a last axis by output."""
-        return look_up(self.layout, self.tables if tables is None else tables, windows)
+        flat = (self.tables if tables is None else tables).reshape(-1, self.layout.cells)
+        out = np.zeros((windows.size, len(flat)))
+        look_up(self.layout, flat, windows.astype(np.int32).ravel(), out)
+        return out.reshape(*windows.shape, len(flat))
 
     def convolved(self, weights: list[Exact]) -> np.ndarray:
         """The tables for other weights by distance."""
