@@ -98,7 +98,7 @@ def split_groups(  # type: ignore[no-untyped-def]
                 tally[GROUPS] += 1
                 continue
 
-        weight = between(sums, max(pending - 1, 0), depth)
+        weight = between(sums, max(pending - 1, 0), depth) if depth else sums[0, 0]  # a pattern may keep no symbol
         if weight and not first_column and places[start] >> 32 == places[stop - 1] >> 32:
             _add(own[places[start] >> 32], weight * with_itself(float(stop - start), repeats))
         elif weight:
