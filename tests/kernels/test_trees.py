@@ -169,7 +169,7 @@ def test_similarities_that_cancel_leave_no_features():
 
 
 def test_a_table_of_similarities_is_filled_in_parts_and_has_a_limit(monkeypatch):
-    monkeypatch.setattr(dp, "TABLE_ROWS", 2)
+    monkeypatch.setattr("gapkernel.encoding.matches.BLOCK_COLUMNS", 2)
     kernel, X = gk.PartialTree(similarity=SIMILARITIES[1]), ["(a b z)", "(z (b a) c)"]
     assert_within_promise(kernel.gram(X), kernel, X)
     monkeypatch.setattr(dp, "LARGEST_TABLE", 8)

@@ -219,7 +219,7 @@ class Comparison(ABC):
         def smaller(part: Tile) -> np.ndarray:
             return self.values(part, tried, share * len(part.rows) * len(part.columns) / area).packed()
 
-        batch = self._batch(tile)
+        batch = Batch(self, tile)
         if area > 1 and (by_rows := batch.side_to_halve()) is not None:
             del batch  # or each level of halving would keep its own copy of the items
             return Values.unpacked(in_halves(smaller, tile, by_rows))
@@ -249,13 +249,6 @@ class Comparison(ABC):
         block[:, i, j] = pack(self.paired(tile.rows.indices[i], tile.columns.indices[j], tile.control, tried, 0))
         return block
 
-    def _batch(self, tile: Tile) -> Batch:
-        rows, columns, key = tile.rows.indices, tile.columns.indices, tile.columns.key
-        shape = (BELOW if tile.skip_diagonal else TRIANGLE) if tile.diagonal else RECTANGLE
-        if self.pairs is not None:
-            rows, columns, shape = self.pairs[0][columns], self.pairs[1][columns], PAIRED
-        return Batch(self.queries, self.targets, rows, columns, key, shape, self.matches, self.weights, self.room)
-
 
 class TokenFactors(NamedTuple):
     """By [code, MATCH or GAP], the factors of a pair of equal symbols and of one skipped symbol."""
@@ -269,19 +262,18 @@ def symbol_bytes(soft: bool, weighted: bool) -> int:
     return 8 + 16 * weighted + 40 * soft
 
 
-@dataclass(frozen=True, eq=False)
 class Batch:
-    """Queries `rows` against targets `columns`. The other fields are those of `Comparison`."""
+    """The queries `rows` against the targets `columns`, of which `shape` says which meet."""
 
-    queries: Sequences
-    targets: Sequences
-    rows: np.ndarray
-    columns: np.ndarray
-    key: bytes | None  # of the columns' band
-    shape: int
-    matches: Matches | None
-    weights: TokenFactors | None
-    room: int
+    def __init__(self, comparison: Comparison, tile: Tile) -> None:
+        self.queries, self.targets = comparison.queries, comparison.targets
+        self.matches, self.weights, self.room = comparison.matches, comparison.weights, comparison.room
+        self.rows, self.columns, self.key = tile.rows.indices, tile.columns.indices, tile.columns.key
+        self.shape = (BELOW if tile.skip_diagonal else TRIANGLE) if tile.diagonal else RECTANGLE
+        if comparison.pairs is not None:
+            self.rows, self.columns = (side[self.columns] for side in comparison.pairs)
+            self.shape = PAIRED
+        self._query_sizes = self.queries.sizes[self.rows]
 
     def side_to_halve(self) -> bool | None:
         """True if the rows take too much memory, False if the columns do, and None if the batch fits."""
@@ -361,10 +353,6 @@ class Batch:
             return Factors()
         weights, gaps = self.weights.queries[left], self.weights.targets[right, GAP]
         return Factors(None, weights, gaps if program.variant.gap_weights else None)
-
-    @cached_property
-    def _query_sizes(self) -> np.ndarray:
-        return self.queries.sizes[self.rows]
 
     @cached_property
     def _compact(self) -> list[tuple[Sequences, np.ndarray]]:

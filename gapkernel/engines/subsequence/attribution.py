@@ -16,14 +16,12 @@ on the reversed items and levels. It meets the matches in exactly the opposite o
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
-from gapkernel.cached import cached_property
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import pack, plus, settled, times, unpack
@@ -48,63 +46,6 @@ class CodedPair(NamedTuple):
     weakest: float  # the least match of a symbol with itself, or 1
 
 
-class Positions:
-    """Attribution for pairs whose shorter item has at most `longest` symbols."""
-
-    def __init__(self, recurrence: Recurrence, longest: int) -> None:
-        powers, factors = reciprocal_terms(max(longest, 1))
-        if recurrence.all_lengths(longest) and longest > len(powers):
-            # The one level of "all" does not know the length n of an occurrence, so it cannot divide by n. It can
-            # multiply by x^(n − 1), and 1/n is a short sum of such powers, so each x gets a level of its own.
-            self.unit, self.firsts = Wide.of(recurrence.match_decay) ** 2, Wide.ones(len(powers))
-            self.gains, self.lasts = self.unit * Wide.of(powers), Wide.of(factors)
-            self.levels, self.shift = len(powers), 0
-        else:
-            coefficients = recurrence.coefficients(longest)
-            if 0 < len(coefficients) < FEW_LEVELS:
-                coefficients = Wide.concatenate([coefficients, Wide.of(np.zeros(FEW_LEVELS - len(coefficients)))])
-            self.levels, self.shift = len(coefficients), 1
-            lengths = np.arange(1, self.levels + 1)
-            self.unit = Wide.of(1.0, max(coefficients.exponent[coefficients.mantissa != 0], default=0))
-            self.gains, self.firsts = Wide.ones(self.levels), Wide.of(lengths == 1)
-            self.lasts = coefficients / (self.unit * Wide.of(lengths))
-
-    def attribution(self, pair: CodedPair, scale: Wide) -> np.ndarray:
-        """The raw attribution times scale / `unit`, for the positions of s and then of t, each last first."""
-        if not (self.levels and len(pair.s) and len(pair.t)):
-            return np.zeros(len(pair.s) + len(pair.t))
-        weakest = pair.weakest
-        lost_bits = -math.log2(weakest) * (self.levels if self.shift else 1) if weakest else math.inf
-        if lost_bits < self._spare_bits:
-            floats = self._floats.run(pair)
-            if np.isfinite(floats).all():
-                return ldexp(floats * scale.mantissa, scale.exponent)
-        return (unpack(self._packed.run(pair)) * scale).floats()
-
-    @cached_property
-    def _spare_bits(self) -> int:
-        return FLOAT_BITS + int(self.lasts.exponent.min())
-
-    @cached_property
-    def _floats(self) -> _Passes:
-        return _Passes(self, Wide.floats)
-
-    @cached_property
-    def _packed(self) -> _Passes:
-        return _Passes(self, pack)
-
-
-def reciprocal_terms(longest: int) -> tuple[np.ndarray, np.ndarray]:
-    """(x, c) with Σ c · x^(n − 1) = 1/n to 13 digits, for n up to `longest`: about 45 terms for a thousand.
-
-    They are the trapezoid rule for 1/n = ∫ exp(−n·u) du, with u = exp(v − exp(−v)) / longest.
-    """
-    step = 0.29
-    v = np.arange(-3.35, math.log(32 * longest) + step, step)
-    u = np.exp(v - np.exp(-v)) / longest
-    return np.exp(-u), step * u * (1 + np.exp(-v)) * np.exp(-u)
-
-
 class Direction(NamedTuple):
     """What one pass reads, in its own order and in its type of number."""
 
@@ -120,30 +61,56 @@ class Direction(NamedTuple):
     one: Any
 
 
-class _Passes:
-    """The forward and the backward pass, in floats or in packed numbers according to `convert`."""
+class Positions:
+    """Attribution for pairs whose shorter item has at most `longest` symbols."""
 
-    def __init__(self, positions: Positions, convert: Callable[[Wide], np.ndarray]) -> None:
-        self.levels, self.shift = positions.levels, positions.shift
-        self.convert, (self.zero, self.one), gains = convert, convert(Wide.of([0, 1])), convert(positions.gains)
-        self.forward = convert(positions.firsts), gains
-        self.backward = convert(positions.lasts)[::-1].copy(), gains[::-1].copy()
+    def __init__(self, recurrence: Recurrence, longest: int) -> None:
+        powers, factors = reciprocal_terms(max(longest, 1))
+        if recurrence.all_lengths(longest) and longest > len(powers):
+            # The one level of "all" does not know the length n of an occurrence, so it cannot divide by n. It can
+            # multiply by x^(n − 1), and 1/n is a short sum of such powers, so each x gets a level of its own.
+            self.unit, firsts = Wide.of(recurrence.match_decay) ** 2, Wide.ones(len(powers))
+            gains, lasts = self.unit * Wide.of(powers), Wide.of(factors)
+            self.levels, self.shift = len(powers), 0
+        else:
+            coefficients = recurrence.coefficients(longest)
+            if 0 < len(coefficients) < FEW_LEVELS:
+                coefficients = Wide.concatenate([coefficients, Wide.of(np.zeros(FEW_LEVELS - len(coefficients)))])
+            self.levels, self.shift = len(coefficients), 1
+            lengths = np.arange(1, self.levels + 1)
+            self.unit = Wide.of(1.0, max(coefficients.exponent[coefficients.mantissa != 0], default=0))
+            gains, firsts = Wide.ones(self.levels), Wide.of(lengths == 1)
+            lasts = coefficients / (self.unit * Wide.of(lengths))
+        self._least_exponent = int(lasts.exponent.min(initial=0))
+        constants = firsts, gains, lasts, Wide.of([0, 1])
+        self._constants = {False: list(map(Wide.floats, constants)), True: list(map(pack, constants))}
 
-    def run(self, pair: CodedPair) -> np.ndarray:
-        """The attribution of s and then of t, each last first.
+    def attribution(self, pair: CodedPair, scale: Wide) -> np.ndarray:
+        """The raw attribution times scale / `unit`, for the positions of s and then of t, each last first."""
+        if not (self.levels and len(pair.s) and len(pair.t)):
+            return np.zeros(len(pair.s) + len(pair.t))
+        weakest = pair.weakest
+        lost_bits = -math.log2(weakest) * (self.levels if self.shift else 1) if weakest else math.inf
+        if lost_bits < FLOAT_BITS + self._least_exponent:
+            floats = self._passes(pair, wide=False)
+            if np.isfinite(floats).all():
+                return ldexp(floats * scale.mantissa, scale.exponent)
+        return (unpack(self._passes(pair, wide=True)) * scale).floats()
+
+    def _passes(self, pair: CodedPair, wide: bool) -> np.ndarray:
+        """The attribution of s and then of t, each last first, in floats or in packed wide numbers.
 
         The matches of long items are too many for the stack. They are computed again, a stretch of rows at a time,
         from checkpoints, so that memory grows with the lengths and not with their product.
         """
-        zero, levels, s, t = self.zero, self.levels, pair.s, pair.t
+        levels, s, t = self.levels, pair.s, pair.t
+        firsts, gains, lasts, (zero, one) = self._constants[wide]
         numbers = np.empty((0, 0)) if pair.table is None else pair.table, pair.weights, pair.s_gaps, pair.t_gaps
-        table, match_weights, s_gaps, t_gaps = (
-            x if zero.dtype == x.dtype else self.convert(Wide.of(x)) for x in numbers
-        )
-        there = Direction(t, table, match_weights, s_gaps, t_gaps, *self.forward, self.shift, zero, self.one)
-        starts, gains = self.backward
-        back = there._replace(t=t[::-1].copy(), t_gaps=t_gaps[::-1].copy(), starts=starts, gains=gains)
-        sweep = compiled_sweep(levels == FEW_LEVELS and zero.dtype == np.float64)
+        table, match_weights, s_gaps, t_gaps = (pack(Wide.of(x)) if wide else x for x in numbers)
+        there = Direction(t, table, match_weights, s_gaps, t_gaps, firsts, gains, self.shift, zero, one)
+        t_back, gaps_back, starts_back, gains_back = (array[::-1].copy() for array in (t, t_gaps, lasts, gains))
+        back = there._replace(t=t_back, t_gaps=gaps_back, starts=starts_back, gains=gains_back)
+        sweep = compiled_sweep(levels == FEW_LEVELS and not wide)
         most_matches = int(np.bincount(t)[: len(pair.weights)].max(initial=1)) if pair.table is None else len(t)
         row = levels * most_matches  # the most that one row pushes onto the stack
         stretch = max(min(STACK_BYTES // (row * zero.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
@@ -172,6 +139,17 @@ class _Passes:
 
         there_and_back(following.copy(), 0, len(s))
         return weights
+
+
+def reciprocal_terms(longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """(x, c) with Σ c · x^(n − 1) = 1/n to 13 digits, for n up to `longest`: about 45 terms for a thousand.
+
+    They are the trapezoid rule for 1/n = ∫ exp(−n·u) du, with u = exp(v − exp(−v)) / longest.
+    """
+    step = 0.29
+    v = np.arange(-3.35, math.log(32 * longest) + step, step)
+    u = np.exp(v - np.exp(-v)) / longest
+    return np.exp(-u), step * u * (1 + np.exp(-v)) * np.exp(-u)
 
 
 @cache

@@ -9,15 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from gapkernel.backends.control import stopped
-from gapkernel.backends.simd.emitter import I64, Emitter, aligned_empty, flush_denormals, host, restore_denormals
+from gapkernel.backends.simd.emitter import aligned_empty, flush_denormals, restore_denormals
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.jit import jit
 
@@ -165,7 +162,7 @@ def fill(
     return out
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, fastmath={"contract"})
 def _fill(  # type: ignore[no-untyped-def]
     codes, offsets, ranks, indices, levels, decay, factors, negligible, state, control, out, column
 ):
@@ -199,7 +196,9 @@ def _fill(  # type: ignore[no-untyped-def]
                         # The new term must not decay yet, so it is divided by the decay that `scale` is about to take.
                         # The total, and any level that was just reset, are not stored divided by the scale.
                         factor = scale if resets or level == top else inverse
-                        add_run(state, here + place * run, levels[level - 1, START], run, factor)
+                        target, source = np.uint64(here + place * run), np.uint64(levels[level - 1, START])
+                        for k in range(np.uint64(run)):
+                            state[target + k] += factor * state[source + k]
                 scale = 1.0 if resets else scale * decay
         row, factor = out[i, column : column + width], factors[i]
         for k in range(width):
@@ -208,23 +207,3 @@ def _fill(  # type: ignore[no-untyped-def]
         for k in range(start):
             state[k] = 0
     restore_denormals(float_mode)
-
-
-@intrinsic
-def add_run(_: Any, array: Any, target: Any, source: Any, count: Any, factor: Any) -> Any:
-    """array[target:][:count] += factor · array[source:][:count], for runs that do not overlap.
-
-    LLVM's own vector loop starts with checks that take longer than a short run does.
-    """
-
-    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-        data, done = context.make_array(array)(context, builder, args[0]).data, I64(0)
-        for lanes in (host().lanes("float64"), 1):
-            emit, steps = Emitter(builder, lanes), builder.udiv(builder.sub(args[3], done), I64(lanes))
-            with emit.loop(steps) as step:
-                into, added = (emit.at(data, start, done, (step, lanes)) for start in args[1:3])
-                emit.store(emit.fma(emit.splat(args[4]), emit.load(added), emit.load(into)), into)
-            done = emit.index(done, (steps, lanes))
-        return context.get_dummy_value()
-
-    return types.void(array, types.int64, types.int64, types.int64, types.float64), codegen

@@ -11,7 +11,6 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.cached import cached_property
-from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile
@@ -39,7 +38,6 @@ SOFT_RUN_NODES = 2**11  # fewer with a similarity, whose table has the square of
 SAFE_FLOOR = 1e-150
 NO_KEY = ABSENT - 1  # the `soft_key` where there is no similarity: no subtree has it
 LARGEST_TABLE = 2**27  # of similarities, for a single pair of trees
-TABLE_ROWS = 128  # rows of that table that are filled between checks for Ctrl-C
 INDEX_BYTES = 48  # to index a node
 
 
@@ -205,10 +203,8 @@ class TreeComparison:
                 f"the limit of {LARGEST_TABLE:,} entries; compare their parts instead"
             )
         table: np.ndarray = np.zeros((len(left), len(right)), dtype)
-        for start in takewhile(lambda _: not control[STOP], range(0, len(left), TABLE_ROWS)):
-            with one_blas_thread():
-                part = self.matches.table(left[start : start + TABLE_ROWS], right)
-            table[start : start + TABLE_ROWS] = pack(Wide.of(part)) if dtype is complex else part
+        for place, block in takewhile(lambda _: not control[STOP], self.matches.blocks(left, right)):
+            table[place] = pack(Wide.of(block)) if dtype is complex else block
         return SoftMatches(self.soft_key, table, rows, columns)
 
 

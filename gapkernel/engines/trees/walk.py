@@ -203,14 +203,18 @@ def walk(
                 break
         if action == OPEN:
             key = rows.keys[argument]
-            scratch.open_group[level] = _find(index.keys, key + row * rows.stride if key >= 0 else key)
+            key = key + row * rows.stride if key >= 0 else key
+            group = np.searchsorted(index.keys, key)
+            scratch.open_group[level] = (
+                group if group < len(index.keys) and index.keys[group] == key else len(index.keys)
+            )
         group = scratch.open_group[level]
         first, last = index.first_member[group], index.first_member[group + 1]
         running = scratch.running[level, : last - first]
         if action == OPEN:
-            _fill(running, rule.start)
+            running[:] = rule.start
             if rule.partial:
-                _fill(scratch.grid[level, : index.first_child[last] - index.first_child[first]], rule.zero)
+                scratch.grid[level, : index.first_child[last] - index.first_child[first]] = rule.zero
         elif action == CLOSE:
             if rows.keys[argument] == soft.key:
                 for m in range(len(running)):
@@ -235,22 +239,6 @@ def walk(
             elif low < high and not scratch.closed_leaf[source]:
                 _fold_product(rule, child, low, bounds, index.children[argument:], running)
     restore_denormals(mode)
-
-
-@jit(_nrt=False)
-def _find(keys: np.ndarray, key: int) -> int:
-    """The key's group, or the empty one, by a binary search without branches."""
-    low, count = 0, len(keys)
-    while count > 1:
-        low += count // 2 if keys[unsigned(low + count // 2)] <= key else 0
-        count -= count // 2
-    return low if keys[low] == key else len(keys)
-
-
-@jit(_nrt=False)
-def _fill(values: np.ndarray, value: Any) -> None:
-    for i in range(len(values)):
-        values[i] = value
 
 
 @jit(_nrt=False)
@@ -298,4 +286,4 @@ def _tally(rule: Rule, index: SubtreeIndex, group: int, totals: np.ndarray, out:
     for use in range(unsigned(index.first_use[first]), unsigned(index.first_use[last])):
         column = index.use_column[use]
         out[column] = plus(out[column], totals[index.use_member[use]])
-    _fill(totals[first:last], rule.zero)
+    totals[first:last] = rule.zero

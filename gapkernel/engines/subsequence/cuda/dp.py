@@ -12,10 +12,9 @@ from gapkernel.backends.costs import GPU_COSTS
 from gapkernel.backends.cuda.blocks import CudaEngine, Reading, Sums, scaled_block
 from gapkernel.backends.cuda.devices import Device
 from gapkernel.backends.retry import in_halves, retry_overflowed
+from gapkernel.backends.simd.comparison import Comparison
 from gapkernel.cached import cached_property
 from gapkernel.core.tile import Band, Tile
-from gapkernel.encoding.sequences import Sequences
-from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.subsequence.cuda.launches import WarpPacks, match_table, packed, run
 from gapkernel.engines.subsequence.cuda.variants import LANES, CudaProgram, Precision, program
 from gapkernel.engines.subsequence.dp import SubsequenceEngine
@@ -69,7 +68,7 @@ class CudaDP(CudaEngine):
         """Compute with the first program, and what overflows there again with the next, or in the end on the CPU."""
         if not programs:
             return self.on_cpu.block(tile)
-        if self._matches is not None and math.prod(len(side.used) for side in self._packs(tile)) > TABLE_ENTRIES:
+        if self._comparison.matches and math.prod(len(side.used) for side in self._packs(tile)) > TABLE_ENTRIES:
             lone = len(tile.rows) == len(tile.columns) == 1
             return self.on_cpu.block(tile) if lone else in_halves(partial(self._widening, programs, scaled_block), tile)
         found = self._on_device(partial(self._sums, programs[0]), tile, read)
@@ -79,10 +78,10 @@ class CudaDP(CudaEngine):
 
     def _sums(self, chosen: CudaProgram, device: Device, tile: Tile) -> Sums:
         queries, targets = self._packs(tile)
-        if self._matches is None or not (len(queries.used) and len(targets.used)):
+        if self._comparison.matches is None or not (len(queries.used) and len(targets.used)):
             table = device.cupy.zeros(1, chosen.variant.precision)
         else:
-            table = match_table(device.cupy, self._matches, queries, targets, chosen.variant.precision)
+            table = match_table(device.cupy, self._comparison.matches, queries, targets, chosen.variant.precision)
         symbols = self._symbols(device, tile, 0, queries), self._symbols(device, tile, 1, targets)
         array = run(device, chosen, queries, targets, symbols, tile.diagonal, table, tile.control)
         return Sums(array, tile, chosen.exponent, self.transposed)
@@ -102,26 +101,21 @@ class CudaDP(CudaEngine):
 
     def _packs(self, tile: Tile) -> tuple[WarpPacks, WarpPacks]:
         queries, targets = self._bands(tile)
-        soft = self._matches is not None
-        return packed(self._sides[0], queries, 1, soft), packed(self._sides[1], targets, LANES, soft)
+        sides, soft = self._comparison, self._comparison.matches is not None
+        return packed(sides.queries, queries, 1, soft), packed(sides.targets, targets, LANES, soft)
 
     @cached_property
-    def _sides(self) -> tuple[Sequences, Sequences]:
-        """The queries, with the targets' codes unless there are soft matches, and the targets."""
+    def _comparison(self) -> Comparison:
+        """The CPU's, for its queries, targets and soft matches."""
         queries, targets = (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
-        return queries.translated(targets) if self.recurrence.similarity is None else queries, targets
-
-    @cached_property
-    def _matches(self) -> Matches | None:
-        similarity = self.recurrence.similarity
-        return None if similarity is None else similarity.matches(*(side.tokens for side in self._sides))
+        return self.on_cpu.plan.compare(queries, targets, 0)
 
     @cached_property
     def _programs(self) -> dict[Precision, CudaProgram]:
         """The program of each precision that can hold this job's constants."""
-        weakest = 1.0
-        if self._matches is not None:
-            weakest = self._matches.weakest(*(np.arange(len(side.tokens)) for side in self._sides))
+        comparison = self._comparison
+        codes = (np.arange(len(side.tokens)) for side in (comparison.queries, comparison.targets))
+        weakest = comparison.matches.weakest(*codes) if comparison.matches else 1.0
         if not weakest:
             return {}
         lost_bits = math.ceil(-math.log2(weakest) * self.levels - 1e-6)
