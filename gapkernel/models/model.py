@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
+from functools import partial
+from types import MappingProxyType
 from typing import Any, Unpack
 
 import numpy as np
@@ -19,7 +22,7 @@ from gapkernel.encoding.alphabet import Symbols
 from gapkernel.encoding.collection import Items, as_items, snapshot
 from gapkernel.kernels.algebra.attribution import attribution
 from gapkernel.kernels.base import Collection, Kernel, Prepared
-from gapkernel.kernels.value import check_whole
+from gapkernel.kernels.value import check_flag, check_whole
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.models import positions
 from gapkernel.models.file import write_model
@@ -40,6 +43,9 @@ class Model:
         weights: a number for each item, or a row of numbers with one for each output.
         bias: one number, or one for each output.
         classes: for a classifier, two classes if there is one output, and otherwise one class for each output.
+        multilabel: each output is a label that an item may have or lack, and `classes` has a name for each.
+        calibration: for `probabilities`, a slope and an intercept for each output.
+        reading: the flags with which the `gapkernel` command read the items, and which it applies to new ones.
 
     >>> model = gk.Model(gk.Substring(2, normalize=False), ["good", "bad"], [1, -1], classes=["no", "yes"])
     >>> model.scores(["food", "sad"])
@@ -51,9 +57,21 @@ class Model:
     weights: np.ndarray
     bias: float | np.ndarray
     classes: np.ndarray | None
+    multilabel: bool
+    calibration: np.ndarray | None
+    reading: Mapping[str, Any]
 
     def __init__(
-        self, kernel: Kernel, items: Collection, weights: ArrayLike, bias: ArrayLike = 0.0, classes: Any = None
+        self,
+        kernel: Kernel,
+        items: Collection,
+        weights: ArrayLike,
+        bias: ArrayLike = 0.0,
+        classes: Any = None,
+        *,
+        multilabel: bool = False,
+        calibration: ArrayLike | None = None,
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel, such as gapkernel.Substring(), not {kernel!r}")
@@ -65,7 +83,10 @@ class Model:
             items=own,
             weights=weights,
             bias=_check_bias(bias, weights),
-            classes=_check_classes(classes, weights),
+            multilabel=check_flag("multilabel", multilabel),
+            classes=_check_classes(classes, weights, multilabel),
+            calibration=_check_calibration(calibration, weights),
+            reading=_check_reading(reading),
         )
         self._prepared: Prepared
         self._table: np.ndarray  # the weights by [item, output]
@@ -93,12 +114,45 @@ class Model:
 
         Returns:
             With several outputs, the class whose score is highest. With one, `classes[1]` for a score above 0.
+            With `multilabel`, an array like the scores, which has 1 where a score is above 0, and 0 elsewhere.
 
         >>> gk.Model(gk.Substring(2), ["good", "bad"], [1, -1], classes=["no", "yes"]).predict(["food", "sad"]).tolist()
         ['yes', 'no']
         """
         scores = self.scores(X, **options)
+        if self.multilabel:
+            return (scores > 0).astype(np.int64)
         return scores if self.classes is None else self.classes[best_classes(scores)]
+
+    @takes_options
+    def probabilities(self, X: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """A probability for each score of the items `X`, from the model's `calibration`.
+
+        Returns:
+            An array like `scores(X)`. One output gives the probability of `classes[1]`. Several classes have
+            probabilities that sum to 1, and each of several labels has its own.
+
+        >>> model = gk.Model(gk.Substring(2), ["good", "bad"], [1, -1], calibration=[[2, 0]])
+        >>> model.probabilities(["good", "fair"]).round(2)
+        array([0.88, 0.5 ])
+        """
+        self.calibrated(np.zeros((0, self._table.shape[1])))  # this refuses a model without one, before the work
+        return self.calibrated(self.scores(X, **options))
+
+    def calibrated(self, scores: ArrayLike) -> np.ndarray:
+        """The `probabilities` for `scores` that you already have: 1 / (1 + exp(−slope · score − intercept)).
+
+        >>> gk.Model(gk.Substring(2), ["good", "bad"], [1, -1], calibration=[[2, 0]]).calibrated([0.0])
+        array([0.5])
+        """
+        if self.calibration is None:
+            raise ValueError("this model has no calibration; train it with --probability, or give it calibration=")
+        scores, (slopes, intercepts) = np.asarray(scores), self.calibration.T
+        with np.errstate(under="ignore"):  # by logarithms, so that classes still compare where all are improbable
+            logarithms = -np.logaddexp(0, -(slopes * scores + intercepts))
+            if len(slopes) > 1 and not self.multilabel:
+                logarithms -= np.logaddexp.reduce(logarithms, axis=-1, keepdims=True)
+            return np.exp(logarithms).astype(np.result_type(scores, np.float32))
 
     @takes_options
     def attribute(self, s: Any, **options: Unpack[OptionKeywords]) -> np.ndarray:
@@ -205,7 +259,15 @@ class Model:
         if len(kept) == len(self.weights):
             return self
         items = Prepared(self.kernel, take_items(self.items, kept), self._prepared.encoded.take(kept))
-        return Model(self.kernel, items, self.weights[kept], self.bias, self.classes)
+        return self.replace(items=items, weights=self.weights[kept])
+
+    def replace(self, **changes: Any) -> Model:
+        """A copy of the model in which `changes` replace some of the constructor's arguments.
+
+        >>> gk.Model(gk.Substring(2), ["good", "bad"], [1, -1]).replace(bias=1).scores(["good"])
+        array([2.])
+        """
+        return replace(self, **{"items": self._prepared} | changes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to `path`, which `gapkernel.load` reads. An older file stays until the new one is whole.
@@ -219,7 +281,7 @@ class Model:
         ...     gk.load(f"{folder}/tone.model")
         <Model of 2 items, on Substring(length=2)>
         """
-        write_model(path, self._prepared, self.weights, self.bias, self.classes)
+        write_model(path, self._prepared, self.weights, self.bias, self.classes, **self._keywords())
 
     def __repr__(self) -> str:
         outputs = f" and {self.weights.shape[1]} outputs" if self.weights.ndim == 2 else ""
@@ -227,7 +289,13 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The encoding and the fold are private and may change between releases, so they are made again.
-        return Model, (self.kernel, self.items, self.weights, self.bias, self.classes)
+        return partial(Model, **self._keywords()), (self.kernel, self.items, self.weights, self.bias, self.classes)
+
+    def _keywords(self) -> dict[str, Any]:
+        """The constructor's keyword arguments that are not at their defaults."""
+        found = {"multilabel": self.multilabel or None, "calibration": self.calibration}
+        found["reading"] = dict(self.reading) or None
+        return {name: value for name, value in found.items() if value is not None}
 
     def _fold(self, options: Options) -> FeatureWeights:
         """The model as a weight for each feature. A kernel with too many features gives weights that go by tiles."""
@@ -301,25 +369,45 @@ def _check_bias(bias: Any, weights: np.ndarray) -> float | np.ndarray:
     return numbers.item() if weights.ndim == 1 else np.broadcast_to(numbers, outputs)
 
 
-def _check_classes(classes: Any, weights: np.ndarray) -> np.ndarray | None:
+def _check_classes(classes: Any, weights: np.ndarray, multilabel: bool) -> np.ndarray | None:
     if classes is None:
         return None
     if isinstance(classes, str | bytes | Set) or not isinstance(classes, Iterable):
         raise TypeError(f"classes must list the classes in order, not be a {type(classes).__name__}")
     labels, outputs = list(classes), count_outputs(weights)
-    if len(labels) != max(outputs, 2):
-        needed = "one output needs 2 classes" if outputs == 1 else f"{outputs} outputs need {outputs} classes"
+    binary = outputs == 1 and not multilabel
+    if len(labels) != outputs + binary:
+        needed = "one output needs 2 classes" if binary else f"{outputs} outputs need {outputs} classes"
         raise ValueError(f"{needed}, but classes has {len(labels)}")
     if len(set(labels)) < len(labels):
         raise ValueError("classes lists a class twice; list each once")
     if isinstance(classes, np.ndarray):
         array = classes.copy()
-    elif len(set(map(type, labels))) == 1 and np.isscalar(labels[0]):
+    elif len(set(map(type, labels))) == 1 and np.isscalar(labels[0]) and np.array(labels).tolist() == labels:
         array = np.array(labels)
-    else:  # NumPy would turn [1, "a"] into text, and tuples into rows
+    else:  # NumPy would turn [1, "a"] into text and tuples into rows, and would drop a final "\0"
         array = np.fromiter(labels, object, len(labels))
     array.flags.writeable = False
     return array
+
+
+def _check_calibration(calibration: Any, weights: np.ndarray) -> np.ndarray | None:
+    if calibration is None:
+        return None
+    numbers, shape = _finite(calibration, "calibration"), (count_outputs(weights), 2)
+    if numbers.shape != shape:
+        raise ValueError(
+            f"calibration needs a slope and an intercept for each output, so shape {shape}, not {numbers.shape}"
+        )
+    return numbers
+
+
+def _check_reading(reading: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """A read-only copy, as a file would give it back."""
+    try:
+        return MappingProxyType(json.loads(json.dumps({**(reading or {})})))
+    except TypeError as error:
+        raise TypeError(f"reading must be a dict of values that JSON can hold ({error})") from None
 
 
 def count_outputs(weights: np.ndarray) -> int:

@@ -214,6 +214,9 @@ def test_a_model_is_independent_of_its_arguments_and_pickles_without_its_fold():
         ({"classes": [1, 2, 3]}, "one output needs 2 classes"),
         ({"classes": [1, 1]}, "twice"),
         ({"classes": {1, 2}}, "in order"),
+        ({"classes": [1, 2], "multilabel": True}, "classes has 2"),
+        ({"calibration": [1, 2]}, "a slope and an intercept"),
+        ({"reading": {"case": str.upper}}, "JSON"),
     ],
 )
 def test_bad_arguments(change, message):
@@ -238,3 +241,32 @@ def test_bad_calls():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_several_labels_for_an_item():
+    kernel, items = gk.Substring(2, normalize=False), ["aa", "bb", "aabb", "cc"]
+    model = Model(kernel, items[:2], np.eye(2), -0.5, ["a", "b"], multilabel=True)
+    assert model.predict(items).tolist() == [[1, 0], [0, 1], [1, 1], [0, 0]]
+    assert Model(kernel, ["aa"], [[1]], -0.5, ["a"], multilabel=True).predict(items).tolist() == [[1], [0], [1], [0]]
+
+
+def test_probabilities():
+    calibration, X = np.array([[2, -1], [1, 0], [0.5, 3]]), [S, "AC"]
+    model = built(gk.Substring(2), outputs=(3,)).replace(calibration=calibration)
+    each = 1 / (1 + np.exp(-calibration[:, 0] * model.scores(X) - calibration[:, 1]))
+    close(model.replace(multilabel=True).probabilities(X), each, strict=True)
+    close(model.probabilities(X), each / each.sum(axis=1, keepdims=True), strict=True)
+    close(model.calibrated([[-1000, -2001, -1e9]]), [[0.5, 0.5, 0]])  # each alone would round to 0
+    one = Model(model.kernel, DNA, model.weights[:, 0], model.bias[0], calibration=calibration[:1])
+    close(one.probabilities(X), each[:, 0], strict=True)
+    with pytest.raises(ValueError, match="no calibration"):
+        built(gk.Substring(2)).probabilities(X)
+
+
+def test_copies_keep_every_part_of_a_model():
+    reading = {"column": "clean", "keep": ["id"]}
+    model = Model(gk.Substring(2), DNA[:2], [0, 1], 0, ["a\0"], multilabel=True, calibration=[[1, 2]], reading=reading)
+    reading["keep"].clear()
+    for copy in (model.pruned(), model.replace(bias=1), pickle.loads(pickle.dumps(model))):
+        assert copy.multilabel and copy.calibration.tolist() == [[1, 2]] and copy.classes.tolist() == ["a\0"]
+        assert copy.reading == {"column": "clean", "keep": ["id"]}
