@@ -15,6 +15,8 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gapkernel.core.memory import available_cpus
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Leads to one number of a kernel, such as ("k1", "decay"), or ("length", 3) for one weight.
 ParameterPath = tuple[Any, ...]
@@ -64,7 +66,7 @@ class Options:
         """`n_jobs` as a count; a negative one counts back from all CPUs, as in scikit-learn."""
         if self.n_jobs is not None and self.n_jobs > 0:
             return self.n_jobs
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cpus = available_cpus()
         if self.n_jobs is not None:
             return max(1, cpus + 1 + self.n_jobs)
         limits = (os.environ.get(name, "").split(",")[0].strip() for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
