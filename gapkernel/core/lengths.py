@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -30,6 +30,9 @@ class Weights(Mapping[int, float]):
 
     def __hash__(self) -> int:
         return hash(tuple(self.items()))
+
+    def items(self) -> ItemsView[int, float]:
+        return self._weights.items()  # quicker than Mapping's, and each call hashes its lengths many times
 
     def __repr__(self) -> str:
         return repr(self._weights)
