@@ -1,4 +1,6 @@
+import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,15 +27,36 @@ def test_the_hosts_time_is_measured_in_the_tree_that_was_named(tmp_path):
         cuda_host.seconds_in(tmp_path, 40, 5, 9)
 
 
-def test_the_one_command_names_what_is_missing_and_how_to_bring_it(monkeypatch):
-    monkeypatch.setattr(on_gpu.sys, "path", [])
-    monkeypatch.setattr(on_gpu, "find_spec", lambda name: name not in ("psutil", "hypothesis", "numba"))
-    with pytest.raises(SystemExit, match=r"lacks hypothesis, psutil\. .*--fetch"):
+def test_the_one_command_first_names_what_is_missing_or_too_old(monkeypatch, tmp_path):
+    def install(folder, name, version):
+        (info := folder / f"{name}-{version}.dist-info").mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+
+    for name, version in {"filelock": "99", "tqdm": "99", "threadpoolctl": "3.7.0", "cupy-cuda12x": "13.6"}.items():
+        install(tmp_path, name, version)
+    monkeypatch.setattr(on_gpu, "sys", SimpleNamespace(path=[str(tmp_path)], exit=sys.exit))
+    monkeypatch.setattr(on_gpu, "CARRIED", tmp_path / "carried")
+    with pytest.raises(
+        SystemExit, match=r"lacks hypothesis, psutil, threadpoolctl 3.8 or later \(it has 3.7.0.*--fetch"
+    ):
+        on_gpu.main(3)
+    for name in ("hypothesis", "psutil", "threadpoolctl"):
+        install(tmp_path / "carried" / on_gpu.PYTHON, name, "99")
+    with pytest.raises(SystemExit, match=r"lacks numba, numpy, scipy, cupy 14 or later \(it has 13.6\)\. Install"):
         on_gpu.main(3)
 
 
+def test_the_one_command_prints_a_failure_at_once_and_does_not_shrink_it(tmp_path):
+    (tmp_path / "test_two.py").write_text(
+        "import os, hypothesis\n"
+        "def test_first(): assert hypothesis.Phase.shrink in hypothesis.settings().phases, 'no shrinking'\n"
+        "def test_stopped(): os._exit(1)\n"
+    )
+    done = on_gpu.run([*on_gpu.PYTEST, *on_gpu.AT_ONCE, str(tmp_path)], time.monotonic() + 120, show=False)
+    assert b"AssertionError: no shrinking" in done.stdout and b"1 failed" not in done.stdout
+
+
 def test_the_one_command_fails_without_a_gpu(monkeypatch):
-    monkeypatch.setattr(on_gpu.sys, "path", on_gpu.sys.path.copy())
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(SystemExit, match="No GPU is usable"):
         on_gpu.main(3)
