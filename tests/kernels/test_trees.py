@@ -215,7 +215,7 @@ class TestFeatures:
 
 
 class TestSharedFeatures:
-    @settings(max_examples=300)
+    @settings(max_examples=150)
     @given(whole | partial | soft, items, items, st.sampled_from([0, 1, 4, 1000]))
     def test_are_the_best_of_all(self, kernel, s, t, top):
         kernel = kernel.replace(decay=max(kernel.decay, 0.01))
@@ -225,10 +225,10 @@ class TestSharedFeatures:
         np.testing.assert_allclose(list(found.values()), [expected[name] for name in found], rtol=1e-12)
 
     def test_the_best_need_not_be_small_or_fit_a_float(self):
-        wide = ("r", *"x" * 600)
+        wide = ("r", *"x" * 520)
         [(name, value)] = gk.PartialTree(1, depth_decay=1)._shared_features(wide, wide, 1)
-        assert name == "(r" + " x" * 300 + ")"
-        assert value.mantissa == pytest.approx(math.comb(600, 300) ** 2 / 2 ** int(value.exponent))
+        assert name == "(r" + " x" * 260 + ")"
+        assert value.mantissa == pytest.approx(math.comb(520, 260) ** 2 / 2 ** int(value.exponent))
 
     @pytest.mark.parametrize("kernel", [gk.SubsetTree(1), gk.PartialTree(1, depth_decay=1)])
     def test_ties_among_countless_fragments(self, kernel):

@@ -1,10 +1,12 @@
 """Input that reaches every form of the kernel, and the comparison with the CPU."""
 
 import numpy as np
+from hypothesis import strategies as st
 
 import gapkernel as gk
 from gapkernel.core.options import Options
 from gapkernel.tiles.cutting import cut
+from tests import strategies
 from tests.contract import TOLERANCE
 
 MATRIX = gk.Similarity("abc", [[1, 0.5, -0.25], [0.5, 2, 0], [-0.25, 0, 0.5]])
@@ -20,6 +22,16 @@ FORMS = {
     "soft": gk.Subsequence(3, similarity=MATRIX),
     "vectors": gk.Subsequence(3, similarity=VECTORS),
 }
+
+# For the contract. Each length is compiled for each dtype, so there are few; `FORMS` has the other forms.
+KERNELS = st.builds(
+    gk.Subsequence,
+    st.sampled_from([3, {2: 0.0, 3: 1.5, 4: 0.0}, (2, 5), "all"]),
+    decay=strategies.decays,
+    match_decay=st.none() | strategies.decays,
+    tokenizer=st.sampled_from([None, None, "words"]),
+    normalize=st.booleans(),
+)
 
 
 def strings(sizes, alphabet="abcd", seed=0):

@@ -1,5 +1,7 @@
 """The .cu files under NVIDIA's compiler, which needs no GPU."""
 
+from itertools import cycle, product
+
 import pytest
 
 from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, compiled, global_bytes, inner_loop
@@ -11,9 +13,8 @@ pytest.importorskip("cuda.bindings.nvrtc")
 
 MAIN = CudaVariant("float32", 5, scaled=True)
 
-# Between them these take every branch of the source. Narrow strips compile sooner.
+# With the main one these take every branch of the source. Narrow strips compile sooner.
 VARIANTS = [
-    MAIN,
     CudaVariant("float64", 5, scaled=True),
     CudaVariant("float32", 10, weighted=True, soft=True),
     CudaVariant("float64", 1, all_lengths=True, scaled=True),
@@ -23,8 +24,10 @@ VARIANTS = [
 ]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: " ".join(variant.macros))
+# The main variant meets every architecture, and the others one each. `benchmarks.cuda_counts` crosses them all.
+@pytest.mark.parametrize(
+    ("variant", "architecture"), [*product([MAIN], ARCHITECTURES), *zip(VARIANTS, cycle(ARCHITECTURES))], ids=str
+)
 def test_the_recurrence_compiles_without_spills(variant, architecture):
     assert compiled(launches.SOURCE, variant.macros, architecture).spilled_bytes == 0
 

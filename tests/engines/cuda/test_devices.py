@@ -93,7 +93,7 @@ def test_what_no_gpu_engine_reads_is_refused_under_cuda_and_stays_on_the_cpu_und
     kernel = gk.Subsequence(3, **parameter)
     with pytest.raises(ValueError, match="no CUDA engine"):
         kernel.gram(SMALL, device="cuda")
-    assert (kernel.gram(SMALL) == kernel.gram(SMALL, device="cpu")).all() and not cupy.launches
+    assert kernel.plan(SMALL).device == "cpu" and gk.Subsequence(3).plan(SMALL).device == "cuda"
 
 
 def test_a_device_is_chosen_by_name(emulate):

@@ -9,7 +9,7 @@ from gapkernel.core.tile import DONE, STOP
 from gapkernel.engines.subsequence.cuda import dp, launches
 from tests import naive, strategies
 from tests.contract import TOLERANCE, Contract
-from tests.engines.cuda.cases import FORMS, MATRIX, VECTORS, assert_same_as_cpu, engine_and_tile, strings
+from tests.engines.cuda.cases import FORMS, KERNELS, MATRIX, VECTORS, assert_same_as_cpu, engine_and_tile, strings
 
 RAGGED = strings([0, 1, 2, 7, 8, 9, 16, 19, 20, 21, 24, 31, 32, 33, 39, 40, 41, 64, 65, 80, 81, 97] * 2)
 KERNEL = FORMS["one length"]
@@ -17,7 +17,7 @@ KERNEL = FORMS["one length"]
 
 @pytest.mark.usefixtures("gpu")
 class TestContract(Contract):
-    kernels = strategies.subsequence_kernels
+    kernels = KERNELS
     items = strategies.sequences
     options = {"engine": "dp", "device": "cuda"}  # noqa: RUF012
 

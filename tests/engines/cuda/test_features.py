@@ -10,9 +10,8 @@ import gapkernel as gk
 from gapkernel.core.engine import Hints
 from gapkernel.core.tile import DONE, STOP
 from gapkernel.engines.subsequence.cuda import features
-from tests import strategies
 from tests.contract import TOLERANCE, Contract
-from tests.engines.cuda.cases import MATRIX, assert_same_as_cpu, engine_and_tile, strings
+from tests.engines.cuda.cases import KERNELS, MATRIX, assert_same_as_cpu, engine_and_tile, strings
 from tests.engines.cuda.compiling import in_isolation
 
 KERNEL = gk.Subsequence(3).with_options(engine="features", device="cuda")
@@ -22,7 +21,7 @@ RARE = strings(np.arange(90) % 15, "aaaabbbccd" * 5 + "xyz") + strings([9] * 3, 
 
 @pytest.mark.usefixtures("gpu")
 class TestContract(Contract):
-    kernels = strategies.subsequence_kernels
+    kernels = KERNELS
     items = st.text("ab", max_size=8) | st.text("abc\0😀", max_size=4) | st.lists(st.sampled_from([7, "a"]), max_size=6)
     options = {"engine": "features", "device": "cuda"}  # noqa: RUF012
 

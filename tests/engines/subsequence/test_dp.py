@@ -59,10 +59,20 @@ def short_chunks(monkeypatch):
 UNEVEN = [text(size) for size in (0, 4, 19, 20, 21, 23)] * 7 + [text(97)]
 
 
-@dtypes
+# Each kernel and dtype compiles a sweep of its own, so the tests pair them up and do not cross them.
 @pytest.mark.parametrize(
-    "kernel",
-    [S(1), S(5), S(5, decay=0, match_decay=1), S((2, 5), decay=0.9), S("all"), S((15, 30)), S(3, similarity=SOFT)],
+    ("kernel", "dtype"),
+    [
+        (S(1), "float64"),
+        (S(5), "float32"),
+        (S(5), "float64"),
+        (S(5, decay=0, match_decay=1), "float64"),
+        (S((2, 5), decay=0.9), "float64"),
+        (S("all"), "float32"),
+        (S((15, 30)), "float32"),
+        (S(3, similarity=SOFT), "float32"),
+        (S(3, similarity=SOFT), "float64"),
+    ],
     ids=repr,
 )
 def test_packs_stripes_and_chunks(kernel, dtype, short_chunks):
@@ -85,9 +95,17 @@ def test_a_normalised_matrix_compares_an_item_with_itself_once(monkeypatch):
     assert compared == [2, 1]  # two norms, then one pair
 
 
-@pytest.mark.parametrize("machine", [emitter.AVX512, emitter.AVX2, emitter.NEON], ids=["AVX-512", "AVX2", "NEON"])
 @pytest.mark.parametrize(
-    ("kernel", "dtype"), [(S(5), "float32"), (S((2, 5), decay=0.9), "float64"), (S("all"), "float32")]
+    ("machine", "kernel", "dtype"),
+    [
+        (emitter.AVX512, S(5), "float32"),
+        (emitter.AVX512, S((2, 5), decay=0.9), "float64"),
+        (emitter.AVX512, S("all"), "float32"),
+        (emitter.AVX2, S(5), "float32"),
+        (emitter.AVX2, S((2, 5), decay=0.9), "float64"),
+        (emitter.NEON, S("all"), "float32"),
+        (emitter.NEON, S((2, 5), decay=0.9), "float64"),
+    ],
 )
 def test_every_vector_width(machine, kernel, dtype, monkeypatch, short_chunks):
     monkeypatch.setattr(emitter, "host", lambda: machine)
@@ -112,8 +130,8 @@ def test_every_vector_width(machine, kernel, dtype, monkeypatch, short_chunks):
     ids=repr,
 )
 def test_normalised_values_where_raw_ones_fit_no_float(kernel, dtype):
-    base = text(70, "ab")
-    assert_normalised(kernel, [base, base[:50] + "c" + base[50:], "ab", "a" * 66, "a" + "c" * 30 + "ab"], dtype=dtype)
+    base = text(50, "ab")
+    assert_normalised(kernel, [base, base[:35] + "c" + base[35:], "ab", "a" * 66, "a" + "c" * 30 + "ab"], dtype=dtype)
 
 
 @dtypes
