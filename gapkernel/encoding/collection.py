@@ -101,6 +101,11 @@ def is_table(items: Items) -> bool:
     return len(getattr(items, "shape", ())) == 2
 
 
+def is_array(table: Items) -> bool:
+    """Whether a table is NumPy's array or another library's tensor, and not a data frame or a sparse matrix."""
+    return hasattr(table, "__array__") and not hasattr(table, "columns") and not hasattr(table, "tocsr")
+
+
 def is_nltk_tree(item: Any) -> bool:
     return isinstance(item, list) and hasattr(item, "label")
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gapkernel.core.errors import ItemError
-from gapkernel.encoding.collection import Encoded, Items, as_items, is_table
+from gapkernel.encoding.collection import Encoded, Items, as_items, is_array, is_table
 
 
 class Operands(Encoded):
@@ -59,7 +59,7 @@ def select(records: Items, key: Any, name: str) -> Items:
         if isinstance(key, slice) or key not in records.columns:
             raise ValueError(f"{name} has no column {key!r}; it has {', '.join(map(repr, records.columns))}")
         return as_items(records[key], f"{name}[{key!r}]")
-    if is_table(records) and not isinstance(records, np.ndarray):
+    if is_table(records) and not is_array(records):
         return records.tocsr()[:, key if isinstance(key, slice) else [key]]
     fields = []
     for position, record in enumerate(records):

@@ -13,7 +13,7 @@ import numpy as np
 
 from gapkernel.cached import cached_property
 from gapkernel.core.errors import ItemError
-from gapkernel.encoding.collection import Encoded, Items, biopython_types, check_present, is_table
+from gapkernel.encoding.collection import Encoded, Items, biopython_types, check_present, is_array, is_table
 
 Token = str | int | bytes | tuple[Any, ...]
 Tokenizer = Literal["words", "smiles"] | Callable[[str], Iterable[Token]] | None
@@ -252,7 +252,7 @@ def _plain_tokens(tokens: Iterable[Any], position: int, name: str) -> list[Token
 
 def _table_rows(table: Items, name: str) -> list[np.ndarray]:
     # A single column of text would otherwise pass for sequences of one token each, and score 0 throughout.
-    if not isinstance(table, np.ndarray) or (table.shape[1] == 1 and table.dtype.kind in "OUST"):
+    if not is_array(table) or (table.shape[1] == 1 and np.asarray(table).dtype.kind in "OUST"):
         raise TypeError(f"{name} is a table; pass the column that holds the sequences, or use kernel.on(column)")
     return list(np.asarray(table))
 

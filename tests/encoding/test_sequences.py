@@ -214,3 +214,13 @@ def test_a_snapshot_keeps_the_data_as_it_was(items, change):
     before, kept = str(items), snapshot(items)
     change(items)
     assert str(kept) == before != str(items)
+
+
+@pytest.mark.parametrize(
+    "kernel", [gk.Subsequence(2), gk.Subsets(), gk.Subsequence(2).on(slice(1, None))], ids=["tokens", "sets", "slice"]
+)
+def test_the_rows_of_a_tensor_are_items(kernel):
+    rows = [[3, 1, 4, 1], [1, 4, 2, 1], [7, 3, 1, 4]]
+    tensor = pytest.importorskip("torch").tensor(rows)
+    assert (kernel.gram(tensor) == kernel.gram(rows)).all()
+    np.testing.assert_allclose(kernel.gram(rows, kernel.prepare(tensor)), kernel.gram(rows), atol=1e-11)
