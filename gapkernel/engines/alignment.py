@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from gapkernel.backends.simd.cell import (
 from gapkernel.backends.simd.comparison import Comparison, SweepPlan
 from gapkernel.backends.simd.emitter import Machine
 from gapkernel.backends.simd.sweep import Sweep
+from gapkernel.cached import Cache
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
@@ -68,6 +69,7 @@ class AlignmentRecurrence:
     gap_extend: float  # times beta
     beta: float
     log: bool  # whether the value is ln(Z) / beta
+    programs: Cache = field(default_factory=Cache)  # kept here, so that they and `factors` go when the kernel does
 
 
 class AlignmentEngine(Engine):
@@ -127,7 +129,8 @@ class AlignmentComparison(Comparison):
     def program(self, precision: Precision, rows: np.ndarray, columns: np.ndarray, weakest: float) -> Program | None:
         if precision == "float32" and not (self.dtype == "float32" and self._fits_float32(rows, columns)):
             return None
-        return program(self.recurrence, precision, self.machine)
+        build = partial(program, self.recurrence, precision, self.machine)
+        return self.recurrence.programs((precision, self.machine), build)
 
     def _fits_float32(self, rows: np.ndarray, columns: np.ndarray) -> bool:
         """A relative error in Z is an absolute one in ln Z, so with `log` the larger self-values allow longer pairs."""
@@ -195,7 +198,6 @@ class AlignmentCell(Cell):
                 math.store(number, slot, lanes)
 
 
-@lru_cache(maxsize=64)
 def program(recurrence: AlignmentRecurrence, precision: Precision, machine: Machine) -> Program | None:
     """The program whose sums are Z − 1, or None if its constants fit no float of this precision."""
     logs = np.log2(recurrence.factors)

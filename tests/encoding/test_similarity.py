@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -32,3 +35,15 @@ def test_vectors_give_cosines_and_other_tokens_match_themselves():
     similarity = gk.Similarity.from_vectors({"a": [3e200, 4e200], "b": [1e-200, 0]})
     table = similarity.matches("abxy", "yba").table(np.arange(4), np.arange(3))
     np.testing.assert_allclose(table, [[0, 0.6, 1], [0, 1, 0.6], [0, 0, 0], [1, 0, 0]])
+
+
+@pytest.mark.parametrize("name", ["similarity", "match_weights", "gap_weights"])
+def test_no_cache_keeps_a_parameter_by_token_alive(name):
+    # No other test has equal parameters, which a cache would hold in place of these.
+    given = gk.Similarity("ab", [[1, 0.123], [0.123, 1]]) if name == "similarity" else {"a": 0.123}
+    kernel, X = gk.Subsequence(3, **{name: given}), ["abab", "babba"]
+    kernel.gram(X, engine="dp"), kernel.pair(*X)
+    parameter = weakref.ref(getattr(kernel, name))
+    del kernel, given
+    gc.collect()
+    assert parameter() is None

@@ -10,7 +10,6 @@ import gapkernel as gk
 from gapkernel import LocalAlignment
 from gapkernel.backends.simd import cell, comparison, emitter
 from gapkernel.backends.simd.driver import PAIRED, STRIPED
-from gapkernel.engines.alignment import program
 from tests import naive_alignments
 from tests.contract import TOLERANCE, Contract, assert_within_promise, shared
 
@@ -89,12 +88,10 @@ def test_a_large_beta_gives_the_smith_waterman_score():
 def test_packs_stripes_and_chunks(machine, dtype, monkeypatch, sweeps):
     monkeypatch.setattr(emitter, "host", lambda: machine)
     monkeypatch.setattr(cell, "TALLEST_CHUNK", 5)
-    program.cache_clear()
     X = [protein(size) for size in (0, 4, 19, 20, 21, 23)] * 7 + [protein(140)]
     assert_as_by_table(LocalAlignment(), X, dtype=dtype)
     assert_as_by_table(LocalAlignment(), X, [protein(140, 1)], dtype)
     assert {flag for _, _, packs in sweeps for flag in packs.table[:, STRIPED]} == {0, 1}
-    program.cache_clear()
 
 
 @dtypes

@@ -29,7 +29,7 @@ from gapkernel.backends.simd.cell import (
 from gapkernel.backends.simd.emitter import Machine, Value
 from gapkernel.backends.simd.sweep import CELL_TABLES, Sweep
 from gapkernel.cached import cached_property
-from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.engines.subsequence.recurrence import ByToken, Recurrence
 from gapkernel.numerics.wide import Wide
 
 WIDEST_STRIP = 6  # AVX-512 has seven mask registers
@@ -175,6 +175,7 @@ class Derivative(NamedTuple):
 @lru_cache(maxsize=256)
 def program(
     recurrence: Recurrence,
+    by_token: ByToken,
     longest: int,
     precision: Precision,
     machine: Machine,
@@ -184,8 +185,8 @@ def program(
 ) -> Program | None:
     """The program for items up to `longest`, or None if its constants fit no float of this precision.
 
-    `each_length` is for a recurrence of one length. `lost_bits` is how far below 1 soft matches and match
-    weights can take K_n(x, x).
+    The first two arguments are a `Recurrence.outline`. `each_length` is for a recurrence of one length. `lost_bits` is
+    how far below 1 soft matches and match weights can take K_n(x, x).
     """
     all_lengths = recurrence.all_lengths(longest)
     weights = recurrence.coefficients(1 if all_lengths else longest)
@@ -194,13 +195,13 @@ def program(
     if spare_bits < 0:
         return None
     held = levels == 1 or (precision != "wide" and levels <= machine.registers - 4)
-    soft, shortest = recurrence.similarity is not None, int(np.flatnonzero(weights.mantissa)[0]) + 1
+    soft, shortest = by_token.similarity, int(np.flatnonzero(weights.mantissa)[0]) + 1
     variant = SubsequenceVariant(
         machine=machine,
         precision=precision,
         soft=soft,
-        match_weights=recurrence.match_weights is not None and not soft,  # a table of soft matches includes them
-        gap_weights=recurrence.gap_weights is not None,
+        match_weights=by_token.match_weights and not soft,  # a table of soft matches includes them
+        gap_weights=by_token.gap_weights,
         derivatives=len(derivatives),
         levels=levels * held,
         later_starts=levels - shortest if held else int(levels > shortest),

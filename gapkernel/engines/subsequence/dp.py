@@ -1,4 +1,10 @@
-"""The main engine of the subsequence kernel: its recurrence, on the CPU's vectors."""
+"""The main engine of the subsequence kernel: its recurrence, on the CPU's vectors.
+
+`recurrence` has the formulas, `cell` their vector form, and `backends/simd` the loops around that. The state is scaled
+by powers of the decay, which leaves two operations for each cell and level, or three with `gap_weights`. A shorter
+length starts at a higher level with its weight, so all lengths take one pass. Denormal numbers are read as 0 inside a
+block, which is far within the error bound, and the thread's floating-point mode is restored afterwards.
+"""
 
 from __future__ import annotations
 
@@ -186,7 +192,9 @@ class SubsequenceComparison(Comparison):
             bits = -math.log2(weakest) + self._weight_bits(rows, columns)
             lost_bits = math.ceil(bits * recurrence.levels(self.longest) - 1e-6)
         longest = recurrence.horizon(self.longest)
-        return program(recurrence, longest, precision, self.machine, self.derivatives, self.each_length, lost_bits)
+        return program(
+            *recurrence.outline, longest, precision, self.machine, self.derivatives, self.each_length, lost_bits
+        )
 
     def finish(self, program: Program, sums: np.ndarray) -> None:
         """In the scaled form, a total k levels below the last is too large by decay^−k."""

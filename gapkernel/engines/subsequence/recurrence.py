@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.core.lengths import Lengths
 from gapkernel.numerics.wide import Wide
 
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
 # A float32 rounding errs by 6e-8 at most. A path through the grid meets two a step, one in the decay and one in the
 # sum, and the worst case must leave room for the final sums and the norms inside the promised 1e-4.
 FLOAT32_STEPS = 400
+
+
+class ByToken(NamedTuple):
+    """Which of the parameters that are given by token a recurrence has."""
+
+    similarity: bool = False
+    match_weights: bool = False
+    gap_weights: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,12 @@ class Recurrence:
     @property
     def weighted(self) -> bool:
         return self.match_weights is not None or self.gap_weights is not None
+
+    @cached_property
+    def outline(self) -> tuple[Recurrence, ByToken]:
+        """This recurrence without its parameters by token, and which it had. They may be large, so caches hold this."""
+        given = ByToken(*(getattr(self, name) is not None for name in ByToken._fields))
+        return replace(self, similarity=None, match_weights=None, gap_weights=None), given
 
     def token_weights(self, tokens: Sequence[Token]) -> tuple[np.ndarray, np.ndarray]:
         """For each token, its factor when matched, without `match_decay`, and when skipped, with `decay`."""

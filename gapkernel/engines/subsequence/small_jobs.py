@@ -110,7 +110,7 @@ def _by_sweep(
     recurrence: Recurrence, codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, int], normalize: bool
 ) -> Raw | None:
     longest = max(sizes)
-    chosen = program(recurrence, recurrence.horizon(longest), "float64", emitter.host())
+    chosen = program(*recurrence.outline, recurrence.horizon(longest), "float64", emitter.host())
     if (
         chosen is None
         or chosen.levels > chosen.variant.machine.registers - 4
