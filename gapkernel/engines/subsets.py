@@ -1,6 +1,7 @@
 """The subsets kernel: count the tokens that two sets share, and look the value up.
 
-For the feature map, a subset is a subsequence of its set, once that is sorted.
+The overlaps are a sparse product, and the value of each overlap that occurs is worked out once, in decimals. For the
+feature map, a subset is a subsequence of its set, once that is sorted.
 """
 
 from __future__ import annotations

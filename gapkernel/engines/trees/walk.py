@@ -1,6 +1,8 @@
 """The tree recurrence: each node of a row tree against all the column subtrees that it matches, from the leaves up.
 
-The column trees are indexed, so that a node meets only the subtrees that it matches, and each of them once.
+The column trees' distinct subtrees are grouped by label, production or identity. A row's node computes Δ against its
+whole group, so a subtree that a hundred columns share is computed once. The sums are handed out to the columns at the
+end of each row tree.
 
 The row trees become a flat list of steps, in an order that keeps few results waiting. A node's largest child comes
 first, and its other children run one level up. Each level at least halves the subtree, so a tree of n nodes needs
