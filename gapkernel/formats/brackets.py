@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gapkernel.encoding.trees import BracketError, Tree, as_tree, parse_trees
 from gapkernel.formats.records import ReadError, Reading, listed, shown
-from gapkernel.formats.request import Request, is_kept, item_places
+from gapkernel.formats.request import Fields, Request, item_places
 from gapkernel.formats.sources import BLOCK, Source
 
 NEWICK = "it is a phylogeny in Newick or NEXUS, which is not read; write each tree in brackets, as (root (a b) c)"
@@ -26,7 +26,7 @@ def read_brackets(source: Source, request: Request) -> Reading:
                 raise ReadError(NEWICK) from None
             tagged = "; pass format='svmlight-tk'" if "|BT" in text else ""
             raise ReadError(f"line {before + error.line}, column {error.column}: {error.cause}{tagged}") from None
-        yield from ((tree, None, None) for tree in trees)
+        yield from ((tree, None, None, ()) for tree in trees)
 
 
 def _whole_trees(source: Source) -> Iterator[tuple[int, str]]:
@@ -44,14 +44,15 @@ def _whole_trees(source: Source) -> Iterator[tuple[int, str]]:
 
 def read_svmlight_tk(source: Source, request: Request) -> Reading:
     """Each line is `label |BT| tree |BT| tree |ET| vectors |EV|`. The trees are columns, numbered from 1."""
+    fields = Fields(request)
     for number, line in source.filled_lines():
         if line.lstrip().startswith("#"):
             continue
         start, *rest = _TREE_START.split(line)
         if not rest or "|ET|" not in rest[-1]:
             raise ReadError(f"line {number} is {shown(line)}, with no tree between |BT| and |ET|; check format=")
-        label = next(iter(start.split()), None)
-        if not is_kept({"label": label}, request):
+        named = {"label": next(iter(start.split()), None)}
+        if not fields.keeps(named):
             yield None
             continue
         names = tuple(name or str(place) for place, name in enumerate(rest[::2], 1))
@@ -65,7 +66,9 @@ def read_svmlight_tk(source: Source, request: Request) -> Reading:
             chosen = [_tree(trees[place], names[place]) for place in item_places(names, column)]
         except ReadError as error:
             raise ReadError(f"line {number}: {error}") from None
-        yield dict(zip(column, chosen, strict=True)) if isinstance(column, tuple) else chosen[0], None, label
+        item = dict(zip(column, chosen, strict=True)) if isinstance(column, tuple) else chosen[0]
+        yield fields.record(item, named, number, str(number))
+    fields.finish()
 
 
 def _tree(text: str, name: str) -> Tree:

@@ -11,13 +11,13 @@ from typing import Any
 from gapkernel.encoding.sequences import Token
 from gapkernel.encoding.trees import Tree
 from gapkernel.formats.records import ReadError, Reading, counted, numbered
-from gapkernel.formats.request import Request, is_kept, item_places, tagged
+from gapkernel.formats.request import Fields, Request, item_places
 from gapkernel.formats.sources import Handle, Source
 
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 TREE_SHAPES = ("plain", "grct", "lct")
 SHAPES = (*TREE_SHAPES, "sequence")
-CONLLU_START = r"(#.*\n)*1(-\d+)?(\t.*?){9}"
+CONLLU_START = r"# global\.columns = |(#.*\n)*1(-\d+)?(\t.*?){9}"
 
 Word = dict[str, Any]  # by field
 
@@ -26,21 +26,21 @@ def read_conllu(source: Source, request: Request) -> Reading:
     shape = request.shape or "plain"
     if shape not in SHAPES:
         raise ReadError(f"there is no shape {shape!r}; pass shape= with one of {', '.join(SHAPES)}")
-    number, chosen = 0, [FIELDS[place] for place in item_places(FIELDS, request.column or "form")]
-    blank = set(chosen) if request.column else set()  # the chosen fields in which only "_" has been seen
-    for number, (words, comments) in enumerate(_sentences(source), 1):
-        if not is_kept(comments, request):
+    fields, chosen, filled = Fields(request), [], request.column is None
+    for number, (words, comments, names) in enumerate(_sentences(source), 1):
+        if not fields.keeps(comments):
             yield None
             continue
+        chosen = [names[place] for place in item_places(names, request.column or "form")]
         try:
             item = _item(words, chosen, shape, request)
         except ValueError as error:
             raise ReadError(f"sentence {number}: {error}") from None
-        blank = {field for field in blank if all(word[field] == "_" for word in words)}
-        name = comments.get("sent_id") if request.id is None else tagged(comments, "id", request.id, number)
-        yield item, name, tagged(comments, "label", request.label, number)
-    for field in sorted(blank) if number else ():
-        source.warn(f"every word's {field} is '_'", "choose a column that is filled in with column=")
+        filled = filled or any(word[field] != "_" for word in words for field in chosen)
+        yield fields.record(item, comments, number, comments.get("sent_id"))
+    fields.finish()
+    if chosen and not filled:
+        raise ReadError(f"every word's {' and '.join(chosen)} is '_'; choose a field that is filled in with column=")
 
 
 def read_conll(source: Source, request: Request) -> Reading:
@@ -48,9 +48,15 @@ def read_conll(source: Source, request: Request) -> Reading:
     if re.match(CONLLU_START, source.head.lstrip()):  # CoNLL-X and CoNLL-U also go by this name
         yield from read_conllu(source, request)
         return
-    if request.shape not in (None, "sequence") or request.label or request.id or request.where:
+    if (
+        (request.insists_on("shape") and request.shape != "sequence")
+        or request.insists_on("label")
+        or request.id
+        or request.where
+        or request.keep
+    ):
         raise ReadError(
-            "it has only tagged words, with no parses or comments; leave out shape=, label=, id= and where="
+            "it has only tagged words, with no parses or comments; leave out shape=, label=, id=, keep= and where="
         )
     names: tuple[str, ...] = ()
     for _, lines in groupby(enumerate(source.lines(), 1), lambda entry: entry[1].isspace()):
@@ -66,26 +72,34 @@ def read_conll(source: Source, request: Request) -> Reading:
                 )
             words.append(cells)
         if words:
-            yield _tokens(words, item_places(names, request.column or "1"), request), None, None
+            yield _tokens(words, item_places(names, request.column or "1"), request), None, None, ()
 
 
-def _sentences(source: Source) -> Iterator[tuple[list[Word], dict[str, str]]]:
-    """Each sentence's words and comments. Every field but the id stays text, and an eleventh one is "surplus"."""
+def _sentences(source: Source) -> Iterator[tuple[list[Word], dict[str, str], tuple[str, ...]]]:
+    """Each sentence's words, its comments, and the names of its fields, which `# global.columns` may have set.
+
+    Every field but the id stays text, and an eleventh one is named "surplus".
+    """
     from conllu import parse_incr
     from conllu.exceptions import ParseException
 
     number, as_written = 1, dict.fromkeys(FIELDS[1:], getitem)
     try:
-        for sentence in parse_incr(Handle(source.lines()), [*FIELDS, "surplus"], as_written):
+        for sentence in parse_incr(Handle(map(_plain_columns, source.lines())), [*FIELDS, "surplus"], as_written):
             # A range such as 1-2 spells words that follow, and a decimal such as 3.1 is of the enhanced graph alone.
-            if words := [word for word in sentence if not isinstance(word["id"], tuple)]:
-                yield words, sentence.metadata
+            if words := [word for word in sentence if not isinstance(word.get("id"), tuple)]:
+                yield words, sentence.metadata, tuple(name for name in sentence.default_fields if name != "surplus")
                 number += 1
     except ParseException as error:
         raise ReadError(
             f"sentence {number} has a line that is not a numbered word with tabs between its fields ({error}); "
             f"if it is a word and its tags, pass format='conll'"
         ) from None
+
+
+def _plain_columns(line: str) -> str:
+    """The parser knows the comment that names the columns only with one space at each side of its equals sign."""
+    return re.sub(r"^#\s*global\.columns\s*=\s*", "# global.columns = ", line) if "global." in line else line
 
 
 def _tokens(words: list[Any], chosen: list[Any], request: Request) -> list[Any]:
@@ -95,16 +109,15 @@ def _tokens(words: list[Any], chosen: list[Any], request: Request) -> list[Any]:
 
 
 def _item(words: list[Word], chosen: list[str], shape: str, request: Request) -> Any:
-    needed = {*chosen} if shape == "sequence" else {*chosen, "head"}
     for number, word in enumerate(words, 1):
-        if word["id"] != number:
+        if word.get("id", number) != number:
             raise ValueError(
                 f"word {number} has the id {word['id']}; "
                 f"number the words from 1, and put a blank line between two sentences"
             )
-        if not word.keys() >= needed or "surplus" in word:
+        if not word.keys() >= set(chosen) or "surplus" in word:
             raise ValueError(f"word {number} has {counted(len(word), 'field')}; give each word ten, with tabs between")
-        if shape != "sequence" and not word["head"].isdecimal():
+        if shape != "sequence" and not word.get("head", "").isdecimal():
             raise ValueError(f"word {number} has no head, which a tree needs; pass shape='sequence' to read its words")
         if shape != "sequence" and int(word["head"]) == number:
             raise ValueError(f"word {number} is its own head, which is a cycle; give a root the head 0")

@@ -4,21 +4,48 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import dropwhile
+from itertools import dropwhile, groupby
 
 from gapkernel.formats.records import ReadError, Reading, Record, shown
-from gapkernel.formats.request import Request, is_kept, tagged
+from gapkernel.formats.request import Fields, Request
 from gapkernel.formats.sources import Handle, Source
 
 _FIELD = re.compile(r"(?<!\S)(?:\[([^\s=\[\]]+)=([^\[\]]*)\]|([^\s=]*)=(\S*))")
+_BLOCK_LETTERS = 10  # how databases group the letters of a sequence for the eye
 _DIGIT = re.compile(r"[0-9]")
 
 
 def read_fasta(source: Source, request: Request) -> Reading:
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
+    fields = Fields(request)
     for number, (title, sequence) in enumerate(SimpleFastaParser(_fasta_lines(source)), 1):
-        yield _record(title, sequence, number, request)
+        yield _record(title, sequence, number, fields)
+    fields.finish()
+
+
+def fasta_stretches(source: Source, request: Request, size: int, overlap: int) -> Iterator[tuple[str, int, str]]:
+    """(id, start, letters) for stretches of each sequence, so that a whole chromosome is never held.
+
+    A stretch starts at each multiple of `size`, and has `overlap` more letters where the sequence goes on that far.
+    """
+    fields, number, kept, record = Fields(request), 0, 0, None
+    for is_title, lines in groupby(_fasta_lines(source), lambda line: line[0] == ">"):
+        if is_title:
+            for title in lines:
+                record = _record(title[1:], "", number := number + 1, fields)
+        elif record:
+            start, held, length, kept = 0, [], 0, kept + 1
+            for line in lines:
+                held.append(line)
+                length += len(line)
+                while length >= size + overlap:
+                    text = "".join(held)
+                    yield str(record[1]), start, text[: size + overlap]
+                    start, held, length = start + size, [text[size:]], length - size
+            yield str(record[1]), start, "".join(held)
+    if request.where:
+        request.where.report(source, kept)
 
 
 def read_fastq(source: Source, request: Request) -> Reading:
@@ -26,10 +53,11 @@ def read_fastq(source: Source, request: Request) -> Reading:
 
     if start := source.head.lstrip():
         _check_title(source.head.count("\n", 0, -len(start)) + 1, start.partition("\n")[0], "@")
-    number, handle = 0, Handle(dropwhile(str.isspace, source.lines()))
+    number, fields, handle = 0, Fields(request), Handle(dropwhile(str.isspace, source.lines()))
     try:
         for number, (title, sequence, _) in enumerate(FastqGeneralIterator(handle), 1):
-            yield _record(title, sequence, number, request)
+            yield _record(title, sequence, number, fields)
+        fields.finish()
     except ReadError:
         raise
     except ValueError as error:
@@ -49,13 +77,16 @@ def _fasta_lines(source: Source) -> Iterator[str]:
             for mark, way_out in ((">", "start each title"), (";", "put each comment"), ("#", "put each comment")):
                 if mark in line and (mark != "#" or f" {mark}" in line):
                     raise ReadError(f"the sequence on line {number} holds a {mark!r}; {way_out} on a line of its own")
-            if len(words := line.split()) > 1:
+            words = line.split()
+            if len(words) > 1 and (letters := [word for word in words if not word.isdecimal()]):
+                words = letters  # GenBank and alignment programs count positions at the ends of each line
+            if not all(len(word) == _BLOCK_LETTERS for word in words[:-1]):
                 source.doubt(
                     number, "spaces were removed from {}", "if they are words, save them as a table or as lines of text"
                 )
+            line = "".join(words)
             if _DIGIT.search(line):
                 source.doubt(number, "the sequence holds digits in {}", "remove any that count positions")
-            line = "".join(words)
         yield line
 
 
@@ -67,14 +98,14 @@ def _check_title(number: int, line: str, mark: str) -> None:
         raise ReadError(f"line {number} is {shown(line)}, not a title with {mark!r}; {way_out}")
 
 
-def _record(title: str, sequence: str, number: int, request: Request) -> Record | None:
+def _record(title: str, sequence: str, number: int, fields: Fields) -> Record | None:
     name, *rest = title.split(maxsplit=1) or [str(number)]
-    if "=" not in title and request.label is request.id is request.where is None:
-        return sequence, name, None
-    fields = {"id": name, "description": "".join(rest)}
-    for bracketed, phrase, key, word in _FIELD.findall(fields["description"]):
-        fields[bracketed or key] = phrase or word
-    if not is_kept(fields, request):
+    if fields.unused and "=" not in title:
+        return sequence, name, None, ()
+    named = {"id": name, "description": "".join(rest)}
+    for bracketed, phrase, key, word in _FIELD.findall(named["description"]):
+        named[bracketed or key] = phrase or word
+    if not fields.keeps(named):
         return None
-    name = name if request.id is None else tagged(fields, "id", request.id, number) or ""
-    return sequence, name, tagged(fields, "label", request.label, number)
+    item, own, label, kept = fields.record(sequence, named, number)
+    return item, name if fields.request.id is None else own, label, kept

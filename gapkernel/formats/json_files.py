@@ -8,26 +8,29 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gapkernel.formats.records import ReadError, Reading, Record, as_text, listed, numbered, shown
-from gapkernel.formats.request import Request, candidates, first_column, is_kept, item_places, tagged
+from gapkernel.formats.request import Fields, Request, candidates, first_column, item_places
 from gapkernel.formats.sources import Source
 
 SEVERAL_OBJECTS = r'\{[ \t]*".*\}[ \t]*\n\s*\{'  # how JSON Lines starts
 
 
 def read_json_lines(source: Source, request: Request) -> Reading:
+    if re.match(r"\[\s*\{|[\[{] *\n", source.head.lstrip()):  # no line of JSON Lines starts so
+        return read_json(source, request)
     return _line_records(source.filled_lines(), source, request)
 
 
 def read_json(source: Source, request: Request) -> Reading:
     if re.match(SEVERAL_OBJECTS, source.head.lstrip()):  # JSON Lines often goes by the name of JSON
-        yield from read_json_lines(source, request)
+        yield from _line_records(source.filled_lines(), source, request)
         return
     text = source.text("save it as JSON Lines, with a record on each line")
     try:
         values = _document_records(json.loads(text) if text.strip() else [], source, request)
     except json.JSONDecodeError as error:
         if error.msg == "Extra data" and "\n" not in text[: error.pos].strip():
-            yield from _line_records(enumerate(text.split("\n"), 1), source, request)
+            filled = (entry for entry in enumerate(text.split("\n"), 1) if entry[1].strip())
+            yield from _line_records(filled, source, request)
             return
         raise ReadError(
             f"line {error.lineno} is not JSON at column {error.colno} ({error.msg}); "
@@ -37,13 +40,16 @@ def read_json(source: Source, request: Request) -> Reading:
         raise
     except (ValueError, RecursionError) as error:
         raise ReadError(f"it cannot be read as JSON ({error})") from None
+    fields = Fields(request)
     for number, value in enumerate(values, 1):
-        yield _record(value, request, number, f"record {number}")
+        yield _record(value, fields, "record", number)
+    fields.finish()
 
 
 def _line_records(lines: Iterable[tuple[int, str]], source: Source, request: Request) -> Reading:
-    number, value = 0, None
-    for number, (line, text) in enumerate((entry for entry in lines if entry[1].strip()), 1):
+    count, value, fields = 0, None, Fields(request)
+    for line, text in lines:
+        count += 1
         try:
             value = json.loads(text)
         except json.JSONDecodeError as error:
@@ -53,20 +59,21 @@ def _line_records(lines: Iterable[tuple[int, str]], source: Source, request: Req
             ) from None
         except (ValueError, RecursionError) as error:
             raise ReadError(f"line {line}: {error}") from None
-        yield _record(value, request, number, f"line {line}")
-    if number == 1 and isinstance(value, dict) and has_columns(value):
+        yield _record(value, fields, "line", line)
+    fields.finish()
+    if count == 1 and isinstance(value, dict) and has_columns(value):
         source.warn("the only record has arrays of one length", "if those are columns, pass format='json'")
 
 
-def _record(value: Any, request: Request, number: int, place: str) -> Record | None:
-    fields = flattened(value) if isinstance(value, dict) else {}
-    if not is_kept(fields, request):
+def _record(value: Any, fields: Fields, unit: str, number: int) -> Record | None:
+    named = flattened(value) if isinstance(value, dict) else {}
+    if not fields.keeps(named):
         return None
     try:
-        item = _item(value, fields, request)
+        item = _item(value, named, fields.request)
     except ReadError as error:
-        raise ReadError(f"{place}: {error}") from None
-    return item, tagged(fields, "id", request.id, number), tagged(fields, "label", request.label, number)
+        raise ReadError(f"{unit} {number}: {error}") from None
+    return fields.record(item, named, number, str(number))
 
 
 def _item(value: Any, fields: dict[str, Any], request: Request) -> Any:
@@ -76,7 +83,7 @@ def _item(value: Any, fields: dict[str, Any], request: Request) -> Any:
         if isinstance(request.column, tuple) and None not in chosen:
             return dict(zip(request.column, chosen, strict=True))
         value = None if None in chosen else chosen[0]
-    elif request.column is not None:
+    elif request.insists_on("column"):
         raise ReadError(f"{shown(value)} is not an object, so it has no {request.column!r}; leave out column=")
     if not isinstance(value, str | list):
         raise ReadError(f"the item is {shown(json.dumps(value))}; it must be a string or an array")
@@ -101,7 +108,8 @@ def _document_records(whole: Any, source: Source, request: Request) -> Iterable[
         if request.column is not None:
             names = list(map(as_text, whole[0])) if request.header else numbered(whole[0])
             return _rows(names, whole[request.header :])
-        _warn_of_rows(whole, source)
+        if request.header:
+            _refuse_rows(whole)
     return whole
 
 
@@ -148,14 +156,15 @@ def _indexed(records: Iterable[dict[str, Any]], index: Any) -> Iterable[dict[str
     return ({"index": next(keys, None), **record} for record in records)
 
 
-def _warn_of_rows(arrays: list[list[Any]], source: Source) -> None:
-    """An array is an item, such as a list of tokens. Warn where the arrays are more likely the rows of a table."""
-    if len(set(map(len, arrays))) == 1:
-        kinds = set(map(type, arrays[0]))
-        if kinds == {str} and candidates(arrays[0], "column", None):
-            source.warn("each array is read as an item", "if the first is a header, name the items with column=")
-        elif str in kinds and kinds - {str, list}:
-            source.warn("each array is read as an item", "if they are rows, pass header=False and a number as column=")
+def _refuse_rows(arrays: list[list[Any]]) -> None:
+    """An array is an item, such as a list of tokens, but these arrays may as well be the rows of a table."""
+    kinds = set(map(type, arrays[0]))
+    headed, mixed = kinds == {str} and candidates(arrays[0], "column", None), str in kinds and kinds - {str, list}
+    if (headed or mixed) and len(set(map(len, arrays))) == 1:
+        raise ReadError(
+            "its arrays may be the rows of a table; name the items with column=, "
+            "and pass header=False if the first is a record, or that alone if each array is an item"
+        )
 
 
 def _warn_of_one_record(record: dict[str, Any], source: Source) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from gapkernel.formats.records import ReadError, Reading, counted, numbered, shown
-from gapkernel.formats.request import Columns, Request, candidates, first_column, is_kept
+from gapkernel.formats.records import LabelList, ReadError, Reading, counted, numbered, shown
+from gapkernel.formats.request import Columns, Fields, Request, candidates, first_column
 from gapkernel.formats.sources import Source
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")
@@ -19,19 +19,21 @@ _NAME_COLUMNS = ("id", "name", "title")
 
 
 def read_lines(source: Source, request: Request) -> Reading:
-    return ((line, None, None) for _, line in source.filled_lines())
+    return ((line, str(number), None, ()) for number, line in source.filled_lines())
 
 
 def read_document(source: Source, request: Request) -> Reading:
-    yield source.text("split it into several files").strip("\n"), None, None
+    yield source.text("split it into several files").strip("\n"), None, None, ()
 
 
 def read_fasttext(source: Source, request: Request) -> Reading:
     """A word that starts with __label__ is a label, wherever it stands. Several are joined by spaces."""
-    for _, line in source.filled_lines():
+    fields = Fields(request)
+    for number, line in source.filled_lines():
         pieces = _FASTTEXT_LABEL.split(line)
-        label = " ".join(pieces[1::2]) or None
-        yield ("".join(pieces[::2]).strip(), None, label) if is_kept({"label": label}, request) else None
+        named = {"label": LabelList.of(" ".join(pieces[1::2]), pieces[1::2]) or None}
+        yield fields.record("".join(pieces[::2]).strip(), named, number, str(number)) if fields.keeps(named) else None
+    fields.finish()
 
 
 def read_smiles(source: Source, request: Request) -> Reading:
@@ -39,15 +41,22 @@ def read_smiles(source: Source, request: Request) -> Reading:
     lines = _molecule_lines(source)
     if (first := next(lines, None)) is None:
         return
+    if not _is_header(first[1]) and not request.insists_on("column") and not (first_column(request) or "1").isdecimal():
+        request = replace(request, column=None)  # a model remembers a table's column, but this file has no names
     column = first_column(request)
     headed = request.header and (_is_header(first[1]) or not (column or "1").isdecimal())
     top = first[1].lstrip("# ") if headed else first[1]
     delimiter = request.delimiter or next((mark for mark in ("\t,;" if headed else "\t") if mark in top), None)
-    only_named = not headed and column in (None, "1") and request.label is request.where is request.id is None
+    only_named = (
+        not headed
+        and column in (None, "1")
+        and request.label is request.where is request.id is None
+        and not request.keep
+    )
     names = top.split(delimiter, 1 if only_named and not delimiter else -1)
     names = [name.strip(' "') for name in names] if headed else numbered(range(max(len(names), 2)))
     columns = Columns(names, _with_defaults(request, names, headed))
-    needed = max(*columns.items, *columns.tested.values(), columns.label or 0) + 1
+    needed = max(*columns.items, *columns.tested.values(), *columns.kept, columns.label or 0) + 1
     # With spaces between the columns, a last one that may be a name of several words takes the rest of the line.
     splits = len(names) - 1 if needed < len(names) else -1
 
@@ -60,14 +69,11 @@ def read_smiles(source: Source, request: Request) -> Reading:
             )
         cells = [cell.strip() for cell in cells] + [""] * (len(names) - len(cells))
         if not _MOLECULE.fullmatch(molecule := cells[columns.items[0]]):
-            if not count:
-                raise ReadError(
-                    f"line {number} has {shown(molecule)} where a SMILES should be; pass skip= if it is a title, "
-                    f"or column= with the name or the number of the molecules' column, or check delimiter="
-                )
-            source.doubt(number, "what is not SMILES is read as a molecule in {}", "correct or remove those lines")
+            first_way = "pass skip= if it is a title, or column= with the name or the number of the molecules' column"
+            way_out = "correct or remove that line" if count else f"{first_way}, or check delimiter="
+            raise ReadError(f"line {number} has {shown(molecule)} where a SMILES should be; {way_out}")
         record = columns.record(cells)
-        yield record and (record[0], record[1] or None, record[2])
+        yield record and (record[0], record[1] or (None if headed else str(number)), *record[2:])
 
 
 def _molecule_lines(source: Source) -> Iterator[tuple[int, str]]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-# A reader yields (item, id, label) for each record, with None for an id or a label that the file does not give.
-# In place of a record that `where` leaves out it yields None, so that the others keep their numbers.
-Record = tuple[Any, str | None, str | None]
+# A reader yields (item, id, label, the cells of `keep`) for each record, with None for an id or a label that the file
+# does not give. In place of a record that `where` leaves out it yields None, so that the others keep their numbers.
+Record = tuple[Any, str | None, str | None, Sequence[str]]
 Reading = Iterator[Record | None]
 
 
@@ -19,12 +19,12 @@ class ReadError(ValueError):
     >>> import gapkernel as gk, pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "pets.csv")
-    ...     _ = path.write_text("id;text")
+    ...     _ = path.write_text("id,body")
     ...     try:
-    ...         gk.read(path)
+    ...         gk.read(path, column="body", label="kind")
     ...     except gk.formats.ReadError as error:
     ...         print(str(error).removeprefix(f"{path}: "))
-    its columns are split by ';', not ','; pass delimiter=';'
+    it has no column named 'kind', only 'id', 'body'; choose one with label=
     """
 
 
@@ -34,9 +34,11 @@ class Records:
 
     Attributes:
         items: strings, lists of tokens, trees, or dicts if several columns were read.
-        ids: the file's name for each item, or its number from 1.
-        labels: each item's label as it was written, or None if the file has none.
+        ids: the file's name for each item. Without one, its line if each record is a line, or else its number from 1.
+        labels: each item's label as it was written, or None if the file has none. A missing one is empty.
         start: for a batch of `read_batches`, the number of records in the batches before it.
+        columns: the text of each column that `keep` named.
+        label_lists: each item's labels, if the file lists them as fastText and JSON can; None for one that has none.
 
     >>> import gapkernel as gk
     >>> records = gk.formats.Records(["cat", "dog"], ids=["a", "b"], labels=["1", "0"])
@@ -48,6 +50,8 @@ class Records:
     ids: list[str]
     labels: list[str] | None = None
     start: int = field(default=0, compare=False)
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    label_lists: list[list[str] | None] | None = field(default=None, compare=False)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -60,6 +64,29 @@ class Records:
 
     def __repr__(self) -> str:
         return f"<{len(self):,} records{' with labels' * (self.labels is not None)}>"
+
+
+class LabelList(str):
+    """The text of a label that is a list of labels, which are its `names`."""
+
+    names: list[str]
+
+    @staticmethod
+    def of(text: str, names: list[str]) -> LabelList:
+        labels = LabelList(text)
+        labels.names = [name for name in names if name]
+        return labels
+
+
+def as_label(value: Any) -> str:
+    """An array lists labels. So does an object, whose keys are the labels if their values say yes or no."""
+    if isinstance(value, list):
+        return LabelList.of(as_text(value), [as_text(name).strip() for name in value])
+    if isinstance(value, dict):
+        present = {key: part for key, part in value.items() if part not in (0, None)}
+        names = [key if part == 1 else f"{key}={as_text(part)}" for key, part in present.items()]
+        return LabelList.of(as_text(value), names)
+    return value if isinstance(value, LabelList) else as_text(value).strip()
 
 
 def numbered(items: Sequence[Any]) -> list[str]:

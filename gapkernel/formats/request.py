@@ -9,21 +9,27 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gapkernel.formats.records import ReadError, Record, as_text, listed, shown
-from gapkernel.formats.sources import Source
+from gapkernel.formats.records import ReadError, Record, as_label, as_text, listed, shown
+from gapkernel.formats.sources import Source, without_packing
 from gapkernel.kernels.value import check_flag, check_whole
 
 ITEM_NAMES = ("text", "sequence", "smiles", "tree", "tokens")  # what `column` is, unless it is given
+_SPACELESS = ("sequence", "smiles")  # the columns of a table whose items cannot mean the spaces around them
 _VALUES_REMEMBERED = 100  # of those that `where` turned down, for its messages
 
 
 @dataclass(frozen=True)
 class Request:
-    """See `read` for the meaning of each field."""
+    """See `read` for the meaning of each field.
+
+    `remembered` has the arguments with which a model's items were read, less those that are given now. They apply only
+    where a file has such a thing, so that a model that was trained on a column of a table can still score plain lines.
+    """
 
     format: str | None = None
     column: str | tuple[str, ...] | None = None
@@ -36,12 +42,22 @@ class Request:
     where: Where | None = None
     sheet: str | None = None
     shape: str | None = None
+    keep: tuple[str, ...] = ()
+    genome: Path | None = None
+    width: int | None = None
+    remembered: Mapping[str, Any] | None = None
 
     @staticmethod
     def of(**arguments: Any) -> Request:
         for name in arguments.keys() - _CHECKS.keys():
             raise TypeError(f"read has no argument {name!r}")
-        return Request(**{name: _CHECKS[name](value) for name, value in arguments.items() if value is not None})
+        given = _checked(arguments)
+        remembered = {name: value for name, value in given.pop("remembered", {}).items() if name not in given}
+        return Request(**given, remembered=remembered)
+
+    def insists_on(self, argument: str) -> bool:
+        """Whether the caller gave this argument, so that a file without such a thing is at fault."""
+        return getattr(self, argument) is not None and argument not in (self.remembered or ())
 
 
 class Where:
@@ -117,8 +133,12 @@ def _check_delimiter(delimiter: Any) -> str:
     return delimiter
 
 
+def _checked(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _CHECKS[name](value) for name, value in arguments.items() if value is not None}
+
+
 _CHECKS: dict[str, Any] = {
-    "format": lambda format: str(format).lower(),
+    "format": lambda format: without_packing(str(format).lower()) or None,
     "column": _check_column,
     "label": str,
     "encoding": str,
@@ -129,6 +149,10 @@ _CHECKS: dict[str, Any] = {
     "where": lambda where: None if where == {} else Where(where),
     "sheet": str,
     "shape": lambda shape: str(shape).lower(),
+    "keep": lambda names: tuple(dict.fromkeys(map(str, [names] if isinstance(names, str | int) else names))),
+    "genome": lambda path: Path(path).expanduser(),
+    "width": lambda width: check_whole("width", width),
+    "remembered": _checked,
 }
 
 
@@ -138,22 +162,28 @@ class Columns:
     def __init__(self, names: Sequence[str], request: Request) -> None:
         self.several = request.column if isinstance(request.column, tuple) else None
         self.items = item_places(tuple(names), request.column)
-        self.id, self.label = find_column(names, "id", request.id), find_column(names, "label", request.label)
+        self.id, self.label = find_column(names, "id", request.id), None
+        if request.insists_on("label") or candidates(names, "label", request.label):
+            self.label = find_column(names, "label", request.label)
+        self.kept = [find_column(names, "keep", name) or 0 for name in request.keep]
+        self._bare = not self.several and names[self.items[0]].strip().casefold() in _SPACELESS
         self.where = request.where
         self.tested = {key: find_column(names, "where", key) or 0 for key in (self.where.wanted if self.where else ())}
-        places = {*self.items, *self.tested.values(), self.id, self.label}
+        places = {*self.items, *self.tested.values(), *self.kept, self.id, self.label}
         self.used = sorted(place for place in places if place is not None)
 
     def record(self, cells: Sequence[Any] | Mapping[int, Any]) -> Record | None:
         """The record of a row, which needs only the places in `used`, or None if `where` leaves it out."""
         if self.where and not self.where.keeps({key: cells[place] for key, place in self.tested.items()}):
             return None
+        item = cells[self.items[0]]
+        if self.several:
+            item = {name: cells[place] for name, place in zip(self.several, self.items, strict=True)}
         return (
-            {name: cells[place] for name, place in zip(self.several, self.items, strict=True)}
-            if self.several
-            else cells[self.items[0]],
+            item.strip() if self._bare and isinstance(item, str) else item,
             None if self.id is None else as_text(cells[self.id]).strip(),
-            None if self.label is None else as_text(cells[self.label]).strip(),
+            None if self.label is None else as_label(cells[self.label]),
+            [as_text(cells[place]) for place in self.kept] if self.kept else (),
         )
 
 
@@ -191,23 +221,42 @@ def missing_column(names: Sequence[str], argument: str, given: str | None) -> st
     return f"it has no column named {wanted}, only {listed(names)}; choose one with {argument}="
 
 
-def is_kept(fields: Mapping[str, Any], request: Request) -> bool:
-    """Whether `where` keeps a record that names its own fields. A field that it lacks counts as empty."""
-    if request.where is None:
-        return True
-    keys = {key: _key(tuple(fields), "where", key) for key in request.where.wanted}
-    return request.where.keeps({key: None if found is None else fields[found] for key, found in keys.items()})
+class Fields:
+    """What `Columns` is for a table, for records that name their own fields. A field that one lacks counts as empty."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self._first = request, list[str]()
+        self.unused = request.label is request.id is request.where is None and not request.keep
+        self._unseen = [("keep", name) for name in request.keep]  # what was asked for, until a record has it
+        self._unseen += [("label", str(request.label))] if request.insists_on("label") else []
+
+    def keeps(self, fields: Mapping[str, Any]) -> bool:
+        where = self.request.where
+        return where is None or where.keeps({key: _field(fields, "where", key) for key in where.wanted})
+
+    def record(self, item: Any, fields: Mapping[str, Any], number: int, name: str | None = None) -> Record:
+        """`name` is the id of a record that has none."""
+        request = self.request
+        if self._unseen:
+            self._first = self._first or [*fields] or [""]
+            self._unseen = [wanted for wanted in self._unseen if _key(tuple(fields), *wanted) is None]
+        own, label = _field(fields, "id", request.id), _field(fields, "label", request.label)
+        if own is None and request.id is not None:
+            raise ReadError(
+                f"record {number} has no {request.id!r}, only {listed(list(fields))}; add it, or change id="
+            )
+        kept = [as_text(_field(fields, "keep", key)) for key in request.keep]
+        return item, as_text(own) or name, None if label is None else as_label(label), kept
+
+    def finish(self) -> None:
+        """Raise if there were records, and none had a field that was asked for."""
+        for argument, name in self._unseen if self._first else ():
+            raise ReadError(f"no record has {name!r}, and the first has {listed(self._first)}; change {argument}=")
 
 
-def tagged(fields: Mapping[str, Any], argument: str, given: str | None, number: int) -> str | None:
-    """The id or the label of a record that names its own fields. One that was asked for must be there."""
+def _field(fields: Mapping[str, Any], argument: str, given: str | None) -> Any:
     key = _key(tuple(fields), argument, given)
-    value = None if key is None else fields[key]
-    if value is None and given is not None:
-        present = [name for name, field in fields.items() if field is not None]
-        has = f", but has {listed(present)}" if present else ""
-        raise ReadError(f"record {number} has no {given!r}{has}; add it, or change {argument}=")
-    return as_text(value) or (None if given is None else "")
+    return None if key is None else fields[key]
 
 
 @lru_cache(256)

@@ -7,14 +7,16 @@ import codecs
 import gzip
 import io
 import lzma
+import os
+import re
 import sys
 import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
@@ -34,60 +36,76 @@ _TRIED_FIRST = 2 * 10**6  # a compressed file this small is unpacked once withou
 _DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 
 
+ZIP = b"PK\x03\x04"  # how such a file starts
+_BGZF = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)  # and one of bgzip's, which is gzip in small blocks
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # its empty last block
+_PACKED_ENDING = re.compile(r"(^|\.)(b?gz|bz2|xz|zst|zip)$")
+_NOT_TEXT = {
+    ZIP: "it is an Excel workbook, not text; pass format='xlsx'",
+    b"PAR1\x15": "it is Parquet, not text; pass format='parquet'",
+    b"\xd0\xcf\x11\xe0": "it is an old or a locked Office file, not text; save it as .xlsx with no password",
+    b"ARROW1\0": "it is an Arrow file, which is not read; save it as Parquet",
+}
+
+
 class Compression(NamedTuple):
     name: str
     magic: tuple[bytes, ...]  # how such a file starts
-    open: Callable[[Any], Any]
+    unpack: Callable[[IO[bytes]], Iterator[bytes]]
 
 
-def _open_zip(file: IO[bytes]) -> IO[bytes]:
-    archive = zipfile.ZipFile(file if file.seekable() else io.BytesIO(file.read()))
-    names = [name for name in archive.namelist() if not name.endswith("/") and not is_hidden(PurePosixPath(name).name)]
-    if "xl/workbook.xml" in names:
-        raise ReadError("it is an Excel workbook; end its name in .xlsx")
-    if len(names) != 1:
-        raise ReadError(f"it is a zip archive of {counted(len(names), 'file')}; unpack it, and read the folder")
-    return archive.open(names[0])
+def _streams(decompressor: Callable[[], Any], file: IO[bytes]) -> Iterator[bytes]:
+    """The content of every stream of a bzip2 or xz file, between and after which there may be zeros.
+
+    `bz2.open` and `lzma.open` take padding or a damaged later stream for the end of the file, and give no sign.
+    """
+    stream: Any = None
+    for data in _blocks(file):
+        while stream is not None or (data := data.lstrip(b"\0")):
+            stream = stream or decompressor()
+            if block := stream.decompress(data, BLOCK):
+                yield block
+            if stream.eof:
+                stream, data = None, stream.unused_data
+            elif stream.needs_input:
+                break
+            else:
+                data = b""
+    if stream is not None:
+        raise EOFError("it ends in the middle of a stream")
 
 
-COMPRESSIONS = {
-    **dict.fromkeys(["gz", "bgz"], Compression("gzip", (b"\x1f\x8b",), gzip.open)),
-    "bz2": Compression("bzip2", tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)), bz2.open),
-    "xz": Compression("xz", (b"\xfd7zXZ\0",), lzma.open),
-    "zst": Compression(
-        "Zstandard",
-        (b"\x28\xb5\x2f\xfd",),
-        lambda file: require("pyarrow", "formats").CompressedInputStream(file, "zstd"),
+def _gzip(file: IO[bytes]) -> Iterator[bytes]:
+    return _blocks(gzip.GzipFile(fileobj=file))
+
+
+def _zstandard(file: IO[bytes]) -> Iterator[bytes]:
+    return _blocks(require("pyarrow", "formats").CompressedInputStream(file, "zstd"))
+
+
+COMPRESSIONS = [
+    Compression("gzip", (b"\x1f\x8b",), _gzip),
+    Compression(
+        "bzip2", (b"BZh9\x17rE8", *(b"BZh%d1AY&SY" % n for n in range(10))), partial(_streams, bz2.BZ2Decompressor)
     ),
-    "zip": Compression("zip", (b"PK\x03\x04",), _open_zip),
-}
-_NOT_TEXT = {
-    (b"PK\x03\x04",): "it is an Excel workbook or a zip archive, not text; pass format='xlsx' or format='zip'",
-    (b"PAR1\x15",): "it is Parquet, not text; pass format='parquet'",
-    (b"\xd0\xcf\x11\xe0",): "it is an old or a locked Office file, not text; save it as .xlsx with no password",
-    (b"ARROW1\0",): "it is an Arrow file, which is not read; save it as Parquet",
-    **{
-        kind.magic: f"it is packed by {kind.name}; end its name in .{ending}, or pass format={ending!r}"
-        for ending, kind in COMPRESSIONS.items()
-        if ending not in ("bgz", "zip")
-    },
-}
+    Compression("xz", (b"\xfd7zXZ\0",), partial(_streams, lzma.LZMADecompressor)),
+    Compression("Zstandard", (b"\x28\xb5\x2f\xfd",), _zstandard),
+]
 
 
 class Source(ExitStack):
-    """One input, to be read once, inside a `with` block.
+    """One input, to be read once, inside a `with` block. Its first bytes tell how it is packed, whatever its name.
 
     Args:
         file: its path, or None for standard input.
-        compression: a key of COMPRESSIONS, where the name is not to decide it.
         skip: how many lines to blank out. They stay as empty lines, so that messages count lines as an editor does.
+        wrap: whether a long line comes in several pieces, so that not even a whole line is held.
     """
 
-    def __init__(self, file: Path | None, compression: str | None = None, encoding: str = "utf-8-sig", skip: int = 0):
+    def __init__(self, file: Path | None, encoding: str = "utf-8-sig", skip: int = 0, wrap: bool = False) -> None:
         super().__init__()
-        self.file, self.encoding, self.skip = file, encoding, skip
-        self._name, ending = split_compression("./" + file.name.lower() if file else "")
-        self.compression = compression or ending
+        self.file, self.encoding, self.skip, self._wrap = file, encoding, skip, wrap
+        self._name, self._packed = without_packing("./" + file.name.lower()) if file else "", False
         self.size = file.stat().st_size if file and file.is_file() else None
         self.unit, self._doubts = "line", dict[tuple[str, str], list[int]]()  # what messages call a row
 
@@ -106,19 +124,29 @@ class Source(ExitStack):
     @cached_property
     def extension(self) -> str:
         """The extension that is left without the compression's. A zip archive's is that of the file in it."""
-        if self.compression == "zip":
-            self.binary.peek()
+        start = self.binary.peek()
+        if start.startswith((ZIP, b"PAR1\x15")):
+            return "xlsx" if start.startswith(ZIP) else "parquet"
         return Path(self._name).suffix[1:].lower()
+
+    @cached_property
+    def stored(self) -> io.BufferedReader[Any]:
+        """The bytes as they are in the file. A zip archive has its index at its end, so a piped one is read whole."""
+        file: Any = self.enter_context(self.file.open("rb")) if self.file else sys.stdin.buffer
+        if self.size is None:
+            file = io.BufferedReader(_Stream(_blocks(file)))
+            if file.peek().startswith(ZIP):
+                return io.BufferedReader(_whole(file))
+        return file
 
     @cached_property
     def binary(self) -> io.BufferedReader[_Stream]:
         """The unpacked bytes."""
-        file = self.enter_context(self.file.open("rb")) if self.file else sys.stdin.buffer
-        if self.compression and self.size is not None and self.size <= _TRIED_FIRST:
-            for _ in self._unpacked(file, self.compression):
+        if self.size is not None and self.size <= _TRIED_FIRST:
+            for _ in takewhile(lambda _: self._packed, self._unpacked()):
                 pass
-            file.seek(0)
-        return io.BufferedReader(_Stream(self._unpacked(file, self.compression) if self.compression else _blocks(file)))
+            self.stored.seek(0)
+        return io.BufferedReader(_Stream(self._unpacked()))
 
     @property
     def head(self) -> str:
@@ -140,24 +168,42 @@ class Source(ExitStack):
 
     def seekable(self) -> IO[bytes]:
         """The bytes, for a format whose index is at its end. A pipe or a compressed file is first read whole."""
-        if self.file and self.size is not None and not self.compression:
-            return self.enter_context(self.file.open("rb"))
-        return io.BytesIO(b"".join(_limited(_blocks(self.binary), "save it as a file of its own, not compressed")))
+        self.binary.peek()
+        return _whole(self.binary) if self._packed or not self.stored.seekable() else self.stored
 
-    def _unpacked(self, file: IO[bytes], ending: str) -> Iterator[bytes]:
-        compression, pipe, total = COMPRESSIONS[ending], _Stream(_blocks(file)), 0
+    def _unpacked(self) -> Iterator[bytes]:
+        start, packed, name, total = self.stored.peek(), _Stream(_blocks(self.stored)), "zip", 0
         try:
-            # A pipe has no size, so its expansion is measured against the bytes that it has given so far.
-            stream = compression.open(file if ending == "zip" and self.size is not None else pipe)
-            self._name = stream.name if ending == "zip" else self._name
-            for block in _blocks(stream):
-                check_expansion(total := total + len(block), self.size or pipe.count, "unpack it first")
+            blocks = self._zipped_file() if start.startswith(ZIP) else None
+            for compression in COMPRESSIONS:
+                if start.startswith(compression.magic):
+                    name, blocks = compression.name, compression.unpack(io.BufferedReader(packed))
+            self._packed = blocks is not None
+            for block in blocks or ():
+                # A pipe has no size, so its expansion is measured against the bytes that it has given so far.
+                size = self.size or packed.count or self.stored.tell()
+                check_expansion(total := total + len(block), size, "unpack it first")
                 yield block
+            if _BGZF.match(start) and packed.end != _BGZF_END:
+                raise EOFError("bgzip's last block is missing")
         except _DAMAGED as error:
             raise ReadError(
-                f"it is not a whole {compression.name} file ({error}); "
-                f"fetch it again, or take .{ending} off its name if it is already unpacked"
+                f"it is not a whole {name} file, but cut off or damaged ({error}); fetch or save it again"
             ) from None
+        if not self._packed:
+            yield from _blocks(self.stored)
+
+    def _zipped_file(self) -> Iterator[bytes] | None:
+        """The content of a zip archive's only file, or None for a workbook, which is a zip archive too."""
+        archive = zipfile.ZipFile(self.stored)
+        names = [name for name in archive.namelist() if name[-1:] != "/" and not is_hidden(PurePosixPath(name).name)]
+        if any(name.startswith("xl/") for name in names):
+            self.stored.seek(0)
+            return None
+        if len(names) != 1:
+            raise ReadError(f"it is a zip archive of {counted(len(names), 'file')}; unpack it, and read the folder")
+        self._name = names[0]
+        return _blocks(archive.open(names[0]))
 
     @cached_property
     def _start(self) -> tuple[str, Iterator[str]]:
@@ -182,7 +228,7 @@ class Source(ExitStack):
         try:
             text = io.TextIOWrapper(self.binary, self.encoding, newline="")
             while piece := text.read(min(BLOCK, LONGEST_LINE) // 4):
-                if len(rest := text.readline(LONGEST_LINE + 1)) > LONGEST_LINE:
+                if len(rest := text.readline(BLOCK if self._wrap else LONGEST_LINE + 1)) > LONGEST_LINE:
                     raise ReadError(f"a line is longer than the limit of {LONGEST_LINE:,} characters; check format=")
                 # Files that were joined keep a byte-order mark each.
                 yield (piece + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n").replace("\r\n", "\n")
@@ -207,10 +253,22 @@ class Handle(io.TextIOBase):
         return "" if size == 0 else "".join(self)
 
 
-def split_compression(name: str) -> tuple[str, str | None]:
-    """A file's or a format's name without its ending for compression, and that ending."""
-    rest, _, ending = name.rpartition(".")
-    return (rest, ending) if ending in COMPRESSIONS else (name, None)
+@contextmanager
+def opened(
+    path: str | os.PathLike[str], encoding: str = "utf-8-sig", skip: int = 0, wrap: bool = False
+) -> Iterator[Source]:
+    """The source at `path`, where "-" is standard input. An error in reading it is given its name."""
+    file = None if path == "-" else Path(path).expanduser()
+    try:
+        with Source(file, encoding, skip, wrap) as source:
+            yield source
+    except ReadError as error:
+        raise ReadError(f"{file or 'standard input'}: {error}") from None
+
+
+def without_packing(name: str) -> str:
+    """A file's or a format's name without an ending such as .gz."""
+    return _PACKED_ENDING.sub("", name)
 
 
 def is_hidden(name: str) -> bool:
@@ -238,6 +296,10 @@ def _limited(pieces: Iterator[Any], way_out: str) -> Iterator[Any]:
         yield piece
 
 
+def _whole(file: IO[bytes]) -> io.BytesIO:
+    return io.BytesIO(b"".join(_limited(_blocks(file), "save it as a file of its own, not compressed")))
+
+
 def _undecodable(error: UnicodeError, encoding: str, line: int) -> ReadError:
     """`line` is the one on which the bytes end that the decoder was last given."""
     given = codecs.lookup(encoding).name.removesuffix("-sig")
@@ -250,15 +312,16 @@ def _undecodable(error: UnicodeError, encoding: str, line: int) -> ReadError:
     return ReadError(f"{cause}; name the file's encoding, such as {named}")
 
 
-def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+def _blocks(file: Any) -> Iterator[bytes]:
     return iter(partial(file.read, BLOCK), b"")
 
 
 class _Stream(io.RawIOBase):
-    """Blocks of bytes as a file, which knows how many it has given and the line that it has reached."""
+    """Blocks of bytes as a file, which knows how many it has given, the line that it is on, and its last few bytes."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._rest, self.count, self.line = blocks, memoryview(b""), 0, 1
+        self._blocks, self._rest = blocks, memoryview(b"")
+        self.count, self.line, self.end = 0, 1, b""
 
     def readable(self) -> bool:
         return True
@@ -268,4 +331,5 @@ class _Stream(io.RawIOBase):
         size = min(len(buffer), len(self._rest))
         buffer[:size] = given = self._rest[:size].tobytes()
         self._rest, self.count, self.line = self._rest[size:], self.count + size, self.line + given.count(b"\n")
+        self.end = (self.end + given)[-len(_BGZF_END) :]
         return size

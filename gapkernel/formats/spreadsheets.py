@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -12,9 +13,9 @@ from typing import IO, Any
 
 from gapkernel.extras import require
 from gapkernel.formats.records import ReadError, Reading, listed
-from gapkernel.formats.request import Request, candidates, first_column, missing_column
+from gapkernel.formats.request import Request, candidates
 from gapkernel.formats.sources import Source, check_expansion, check_whole_size
-from gapkernel.formats.tables import TITLE_ROWS, check_filled, table_columns
+from gapkernel.formats.tables import TITLE_ROWS, find_header, no_header, table_columns, table_record
 
 MOST_ROWS = 2**20  # Excel's own limit
 MOST_CELLS = 10**8  # empty ones to the left of a filled one count too, since they take time
@@ -28,27 +29,23 @@ def read_xlsx(source: Source, request: Request) -> Reading:
     rows = (row for row in _rows(sheet) if row[0] > request.skip and _is_filled(row[1]))
     if not (top := list(islice(rows, TITLE_ROWS))):
         return
-    if request.header:
-        _check_header(top, first_column(request))
-    names = list(map(_text, top[0][1]))
+    texts = [(number, list(map(_text, values))) for number, values in top]
+    if (start := find_header(texts, request, "row") if request.header else 0) is None:
+        raise no_header(texts[0][1], request, ", or skip= if it is a title")
+    header, names = top[start][1], texts[start][1]
     if not request.header:  # a row ends at its last filled cell, so the first may be the shorter
         names += [""] * (max(len(values) for _, values in top) - len(names))
     columns, source.unit = table_columns(names, request), "row"
+    _check_formulas(file, sheet, columns.used, top[start][0])
     width = max(place for place, name in enumerate(names) if name.strip() or not request.header) + 1
-    gaps, last = False, top[0][0] - (not request.header)
-    for number, values in chain(top[request.header :], rows):
-        cells = {place: _text(values[place]) if place < len(values) else "" for place in columns.used}
-        if request.header and width > 1 and values == top[0][1]:
-            raise ReadError(f"row {number} repeats the header; remove it")
+    for number, values in chain(top[start + request.header :], rows):
+        if request.header and width > 1 and values == header:  # tables that were joined keep a header each
+            continue
         if _is_filled(values[width:]):
             source.doubt(number, "text in unnamed columns is left out of {}", "name those columns, or clear them")
         if any(isinstance(values[place], datetime.date) for place in columns.items if place < len(values)):
             source.doubt(number, "the item is a date in {}", "if Excel made it one, format its column as text")
-        gaps, last = gaps or number > last + 1 or not all(cells.values()), number
-        check_filled(source, number, record := columns.record(cells))
-        yield record
-    if gaps or last < sheet.rows_seen:
-        _find_uncomputed(sheet, _workbook(file, formulas=True)[sheet.title], columns.used, source)
+        yield table_record(columns, [*map(_text, values), *[""] * (len(names) - len(values))], number, source)
 
 
 def _workbook(file: IO[bytes], formulas: bool) -> Any:
@@ -93,14 +90,13 @@ def _chosen_sheet(workbook: Any, name: str | None) -> Any:
 
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs declare too few rows, which would be lost without a sign
-    cells = sheet.rows_seen = 0
+    cells = 0
     with _faults():
         for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
             if number > MOST_ROWS or (cells := cells + len(values)) > MOST_CELLS:
                 raise ReadError(
                     f"the sheet is over the limit of {MOST_ROWS:,} rows or {MOST_CELLS:,} cells; save it as CSV"
                 )
-            sheet.rows_seen = number
             yield number, values
 
 
@@ -108,23 +104,27 @@ def _is_filled(values: Sequence[Any]) -> bool:
     return values.count(None) < len(values) and any(_text(value).strip() for value in set(values))
 
 
-def _check_header(top: list[Row], column: str | None) -> None:
-    for number, values in top:
-        if candidates(list(map(_text, values)), "column", column):
-            if number == top[0][0]:
-                return
-            raise ReadError(f"the header is on row {number}, under a title; pass skip={number - 1}")
-    raise ReadError(
-        f"{missing_column(list(map(_text, top[0][1])), 'column', column)}, "
-        f"or pass header=False if the first row is a record, or skip= if it is a title"
-    )
+def _check_formulas(file: IO[bytes], sheet: Any, used: list[int], first: int) -> None:
+    """Raise if a formula in these columns, from this row on, was never computed.
 
-
-def _find_uncomputed(sheet: Any, with_formulas: Any, used: list[int], source: Source) -> None:
-    """A program that writes formulas without computing them leaves cells that look empty."""
-    for (number, values), (_, formulas) in zip(_rows(sheet), _rows(with_formulas), strict=True):
-        if any(values[place] is None and formulas[place] is not None for place in used if place < len(values)):
-            source.doubt(number, "a formula has no saved value in {}", "open the workbook in Excel and save it")
+    A program that cannot compute formulas saves each with 0 or no value, and asks Excel to compute them on loading.
+    """
+    archive = zipfile.ZipFile(file)
+    with _faults():
+        parts = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        if not any(re.search(rb"<(\w+:)?f[ >]", part) for part in parts):
+            return
+        postponed = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
+    values: dict[Any, int] = {}  # the first row with a formula whose value is None, 0, or any other: "computed"
+    for (number, saved), (_, written) in zip(
+        _rows(sheet), _rows(_workbook(file, formulas=True)[sheet.title]), strict=True
+    ):
+        for place in used if number >= first else ():
+            if place < len(saved) and saved[place] != written[place]:
+                values.setdefault(saved[place] if saved[place] in (None, 0) else "computed", number)
+    if (postponed and (None in values or values.keys() == {0})) or values.keys() == {None}:
+        row = values.get(None, values.get(0))
+        raise ReadError(f"the formula in row {row} was never computed; open the workbook in Excel and save it")
 
 
 def _text(value: Any) -> str:

@@ -1,13 +1,15 @@
-"""Tables: CSV, which is quoted; TSV, in which a quotation mark is a character like any other; and Parquet."""
+"""Tables: CSV and TSV, whose header shows where they start and what splits their cells; and Parquet."""
 
 from __future__ import annotations
 
-import csv
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
+from operator import itemgetter
 from typing import IO, Any
 
 from gapkernel.extras import require
@@ -19,16 +21,17 @@ Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 DELIMITERS = ",;\t|"
 TITLE_ROWS = 20  # how far down a header is looked for
-_ROWS_AT_A_TIME = 512
-_DOUBLED_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"')
+_LINES_AHEAD = 1000  # that are looked at to see whether a TSV file is quoted
+_ROWS_AT_A_TIME = 512  # of Parquet
+_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|average|mean)\b")  # how a spreadsheet's last row is titled
 
 
 def read_csv(source: Source, request: Request) -> Reading:
-    return _read_delimited(source, request, request.delimiter or ",", quoted=True)
+    return _read_delimited(source, request, ",")
 
 
 def read_tsv(source: Source, request: Request) -> Reading:
-    return _read_delimited(source, request, request.delimiter or "\t", quoted=False)
+    return _read_delimited(source, request, "\t")
 
 
 def table_columns(first: Sequence[str], request: Request) -> Columns:
@@ -40,27 +43,66 @@ def table_columns(first: Sequence[str], request: Request) -> Columns:
     return Columns(first if request.header else numbered(first), request)
 
 
-def check_filled(source: Source, line: int, record: Record | None) -> None:
+def find_header(rows: Sequence[Row], request: Request, unit: str) -> int | None:
+    """The place among a table's first rows of the one that names the column of items, or None.
+
+    The rows above it must be a title. They might be records of a file without a header, unless they have fewer cells
+    than it, or are comments, or it names the ids or the labels too.
+    """
+    for place, (number, names) in enumerate(rows):
+        if candidates(names, "column", first_column(request)):
+            known = candidates(names, "label", request.label) or candidates(names, "id", request.id)
+            above = (cells for _, cells in rows[:place] if not cells[0].startswith("#"))
+            if not known and any(_filled(cells) >= _filled(names) for cells in above):
+                raise ReadError(
+                    f"the header may be on {unit} {number}, under a title; "
+                    f"pass skip={number - 1}, or else choose a column of the first row with column="
+                )
+            return place
+    return None
+
+
+def no_header(names: Sequence[str], request: Request, also: str = "") -> ReadError:
+    return ReadError(
+        f"{missing_column(names, 'column', first_column(request))}, "
+        f"or pass header=False if the first row is a record{also}"
+    )
+
+
+def table_record(columns: Columns, cells: list[str], line: int, source: Source) -> Record | None:
+    """The record of a row of several columns. A total has no item, and its label would be far from all the others."""
+    record = columns.record(cells)
     if record and record[0] == "":
+        if any(_TOTAL.match(cell.strip()) for cell in cells):
+            source.doubt(line, "a total is left out in {}", "give it an item if it is a record")
+            return None
         source.doubt(line, "the item is empty in {}", "remove any that is a total or a row of units")
+    return record
 
 
-def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bool) -> Reading:
-    if request.header:
-        check_header(source.head, first_column(request), delimiter, quoted)
-    rows = _rows(source, delimiter, quoted, spaced=request.header and padded(source.head, delimiter))
+def _read_delimited(source: Source, request: Request, usual: str) -> Reading:
+    start, delimiter, spaced = _layout(source.head, request, usual)
+    # None leaves it to the quotation marks themselves, since programs differ on whether they quote cells between tabs.
+    quoted = None if delimiter == "\t" else True
+    if request.delimiter and (request.format or usual != delimiter):
+        quoted = usual == ","
+    rows = _rows(islice(enumerate(source.lines(), 1), start - 1, None), delimiter, quoted, spaced)
     if (first := next(rows, None)) is None:
         return
     columns, names = table_columns(first[1], request), first[1] if request.header else numbered(first[1])
     needed, width = columns.used[-1] + 1, max(place for place, name in enumerate(names) if name.strip()) + 1
-    as_csv = f"pass format='csv' delimiter={named(delimiter)}"
-    cure = "remove a row that is a comment or a total, or "
-    cure += "put quotes around text that holds" if quoted else "keep the text free of"
-    cure += f" a line break or {named(delimiter)}, or check delimiter=" + ("" if request.header else " and skip=")
-    cure += "" if quoted else f", or if its cells are quoted {as_csv}"
-
-    quotes = _Quotes()
+    cure = (
+        f"remove a row that is a comment or a total, or put quotes around text that holds a line break or "
+        f"{_named(delimiter)}, or check delimiter={'' if request.header else ' and skip='}"
+    )
     for line, cells in rows if request.header else chain([first], rows):
+        if request.header and cells == names and width > 1:  # files that were joined keep a header each
+            continue
+        if cells[0].startswith("# "):
+            if len(cells) < needed or (len(cells) < width and len(cells) == 1):
+                source.doubt(line, "a comment is left out in {}", "give it all its cells if it is a record")
+                continue
+            source.doubt(line, "what may be a comment is read as a record in {}", "if it is one, remove it")
         if len(cells) != width:
             if len(cells) < needed or any(map(str.strip, cells[len(names) :])):
                 raise ReadError(
@@ -71,124 +113,113 @@ def _read_delimited(source: Source, request: Request, delimiter: str, quoted: bo
                 source.doubt(line, "cells are missing from {}", cure)
             elif any(map(str.strip, cells[width:])):
                 source.doubt(line, "text in unnamed columns is left out of {}", f"name those columns, {cure}")
-        if request.header and cells == names and width > 1:
-            raise ReadError(f"line {line} repeats the header; remove it")
-        if cells[0].startswith("# ") and len(cells) >= width:
-            source.doubt(line, "what may be a comment is read as a record in {}", "if it is one, remove it")
-        if not quoted:
-            for place in columns.used:
-                if '"' in cells[place]:
-                    quotes.see(line, cells[place])
-        record = columns.record(cells)
-        if width > 1:
-            check_filled(source, line, record)
-        yield record
-    if line := quotes.first_added():
-        source.warn(f"TSV keeps quotation marks, first on line {line}", f"if a spreadsheet added them, {as_csv}")
+        yield table_record(columns, cells, line, source) if width > 1 else columns.record(cells)
 
 
-class _Quotes:
-    """Tells the quotation marks that a spreadsheet adds to a TSV file from those of the text itself.
+def _layout(head: str, request: Request, usual: str) -> tuple[int, str, bool]:
+    """The line on which the table starts, its delimiter, and whether a space after each is no part of the next cell."""
+    numbered_lines = enumerate(head.split("\n"), 1)
+    lines = list(islice((line for line in numbered_lines if line[1].strip(DELIMITERS + ' "').strip()), TITLE_ROWS))
+    start, given = 1, request.delimiter
+    if lines and (declared := re.fullmatch(r'(?i)"?sep=(.)"?[,;\t]*', lines[0][1])):  # as Excel understands it
+        start, given = lines.pop(0)[0] + 1, given or declared[1]
+    first, usual = lines[0][1] if lines else "", given or usual
+    others = [] if given else [tried for tried in DELIMITERS if tried != usual]
+    present = [] if usual in first else [tried for tried in others if tried in first]
+    if not request.header:
+        several = request.label is not None or request.column not in (None, "1")
+        return start, present[0] if several and len(present) == 1 else usual, False
+    if first.count('"') % 2 and usual != "\t":  # a name holds a line break, which only the parser can read
+        return start, present[0] if len(present) == 1 else usual, False
 
-    A spreadsheet wraps a cell that holds a comma, a line break or a quotation mark, and doubles the marks inside.
-    """
-
-    doubled = wrapped = 0  # the first lines on which a cell shows each sign
-    opened = False  # whether the last cell opened a quotation and left it open
-    natural = False  # whether some cell has a mark where no spreadsheet would leave one
-
-    def see(self, line: int, cell: str) -> None:
-        unpaired = cell.count('"') % 2 == 1
-        closes, self.opened = self.opened and unpaired and cell[-1] == '"', unpaired and cell[0] == '"'
-        if _DOUBLED_QUOTES.fullmatch(cell):
-            self.doubled = self.doubled or line
-        elif '"' in cell.strip('"').replace('""', ""):
-            self.natural = True
-        elif closes or (cell[0] == cell[-1] == '"' and "," in cell):
-            self.wrapped = self.wrapped or line
-
-    def first_added(self) -> int:
-        """The first line with marks that a spreadsheet seems to have added, or 0."""
-        return self.doubled or (0 if self.natural else self.wrapped)
+    splits = {tried: [(number, _cells(line, tried)) for number, line in lines] for tried in [usual, *others]}
+    for count in range(1, len(lines) + 1):  # the highest header wins, by any delimiter
+        found = [tried for tried, rows in splits.items() if find_header(rows[:count], request, "line") is not None]
+        number, line = lines[count - 1]
+        if len(found) > 1 and usual not in found:
+            raise ReadError(f"its columns may be split by {' or '.join(map(_named, found))}; choose with delimiter=")
+        if found:
+            return number, found[0], line.count(found[0]) == line.count(found[0] + " ") > 0
+    if not lines:
+        return start, usual, False
+    delimiter = present[0] if present else usual
+    below = delimiter not in first and next((number for number, line in lines if delimiter in line), None)
+    raise no_header(_cells(first, delimiter), request, f", or skip={below - 1} if it is a title" if below else "")
 
 
-def _rows(source: Source, delimiter: str, quoted: bool, spaced: bool) -> Iterator[Row]:
+def _rows(lines: Iterator[tuple[int, str]], delimiter: str, quoted: bool | None, spaced: bool) -> Iterator[Row]:
     """The rows that are not blank. A lone "" is not blank: that is how a table of one column holds an empty item."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    reader = csv.reader(
-        source.lines(),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=spaced,
-        strict=True,
-    )
-    line = 1
+    first, bare_comma = True, False
+    for number, line in lines:
+        if '"' in line and quoted is None:
+            ahead = list(islice(lines, _LINES_AHEAD))
+            quoted = _is_quoted(line + "".join(text for _, text in ahead), number, first, bare_comma)
+            yield from _rows(chain([(number, line)], ahead, lines), delimiter, quoted, spaced)
+            return
+        if '"' in line and quoted:
+            yield from _quoted_rows(chain([line], map(itemgetter(1), lines)), number, delimiter, spaced)
+            return
+        cells = line.rstrip("\r\n").split(delimiter)
+        if any(map(str.strip, cells)):
+            first, bare_comma = False, bare_comma or "," in line
+            yield number, [cell.lstrip(" ") for cell in cells] if spaced else cells
+
+
+def _quoted_rows(lines: Iterator[str], first: int, delimiter: str, spaced: bool) -> Iterator[Row]:
+    reader, line = _own_csv().reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True), first
     try:
         for cells in reader:
             if any(map(str.strip, cells)) or cells == [""]:
                 yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
+            line = first + reader.line_num
+    except _own_csv().Error as error:
         raise ReadError(
             f"the row on line {line} has a stray or unclosed quotation mark ({error}); double it inside quotes, "
-            f"or if the file is unquoted pass format='tsv' delimiter={named(delimiter)}"
+            f"or if the file is unquoted pass format='tsv' delimiter={_named(delimiter)}"
         ) from None
 
 
-def check_header(text: str, column: str | None, delimiter: str, quoted: bool) -> None:
-    """Raise if the column is not in the first row, naming the arguments that would find it."""
-    lines = _first_lines(text, delimiter)
-    if not lines or (quoted and lines[0][1].count('"') % 2):  # a name holds a line break; the parser reads it
-        return
-    for place, (number, line) in enumerate(lines):
-        for tried in dict.fromkeys(delimiter + DELIMITERS):
-            if not candidates(_names(line, tried), "column", column):
-                continue
-            causes, arguments = [], {}
-            if place:
-                causes.append(f"the header is on line {number}, under a title")
-                arguments["skip"] = str(number - 1)
-            if not quoted and not candidates(line.split(tried), "column", column):
-                causes.append("its names are in quotes, which TSV takes for letters")
-                arguments |= {"format": "'csv'", "delimiter": named(tried)}
-            if tried != delimiter:
-                causes.append(f"its columns are split by {named(tried)}, not {named(delimiter)}")
-                arguments["delimiter"] = named(tried)
-            if causes:
-                raise ReadError(f"{', and '.join(causes)}; pass {' '.join(map('='.join, arguments.items()))}")
-            return
-    raise _unknown_column(lines, column, delimiter)
+def _is_quoted(text: str, line: int, first: bool, bare_comma: bool) -> bool:
+    """Whether a program added the quotation marks in these lines of a TSV file, the first of which is `line`.
+
+    Programs wrap a cell that holds a tab, a line break or a quotation mark, which they double. Excel also wraps every
+    cell with a comma, and R every cell of text. Marks that belong to the text itself follow no such rule.
+    `first` is whether the lines open the table, and `bare_comma` whether a comma stood outside quotes before them.
+    """
+    wrapped = re.compile(r'(?<![^\t\r\n])"((?:[^"]|"")*+)(?:"(?![^\t\r\n])|\Z)')
+    cells, rest = wrapped.findall(text), wrapped.sub("", text)
+    inside = "".join(cells)
+    if '"' in rest or (len(cells) == 1 and text.count('"') % 2):
+        return False
+    if "\n" in inside and len({row.count("\t") for row in text.splitlines() if row.strip()}) == 1:
+        raise ReadError(
+            f"the quotation marks from line {line} on may join lines into one cell; if so pass format='csv' "
+            f"delimiter='tab', and if they belong to the text format='tsv' delimiter='tab'"
+        )
+    every_text = first and not any(map(str.isalpha, re.sub(r"\b(NA|TRUE|FALSE|e)\b", "", rest)))
+    return every_text or bool(re.search(r'["\t\n]', inside)) or ("," in inside and not bare_comma and "," not in rest)
 
 
-def padded(text: str, delimiter: str) -> bool:
-    """Whether the header has a space after each delimiter, as in "id, text". Such spaces are then no part of a cell."""
-    return any(
-        line.count(delimiter) == line.count(delimiter + " ") > 0 for _, line in _first_lines(text, delimiter)[:1]
-    )
+@cache
+def _own_csv() -> Any:
+    """A second instance of the csv module's parser, whose limit on a cell's length is not the whole process's."""
+    spec: Any = find_spec("_csv")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    module.field_size_limit(LONGEST_LINE)
+    return module
 
 
-def named(delimiter: str) -> str:
-    return repr("tab" if delimiter == "\t" else delimiter)
-
-
-def _unknown_column(lines: list[tuple[int, str]], column: str | None, delimiter: str) -> ReadError:
-    first, also = lines[0][1], ", or pass header=False if the first row is a record"
-    if delimiter not in first:
-        if below := next((number for number, line in lines if delimiter in line), None):
-            also += f", or skip={below - 1} if it is a title"
-        if other := next((tried for tried in DELIMITERS if tried in first), None):
-            also += f", or delimiter={named(other)}"
-    return ReadError(f"{missing_column(_names(first, delimiter), 'column', column)}{also}")
-
-
-def _first_lines(text: str, delimiter: str) -> list[tuple[int, str]]:
-    lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(delimiter + ' "').strip())
-    return list(islice(lines, TITLE_ROWS))
-
-
-def _names(line: str, delimiter: str) -> list[str]:
+def _cells(line: str, delimiter: str) -> list[str]:
     """The cells of one line, without their quotes."""
-    return next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=delimiter != " "))
+    return next(_own_csv().reader([line], delimiter=delimiter, skipinitialspace=delimiter != " "))
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _named(delimiter: str) -> str:
+    return repr("tab" if delimiter == "\t" else delimiter)
 
 
 def read_parquet(source: Source, request: Request) -> Reading:

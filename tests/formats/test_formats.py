@@ -45,7 +45,7 @@ QUESTION = (
         ("a.smi", "CCO\nCN b\n", {}, Records(["CCO", "CN"], ["1", "b"])),
         ("a.smi", "CCO 1.5\n", {"label": 2}, Records(["CCO"], ["1"], ["1.5"])),
         ("a.ft", "__label__a x __label__b  y\nz\n", {}, Records(["x y", "z"], ["1", "2"], ["a b", ""])),
-        ("a.klp", "# x\n+1 |BT|(a(b c))|ET| # y\n", {}, Records([as_tree("(a (b c))")], ["1"], ["+1"])),
+        ("a.klp", "# x\n+1 |BT|(a(b c))|ET| # y\n", {}, Records([as_tree("(a (b c))")], ["2"], ["+1"])),
         ("a.klp", "x |BT:p| (a) |ET| |BT:q| (b) |ET|\n", {"column": "q"}, Records([as_tree("(b)")], ["1"], ["x"])),
         ("a.mrg", "(2 3\xa01/2)", {}, Records([as_tree("(2 3 1/2)")], ["1"])),
         ("a.conllu", conllu((1, "a", 0), (2, "  ", 1)), {}, Records([as_tree(("a", "  "))], ["1"])),

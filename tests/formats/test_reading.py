@@ -1,6 +1,7 @@
 import gzip
 import io
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -41,11 +42,17 @@ SAVED = {
 }
 
 
+def on_lines(records, extension, lines):
+    """Where each record is a line and has no id of its own, its id is the number of that line."""
+    return replace(records, ids=list(map(str, lines))) if extension in ("txt", "ft", "klp") else records
+
+
 @pytest.mark.parametrize("saved", SAVED)
 @pytest.mark.parametrize("extension", SAMPLES)
 def test_how_a_file_was_saved_changes_nothing(read, extension, saved):
     text, expected = SAMPLES[extension]
     data = SAVED[saved](text)
+    expected = on_lines(expected, extension, [3, 4]) if saved == "blank rows around" else expected
     assert read(f"a.{extension}", data) == expected
     assert read(f"A.{extension.upper()}.GZ", gzip.compress(data), encoding="utf-8") == expected
 
@@ -53,7 +60,8 @@ def test_how_a_file_was_saved_changes_nothing(read, extension, saved):
 @pytest.mark.parametrize("extension", SAMPLES)
 def test_other_encodings_titles_and_empty_files(read, extension):
     text, expected = SAMPLES[extension]
-    assert read(f"a.{extension}", f'A "title\n\n{text}'.encode("utf-16"), encoding="utf-16", skip=1) == expected
+    records = read(f"a.{extension}", f'A "title\n\n{text}'.encode("utf-16"), encoding="utf-16", skip=1)
+    assert records == on_lines(expected, extension, [3, 4])
     assert len(read(f"a.{extension}", "")) == 0
 
 
@@ -61,7 +69,7 @@ def test_other_encodings_titles_and_empty_files(read, extension):
 def test_blank_rows_between_records_change_nothing(read, extension):
     text, expected = SAMPLES[extension]
     blank = {"csv": ",,\n", "tsv": "\t\t\n"}.get(extension, "")
-    assert read(f"a.{extension}", text.replace("\n", f"\n\n{blank}")) == expected
+    assert read(f"a.{extension}", text.replace("\n", f"\n\n{blank}")) == on_lines(expected, extension, [1, 3])
 
 
 def test_standard_input(monkeypatch):
@@ -83,7 +91,6 @@ def test_standard_input(monkeypatch):
         ("a.csv", 'text\r\n"a\r\nb"\r\n"c\rd"', {}, ["a\nb", "c\rd"], None),
         ("a.csv", "text\n" + "a" * 200_000, {}, ["a" * 200_000], None),
         ("a.csv", "label;SMILES;\nx;C,C;\n", {"delimiter": ";"}, ["C,C"], ["x"]),
-        ("a.tsv", 'text\n"a\nb"\n', {}, ['"a', 'b"'], None),
         ("a.tsv", 'text\tlabel\n"a\tb"\tx\n', {"format": "csv", "delimiter": "tab"}, ["a\tb"], ["x"]),
         ("a.tsv", "x\thi\ny\tho\n", {"header": False, "column": 2, "label": 1}, ["hi", "ho"], ["x", "y"]),
         ("a.txt", "a\x0cb\u2028c\x85\n", {}, ["a\x0cb\u2028c\x85"], None),
@@ -110,20 +117,13 @@ def test_items_are_read_as_written(read, name, content, arguments, items, labels
         ("a.csv", "text\n".encode("utf-16"), {}, "encoding='utf-16'"),
         ("a.txt", "a\nb\n".encode("utf-16-le"), {}, "zero bytes.*encoding='utf-16'"),
         ("a.csv", "text\r\na".encode("utf-16"), {"encoding": "latin-1"}, "zero bytes.*encoding='utf-16'"),
-        ("a.txt", gzip.compress(b"a\n", mtime=0), {}, "it is packed by gzip"),
-        ("a.xlsx", b"PK\x03\x04\xff", {}, "not a whole Excel workbook"),
-        ("a.csv", "\ufeffid,text\n1,a\n" * 2, {}, "line 3 repeats the header"),
-        ("a.tsv", 'id\ttext\n1\t"a\nb"\n', {}, "line 3 has 1 cell .*format='csv' delimiter='tab'$"),
+        ("a.xlsx", b"PK\x03\x04\xff", {}, "not a whole zip file"),
         ("a.txt", 'id,"Text"\n1,a\n', {}, "format='csv', or format='lines'"),
         ("a.jsonl", "[" * 100_000, {}, "line 1"),
         ("a.fa", ">x\nAC;comment\nGT\n", {}, "holds a ';'"),
         ("a.csv", "text\n", {"encoding": "ansii"}, "no encoding 'ansii'"),
-        ("a.csv", "id;text\n1;a,b\n", {}, "split by ';', not ','; pass delimiter=';'$"),
-        ("a.csv", "id;body\n1;a\n", {}, "column=.*delimiter=';'"),
-        ("a.csv", "Export,,\n\nid,text\n1,a\n", {}, "header is on line 3, under a title; pass skip=2$"),
-        ("a.csv", "Export\nby me\nid,text\n1,a\n", {"skip": 1}, "pass skip=2$"),
+        ("a.csv", "id;body\n1;a\n", {}, "only 'id', 'body'; choose one with column="),
         ("a.csv", "Export\nid,body\n1,a\n", {}, "skip=1 if it is a title"),
-        ("a.csv", "sep=;\nid;text\n", {}, "pass skip=1 delimiter=';'$"),
         ("a.csv", "v1,v2\nx,a\n", {"column": "v3"}, "no column named 'v3', only 'v1', 'v2'; choose one with column="),
         ("a.csv", "first item\nsecond item\n", {}, "header=False"),
         ("a.csv", "a,b\n", {"header": False}, "numbered 1 to 2"),
@@ -133,8 +133,6 @@ def test_items_are_read_as_written(read, name, content, arguments, items, labels
         ("a.csv", "id,text\n1,a, b\n", {}, "line 2 has 3 cells"),
         ("a.csv", 'id,text\n1,"a\nb"\n2\n', {}, "line 4 has 1 cell "),
         ("a.csv", 'id,text\n1,"a\n2,b\n', {}, "line 2 has a stray or unclosed quotation mark"),
-        ("a.csv", "id,text\n1,a\nid,text\n", {}, "line 3 repeats the header"),
-        ("a.tsv", '"id"\t"text"\n', {}, "pass format='csv' delimiter='tab'$"),
         ("a.txt", ">x\nAC\n", {}, "format='fasta', or format='lines'"),
         ("a.txt", "x\thello\n", {}, "format='tsv', or format='lines'"),
         ("a.txt", "a\n", {"column": "text"}, "lines format has no column"),
@@ -143,8 +141,9 @@ def test_items_are_read_as_written(read, name, content, arguments, items, labels
         ("a.txt.gz", gzip.compress(b"a\n" * 99, mtime=0)[:-9], {}, "not a whole gzip file"),
         ("a.jsonl", '"a"\n\n{"text": "b",}\n', {}, "line 3 is not JSON"),
         ("a.jsonl", '{"text": null}\n', {}, "line 1: the item is 'null'"),
-        ("a.jsonl", '[{"text": "a"}]\n', {}, "array of objects"),
-        ("a.jsonl", '{"text": "a", "y": 1}\n{"text": "b"}\n', {"label": "y"}, "record 2 has no 'y'"),
+        ("a.jsonl", '{"text": [{"a": 1}]}\n', {}, "array of objects"),
+        ("a.jsonl", '{"text": "a", "y": 1}\n{"text": "b"}\n', {"id": "y"}, "record 2 has no 'y'"),
+        ("a.jsonl", '{"text": "a", "y": 1}\n', {"label": "z"}, "no record has 'z', and the first has 'text', 'y'"),
         ("a.fa", "ACGT\n>x\nAC\n", {}, "line 1 is 'ACGT', not a title"),
         ("a.fa", ">x\nAC>y\nGT\n", {}, "holds a '>'"),
         ("a.fq", "@x\nAC\n+\nII\n@y\nAC\n+\nI\n", {}, "record 2 is broken"),
@@ -165,8 +164,10 @@ def test_a_fault_gets_one_line_with_its_cause(read, name, content, arguments, me
 def test_doubtful_cells_are_read_with_a_warning(read):
     with pytest.warns(UserWarning, match="unnamed columns is left out of 1 row, first on line 3"):
         assert read("a.csv", "text,,\na,,\nb,c,\n").items == ["a", "b"]
-    with pytest.warns(UserWarning, match="format='csv'"):
-        assert read("a.tsv", 'text\n"a ""b"""\n').items == ['"a ""b"""']
+    with pytest.warns(UserWarning, match="a total is left out in 1 row, first on line 3"):
+        assert read("a.csv", "id,text,label\na,x,1\nTotal,,1\n").labels == ["1"]
+    with pytest.warns(UserWarning, match="a comment is left out in 1 row, first on line 2"):
+        assert read("a.csv", "text,label\n# in May\nx,1\n").items == ["x"]
 
 
 @pytest.mark.parametrize(
