@@ -26,12 +26,18 @@ from gapkernel.encoding.collection import biopython_types, is_nltk_tree
 from gapkernel.encoding.sequences import plain_token
 from gapkernel.encoding.similarity import Similarity
 from gapkernel.encoding.trees import Tree, as_tree
+from gapkernel.formats.records import ReadError
+from gapkernel.formats.sources import check_expansion
 from gapkernel.kernels.base import Kernel, Prepared
 from gapkernel.models.items import Columns, as_read
+from gapkernel.models.lsgkm_file import ModelFileError, is_lsgkm_name, write_lsgkm
 
-FORMAT = 1  # raised only by a change that an earlier release would misread without noticing
+# The format's number is raised only by a change that an earlier release would misread without noticing. A model that
+# has none of the parts that format 2 added is still written as format 1, which every release reads.
+FORMAT = 2
 DESCRIPTION, NUMBERS = "model.json", "numbers.bin"
 PARTS = ("kernel", "items", "weights", "bias", "classes")
+ADDED_PARTS = ("multilabel", "calibration", "reading")
 CHUNK = 2**22  # bytes that are compressed at a time, so that Ctrl-C is heard
 PLAIN = {type(None), bool, int, float, str}
 EXACT = {list, tuple, set, frozenset, dict, bytes, np.ndarray, Tree, Columns}  # these too return as what they were
@@ -39,16 +45,18 @@ NESTED_KERNELS = 20  # a kernel deeper than this in an expression is listed apar
 NUMERIC = "biuf"  # the kinds of array that are stored as bytes
 
 
-class ModelFileError(ValueError):
-    """A file is not a whole model that this release can read."""
-
-
-def write_model(path: str | os.PathLike[str], items: Prepared, weights: np.ndarray, bias: Any, classes: Any) -> None:
+def write_model(
+    path: str | os.PathLike[str], items: Prepared, weights: np.ndarray, bias: Any, classes: Any, **added: Any
+) -> None:
+    """`added` has those of ADDED_PARTS that the model uses. A name that ends in .model.txt gets LS-GKM's format."""
+    if is_lsgkm_name(path):
+        return write_lsgkm(path, items, weights, bias, classes, **added)
     writer = Writer()
     written: dict[str, Any] = {"kernel": writer.write(items.kernel)}
     writer.exact = "function" in writer.functions  # our kernels read a named tuple as a tuple, but a user's may not
     parts = as_read(items.kernel, items.items), weights, bias, classes
     written |= zip(PARTS[1:], map(writer.write, parts), strict=True)
+    written |= {part: writer.write(added[part]) for part in ADDED_PARTS if part in added}
     if writer.operands:
         written["operands"] = writer.operands
     functions = {  # names to remind the user, by which nothing is ever looked up
@@ -57,7 +65,12 @@ def write_model(path: str | os.PathLike[str], items: Prepared, weights: np.ndarr
     }
     # The tokens show whether `load` was given the same tokenizer. A user's own kernel has no such lasting trace.
     tokens = items.encoded.fingerprint().hex() if functions.keys() == {"tokenizer"} else None
-    description = {"gapkernel_model": FORMAT, "functions": functions, "tokens_sha256": tokens, **written}
+    description = {
+        "gapkernel_model": FORMAT if added else 1,
+        "functions": functions,
+        "tokens_sha256": tokens,
+        **written,
+    }
     # Escapes would join two lone halves of a surrogate pair into one symbol.
     text = json.dumps(description, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "surrogatepass")
     with writing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -70,6 +83,9 @@ def write_model(path: str | os.PathLike[str], items: Prepared, weights: np.ndarr
 def read_model(file: IO[bytes], functions: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `Model`. `functions` has what was passed for each parameter that may hold a function."""
     with _checked(), zipfile.ZipFile(file) as archive:
+        # Reading a member stops at the size that it declares. Our own packing shrinks nothing more than 230 times.
+        unpacked = sum(member.file_size for member in archive.infolist())
+        check_expansion(unpacked, file.seek(0, os.SEEK_END), "zip its two files again without compression")
         description = json.loads(_member(archive, DESCRIPTION)) if DESCRIPTION in archive.namelist() else None
         if not (isinstance(description, dict) and "gapkernel_model" in description):
             raise ModelFileError("it is a zip archive, but not a gapkernel model")
@@ -81,7 +97,8 @@ def read_model(file: IO[bytes], functions: Mapping[str, Any]) -> dict[str, Any]:
     with _checked():
         for operand in description.get("operands", ()):
             reader.operands.append(reader.read(operand))
-        parts, tokens = {part: reader.read(description[part]) for part in PARTS}, description["tokens_sha256"]
+        present = [*PARTS, *(part for part in ADDED_PARTS if part in description)]
+        parts, tokens = {part: reader.read(description[part]) for part in present}, description["tokens_sha256"]
     if tokens is not None:
         encoded = parts["kernel"]._encoded(parts["items"], "items")
         if encoded.fingerprint().hex() != tokens:
@@ -98,7 +115,7 @@ def _checked() -> Iterator[None]:
     """Give one error for whatever a damaged file makes the zip reader, the JSON reader or a constructor raise."""
     try:
         yield
-    except ModelFileError:
+    except (ModelFileError, ReadError):
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
         raise ModelFileError(f"it is cut off or damaged ({error}); copy it again") from None
@@ -225,7 +242,7 @@ class Reader:
     """Undoes `Writer`. A value that no writer makes raises one of Python's usual errors."""
 
     def __init__(self, numbers: bytes, functions: Mapping[str, list[Callable[..., Any]]]) -> None:
-        self._numbers, self._functions = numbers, functions
+        self._numbers, self._functions, self._unread = numbers, functions, len(numbers)
         self.operands: list[Kernel] = []
         self._builders: dict[str, Callable[[Any], Any]] = {
             "tuple": lambda parts: tuple(self.read(parts)),
@@ -261,7 +278,11 @@ class Reader:
     def _array(self, dtype: str, shape: list[int], start: int) -> np.ndarray:
         if np.dtype(dtype).kind not in NUMERIC or min(shape, default=0) < 0:
             raise ValueError(f"an array has the type {dtype!r} and the shape {shape}")
-        return np.frombuffer(self._numbers, dtype, math.prod(shape), start).reshape(shape).copy()
+        array = np.frombuffer(self._numbers, dtype, math.prod(shape), start)
+        self._unread -= array.nbytes
+        if self._unread < 0:  # arrays that shared their numbers would get round the limit on expansion
+            raise ValueError("its arrays have more numbers than it holds")
+        return array.reshape(shape).copy()
 
 
 def kernel_classes() -> dict[str, type[Kernel]]:

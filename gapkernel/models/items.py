@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from gapkernel.encoding.collection import Items, is_table
+from gapkernel.encoding.collection import Items, biopython_types, is_table
 from gapkernel.encoding.operands import select
 from gapkernel.encoding.trees import as_tree
 from gapkernel.kernels.algebra import On
@@ -46,18 +47,66 @@ def take_items(items: Items, indices: np.ndarray) -> Items:
 def as_read(kernel: Kernel, items: Items) -> Items:
     """The items in a form that a file can hold, and that `kernel` reads as it reads `items`.
 
-    Records and data frames lose the fields that the kernel does not read, which may be private or of any type.
+    They lose whatever the kernel does not read, at any depth, since that may be private or of any type.
     """
-    readers = leaves(kernel, within_fields=False)
-    keys = [reader.key for reader in readers if isinstance(reader, On) and not isinstance(reader.key, slice)]
-    by_fields = len(keys) == len(readers)
-    if hasattr(items, "columns"):
-        return Columns({key: list(items[key]) for key in (keys if by_fields else items.columns)}, items.shape[0])
-    if is_table(items):
+    return _read_by(_readers([kernel]), items)
+
+
+def _readers(kernels: Iterable[Kernel]) -> list[Any]:
+    """What reads the items for these kernels: each `.on(key)`, and each kernel that takes an item whole."""
+    return [reader for kernel in kernels for reader in leaves(kernel, within_fields=False)]
+
+
+def _read_by(readers: list[Any], items: Items) -> Items:
+    if not all(isinstance(reader, On) for reader in readers):
+        if hasattr(items, "columns"):
+            return Columns({key: list(items[key]) for key in items.columns}, items.shape[0])
+        if not is_table(items) and all(isinstance(reader, TreeKernel) for reader in readers):
+            return [item if isinstance(item, str) else as_tree(item) for item in items]  # JSON's depth is limited
         return items
-    if by_fields and not set(map(type, items)) <= {list, tuple}:
-        fields = [select(items, key, "items") for key in keys]
-        return [dict(zip(keys, values, strict=True)) for values in zip(*fields, strict=True)]
-    if all(isinstance(reader, TreeKernel) for reader in readers):  # nested tuples may be deeper than JSON can hold
-        return [item if isinstance(item, str) else as_tree(item) for item in items]
-    return items
+    if hasattr(items, "tocsr"):
+        matrix = items.tocsr().copy()
+        places = [place for place, _ in _places(readers, range(matrix.shape[1]))]
+        matrix.data[~np.isin(matrix.indices, places)] = 0
+        matrix.eliminate_zeros()
+        return matrix
+    if any(isinstance(reader.key, slice) for reader in readers):
+        return [_blanked(item, readers) for item in items]
+    fields = {
+        key: _read_by(_readers(reader.kernel for reader in readers if reader.key == key), select(items, key, "items"))
+        for key in dict.fromkeys(reader.key for reader in readers)
+    }
+    if hasattr(items, "columns"):
+        return Columns({key: list(values) for key, values in fields.items()}, items.shape[0])
+    return [{key: values[place] for key, values in fields.items()} for place in range(len(items))]
+
+
+def _places(readers: list[Any], places: range) -> Iterator[tuple[int, Kernel | None]]:
+    """Each of these places of a sequence that is read, with the kernel of that field, or None if it is read whole."""
+    for reader in readers:
+        if not isinstance(reader, On):
+            yield from ((place, None) for place in places)
+        elif isinstance(reader.key, slice):
+            yield from _places(_readers([reader.kernel]), places[reader.key])
+        elif isinstance(reader.key, str):
+            raise TypeError("a model file cannot hold records that are read both by name and by slice; use numbers")
+        else:
+            yield places[reader.key], reader.kernel
+
+
+def _blanked(item: Any, readers: list[Any]) -> Any:
+    """A sequence of which a slice is read keeps its length, so that slices still mean the same, but loses the rest."""
+    item = str(getattr(item, "seq", item)) if isinstance(item, biopython_types()) else item
+    kernels: dict[int, list[Any]] = {}
+    for place, kernel in _places(readers, range(len(item))):
+        kernels.setdefault(place, []).append(kernel)
+    if isinstance(item, str | bytes | bytearray):
+        blank: Any = " " if isinstance(item, str) else b" "
+        return blank[:0].join(item[place : place + 1] if place in kernels else blank for place in range(len(item)))
+    is_array = not isinstance(item, list | tuple)
+    values: Any = np.asarray(item) if is_array else item
+    kept: Any = np.zeros_like(values) if is_array else [None] * len(item)
+    for place, used in kernels.items():
+        whole = any(kernel is None for kernel in used) or (is_array and values.dtype != object)
+        kept[place] = values[place] if whole else _read_by(_readers(used), [values[place]])[0]
+    return tuple(kept) if isinstance(item, tuple) else kept

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import gzip
 import os
-import zlib
+import re
 from collections.abc import Callable, Sequence
-from io import BufferedReader, BytesIO
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from gapkernel.models.file import ModelFileError, read_model
-from gapkernel.models.lsgkm_file import OPENING, read_lsgkm
+from gapkernel.formats.records import ReadError
+from gapkernel.formats.sources import ZIP, Source
+from gapkernel.models.file import read_model
+from gapkernel.models.lsgkm_file import OPENING, TABLE_OPENING, ModelFileError, read_lsgkm, read_window_weights
 from gapkernel.models.model import Model
 
 Functions = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
-ZIP, GZIP, PICKLE = b"PK\x03\x04", b"\x1f\x8b", b"\x80"  # how such files start
-FIRST_LINE = 256  # the most bytes that are unpacked to see what a gzip file holds
+GZIP, PICKLE = b"\x1f\x8b", b"\x80"  # how such files start
 
 
 def load(path: str | os.PathLike[str], *, tokenizer: Functions = None, function: Functions = None) -> Model:
-    """Read a file that `Model.save` wrote, or a model of LS-GKM's, gzipped or not. No code in the file is ever run.
+    """Read a file that `Model.save` wrote, a model of LS-GKM's, or deltaSVM's table of weights.
+
+    The last two may be gzipped. A table becomes the model whose score is the sum over an item's windows. No code in a
+    file is ever run.
 
     Args:
         path: the file. Its content decides how it is read, not its name.
@@ -41,42 +42,31 @@ def load(path: str | os.PathLike[str], *, tokenizer: Functions = None, function:
     array([2.])
     """
     try:
-        with Path(path).expanduser().open("rb") as file:
-            parts = _read(file, {"tokenizer": tokenizer, "function": function})
+        with Source(Path(path).expanduser()) as source:
+            parts = _read(source, {"tokenizer": tokenizer, "function": function})
         try:
             return Model(**parts)
         except (ValueError, TypeError) as error:
             if function is not None:  # the fault may well be the function's
                 raise
             raise ModelFileError(f"it is damaged ({error})") from None
-    except ModelFileError as error:
+    except (ModelFileError, ReadError) as error:
         raise ModelFileError(f"{path}: {error}") from None
 
 
-def _read(file: BufferedReader, functions: dict[str, Functions]) -> dict[str, Any]:
-    start = file.peek(len(OPENING))[: len(OPENING)]
-    if start.startswith(ZIP):
-        return read_model(file if file.seekable() else BytesIO(file.read()), functions)
-    for name in (name for name, given in functions.items() if given is not None and start.startswith((OPENING, GZIP))):
-        raise TypeError(f"a model of LS-GKM's has no {name}; leave out {name}=")
-    if start == OPENING:
-        return read_lsgkm(file)
-    if start.startswith(GZIP):
-        return _read_gzipped(file)
-    if any(opening.startswith(start) for opening in (ZIP, GZIP, OPENING)):
-        raise ModelFileError(f"it is {'cut off' if start else 'empty'}; copy it again")
-    if start.startswith(PICKLE):
+def _read(source: Source, functions: dict[str, Functions]) -> dict[str, Any]:
+    stored = source.stored.peek()
+    if stored.startswith(ZIP):
+        return read_model(source.stored, functions)
+    if any(opening.startswith(stored) for opening in (ZIP, GZIP, OPENING.encode())):
+        raise ModelFileError(f"it is {'cut off' if stored else 'empty'}; copy it again")
+    start = source.binary.peek().decode("utf-8-sig", "replace").replace("\r\n", "\n").lstrip()
+    if start.startswith(OPENING) or re.match(TABLE_OPENING, start):
+        for name in (name for name, given in functions.items() if given is not None):
+            raise TypeError(f"a model of LS-GKM's or deltaSVM's has no {name}; leave out {name}=")
+        return read_lsgkm(source) if start.startswith(OPENING) else read_window_weights(source)
+    if start.startswith(ZIP.decode()):
+        raise ModelFileError("it is a zip archive that was packed again; unpack it")
+    if stored.startswith(PICKLE):
         raise ModelFileError("it looks like a pickle, which could run any code; write models with Model.save")
-    raise ModelFileError("it is neither a gapkernel model nor one of LS-GKM's")
-
-
-def _read_gzipped(file: BufferedReader) -> dict[str, Any]:
-    try:
-        with gzip.GzipFile(fileobj=file) as inner:
-            start = inner.readline(FIRST_LINE)
-            if not start.startswith(OPENING):
-                way_out = "; unpack it" if start.startswith(ZIP) else ""
-                raise ModelFileError(f"it is a gzip file, but not of a model of LS-GKM's{way_out}")
-            return read_lsgkm(chain([start], inner))
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ModelFileError(f"it is cut off or damaged ({error}); copy it again") from None
+    raise ModelFileError("it is neither a gapkernel model nor one of LS-GKM's or deltaSVM's")

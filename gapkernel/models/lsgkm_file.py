@@ -1,19 +1,36 @@
-"""LS-GKM's model files: `key value` lines, then `SV`, then a coefficient and a sequence on each line."""
+"""The files of LS-GKM and deltaSVM.
+
+A model has `key value` lines, then `SV`, then a coefficient and a sequence on each line. deltaSVM's table has a window
+and its weight on each line.
+"""
 
 from __future__ import annotations
 
+import gzip
 import math
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from gapkernel.kernels.base import Kernel
+import numpy as np
+
+from gapkernel.core.files import writing
+from gapkernel.formats.sources import Source
+from gapkernel.kernels.base import Kernel, Prepared
+from gapkernel.kernels.distances import Rbf
 from gapkernel.kernels.lsgkm import LSGKM
-from gapkernel.models.file import ModelFileError
 
-OPENING = b"svm_type "
+OPENING = "svm_type "
+TABLE_OPENING = r"(#.*\n\s*)*(\D\S*[ \t]+[^\W\d]\S*\n)?[ACGTacgt]+[ \t]+[-+]?\.?\d"  # it may have a header
 CUT_OFF = "; it was cut off, so copy it again"
+LONGEST_SEQUENCE = 2047  # LS-GKM reads no more bases of one
+COMPLEMENT = str.maketrans("ACGT", "TGCA")
 
-Lines = Iterator[tuple[int, bytes]]  # with their numbers
+Lines = Iterator[tuple[int, str]]  # with their numbers
+
+
+class ModelFileError(ValueError):
+    """A file is not a whole model that this release can read."""
 
 
 class KernelType(NamedTuple):
@@ -22,19 +39,20 @@ class KernelType(NamedTuple):
     rbf: bool = False
 
 
-KERNEL_TYPES = {  # in the order of LS-GKM's -t 0 to -t 5
+KERNEL_TYPES = {  # in the order of LS-GKM's -t 0 to -t 5, and the -t 6 of the Kundaje lab's fork
     "gkm_cnt": KernelType(None),
     "gkm_estfull": KernelType("full"),
     "gkm_esttrunc": KernelType("truncated"),
     "gkmrbf": KernelType("truncated", rbf=True),
     "wgkm": KernelType("truncated", centered=True),
     "wgkmrbf": KernelType("truncated", centered=True, rbf=True),
+    "gkm_cnt_rbf": KernelType(None, rbf=True),
 }
 
 
-def read_lsgkm(file: Iterator[bytes]) -> dict[str, Any]:
+def read_lsgkm(source: Source) -> dict[str, Any]:
     """The arguments of the `Model` whose scores are those of LS-GKM's gkmpredict."""
-    lines = enumerate(file, 1)
+    lines = enumerate(source.lines(), 1)
     header = _Header(lines)
     kernel, classes, count = _kernel(header), _classes(header), header.value("total_sv", int)
     sequences, coefficients = _support_vectors(lines)
@@ -45,12 +63,114 @@ def read_lsgkm(file: Iterator[bytes]) -> dict[str, Any]:
     return {"kernel": kernel, "items": sequences, "weights": coefficients, "bias": bias, "classes": classes}
 
 
+def read_window_weights(source: Source) -> dict[str, Any]:
+    """The arguments of the `Model` whose score is the sum of the table's weights over an item's windows."""
+    weights: dict[str, float] = {}
+    length, lines = 0, (entry for entry in source.filled_lines() if not entry[1].startswith("#"))
+    for count, (number, line) in enumerate(lines):
+        try:
+            window, weight = line.upper().split()
+            if window.strip("ACGT") or len(window) != (length or len(window)):
+                raise ValueError(window)
+            if weights.setdefault(window, value := _number(weight)) != value:
+                raise ModelFileError(f"line {number} gives {window} a second weight; keep one")
+            length = len(window)
+        except ModelFileError:
+            raise
+        except ValueError:
+            if count:
+                raise ModelFileError(f"line {number} is not a window of {length} bases and its weight") from None
+    # A window stands for its reverse complement too, unless that has a line of its own.
+    others = "\n".join(weights).translate(COMPLEMENT)[::-1].split()[::-1]
+    stranded = not any(other in weights and other != window for window, other in zip(weights, others, strict=True))
+    if stranded:  # the kernel finds a window that is its own reverse complement on both strands
+        values = [
+            weight / (1 + (window == other)) for (window, weight), other in zip(weights.items(), others, strict=True)
+        ]
+    else:
+        weights = dict(zip(others, weights.values(), strict=True)) | weights
+        values = list(weights.values())
+    try:
+        kernel = LSGKM(
+            length, informative=length, mismatches=0, estimate=None, reverse_complement=stranded, normalize=False
+        )
+    except ValueError as error:
+        raise ModelFileError(f"it is not a table of windows and their weights ({error})") from None
+    return {"kernel": kernel, "items": list(weights), "weights": values}
+
+
+def is_lsgkm_name(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith((".model.txt", ".model.txt.gz"))
+
+
+def lsgkm_header(kernel: Kernel, outputs: int = 1, longest: int = 0, calibrated: bool = False) -> dict[str, Any]:
+    """The lines that describe the kernel. It raises for a model that LS-GKM would score differently, or cannot hold.
+
+    `longest` is the length of the longest item. All of this is known before training.
+    """
+    base: Any = kernel.kernel if isinstance(kernel, Rbf) else kernel
+    if type(base) is not LSGKM:
+        raise _unwritable(f"it has only the kernel LSGKM and its rbf, not {kernel!r}")
+    kind = KernelType(base.estimate, base.center is not None, base is not kernel)
+    name = next((name for name, known in KERNEL_TYPES.items() if known == kind), None)
+    peak, half_life = base.center or (None, None)
+    faults = {
+        "it has no kernel with this estimate, center and rbf together": name is None,
+        "it always normalises": not base.normalize,
+        "it reads other letters as A, so the kernel needs unknown='A'": base.unknown == "skip",
+        "its windows have 3 to 12 bases and at most 4 mismatches": not 3 <= base.length <= 12 or base.mismatches > 4,
+        "its central weight wraps to 0 where the M of center is 255": peak == 255,
+        "its -t 6 always reads both strands": name == "gkm_cnt_rbf" and not base.reverse_complement,
+        f"it reads only the first {LONGEST_SEQUENCE:,} bases of a sequence": longest > LONGEST_SEQUENCE,
+        "it has one output, for two classes or a regression": outputs != 1,
+        "it keeps no calibration of probabilities": calibrated,
+    }
+    for cause in filter(faults.get, faults):
+        raise _unwritable(cause)
+    header: dict[str, Any] = {"kernel_type": name, "L": base.length, "k": base.informative, "d": base.mismatches}
+    header |= {} if name == "gkm_cnt_rbf" else {"norc": int(not base.reverse_complement)}
+    header |= {"gamma": kernel.gamma} if isinstance(kernel, Rbf) else {}
+    return header | ({"M": peak, "H": half_life} if kind.centered else {})
+
+
+def write_lsgkm(
+    path: str | os.PathLike[str], items: Prepared, weights: np.ndarray, bias: Any, classes: Any, **added: Any
+) -> None:
+    """The classes become −1 and 1, and the flags with which the items were read are left out."""
+    encoded: Any = items.encoded
+    outputs = 2 if added.get("multilabel") else weights.shape[1] if weights.ndim == 2 else 1
+    places = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1)) if len(weights) else np.arange(0)
+    described = lsgkm_header(items.kernel, outputs, encoded.sizes[places].max(initial=0), "calibration" in added)
+    if not len(places) or encoded.sizes[places].min() < described["L"]:
+        raise _unwritable("it needs support vectors, each at least as long as a window")
+    coefficients = weights.ravel()
+    places, positive = places[np.argsort(coefficients[places] < 0, kind="stable")], int((coefficients > 0).sum())
+    header = {"svm_type": "epsilon_svr" if classes is None else "c_svc", **described, "nr_class": 2}
+    header |= {"total_sv": len(places), "rho": 0.0 - np.asarray(bias).item()}
+    header |= {} if classes is None else {"label": "1 -1", "nr_sv": f"{positive} {len(places) - positive}"}
+    letters = np.frombuffer("".join(encoded.tokens).encode(), np.uint8)
+    lines = [f"{key} {_spelt(value)}\n" for key, value in header.items()] + ["SV\n"]
+    lines += [f"{_spelt(coefficients[i].item())} {letters[encoded[i]].tobytes().decode()}\n" for i in places.tolist()]
+    content = "".join(lines).encode()
+    with writing(path) as draft:
+        draft.write_bytes(gzip.compress(content, 6, mtime=0) if os.fspath(path).lower().endswith(".gz") else content)
+
+
+def _unwritable(cause: str) -> ValueError:
+    return ValueError(f"LS-GKM's format cannot hold this model, since {cause}; change that, or end the name in .model")
+
+
+def _spelt(value: Any) -> str:
+    """Whole numbers have no decimal point, since some readers take H for an integer."""
+    return str(value).removesuffix(".0")
+
+
 class _Header(dict[str, str]):
     """The lines before `SV`, by their first word."""
 
     def __init__(self, lines: Lines) -> None:
         for _, line in lines:
-            key, _, value = line.decode("latin-1").strip().partition(" ")
+            key, _, value = line.strip().partition(" ")
             if key == "SV":
                 return
             self[key] = value.strip()
@@ -103,10 +223,10 @@ def _support_vectors(lines: Lines) -> tuple[list[str], list[float]]:
     for number, line in lines:
         if not line.strip():
             continue
-        if not line.endswith(b"\n"):  # nothing else would show that the last sequence has lost its end
+        if not line.endswith(("\n", "\r")):  # nothing else would show that the last sequence has lost its end
             raise ModelFileError(f"its last line has no line break{CUT_OFF}")
         try:
-            coefficient, sequence = line.decode("ascii").split()
+            coefficient, sequence = line.split()
             coefficients.append(_number(coefficient))
         except ValueError:
             raise ModelFileError(f"line {number} is not a coefficient and a sequence") from None

@@ -19,11 +19,11 @@ import gapkernel as gk
 from gapkernel.cli.kernels import KERNELS
 from gapkernel.encoding.trees import as_tree
 from gapkernel.kernels.algebra import MOST_DEPTH
-from gapkernel.models.file import ModelFileError
 from gapkernel.models.loading import load
+from gapkernel.models.lsgkm_file import ModelFileError
 from gapkernel.models.model import Model
 
-PINNED = Path(__file__).with_name("format-1.model")
+PINNED = {number: Path(__file__).with_name(f"format-{number}.model") for number in (1, 2)}
 SOFT = gk.Similarity(["a", ("b", 1)], [[1, 0.25], [0.25, 1]])
 TEXTS, ROWS = ["ACGT", "GATTACA"], np.array([[1.5, 0], [0, -2]])
 FRAME = {"text": TEXTS, "size": [1.5, 2], "day": [date(2020, 1, 1)] * 2}
@@ -37,8 +37,8 @@ def deep_tree(depth):
     return tree
 
 
-def pinned_model():
-    """The model of format-1.model. Neither may ever change."""
+def pinned_model(format):
+    """The model of format-1.model or format-2.model. None of them may ever change."""
     words = gk.Substring({1: 0.5, 2: 1}, tokenizer="words").on("text")
     kernel = (2 * words + gk.Subsequence(2, similarity=SOFT).on("tags") ** 2 + 1).normalized()
     kernel += gk.SubsetTree().on("tree") * gk.Polynomial().on("row") + gk.Subsets().on("set")
@@ -46,13 +46,18 @@ def pinned_model():
         {"text": "é good", "tags": ["a", b"\xff"], "tree": as_tree("(S (N a))"), "row": ROWS[0], "set": {1, 2}},
         {"text": "bad", "tags": ("a", ("b", 1)), "tree": "(S (V b))", "row": csr_array(ROWS[1:]), "set": {2}},
     ]
-    return Model(kernel, items, [[1, -0.5, 0], [0.1, 2, 3]], [0, 1, -1], ["x", "y", "z"])
+    reading = {"column": ["text", "tags"], "case": "upper", "width": 200, "keep_unicode": True}
+    added = (
+        {"multilabel": True, "calibration": [[1, 0], [2, -0.5], [0.25, 3]], "reading": reading} if format > 1 else {}
+    )
+    return Model(kernel, items, [[1, -0.5, 0], [0.1, 2, 3]], [0, 1, -1], ["x", "y", "z"], **added)
 
 
 def assert_same(loaded, model):
     assert loaded.kernel == model.kernel
     assert loaded._prepared.encoded.fingerprint() == model._prepared.encoded.fingerprint()
-    for part in ("weights", "bias", "classes"):
+    assert (loaded.reading, loaded.multilabel) == (model.reading, model.multilabel)
+    for part in ("weights", "bias", "classes", "calibration"):
         np.testing.assert_array_equal(getattr(loaded, part), getattr(model, part), strict=True)
 
 
@@ -139,7 +144,8 @@ def test_items_of_every_type_return(kernel, items, path):
 
 
 @pytest.mark.parametrize(
-    "classes", [["a", "b"], [0, 1], [False, True], [0.5, 1.5], [1, "a"], np.array(["a", "b"], object)]
+    "classes",
+    [["a", "b"], ["a", "a\0"], [b"\0", b""], [0, 1], [False, True], [0.5, 1.5], [1, "a"], np.array(["a", "b"], object)],
 )
 def test_classes_keep_their_type(classes, path):
     model = saved(path, classes=classes)
@@ -161,12 +167,63 @@ def test_a_file_holds_neither_unread_fields_nor_options_nor_the_time(path):
     assert path.read_bytes() == first
 
 
-def test_format_1_still_opens_and_is_still_written(path):
-    model, loaded = pinned_model(), load(PINNED)
+@pytest.mark.parametrize(
+    ("kernel", "record"),
+    [
+        (gk.Substring(2).on(0), lambda text: (text, "SECRET")),
+        (gk.Substring(2).on(-1), lambda text: ["SECRET", text]),
+        (gk.Substring(2).on("text"), lambda text: Row(text, "SECRET")),
+        (gk.Substring(2).on("a").on("b"), lambda text: {"b": {"a": text, "c": "SECRET"}, "d": "SECRET"}),
+        (
+            gk.Substring(2).on("a").on(0) * gk.Subsets().on("b").on(0),
+            lambda text: [{"a": text, "b": "x", "c": "SECRET"}],
+        ),
+        (gk.Substring(2).on(slice(6, None)), lambda text: f"SECRET{text}"),
+        (gk.Substring(2).on(slice(None, -6)), lambda text: f"{text}SECRET".encode()),
+        (gk.Substring(1).on(slice(1, 3)), lambda text: ["SECRET", text, "x", "SECRET"]),
+        (gk.Substring(1).on(slice(2)), lambda text: np.array([text, "x", "SECRET"])),
+        (gk.Substring(2).on("a").on(1).on(slice(1, 3)), lambda text: ("SECRET", "SECRET", {"a": text, "b": "SECRET"})),
+    ],
+    ids=lambda value: "" if callable(value) else None,
+)
+def test_a_file_holds_only_what_the_kernel_reads(kernel, record, path):
+    items = list(map(record, TEXTS))
+    for kernel, items in [(kernel, items), (kernel.on("row"), pd.DataFrame({"row": items, "owner": "SECRET"}))]:  # noqa: B020
+        model = saved(path, kernel, items)
+        assert b"SECRET" not in zipfile.ZipFile(path).read("model.json")
+        assert_same(load(path), model)
+
+
+@pytest.mark.parametrize("table", [np.array, csr_array])
+def test_a_file_holds_only_the_numbers_that_the_kernel_reads(table, path):
+    model = saved(path, gk.Polynomial().on(slice(1, 3)), table([[123.456, 1, 0], [123.456, 2, 3]]))
+    assert np.float64(123.456).tobytes() not in zipfile.ZipFile(path).read("numbers.bin")
+    assert_same(load(path), model)
+
+
+def test_loading_has_the_limit_on_expansion_which_no_saved_model_meets(path, monkeypatch):
+    monkeypatch.setattr("gapkernel.formats.sources.ALWAYS_UNPACKED", 0)
+    model = Model(gk.Substring(), ["a"], np.zeros((1, 10**6)))
+    model.save(path)
+    assert_same(load(path), model)
+    saved(path)
+    description = zipfile.ZipFile(path).read("model.json")
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("model.json", description)
+        archive.writestr("numbers.bin", bytes(10**7))
+    for content in (path.read_bytes(), gzip.compress(b"svm_type c_svc" + b"\n" * 10**7)):
+        path.write_bytes(content)
+        with pytest.raises(ModelFileError, match="more than 500 times"):
+            load(path)
+
+
+@pytest.mark.parametrize("format", PINNED)
+def test_each_format_still_opens_and_is_still_written(format, path):
+    model, loaded = pinned_model(format), load(PINNED[format])
     assert_same(loaded, model)
     model.save(path)
     for member in ("model.json", "numbers.bin"):
-        assert zipfile.ZipFile(path).read(member) == zipfile.ZipFile(PINNED).read(member)
+        assert zipfile.ZipFile(path).read(member) == zipfile.ZipFile(PINNED[format]).read(member)
 
 
 def test_functions_are_passed_again(path):
@@ -225,7 +282,7 @@ def test_every_cut_and_every_damaged_byte_is_an_error_or_harmless(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"gapkernel_model":1', '"gapkernel_model":2', "format 2, and this release reads up to 1; upgrade"),
+        ('"gapkernel_model":1', '"gapkernel_model":3', "format 3, and this release reads up to 2; upgrade"),
         ('"Substring"', '"Superstring"', "the kernel 'Superstring', which this release does not know; upgrade"),
         ('"Substring"', '"builtins.print"', "does not know"),
         ('"length"', '"breadth"', "Substring's parameter 'breadth'"),
@@ -234,6 +291,7 @@ def test_every_cut_and_every_damaged_byte_is_an_error_or_harmless(path):
         ('"length":2', '"length":-2', "damaged"),
         ('"<f8"', '"|O"', "damaged"),
         ("[2]", "[200]", "damaged"),
+        ('"bias":0.7', '"bias":{"array":["<f8",[],0]}', "more numbers than it holds"),
         ('"ACGT",', "", "damaged .*weights must have a row for each item"),
         ('"weights"', '"wights"', "damaged"),
     ],
@@ -254,7 +312,7 @@ def test_foreign_files_are_refused_and_a_pickle_is_not_run(path):
         (b"", "it is empty"),
         (json.dumps({"weights": [1]}).encode(), "neither a gapkernel model nor one of LS-GKM's"),
         (pickle.dumps(Touch()), "looks like a pickle"),
-        (gzip.compress(b">x\nACGT\n"), "a gzip file, but not of a model"),
+        (gzip.compress(b">x\nACGT\n"), "neither a gapkernel model"),
         (path.with_suffix(".npz").read_bytes(), "a zip archive, but not a gapkernel model"),
     ]:
         path.write_bytes(content)
