@@ -10,6 +10,8 @@ import errno
 import os
 import re
 import shutil
+import stat
+import sys
 import threading
 import uuid
 from collections.abc import Iterator
@@ -19,6 +21,7 @@ from pathlib import Path
 from gapkernel.core.memory import format_bytes
 
 LOCK = ".partial.lock"  # the ending of a lock file's name
+ACCESS_LIST = "system.posix_acl_access"  # the attribute in which Linux keeps what setfacl grants
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)  # what a file system without locks answers
 
 # For each path that is claimed, by process and thread: whether what is there may be replaced.
@@ -68,13 +71,23 @@ def claimed(path: Path, replace: bool = True) -> Iterator[bool]:
 def drafting(path: Path, folder: Path | None = None, *, replace: bool = True, rescue: bool = False) -> Iterator[Path]:
     """A new name to write under, in `folder` or beside `path`. The file becomes `path` if the block raises nothing.
 
+    It keeps the permissions of the file that it replaces, and is private until then.
     With `rescue`, a finished file that cannot have that name is kept under another, which the error gives.
     """
     draft = draft_name(path, folder)
     try:
+        if path.exists():
+            draft.touch(0o600)
         yield draft
         with draft.open("r+b") as file:  # Windows flushes only a file that is open for writing
             os.fsync(file.fileno())  # or a power cut could leave the new name on a file of zeros
+            if sys.platform == "darwin":  # whose fsync leaves the data in the drive's own cache
+                import fcntl
+
+                with suppress(OSError):  # not every file system has this
+                    fcntl.fcntl(file, fcntl.F_FULLFSYNC)
+        with suppress(FileNotFoundError):
+            copy_permissions(path, draft)
         try:
             if not replace and path.exists():  # made meanwhile, by a program that takes no lock
                 raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
@@ -91,6 +104,23 @@ def drafting(path: Path, folder: Path | None = None, *, replace: bool = True, re
         raise
     finally:
         discard(draft)
+
+
+def copy_permissions(old: Path, new: Path, also: int = 0) -> None:
+    """Give `new` the mode, group, owner and access list of `old`, as far as this user and the file system may.
+
+    `also` holds bits to add to the mode.
+    """
+    status = old.stat()
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+    if hasattr(os, "getxattr"):
+        with suppress(OSError):
+            os.setxattr(new, ACCESS_LIST, os.getxattr(old, ACCESS_LIST))
+    with suppress(PermissionError):  # some mounts have one mode for all their files
+        new.chmod(stat.S_IMODE(status.st_mode) | also)
 
 
 def draft_name(path: Path, folder: Path | None = None) -> Path:
@@ -134,7 +164,11 @@ def _check_replaceable(path: Path) -> None:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Hold a lock on a file beside `path`. The system lifts the lock of a process that is killed."""
+    """Hold a lock on a file beside `path`. The system lifts the lock of a process that is killed.
+
+    A file system without locks is written to without one. A marker file in its place would outlive a killed run, and
+    no other machine could tell that its owner is dead.
+    """
     from filelock import FileLock, Timeout
 
     # A stored matrix may be given a folder of its own in a place where nothing else can be written.
@@ -142,7 +176,7 @@ def _locked(path: Path) -> Iterator[None]:
     file = folder / f"{path.name}{LOCK}"
     with ExitStack() as held:
         try:
-            held.enter_context(FileLock(file, blocking=False))
+            held.enter_context(FileLock(file, blocking=False, fallback_to_soft=False))
         except Timeout:
             raise BlockingIOError(f"another run is writing {path}; wait for it to end, or stop it") from None
         except OSError as error:

@@ -23,17 +23,26 @@ from gapkernel.extras import require
 from gapkernel.tiles.chunks import resumed
 from gapkernel.tiles.cutting import Layout, cut, share_of, threads
 from gapkernel.tiles.sinks import ArraySink, DeviceSink, Sink, digested
+from gapkernel.tiles.store import Store, claimed_matrix, succeed
 
 
 def gram(
-    make_engine: MakeEngine, rows: Encoded, columns: Encoded, out: Any, options: Options, kernel: object = None
+    make_engine: MakeEngine,
+    rows: Encoded,
+    columns: Encoded,
+    out: Any,
+    options: Options,
+    kernel: object = None,
+    extend: bool = False,
 ) -> Any:
     """The whole matrix, in a new array or wherever `out` says. A stored matrix's attributes describe `kernel`."""
     path = _path(os.fsdecode(out)) if isinstance(out, str | os.PathLike) else None
+    if extend and (path is None or path.suffix.lower() != ".zarr"):
+        raise ValueError("extend=True grows a stored matrix, so out must be a path ending in .zarr")
     with placed(make_engine, rows, columns, options) as engine:
         # The path is made absolute for workers, whose current folder is another.
         if path is not None and path.suffix.lower() == ".zarr":
-            return _fill_zarr(engine, path.resolve(), options, kernel)
+            return _fill_zarr(engine, path.resolve(), options, kernel, extend)
         if path is not None:
             return _fill_npy(engine, path.resolve(), options)
         out, layout = _result_array((len(rows), len(columns)), options.dtype, out), cut(engine)
@@ -67,13 +76,21 @@ def run(engine: Engine, layout: Layout, tiles: Iterable[Tile], sink: Sink, optio
     )  # fmt: skip
 
 
-def _fill_zarr(engine: Engine, path: Path, options: Options, kernel: object) -> Any:
+def _fill_zarr(engine: Engine, path: Path, options: Options, kernel: object, extend: bool) -> Any:
     """Compute the chunks that the store lacks, and return it as a read-only Zarr array."""
     zarr = require("zarr", "zarr")
-    with resumed(engine, path, kernel) as sink:
-        if sink is not None:
-            tiles, done = sink.missing()
-            run(engine, sink.layout, tiles, sink, options, done)
+
+    def fill(folder: Path, old: Store | None = None) -> None:
+        with resumed(engine, folder, kernel, old) as sink:
+            if sink is not None:
+                tiles, done = sink.missing()
+                run(engine, sink.layout, tiles, sink, options, done)
+
+    with claimed_matrix(path) if extend else nullcontext():
+        if extend and (old := Store.to_extend(path, engine.rows, engine.columns, options.dtype, kernel)):
+            succeed(partial(fill, old=old), path)
+        else:
+            fill(path)
     return zarr.open_array(path, mode="r")
 
 

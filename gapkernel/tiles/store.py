@@ -10,7 +10,9 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
 from pathlib import Path
@@ -18,13 +20,14 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.core.files import LOCK, claimed, discard, draft_name, drafting, drafts
+from gapkernel.core.files import LOCK, claimed, copy_permissions, discard, draft_name, drafting, drafts
 from gapkernel.encoding.collection import Encoded
 from gapkernel.encoding.similarity import Similarity
 
 FORMAT = 1
 METADATA = "zarr.json"
 FLUSHED = "chunks_flushed"  # an attribute of an unfinished matrix, which the first release did not write
+OWN_ATTRIBUTES = "gapkernel_format", "kernel", "fingerprint", "plan", "complete", FLUSHED
 
 _ARRAY = {
     "zarr_format": 3,
@@ -47,13 +50,12 @@ class Store:
     shape: tuple[int, int]
     dtype: str
     chunk: tuple[int, int]
+    identity: dict[str, Any]  # the attributes `kernel` and `fingerprint`
 
     @staticmethod
     def find(path: Path, shape: tuple[int, int], dtype: str, identity: dict[str, Any]) -> Store | None:
-        """The store of this matrix, or None if the path is free. `identity` holds the attributes that must match."""
-        if not path.exists():
-            return None
-        if path.is_dir() and set(path.iterdir()) <= {*drafts(path, METADATA), path / f"{path.name}{LOCK}"}:
+        """The store of this matrix, or None if the path is free."""
+        if _is_free(path):
             return None
         metadata = _own_metadata(path)
         attributes = metadata["attributes"]
@@ -64,9 +66,30 @@ class Store:
         if metadata["data_type"] != dtype:
             raise _occupied(path, f"holds this matrix with the dtype {metadata['data_type']}, not {dtype}")
         height, width = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-        if any(side < whole and side.bit_count() != 1 for side, whole in zip((height, width), shape, strict=True)):
+        if not can_cut(shape, (height, width)):
             raise _occupied(path, "was cut into other chunks after gapkernel wrote it")
-        return Store(path, shape, dtype, (height, width))
+        return Store(path, shape, dtype, (height, width), identity)
+
+    @staticmethod
+    def to_extend(path: Path, rows: Encoded, columns: Encoded, dtype: str, kernel: object) -> Store | None:
+        """The finished matrix of the first of these items, or None if the path is free or is for all of them."""
+        if _is_free(path):
+            return None
+        metadata = _own_metadata(path)
+        (height, width), stored = metadata["shape"], metadata["attributes"]
+        identity = {"kernel": describe(kernel), "fingerprint": stored["fingerprint"]}
+        store = Store.find(path, (height, width), dtype, identity)
+        if store is None or not _begins(stored["fingerprint"], rows, columns, store.shape):
+            sides = "X" if rows is columns else "X and Y"
+            raise OccupiedError(
+                f"{path} cannot be extended, since the items of its {height:,} × {width:,} matrix are not the first "
+                f"ones of {sides}; keep those in their order, put the new ones after them, and give Y if it had one"
+            )
+        if stored["fingerprint"] == fingerprint(rows, columns):
+            return None
+        if not store.is_complete():
+            raise OccupiedError(f"{path} is unfinished; finish it with its own {height:,} items, and then extend it")
+        return store
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -80,20 +103,32 @@ class Store:
         begun = (self.path / METADATA).exists()
         return begun and _own_metadata(self.path)["attributes"]["complete"] is True and bool(self.present().all())
 
-    def begin(self, attributes: dict[str, Any]) -> None:
-        """Mark the matrix as unfinished, and clear away what killed runs left. Only a new one gets `attributes`."""
+    def begin(self, plan: dict[str, str], old: Store | None = None) -> None:
+        """Mark the matrix as unfinished, and clear away what killed runs left.
+
+        Only a new matrix records the `plan`. One that extends `old` gets all that the user has added to that.
+        """
         new: dict[str, Any] = _ARRAY | {
             "shape": self.shape,
             "data_type": self.dtype,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk}},
-            "attributes": {"gapkernel_format": FORMAT, **attributes},
+            "attributes": {"gapkernel_format": FORMAT, **self.identity, "plan": plan},
         }
         self.path.mkdir(exist_ok=True)
         metadata = _own_metadata(self.path) if (self.path / METADATA).exists() else new
+        if old is not None:
+            earlier = _own_metadata(old.path)
+            own = {name: value for name, value in metadata["attributes"].items() if name in OWN_ATTRIBUTES}
+            metadata = earlier | metadata | {"attributes": earlier["attributes"] | own}
         if not metadata["attributes"].get(FLUSHED):
             self._remove_blank_chunks()
         metadata["attributes"] |= {"complete": False, FLUSHED: True}
         self._save(metadata)
+        if old is not None:
+            ours = {"c", METADATA, f"{old.path.name}{LOCK}"}
+            for added in (entry for entry in old.path.iterdir() if entry.name not in ours):
+                copy = partial(shutil.copytree, dirs_exist_ok=True) if added.is_dir() else shutil.copy2
+                copy(added, self.path / added.name)
 
     def finish(self) -> None:
         if lost := np.count_nonzero(~self.present()):
@@ -114,10 +149,34 @@ class Store:
                 row[:] = [str(j) in whole for j in range(len(row))]
         return present
 
+    def read_into(self, values: np.ndarray, top: int, left: int) -> None:
+        """Copy the entries from this row and column on into `values`, as far as both reach."""
+        (height, width), dtype = self.chunk, np.dtype(self.dtype).newbyteorder("<")
+        bottom, right = min(top + len(values), self.shape[0]), min(left + values.shape[1], self.shape[1])
+        for i in range(top // height, -(-bottom // height)) if top < bottom and left < right else ():
+            for j in range(left // width, -(-right // width)):
+                a, b = max(top, i * height), min(bottom, (i + 1) * height)  # the rows that the two share
+                c, d = max(left, j * width), min(right, (j + 1) * width)  # and the columns
+                offset = (a - i * height) * width * dtype.itemsize
+                found = np.fromfile(self._file(i, j), dtype, (b - a) * width, offset=offset).reshape(b - a, width)
+                values[a - top : b - top, c - left : d - left] = found[:, c - j * width : d - j * width]
+
     def write(self, i: int, j: int, values: np.ndarray) -> None:
         with drafting(self._file(i, j), self.path) as draft:
             draft.write_bytes(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+            # Where there are no locks, another run may have put its own matrix here. This check follows the writing,
+            # since a draft that lies in a folder which is then moved away cannot be renamed.
+            Store.find(self.path, self.shape, self.dtype, self.identity)
             self._file(i, j).parent.mkdir(parents=True, exist_ok=True)
+
+    def link(self, i: int, j: int, other: Store) -> bool:
+        """Share the other store's file of this chunk, if the file system can. No chunk is ever changed in place."""
+        self._file(i, j).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(other._file(i, j), self._file(i, j))
+        except OSError:
+            return False
+        return True
 
     def remove(self, i: int, j: int) -> None:
         self._file(i, j).unlink(missing_ok=True)
@@ -138,6 +197,19 @@ class Store:
             discard(abandoned)
         with drafting(self.path / METADATA) as draft:
             draft.write_text(json.dumps(metadata, indent=2))
+
+
+def can_cut(shape: tuple[int, int], chunk: tuple[int, int]) -> bool:
+    """Whether the format allows these chunks for this matrix."""
+    return all(side >= whole or side.bit_count() == 1 for side, whole in zip(chunk, shape, strict=True))
+
+
+def _is_free(path: Path) -> bool:
+    """Whether nothing is there, or only a folder with what a run leaves that is killed as it begins."""
+    if (path / METADATA).exists():
+        return False
+    leftovers = {*drafts(path, METADATA), path / f"{path.name}{LOCK}"}
+    return not path.exists() or (path.is_dir() and set(path.iterdir()) <= leftovers)
 
 
 def _own_metadata(path: Path) -> dict[str, Any]:
@@ -181,6 +253,18 @@ def fingerprint(rows: Encoded, columns: Encoded) -> str:
     return hashlib.sha256(b"".join(side.fingerprint() for side in sides)).hexdigest()
 
 
+def _begins(stored: str, rows: Encoded, columns: Encoded, shape: tuple[int, int]) -> bool:
+    """Whether a matrix with this fingerprint and shape is the top left corner of the matrix of these items."""
+    if shape[0] > len(rows) or shape[1] > len(columns):
+        return False
+    first_rows, first_columns = rows.take(np.arange(shape[0])), columns.take(np.arange(shape[1]))
+    if rows is columns:
+        return stored == fingerprint(first_rows, first_rows)
+    if stored == fingerprint(first_rows, first_columns):
+        return True
+    return stored == fingerprint(first_rows, first_rows) == fingerprint(first_columns, first_columns)
+
+
 def _plain(value: Any) -> Any:
     if is_dataclass(value):
         return describe(value)
@@ -196,16 +280,9 @@ def _plain(value: Any) -> Any:
 
 
 def store_matrix(fill: Callable[[Path], object], path: Path, replace: bool) -> None:
-    """Call `fill(path)`. If another matrix of gapkernel's is there and may be replaced, fill a folder beside it.
-
-    That folder is a stored matrix like any other, so a replacement that was stopped resumes too.
-    """
+    """Call `fill(path)`. If another matrix of gapkernel's is there and may be replaced, fill its successor."""
     path = path.resolve()
-    successor = path.with_name(f"{path.name}.partial.zarr")
-    with claimed(path):
-        if _is_ours(successor) and not path.exists():  # the old one was deleted, or a run died between its renames
-            with claimed(successor):
-                successor.rename(path)
+    with claimed_matrix(path):
         try:
             fill(path)
             return
@@ -214,17 +291,54 @@ def store_matrix(fill: Callable[[Path], object], path: Path, replace: bool) -> N
                 raise
             if not replace:
                 raise FileExistsError(f"{str(refusal).rpartition('; ')[0]}; pass force=True to replace it") from None
+        succeed(fill, path)
+
+
+@contextmanager
+def claimed_matrix(path: Path) -> Iterator[None]:
+    """Claim the path. If the matrix was deleted, or a run died between its two renames, its successor moves in."""
+    with claimed(path):
+        if _is_ours(successor := _successor(path)) and not path.exists():
+            with claimed(successor):
+                successor.rename(path)
+        yield
+
+
+def succeed(fill: Callable[[Path], object], path: Path) -> None:
+    """Have `fill` make a matrix beside the one at the claimed `path`, which stays whole until that takes its place.
+
+    The successor is a stored matrix like any other, so it resumes if it is stopped.
+    """
+    successor = _successor(path)
+
+    def begin() -> None:
+        if not successor.exists():
+            successor.mkdir(0o700)
+            copy_permissions(path, successor, also=0o700)
         try:
             fill(successor)
-        except OccupiedError:  # an abandoned replacement, by yet another matrix
-            if not _is_ours(successor):
-                raise
-            discard(successor.rename(draft_name(path)))
-            fill(successor)
-        # A folder is renamed before it is removed, so that no half of one is ever left under a name that counts.
-        old = path.rename(draft_name(path))
-        successor.rename(path)
-        discard(old)
+        finally:
+            with suppress(OSError):
+                successor.rmdir()  # which removes only the empty folder of a job that was refused
+
+    try:
+        begin()
+    except OccupiedError:  # an abandoned successor, which holds yet another matrix
+        if not _is_ours(successor):
+            raise
+        discard(successor.rename(draft_name(path)))
+        begin()
+    for entry in (successor / METADATA, successor / "c", *successor.glob("c/*"), *successor.glob("c/*/*"), successor):
+        with suppress(FileNotFoundError):  # a matrix without entries has no chunks
+            copy_permissions(path if entry.is_dir() else path / METADATA, entry)
+    # A folder is renamed before it is removed, so that no half of one is ever left under a name that counts.
+    old = path.rename(draft_name(path))
+    successor.rename(path)
+    discard(old)
+
+
+def _successor(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial.zarr")
 
 
 def _is_ours(path: Path) -> bool:

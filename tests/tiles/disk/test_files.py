@@ -18,7 +18,7 @@ import gapkernel as gk
 from gapkernel.cli import commands, main
 from gapkernel.core.files import claimed, writing
 from gapkernel.tiles.store import Store
-from tests.tiles.examples import Letters, exit_code, fork, wait_until, words
+from tests.tiles.examples import Letters, LettersEngine, exit_code, fork, wait_until, words
 
 WORDS = ["cart", "cat", "carts"]
 every_format = pytest.mark.parametrize("name", ["K.npy", "K.zarr", "K.csv", "K.libsvm"])
@@ -160,18 +160,77 @@ def test_every_file_is_flushed_whole_before_it_gets_its_name(name, monkeypatch):
     assert renamed == (["zarr.json", "0", "zarr.json"] if name == "K.zarr" else [name])
 
 
+def test_on_macos_the_drive_is_told_to_empty_its_cache(monkeypatch):
+    commands = []
+    with writing("K.csv") as draft:
+        draft.write_text("whole")
+        monkeypatch.setattr("sys.platform", "darwin")
+        monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+        monkeypatch.setattr(fcntl, "fcntl", lambda file, command: commands.append((file.read(), command)))
+    assert commands == [(b"whole", 51)]
+
+
 def test_a_link_is_written_through():
     Path("link.csv").symlink_to("K.csv")
     gram("-o link.csv")
     assert Path("link.csv").is_symlink() and Path("K.csv").read_text().startswith("id,")
 
 
-def test_a_file_system_without_locks_is_still_written_to(monkeypatch):
+@every_format
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o400], ids=oct)
+def test_a_replaced_result_keeps_its_mode(name, mode):
+    gram(f"-o {name}")
+    for path in Path().rglob("*"):
+        path.chmod(mode | (0o700 if path.is_dir() else 0))
+    before = {path: path.stat().st_mode for path in Path().rglob("*")}
+    gram(f"-o {name} --length 2 --force")
+    assert {path: path.stat().st_mode for path in Path().rglob("*")} == before
+
+
+def test_the_draft_of_a_private_model_is_private_too():
+    model = gk.Model(gk.Substring(2), ["cat"], [1.0])
+    model.save("model.gk")
+    os.chmod("model.gk", 0o600)
+    with writing("model.gk") as draft:
+        assert draft.stat().st_mode & 0o777 == 0o600
+    model.save("model.gk")
+    assert os.stat("model.gk").st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_replaced_result_keeps_its_owner_and_group():
+    gram("-o K.npy")
+    os.chown("K.npy", 1234, 5678)
+    gram("-o K.npy --force")
+    assert (os.stat("K.npy").st_uid, os.stat("K.npy").st_gid) == (1234, 5678)
+
+
+@pytest.fixture(params=[errno.ENOLCK, errno.ENOSYS], ids=errno.errorcode.get)
+def without_locks(request, monkeypatch):
     def refuse(*_):
-        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+        raise OSError(request.param, os.strerror(request.param))
 
     monkeypatch.setattr(fcntl, "flock", refuse)
-    assert Letters().gram(["aa"], out="K.npy")[0, 0] == 4 and os.listdir() == ["K.npy"]
+
+
+def test_without_locks_a_killed_run_resumes_from_another_node(without_locks, tmp_path, monkeypatch):
+    kill(hanging("-o K.zarr", Store, "finish", tmp_path))
+    Path("K.zarr.partial.lock").write_text("4242\nanother-node\n")  # as filelock marks its owner where it has no flock
+    monkeypatch.setattr(Store, "write", None)  # every chunk is there already
+    gram("-o K.zarr")
+    assert (zarr.open_array("K.zarr")[:] == gk.Subsequence().gram(WORDS)).all() and os.listdir() == ["K.zarr"]
+
+
+def test_without_locks_a_run_writes_nothing_into_the_matrix_of_another(without_locks, monkeypatch):
+    def replaced_meanwhile(engine):
+        assert exit_code(fork(lambda: gram("-o K.zarr --force"))) == 0
+        ready(engine)
+
+    ready = LettersEngine.ready
+    monkeypatch.setattr(LettersEngine, "ready", replaced_meanwhile)
+    with pytest.raises(FileExistsError, match="another kernel"):
+        Letters().gram(WORDS, out="K.zarr")
+    assert (zarr.open_array("K.zarr")[:] == gk.Subsequence().gram(WORDS)).all()
 
 
 def test_a_stored_matrix_needs_to_write_only_in_its_own_folder(monkeypatch):
