@@ -16,7 +16,7 @@ from gapkernel.sklearn.estimator import encoded_items, training_items
 from gapkernel.sklearn.transformers import KernelTransformer
 
 
-class Vectorizer(KernelTransformer):
+class Vectorizer(KernelTransformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """`kernel.features` as a transformer, with a sparse column for each feature of the training items.
 
     `transform(Z) @ transform(X).T` is `kernel.gram(Z, X)` for the fitted `X`, so a linear model on these rows is the
@@ -65,6 +65,10 @@ class Vectorizer(KernelTransformer):
         matrix = csr_array((known.data, columns, known.indptr), (len(items), len(self.vocabulary_)))
         matrix.sort_indices()
         return self._typed(matrix)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """The rows stay sparse, as `TfidfVectorizer`'s do: a data frame would need a dense column for each feature."""
+        return self
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Each column's feature as `explain` shows it. If two would read alike, all are as Python writes them."""

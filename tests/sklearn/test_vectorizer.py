@@ -77,3 +77,14 @@ def test_items_of_another_kind_and_kernels_without_features_are_refused():
         Vectorizer(gk.Substring(2)).fit(WORDS).transform([b"banana"])
     with pytest.raises(TypeError, match="features is not available"):
         Vectorizer(gk.Substring(2).rbf()).fit(WORDS)
+
+
+def test_rows_stay_sparse_where_data_frames_are_asked_for():
+    from sklearn import config_context
+    from sklearn.linear_model import RidgeClassifier
+    from sklearn.pipeline import make_pipeline
+
+    items, pipeline = ["cat", "dog"], make_pipeline(Vectorizer(gk.Substring(2)), RidgeClassifier())
+    with config_context(transform_output="pandas"):
+        assert pipeline.fit(items, [0, 1]).predict(items).tolist() == [0, 1]
+    assert pipeline.set_output(transform="pandas").fit(items, [0, 1])[0].transform(items).nnz == 4
