@@ -88,15 +88,19 @@ class Kernel(Hooks):
         return self.gram(X, Y, **options)
 
     @takes_options
-    def matrix(self, X: Collection, Y: Collection | None = None, **options: Unpack[OptionKeywords]) -> KernelMatrix:
+    def matrix(
+        self, X: Collection, Y: Collection | None = None, *, store: Any = None, **options: Unpack[OptionKeywords]
+    ) -> KernelMatrix:
         """The matrix as an object, which encodes and plans once and computes only what it is asked for.
 
         Args:
             X: the items of the rows.
             Y: the items of the columns; by default `X`.
+            store: a path ending in .zarr. The matrix there is computed, resumed or reused, as by `gram(X, Y, out=)`,
+                and then supplies every block and product.
 
         Returns:
-            A `KernelMatrix`, which is a SciPy `LinearOperator` that can be indexed.
+            A `KernelMatrix`, which is a SciPy `LinearOperator` that can be indexed. Learners take it in place of `X`.
 
         >>> K = gk.Substring(2).matrix(["cat", "car", "dog"])
         >>> K[0, 1:].round(3), (K @ [1, 1, 1]).round(3)
@@ -104,7 +108,12 @@ class Kernel(Hooks):
         """
         from gapkernel.matrix.operator import KernelMatrix
 
-        return KernelMatrix(self._lazy(X, Y, options, MANY))
+        items = None
+        if Y is None or Y is X:  # a learner will need the items themselves, as they are now
+            items = snapshot(X.items if isinstance(X, Prepared) else as_items(X, "X"))
+            X, Y = X if isinstance(X, Prepared) else items, None
+        lazy = self._lazy(X, Y, options, MANY)
+        return KernelMatrix(lazy if store is None else lazy.stored_at(store), items)
 
     @takes_options
     def matvec(

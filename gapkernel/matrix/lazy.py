@@ -6,32 +6,34 @@ kernel without features that map is a `PairMap`, which goes back to the tiles.
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.cached import Locks
-from gapkernel.core.blas import one_blas_thread
+from gapkernel.cached import Locks, cached_property
 from gapkernel.core.engine import Engine, MakeEngine
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights, Route
 from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
-from gapkernel.core.threads import run_each
 from gapkernel.core.tile import Tile
 from gapkernel.encoding.collection import Encoded
-from gapkernel.numerics.wide import Wide
+from gapkernel.matrix.kept import BlockSink, KeptProductSink, KeptTiles, StoredEngine, matrix_bytes
+from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.cutting import Layout, cut
 from gapkernel.tiles.distinct import Duplicates, distinct
+from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.running import gram, placed, run
 from gapkernel.tiles.sinks import ProductSink, Sink
 
-STORED_BYTES = 2**30  # the largest matrix that is stored for products; with a max_memory, half of that
 SOLVER_BYTES = 2**31  # for a solver's own arrays, where there is no max_memory
-TASK_ENTRIES, STRIP_ENTRIES = 2**22, 2**16  # of a stored matrix: for one task, and widened to float64 at a time
+# A plan may not depend on the room that is free. It expects that a matrix up to this size will find a home.
+LIKELY_ROOM = 10**11
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class LazyMatrix:
         self.kernel, self.rows, self.columns, self.options, self.workload = kernel, rows, columns, options, workload
         self.shape, self._lock = (len(rows), len(columns)), Locks()
         self.make_engine: MakeEngine = kernel._engine
+        self.store: Path | None = None  # the Zarr matrix that the engine reads, if there is one
+        self.wide: LazyMatrix | None = None  # set while solvers use `widened`
         self._engine: Engine | None = None
         self._layout: Layout | None = None
         self._distinct: LazyMatrix | None = None
@@ -67,8 +71,39 @@ class LazyMatrix:
         right = left if symmetric else self.columns if columns is None else self.columns.take(columns)
         return LazyMatrix(self.kernel, left, right, replace(self.options, **options), Workload())
 
+    def with_options(self, **options: Any) -> LazyMatrix:
+        """The same matrix from the same source, with nothing kept."""
+        other = LazyMatrix(self.kernel, self.rows, self.columns, replace(self.options, **options), self.workload)
+        other.make_engine, other.store = self.make_engine, self.store
+        return other
+
+    def transposed(self) -> LazyMatrix:
+        other = LazyMatrix(self.kernel, self.columns, self.rows, self.options, self.workload)
+        if self.store is not None:
+            other.make_engine, other.store = partial(self.make_engine, transposed=True), self.store
+        return other
+
+    def stored_at(self, path: str | os.PathLike[str]) -> LazyMatrix:
+        """The matrix that reads its entries from this Zarr folder, once any that it lacks have been computed."""
+        if not (isinstance(path, str | os.PathLike) and Path(os.fsdecode(path)).suffix.lower() == ".zarr"):
+            raise ValueError(f"store must be a path ending in .zarr, not {path!r}")
+        array, other = self.toarray(path), self.with_options(device="cpu", client=None)
+        other.store = Path(os.fsdecode(path)).expanduser().resolve()
+        other.make_engine = partial(StoredEngine, other.store, array.chunks)
+        return other
+
+    def widened(self) -> LazyMatrix:
+        """The matrix in float64, for a solver that finds float32 too coarse. It takes the place of this one's map."""
+        with self._lock():
+            options = replace(self.options, dtype="float64")
+            self.wide = self.wide or LazyMatrix(self.kernel, self.rows, self.columns, options, self.workload)
+            self._map, self._map_is_ready = None, False
+            return self.wide
+
     def distinct(self) -> tuple[LazyMatrix, Duplicates, Duplicates]:
         """The matrix without its repeated items, and the groups of equal rows and of equal columns."""
+        if self.store is not None:  # which has a row for every item
+            return self, *(Duplicates(np.arange(count), count) for count in self.shape)  # type: ignore[return-value]
         (rows, row_groups), (columns, column_groups) = distinct(self.rows), distinct(self.columns)
         if rows is self.rows and columns is self.columns:
             return self, row_groups, column_groups
@@ -99,10 +134,7 @@ class LazyMatrix:
     @property
     def engine_source(self) -> MakeEngine:
         """The workers of a cluster each make an engine of their own. Without one, the kept engine serves."""
-        if self.options.client:
-            return self.make_engine
-        engine = self.engine
-        return lambda *_: engine
+        return self.make_engine if self.options.client else lambda *_: self.engine
 
     @property
     def engine_bytes(self) -> int:
@@ -112,9 +144,18 @@ class LazyMatrix:
     def release_engine(self) -> None:
         self._engine = self._layout = self._distinct = None
 
-    def run(self, sink: Sink) -> None:
-        """Compute every tile into the sink."""
-        with placed(self.engine_source, self.rows, self.columns, self.options) as engine:
+    def local_engine(self) -> Engine:
+        """An engine for estimates and self-values. The caller of a cluster need not have the workers' GPUs."""
+        options = replace(self.options, device="cpu") if self.options.client else self.options
+        return self._engine or self.make_engine(self.rows, self.columns, options)
+
+    def diagonal(self) -> np.ndarray:
+        """The self-values of a symmetric matrix."""
+        return in_range(self_values(self.local_engine(), self.rows, self.options.progress).floats(), self.options.dtype)
+
+    def run(self, sink: Sink, make_engine: MakeEngine | None = None) -> None:
+        """Compute every tile into the sink, by this matrix's engine unless another is given."""
+        with placed(make_engine or self.engine_source, self.rows, self.columns, self.options) as engine:
             layout = cut(engine)
             run(engine, layout, layout.tiles(), sink, self.options)
 
@@ -126,7 +167,7 @@ class LazyMatrix:
 
     def planned_map(self) -> FeatureMap:
         with self._lock():
-            self._map = self._map or self.kernel._feature_map(self)
+            self._map = self._map or (PairMap(self) if self.store else self.kernel._feature_map(self))
             return self._map
 
     def ready_map(self) -> FeatureMap:
@@ -163,48 +204,99 @@ class LazyMatrix:
                 return np.ldexp(route.product(V), exponents)
             return np.ldexp(route.times(V, self.rows, Wide.ones(len(self.rows)), self.options), exponents)
 
+    # Solvers also ask for the following.
+
     @property
     def spare_bytes(self) -> int:
         """The memory that the map leaves for a solver's own arrays."""
-        if (limit := self.options.max_memory) is None:
-            return SOLVER_BYTES
-        return limit // 2 if self.ready_map().kind is Route.TILES else max(limit - self.ready_map().bytes, 0)
+        limit = self.options.max_memory
+        return SOLVER_BYTES if limit is None else max(limit - self.ready_map().bytes, 0)
+
+    def blocks(self, wanted: list[tuple[np.ndarray, np.ndarray]], dtype: str | None = None) -> list[np.ndarray]:
+        """For each pair of rows and columns, their entries. Kept tiles give them all in one pass."""
+        route, dtype = self.ready_map(), dtype or self.options.dtype
+        if isinstance(route, PairMap) and route.keeps:
+            return route.blocks(wanted, dtype)
+        return [self._by_pairs(*sides).toarray().astype(dtype, copy=False) for sides in wanted]
+
+    def block_seconds(self, items: np.ndarray) -> float:
+        """An estimate of the time for the entries among these items."""
+        route = self.ready_map()
+        return route.product_seconds if route.kind is Route.STORED else self._by_pairs(items, items).engine.seconds
+
+    def _by_pairs(self, rows: np.ndarray, columns: np.ndarray) -> LazyMatrix:
+        return self.take(rows, columns, progress=False, device="cpu", engine="auto", client=None)
 
     def _is_crowded(self, route: FeatureMap) -> bool:
         """Whether the map and the engine together leave less than half of `max_memory` for the work itself."""
-        shares_engine = isinstance(route, PairMap) and route.matrix is self
+        shares_engine = isinstance(route, PairMap) and not route.keeps
         return not shares_engine and self.engine_bytes + route.bytes > (self.options.max_memory or np.inf) / 2
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | dict.fromkeys(["_engine", "_layout", "_distinct", "_map"]) | {"_map_is_ready": False}
+        return (
+            self.__dict__
+            | dict.fromkeys(["_engine", "_layout", "_distinct", "wide", "_map"])
+            | {"_map_is_ready": False}
+        )
 
 
 class PairMap(FeatureMap):
-    """The map that every kernel has: an item's features are its kernel values. Repeated products store them."""
+    """The map that every kernel has: an item's features are its kernel values. Repeated products keep the tiles.
+
+    The kept tiles get up to half of `max_memory`, and the rest is for the engine and then for a solver.
+    """
 
     def __init__(self, matrix: LazyMatrix) -> None:
         super().__init__(matrix.columns, matrix.options)
+        self.products = matrix.workload.products if matrix.workload else 1
+        self.keeps, limit = self.products > 1, self.options.max_memory
+        self.kind = Route.STORED if self.keeps else Route.TILES
         self.stored_bytes = matrix.shape[0] * matrix.shape[1] * np.dtype(self.options.dtype).itemsize
-        limit, repeated = self.options.max_memory, matrix.workload is not None and matrix.workload.products > 1
-        self.stores = repeated and self.stored_bytes <= (STORED_BYTES if limit is None else limit // 2)
-        self.kind = Route.STORED if self.stores else Route.TILES
-        self.route = self.kind.value
-        if self.stores:  # by an engine of its own, which is released afterwards
-            matrix = matrix.take(None, None, max_memory=limit and limit - self.stored_bytes)
-        self.matrix, self._lock = matrix, Locks()
-        self._stored: np.ndarray | None = None
+        self.kept_bytes = matrix_bytes(matrix.rows, matrix.columns, self.options.dtype)
+        self.memory = self._share = np.inf if limit is None else limit // 2
+        self._whole = matrix
+        self._kept: KeptTiles | None = None
+        self._lock = Locks()
+
+    @cached_property
+    def matrix(self) -> LazyMatrix:
+        """Kept tiles come from an engine of their own, which is released afterwards.
+
+        An engine that needs more than its share of `max_memory` gets it all, and then the tiles go straight to disk.
+        """
+        if not self.keeps or (limit := self.options.max_memory) is None:
+            return self._whole.with_options() if self.keeps else self._whole
+        try:
+            cut((own := self._whole.with_options(max_memory=limit - self.bytes)).local_engine())
+        except MemoryError:
+            own, self.memory = self._whole.with_options(), 0
+        return own
+
+    @property
+    def route(self) -> str:  # type: ignore[override]
+        """Kept tiles that turn out to have no room are computed again, and so count as "tiles" from then on."""
+        recomputes = self._kept is not None and self._kept.job is not None and self._whole.store is None
+        return (Route.TILES if recomputes else self.kind).value
 
     @property
     def setup_seconds(self) -> float:  # type: ignore[override]
-        return self._engine().ready_seconds + self._engine().seconds * self.stores
+        return self._estimates[0] + self._estimates[1] * self.keeps
 
     @property
     def product_seconds(self) -> float:  # type: ignore[override]
-        return len(self.matrix.rows) * len(self.items) * COSTS.stored_entry if self.stores else self._engine().seconds
+        if self.keeps and self.kept_bytes <= LIKELY_ROOM:
+            return self.kept_bytes / np.dtype(self.options.dtype).itemsize * COSTS.stored_entry
+        return self._estimates[1]
 
     @property
     def bytes(self) -> int:  # type: ignore[override]
-        return self.stored_bytes if self.stores else self.matrix.engine_bytes
+        return int(min(self.kept_bytes, self._share)) if self.keeps else self.matrix.engine_bytes
+
+    @cached_property
+    def _estimates(self) -> tuple[float, float]:
+        """The engine's seconds to get ready, and for all the tiles."""
+        engine = self.matrix.local_engine() if self.options.client else self.matrix.engine
+        return engine.ready_seconds, engine.seconds
 
     def ready(self, scale: Wide) -> bool:
         self.scale = scale
@@ -221,46 +313,35 @@ class PairMap(FeatureMap):
         expected = rows is self.matrix.rows and options == self.options
         matrix = self.matrix if expected else LazyMatrix(self.matrix.kernel, rows, self.items, options)
         smaller, row_groups, column_groups = matrix.distinct()
+        make_engine = smaller.engine_source
         if not (scale.is_ones and self.scale.is_ones):  # a scale comes from a norm, so equal items have equal scales
-            scales = scale[row_groups.firsts], self.scale[column_groups.firsts]
-            make = partial(ScaledEngine, smaller.engine_source, *scales)
-            smaller = smaller.take(None, None)
-            smaller.make_engine = make
+            make_engine = partial(ScaledEngine, make_engine, scale[row_groups.firsts], self.scale[column_groups.firsts])
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             weights = np.stack([np.bincount(column_groups.group, v, column_groups.count) for v in V.T], 1, dtype=float)
-        if not (expected and self.stores):
-            smaller.run(sink := ProductSink(len(smaller.rows), weights, smaller.rows is smaller.columns))
-            return sink.product[row_groups.group]
-        return _stored_product(self._kept(smaller), weights, options)[row_groups.group]
+        keeps = expected and self.keeps
+        sink = (KeptProductSink if keeps else ProductSink)(len(smaller.rows), weights, smaller.rows is smaller.columns)
+        if keeps:
+            self._kept_tiles(make_engine, smaller).run(sink)
+        else:
+            smaller.run(sink, make_engine)
+        return sink.product[row_groups.group]
 
-    def stored_block(self, items: np.ndarray, room: int) -> np.ndarray | None:
-        """These rows and columns in float64, if the matrix is stored and they fit in `room`. Do not write to it."""
-        if not self.stores:
-            return None
-        smaller, row_groups, _ = self.matrix.distinct()
-        stored, places = self._kept(smaller), row_groups.group[items]
-        if stored.dtype == np.float64 and np.array_equal(places, np.arange(len(stored))):
-            return stored
-        if 8 * len(places) ** 2 > room:
-            return None
-        block = np.empty((len(places), len(places)))
-        for row, place in zip(block, places, strict=True):
-            row[:] = stored[place].take(places)
-        return block
+    def blocks(self, wanted: list[tuple[np.ndarray, np.ndarray]], dtype: str) -> list[np.ndarray]:
+        """`LazyMatrix.blocks`, for a symmetric matrix whose own map this is."""
+        smaller, groups, _ = self.matrix.distinct()
+        sink = BlockSink([(groups.group[rows], groups.group[columns]) for rows, columns in wanted], groups.count, dtype)
+        self._kept_tiles(smaller.engine_source, smaller).run(sink)
+        return sink.out
 
-    def _kept(self, smaller: LazyMatrix) -> np.ndarray:
+    def _kept_tiles(self, make_engine: MakeEngine, smaller: LazyMatrix) -> KeptTiles:
         with self._lock():
-            if self._stored is None:
-                self._stored = smaller.toarray()
-                self.matrix.release_engine()
-            return self._stored
-
-    def _engine(self) -> Engine:
-        """For estimates. The caller of a cluster need not have the workers' GPUs."""
-        matrix = self.matrix
-        if self.options.client is None:
-            return matrix.engine
-        return matrix.make_engine(matrix.rows, matrix.columns, replace(matrix.options, device="cpu"))
+            if self._kept is None:
+                job = make_engine, smaller.rows, smaller.columns, smaller.options
+                self._kept = KeptTiles(*job, self.memory, self.products)
+                if self._kept.job is None:
+                    smaller.release_engine()
+                    self.matrix.release_engine()
+            return self._kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -293,21 +374,6 @@ class ScaledEngine(Engine):
         return self.inner.block(
             tile.rescaled(self.row_scale[tile.rows.indices], self.column_scale[tile.columns.indices])
         )
-
-
-def _stored_product(stored: np.ndarray, V: np.ndarray, options: Options) -> np.ndarray:
-    out, width = np.zeros((len(stored), V.shape[1])), max(len(V), 1)
-    step = TASK_ENTRIES // width + 1
-    strip = step if stored.dtype == np.float64 else STRIP_ENTRIES // width + 1
-
-    def fill(start: int, control: np.ndarray) -> None:
-        with one_blas_thread(), np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            for first in range(start, min(start + step, len(out)), strip):
-                some = slice(first, min(first + strip, start + step))
-                out[some] = stored[some].astype(np.float64, copy=False) @ V
-
-    run_each(fill, range(0, len(out), step), threads=options.threads, seconds=stored.size * COSTS.stored_entry)
-    return out
 
 
 def checked_vectors(given: Any, columns: int) -> np.ndarray:

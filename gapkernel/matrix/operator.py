@@ -14,12 +14,11 @@ from gapkernel.core.engine import Engine
 from gapkernel.core.memory import check_fits
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP, Band, Tile
-from gapkernel.encoding.collection import Encoded
+from gapkernel.encoding.collection import Encoded, Items
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import paired_values
-from gapkernel.numerics.wide import Wide, in_range
+from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, Layout, by_size, panels, threads, tile_edge
-from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.sinks import finish
 
 FEW_ROWS = 16  # up to this many rows meet the columns in wide bands, so that there are few tiles
@@ -43,10 +42,11 @@ class KernelMatrix(LinearOperator):
     (array([5., 3., 0.]), array([8., 5., 1.]))
     """
 
-    def __init__(self, lazy: LazyMatrix) -> None:
+    def __init__(self, lazy: LazyMatrix, items: Items | None = None) -> None:
         super().__init__(np.dtype(lazy.options.dtype), lazy.shape)
         # The class is only a face: `lazy` holds all the state, and is what the solvers work with.
         self.lazy, self.kernel, self.options = lazy, lazy.kernel, lazy.options
+        self.items = items  # of a symmetric matrix, as they were given; a learner needs them for its model
         self._transposed = self if lazy.rows is lazy.columns else None
 
     @property
@@ -63,7 +63,7 @@ class KernelMatrix(LinearOperator):
         lazy = self.lazy
         if lazy.rows is not lazy.columns:
             return paired_values(self.kernel, lazy.rows, lazy.columns, self.options)
-        return in_range(self_values(lazy.engine, lazy.rows, self.options.progress).floats(), self.options.dtype)
+        return lazy.diagonal()
 
     def __getitem__(self, key: Index | tuple[Index, Index]) -> Any:
         keys = key if isinstance(key, tuple) else (key,)
@@ -91,10 +91,7 @@ class KernelMatrix(LinearOperator):
 
     def _transpose(self) -> KernelMatrix:
         if self._transposed is None:
-            lazy = self.lazy
-            self._transposed = KernelMatrix(
-                LazyMatrix(self.kernel, lazy.columns, lazy.rows, self.options, lazy.workload)
-            )
+            self._transposed = KernelMatrix(self.lazy.transposed())
             self._transposed._transposed = self
         return self._transposed
 

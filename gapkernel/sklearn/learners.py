@@ -2,39 +2,57 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.value import check_number
+from gapkernel.kernels.base import Collection, Kernel, Prepared
+from gapkernel.kernels.value import check_flag, check_number
 from gapkernel.matrix.operator import KernelMatrix
 from gapkernel.models.model import Model
 from gapkernel.models.solvers import one_against_rest, solve_ridge, solve_svc, solve_svr
 from gapkernel.models.solvers.problem import Solution, checked_sample_weight
-from gapkernel.sklearn.estimator import KernelEstimator, training_items
+from gapkernel.sklearn.estimator import KernelEstimator, check_kernel, training_items
 
 ClassWeight = Mapping[Any, float] | str | None
 
 
 class KernelLearner(KernelEstimator):
-    """An estimator whose fit is a `gk.Model`."""
+    """An estimator whose fit is a `gk.Model`. `fit` takes the items, or `kernel.matrix(items)` to share with others."""
+
+    tol: float
 
     def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
         raise NotImplementedError
 
-    def _fit(self, X: Collection, targets: ArrayLike, sample_weight: ArrayLike | None, classes: Any = None) -> Self:
-        items = training_items(self.kernel, _iterable(X))
-        K = self.kernel.matrix(items)
-        weights, bias = self._solve(K, targets, sample_weight)
-        self.model_, self.route_ = Model(self.kernel, items, weights, bias, classes).pruned(), K.route
+    def _fit(self, X: Collection, targets: ArrayLike, sample_weight: ArrayLike | None, **labels: Any) -> Self:
+        items, K = self._items_and_matrix(X)
+        solution = self._solve(K, targets, sample_weight)
+        solved = K.lazy.wide or K.lazy  # weights that float32 cannot train it cannot score either
+        kernel = self.kernel if solved is K.lazy else self.kernel.with_options(dtype="float64")
+        model, route = Model(kernel, items, *solution, **labels), solved.planned_map().route
+        del solution, K, solved  # pruning copies the weights again
+        self.model_, self.route_ = model.pruned(), route
         return self
+
+    def _items_and_matrix(self, X: Collection) -> tuple[Prepared, KernelMatrix]:
+        if not isinstance(X, KernelMatrix):
+            items = training_items(self.kernel, _iterable(X))
+            return items, self.kernel.matrix(items)
+        if X.kernel._key() != check_kernel(self.kernel)._key():  # type: ignore[attr-defined]
+            raise ValueError(f"X is a matrix of {X.kernel!r}, but the learner's kernel is {self.kernel!r}")
+        if X.items is None:
+            raise ValueError(f"training needs kernel.matrix(X), of one collection with itself, not {X!r}")
+        return Prepared(self.kernel, X.items, X.lazy.rows), X
 
     def _check_given(self, y: ArrayLike | None) -> None:
         if y is None:
@@ -47,13 +65,19 @@ class KernelLearner(KernelEstimator):
 
 
 class KernelClassifier(ClassifierMixin, KernelLearner):
-    """Two classes are one problem. More are one problem for each class, against all the others."""
+    """Two classes are one problem. More are one problem for each class, against all the others, and so are labels."""
 
     class_weight: ClassWeight
 
     def fit(self, X: Collection, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train on the items `X` with the labels `y`. An item whose sample weight is 0 is left out."""
+        """Train on the items `X`, or on their `kernel.matrix`. An item whose sample weight is 0 is left out.
+
+        `y` has each item's class. For several labels to an item, it has a column of 0 and 1 for each label.
+        """
         self._check_given(y)
+        given = y.toarray() if issparse(y) else np.asarray(y)  # type: ignore[union-attr]
+        if given.ndim == 2 and given.shape[1] > 1:
+            return self._fit_labels(X, given, sample_weight)
         labels = column_or_1d(y, warn=True)
         check_classification_targets(labels)
         classes, signs = one_against_rest(labels)
@@ -61,12 +85,30 @@ class KernelClassifier(ClassifierMixin, KernelLearner):
         weights *= _class_factors(self.class_weight, classes.tolist(), np.bincount(numbers, weights))[numbers]
         if len(np.unique(numbers[weights > 0])) < 2:
             raise ValueError("a classifier needs at least two classes, but at most one class has a weight above zero")
-        self._fit(X, signs, weights, classes)
+        self._fit(X, signs, weights, classes=classes)
         self.classes_ = classes
         return self
 
+    def _fit_labels(self, X: Collection, table: np.ndarray, sample_weight: ArrayLike | None) -> Self:
+        """`class_weight` applies within each label, to its classes 0 and 1."""
+        for item, label in np.argwhere((table != 0) & (table != 1))[:1]:
+            value = table[item].tolist()[label]
+            raise ValueError(f"a y with several columns must hold 0 or 1 for each label, but item {item} has {value!r}")
+        has, weights = (table == 1).astype(np.int8), checked_sample_weight(sample_weight, len(table))
+        if self.class_weight is not None:
+            factors = [_class_factors(self.class_weight, [0, 1], np.bincount(own, weights, 2))[own] for own in has.T]
+            weights = weights[:, None] * np.transpose(factors)
+        self._fit(X, 2 * has - 1, weights, multilabel=True)
+        self.classes_ = np.arange(table.shape[1])
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def decision_function(self, X: Collection) -> np.ndarray:
-        """Each item's score for each class. With two classes it is one number, and above 0 means `classes_[1]`."""
+        """Each item's score for each class or label. Two classes have one score, and above 0 means `classes_[1]`."""
         check_is_fitted(self)
         return self.model_.scores(_iterable(X))
 
@@ -83,8 +125,8 @@ class KernelSVC(KernelClassifier):
 
     Attributes:
         model_: the `gk.Model`, whose items are the support vectors.
-        classes_: the sorted labels.
-        route_: how the matrix was multiplied, as in `KernelMatrix.route`, which decides the solver.
+        classes_: the sorted classes, or with several labels the numbers of the columns of `y`.
+        route_: how the matrix was multiplied, as in `KernelMatrix.route`.
 
     >>> import gapkernel as gk
     >>> from gapkernel.sklearn import KernelSVC
@@ -131,28 +173,28 @@ class KernelSVR(RegressorMixin, KernelLearner):
     def fit(self, X: Collection, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the items `X` with a number for each. An item whose sample weight is 0 is left out."""
         self._check_given(y)
-        return self._fit(X, column_or_1d(y, warn=True), sample_weight)
+        self._fit(X, column_or_1d(y, warn=True), sample_weight)
+        if not len(self.model_.weights):
+            message = (
+                f"the model is a constant, since no target is further than epsilon={self.epsilon:g} from it, give or "
+                f"take tol={self.tol:g}; epsilon, tol and C are in the units of y, so scale them or y to match"
+            )
+            warnings.warn(message, stacklevel=2)
+        return self
 
     def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
         settings = {"C": self.C, "epsilon": self.epsilon, "tol": self.tol}
         return solve_svr(K, targets, sample_weight, **settings, warning=ConvergenceWarning)
 
 
-class RidgeLearner(KernelLearner):
-    alpha: float
-    tol: float
-
-    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
-        return solve_ridge(K, targets, sample_weight, alpha=self.alpha, tol=self.tol, warning=ConvergenceWarning)
-
-
-class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeLearner):
-    """Kernel ridge regression: (K + alpha · I) w = y. Like scikit-learn's, it has no bias, so centre the targets.
+class KernelRidge(MultiOutputMixin, RegressorMixin, KernelLearner):
+    """Kernel ridge regression: (K + alpha · I) w = y − bias.
 
     Args:
         kernel: any kernel. Its options apply to training and to scoring.
         alpha: the strength of the regularisation.
-        tol: the largest norm of the residual that is accepted, relative to that of `y`.
+        tol: the largest norm of the residual that is accepted, relative to that of `y` − bias.
+        fit_intercept: whether the bias is the weighted mean of `y`. False makes it 0, as in scikit-learn's KernelRidge.
 
     Attributes:
         model_: the `gk.Model`.
@@ -161,21 +203,29 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeLearner):
     >>> import gapkernel as gk
     >>> from gapkernel.sklearn import KernelRidge
     >>> KernelRidge(gk.Substring(1)).fit(["aa", "bb"], [1, 3]).predict(["aa", "bb"]).round(2)
-    array([0.5, 1.5])
+    array([1.5, 2.5])
     """
 
-    def __init__(self, kernel: Kernel, alpha: float = 1.0, tol: float = 1e-6) -> None:
+    fit_intercept = False  # for an estimator that was pickled before there was this parameter
+
+    def __init__(self, kernel: Kernel, alpha: float = 1.0, tol: float = 1e-6, fit_intercept: bool = True) -> None:
         self.kernel = kernel
         self.alpha = alpha
         self.tol = tol
+        self.fit_intercept = fit_intercept
 
     def fit(self, X: Collection, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the items `X` with a number, or a row of numbers, for each. A sample weight of 0 leaves one out."""
         self._check_given(y)
         return self._fit(X, y, sample_weight)
 
+    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
+        settings = {"alpha": self.alpha, "tol": self.tol, "warning": ConvergenceWarning}
+        intercept = check_flag("fit_intercept", self.fit_intercept)
+        return solve_ridge(K, targets, sample_weight, fit_intercept=intercept, **settings)
 
-class KernelRidgeClassifier(KernelClassifier, RidgeLearner):
+
+class KernelRidgeClassifier(KernelClassifier):
     """Kernel ridge regression on targets of ±1, with one class against the rest if there are more than two.
 
     Args:
@@ -184,7 +234,7 @@ class KernelRidgeClassifier(KernelClassifier, RidgeLearner):
 
     Attributes:
         model_: the `gk.Model`.
-        classes_: the sorted labels.
+        classes_: the sorted classes, or with several labels the numbers of the columns of `y`.
         route_: how the matrix was multiplied.
 
     >>> import gapkernel as gk
@@ -199,9 +249,14 @@ class KernelRidgeClassifier(KernelClassifier, RidgeLearner):
         self.tol = tol
         self.class_weight = class_weight
 
+    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
+        return solve_ridge(K, targets, sample_weight, alpha=self.alpha, tol=self.tol, warning=ConvergenceWarning)
+
 
 def _iterable(X: Any) -> Collection:
     """scikit-learn's estimators also accept an object that can do nothing but become an array."""
+    if isinstance(X, KernelMatrix):
+        raise TypeError("a fitted learner scores items, not a matrix; pass the items themselves")
     return np.asarray(X) if hasattr(X, "__array__") and not hasattr(X, "__iter__") else X
 
 

@@ -44,16 +44,6 @@ def test_plans_once_and_computes_only_what_is_asked(tmp_path):
     assert kernel.entries() == 46 and len(kernel.notes("bound")) == 1
 
 
-@pytest.mark.parametrize(("max_memory", "route"), [(None, "stored matrix"), (20_000, "tiles")])
-def test_repeated_products_store_the_matrix_while_it_fits(max_memory, route, tmp_path):
-    kernel, items = Letters(log=str(tmp_path / "log")), distinct_words(40)
-    K, V = kernel.matrix(items, max_memory=max_memory), np.arange(80.0).reshape(40, 2)
-    np.testing.assert_array_equal(K @ V, letter_products(items) @ V)
-    once = kernel.entries()
-    np.testing.assert_array_equal(K @ V[:, 0], letter_products(items) @ V[:, 0])
-    assert K.route == route and kernel.entries() == once * (1 + (route == "tiles"))
-
-
 def test_serves_scipys_solvers():
     kernel, items = gk.Substring(2), distinct_words(60)
     K, dense = kernel.matrix(items), kernel.gram(items)

@@ -4,12 +4,12 @@ import os
 import pickle
 import signal
 import threading
-import time
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from sklearn import kernel_ridge, svm
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
@@ -18,9 +18,11 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gapkernel as gk
-from gapkernel.models.solvers import coordinate_descent, libsvm
+from gapkernel.models.solvers import coordinate_descent
+from gapkernel.models.solvers import svm as solver
 from gapkernel.sklearn import KernelRidge, KernelRidgeClassifier, KernelSVC, KernelSVR
 from tests.models.solvers.problems import KERNEL, LABELS, VALUES, WORDS
+from tests.tiles.examples import words
 
 NAMES = np.array(["ash", "beech", "cedar"])[LABELS]
 NEW = ["abcabc", "aaaafa", "ccdcc", "xyz", ""]
@@ -29,7 +31,6 @@ EACH = pytest.mark.parametrize("learner", [kind(KERNEL) for kind in LEARNERS], i
 BY_ROUTE = {
     "sparse rows": KERNEL.with_options(engine="features"),
     "stored matrix": KERNEL.with_options(engine="dp"),
-    "tiles": KERNEL.with_options(engine="dp", max_memory="170kB"),
 }
 
 
@@ -50,7 +51,7 @@ def test_new_items_score_as_with_scikit_learn_on_the_matrix(route):
     for ours, theirs, known in [
         (KernelSVC(kernel, 3, tol=1e-5), OneVsRestClassifier(svm.SVC(C=3, kernel="precomputed", tol=1e-6)), NAMES),
         (KernelSVR(kernel, 3, 0.3, tol=1e-5), svm.SVR(C=3, epsilon=0.3, kernel="precomputed", tol=1e-6), VALUES),
-        (KernelRidge(kernel, 0.5), kernel_ridge.KernelRidge(0.5, kernel="precomputed"), VALUES),
+        (KernelRidge(kernel, 0.5, fit_intercept=False), kernel_ridge.KernelRidge(0.5, kernel="precomputed"), VALUES),
         (KernelRidgeClassifier(kernel, 0.5), kernel_ridge.KernelRidge(0.5, kernel="precomputed"), signs),
     ]:
         ours.fit(WORDS, targets(ours)), theirs.fit(gram, known)
@@ -82,8 +83,7 @@ def test_a_search_reaches_the_kernels_parameters():
 
 
 def test_the_warning_is_scikit_learns(monkeypatch):
-    monkeypatch.setattr(coordinate_descent, "MOST_PASSES", 1)
-    monkeypatch.setattr("gapkernel.models.solvers.svm.MOST_PRODUCTS", 1)
+    monkeypatch.setattr(solver, "MOST_TURNS", 0)
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         KernelSVC(BY_ROUTE["sparse rows"]).fit(WORDS, NAMES)
 
@@ -98,43 +98,97 @@ def test_progress_is_one_bar_that_fills(route, kind, capsys):
     assert "training 100%" in shown and shown.count("\n") <= 3  # the norms and a stored matrix have bars of their own
 
 
-@pytest.mark.parametrize("kind", [KernelSVC, KernelRidge])
-def test_tiles_stay_within_max_memory(kind):
-    rng = np.random.default_rng(0)
-    points, kernel = rng.normal(size=(2000, 4)), gk.Polynomial(2).rbf(0.1).with_options(max_memory="6MB")
-    kind(kernel).fit(points[:20], points[:20, 0] > 0)
+@EACH
+def test_fits_share_a_matrix(learner):
+    pairs = []
+    kernel = gk.Pairwise(lambda s, t: pairs.append(1) or len(set(s) & set(t)))
+    learner, items, y = clone(learner).set_params(kernel=kernel), WORDS[::5], targets(learner)[::5]
+    K, expected = kernel.matrix(items), clone(learner).fit(items, y).model_
+    learner.fit(K, y[::-1])
+    pairs.clear()
+    items[0] = "changed"
+    model = learner.fit(K, y).model_
+    assert not pairs and model.items == expected.items and np.array_equal(model.weights, expected.weights)
+
+
+@pytest.mark.parametrize(
+    ("K", "message"),
+    [(gk.Substring(2).matrix(WORDS), "the learner's kernel is"), (KERNEL.matrix(WORDS, WORDS[::-1]), "with itself")],
+)
+def test_a_matrix_must_be_square_and_of_the_learners_kernel(K, message):
+    with pytest.raises(ValueError, match=message):
+        KernelSVC(KERNEL).fit(K, NAMES)
+
+
+@pytest.mark.parametrize("kind", [KernelSVC, KernelRidgeClassifier])
+@pytest.mark.parametrize("class_weight", [None, "balanced", {1: 3}])
+def test_several_labels_score_as_one_classifier_for_each(kind, class_weight):
+    table = np.column_stack([LABELS == 0, LABELS < 2, VALUES > 6]).astype(int)
+    learner = kind(KERNEL, class_weight=class_weight, tol=1e-7)
+    expected = np.transpose([clone(learner).fit(WORDS, column).decision_function(NEW[:3]) for column in table.T])
+    for y in (table, csr_array(table), pd.DataFrame(table == 1)):
+        np.testing.assert_allclose(learner.fit(WORDS, y).decision_function(NEW[:3]), expected, atol=1e-5)
+    np.testing.assert_array_equal(learner.predict(NEW[:3]), (expected > 0).astype(int))
+
+
+def test_a_label_that_every_item_has_or_none_has_is_constant():
+    table = np.column_stack([LABELS == 0, LABELS < 0, LABELS >= 0])
+    assert KernelSVC(KERNEL).fit(WORDS, table).predict(NEW)[:, 1:].tolist() == [[0, 1]] * len(NEW)
+
+
+def test_ridge_has_an_intercept_but_an_old_pickle_has_none():
+    ridge = KernelRidge(KERNEL).fit(WORDS, VALUES + 1e6)
+    assert ridge.score(WORDS, VALUES + 1e6) > 0.5 and ridge.predict([""]) == pytest.approx(
+        VALUES.mean() + 1e6, abs=1e-6
+    )
+    del ridge.fit_intercept
+    assert clone(pickle.loads(pickle.dumps(ridge))).fit(WORDS, VALUES).model_.bias == 0
+
+
+def test_a_regression_without_support_vectors_warns():
+    with pytest.warns(UserWarning, match="constant.*epsilon=0.1.*units of y"):
+        KernelSVR(KERNEL).fit(WORDS, VALUES / 1000)
+
+
+@pytest.mark.parametrize("engine", ["dp", "features"])
+@pytest.mark.filterwarnings("error")
+def test_training_widens_where_float32_cannot_meet_tol(engine):
+    wide = gk.Substring((1, 2), normalize=False).with_options(engine=engine)
+    narrow, items = wide.with_options(dtype="float32"), [word * 30 for word in WORDS[::3]]
+    for learner in (KernelSVR(wide, C=10), KernelRidge(wide, alpha=1e-3)):
+        expected = learner.fit(items, VALUES[::3]).predict(items)
+        np.testing.assert_array_equal(
+            learner.set_params(kernel=narrow).fit(items, VALUES[::3]).predict(items), expected
+        )
+    assert KernelSVR(narrow.normalized()).fit(items, VALUES[::3]).predict(items).dtype == np.float32
+
+
+def test_many_classes_stay_within_max_memory():
+    items, labels = words(1400, sizes=(5, 12)), np.arange(1400) % 175
+    learner = KernelSVC(gk.Substring((1, 2)).with_options(max_memory="5MB", engine="features"), C=0.01, tol=0.1)
+    clone(learner).fit(items[:700], labels[:700] % 2)  # compiles
     tracemalloc.start()
     try:
-        fitted = kind(kernel, tol=1e-2).fit(points, points[:, 0] > 0)
-        assert tracemalloc.get_traced_memory()[1] < 6e6 and fitted.route_ == "tiles"  # the matrix takes 32 MB
+        learner.fit(items, labels)
+        assert tracemalloc.get_traced_memory()[1] < 5e6 + learner.model_.weights.nbytes
     finally:
         tracemalloc.stop()
 
 
-def test_tiles_run_on_the_kernels_cluster():
-    from distributed import Client
-
-    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
-        fitted = KernelSVC(BY_ROUTE["tiles"].with_options(client=client)).fit(WORDS, LABELS == 0)
-        assert fitted.route_ == "tiles" and client.cluster.workers[0].state.executed_count
-        scores = fitted.decision_function(NEW)
-    np.testing.assert_allclose(scores, KernelSVC(KERNEL).fit(WORDS, LABELS == 0).decision_function(NEW), atol=5e-3)
-
-
-@pytest.mark.parametrize("route", ["sparse rows", "stored matrix"])
-def test_ctrl_c_stops_a_compiled_solver(route, monkeypatch):
+@pytest.mark.parametrize(("route", "method"), [("sparse rows", "descend"), ("stored matrix", "_smo")])
+def test_ctrl_c_stops_all_the_work(route, method, monkeypatch):
     monkeypatch.setattr(coordinate_descent, "MOST_PASSES", 10**9)
     monkeypatch.setattr(coordinate_descent, "ENTRY_SECONDS", 1)
-    monkeypatch.setattr(libsvm, "ITERATIONS_PER_ITEM", 10**4)
+    monkeypatch.setattr(solver, "usual_seconds", lambda count: 100)
     KernelSVC(BY_ROUTE[route]).fit(WORDS, LABELS)  # compiles
-    # With random labels, six features and a huge C, neither solver comes near the end.
+    # With random labels, six features and a huge C, neither method comes near the end.
     endless, labels = KernelSVC(BY_ROUTE[route].replace(length=1), C=1e12), np.arange(len(WORDS)) % 2
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-    start = time.monotonic()
+    before, timer = set(threading.enumerate()), threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+    timer.start()
     with pytest.raises(KeyboardInterrupt) as caught:
         endless.fit(WORDS, labels)
-    assert time.monotonic() - start < 5 and not hasattr(endless, "model_")
-    assert {entry.name for entry in caught.traceback} & {"descend", "fit_libsvm"}
+    assert set(threading.enumerate()) <= before | {timer} and not hasattr(endless, "model_")
+    assert method in {entry.name for entry in caught.traceback}
 
 
 @pytest.mark.parametrize(
@@ -143,6 +197,7 @@ def test_ctrl_c_stops_a_compiled_solver(route, monkeypatch):
         (KernelSVC(KERNEL), ["ash"] * 150, "only one class, 'ash'"),
         (KernelSVC(KERNEL), NAMES[1:], "150 items"),
         (KernelSVC(KERNEL), VALUES, "continuous"),
+        (KernelSVC(KERNEL), np.column_stack([LABELS == 0, LABELS]), "0 or 1 for each label, but item .* has 2"),
         (KernelSVC(KERNEL, class_weight={"oak": 2}), NAMES, "'oak', which is not among"),
         (KernelSVC(KERNEL, class_weight={"ash": -1}), NAMES, r"class_weight\['ash'\] must be at least 0"),
         (KernelSVC(KERNEL, class_weight={"ash": 0, "beech": 0}), NAMES, "at most one class"),

@@ -62,7 +62,10 @@ class BoxStep:
             was_free, move = free, np.zeros(2 + rank)
             system = hessian[np.ix_(unknown, unknown)]
             system[SUM, SUM] += 1e-10 * system[SUM, SUM] if free.any() else self.inverse.max()
-            move[unknown] = np.linalg.solve(system, now.errors[unknown])
+            try:
+                move[unknown] = np.linalg.solve(system, now.errors[unknown])
+            except np.linalg.LinAlgError:  # beside a huge F, rounding has lost the damping
+                return None
             pull = self.factor @ move[FACTOR].astype(self.factor.dtype) + (move[SUM] + move[UNDAMPED] * self.undamped)
             length = 1.0 if unknown[UNDAMPED] else self._line_search(now, move, pull)
             trial = self._trial(now.multipliers + length * move, now.unclipped - length * self.inverse * pull)

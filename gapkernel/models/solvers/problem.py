@@ -25,7 +25,7 @@ def one_against_rest(labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         item, which is +1 for the second class.
 
     >>> one_against_rest(["spam", "ham", "spam"])
-    (array(['ham', 'spam'], dtype='<U4'), array([ 1., -1.,  1.]))
+    (array(['ham', 'spam'], dtype='<U4'), array([ 1, -1,  1], dtype=int8))
     """
     if np.ndim(labels) != 1:
         raise ValueError(f"there must be one label for each item, but the labels have shape {np.shape(labels)}")
@@ -33,12 +33,12 @@ def one_against_rest(labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     if len(classes) < 2:
         found = f"only one class, {classes.tolist()[0]!r}" if len(classes) else "no items"
         raise ValueError(f"a classifier needs at least two classes, but the labels have {found}")
-    signs = np.where(numbers[:, None] == np.arange(len(classes)), 1.0, -1.0)
+    signs = np.where(numbers[:, None] == np.arange(len(classes)), np.int8(1), np.int8(-1))
     return classes, signs[:, 1].copy() if len(classes) == 2 else signs
 
 
 def checked_targets(targets: ArrayLike, shape: tuple[int, int]) -> np.ndarray:
-    """The targets for a matrix of this shape, in float64 and with a column for each output."""
+    """The targets for a matrix of this shape, with a column for each output. Any but int8 become float64."""
     count, table = shape[0], _real_numbers(targets, "targets")
     if shape[1] != count:
         raise ValueError(f"training needs the matrix of one collection with itself, not one of shape {shape}")
@@ -49,16 +49,29 @@ def checked_targets(targets: ArrayLike, shape: tuple[int, int]) -> np.ndarray:
     return table.reshape(count, -1)
 
 
-def checked_sample_weight(sample_weight: ArrayLike | None, count: int) -> np.ndarray:
+def checked_sample_weight(sample_weight: ArrayLike | None, count: int, outputs: int = 0) -> np.ndarray:
+    """A weight for each item. Where the number of `outputs` is given, there may be a column of them for each."""
     weights = _real_numbers(1.0 if sample_weight is None else sample_weight, "sample_weight")
-    if weights.shape not in ((), (count,)):
+    if weights.shape not in ((), (count,)) and not (outputs and weights.shape == (count, outputs)):
         raise ValueError(f"there are {count:,} items, but sample_weight has shape {weights.shape}")
-    weights = np.full(count, weights)
-    for item in np.flatnonzero(weights < 0)[:1]:
-        raise ValueError(f"sample_weight must not be negative, but it is {weights[item]:g} for item {item}")
-    if not weights.any():
+    weights = np.full(weights.shape or count, weights, np.float64)
+    for place in np.argwhere(weights < 0)[:1]:
+        raise ValueError(f"sample_weight must not be negative, but it is {weights[*place]:g} for item {place[0]}")
+    if not weights.any(axis=0).all():
         raise ValueError("every sample weight is zero, so no item is left to train on")
     return weights
+
+
+def needs_float64(diagonal: np.ndarray, weights: np.ndarray, tol: float) -> bool:
+    """Whether K has only float32's digits, and their rounding can move a score under these weights by over `tol`.
+
+    An entry errs by up to half an ulp of sqrt(K[i, i] · K[j, j]), and the errors of a row add up like a random walk.
+    """
+    if diagonal.dtype != np.float32:
+        return False
+    with np.errstate(over="ignore"):
+        spread = np.sqrt(float(diagonal.max()) * np.abs(np.einsum("i,i...,i...", diagonal, weights, weights)).max())
+    return bool(np.finfo(np.float32).eps / 2 * spread > tol)
 
 
 def shaped_like(targets: ArrayLike, weights: np.ndarray, bias: np.ndarray) -> Solution:
@@ -70,7 +83,7 @@ def _real_numbers(given: ArrayLike, name: str) -> np.ndarray:
     values = np.asarray(given)
     if values.dtype.kind not in "biufO":
         raise ValueError(f"{name} must be real numbers, not {values.dtype}")
-    values = values.astype(np.float64)
+    values = values if values.dtype == np.int8 else values.astype(np.float64, copy=False)  # signs of many classes
     for item, *_ in np.argwhere(~np.isfinite(np.atleast_1d(values)))[:1]:
         raise ValueError(f"{name} must be finite, but item {item} has NaN or infinity")
     return values

@@ -12,6 +12,8 @@ and then spends one product on the step d that it found. That product tests the 
 - `damping` becomes the curvature along d that F had missed, as in Barzilai and Borwein's method.
 - The next step is not damped along d, where the estimate is now exact. That acts as in conjugate gradients.
 
+The problems of several outputs have the same K, so a few of them share one F, and each learns from the others' steps.
+
 A step that would raise the objective is not taken, but the estimate learns from it all the same.
 
 Near copies of an item give K tiny eigenvalues, along which damped steps crawl. Once a few items account for most of the
@@ -26,148 +28,141 @@ from collections.abc import Callable
 import numpy as np
 
 from gapkernel.cached import cached_property
+from gapkernel.core.feature_map import Route
+from gapkernel.core.tile import new_control
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.models.solvers.box_step import SLACK, BoxStep
 from gapkernel.models.solvers.dual import Dual
-from gapkernel.models.solvers.problem import Product
+from gapkernel.models.solvers.smo import optimise_pairs, usual_seconds
 
-MOST_PRODUCTS = 5000  # a DNA corpus needs 20 to 200
-BLOCK_PRODUCTS = 400  # for a stored block of a larger problem, which need not be solved to the end
 # The columns of F. On DNA, 16 take a tenth more products than 32. A solve that drags on has many large eigenvalues, so
 # after PATIENCE products F keeps every new column, up to MOST_RANK.
 LEAST_RANK, RANK, MOST_RANK = 4, 32, 512
 PATIENCE = 150
+SHARING, RANK_PER_SHARER = 8, 4  # at most this many outputs share an F, and each after the first adds this many columns
 FOCUS_FROM, FOCUS_EVERY = 30, 6  # in products: when the solver looks for a few items that do most of the moving
-SMALL_BLOCK_COST, SMALL_BLOCK_ITEMS = 3, range(16, 513)  # a small block takes about as long as this many products
+FOCUS_COST, FOCUS_ITEMS = 3, range(16, 513)  # the entries among those items take about as long as this many products
 VECTORS = 12  # float64 numbers for each item and output, besides F
-FIRST_DAMPING, LEAST_DAMPING = 1.0, 1e-12
+FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1.0, 1e-12, 1e20
 # A new column is divided by the root of a curvature, which can be nearly 0 if K is indefinite. This share of the
 # damping is added to that curvature, and it doubles each time that F turns out to overstate K.
 LEAST_RIDGE, MOST_RIDGE = 1e-3, 1.0
 
 
-def minimise(
-    product: Product,
-    diagonal: np.ndarray,
-    duals: list[Dual],
-    tol: float,
-    room: int,
-    most_products: int,
-    blocks: SmallBlocks | None = None,
-    report: Callable[[], None] = lambda: None,
-) -> None:
-    """Move each problem on until its gap is at most `tol`. As many as fit in `room` bytes share each product.
-
-    `diagonal` is K's, and its dtype is the precision of the products.
-    """
-    waiting, count = [dual for dual in duals if dual.gap > tol], len(diagonal)
-    metric = np.where(diagonal > 0, diagonal, diagonal.max() if diagonal.max() > 0 else 1).astype(np.float64)
-
-    def most_rank(outputs: int) -> int:
-        """Each output has its own F. The one whose turn it is also has two copies of some of F's rows."""
-        return int((room / count - outputs * 8 * VECTORS) / ((outputs + 2) * diagonal.itemsize))
-
-    together = max(sum(most_rank(outputs + 1) >= RANK for outputs in range(len(waiting))), 1)
-    rank_limit = max(min(most_rank(together), MOST_RANK, count), LEAST_RANK)
-    searches: list[Search] = []
-    while searches or waiting:
-        while waiting and len(searches) < together:
-            searches.append(Search(waiting.pop(0), metric, diagonal.dtype, rank_limit))
-        steps = [search.propose(blocks, tol) for search in searches]
-        images = product(np.stack(steps, axis=1))
-        for search, step, image in zip(searches, steps, images.T, strict=True):
-            search.learn(step, np.ascontiguousarray(image))
-        searches = [s for s in searches if s.dual.gap > tol and s.products < most_products and not s.stuck]
-        report()
+def outputs_that_fit(count: int, room: int) -> int:
+    """How many problems of `count` items can be solved together in `room` bytes, with an F of a useful rank."""
+    per_output = 8 * VECTORS + 4 * (RANK / SHARING + RANK_PER_SHARER)
+    return max(int((room / count - 2 * 4 * RANK) / per_output), 1)
 
 
-def solve_block(block: np.ndarray, parts: list[Dual], tol: float, room: int) -> np.ndarray:
-    """The best weights for problems whose whole matrix is `block`, with a column for each problem."""
+class QuasiNewton:
+    """The solver for one matrix, which may use `room` bytes. `diagonal` is the matrix's."""
 
-    def product(V: np.ndarray) -> np.ndarray:
-        return (block @ V.astype(block.dtype)).astype(np.float64)
+    def __init__(self, K: LazyMatrix, diagonal: np.ndarray, room: int) -> None:
+        self.K, self.room, self.dtype = K, room, diagonal.dtype
+        self.metric = np.where(diagonal > 0, diagonal, diagonal.max() if diagonal.max() > 0 else 1).astype(np.float64)
 
-    minimise(product, block.diagonal(), parts, tol, room, BLOCK_PRODUCTS)
-    return np.stack([part.weights for part in parts], axis=1)
+    def minimise(self, duals: list[Dual], tol: float, products: int, report: Callable[[], None]) -> int:
+        """Move the problems on together, until each gap is at most `tol`. Returns how many of `products` were used."""
+        searches, product = self._searches(duals), self.K.ready_map().product
+        for done in range(products):
+            if not (searches := [search for search in searches if search.dual.gap > tol and not search.stuck]):
+                return done
+            focused = self._propose_exact_steps(searches, tol, done) if done % FOCUS_EVERY == 0 else []
+            steps = np.zeros((len(self.metric), len(searches)))
+            for search, step in zip(searches, steps.T, strict=True):
+                if search not in focused:
+                    search.propose_estimated_step()
+                step[search.items] = search.proposal - search.dual.weights[search.items]
+            images = product(steps)
+            for estimate in dict.fromkeys(search.estimate for search in searches):
+                estimate.make_room([search.dual for search in searches if search.estimate is estimate], done > PATIENCE)
+            for search, step, image in zip(searches, steps.T, images.T, strict=True):
+                search.learn(np.ascontiguousarray(step), np.ascontiguousarray(image), search in focused)
+            report()
+        return products
 
+    def _searches(self, duals: list[Dual]) -> list[Search]:
+        count, groups = len(self.metric), math.ceil(len(duals) / SHARING)
+        rank = RANK + RANK_PER_SHARER * (math.ceil(len(duals) / groups) - 1)
+        # Each group has its F, and the search whose turn it is has two copies of some of one F's rows.
+        row_bytes = (self.room / count - 8 * VECTORS * len(duals)) / (groups + 2)
+        cramped = row_bytes < 8 * rank and self.metric.min() > 1e-3 and self.metric.max() < 1e3
+        dtype = np.dtype(np.float32) if cramped else self.dtype
+        limit = max(min(int(row_bytes / dtype.itemsize), MOST_RANK, count), LEAST_RANK * math.ceil(len(duals) / groups))
+        estimates = [Estimate(self.metric, dtype, min(rank, limit), limit) for _ in range(groups)]
+        return [Search(dual, estimates[place % groups]) for place, dual in enumerate(duals)]
 
-class SmallBlocks:
-    """Computes the entries of K among a few items, pair by pair on this machine's CPU."""
-
-    def __init__(self, K: LazyMatrix) -> None:
-        self.K, self.room = K, K.spare_bytes // 2
-
-    def __call__(self, items: np.ndarray) -> np.ndarray:
-        return self._among(items).toarray()
+    def _propose_exact_steps(self, searches: list[Search], tol: float, done: int) -> list[Search]:
+        """Give an exact step to each search in which a few items have done most of the moving, and return those."""
+        size = self._focus_size if done >= FOCUS_FROM else 0
+        wanted = [(search, items) for search in searches if (items := search.focus(size)) is not None]
+        together = max(self.room // 4 // (8 * size**2 + 1), 1)
+        for some in (wanted[start : start + together] for start in range(0, len(wanted), together)):
+            for (search, items), block in zip(some, self.K.blocks([(items, items) for _, items in some]), strict=True):
+                search.propose_exact_step(items, block, tol / 20)
+        return [search for search, _ in wanted]
 
     @cached_property
-    def size(self) -> int:
-        """The number of items in a block, or 0 if no useful block is small beside the matrix and its products."""
-        count, least = self.K.shape[0], SMALL_BLOCK_ITEMS[0]
-        if (size := min(SMALL_BLOCK_ITEMS[-1], count // 8, math.isqrt(self.room // 16))) < least:
-            return 0
-        seconds = self._among(np.arange(size) * (count // size)).engine.seconds
-        affordable = SMALL_BLOCK_COST * self.K.ready_map().product_seconds
-        size = min(size, int(size * math.sqrt(affordable / max(seconds, 1e-9))))
+    def _focus_size(self) -> int:
+        """The number of items in an exact step, or 0 if no useful number is small beside the matrix and a product."""
+        count, least, route = len(self.metric), FOCUS_ITEMS[0], self.K.ready_map()
+        size = min(FOCUS_ITEMS[-1], count // 8, math.isqrt(self.room // (32 * SHARING)))
+        if size >= least and route.kind is not Route.STORED:
+            seconds = max(self.K.block_seconds(np.arange(size) * (count // size)), 1e-9)
+            size = min(size, int(size * math.sqrt(FOCUS_COST * route.product_seconds / seconds)))
         return size if size >= least else 0
 
-    def _among(self, items: np.ndarray) -> LazyMatrix:
-        return self.K.take(items, items, progress=False, device="cpu", engine="auto", client=None)
 
+class Estimate:
+    """F, of which the first `columns` are in use, and D, which is the `metric` that steps are measured in."""
 
-class Search:
-    """One problem's estimate of K, and the step that it last proposed."""
+    def __init__(self, metric: np.ndarray, dtype: np.dtype, rank: int, rank_limit: int) -> None:
+        self.metric, self.rank_limit = metric, rank_limit
+        self.shares = 1 / metric / (1 / metric).sum()  # the weights of a mean over the items
+        self.factor, self.columns, self.ridge = np.zeros((len(metric), rank), dtype), 0, LEAST_RIDGE
 
-    def __init__(self, dual: Dual, metric: np.ndarray, dtype: np.dtype, rank_limit: int) -> None:
-        self.dual, self.metric, self.rank_limit = dual, metric, rank_limit
-        self.total = dual.weights.sum()  # which is not 0 if the problem is a part of a larger one
-        self.shares = 1 / metric / (1 / metric).sum()
-        self.factor = np.zeros((len(metric), min(RANK, rank_limit)), dtype)
-        self.undamped = np.zeros(len(metric))  # D d for the last step d, scaled so that dᵀ D d = 1
-        self.damping, self.ridge = FIRST_DAMPING, LEAST_RIDGE
-        self.columns = self.products = self.refusals = 0
-        self.earlier, self.stuck = dual.weights, False
-
-    def propose(self, blocks: SmallBlocks | None, tol: float) -> np.ndarray:
-        """The change of the weights that the next product is to test."""
-        self.exact = self._exact_step(blocks, tol) if blocks and self.products % FOCUS_EVERY == 0 else False
-        if not self.exact:
-            self._estimated_step()
-        step = np.zeros(len(self.metric))
-        step[self.items] = self.proposal - self.dual.weights[self.items]
-        return step
-
-    def learn(self, step: np.ndarray, image: np.ndarray) -> None:
-        """Take the proposed step if it lowers the objective, and improve the estimate. `image` is K @ step."""
-        dual, weighted = self.dual, self.metric * step
-        self.products += 1
-        if not (length := weighted @ step) > 0:  # the step is lost in the rounding of the weights
-            self.stuck = not self.exact
+    def make_room(self, duals: list[Dual], grow: bool) -> None:
+        """Free a column for each of these problems. What stays is what matters most to their free items."""
+        factor, rank = self.factor, self.factor.shape[1]
+        if self.columns + len(duals) <= rank:
             return
-        missed = image - self.shares @ image  # the weights' sum is fixed, so a constant changes only the bias
-        curvature = missed @ step
-        if taken := curvature / 2 < self.gain:
-            weights = dual.weights.copy()
-            weights[self.items] = self.proposal
-            dual.move_to(weights, dual.residuals - image)
-        if self.exact:
-            self.earlier = dual.weights
+        if grow and rank + len(duals) <= self.rank_limit:
+            self.factor = np.pad(factor, ((0, 0), (0, min(RANK, self.rank_limit - rank))))
             return
-        missed -= self.factor @ self.along
-        if (missed_curvature := missed @ step) > 0:
-            self._add_column(missed / np.sqrt(missed_curvature + self.ridge * self.damping * length))
+        times_free = np.bincount(np.concatenate([dual.free() for dual in duals]), minlength=len(factor))
+        rows = factor.take(free := np.flatnonzero(times_free), axis=0)
+        rows *= np.sqrt(times_free[free, None] / self.metric[free, None]).astype(factor.dtype)
+        self.columns, rotation = rank * 3 // 4, np.linalg.eigh(rows.T @ rows)[1][:, ::-1].copy()
+        rotation[:, self.columns :] = 0
+        self.factor = factor @ rotation
+
+    def learn(self, step: np.ndarray, image: np.ndarray, damped_curvature: float) -> float:
+        """Make F Fᵀ step equal to `image`, which is K @ step. Returns the curvature along the step that F missed."""
+        missed = image - self.factor @ (step.astype(self.factor.dtype) @ self.factor)
+        curvature, missed_curvature = image @ step, missed @ step
+        if missed_curvature > 0:
+            self.factor[:, self.columns] = missed / np.sqrt(missed_curvature + self.ridge * damped_curvature)
+            self.columns += 1
         elif curvature > missed_curvature:  # F overstates K, which only an indefinite K or rounding can cause
             self.factor *= np.sqrt(max(curvature / (curvature - missed_curvature), 0.25))
             self.ridge = min(2 * self.ridge, MOST_RIDGE)
-        damped_length = length - (self.undamped @ step) ** 2 / (1 + SLACK)
-        wanted = missed_curvature / damped_length if taken else np.inf
-        self.damping = max(min(wanted, 2 * self.damping), self.damping / 2, LEAST_DAMPING)
-        # Plain damped steps are sure to succeed in the end, so they follow repeated refusals.
-        self.refusals = 0 if taken else self.refusals + 1
-        self.undamped = weighted * ((self.refusals < 2) / np.sqrt(length))
+        return missed_curvature
 
-    def _estimated_step(self) -> None:
-        """Set the `items` that move, their `proposal` of weights, the objective's first-order `gain`, and Fᵀ d."""
+
+class Search:
+    """One problem, and the step that it last proposed: new weights, `proposal`, for some `items`.
+
+    `gain` is what the step takes off the objective before its curvature is counted.
+    """
+
+    def __init__(self, dual: Dual, estimate: Estimate) -> None:
+        self.dual, self.estimate, self.metric = dual, estimate, estimate.metric
+        self.undamped = np.zeros(len(self.metric))  # D d for the last step d, scaled so that dᵀ D d = 1
+        self.damping, self.refusals = FIRST_DAMPING, 0
+        self.earlier, self.stuck = dual.weights, False
+
+    def propose_estimated_step(self) -> None:
         dual, items = self.dual, self.dual.candidates()
         weights, low, high = dual.weights[items], dual.low[items], dual.high[items]
         descent = dual.residuals[items] - dual.bias()
@@ -175,38 +170,50 @@ class Search:
             side = np.where(weights == 0, np.copysign(1, descent), np.sign(weights))
             low, high = np.where(side > 0, 0, low), np.where(side > 0, high, 0)
             descent -= dual.epsilon * side
-        box = BoxStep(weights, low, high, self.metric[items], self.factor.take(items, axis=0), self.undamped[items])
-        while (proposal := box.solve(descent, self.damping, dual.weights.sum() - self.total)) is None:
+        factor, proposal = self.estimate.factor.take(items, axis=0), None
+        box = BoxStep(weights, low, high, self.metric[items], factor, self.undamped[items])
+        while (
+            self.damping < MOST_DAMPING and (proposal := box.solve(descent, self.damping, dual.weights.sum())) is None
+        ):
             self.damping *= 4
-        self.items, self.proposal, self.gain = items, proposal, descent @ (proposal - weights)
-        self.along = (proposal - weights).astype(self.factor.dtype) @ box.factor
+        self.items, self.proposal = items, weights if proposal is None else proposal
+        self.gain = descent @ (self.proposal - weights)
 
-    def _exact_step(self, blocks: SmallBlocks, tol: float) -> bool:
-        """Propose the best weights for the items that moved most since the last call, if they are few."""
-        dual, drift, self.earlier = self.dual, self.metric * (self.dual.weights - self.earlier) ** 2, self.dual.weights
-        if self.products < FOCUS_FROM or not (drift.any() and blocks.size):
-            return False
-        items = np.sort(np.argpartition(-drift, blocks.size)[: blocks.size])
-        if drift[items].sum() < drift.sum() / 2:
-            return False
-        proposal, weights = (
-            solve_block(blocks(items), [dual.take(items)], tol / 20, blocks.room)[:, 0],
-            dual.weights[items],
-        )
-        self.items, self.proposal = items, proposal
-        self.gain = (dual.residuals[items] - dual.bias()) @ (proposal - weights)
-        self.gain -= dual.epsilon * (np.abs(proposal) - np.abs(weights)).sum()
-        return True
+    def focus(self, size: int) -> np.ndarray | None:
+        """The `size` items whose weights have moved most since the last call, if they did most of the moving."""
+        drift, self.earlier = self.metric * (self.dual.weights - self.earlier) ** 2, self.dual.weights
+        if not (size and drift.any()):
+            return None
+        items = np.sort(np.argpartition(-drift, size)[:size])
+        return items if drift[items].sum() >= drift.sum() / 2 else None
 
-    def _add_column(self, column: np.ndarray) -> None:
-        factor, rank = self.factor, self.factor.shape[1]
-        if self.columns == rank < self.rank_limit and self.products > PATIENCE:
-            self.factor = factor = np.pad(factor, ((0, 0), (0, min(RANK, self.rank_limit - rank))))
-        elif self.columns == rank:
-            free, self.columns = self.dual.free(), rank * 3 // 4
-            rows = factor.take(free, axis=0) / np.sqrt(self.metric[free, None]).astype(factor.dtype)
-            rotation = np.linalg.eigh(rows.T @ rows)[1][:, ::-1].copy()
-            rotation[:, self.columns :] = 0
-            self.factor = factor = factor @ rotation
-        factor[:, self.columns] = column
-        self.columns += 1
+    def propose_exact_step(self, items: np.ndarray, block: np.ndarray, tol: float) -> None:
+        """Propose the best weights for these items, whose entries of K are `block`."""
+        dual, part, weights = self.dual, self.dual.take(items), self.dual.weights[items]
+        optimise_pairs(block, part, tol, 20 * usual_seconds(len(items)), new_control())
+        self.items, self.proposal = items, part.weights
+        self.gain = (dual.residuals[items] - dual.bias()) @ (part.weights - weights)
+        self.gain -= dual.epsilon * (np.abs(part.weights) - np.abs(weights)).sum()
+
+    def learn(self, step: np.ndarray, image: np.ndarray, exact: bool) -> None:
+        """Take the proposed step if it lowers the objective, and improve the estimate. `image` is K @ step."""
+        dual, weighted = self.dual, self.metric * step
+        centred = image - self.estimate.shares @ image  # the weights' sum is fixed, so a constant changes only the bias
+        length, curvature = weighted @ step, centred @ step
+        if not (length > 0 and np.isfinite(length + curvature)):  # the step is lost in rounding, or none was found
+            self.stuck = not exact
+            return
+        if taken := curvature / 2 < self.gain:
+            weights = dual.weights.copy()
+            weights[self.items] = self.proposal
+            dual.move_to(weights, dual.residuals - image)
+        if exact:
+            self.earlier = dual.weights
+            return
+        missed_curvature = self.estimate.learn(step, centred, self.damping * length)
+        damped_length = length - (self.undamped @ step) ** 2 / (1 + SLACK)
+        wanted = missed_curvature / damped_length if taken else np.inf
+        self.damping = max(min(wanted, 2 * self.damping), self.damping / 2, LEAST_DAMPING)
+        # Plain damped steps are sure to succeed in the end, so they follow repeated refusals.
+        self.refusals = 0 if taken else self.refusals + 1
+        self.undamped = weighted * ((self.refusals < 2) / np.sqrt(length))

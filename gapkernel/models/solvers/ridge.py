@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.feature_map import Route
 from gapkernel.kernels.value import check_number
-from gapkernel.matrix.lazy import PairMap
+from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.models.solvers.problem import (
     Convergence,
     NotConvergedWarning,
@@ -24,6 +24,7 @@ from gapkernel.models.solvers.problem import (
     Solution,
     checked_sample_weight,
     checked_targets,
+    needs_float64,
     shaped_like,
     warn_unless_converged,
 )
@@ -31,13 +32,16 @@ from gapkernel.models.solvers.problem import (
 if TYPE_CHECKING:
     from gapkernel.matrix.operator import KernelMatrix
 
-ADVICE = "raise alpha or tol, or compute in float64"
+ADVICE = "raise alpha or tol"
 MOST_PRODUCTS = 5000
 # Ctrl-C is not heard during a call of LAPACK or BLAS. These two limits keep each call under a second.
 DIRECT_ITEMS = 3000
 FACTOR_WORK = 5e9  # items × rank²
-PAIRWISE_RANK = 512  # by tiles or from a stored matrix, many columns cost little more than one
+LANDMARKS = 512  # from kept tiles, these columns of K cost one pass
 RANK_PER_OUTPUT = 4  # by features, each column costs as much as a product of one output
+VECTORS = 12  # float64 numbers for each item and output
+STRIP = 128  # rows of the preconditioner's factor are widened to float64 this many at a time
+COARSEST = 1e-3  # of the largest target: the most by which float32 may move a score, unless `tol` allows more
 
 
 def solve_ridge(
@@ -47,20 +51,22 @@ def solve_ridge(
     *,
     alpha: float = 1.0,
     tol: float = 1e-6,
+    fit_intercept: bool = False,
     warning: type[Warning] = NotConvergedWarning,
 ) -> Solution:
-    """Solve (K + alpha · I) weights = targets, as scikit-learn's `KernelRidge` does.
+    """Solve (K + alpha · I) weights = targets − bias.
 
     Args:
         K: the training items' matrix, from `kernel.matrix(X)`. It can serve any number of calls.
         targets: a number for each item, or a column of them for each output.
-        sample_weight: a factor on each item's squared error. An item with 0 is left out.
+        sample_weight: a factor on each item's squared error, or a column of them for each output. 0 leaves one out.
         alpha: the strength of the regularisation.
         tol: the largest norm of the residual that is accepted, relative to that of the targets.
+        fit_intercept: whether the bias is the targets' weighted mean. Otherwise it is 0, as in scikit-learn.
         warning: the category of the warning that `tol` was not reached.
 
     Returns:
-        The weights, in the shape of `targets`, and a bias of 0.
+        The weights, in the shape of `targets`, and the bias.
 
     >>> import gapkernel as gk
     >>> solve_ridge(gk.Substring(1).matrix(["aa", "bb"]), [1, 3])[0].round(2)
@@ -68,33 +74,53 @@ def solve_ridge(
     """
     alpha, tol = check_number("alpha", alpha, zero=True), check_number("tol", tol)
     table = checked_targets(targets, K.shape)
-    importance = checked_sample_weight(sample_weight, len(table))
-    items = np.flatnonzero(importance)
-    sizes = np.abs(table[items]).max(axis=0)  # targets of size 1 keep every square within the range of floats
-    sizes[sizes == 0] = 1
-    system, weights = System(K, items, alpha / importance[items]), np.zeros(table.shape)
-    with closing(Convergence(K.options.progress, np.ones(len(sizes)), tol)) as convergence, one_blas_thread():
-        solution, errors = _solve(system, table[items] / sizes, tol, convergence.update)
+    importance = checked_sample_weight(sample_weight, *table.shape)
+    weights, bias, errors = np.zeros(table.shape), np.zeros(table.shape[1]), np.ones(table.shape[1])
+
+    def solve(K: LazyMatrix, outputs: np.ndarray) -> bool:
+        """Solve for outputs that have the same sample weights. False means that float32 was too coarse."""
+        own = importance if importance.ndim == 1 else importance[:, outputs[0]]
+        items = np.flatnonzero(own)
+        wanted = table[items[:, None], outputs].astype(np.float64)
+        if fit_intercept:  # The mean is taken from the first target, so that equal targets leave exactly 0.
+            bias[outputs] = wanted[0] + (own[items] / own.sum()) @ (wanted - wanted[0])
+            wanted -= bias[outputs]
+        sizes = np.abs(wanted).max(axis=0)  # targets of size 1 keep every square within the range of floats
+        sizes[sizes == 0] = 1
+        wanted /= sizes
+
+        def report(now: np.ndarray) -> None:
+            errors[outputs] = now
+            convergence.update(errors)
+
+        system = System(K, items, alpha / own[items], len(outputs))
+        solution = _solve(system, wanted, tol, report)
+        weights[items[:, None], outputs] = solution * sizes
+        coarse = K.options.dtype == "float32" and not errors[outputs].max() <= tol
+        return not (coarse or needs_float64(system.diagonal, solution, max(tol, COARSEST)))
+
+    lazy, count = K.lazy, table.shape[1]
+    with closing(Convergence(K.options.progress, errors, tol)) as convergence, one_blas_thread():
+        together = max(lazy.spare_bytes * 3 // 4 // (8 * VECTORS * len(table)), 1) if importance.ndim == 1 else 1
+        for outputs in np.array_split(np.arange(count), math.ceil(count / together)):
+            if not solve(lazy, outputs):
+                solve(lazy := lazy.widened(), outputs)
     warn_unless_converged(errors, tol, ADVICE, warning)
-    weights[items] = solution * sizes
-    return shaped_like(targets, weights, np.zeros(len(sizes)))
+    return shaped_like(targets, weights, bias)
 
 
 class System:
     """K + diag(shift), for the items that are trained on."""
 
-    def __init__(self, K: KernelMatrix, items: np.ndarray, shift: np.ndarray) -> None:
-        self.K, self.items, self.shift = K, items, shift[:, None]
-        self.map, self.room, limit = K.lazy.ready_map(), K.lazy.spare_bytes, K.options.max_memory
-        tiled = K.lazy.take(items, items, progress=False, max_memory=limit and limit - self.room)
-        self.tiled = tiled if self.map.kind is Route.TILES else None
+    def __init__(self, K: LazyMatrix, items: np.ndarray, shift: np.ndarray, outputs: int) -> None:
+        self.K, self.items, self.shift, self.outputs = K, items, shift[:, None], outputs
+        self.map, self.diagonal = K.ready_map(), K.diagonal()[items]
+        self.stored, self.room = self.map.kind is Route.STORED, K.spare_bytes - 8 * VECTORS * outputs * len(items)
 
     def __call__(self, V: np.ndarray) -> np.ndarray:
         return self.kernel_product(V) + self.shift * V
 
     def kernel_product(self, V: np.ndarray) -> np.ndarray:
-        if self.tiled is not None:
-            return self.tiled.product(V).astype(np.float64, copy=False)
         if len(V) == self.K.shape[0]:
             return self.map.product(np.ascontiguousarray(V))
         padded = np.zeros((self.K.shape[0], V.shape[1]))
@@ -102,48 +128,70 @@ class System:
         return self.map.product(padded)[self.items]
 
     def direct_solution(self, targets: np.ndarray) -> np.ndarray | None:
-        small = len(targets) <= DIRECT_ITEMS and 3 * 8 * len(targets) ** 2 <= self.room
-        if (
-            small
-            and isinstance(self.map, PairMap)
-            and (gram := self.map.stored_block(self.items, self.room)) is not None
-        ):
+        if self.stored and len(targets) <= DIRECT_ITEMS and 3 * 8 * len(targets) ** 2 <= self.room:
+            (matrix,) = self.K.blocks([(self.items, self.items)], "float64")
+            matrix[np.diag_indices(len(matrix))] += self.shift[:, 0]
             with suppress(np.linalg.LinAlgError):  # repeated items with alpha = 0
-                return np.linalg.solve(gram + np.diag(self.shift[:, 0]), targets)
+                return np.linalg.solve(matrix, targets)
         return None
 
-    def preconditioner(self, outputs: int) -> Product:
+    def preconditioner(self) -> Product:
         """The inverse of F Fᵀ + D, where F Fᵀ is a Nyström approximation of K and D is the rest of the diagonal."""
-        count, pairwise = len(self.items), self.tiled is not None or isinstance(self.map, PairMap)
-        wanted = PAIRWISE_RANK if pairwise else RANK_PER_OUTPUT * outputs
-        rank = max(min(wanted, count, math.isqrt(int(FACTOR_WORK / count)), self.room // (40 * count)), 1)
-        diagonal = np.maximum(self.K.diagonal()[self.items, None].astype(np.float64), 0)
+        diagonal = np.maximum(self.diagonal[:, None].astype(np.float64), 0)
         whole = np.where(diagonal + self.shift > 0, diagonal + self.shift, 1)
-        rounding, scale = 100 * np.finfo(self.K.dtype).eps, whole**-0.5  # `scale` gives the system a unit diagonal
-        basis = scale * self.kernel_product(scale * np.random.default_rng(0).standard_normal((count, rank)))
+        factor = self._from_landmarks(whole) if self.stored else self._from_products(whole)
+        strips = [slice(start, start + STRIP) for start in range(0, len(factor), STRIP)]
+        explained = np.einsum("ij,ij->i", factor, factor, dtype=np.float64)[:, None]
+        rest = np.maximum(diagonal - explained, diagonal / 1000) + (whole - diagonal)
+        # By Woodbury's identity. It is taken from F as rounded, so that it is positive definite whatever F's dtype.
+        core = np.eye(factor.shape[1]) + sum((factor[some] / rest[some]).T @ factor[some] for some in strips)
+        root = _inverse_root(core, 0)
+
+        def precondition(residuals: np.ndarray) -> np.ndarray:
+            smoothed = residuals / rest
+            along = root @ (root.T @ sum(factor[some].T @ smoothed[some] for some in strips))
+            for some in strips:
+                smoothed[some] -= factor[some] @ along / rest[some]
+            return smoothed
+
+        return precondition
+
+    def _rank(self, wanted: int, entry_bytes: int) -> int:
+        """The columns of F that fit, beside two strips and a few square matrices of that side."""
+        count = len(self.items)
+        most = max(min(wanted, count, math.isqrt(int(FACTOR_WORK / count)), self.room // (entry_bytes * count)), 1)
+        return max(min(most, self.room // (entry_bytes * count + 8 * (2 * STRIP + 4 * most))), 1)
+
+    def _from_landmarks(self, whole: np.ndarray) -> np.ndarray:
+        """F from the columns of K at random items. It is in float32 if that leaves room for more of them."""
+        narrow = self._rank(LANDMARKS, 8) < self._rank(LANDMARKS, 4) and whole.min() > 1e-20 and whole.max() < 1e20
+        chosen = np.random.default_rng(0).permutation(len(whole))[: self._rank(LANDMARKS, 4 if narrow else 8)]
+        (factor,) = self.K.blocks([(self.items, self.items[chosen])], "float32" if narrow else "float64")
+        scale, rounding = whole[chosen] ** -0.5, max(np.finfo(self.diagonal.dtype).eps, np.finfo(factor.dtype).eps)
+        root = scale * _inverse_root(scale * factor[chosen] * scale.T, 100 * rounding)
+        for start in range(0, len(factor), STRIP):
+            factor[start : start + STRIP, : root.shape[1]] = factor[start : start + STRIP] @ root
+        return factor[:, : root.shape[1]]
+
+    def _from_products(self, whole: np.ndarray) -> np.ndarray:
+        """F from random vectors, which one product first turns towards the largest eigenvalues."""
+        scale = whole**-0.5  # it gives the system a unit diagonal
+        basis = np.random.default_rng(0).standard_normal((len(whole), self._rank(RANK_PER_OUTPUT * self.outputs, 40)))
+        basis = scale * self.kernel_product(scale * basis)
         basis = scale * (basis @ _inverse_root(basis.T @ basis, 1e-14))
-        if not basis.size:
-            return lambda residuals: residuals / whole
-        image = self.kernel_product(basis)
-        factor = image @ _inverse_root(basis.T @ image, rounding)
-        rest = np.maximum(diagonal - (factor**2).sum(axis=1, keepdims=True), diagonal / 1000) + (whole - diagonal)
-        factor /= np.sqrt(rest)
-        values, vectors = np.linalg.eigh(factor.T @ factor)
-        factor = factor @ (vectors / np.sqrt(1 + np.abs(values))) / np.sqrt(rest)
-        return lambda residuals: residuals / rest - factor @ (factor.T @ residuals)
+        image = self.kernel_product(basis) if basis.size else basis
+        return image @ _inverse_root(basis.T @ image, 100 * np.finfo(self.diagonal.dtype).eps)
 
 
 def _inverse_root(matrix: np.ndarray, rounding: float) -> np.ndarray:
     """W with Wᵀ matrix W = I, without the directions that are no larger than rounding or a negative eigenvalue."""
     values, vectors = np.linalg.eigh(matrix)
-    kept = values > max(rounding * values[-1], -2 * values[0], 0)
+    kept = values > max(rounding * values.max(initial=0), -2 * values.min(initial=0))
     return vectors[:, kept] / np.sqrt(values[kept])
 
 
-def _solve(
-    system: System, targets: np.ndarray, tol: float, report: Callable[[np.ndarray], None]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The solution, and each output's relative residual.
+def _solve(system: System, targets: np.ndarray, tol: float, report: Callable[[np.ndarray], None]) -> np.ndarray:
+    """The solution. Each output's relative residual goes to `report`.
 
     Conjugate gradients update their residual by a recurrence, which drifts from the true one. So each run is checked by
     a product, and followed by another for as long as that halves some output's error.
@@ -162,13 +210,13 @@ def _solve(
     if (direct := system.direct_solution(targets)) is not None and np.isfinite(direct).all():
         improves(direct)
     if errors.max() > tol:
-        precondition, left = system.preconditioner(len(norms)), MOST_PRODUCTS
+        precondition, left = system.preconditioner(), MOST_PRODUCTS
         while left and errors.max() > tol:
             change, left = _conjugate_gradients(system, precondition, residuals / norms, tol, left, report)
             if not improves(change * norms):
                 break
     report(errors)
-    return solution, errors
+    return solution
 
 
 def _conjugate_gradients(

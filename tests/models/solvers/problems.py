@@ -4,9 +4,9 @@ import numpy as np
 
 import gapkernel as gk
 from gapkernel.core.feature_map import FeatureMap
-from gapkernel.matrix.lazy import PairMap, Workload
+from gapkernel.matrix.lazy import PairMap
 
-ROUTES = "sparse rows", "stored matrix", "tiles", "products"
+ROUTES = "sparse rows", "stored matrix", "products"
 KERNEL = gk.Substring((2, 3))
 
 _rng = np.random.default_rng(0)
@@ -18,7 +18,7 @@ VALUES = np.array([word.count("ab") for word in WORDS]) + _rng.normal(5, 0.3, le
 class ProductsOnly(FeatureMap):
     """Stands for a map without sparse rows, such as the table of windows. It logs each product."""
 
-    route, bytes, product_seconds, fold = "products", 0, 1.0, None
+    route, bytes, product_seconds, fold = "products", 0, 1e-6, None
 
     def __init__(self, gram, log):
         self.gram, self.log = gram, log
@@ -36,7 +36,6 @@ def matrix(route, items=WORDS, kernel=KERNEL, log=None):
     if route == "products":
         K.lazy._map = ProductsOnly(kernel.gram(items), [] if log is None else log)
     elif route != "sparse rows":
-        K.lazy.workload = Workload(products=50 if route == "stored matrix" else 1)
         K.lazy._map = PairMap(K.lazy)
     assert K.lazy.ready_map().route == route
     return K

@@ -31,11 +31,22 @@ def test_each_route_agrees_with_scikit_learn(route, monkeypatch):
 @pytest.mark.parametrize("tol", [1e-2, 1e-8])
 def test_tol_bounds_each_outputs_residual_whatever_its_size(route, tol, monkeypatch):
     monkeypatch.setattr(ridge, "DIRECT_ITEMS", 0)
-    monkeypatch.setattr(ridge, "PAIRWISE_RANK", 30)
+    monkeypatch.setattr(ridge, "LANDMARKS", 30)
     targets = np.column_stack([1e-100 * VALUES, 1e100 * one_against_rest(LABELS)[1], 0 * VALUES])
     weights, _ = solve_ridge(matrix(route), targets, alpha=0.01, tol=tol)
     assert relative_residuals(KERNEL.gram(WORDS), 0.01, weights[:, :-1], targets[:, :-1]).max() <= tol
     assert not weights[:, -1].any()
+
+
+@EACH_ROUTE
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e9, 1), (0, 1e-300), (-1e300, 1e295)])
+def test_the_intercept_is_each_outputs_weighted_mean_at_any_offset_and_scale(route, offset, scale):
+    targets, own = np.column_stack([VALUES, LABELS]), np.random.default_rng(0).choice([0, 0.5, 3], (len(WORDS), 2))
+    weights, bias = solve_ridge(matrix(route), offset + scale * targets, own, fit_intercept=True, tol=1e-9)
+    for output, mean in enumerate(np.average(targets, 0, own)):
+        expected = KernelRidge(kernel="precomputed").fit(KERNEL.gram(WORDS), targets[:, output] - mean, own[:, output])
+        np.testing.assert_allclose(weights[:, output] / scale, expected.dual_coef_, atol=1e-6)
+        assert (bias[output] - offset) / scale == pytest.approx(mean, abs=1e-6)
 
 
 def test_outputs_share_each_product_and_the_preconditioner_saves_some(monkeypatch):
@@ -60,7 +71,7 @@ def test_a_system_without_a_solution_warns(route):
     assert np.isfinite(weights).all()
 
 
-@pytest.mark.parametrize("route", ["stored matrix", "tiles", "products"])
+@pytest.mark.parametrize("route", ["stored matrix", "products"])
 def test_a_kernel_that_is_more_indefinite_than_alpha(route):
     gram, noise = gk.Substring((1, 2)).gram(WORDS[:60]), np.random.default_rng(0).normal(0, 3e-3, (60, 60))
     gram += noise + noise.T

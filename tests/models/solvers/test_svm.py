@@ -8,7 +8,6 @@ import gapkernel as gk
 from gapkernel.models.solvers import (
     NotConvergedWarning,
     coordinate_descent,
-    libsvm,
     one_against_rest,
     quasi_newton,
     solve_svc,
@@ -19,7 +18,7 @@ from tests.models.solvers.problems import KERNEL, LABELS, ROUTES, VALUES, WORDS,
 
 SIGNS = np.where(LABELS == 0, 1.0, -1.0)
 EACH_ROUTE = pytest.mark.parametrize("route", ROUTES)
-METHODS = {"sparse rows": "descend", "stored matrix": "fit_libsvm", "tiles": "decompose", "products": None}
+METHODS = {"sparse rows": "descend", "stored matrix": "optimise_pairs", "products": None}
 
 
 def check(route, targets, sample_weight=None, items=WORDS, kernel=KERNEL, *, epsilon=None, C=1.0):
@@ -42,7 +41,7 @@ def check(route, targets, sample_weight=None, items=WORDS, kernel=KERNEL, *, eps
 
 def violation(gram, signs, weights, C):
     """LIBSVM's stopping criterion, in its own variables."""
-    alpha = signs * weights
+    alpha = signs * weights[: len(signs)]
     wanted = -signs * (signs * (gram @ weights) - 1)
     up, low = np.where(signs > 0, alpha < C, alpha > 0), np.where(signs > 0, alpha > 0, alpha < C)
     return wanted[up].max() - wanted[low].min()
@@ -52,10 +51,10 @@ def violation(gram, signs, weights, C):
 @pytest.mark.parametrize(("targets", "epsilon"), [(SIGNS, None), (VALUES, 0.2)], ids=["svc", "svr"])
 def test_each_route_has_its_method_and_agrees_with_scikit_learn(route, targets, epsilon, monkeypatch):
     calls = {name: spy(monkeypatch, svm, name) for name in filter(None, METHODS.values())}
-    steps = spy(monkeypatch, quasi_newton.Search, "propose")
+    steps = spy(monkeypatch, quasi_newton.Search, "propose_estimated_step")
     check(route, targets, epsilon=epsilon)
     assert [name for name in calls if calls[name]] == [METHODS[route]] * (route != "products")
-    assert (len(steps) > 10) == (route in ("tiles", "products"))  # the others leave almost nothing to finish
+    assert (len(steps) > 10) == (route == "products")  # the others leave almost nothing to finish
 
 
 @EACH_ROUTE
@@ -99,13 +98,45 @@ def test_classes_share_each_product(monkeypatch):
     assert products[0][0].shape[1] == 3 and len(products) <= 25
 
 
-def test_tiles_compute_a_few_matrices_worth_in_small_blocks(monkeypatch):
-    K = matrix("tiles")
-    parts = spy(monkeypatch, K.lazy, "take")
-    solve_svc(K, SIGNS)
-    shapes = [(len(WORDS if rows is None else rows), len(columns)) for rows, columns in parts]
-    assert max(columns for _, columns in shapes) < len(WORDS) / 2
-    assert sum(rows * columns for rows, columns in shapes) < 8 * len(WORDS) ** 2
+@EACH_ROUTE
+def test_each_output_may_have_its_own_sample_weights(route):
+    signs, own = one_against_rest(LABELS)[1], np.random.default_rng(0).choice([0, 0.5, 3], (len(WORDS), 3))
+    together = solve_svc(K := matrix(route), signs, own, tol=1e-6)[0]
+    apart = [solve_svc(K, *column, tol=1e-6)[0] for column in zip(signs.T, own.T, strict=True)]
+    np.testing.assert_allclose(together.T, apart, atol=1e-4)
+
+
+@pytest.mark.parametrize("route", ["stored matrix", "products"])
+@pytest.mark.filterwarnings("error")
+def test_smo_takes_a_large_matrix_block_by_block(route, monkeypatch):
+    monkeypatch.setattr(svm, "BLOCK_BYTES", 8 * 60**2)
+    monkeypatch.setattr(svm, "MOST_PRODUCTS", 0)
+    blocks = spy(monkeypatch, svm, "optimise_pairs")
+    check(route, SIGNS)
+    check(route, VALUES, epsilon=0.2)
+    assert {len(block) for block, *_ in blocks} == {60}
+
+
+@pytest.mark.parametrize("engine", ["dp", "features"])
+@pytest.mark.parametrize("C", [0.01, 1])
+@pytest.mark.filterwarnings("error")
+def test_one_huge_item_among_small_ones(engine, C):
+    rng, kernel = np.random.default_rng(0), gk.Subsequence({1: 0.3, 3: 2}, decay=1, normalize=False)
+    items = ["".join(rng.choice(list("ACGT"), size)) for size in [*rng.integers(0, 9, 80), 400]]
+    signs = rng.choice([-1.0, 1.0], len(items))
+    weights, _ = solve_svc(kernel.matrix(items, engine=engine), signs, C=C, tol=0.01)
+    scaled = kernel.gram(items[:-1], items)  # the huge item's own score is lost in rounding
+    assert violation(scaled, signs[:-1], weights, C) <= 0.011
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-200), (-1e200, 1e195)])
+@pytest.mark.filterwarnings("error")
+def test_regression_at_any_offset_and_scale(offset, scale):
+    K = matrix("products")
+    expected, its_bias = solve_svr(K, VALUES, tol=1e-6)
+    weights, bias = solve_svr(K, offset + scale * VALUES, C=scale, epsilon=0.1 * scale, tol=1e-6 * scale)
+    np.testing.assert_allclose(weights / scale, expected, atol=1e-4)
+    assert (bias - offset) / scale == pytest.approx(its_bias, abs=1e-4)
 
 
 def test_folds_share_the_stored_matrix():
@@ -117,26 +148,15 @@ def test_folds_share_the_stored_matrix():
     assert K.route == "stored matrix" and not pairs
 
 
-def test_a_stored_matrix_needs_no_scikit_learn(monkeypatch):
-    monkeypatch.setattr(svm, "find_spec", lambda name: None)
-    calls = spy(monkeypatch, svm, "fit_libsvm")
-    check("stored matrix", SIGNS)
-    assert not calls
-
-
-@pytest.mark.parametrize(
-    ("route", "module", "limit"),
-    [("sparse rows", coordinate_descent, "MOST_PASSES"), ("stored matrix", libsvm, "ITERATIONS_PER_ITEM")],
-)
 @pytest.mark.filterwarnings("error")
-def test_a_start_that_gives_up_is_finished_by_products(route, module, limit, monkeypatch):
-    monkeypatch.setattr(module, limit, 1)
-    steps = spy(monkeypatch, quasi_newton.Search, "propose")
-    check(route, SIGNS, C=10)
+def test_a_start_that_gives_up_is_finished_by_products(monkeypatch):
+    monkeypatch.setattr(coordinate_descent, "MOST_PASSES", 1)
+    steps = spy(monkeypatch, quasi_newton.Search, "propose_estimated_step")
+    check("sparse rows", SIGNS, C=10)
     assert len(steps) > 5
 
 
-@pytest.mark.parametrize("route", ["stored matrix", "tiles", "products"])
+@pytest.mark.parametrize("route", ["stored matrix", "products"])
 @pytest.mark.filterwarnings("error")
 def test_a_slightly_indefinite_kernel(route):
     gram, noise = gk.Substring((1, 2)).gram(WORDS), np.random.default_rng(0).normal(0, 1e-3, (len(WORDS),) * 2)
@@ -147,6 +167,7 @@ def test_a_slightly_indefinite_kernel(route):
 
 
 def test_near_copies_are_solved_from_their_exact_entries(monkeypatch):
+    monkeypatch.setattr(quasi_newton, "FOCUS_COST", 1e9)
     rng, kernel = np.random.default_rng(0), gk.Substring(4)
     items = ["".join(rng.choice(list("abcdefgh"), 600)) for _ in range(400)]
     items += [item[: -1 - i % 5] for i, item in enumerate(items[:20])]
@@ -177,10 +198,12 @@ def test_threads_do_not_change_the_bits(route, monkeypatch):
 
 
 def test_giving_up_warns_and_returns_feasible_weights(monkeypatch):
-    monkeypatch.setattr(svm, "MOST_PRODUCTS", 3)
+    monkeypatch.setattr(svm, "MOST_TURNS", 1)
+    monkeypatch.setattr(svm, "usual_seconds", lambda count: 1e-6)
+    monkeypatch.setattr(svm.Solver, "_block_seconds", 0)
     with pytest.warns(NotConvergedWarning, match="did not converge.*tol is 0.001"):
-        weights, _ = solve_svc(matrix("products"), SIGNS)
-    assert weights.any() and (abs(weights) <= 1).all() and abs(weights.sum()) < 1e-6
+        weights, _ = solve_svc(matrix("products", kernel=gk.Substring(1)), SIGNS, C=1e6)
+    assert weights.any() and (abs(weights) <= 1e6).all() and abs(weights.sum()) < 1e-3
 
 
 @EACH_ROUTE
