@@ -17,8 +17,7 @@ import gapkernel as gk
 from benchmarks import tfidf
 from benchmarks.measuring import Corpus, Data, Row, in_own_process, peak_bytes, timed
 from benchmarks.training import best_cost
-from gapkernel.models.solvers import solve_svc
-from gapkernel.sklearn import KernelSVC
+from gapkernel.sklearn import KernelRidgeClassifier, KernelSVC
 
 COUNTRIES, TEST_NAMES, GENERATED_NAMES = 20, 10_000, 40_000
 KERNEL = gk.Substring((1, 5)).with_options(device="cpu", n_jobs=1)
@@ -31,6 +30,7 @@ Predict = Callable[[list[str]], np.ndarray]
 def run(data: Data) -> Iterator[Row]:
     yield from place_names(data)
     yield from topics(data)
+    yield from labels(data)
 
 
 def place_names(data: Data) -> Iterator[Row]:
@@ -86,10 +86,26 @@ def topics(data: Data) -> Iterator[Row]:
             yield in_own_process(_measure, f"TF-IDF of {terms}", partial(_fit_tfidf, terms), corpus)
 
 
+def labels(data: Data) -> Iterator[Row]:
+    """The ten topics as several labels for each article, beside ten classes: nine of the topics, and the rest."""
+    if corpus := data.corpus("reuters_modapte.tsv"):
+        items, known = corpus.split("train")
+        table, kernel = _topic_table(known, known), KERNELS[1].with_options(n_jobs=1)
+        classes = np.where(table[:, :-1].any(axis=1), TOPICS - 2 - table[:, -2::-1].argmax(axis=1), TOPICS - 1)
+        for learner in (KernelSVC(kernel), KernelRidgeClassifier(kernel)):
+            learner.fit(items[:500], table[:500])  # compiles
+            several, one = (timed(partial(learner.fit, items, y))[1] for y in (table, classes))
+            yield {"learner": type(learner).__name__, "ten labels s": several, "ten classes s": one}
+
+
+def _topic_table(labels: list[str], known: list[str]) -> np.ndarray:
+    """A column for each of the topics that are commonest in `known`."""
+    topics = dict(Counter(topic for label in known for topic in label.split(",") if topic).most_common(TOPICS))
+    return np.array([[topic in label.split(",") for topic in topics] for label in labels])
+
+
 def _fit_kernel(kernel: gk.Kernel, items: list[str], topics: np.ndarray) -> Predict:
-    kernel = kernel.with_options(n_jobs=1, engine="features")
-    model = gk.Model(kernel, items, *solve_svc(kernel.matrix(items), 2 * topics - 1)).pruned()
-    return lambda test: model.scores(test) > 0
+    return KernelSVC(kernel.with_options(n_jobs=1, engine="features")).fit(items, topics).predict
 
 
 def _fit_tfidf(terms: str, items: list[str], topics: np.ndarray) -> Predict:
@@ -99,8 +115,7 @@ def _fit_tfidf(terms: str, items: list[str], topics: np.ndarray) -> Predict:
 
 def _measure(name: str, fit: Callable[[list[str], np.ndarray], Predict], corpus: Corpus) -> Row:
     (train, known), (test, truth) = corpus.split("train"), corpus.split("test")
-    topics = dict(Counter(topic for label in known for topic in label.split(",") if topic).most_common(TOPICS))
-    known, truth = (np.array([[t in label.split(",") for t in topics] for label in side]) for side in (known, truth))
+    known, truth = _topic_table(known, known), _topic_table(truth, known)
     fit(train[:500], known[:500])  # compiles
     predict, taken = timed(partial(fit, train, known))
     peak, predicted = peak_bytes(), predict(test)
