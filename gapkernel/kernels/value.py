@@ -6,7 +6,7 @@ The checks of parameters that several kernels share are here too. Each returns t
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from types import MappingProxyType
@@ -14,9 +14,13 @@ from typing import Any, NoReturn, Self, Unpack, dataclass_transform
 
 import numpy as np
 
+from gapkernel.core.kernel import KernelLike
 from gapkernel.core.lengths import Weights
 from gapkernel.core.options import OptionKeywords, check_options, takes_options
 from gapkernel.encoding.sequences import check_tokenizer
+
+DECAY_BOUNDS = 1e-3, 1.0
+FACTOR_BOUNDS = 1e-5, 1e5  # of scales, constants and length weights, as for scikit-learn's ConstantKernel
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -163,3 +167,31 @@ def check_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def fitted_ranges(kernel: KernelLike, bounds: Any, fixed: Any) -> dict[str, tuple[float, float]]:
+    """The (low, high) of each path that a Gaussian process fits: those with a derivative, unless fixed or 0."""
+    paths, parameters = kernel._continuous(), kernel.parameters
+    if isinstance(fixed, str) or not isinstance(fixed, Container):
+        raise TypeError(f"fixed must be a list of paths, such as ['decay'], not {fixed!r}")
+    if not isinstance(bounds, Mapping | None):
+        raise TypeError(f"bounds must map paths to ranges, as in {{'decay': (0.1, 0.9)}}, not {bounds!r}")
+    for path in sorted({*fixed, *(bounds or ())} - set(parameters)):  # type: ignore[misc]
+        raise ValueError(f"{kernel!r} has no parameter {path!r}; it can fit {', '.join(paths) or 'none'}")
+    ranges = {path: DECAY_BOUNDS if path.endswith("decay") else FACTOR_BOUNDS for path in paths}
+    for path in paths:
+        if gap_weights := parameters.get(path.removesuffix("decay") + "gap_weights"):
+            ranges[path] = DECAY_BOUNDS[0], 1 / max(1, *gap_weights.values())  # a skipped token weighs at most 1
+    for path, ends in (bounds or {}).items():
+        if path not in paths:
+            raise ValueError(f"{path} takes no bounds, since {kernel!r} has no gradient by it")
+        if np.shape(ends) != (2,):
+            raise ValueError(f"the bounds of {path} must be (low, high), not {ends!r}")
+        high = check_number(f"the upper bound of {path}", ends[1], most=1 if path.endswith("decay") else math.inf)
+        ranges[path] = check_number(f"the lower bound of {path}", ends[0], most=high), high
+    return {path: ranges[path] for path in paths if path not in fixed and parameters[path]}
+
+
+def numbers_of(parameter: Any) -> np.ndarray:
+    """A continuous parameter's one value, or the weights of a dict."""
+    return np.array(list(parameter.values()) if isinstance(parameter, Mapping) else [parameter], np.float64)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.gaussian_process import kernels
 
 from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.value import check_number
+from gapkernel.kernels.value import fitted_ranges, numbers_of
 from gapkernel.sklearn.estimator import PREFIX, KernelParameters, check_kernel
-
-DECAY_BOUNDS = 1e-3, 1.0
-FACTOR_BOUNDS = 1e-5, 1e5  # of scales, constants and length weights, as for scikit-learn's ConstantKernel
 
 
 class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
@@ -70,9 +66,9 @@ class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
 
     @property
     def hyperparameters(self) -> list[kernels.Hyperparameter]:
-        free = self._free()
+        free, ranges = self._free(), self._ranges()
         return [
-            kernels.Hyperparameter(PREFIX + path, "numeric", self._range(path), int(np.count_nonzero(free[path])))
+            kernels.Hyperparameter(PREFIX + path, "numeric", ranges[path], int(np.count_nonzero(free[path])))
             if path in free
             else kernels.Hyperparameter(PREFIX + path, "numeric", "fixed")
             for path in sorted(self.kernel._continuous())
@@ -111,28 +107,11 @@ class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
 
     def _free(self) -> dict[str, np.ndarray]:
         """The values under each path that is fitted."""
-        found = {}
-        for path in sorted(set(self.kernel._continuous()) - set(self.fixed)):
-            value = self.kernel.parameters[path]
-            if value:
-                found[path] = np.array(list(value.values()) if isinstance(value, Mapping) else [value], np.float64)
-        return found
+        return {path: numbers_of(self.kernel.parameters[path]) for path in sorted(self._ranges())}
 
-    def _range(self, path: str) -> tuple[float, float]:
-        return (self._bounds or {}).get(path, DECAY_BOUNDS if path.endswith("decay") else FACTOR_BOUNDS)
+    def _ranges(self) -> dict[str, tuple[float, float]]:
+        return fitted_ranges(self.kernel, self._bounds, self.fixed)
 
     def _check(self) -> None:
-        paths = check_kernel(self.kernel)._continuous()
-        if isinstance(self.fixed, str) or not isinstance(self.fixed, Container):
-            raise TypeError(f"fixed must be a list of paths, such as ['decay'], not {self.fixed!r}")
-        if not isinstance(self._bounds, Mapping | None):
-            raise TypeError(f"bounds must map paths to ranges, as in {{'decay': (0.1, 0.9)}}, not {self._bounds!r}")
-        for path in sorted({*self.fixed, *(self._bounds or ())} - set(self.kernel.parameters)):
-            raise ValueError(f"{self.kernel!r} has no parameter {path!r}; it can fit {', '.join(paths) or 'none'}")
-        for path, ends in (self._bounds or {}).items():
-            if path not in paths:
-                raise ValueError(f"{path} takes no bounds, since {self.kernel!r} has no gradient by it")
-            if np.shape(ends) != (2,):
-                raise ValueError(f"the bounds of {path} must be (low, high), not {ends!r}")
-            high = check_number(f"the upper bound of {path}", ends[1], most=1 if path.endswith("decay") else math.inf)
-            check_number(f"the lower bound of {path}", ends[0], most=high)
+        check_kernel(self.kernel)
+        self._ranges()
