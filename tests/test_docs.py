@@ -21,6 +21,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    if page.name == "pytorch.md":
+        pytest.importorskip("botorch", reason='PyTorch is large, so only pip install ".[torch]" botorch brings it')
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}

@@ -19,7 +19,7 @@ LAYERS = [
     {"search", "explain"},
     {"kernels", "formats"},
     {"models"},
-    {"sklearn", ""},
+    {"sklearn", "torch", ""},
     {"cli"},
     {"__main__"},
 ]
