@@ -72,8 +72,25 @@ def feature_name(feature: Any, separator: str) -> str:
     """A feature as text: ␣ is a space within it, and · a position that may hold anything."""
     if not isinstance(feature, tuple):
         return printable(feature)
-    tokens = ("·" if token is None else printable(token).replace(" ", "␣") for token in feature)
-    return separator.join(tokens) if feature else "(constant)"
+    match feature:
+        case ("k1" | "k2" as operand, tuple() as inner):  # of a sum
+            return f"{operand}: {feature_name(inner, separator)}"
+        case (int() as position, tuple() as tokens):  # of `WeightedDegree`
+            return f"{feature_name(tokens, separator)} at {position}"
+        case (tuple() as tokens, int() as count):  # of `Substring` with `intersection`: the count-th occurrence
+            return f"{feature_name(tokens, separator)} #{count}"
+    shown = ("·" if token is None else printable(token).replace(" ", "␣") for token in feature)
+    return separator.join(shown) if feature else "(constant)"
+
+
+def is_spelt(feature: Any) -> bool:
+    """Whether a feature's tokens are single characters, which need no spaces between them."""
+    match feature:
+        case ("k1" | "k2" | int(), tuple() as inner) | (tuple() as inner, int()):
+            return is_spelt(inner)
+    return isinstance(feature, tuple) and all(
+        token is None or (isinstance(token, str) and len(token) == 1) for token in feature
+    )
 
 
 def color(shade: float) -> tuple[int, ...]:

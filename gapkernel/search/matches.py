@@ -12,6 +12,7 @@ from gapkernel.core.tile import Tile
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import ListedPairs
 from gapkernel.search.candidates import check_approximable, close_pairs, signatures
+from gapkernel.search.nearest import least_value
 from gapkernel.tiles.distinct import Duplicates
 from gapkernel.tiles.sinks import PortableSink
 
@@ -30,7 +31,7 @@ def matches(lazy: LazyMatrix, threshold: float, approximate: bool, exclude_self:
         check_approximable(kernel, lazy.rows, options)
     matrix, row_groups, column_groups = lazy.distinct()
     symmetric, limits = matrix.rows is matrix.columns, np.finfo(options.dtype)
-    floor = np.array(np.clip(threshold, limits.smallest_subnormal, limits.max), options.dtype)[()]
+    floor = np.array(np.clip(least_value(threshold, options), limits.smallest_subnormal, limits.max), options.dtype)[()]
     sink = MatchSink(floor, row_groups, column_groups, symmetric)
     if math.prod(lazy.shape) > sink.room:
         _check_sample(matrix, sink, row_groups, column_groups)

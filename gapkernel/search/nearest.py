@@ -14,6 +14,7 @@ import numpy as np
 
 from gapkernel.core.errors import ItemWarning
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
+from gapkernel.core.options import Options
 from gapkernel.core.tile import Tile
 from gapkernel.jit import jit
 from gapkernel.matrix.lazy import LazyMatrix
@@ -24,6 +25,7 @@ from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.sinks import PortableSink
 
 NOBODY = np.iinfo(np.int64).max  # the index of an empty place, which any candidate of the same value beats
+ERROR_BOUNDS = {"float64": 1e-11, "float32": 1e-4}  # of a normalised value, as the manual promises
 NEIGHBOUR_BYTES = 32  # its value and index, in a heap and in the result
 CANDIDATES, MORE_CANDIDATES = 16, 64  # an approximate search computes k times the first, plus the second, for each row
 RANKED_AT_ONCE = 2**18  # neighbours; compiled code does not hear Ctrl-C
@@ -49,9 +51,16 @@ def nearest(
     if threshold is None:
         _warn_of_featureless(lazy, np.flatnonzero(~values.any(axis=1)))
     else:
-        below = (values < threshold) | (values <= 0)  # a tiny threshold may round to 0 in float32
+        below = (values < least_value(threshold, lazy.options)) | (
+            values <= 0
+        )  # a tiny threshold may round to 0 in float32
         indices[below], values[below] = -1, 0
     return indices, values
+
+
+def least_value(threshold: float, options: Options) -> float:
+    """The lowest computed value whose true value may reach the threshold. Equal items then always pass at 1."""
+    return threshold * (1 - ERROR_BOUNDS[options.dtype])
 
 
 def _among_candidates(lazy: LazyMatrix, matrix: LazyMatrix, threshold: float | None, best: Heaps) -> None:

@@ -8,7 +8,7 @@ from matplotlib import pyplot
 
 import gapkernel as gk
 from gapkernel.explain import Explanation, heat_map, heat_maps
-from gapkernel.explain.explanation import terminal
+from gapkernel.explain.explanation import feature_name, terminal
 
 matplotlib.use("agg")
 MARKUP = "<script>&amp; $\\nosuch{$ \x1b[2J\u202e"
@@ -70,3 +70,9 @@ def test_a_large_heat_map_shows_the_means_of_blocks(monkeypatch):
     monkeypatch.setattr(heat_maps, "MOST_PIXELS", 2)
     ax = heat_map(zarr.array(np.arange(16.0).reshape(4, 4)), np.array([1, 0, 1, 0]))
     assert ax.images[0].get_array().tolist() == [[10, 9], [6, 5]]
+
+
+def test_features_of_sums_and_of_positions_read_as_text():
+    names = [("k1", ("k2", ("a", "b"))), (0, ("G", "A")), (("a", " "), 2), ("k2", ())]
+    assert [feature_name(name, "") for name in names] == ["k1: k2: ab", "GA at 0", "a␣ #2", "k2: (constant)"]
+    assert "GA at 0" in str(gk.WeightedDegree(2).explain("GAT", "GAC"))

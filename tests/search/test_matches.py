@@ -137,3 +137,12 @@ def test_a_query_without_features_gets_a_warning():
         gk.Subsequence(3).nearest(["Roma", "Ur"], ["Rome", "Ur"], k=1)
     gk.Subsequence(3).nearest(["Oslo"], ["Rome", "Ur"], k=1)
     assert gk.Subsequence(3).nearest(["Ur"], ["Rome", "Ur"], k=1, threshold=0.1)[0] == -1
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_equal_items_reach_a_threshold_of_one(dtype):
+    kernel = gk.Subsequence(3, decay=0.7).with_options(dtype=dtype)
+    X = list(map("".join, np.random.default_rng(0).choice(list("abcdef"), (40, 200))))
+    assert (kernel.gram(X, list(X)).diagonal() < 1).any()
+    assert kernel.matches(X, list(X), threshold=1).indices.tolist() == list(range(40))
+    assert kernel.nearest(X, list(X), k=1, threshold=1)[0].ravel().tolist() == list(range(40))
