@@ -24,12 +24,16 @@ def features_may_gain(direct: Engine, seconds: float | None = None) -> bool:
 def quickest(offered: Sequence[Engine]) -> Engine:
     """The quickest engine that the `engine` option allows and that fits in memory.
 
-    A kernel with a single method uses it whatever the option says. If none fits, the first is returned, and cutting its
+    A family with a single method gets it whatever the option says. If none fits, the first is returned, and cutting its
     matrix raises the error that names the memory which it needs.
     """
     allowed = [engine for engine in offered if engine.hints.method == engine.options.engine] or offered
     fitting = [engine for engine in allowed if _fits(engine)] or allowed[:1]
     return min(fitting, key=lambda engine: engine.seconds) if len(fitting) > 1 else fitting[0]
+
+
+def no_features_engine(cause: str) -> ValueError:
+    return ValueError(f"there is no features engine for this call, since {cause}; use engine='auto' or 'dp'")
 
 
 def _fits(engine: Engine) -> bool:

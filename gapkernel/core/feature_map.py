@@ -22,6 +22,8 @@ from gapkernel.numerics.wide import Wide, unbounded
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+WEIGHT_BYTES = 2**30  # the most that the weights inside a product take, unless one column's take more
+
 
 class Route(Enum):
     """Where a product gets its numbers from. Solvers choose their method by this."""
@@ -29,9 +31,6 @@ class Route(Enum):
     FEATURES = "features"
     STORED = "stored matrix"
     TILES = "tiles"  # each product computes every pair again, for the whole kernel or for one term of a sum
-
-
-WEIGHT_BYTES = 2**30  # the most that the weights inside a product take, unless one column's take more
 
 
 class FeatureMap(ABC):
@@ -46,6 +45,9 @@ class FeatureMap(ABC):
     setup_seconds: float  # an estimate for `ready` on one thread
     product_seconds: float  # an estimate for `product` with one column
     bytes: int  # an estimate of the peak memory of `ready` and of such a product
+    weight_bytes = 0  # the same for each column of a `fold`. `ready` corrects both if it finds them too high
+    further_column = 1.0  # the time that each further column adds to a product, as a share of the first one's
+    fold_share = 0.5  # of a product's time
 
     def __init__(self, items: Any, options: Options) -> None:
         self.items, self.options = items, options
@@ -67,7 +69,27 @@ class FeatureMap(ABC):
 
     def times(self, V: np.ndarray, rows: Any, scale: Wide, options: Options) -> np.ndarray:
         """The same with other items as the rows, whose raw features are multiplied by `scale`."""
-        return self.fold(V).scores(rows, scale, options)
+        return self.by_columns(lambda some: self.fold(some).scores(rows, scale, options), V)
+
+    def by_columns(self, product: Callable[[np.ndarray], np.ndarray], V: np.ndarray) -> np.ndarray:
+        """product(V), for as many columns at a time as have room for their weights."""
+        if V.shape[1] <= (step := self.columns_at_once):
+            return product(V)
+        return np.hstack([product(V[:, start : start + step]) for start in range(0, V.shape[1], step)])
+
+    @property
+    def columns_at_once(self) -> int:
+        room = min((self.options.max_memory or np.inf) - self.bytes, WEIGHT_BYTES)
+        return int(max(room // max(self.weight_bytes, 1), 1))
+
+    def columns_seconds(self, columns: int) -> float:
+        """An estimate for `product` with this many columns."""
+        return self.product_seconds * (1 + self.further_column * (columns - 1))
+
+    def score_seconds(self, rows: Any, columns: int) -> float:
+        """An estimate for scoring other items with folded weights. By default they cost as much as the map's own."""
+        share = (rows.total + len(rows)) / (self.items.total + len(self.items) + 1)
+        return share * (self.setup_seconds + (1 - self.fold_share) * self.columns_seconds(columns))
 
     def sparse_rows(self) -> csr_array | None:
         """Φ itself if it is held as sparse rows, for solvers that visit one item at a time. Do not write to it."""

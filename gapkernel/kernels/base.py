@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gapkernel.backends.planner import no_features_engine
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError as UnsupportedError
 from gapkernel.core.feature_map import FeatureMap
@@ -22,7 +22,7 @@ from gapkernel.explain import Explanation, attribute, explain
 from gapkernel.kernels.hooks import Hooks
 from gapkernel.kernels.value import check_flag, check_number, check_whole
 from gapkernel.matrix.gradients import gradient
-from gapkernel.matrix.lazy import MANY, LazyMatrix, Workload
+from gapkernel.matrix.lazy import MANY, LazyMatrix, PairMap, Workload
 from gapkernel.matrix.maps import choose_route
 from gapkernel.matrix.pairs import paired_values
 from gapkernel.matrix.plan import Plan
@@ -56,6 +56,7 @@ class Kernel(Hooks):
     __array_ufunc__ = None  # so that a NumPy scalar times a kernel is a kernel
     _is_constant = False
     _reads_records = cast(bool, False)  # whether an item is a record with fields
+    _falls_back = cast(bool, False)  # whether it has a features engine that leaves the jobs past its limits to "dp"
 
     @takes_options
     def gram(
@@ -141,8 +142,10 @@ class Kernel(Hooks):
         0.444
         """
         if not self._reads_records and all(map(_is_text_column, (s, t))):
-            message = "pair compares two items, so each column counts as one sequence; pairs(S, T) compares row by row"
-            warnings.warn(message, stacklevel=2)
+            raise TypeError(
+                "pair compares two items, but these are two columns; pairs(S, T) compares them row by row, and "
+                "pair(list(s), list(t)) reads each as one sequence"
+            )
         return float(self.gram([s], [t], client=None)[0, 0])
 
     @takes_options
@@ -215,7 +218,7 @@ class Kernel(Hooks):
         approximate: bool = False,
         **options: Unpack[OptionKeywords],
     ) -> csr_array:
-        """Every pair whose value is at or above a threshold, without holding the matrix.
+        """Every pair whose value is at or above a threshold, within rounding, without holding the matrix.
 
         Args:
             X: the items of the rows.
@@ -270,7 +273,7 @@ class Kernel(Hooks):
         """
         if operation not in ("gram", "matvec"):
             raise ValueError(f"operation must be 'gram' or 'matvec', not {operation!r}")
-        lazy = self._lazy(X, Y, options, Workload())
+        lazy = self._lazy(X, Y, options, Workload() if operation == "matvec" else None)
         return Plan.of(lazy.engine, lazy.options) if operation == "gram" else Plan.of_product(lazy)
 
     @takes_options
@@ -461,7 +464,17 @@ class Kernel(Hooks):
 
     def _lazy(self, X: Collection, Y: Collection | None, options: Any, workload: Workload | None = None) -> LazyMatrix:
         resolved = self._resolve(options)
-        return LazyMatrix(self, *self._sides(X, Y), resolved, workload)
+        return self._checked(LazyMatrix(self, *self._sides(X, Y), resolved, workload))
+
+    def _checked(self, matrix: LazyMatrix) -> LazyMatrix:
+        """Refuse engine="features" if no part of the call would use features. Products may use a feature map."""
+        options = matrix.options
+        wanted = options.engine == "features" and not self._falls_back and not options.device.startswith("cuda")
+        if wanted and all(matrix.shape):
+            by_map = matrix.workload is not None and not isinstance(matrix.planned_map(), PairMap)
+            if not by_map and "features" not in matrix.engine.hints.method:
+                raise no_features_engine(f"{self!r} compares these items pair by pair")
+        return matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -87,6 +87,4 @@ class LocalAlignment(Kernel):
         raise ItemError(name, item, f"has {token!r} at position {position}, which has no score in {matrix}; {way_out}")
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
-        if options.engine == "features":
-            raise ValueError(f"{self!r} has no features engine; use engine='auto' or 'dp'")
         return AlignmentEngine(self._recurrence, rows, columns, options)

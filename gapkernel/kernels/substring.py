@@ -62,6 +62,7 @@ class Substring(Kernel):
     normalize: bool = True
 
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
+    _falls_back = True
 
     def __post_init__(self) -> None:
         self._set_checked(

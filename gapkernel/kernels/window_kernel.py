@@ -95,6 +95,7 @@ class WindowKernel(Kernel):
     """A sum over the pairs of a window of each item. A subclass has the fields `length`, `unknown` and `normalize`."""
 
     _explainer = Explainer(explaining.contributions_of, explaining.attribution, FoldedTable.of)
+    _falls_back = True
 
     @property
     @abstractmethod

@@ -246,6 +246,8 @@ class PairMap(FeatureMap):
     The kept tiles get up to half of `max_memory`, and the rest is for the engine and then for a solver.
     """
 
+    fold_share = 0.0
+
     def __init__(self, matrix: LazyMatrix) -> None:
         super().__init__(matrix.columns, matrix.options)
         self.products = matrix.workload.products if matrix.workload else 1
@@ -297,6 +299,14 @@ class PairMap(FeatureMap):
         """The engine's seconds to get ready, and for all the tiles."""
         engine = self.matrix.local_engine() if self.options.client else self.matrix.engine
         return engine.ready_seconds, engine.seconds
+
+    def columns_seconds(self, columns: int) -> float:
+        """All the columns share each block."""
+        return self.product_seconds + (columns - 1) * len(self.matrix.rows) * len(self.items) * COSTS.dense_product
+
+    def score_seconds(self, rows: Encoded, columns: int) -> float:
+        planned = self.matrix.rows
+        return self.columns_seconds(columns) * (rows.total + len(rows)) / max(planned.total + len(planned), 1)
 
     def ready(self, scale: Wide) -> bool:
         self.scale = scale

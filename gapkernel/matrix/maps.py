@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import MakeEngine
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def choose_route(raw_map: Callable[[], FeatureMap | None], norms: MakeEngine | None, matrix: LazyMatrix) -> FeatureMap:
-    """The quicker of the kernel's feature map and tiles. Without a workload it is for a model, which takes the map.
+    """The quicker of the kernel's feature map and tiles. A model has no workload: it gets the map, and decides itself.
 
     `norms` makes the engine by whose norms a normalised kernel divides the features of `raw_map`.
     """
@@ -38,13 +40,23 @@ def choose_route(raw_map: Callable[[], FeatureMap | None], norms: MakeEngine | N
 
 
 def route_seconds(route: FeatureMap, rows: Encoded, workload: Workload) -> float:
-    if isinstance(route, PairMap):  # all the vectors share each tile
-        return route.setup_seconds + workload.products * route.product_seconds
-    product = workload.vectors * route.product_seconds
-    if rows is not route.items:  # each product then lists the rows' features again
-        share = (rows.total + len(rows)) / (route.items.total + len(route.items) + 1)
-        product += (route.setup_seconds + product) * share
-    return route.setup_seconds + workload.products * product
+    """An estimate for building the map and running the workload's products, on one thread."""
+    vectors = workload.vectors
+    if rows is route.items:
+        return route.setup_seconds + workload.products * _multiplying_seconds(route, vectors, 1)
+    # Each group of columns reads the rows' features again.
+    groups = math.ceil(vectors / route.columns_at_once)
+    scoring = groups * route.score_seconds(rows, math.ceil(vectors / max(groups, 1)))
+    return route.setup_seconds + workload.products * (_multiplying_seconds(route, vectors, route.fold_share) + scoring)
+
+
+def fold_seconds(route: FeatureMap, outputs: int) -> float:
+    """An estimate for building the map and folding a model's weights."""
+    return route.setup_seconds + _multiplying_seconds(route, outputs, route.fold_share)
+
+
+def _multiplying_seconds(route: FeatureMap, columns: int, share: float) -> float:
+    return share * route.columns_seconds(columns) + columns * route.weight_bytes * COSTS.table_byte
 
 
 class ScaledMap(FeatureMap):
@@ -53,13 +65,20 @@ class ScaledMap(FeatureMap):
     def __init__(self, raw: FeatureMap, factor: float = 1.0, norms: MakeEngine | None = None) -> None:
         super().__init__(raw.items, raw.options)
         self.raw, self.scaling = raw, Scaling(factor, norms)
-        self.route, self.product_seconds, self.bytes = raw.route, raw.product_seconds, raw.bytes
-        self.kind, self.setup_seconds = raw.kind, raw.setup_seconds
-        if norms:
-            self.setup_seconds += _for_norms(norms, raw.items, raw.options).self_seconds(raw.items)
+        self.route, self.product_seconds, self.fold_share = raw.route, raw.product_seconds, raw.fold_share
+        self.bytes, self.weight_bytes = raw.bytes, raw.weight_bytes
+        self.kind, self.setup_seconds = raw.kind, raw.setup_seconds + self.scaling.seconds(raw.items, raw.options)
 
     def ready(self, scale: Wide) -> bool:
-        return self.raw.ready(self.scaling(self.items, scale, self.options))
+        built = self.raw.ready(self.scaling(self.items, scale, self.options))
+        self.bytes, self.weight_bytes = self.raw.bytes, self.raw.weight_bytes
+        return built
+
+    def columns_seconds(self, columns: int) -> float:
+        return self.raw.columns_seconds(columns)
+
+    def score_seconds(self, rows: Encoded, columns: int) -> float:
+        return self.raw.score_seconds(rows, columns) + self.scaling.seconds(rows, self.options)
 
     def fold(self, V: np.ndarray) -> FeatureWeights:
         return ScaledWeights(self.raw.fold(V), self.scaling)
@@ -80,6 +99,9 @@ class Scaling:
         if self.norms:
             scale = scale * inverse_norms(_for_norms(self.norms, items, options), items)
         return scale if self.factor == 1 else scale * Wide.of(self.factor)
+
+    def seconds(self, items: Encoded, options: Options) -> float:
+        return _for_norms(self.norms, items, options).self_seconds(items) if self.norms else 0.0
 
 
 @dataclass(frozen=True, eq=False)

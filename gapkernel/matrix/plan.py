@@ -8,6 +8,7 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import Engine
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.memory import format_bytes
 from gapkernel.core.options import Options
 from gapkernel.matrix.lazy import LazyMatrix, PairMap, Workload
@@ -17,7 +18,7 @@ from gapkernel.tiles.cutting import cut, threads
 
 @dataclass(frozen=True)
 class Plan:
-    """What a call would do, as `kernel.plan` returns it.
+    """What a call would do, as `kernel.plan` and `model.plan` return it.
 
     Attributes:
         shape: the matrix's.
@@ -27,7 +28,7 @@ class Plan:
         threads: how many would run.
         seconds: an estimate of the time, without reading the items and compiling.
         bytes: an estimate of the memory, the result included.
-        route: for "matvec", how the product is computed, such as "tiles" or "sparse rows".
+        route: how a product or a model's scores are computed, such as "tiles", "sparse rows" or "fold of sparse rows".
 
     >>> gk.Subsequence(3).plan(["cat", "cart"]).engine
     'dp'
@@ -57,12 +58,12 @@ class Plan:
         return Plan(shape, options.dtype, engine.hints.method, engine.hints.device, count, seconds, size)
 
     @staticmethod
-    def of_product(lazy: LazyMatrix) -> Plan:
-        route, options, shape = lazy.planned_map(), lazy.options, lazy.shape
+    def of_product(lazy: LazyMatrix, route: FeatureMap | None = None) -> Plan:
+        route, options, shape = route or lazy.planned_map(), lazy.options, lazy.shape
         if isinstance(route, PairMap):
             plan = Plan.of(lazy.engine, options)
             return replace(plan, bytes=plan.bytes - route.stored_bytes + 16 * sum(shape), route=route.route)
-        seconds = COSTS.call + route_seconds(route, lazy.rows, Workload()) / options.threads
+        seconds = COSTS.call + route_seconds(route, lazy.rows, lazy.workload or Workload()) / options.threads
         return Plan(shape, options.dtype, "features", "cpu", options.threads, seconds, route.bytes, route.route)
 
     def __str__(self) -> str:

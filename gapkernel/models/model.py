@@ -15,27 +15,31 @@ from numpy.typing import ArrayLike
 
 from gapkernel.cached import Locks
 from gapkernel.core.errors import UnsupportedError
-from gapkernel.core.feature_map import FeatureWeights
 from gapkernel.core.options import OptionKeywords, Options, takes_options
 from gapkernel.core.options import options as default_options
 from gapkernel.encoding.alphabet import Symbols
-from gapkernel.encoding.collection import Items, as_items, snapshot
+from gapkernel.encoding.collection import Encoded, Items, as_items, snapshot
+from gapkernel.kernels.algebra import Binary, Unary, leaves
 from gapkernel.kernels.algebra.attribution import attribution
 from gapkernel.kernels.base import Collection, Kernel, Prepared
 from gapkernel.kernels.value import check_flag, check_whole
 from gapkernel.matrix.lazy import LazyMatrix
+from gapkernel.matrix.plan import Plan
 from gapkernel.models import positions
 from gapkernel.models.file import write_model
+from gapkernel.models.folding import Folding
 from gapkernel.models.items import take_items
-from gapkernel.numerics.wide import Wide
+from gapkernel.search.nearest import ERROR_BOUNDS
+
+BLOCK_ENTRIES = 2**20  # the most values that `unmatched` holds at a time
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Model:
     """f(x) = Σ_j weights[j] · K(x, items[j]) + bias.
 
-    On first use, a model folds its items into one weight for each feature, if its kernel allows that. Scoring then
-    costs the same however many items it has. A model cannot change, and may be used from several threads.
+    Where that pays, a model folds its items into one weight for each feature, and scoring then costs the same however
+    many items it has. `plan` says whether it will. A model cannot change, and may be used from several threads.
 
     Args:
         kernel: any kernel.
@@ -90,10 +94,12 @@ class Model:
         )
         self._prepared: Prepared
         self._table: np.ndarray  # the weights by [item, output]
-        self._folds: dict[Options, FeatureWeights]  # the latest fold, by the options that decide its values
+        self._foldings: dict[Options, Folding]  # the latest, by the options that decide its values
+        self._expected: int | None
         self._lock: Locks
         table = weights.reshape(len(weights), count_outputs(weights))
-        vars(self).update(_prepared=Prepared(kernel, own, encoded), _table=table, _folds={}, _lock=Locks())
+        vars(self).update(_prepared=Prepared(kernel, own, encoded), _table=table)
+        vars(self).update(_foldings={}, _expected=None, _lock=Locks())
 
     @takes_options
     def scores(self, X: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
@@ -153,6 +159,48 @@ class Model:
             if len(slopes) > 1 and not self.multilabel:
                 logarithms -= np.logaddexp.reduce(logarithms, axis=-1, keepdims=True)
             return np.exp(logarithms).astype(np.result_type(scores, np.float32))
+
+    @takes_options
+    def unmatched(
+        self, X: Collection, scores: ArrayLike | None = None, **options: Unpack[OptionKeywords]
+    ) -> np.ndarray:
+        """Whether each item of `X` shares no feature with the model's items, so that its score says nothing about it.
+
+        That happens to items that are too short, or that are spelt otherwise than in training. If you have their
+        `scores`, pass them: an item whose score differs from the bias then need not be looked at.
+
+        >>> gk.Model(gk.Substring(2), ["good", "bad"], [1, -1]).unmatched(["food", "GOOD", "o"])
+        array([False,  True,  True])
+        """
+        resolved, rows, items = self.kernel._resolve(options), self._rows(X), self._prepared.encoded
+        doubtful = np.arange(len(rows))
+        if scores is not None and leaves(self.kernel) == [self.kernel]:  # rbf and constants give every item a score
+            scores = np.reshape(scores, (len(rows), self._table.shape[1]))
+            noise = ERROR_BOUNDS[resolved.dtype] * (np.abs(self._table).max(axis=0, initial=0) + np.abs(self.bias))
+            doubtful = np.flatnonzero((np.abs(scores - self.bias) <= noise).all(axis=1))
+        return np.isin(np.arange(len(rows)), _unmatched(self.kernel, rows, items, doubtful, resolved))
+
+    @takes_options
+    def plan(self, X: Collection, **options: Unpack[OptionKeywords]) -> Plan:
+        """What `scores(X)` would do as the model's first call: a `Plan` that includes the fold, if there will be one.
+
+        >>> gk.Model(gk.Substring(2), ["good", "bad"], [1, -1]).plan(["food"], engine="features").route
+        'fold of sparse rows'
+        """
+        resolved = self.kernel._resolve(options)
+        return self._folding(resolved).plan(self._rows(X), self._expected, resolved)
+
+    def expecting(self, count: int) -> Model:
+        """The same model, which chooses its route for about `count` items in all, however they are split into calls.
+
+        Otherwise a model knows only the items of one call, and spends up to a second on a fold for later ones.
+
+        >>> gk.Model(gk.Substring(2), ["good", "bad"], [1, -1]).expecting(10**6).scores(["good"])
+        array([1.])
+        """
+        twin = object.__new__(type(self))  # it shares the encoding and any fold
+        vars(twin).update(vars(self), _expected=check_whole("count", count, least=0))
+        return twin
 
     @takes_options
     def attribute(self, s: Any, **options: Unpack[OptionKeywords]) -> np.ndarray:
@@ -227,7 +275,8 @@ class Model:
         resolved, k = self.kernel._resolve(options), check_whole("k", k, least=0)
         if not (k and self.weights.any()):
             return []
-        found = self._fold(resolved).top_features(k)
+        folded = self._folding(resolved).folded(resolved)
+        found = folded and folded.top_features(k)
         if found is None:
             found = _listed_top_features(self._prepared, self._table, k)
         return [(name, row.item() if self.weights.ndim == 1 else row) for name, row in found if row.any()]
@@ -297,30 +346,31 @@ class Model:
         found["reading"] = dict(self.reading) or None
         return {name: value for name, value in found.items() if value is not None}
 
-    def _fold(self, options: Options) -> FeatureWeights:
-        """The model as a weight for each feature. A kernel with too many features gives weights that go by tiles."""
+    def _folding(self, options: Options) -> Folding:
         key = replace(options, n_jobs=None, progress=None)
         with self._lock():
-            if key not in self._folds:
-                self._folds.clear()
-                items = self._prepared.encoded
-                self._folds[key] = LazyMatrix(self.kernel, items, items, options).ready_map().fold(self._table)
-            return self._folds[key]
+            if key not in self._foldings:
+                self._foldings.clear()
+                self._foldings[key] = Folding(self.kernel, self._prepared.encoded, self._table, key)
+            return self._foldings[key]
+
+    def _rows(self, X: Collection) -> Encoded:
+        rows = self.kernel._encoded(X, "X")
+        rows.check_comparable(self._prepared.encoded)
+        return rows
 
     def _sums(self, X: Collection, options: Options) -> np.ndarray:
         """f − bias by [item, output], in float64."""
-        items = self.kernel._encoded(X, "X")
-        items.check_comparable(self._prepared.encoded)
-        if not (len(items) and len(self._table)):
-            return np.zeros((len(items), self._table.shape[1]))
-        return self._fold(options).scores(items, Wide.ones(len(items)), options)
+        if not (len(rows := self._rows(X)) and len(self._table)):
+            return np.zeros((len(rows), self._table.shape[1]))
+        return self._folding(options).sums(rows, self._expected, options)
 
     def _from_fold(self, method: str, options: Options, *arguments: Any) -> Any:
         """What the family's explainer reads off the folded weights, or None where it cannot."""
         explainer = self.kernel._explainer
         if not (explainer and explainer.folded and len(self._table)):
             return None
-        weights = self._fold(options)
+        weights = self._folding(options).folded(options)
         reader = explainer.folded(self.kernel, getattr(weights, "raw", weights), options)
         return reader and getattr(reader, method)(*arguments)
 
@@ -335,6 +385,22 @@ class Model:
 def best_classes(scores: np.ndarray) -> np.ndarray:
     """For each row of a classifier's scores, the place of its class."""
     return (scores.ravel() > 0).astype(np.intp) if count_outputs(scores) == 1 else scores.argmax(axis=1)
+
+
+def _unmatched(kernel: Kernel, rows: Any, items: Any, among: np.ndarray, options: Options) -> np.ndarray:
+    """Those of the rows `among` whose value with every item is 0, under each plain kernel inside `kernel`."""
+    if isinstance(kernel, Binary):
+        among = _unmatched(kernel.k1, rows.first, items.first, among, options)
+        return _unmatched(kernel.k2, rows.second, items.second, among, options)
+    if isinstance(kernel, Unary):
+        return _unmatched(kernel.kernel, rows, items, among, options)
+    # Most rows share a feature with the first few items, so the rest meet ever larger batches.
+    start, options = 0, replace(options, engine="auto", progress=False)
+    while len(among) and start < len(items) and not kernel._is_constant:
+        stop = min(start + min(4 + 4 * start, BLOCK_ENTRIES // len(among) + 1), len(items))
+        block = LazyMatrix(kernel, rows.take(among), items.take(np.arange(start, stop)), options).toarray()
+        among, start = among[~block.any(axis=1)], stop
+    return among
 
 
 def _listed_top_features(items: Prepared, weights: np.ndarray, k: int) -> list[tuple[Any, np.ndarray]]:

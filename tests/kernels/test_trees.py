@@ -112,9 +112,10 @@ def test_bad_decays(kind, decay):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_every_engine_option_runs_the_one_engine_on_the_cpu(kernel):
-    assert kernel.gram(["(a b)"], engine="features") == kernel.gram(["(a b)"], engine="dp") == 1
-    assert kernel.plan(["(a b)"], engine="features").engine == "dp"
+def test_the_one_engine_is_dp_on_the_cpu(kernel):
+    assert kernel.gram(["(a b)"], engine="dp") == 1 and kernel.plan(["(a b)"]).engine == "dp"
+    with pytest.raises(ValueError, match="no features engine"):
+        kernel.gram(["(a b)"], engine="features")
     with pytest.raises(ValueError, match="CUDA"):
         kernel.gram(["(a b)"], device="cuda")
 

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 import gapkernel as gk
 from gapkernel import Model, UnsupportedError
+from gapkernel.backends.listing.sparse_map import SparseMap
 from gapkernel.models import positions
 
 RNG = np.random.default_rng(0)
@@ -102,9 +103,9 @@ def test_window_scores_cover_every_window_once(kernel):
 
 
 def test_folds_once_and_then_compares_no_pairs(monkeypatch):
-    model, folds, operator = built(gk.Substring(2, normalize=False)), [], gk.Substring._raw_feature_map
+    model, folds, fold = built(gk.Substring(2, normalize=False)), [], SparseMap.fold
     expected = by_matrix(model, [S])
-    monkeypatch.setattr(gk.Substring, "_raw_feature_map", lambda *job: folds.append(job) or operator(*job))
+    monkeypatch.setattr(SparseMap, "fold", lambda *job: folds.append(job) or fold(*job))
     assert not folds
     threads = [threading.Thread(target=model.scores, args=([S],), kwargs={"n_jobs": n}) for n in (1, 2, 1)]
     for action in ("start", "join"):

@@ -13,7 +13,7 @@ from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Lister
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.cached import cached_property
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights, by_columns, new_weights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, new_weights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import run_each
 from gapkernel.numerics.wide import Wide
@@ -38,7 +38,7 @@ def sparse_map(lister: Lister, items: Any, options: Options) -> SparseMap | None
 class SparseMap(FeatureMap):
     """A column is a node of the vocabulary. Some nodes only lead to longer features, and their columns are empty."""
 
-    route = "sparse rows"
+    route, further_column = "sparse rows", 0.25
 
     def __init__(self, lister: Lister, items: Any, options: Options) -> None:
         super().__init__(items, options)
@@ -50,6 +50,11 @@ class SparseMap(FeatureMap):
         self.bytes = min(self.row_bytes + int(2 * NODE_BYTES * nodes), max(self.room, self.row_bytes))
         self.setup_seconds = self.source.seconds
         self.product_seconds = 2 * self.entries * COSTS.map_entry + COSTS.call / 10
+        self.weight_bytes = int(16 * min(nodes, 4 * self.source.total**0.75))  # Heaps' law, as real texts obey it
+
+    def score_seconds(self, rows: Any, columns: int) -> float:
+        source = self.lister.source(rows)
+        return source.seconds + self.columns_seconds(columns) / 2 * float(source.entries.sum()) / (self.entries + 1)
 
     def ready(self, scale: Wide) -> bool:
         def check(nodes: int, values: np.ndarray) -> None:
@@ -62,13 +67,16 @@ class SparseMap(FeatureMap):
             self.rows, self.vocabulary = list_rows(self.lister, self.source, scale, self.options, check)
         except _TooLargeError:
             return False
+        # Each part of a fold has weights of its own, and a few parts may be waiting to be added to the total.
+        self.weight_bytes = 8 * self.rows.width * (min(len(self._scattering), 5) + 1)
+        self.bytes = self.row_bytes + self.vocabulary.bytes
         return True
 
     def fold(self, V: np.ndarray) -> SparseWeights:
         return SparseWeights(self.lister, self.vocabulary, self._fold(V))
 
     def product(self, V: np.ndarray) -> np.ndarray:
-        return by_columns(self._product, V, 8 * self.rows.width, self._spare_bytes / 6)
+        return self.by_columns(self._product, V)
 
     def _product(self, V: np.ndarray) -> np.ndarray:
         weights, found, seconds = self._fold(V), [V[:0]], self.product_seconds * V.shape[1]

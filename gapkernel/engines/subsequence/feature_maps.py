@@ -14,7 +14,7 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
 from gapkernel.core.blas import one_blas_thread
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights, by_columns, new_weights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, new_weights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.encoding.sequences import ABSENT, Sequences
@@ -130,6 +130,8 @@ class PanelRows:
 
 
 class PanelMap(FeatureMap):
+    further_column = 0.05  # BLAS multiplies many columns for each feature that it reads
+
     def __init__(self, dense: DenseFeatures, options: Options) -> None:
         super().__init__(dense.rows, options)
         self.dense, self.room = dense, options.max_memory or MOST_BYTES
@@ -140,6 +142,7 @@ class PanelMap(FeatureMap):
         self.threads = int(max(min(options.threads, self.room // 4 // scratch), 1))
         self.setup_seconds = filling * kept + COSTS.dense_start
         self.product_seconds = 2 * (filling * (1 - kept) + dense.feature_bytes / 8 * 2 * COSTS.dense_addition)
+        self.weight_bytes = int(24 * dense.widths.sum())  # with those of the pieces that are waiting to be added
         self.bytes = self.kept_bytes + scratch + int(16 * dense.widths.sum()) + (64 + 8 * LONGEST) * len(self.items)
 
     def ready(self, scale: Wide) -> bool:
@@ -170,8 +173,7 @@ class PanelMap(FeatureMap):
             half = self.product_seconds / 2 * some.shape[1]
             return self.rows.scores(self.rows.fold(some, half, self.threads), half, self.threads)
 
-        # Several pieces' weights may be waiting to be added.
-        return by_columns(multiply, V, 8 * self.rows.layout.starts[-1], (self.room - self.bytes) / 6)
+        return self.by_columns(multiply, V)
 
 
 class PanelWeights(FeatureWeights):

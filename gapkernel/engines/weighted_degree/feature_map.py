@@ -63,6 +63,10 @@ class TrieMap(FeatureMap):
         self.product_seconds = COSTS.call / 10 + (items.total + nodes) * COSTS.aligned_position
         building = BUILDING_BYTES * min(RUNS_AT_ONCE * max(RUN_PATHS, len(items)), len(items) * items.longest)
         self.bytes = 8 * items.total + NODE_BYTES * (nodes + items.longest) + building + 128 * len(items)
+        self.weight_bytes = 16 * (nodes + items.longest)
+
+    def score_seconds(self, rows: Sequences, columns: int) -> float:
+        return rows.total * (COSTS.aligned_walk + columns * self.length * COSTS.aligned_position / 4)
 
     def ready(self, scale: Wide) -> bool:
         if scale.span > MOST_SPAN:

@@ -98,6 +98,7 @@ class Operation(Kernel):
         factor = self._magnified(*(operand._error_factor for operand in operands))
         records = isinstance(self, On) or any(operand._reads_records for operand in operands)
         self._set(_operands=operands, _parts=parts, _depth=depth, _factor=factor, _reads_records=records)
+        self._set(_falls_back=any(operand._falls_back for operand in operands))
 
     def _magnified(self, *factors: float) -> float:
         """This operation's `_error_factor`, from those of its operands."""

@@ -38,7 +38,10 @@ class Linear(NamedTuple):
         options = replace(matrix.options, max_memory=limit and max(limit // len(self.terms), 1))
         for path, kernel in self.terms:
             sides = operand_of(matrix.rows, path), operand_of(matrix.columns, path)
-            routes.append((path, kernel._feature_map(LazyMatrix(kernel, *sides, options, matrix.workload))))
+            route = kernel._feature_map(own := LazyMatrix(kernel, *sides, options, matrix.workload))
+            if own.workload is None and options.engine == "auto":  # a model folds the terms that it then scores sooner
+                route = min(route, PairMap(own), key=lambda either: either.score_seconds(own.rows, 1))
+            routes.append((path, route))
         if all(isinstance(route, PairMap | ConstantMap) for _, route in routes):
             return None
         whole = SumMap(routes, matrix.columns, matrix.options)
@@ -87,10 +90,26 @@ class SumMap(FeatureMap):
         self.kind = Route.TILES if any(term.kind is Route.TILES for term in self.maps) else Route.FEATURES
         self.setup_seconds = sum(term.setup_seconds for term in self.maps)
         self.product_seconds = sum(term.product_seconds for term in self.maps)
+        self.fold_share = sum(term.fold_share * term.product_seconds for term in self.maps) / (
+            self.product_seconds or 1
+        )
+        self._count_bytes()
+
+    def _count_bytes(self) -> None:
         self.bytes = sum(term.bytes for term in self.maps)
+        self.weight_bytes = sum(term.weight_bytes for term in self.maps)
 
     def ready(self, scale: Wide) -> bool:
-        return all(term.ready(scale) for term in self.maps)
+        built = all(term.ready(scale) for term in self.maps)
+        self._count_bytes()
+        return built
+
+    def columns_seconds(self, columns: int) -> float:
+        return sum(term.columns_seconds(columns) for term in self.maps)
+
+    def score_seconds(self, rows: Encoded, columns: int) -> float:
+        terms = zip(self.paths, self.maps, strict=True)
+        return sum(term.score_seconds(operand_of(rows, path), columns) for path, term in terms)
 
     def fold(self, V: np.ndarray) -> FeatureWeights:
         return SumWeights(self.paths, [term.fold(V) for term in self.maps])

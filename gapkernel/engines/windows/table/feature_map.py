@@ -41,6 +41,11 @@ class TableMap(FeatureMap):
         postings = (5 if weighting.center else 4) * items.total + starts
         # A fold keeps two tables. Each section of a product may hold a sum for every item at once.
         self.bytes = postings + 2 * self.layout.cells * np.dtype(options.dtype).itemsize + 200 * len(items) + 2**17
+        self.weight_bytes = 2 * self.layout.cells * np.dtype(options.dtype).itemsize
+        self.fold_share = 1 - self.pass_seconds / self.product_seconds
+
+    def score_seconds(self, rows: Sequences, columns: int) -> float:
+        return rows.total * columns * COSTS.table_lookup
 
     def ready(self, scale: Wide) -> bool:
         if scale.span > MOST_SPAN:
