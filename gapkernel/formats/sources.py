@@ -38,7 +38,7 @@ _DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, R
 
 ZIP = b"PK\x03\x04"  # how such a file starts
 _BGZF = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)  # and one of bgzip's, which is gzip in small blocks
-_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # its empty last block
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003")  # its empty last block, less the zeros at the end
 _PACKED_ENDING = re.compile(r"(^|\.)(b?gz|bz2|xz|zst|zip)$")
 _NOT_TEXT = {
     ZIP: "it is an Excel workbook, not text; pass format='xlsx'",
@@ -184,7 +184,7 @@ class Source(ExitStack):
                 size = self.size or packed.count or self.stored.tell()
                 check_expansion(total := total + len(block), size, "unpack it first")
                 yield block
-            if _BGZF.match(start) and packed.end != _BGZF_END:
+            if _BGZF.match(start) and not packed.end.rstrip(b"\0").endswith(_BGZF_END):
                 raise EOFError("bgzip's last block is missing")
         except _DAMAGED as error:
             raise ReadError(
@@ -317,7 +317,7 @@ def _blocks(file: Any) -> Iterator[bytes]:
 
 
 class _Stream(io.RawIOBase):
-    """Blocks of bytes as a file, which knows how many it has given, the line that it is on, and its last few bytes."""
+    """Blocks of bytes as a file. It counts the bytes and lines that it has given, and keeps the last that are not 0."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks, self._rest = blocks, memoryview(b"")
@@ -331,5 +331,6 @@ class _Stream(io.RawIOBase):
         size = min(len(buffer), len(self._rest))
         buffer[:size] = given = self._rest[:size].tobytes()
         self._rest, self.count, self.line = self._rest[size:], self.count + size, self.line + given.count(b"\n")
-        self.end = (self.end + given)[-len(_BGZF_END) :]
+        filled = len((end := self.end + given).rstrip(b"\0"))  # so that no amount of padding pushes them out
+        self.end = end[max(filled - len(_BGZF_END), 0) : filled + len(_BGZF_END)]
         return size

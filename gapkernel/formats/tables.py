@@ -134,8 +134,12 @@ def _layout(head: str, request: Request, usual: str) -> tuple[int, str, bool]:
 
     splits = {tried: [(number, _cells(line, tried)) for number, line in lines] for tried in [usual, *others]}
     for count in range(1, len(lines) + 1):  # the highest header wins, by any delimiter
-        found = [tried for tried, rows in splits.items() if find_header(rows[:count], request, "line") is not None]
         number, line = lines[count - 1]
+        # A mark in somebody's text does not make a header, so below the first line it must split the next line too.
+        fitting = [
+            tried for tried in splits if count in (1, len(lines)) or tried not in line or tried in lines[count][1]
+        ]
+        found = [tried for tried in fitting if find_header(splits[tried][:count], request, "line") == count - 1]
         if len(found) > 1 and usual not in found:
             raise ReadError(f"its columns may be split by {' or '.join(map(_named, found))}; choose with delimiter=")
         if found:

@@ -90,6 +90,8 @@ def read_window_weights(source: Source) -> dict[str, Any]:
     else:
         weights = dict(zip(others, weights.values(), strict=True)) | weights
         values = list(weights.values())
+    if (covered := len(weights.keys() | others)) < 4**length:
+        source.warn(f"only {covered:,} of the {4**length:,} windows have a weight", "if it was cut off, copy it again")
     try:
         kernel = LSGKM(
             length, informative=length, mismatches=0, estimate=None, reverse_complement=stranded, normalize=False

@@ -26,7 +26,7 @@ FILES = {
     "trees.ptb": "(S (N cat) (V sat))\n(S (N cat) (V ran))\n",
     "rows.jsonl": "[1, 2]\n[3, 4.5]\n",
     "vectors.vec": "2 2\nt 1 0\nr 1 1\n",
-    "title.csv": "Export\nid;text\n",
+    "title.csv": "Export\ntext\na\n",
     "other.csv": "a=1,Body\n1,x\n",
     "empty.txt": "",
 }
@@ -127,7 +127,7 @@ def test_every_parameter_has_a_flag_with_help(command):
     ("command", "message"),
     [
         ("gram missing.csv", "missing.csv: No such file"),
-        ("gram title.csv", "under a title.*; pass --skip 1 --delimiter ';'$"),
+        ("gram title.csv", "under a title.*; pass --skip 1, or .* with --column$"),
         ("gram other.csv", "only 'a=1', 'Body'; choose one with --column, or pass --no-header if"),
         ("gram words.csv --encoding utf-32", "--encoding cp1252"),
         ("gram empty.txt", "empty.txt has no records"),

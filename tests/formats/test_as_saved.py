@@ -58,6 +58,11 @@ def test_a_table_with_one_reading_is_read(read, name):
     assert (records.items, records.labels) == (ITEMS, LABELS)
 
 
+def test_a_mark_in_a_text_makes_no_header(read):
+    with pytest.raises(ReadError, match="only 'body'"):
+        read("a.csv", "body\ntext; call me\nfine\n")
+
+
 def test_other_files_with_one_reading_are_read(read):
     assert read("a.csv", "cold;bad\n", header=False, column=1, label=2).labels == ["bad"]
     assert read("a.csv", "cold;bad\n", header=False).items == ["cold;bad"]
@@ -114,7 +119,8 @@ def test_every_stream_of_an_archive_is_read_or_it_is_refused(read, pack):
 
 
 def test_a_bgzip_file_that_is_cut_between_blocks_is_refused(read):
-    assert read("a.fa.gz", bgzipped(FIRST, SECOND)).ids == ["a", "b"]
+    for padding in (b"", b"\0" * 2**19):
+        assert read("a.fa.gz", bgzipped(FIRST, SECOND) + padding).ids == ["a", "b"]
     with pytest.raises(ReadError, match="last block is missing"):
         read("a.fa.gz", bgzipped(FIRST)[:-28])
 

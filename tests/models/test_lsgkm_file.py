@@ -111,7 +111,8 @@ def test_a_model_that_lsgkm_would_score_differently_is_not_written(kernel, other
     ],
 )
 def test_a_table_of_deltasvm_sums_the_weights_of_the_windows(table, score, loaded):
-    np.testing.assert_allclose(loaded(table).scores(["AACGTTNaac"]), [score], atol=1e-12)
+    with pytest.warns(UserWarning, match="only [34] of the (64|256) windows have a weight"):
+        np.testing.assert_allclose(loaded(table).scores(["AACGTTNaac"]), [score], atol=1e-12)
 
 
 @pytest.mark.parametrize("line", ["AC\t1", "ACN\t1", "ACG\tnan", "ACG\t1\t2", "AAC\t2"])
