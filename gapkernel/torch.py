@@ -89,7 +89,7 @@ class TokenCodes:
                 f"input transform such as Normalize, and choose among them with optimize_acqf_discrete"
             )
         lists = [[self.tokens[code - 1] for code in row if code] for row in np.atleast_2d(rows).astype(int).tolist()]
-        items: list[Any] = lists if self._separator is None else list(map(self._separator.join, lists))  # type: ignore[arg-type]
+        items: list[Any] = lists if self._separator is None else list(map(self._separator.join, lists))
         return items if rows.ndim == 2 else items[0]
 
 

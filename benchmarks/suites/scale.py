@@ -28,8 +28,28 @@ def run(data: Data) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         paths = (Path(folder, str(number)) for number in itertools.count())
         yield from _sinks(kernel, source, sample(names, SAMPLE), paths)
+        yield from extending(data)
         yield from _queries(kernel, source, names)
         yield from _cluster(data, names, paths)
+
+
+def extending(data: Data) -> Iterator[Row]:
+    """`extend=True` beside computing the whole stored matrix again. Times are by the wall, for the disk's sake."""
+    source, texts = data.items("trec.tsv", lambda: random_strings(SAMPLE, 50, LETTERS))
+    kernel, X = gk.Subsequence(5).with_options(device="cpu", n_jobs=1), texts[:SAMPLE]
+    with tempfile.TemporaryDirectory() as folder:
+        grown, sizes = Path(folder, "grown.zarr"), [round(len(X) * share) for share in (0.8, 0.9, 0.99, 1)]
+        kernel.gram(X[: sizes[0]], out=grown)
+        whole = seconds(partial(kernel.gram, X, out=Path(folder, "whole.zarr")), 1, time.perf_counter)
+        for old, new in itertools.pairwise(sizes):
+            taken = seconds(partial(kernel.gram, X[:new], out=grown, extend=True), 1, time.perf_counter)
+            yield {
+                "input": source,
+                "extended": f"{old:,} to {new:,}",
+                "s": taken,
+                f"share of the time of all {len(X):,}": taken / whole,
+                "share of their entries": (new**2 - old**2) / len(X) ** 2,
+            }
 
 
 @contextmanager

@@ -60,7 +60,13 @@ class Kernel(Hooks):
 
     @takes_options
     def gram(
-        self, X: Collection, Y: Collection | None = None, *, out: Any = None, **options: Unpack[OptionKeywords]
+        self,
+        X: Collection,
+        Y: Collection | None = None,
+        *,
+        out: Any = None,
+        extend: bool = False,
+        **options: Unpack[OptionKeywords],
     ) -> np.ndarray:
         """The matrix of K(x, y).
 
@@ -68,6 +74,7 @@ class Kernel(Hooks):
             X: the items of the rows.
             Y: the items of the columns. Without it the matrix is exactly symmetric, and each pair is computed once.
             out: a NumPy or CuPy array to fill, or a path ending in .zarr or .npy.
+            extend: grow the .zarr at `out`, which holds the matrix of the first items, by its new entries alone.
 
         Returns:
             An array of shape (len(X), len(Y)). With `out`, it is that array, or the stored one opened for reading.
@@ -82,7 +89,7 @@ class Kernel(Hooks):
             X, rows = _counted(X, "X")
             Y, columns = (X, rows) if symmetric else _counted(Y, "Y")
             check_fits((rows, columns), resolved.dtype)
-        return self._lazy(X, Y, options).toarray(out)
+        return self._lazy(X, Y, options).toarray(out, check_flag("extend", extend))
 
     def __call__(self, X: Collection, Y: Collection | None = None, **options: Any) -> np.ndarray:
         """The same as `gram`, which lets the kernel be the `kernel` of scikit-learn's `SVC`."""

@@ -159,9 +159,9 @@ class LazyMatrix:
             layout = cut(engine)
             run(engine, layout, layout.tiles(), sink, self.options)
 
-    def toarray(self, out: Any = None) -> Any:
+    def toarray(self, out: Any = None, extend: bool = False) -> Any:
         """The whole matrix, in a new array or wherever `out` says."""
-        return gram(self.engine_source, self.rows, self.columns, out, self.options, self.kernel)
+        return gram(self.engine_source, self.rows, self.columns, out, self.options, self.kernel, extend)
 
     # Products come from the map.
 
