@@ -7,7 +7,7 @@ import platform
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -18,13 +18,14 @@ from llvmlite.binding import get_host_cpu_name
 
 import gapkernel
 from gapkernel.backends.simd.emitter import host
-from gapkernel.cli.inputs import INPUT_FLAGS, name_records, read_records
+from gapkernel.cli.inputs import INPUT_FLAGS, TEXT_FLAGS, input_name, name_records, normalised, read_records, taken
 from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, running_options
+from gapkernel.cli.labels import libsvm_labelled, libsvm_targets
 from gapkernel.cli.messages import Command, name_items, note, timed
 from gapkernel.cli.output import MATRICES, Output, output_flags, table_preview
 from gapkernel.core.options import Options
 from gapkernel.formats.records import Records
-from gapkernel.formats.writing import libsvm_targets, matrix_rows, write_libsvm, write_table
+from gapkernel.formats.writing import matrix_rows, write_libsvm, write_table
 from gapkernel.kernels.base import Kernel
 from gapkernel.tiles.store import store_matrix
 
@@ -88,24 +89,28 @@ class Job:
 
 
 @click.command(cls=Command, params=job_flags(MATRICES))
-def gram(**flags: Any) -> None:
+@click.option(
+    "--extend", is_flag=True, help="Grow a .zarr that holds the first of these items, at the new entries' cost."
+)
+def gram(extend: bool, **flags: Any) -> None:
     """The matrix of FILE's items against OTHER's, or against each other.
 
     Each is a file, a folder of text files, or - for standard input. Running the same command again resumes a .zarr.
     """
     job = Job.of(flags, MATRICES)
     output = job.output
+    if extend and output.format != "zarr":
+        raise ValueError("only a stored matrix can grow; give --out a name that ends in .zarr, or leave out --extend")
+    if extend and flags["force"]:
+        raise ValueError("a matrix is either grown or replaced; leave out --extend or --force")
     if flags["dry_run"]:
         return click.echo(f"{job.kernel._expression()}\n{job.kernel.plan(job.rows, job.other)}")
     if output.format == "libsvm":
-        targets, classes = libsvm_targets(job.rows, job.columns)
-        if job.rows.labels is None:
-            note("Warning: there are no labels, so each row's is 0; name their column with --label")
-        elif classes:
-            note(f"Classes: {', '.join(f'{number} = {label}' for label, number in classes.items())}")
+        job = _labelled_for_libsvm(job, flags)
+        targets = libsvm_targets(job.rows, job.columns, input_name(flags["file"]))
     # A resumed matrix computes only some of its pairs, so it has no rate.
     resumed = output.format == "zarr" and output.path is not None and output.path.exists()
-    K, timing = timed(lambda: _matrix(job, flags["force"]), None if resumed else job.pairs)
+    K, timing = timed(lambda: _matrix(job, flags["force"], extend), None if resumed else job.pairs)
     if output.format is None:
         columns = max(shutil.get_terminal_size().columns // 12, 2)
         click.echo(table_preview(matrix_rows(K, job.rows, job.columns), room=10, columns=columns))
@@ -118,7 +123,7 @@ def gram(**flags: Any) -> None:
     note(f"{len(job.rows):,} × {len(job.columns):,} matrix {timing}")
 
 
-@click.command(cls=Command, params=[*kernel_flags()])
+@click.command(cls=Command, params=[*kernel_flags(), *TEXT_FLAGS])
 @click.argument("s")
 @click.argument("t")
 @click.option("--top", type=int, default=10, help="How many shared features to list.  [10]")
@@ -129,6 +134,7 @@ def explain(s: str, t: str, top: int, color: bool | None, **flags: Any) -> None:
 
     name_items("X", lambda _: "S")
     name_items("Y", lambda _: "T")
+    s, t = normalised([s, t], flags)
     explanation = build_kernel(flags).explain(s, t, top=top)
     if color is None:
         color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
@@ -152,9 +158,20 @@ def info() -> None:
     click.echo("\n".join(f"{name:14}{fact}" for name, fact in facts.items()))
 
 
-def _matrix(job: Job, force: bool) -> Any:
+def _labelled_for_libsvm(job: Job, flags: dict[str, Any]) -> Job:
+    """The job without the training records that have no label. They are the columns, and in a square also the rows."""
+    side, path = ("X", flags["file"]) if job.other is None else ("Y", flags["other"])
+    places = libsvm_labelled(job.columns, input_name(path))
+    name_records(side, (path, job.columns), places=places)
+    kept = taken(job.columns, places)
+    return replace(job, rows=kept) if job.other is None else replace(job, other=kept)
+
+
+def _matrix(job: Job, force: bool, extend: bool) -> Any:
     """The matrix, or None if it went to a Zarr array. That and a .npy are filled on disk, and never held in memory."""
     fill = partial(job.kernel.gram, job.rows, job.other)
+    if extend:
+        return fill(out=job.output.path, extend=True)
     if job.output.path and job.output.format == "zarr":
         return store_matrix(lambda path: fill(out=path), job.output.path, replace=force)
     return fill(out=job.output.path if job.output.format == "npy" else None)

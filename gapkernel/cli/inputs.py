@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from click import BadParameter, Choice, Option, get_current_context
 
 from gapkernel.cli.messages import name_items, note
 from gapkernel.encoding.trees import Tree
 from gapkernel.formats.choosing import FORMATS
 from gapkernel.formats.dependencies import SHAPES
-from gapkernel.formats.reading import BATCH_RECORDS, read, read_batches
+from gapkernel.formats.reading import BATCH_BYTES, BATCH_RECORDS, read, read_batches
 from gapkernel.formats.records import Records, shown
 from gapkernel.kernels.algebra import On
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.trees import TreeKernel
+from gapkernel.models.model import Model
 
 
 def _columns(context: Any, option: Any, names: tuple[str, ...]) -> str | tuple[str, ...] | None:
@@ -35,11 +40,7 @@ def _conditions(context: Any, option: Any, conditions: tuple[str, ...]) -> dict[
 
 
 READING = [
-    Option(
-        ["--format"],
-        metavar="NAME",
-        help=f"One of {', '.join(FORMATS)}; add .gz, .bz2, .xz, .zst or .zip to unpack.  [by extension]",
-    ),
+    Option(["--format"], metavar="NAME", help=f"One of {', '.join(FORMATS)}.  [by extension]"),
     Option(
         ["--column"],
         metavar="NAME",
@@ -62,14 +63,96 @@ READING = [
     ),
     Option(["--sheet"], metavar="NAME", help="A workbook's sheet, or the key of the records in a JSON object."),
     Option(["--shape"], type=Choice(SHAPES, case_sensitive=False), help="What a CoNLL-U sentence becomes.  [plain]"),
+    Option(
+        ["--genome"], metavar="FASTA", help="The genome from which a BED, narrowPeak or VCF file takes its sequences."
+    ),
+    Option(["--width"], type=int, metavar="N", help="The bases to take around each summit, middle or variant."),
 ]
-CASE = Option(["--case"], type=Choice(["upper", "lower"]), help="Convert text to this case, as masked DNA needs.")
-INPUT_FLAGS = [*READING, CASE]
+TEXT_FLAGS = [
+    Option(["--case"], type=Choice(["upper", "lower", "keep"]), help="Convert text to this case.  [keep]"),
+    Option(["--fold-accents/--no-fold-accents"], default=None, help="Drop accents and other combining marks."),
+    Option(
+        ["--keep-unicode/--no-keep-unicode"], default=None, help="Take text as it is, and not in Unicode's form NFC."
+    ),
+]
+INPUT_FLAGS = [*READING, *TEXT_FLAGS]
+MULTILABEL = Option(["--multilabel"], metavar="SEPARATOR", help="A cell lists several labels, with this between them.")
+
+# The flags of `train` that its model keeps. The readers apply the first kind where a file's format has such a thing.
+_FOR_READERS = ("column", "label", "shape", "width")
+_FOR_COMMANDS = ("case", "fold_accents", "keep_unicode", "multilabel", "positive_class")
+_PIPED_BATCHES = 10  # a guess at what follows a full batch, where there is no size to go by
+
+
+def remembered(flags: dict[str, Any]) -> dict[str, Any]:
+    """What a model keeps of how its items were read."""
+    kept = {name: flags[name] for name in (*_FOR_READERS, *_FOR_COMMANDS) if flags[name] is not None}
+    if flags["genome"]:  # whose sequences are read in upper case
+        kept.setdefault("case", "upper")
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in kept.items()}
+
+
+def recalled(flags: dict[str, Any], model: Model) -> dict[str, Any]:
+    """The flags, with the model's own in place of those that were not given."""
+    reading = dict(model.reading)
+    # A model from Python may hold text in any form, and is then best matched by text as it is.
+    if "keep_unicode" not in reading and isinstance(model.items, list):
+        reading["keep_unicode"] = any(_converted(item, _composed) != item for item in model.items if _has_text(item))
+    own = {name: reading.get(name) for name in _FOR_COMMANDS if flags.get(name) is None}
+    return flags | own | {"remembered": {name: reading[name] for name in _FOR_READERS if name in reading}}
+
+
+def normalised(items: list[Any], flags: dict[str, Any]) -> list[Any]:
+    """The items with their text in the case and the form that the flags ask for."""
+    steps: list[Callable[[str], str]] = [getattr(str, flags["case"])] if flags["case"] in ("upper", "lower") else []
+    if flags["fold_accents"]:
+        steps.append(_without_accents)
+    if not flags["keep_unicode"]:
+        steps.append(_composed)
+    for step in steps:
+        items = [step(item) if type(item) is str else _converted(item, step) for item in items]
+    return items
+
+
+_composed = partial(unicodedata.normalize, "NFC")
+
+
+def _without_accents(text: str) -> str:
+    if text.isascii():
+        return text
+    return _composed("".join(c for c in unicodedata.normalize("NFD", text) if not unicodedata.combining(c)))
+
+
+def _has_text(item: Any) -> bool:
+    return isinstance(item, str | Tree | list | tuple)
+
+
+def _converted(item: Any, step: Callable[[str], str]) -> Any:
+    """A text, a list of tokens, a tree or a record, with `step` applied to each text in it."""
+    if isinstance(item, str):
+        return step(item)
+    if isinstance(item, Tree):
+        return item if (labels := _converted(item.labels, step)) == item.labels else Tree(labels, item.arities)
+    if isinstance(item, dict):
+        return {key: _converted(value, step) for key, value in item.items()}
+    if type(item) in (list, tuple):
+        return type(item)([_converted(token, step) for token in item])
+    return item
+
+
+def taken(records: Records, places: np.ndarray) -> Records:
+    """The records at these places."""
+
+    def some(column: Any) -> Any:
+        return None if column is None else [column[place] for place in places.tolist()]
+
+    fields = {name: some(getattr(records, name)) for name in ("items", "ids", "labels", "label_lists")}
+    return replace(records, **fields, columns={name: some(cells) for name, cells in records.columns.items()})
 
 
 def read_records(path: str, flags: dict[str, Any], kernel: Kernel) -> Records:
     """The whole file, read as the flags say and checked against the kernel that is to compare its items."""
-    records = _checked(read(path, **given(flags, READING)), path, flags, kernel)
+    records = _checked(read(path, **_arguments(flags)), path, flags, kernel)
     for name, count in Counter(records.ids).most_common(1):
         if count > 1:
             note(f"Warning: {count:,} records of {input_name(path)} have the id {shown(name)}")
@@ -80,20 +163,38 @@ def read_record_batches(
     path: str, flags: dict[str, Any], kernel: Kernel, size: int = BATCH_RECORDS
 ) -> Iterator[Records]:
     """`read_records` a batch at a time. It does not look for repeated ids, since that would mean keeping them all."""
-    batches = read_batches(path, size=size, **given(flags, READING))
+    batches = read_batches(path, size=size, **_arguments(flags))
     for batch in chain([next(batches, Records([], []))], batches):
         yield _checked(batch, path, flags, kernel)
+
+
+def expected_records(path: str, first: Records) -> int:
+    """About how many records a file has, from its size and its first batch."""
+    weight = sum(len(item) if isinstance(item, str) else len(str(item)) for item in first)
+    if len(first) < BATCH_RECORDS and weight < BATCH_BYTES:
+        return len(first)
+    file = Path(path).expanduser()
+    size = file.stat().st_size if path != "-" and file.is_file() else _PIPED_BATCHES * weight
+    return len(first) * max(size // max(weight, 1), 2)
+
+
+def _arguments(flags: dict[str, Any]) -> dict[str, Any]:
+    return given(flags, READING) | {name: flags[name] for name in ("keep", "remembered") if flags.get(name)}
 
 
 def input_name(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
-def name_records(side: str, *files: tuple[str, Records]) -> None:
-    """Tell messages that the items of `side` are the records of these paths, one file after the other."""
+def name_records(side: str, *files: tuple[str, Records], places: np.ndarray | None = None) -> None:
+    """Tell messages that the items of `side` are the records of these paths, one file after the other.
+
+    With `places`, the items are only the records at those.
+    """
     kept = "those that --where keeps from " if get_current_context().params.get("where") else ""
 
     def name(index: int) -> str:
+        index = index if places is None else int(places[index])
         for path, records in files:
             if index < len(records):
                 return f"record {records.start + index + 1} of {kept}{input_name(path)}"
@@ -114,11 +215,7 @@ def _checked(records: Records, path: str, flags: dict[str, Any], kernel: Kernel)
         )
     if isinstance(records[0], dict) and not any(isinstance(part, On) for part in parts):
         raise ValueError("several columns need a kernel for each, which only Python can build; pass --column once")
-    if flags["case"] is None:
-        return records
-    if not all(isinstance(item, str) for item in records):
-        raise ValueError(f"{input_name(path)} holds trees or arrays, not text; leave out --case")
-    return replace(records, items=list(map(getattr(str, flags["case"]), records)))
+    return replace(records, items=normalised(records.items, flags))
 
 
 def _parts(kernel: Kernel) -> Iterator[Kernel]:

@@ -1,117 +1,342 @@
-"""A file's labels, which are text, as classes or as numbers."""
+"""What the labels of a file mean. Training, evaluation and LIBSVM's files all read them by this rule.
+
+- A blank label is missing. So are NA and its like, but only among numbers or Booleans, since NA is also Namibia.
+- A number is written as usual, or with a typographic minus. A comma is a decimal mark or parts thousands where some
+  label of the column shows which.
+- Two labels are one class if they are the same text, the same Boolean in any case, or the same whole number apart
+  from a plus sign and zeros after the point. So 1.1 and 1.10 are two classes, and so are 007 and 7.
+- A record has several labels where its file lists them, or where --multilabel names what stands between them.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from gapkernel.formats.records import Records, shown
-from gapkernel.models import solvers
-from gapkernel.models.measures import class_measures, regression_measures
+from gapkernel.cli.messages import note
+from gapkernel.formats.records import Records, counted, listed, shown
+from gapkernel.models import measures
 from gapkernel.models.model import best_classes
+from gapkernel.models.solvers import one_against_rest
+
+Label = tuple[str, ...] | None  # the names that a record has, which is usually one, or None if it is unlabelled
 
 UNKNOWN = -1  # the place of a label that is none of a model's classes
 MANY_CLASSES = 100  # past this many, labels that mostly occur once are taken for ids or measurements
+MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?"}  # as R, pandas, Excel, SQL and Weka write it
+BOOLEANS = {"false": "0", "true": "1"}
+
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_WHOLE = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.0*)?|[0-9]\.[0-9]+[eE]\+[0-9]{2})")  # the last is NumPy's savetxt
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
+_MEASUREMENT = re.compile(r"[<>≤≥=~$€£ ]*[-+−–]?[.,]?[0-9]")  # how a number starts, even with a limit or a unit
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
 
-def as_number(label: Any) -> float | None:
-    """The finite number that a label spells, or None. Python would read "1_0" as 10, which no file means."""
-    try:
-        number = float(label)
-    except (ValueError, TypeError):
-        return None
-    return number if math.isfinite(number) and "_" not in str(label) else None
+def written_labels(records: Records, separator: str | None) -> list[Label]:
+    """Each record's label. With a separator, a blank cell is a list of no labels."""
+    cells: Iterable[Label]
+    if records.label_lists is not None:
+        cells = (None if names is None else tuple(names) for names in records.label_lists)
+    else:
+        cells = ((text,) if text.strip() or separator else None for text in records.labels or [""] * len(records))
+    labels: dict[Label, Label] = {None: None}  # so that equal labels are split once and share their memory
+
+    def split(cell: Any) -> Label:
+        parts = (part.strip() for text in cell for part in (text.split(separator) if separator else [text]))
+        return tuple(filter(None, parts))
+
+    return [labels[cell] if cell in labels else labels.setdefault(cell, split(cell)) for cell in cells]
 
 
-def sorted_classes(labels: Sequence[str]) -> list[str]:
-    """The distinct labels. If all are numbers they are compared as numbers, so +1 comes after −1 and is 1.0 too."""
-    distinct = sorted(set(labels))
-    if any(as_number(label) is None for label in distinct):
-        return distinct
-    by_number = {Decimal(label): label for label in reversed(distinct)}  # floats would merge long integers
-    return [by_number[number] for number in sorted(by_number)]
+def read_numbers(names: Iterable[str]) -> dict[str, float]:
+    """The value of each of a column's labels that is a finite number."""
+    plain = {name: name.replace("−", "-").replace("–", "-") for name in names}
+    commas = [text for text in plain.values() if "," in text]
+    if any(_NUMBER.fullmatch(text.replace(",", ".")) and not _THOUSANDS.fullmatch(text) for text in commas):
+        # Beside decimal commas, a point might part thousands.
+        plain = {name: text.replace(",", ".") for name, text in plain.items() if "." not in text}
+    elif any(_THOUSANDS.fullmatch(text) and ("." in text or text.count(",") > 1) for text in commas):
+        plain = {name: text.replace(",", "") if _THOUSANDS.fullmatch(text) else text for name, text in plain.items()}
+    return {name: float(text) for name, text in plain.items() if _NUMBER.fullmatch(text) and math.isfinite(float(text))}
 
 
-def class_places(labels: Sequence[str], classes: Sequence[Any]) -> np.ndarray:
-    """Each label's place among the classes, or UNKNOWN.
+def class_key(name: str) -> str:
+    """What all the spellings of one class have in common."""
+    if name.lower() in BOOLEANS:
+        return name.lower()
+    if _WHOLE.fullmatch(text := name.replace("−", "-")) and (number := Decimal(text)) == number.to_integral_value():
+        return f"{number.to_integral_value():f}" if number else "0"
+    return unicodedata.normalize("NFC", name)
 
-    A label that is not spelt as any class may be the same number as one. If the classes are −1 and 1, as LS-GKM's
-    are, then 0 stands for −1.
+
+def sorted_classes(names: Iterable[str]) -> list[str]:
+    """One spelling of each class. They are in the order of their values if all are numbers."""
+    spellings = {class_key(name): name for name in sorted(set(names), reverse=True)}
+    classes = [spellings[key] for key in sorted(spellings)]
+    numbers = read_numbers(classes)
+    return sorted(classes, key=numbers.__getitem__) if len(numbers) == len(classes) else classes
+
+
+def class_places(names: Sequence[str], classes: Sequence[Any]) -> np.ndarray:
+    """Each name's place among the classes, or UNKNOWN.
+
+    If two classes stand for no and yes, as LS-GKM's −1 and 1 do, then so do 0 and 1, and false and true.
     """
     by_text = {str(name): place for place, name in enumerate(classes)}
-    by_number = {number: place for place, name in enumerate(classes) if (number := as_number(name)) is not None}
-    if len(classes) == 2 and by_number.keys() == {-1, 1}:
-        by_number[0] = by_number[-1]
-    places = {label: by_text.get(label, by_number.get(as_number(label), UNKNOWN)) for label in set(labels)}  # type: ignore[arg-type]
-    return np.array([places[label] for label in labels], np.intp)
+    by_key = {class_key(name): place for name, place in by_text.items()}
+    for no, yes in (("-1", "1"), ("0", "1"), ("false", "true")):
+        if by_key.keys() == {no, yes}:
+            by_key |= {"0": by_key[no], "false": by_key[no], "1": by_key[yes], "true": by_key[yes]}
+    places = {name: by_text.get(name, by_key.get(class_key(name), UNKNOWN)) for name in set(names)}
+    return np.array([places[name] for name in names], np.intp)
+
+
+def _is_missing(name: str) -> bool:
+    return name.lower() in MISSING
+
+
+def _are_values(names: Collection[str]) -> bool:
+    """Whether these are all numbers or all Booleans, so that NA among them is no class."""
+    return bool(names) and (len(read_numbers(names)) == len(names) or all(name.lower() in BOOLEANS for name in names))
+
+
+def _single(labels: Sequence[Label], values: bool | None = None) -> tuple[np.ndarray, list[str]]:
+    """The places of the records that have a label, and its text. `values`, if given, says whether NA is missing."""
+    texts = [" ".join(label or ()) for label in labels]
+    distinct = set(texts) - {""}
+    if values is None:
+        values = _are_values({text for text in distinct if not _is_missing(text)})
+    present = {text for text in distinct if not (values and _is_missing(text))}
+    return np.flatnonzero([text in present for text in texts]), [text for text in texts if text in present]
+
+
+def _several(labels: Sequence[Label]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    """The places of the records that have a list, and its names. Rows of 0 and 1 name their places, from 1."""
+    lists = [label for label in labels if label is not None]
+    bits = {name: BOOLEANS.get(key := class_key(name), key) for label in set(lists) for name in label}
+    if set(bits.values()) == {"0", "1"} and len(set(map(len, lists))) == 1 and len(lists[0]) > 1:
+        lists = [tuple(str(place) for place, name in enumerate(label, 1) if bits[name] == "1") for label in lists]
+    return np.flatnonzero([label is not None for label in labels]), lists
+
+
+def _indicators(lists: Sequence[tuple[str, ...]], classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
+    """A table of which record has which class, and the names that are no class."""
+    names = [name for label in lists for name in label]
+    places = class_places(names, classes)
+    table = np.zeros((len(lists), len(classes) + 1), bool)  # UNKNOWN is the last column
+    table[np.repeat(np.arange(len(lists)), list(map(len, lists))), places] = True
+    return table[:, :-1], [names[place] for place in np.flatnonzero(places == UNKNOWN)]
+
+
+def _mostly(texts: Sequence[str], test: Any) -> bool:
+    """Whether most of the labels pass a test, apart from NA and its like."""
+    counts = [(count, bool(test(text))) for text, count in Counter(texts).items() if not _is_missing(text)]
+    return 2 * sum(count for count, passed in counts if passed) > sum(count for count, _ in counts)
 
 
 @dataclass(frozen=True)
 class Targets:
-    """What a model should give for each item: a number, or ±1 for each class against the rest."""
+    """What a model should give for the records that have labels."""
 
-    values: np.ndarray
-    classes: list[str] | None = None
-    places: np.ndarray | None = None  # each item's class
-    balanced: bool = False
+    places: np.ndarray  # of those records in their file
+    truths: np.ndarray  # for each: a number, the place of its class, or a row that says which of the classes it has
+    classes: list[Any] | None = None
+    positive: str | None = None  # the class that average precision is of, if it is not simply the rarer one
 
     @staticmethod
-    def of(records: Records, learner: str, balanced: bool, source: str) -> Targets:
+    def for_training(records: Records, flags: dict[str, Any], source: str) -> Targets:
+        """The targets of a learner. A label that it cannot use stops the run, and is named with its record."""
         if records.labels is None:
             raise ValueError(f"{source} has no labels; name their column with --label, or use --positive")
-        for name, label in zip(records.ids, records.labels, strict=True):
-            if not label.strip():
-                raise ValueError(f"record {shown(name)} of {source} has no label; give it one, or take it out")
-        numbers = list(map(as_number, records.labels))
-        # A few words among many different numbers are missing values, such as NA, and not the names of classes.
-        numeric = None not in numbers or len(set(numbers)) > max(len(numbers) / 2, 10)
-        if learner == "svr" or (learner == "ridge" and numeric):
-            if None in numbers:
-                name, label = records.ids[numbers.index(None)], records.labels[numbers.index(None)]
+        labels, learner = written_labels(records, flags["multilabel"]), flags["learner"]
+        if flags["multilabel"] or any(label is not None and len(label) != 1 for label in set(labels)):
+            if learner == "svr":
                 raise ValueError(
-                    f"record {shown(name)} of {source} has the label {shown(label)}, which is not a number; "
-                    f"correct it, or pass --learner svc if the labels are classes"
+                    f"{source} has several labels for a record, but svr fits one number; use --learner svc"
                 )
-            if balanced:
-                raise ValueError("a regression has no classes to balance; leave out --class-weight")
-            return Targets(np.array(numbers))
-        classes = sorted_classes(records.labels)
-        if len(classes) == 1:
-            raise ValueError(f"every record of {source} has the label {shown(classes[0])}, but a classifier needs two")
-        if None not in numbers and len(classes) > 2 and any(number % 1 for number in numbers if number):
-            raise ValueError(
-                f"the labels of {source} are fractions, not classes; pass --learner svr or --learner ridge"
-            )
-        if len(classes) > max(len(records) / 2, MANY_CLASSES):
-            raise ValueError(
-                f"{len(records):,} records of {source} have {len(classes):,} different labels, too many for classes; "
-                f"name another column with --label, or for numbers pass --learner svr"
-            )
-        places = class_places(records.labels, classes)
-        return Targets(solvers.one_against_rest(places)[1], classes, places, balanced)
+            places, lists = _several(labels)
+            names = [name for label in lists for name in label]
+            classes = _checked_classes(names, len(places), learner, source, least=1)
+            targets = Targets(places, _indicators(lists, classes)[0], classes)
+        elif learner == "svr" or (learner == "ridge" and _mostly(_single(labels)[1], _MEASUREMENT.match)):
+            places, names = _single(labels, values=True)
+            way_out = f"correct it, or pass --learner {'svc' if learner == 'svr' else 'ridge-classifier'} for classes"
+            targets = Targets(places, _checked_numbers(records, places, names, source, way_out))
+        else:
+            places, names = _single(labels)
+            classes = _checked_classes(names, len(places), learner, source, least=2)
+            for place, name in zip(places, names, strict=True):
+                if name[0] == "#" and _SPREADSHEET_ERROR.fullmatch(name):
+                    raise ValueError(f"{_has(records, place, source, name)}, a spreadsheet's error; correct it")
+            if (positive := flags["positive_class"]) is not None:
+                if len(classes) > 2:
+                    raise ValueError(f"{source} has {len(classes):,} classes, not two; leave out --positive-class")
+                place = named_classes([positive], classes)[0]
+                classes = [classes[1 - place], classes[place]]
+            targets = Targets(places, class_places(names, classes), classes, positive)
+        if targets.multilabel and (bare := np.count_nonzero(~targets.truths.any(axis=1))):
+            note(f"{counted(bare, 'record')} of {source} with an empty list of labels will count against every label")
+        if flags["positive_class"] is not None and targets.positive is None:
+            raise ValueError(f"the labels of {source} are not two classes; leave out --positive-class")
+        _note_unlabelled(records, places, source)
+        return targets
 
-    def importance(self, used: np.ndarray) -> np.ndarray:
-        """A sample weight for each item: 0 if it is not used, and else 1, or what gives all classes the same total."""
-        if self.places is None or not self.balanced:
-            return used.astype(np.float64)
-        counts = np.bincount(self.places, used)
-        return used * used.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)[self.places]
+    @staticmethod
+    def for_model(labels: Sequence[Label], classes: list[Any] | None, multilabel: bool, positive: Any) -> Targets:
+        """The targets that a trained model is measured by. It warns of the labels that the model could not give."""
+        if multilabel and classes:
+            places, lists = _several(labels)
+            truths, strange = _indicators(lists, classes)
+            count, result = sum(map(len, lists)), "they are left out"
+        elif classes:
+            places, names = _single(labels, _are_values([str(name) for name in classes]))
+            truths, count, result = class_places(names, classes), len(names), "they count as errors"
+            strange = [names[place] for place in np.flatnonzero(truths == UNKNOWN)]
+        else:
+            places, names = _single(labels, values=True)
+            numbers, count, result = read_numbers(set(names)), len(names), "they are left out"
+            strange, places = [name for name in names if name not in numbers], places[[n in numbers for n in names]]
+            truths = np.array([numbers[name] for name in names if name in numbers])
+        if len(strange) == count:
+            places, truths, result = places[:0], truths[:0], "there are no measures"
+        if strange:
+            kind = "classes of the model" if classes else "numbers"
+            note(f"Warning: {len(strange):,} labels, such as {shown(strange[0])}, are not {kind}, so {result}")
+        return Targets(places, truths, classes, positive)
 
-    def folds(self, count: int, seed: int) -> np.ndarray:
-        """Each item's fold, at random. Every class is spread evenly over the folds."""
-        if count > len(self.values):
-            raise ValueError(f"{len(self.values):,} records cannot fill {count:,} folds; pass a smaller --cv")
-        order = np.random.default_rng(seed).permutation(len(self.values))
-        if self.places is not None:
-            order = order[np.argsort(self.places[order], kind="stable")]
-        return np.argsort(order) % count
+    @property
+    def multilabel(self) -> bool:
+        return self.truths.ndim == 2
 
-    def measures(self, scores: np.ndarray) -> dict[str, float]:
-        if self.places is None:
-            return regression_measures(self.values, scores)
-        return class_measures(self.places, best_classes(scores), scores if scores.ndim == 1 else None)
+    @property
+    def values(self) -> np.ndarray:
+        """What a solver fits: the numbers, or ±1 for each class against the rest. Two classes share one sign."""
+        if self.classes is None:
+            return self.truths
+        return self.truths * np.int8(2) - np.int8(1) if self.multilabel else one_against_rest(self.truths)[1]
+
+    def measures(self, scores: np.ndarray, among: Any = slice(None)) -> dict[str, float]:
+        """The measures of the records `among` these. `scores` may be the best class, if there are more than two."""
+        truths, scores = self.truths[among], scores[among]
+        if self.classes is None:
+            return measures.regression_measures(truths, scores.astype(np.float64))
+        if self.multilabel:
+            return measures.label_measures(truths, scores)
+        if len(self.classes) > 2:
+            return measures.class_measures(truths, best_classes(scores) if scores.ndim == 2 else scores)
+        first_is_rarer = np.count_nonzero(self.truths == 0) < np.count_nonzero(self.truths == 1)
+        positive = 1 - int(first_is_rarer) if self.positive is None else named_classes([self.positive], self.classes)[0]
+        known, name = truths != UNKNOWN, str(self.classes[positive])
+        ranking = measures.ranking_measures(truths[known] == positive, scores[known] * (1 if positive else -1))
+        found = {key.replace("precision", f"precision of {name}"): value for key, value in ranking.items()}
+        return found | measures.class_measures(truths, best_classes(scores))
+
+
+def named_classes(names: Sequence[str], classes: Sequence[Any]) -> list[int]:
+    """The places of the classes that a flag names."""
+    places = class_places(names, classes).tolist()
+    if UNKNOWN in places:
+        raise ValueError(
+            f"there is no class {shown(names[places.index(UNKNOWN)])}, only {listed(list(map(str, classes)))}"
+        )
+    return places
+
+
+def libsvm_labelled(records: Records, source: str) -> np.ndarray:
+    """The places of the records of a training file that have a label, and so belong in LIBSVM's files."""
+    if records.labels is None:
+        return np.arange(len(records))
+    places = _single(written_labels(records, None))[0]
+    _note_unlabelled(records, places, source)
+    return places
+
+
+def libsvm_targets(rows: Records, training: Records, source: str) -> list[str]:
+    """Each row's label as the number that LIBSVM needs.
+
+    The training labels decide the numbers, so that a file of test rows agrees with the training file.
+    """
+    if rows.labels is None:
+        note("Warning: there are no labels, so each row's is 0; name their column with --label")
+        return ["0"] * len(rows)
+    labels = written_labels(rows, None)
+    if any(label is not None and len(label) != 1 for label in labels):
+        raise ValueError(f"{source} has several labels for a record, but LIBSVM takes one; use the command train")
+    known = _single(written_labels(training, None))[1] or _single(labels)[1]
+    classes, numbers = sorted_classes(known), read_numbers(known)
+    places, names = _single(labels, _are_values(set(known)))
+    for place in np.setdiff1d(np.arange(len(rows)), places)[:1]:
+        raise ValueError(f"record {shown(rows.ids[place])} of {source} has no label, but LIBSVM needs one on every row")
+    # LIBSVM's classes are whole numbers. So fractions are measurements, and classes such as 007 and 7 need new numbers.
+    measured = any(number % 1 for number in numbers.values()) and _mostly(known, _MEASUREMENT.match)
+    if measured or len(set(numbers.values())) == len(classes):
+        values = _checked_numbers(rows, places, names, source, "LIBSVM needs one, like the training labels", known)
+        return [
+            name if _NUMBER.fullmatch(name) else repr(value) for name, value in zip(names, values.tolist(), strict=True)
+        ]
+    classes += sorted_classes(
+        name for name, at in zip(names, class_places(names, classes), strict=True) if at == UNKNOWN
+    )
+    note(f"Classes: {', '.join(f'{number} = {name}' for number, name in enumerate(classes, 1))}")
+    return [str(place + 1) for place in class_places(names, classes)]
+
+
+def _has(records: Records, place: int, source: str, name: str) -> str:
+    return f"record {shown(records.ids[place])} of {source} has the label {shown(name)}"
+
+
+def _note_unlabelled(records: Records, places: np.ndarray, source: str) -> None:
+    if not len(places):
+        raise ValueError(f"no record of {source} has a label; name another column with --label")
+    if len(places) < len(records):
+        first = records.ids[np.setdiff1d(np.arange(len(records)), places)[0]]
+        note(
+            f"Left out {counted(len(records) - len(places), 'record')} of {source} with no label, first {shown(first)}"
+        )
+
+
+def _checked_numbers(
+    records: Records, places: np.ndarray, names: list[str], source: str, way_out: str, beside: Sequence[str] = ()
+) -> np.ndarray:
+    """The value of each name. The labels `beside` them help to tell what a comma is."""
+    numbers = read_numbers({*names, *beside})
+    for place, name in zip(places, names, strict=True):
+        if name not in numbers:
+            ambiguous = read_numbers([name]) or _THOUSANDS.fullmatch(name)
+            cause = "whose point or comma can be read in two ways" if ambiguous else "which is not a number"
+            raise ValueError(f"{_has(records, place, source, name)}, {cause}; {way_out}")
+    return np.array([numbers[name] for name in names], np.float64)
+
+
+def _checked_classes(names: list[str], count: int, learner: str, source: str, least: int) -> list[str]:
+    """The classes of `count` records, unless the labels look like something else."""
+    classes = sorted_classes(names)
+    numbers = read_numbers(classes)
+    if len(classes) < least:
+        found = f"every labelled record of {source} has {shown(classes[0])}" if classes else f"{source} has no labels"
+        raise ValueError(f"{found}, but a classifier needs {'two classes' if least == 2 else 'some'}")
+    fractions = len(classes) > 2 and any(number % 1 for number in numbers.values())
+    if learner != "ridge-classifier" and fractions and _mostly(names, _MEASUREMENT.match):
+        raise ValueError(
+            f"the labels of {source} are fractions, not classes; pass --learner svr or ridge for numbers, "
+            f"--learner ridge-classifier if they do name classes, or --multilabel , if they are lists"
+        )
+    if len(classes) > max(count / 2, MANY_CLASSES):
+        raise ValueError(
+            f"{count:,} records of {source} have {len(classes):,} different labels, too many for classes; "
+            f"name another column with --label, or for numbers pass --learner svr"
+        )
+    by_letters: dict[str, str] = {}
+    for name in classes:
+        if (other := by_letters.setdefault(name.casefold(), name)) != name:
+            note(f"Warning: {shown(other)} and {shown(name)} are two classes; if they are one, spell them alike")
+    return classes

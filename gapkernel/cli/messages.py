@@ -28,7 +28,7 @@ class Command(click.Command):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a console that lacks some of the user's letters
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: note(f"Warning: {self._with_flags(str(message))}")
+            warnings.showwarning = lambda message, *_: note(f"Warning: {self._with_flags(_reason(message, context))}")
             try:
                 return super().invoke(context)
             except (BrokenPipeError, click.Abort, click.exceptions.Exit):
@@ -63,6 +63,17 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
+def check_featureless(count: int, total: int, source: str, lack: str) -> None:
+    """Stop if most of a file's items have `lack`, which leaves a model only its bias. Otherwise count them."""
+    if 2 * count > total:
+        raise ValueError(
+            f"{count:,} of the {total:,} items of {source} have {lack}, so their scores would say nothing of them; "
+            f"see if they are shorter than the kernel's length, or need another --case or --column"
+        )
+    if count:
+        note(f"Warning: {count:,} of the {total:,} items of {source} have {lack}, so their scores say nothing of them")
+
+
 def timed(job: Callable[[], T], pairs: int | None) -> tuple[T, str]:
     """The job's result, and its time in words. Compiling, or loading what was compiled before, is counted apart."""
     compiling: list[float] = []
@@ -76,7 +87,7 @@ def timed(job: Callable[[], T], pairs: int | None) -> tuple[T, str]:
     return result, words + (f" (and {sum(compiling):.2f} s to compile or load code)" if compiling else "")
 
 
-def _reason(error: Exception, context: click.Context) -> str:
+def _reason(error: Exception | str, context: click.Context) -> str:
     if isinstance(error, AboutItem) and (name := context.meta.get(f"gapkernel.{error.side.partition('[')[0]}")):
         return f"{name(error.index)} {error.predicate}"
     if isinstance(error, OSError) and error.strerror:

@@ -6,18 +6,20 @@ import io
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import click
+import numpy as np
 from click import Choice, Option
 
 from gapkernel.core.files import claimed, writing
-from gapkernel.formats.writing import write_table
+from gapkernel.formats.writing import text_cell, write_table
 from gapkernel.printable import cells, printable
 
 TABLES, MATRICES = ("csv", "tsv"), ("npy", "zarr", "csv", "tsv", "libsvm")
@@ -86,7 +88,7 @@ def reserved(out: str | Path, flags: dict[str, Any], *, is_zarr: bool = False) -
 
     A file that the command reads may not be replaced even by force. A dry run claims nothing.
     """
-    path, inputs = Path(out).expanduser(), map(flags.get, ("model", "file", "other", "positive", "negative"))
+    path, inputs = Path(out).expanduser(), map(flags.get, ("model", "file", "other", "positive", "negative", "genome"))
     if path.exists() and not is_zarr and not path.is_file():
         raise ValueError(f"{path} is not a regular file; name a file, or use - for standard output")
     if path.exists() and any(name not in (None, "-") and path.samefile(str(name)) for name in inputs):
@@ -98,6 +100,27 @@ def reserved(out: str | Path, flags: dict[str, Any], *, is_zarr: bool = False) -
         # A stored matrix needs no force, since the same command resumes it. It refuses any other command itself.
         click.get_current_context().with_resource(claimed(path, replace=flags["force"] or is_zarr))
     return path
+
+
+def class_cells(classes: Sequence[Any]) -> list[str]:
+    """A different cell for each class. Names that would be written alike, such as a tab and \\t, are quoted."""
+    counts = Counter(map(text_cell, classes))
+    return [text_cell(name if counts[text_cell(name)] == 1 else repr(name)) for name in classes]
+
+
+def label_cells(classes: Sequence[Any], labels: np.ndarray) -> list[str]:
+    """A cell for each record, from the place of its class or from a row that says which classes it has."""
+    names = class_cells(classes)
+    if labels.ndim == 1:
+        return [names[place] for place in labels.tolist()]
+    return [",".join(compress(names, row)) for row in labels.tolist()]
+
+
+def output_columns(name: str, classes: Sequence[Any] | None, outputs: int) -> list[str]:
+    """A header for each output: `name`, followed by the class or the output's number if there are several."""
+    if outputs == 1:
+        return [name]
+    return class_cells([f"{name}_{ending}" for ending in classes or range(1, outputs + 1)])
 
 
 def table_preview(rows: Rows, most: int = MOST_ROWS, room: int = 40, columns: int | None = None) -> str:
@@ -113,7 +136,10 @@ def table_preview(rows: Rows, most: int = MOST_ROWS, room: int = 40, columns: in
 
 
 def _rounded(cell: str, room: int) -> str:
-    return f"{float(cell):.4g}" if re.fullmatch(r"-?\d+\.\d{5,}(e[-+]\d+)?", cell) else _fitted(cell, room)
+    """Four digits, or three decimals where that is more, so that numbers with a large offset still differ."""
+    if not re.fullmatch(r"-?\d+\.\d{5,}(e[-+]\d+)?", cell):
+        return _fitted(cell, room)
+    return f"{float(cell):{'.3f' if 10 <= abs(float(cell)) < 1e15 else '.4g'}}"
 
 
 def _fitted(item: str, room: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import shutil
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +14,13 @@ import numpy as np
 from gapkernel.cli.commands import Job, job_flags
 from gapkernel.cli.messages import Command, note, timed
 from gapkernel.cli.output import TABLES, Rows, table_preview
-from gapkernel.formats.records import Records, counted
+from gapkernel.core.memory import ALWAYS_FITS, available_memory
+from gapkernel.formats.records import Records, counted, shown
 from gapkernel.formats.writing import number_cells, text_cell
 from gapkernel.kernels.value import check_number, check_whole
+from gapkernel.search.matches import MATCH_BYTES
 from gapkernel.search.nearest import neighbour_bytes
+from gapkernel.tiles.distinct import distinct
 
 APPROXIMATE = click.Option(
     ["--approximate"], is_flag=True, help="Compute only the pairs that a sketch suggests. A few may be missed."
@@ -79,7 +83,7 @@ def nearest(k: int, threshold: float | None, approximate: bool, texts: bool, **f
     ],
 )
 def duplicates(threshold: float, approximate: bool, groups: bool, **flags: Any) -> None:
-    """Every pair of similar items: within FILE, or between FILE and OTHER.
+    """Every pair of similar or equal items: within FILE, or between FILE and OTHER.
 
     The result has the columns id, match and value, best first, and then both texts and any labels. With --groups it has
     the columns group, id and text, largest group first.
@@ -88,19 +92,48 @@ def duplicates(threshold: float, approximate: bool, groups: bool, **flags: Any) 
     job = Job.of(flags, TABLES)
     if flags["dry_run"]:
         return _print_plan(job, f"The values from {threshold:g} up", 0, approximate)
-    found, timing = timed(
-        lambda: job.kernel.matches(job.rows, job.other, threshold=threshold, approximate=approximate).tocoo(),
-        None if approximate else job.pairs,
-    )
-    once = found.row < found.col if job.other is None else slice(None)
-    i, j, values = found.row[once], found.col[once], found.data[once]
+
+    def search() -> tuple[np.ndarray, ...]:
+        found = job.kernel.matches(job.rows, job.other, threshold=threshold, approximate=approximate)
+        return _with_equal_items(job, found)
+
+    (i, j, values), timing = timed(search, None if approximate else job.pairs)
     job.output.write(_group_rows(job, i, j) if groups else _pair_rows(job, i, j, values))
     note(f"{counted(len(values), 'pair')} of at least {threshold:g} {timing}")
 
 
+def _with_equal_items(job: Job, found: Any) -> tuple[np.ndarray, ...]:
+    """The rows, columns and values of the pairs that were found, and of the other pairs of equal items, each once.
+
+    A text that is too short to have features has the value 0 with its own copy. Such a pair is given the value 1.
+    """
+    from scipy.sparse import csr_array
+
+    items = job.rows.items + (job.other.items if job.other else [])
+    with warnings.catch_warnings(action="ignore"):  # the search has given them
+        groups = distinct(job.kernel._encoded(items, "X"))[1]
+    filled = np.array([bool(item.strip()) if isinstance(item, str) else item != [] for item in items])
+    members = csr_array((filled, groups.group, np.arange(len(items) + 1)), (len(items), groups.count))
+    members.eliminate_zeros()
+    rows, columns = members[: len(job.rows)], members[len(items) - len(job.columns) :]
+    counts = rows.sum(axis=0) * columns.sum(axis=0)
+    if counts.sum() * MATCH_BYTES > max(available_memory(), ALWAYS_FITS):
+        text = shown(items[groups.firsts[counts.argmax()]])
+        raise MemoryError(f"the copies of {text} alone make {counts.max():,} pairs, too many for memory; take them out")
+    missed, found = ((rows @ columns.T) > found.astype(bool)).tocoo(), found.tocoo()
+    once, new = (pairs.row < pairs.col if job.other is None else slice(None) for pairs in (found, missed))
+    i, j = missed.row[new], missed.col[new]
+    kinds, kind = np.unique(groups.group[i], return_inverse=True)
+    examples = [items[place] for place in groups.firsts[kinds]]
+    with warnings.catch_warnings(action="ignore"):
+        own = job.kernel.pairs(examples, examples) if examples else found.data[:0]
+    values = np.append(found.data[once], np.where(own == 0, 1, own)[kind])
+    return np.append(found.row[once], i), np.append(found.col[once], j), values
+
+
 def _pair_rows(job: Job, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Rows:
     yield ["id", "match", "value", *_titles(job.rows, ""), *_titles(job.columns, "match_")]
-    for place in np.argsort(-values, kind="stable"):
+    for place in np.lexsort((columns, rows, -values)):
         i, j = int(rows[place]), int(columns[place])
         names = text_cell(job.rows.ids[i]), text_cell(job.columns.ids[j])
         yield [*names, *number_cells(values[place : place + 1]), *_details(job.rows, i), *_details(job.columns, j)]

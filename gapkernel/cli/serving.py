@@ -12,17 +12,24 @@ import click
 import numpy as np
 from click import Argument, IntRange
 
-from gapkernel.cli.inputs import INPUT_FLAGS, name_records, read_record_batches
+from gapkernel.cli.inputs import (
+    INPUT_FLAGS,
+    MULTILABEL,
+    expected_records,
+    input_name,
+    name_records,
+    read_record_batches,
+    recalled,
+)
 from gapkernel.cli.kernels import RUNNING, running_options
-from gapkernel.cli.labels import UNKNOWN, as_number, class_places
-from gapkernel.cli.messages import Command, note, timed
-from gapkernel.cli.output import TABLES, Output, Rows, output_flags
+from gapkernel.cli.labels import Label, Targets, written_labels
+from gapkernel.cli.messages import Command, check_featureless, note, timed
+from gapkernel.cli.output import TABLES, Output, Rows, label_cells, output_columns, output_flags
 from gapkernel.explain.explanation import feature_name
-from gapkernel.formats.records import Records, shown
+from gapkernel.formats.records import Records
 from gapkernel.formats.writing import number_cells, text_cell
 from gapkernel.kernels.base import Prepared
 from gapkernel.models.loading import load
-from gapkernel.models.measures import class_measures, regression_measures
 from gapkernel.models.model import Model, best_classes, count_outputs
 from gapkernel.models.positions import check_sequence, leaves, tokenized
 
@@ -42,7 +49,12 @@ class Serving:
     @staticmethod
     def of(flags: dict[str, Any]) -> Serving:
         output, options = Output.of(flags, TABLES), running_options(flags)
-        return Serving(load(flags["model"]), flags, options, output)
+        model = load(flags["model"])
+        return Serving(model, recalled(flags, model), options, output)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        return None if self.model.classes is None else self.model.classes.tolist()
 
     def batches(self, path: str) -> Iterator[tuple[Records, Prepared]]:
         """Each batch of a file, and its encoding. An error about an item names its record."""
@@ -52,94 +64,92 @@ class Serving:
             yield batch, Prepared(kernel, batch.items, kernel._encoded(batch.items, "X"))
 
     def scored(self, path: str) -> Iterator[tuple[Records, np.ndarray]]:
-        """Each batch of a file, and its scores by [record, output]."""
+        """Each batch of a file, and its scores by [record, output].
+
+        It fails at the end if most items share no feature with the model. While that is so, a batch waits for the next
+        one, so that a small file fails before any of it is written.
+        """
+        model, count, unmatched = self.model, 0, 0
+        waiting: list[tuple[Records, np.ndarray]] = []
         for batch, items in self.batches(path):
-            yield batch, self.model.scores(items, **self.options).reshape(len(batch), -1)
+            yield from waiting
+            model = model if count else model.expecting(expected_records(path, batch))
+            scores = model.scores(items, **self.options)
+            count += len(batch)
+            unmatched += int(model.unmatched(items, scores, **self.options).sum())
+            waiting = [(batch, scores.reshape(len(batch), -1))]
+            if 2 * unmatched <= count:
+                yield waiting.pop()
+        check_featureless(unmatched, count, input_name(path), "no feature in common with the model")
 
     def columns(self, name: str) -> list[str]:
-        """A header for each output: `name`, followed by the class or the output's number if there are several."""
-        outputs, classes = count_outputs(self.model.weights), self.model.classes
-        endings = range(1, outputs + 1) if classes is None else classes.tolist()
-        return [name] if outputs == 1 else [text_cell(f"{name}_{ending}") for ending in endings]
+        return output_columns(name, self.classes, count_outputs(self.model.weights))
 
 
 class Evaluation:
     """How well a model's predictions agree with a file's labels.
 
-    It keeps two numbers for each labelled record, since a measure of ranks needs them all.
+    It keeps the label and the score of each record, since a measure of ranks needs them all. Of more than two classes
+    it keeps only the best one.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._classes = None if model.classes is None else model.classes.tolist()
-        self._one_output = model.weights.shape[1:] in ((), (1,))
-        self._truths: list[np.ndarray] = []
-        self._outputs: list[np.ndarray] = []  # the score, or the best class of a model with several outputs
-        self._strange, self._example = 0, ""  # how many labels the model could not have given, and the first of them
+    def __init__(self, job: Serving) -> None:
+        self._job = job
+        self._labels: list[Label] = []
+        self._outputs: list[np.ndarray] = []
 
-    def add(self, labels: list[str] | None, scores: np.ndarray) -> None:
-        """Count a batch's scores, by [record, output]. A record without a label is passed over."""
-        if labels is None or not (self._classes or self._one_output):
+    def add(self, batch: Records, scores: np.ndarray) -> None:
+        """Count a batch's scores, by [record, output]."""
+        several, separator = self._job.model.multilabel, self._job.flags["multilabel"]
+        if batch.labels is None or not (self._job.classes or scores.shape[1] == 1):
             return
-        labelled = [place for place, label in enumerate(labels) if label.strip()]
-        labels, scores = [labels[place] for place in labelled], scores[labelled]
-        if self._classes:
-            truths = class_places(labels, self._classes)
-            strange = truths == UNKNOWN
-        else:
-            truths = np.array(list(map(as_number, labels)), np.float64)
-            strange = np.isnan(truths)
-        if strange.any():
-            self._strange, self._example = self._strange + strange.sum(), self._example or labels[strange.argmax()]
-        self._truths.append(truths)
-        self._outputs.append(scores[:, 0] if self._one_output else best_classes(scores))
+        if several and separator is None and batch.label_lists is None:
+            separator = ","  # as `predict` writes them
+        self._labels += written_labels(batch, separator)
+        self._outputs.append(scores if several else scores[:, 0] if scores.shape[1] == 1 else best_classes(scores))
 
     def report(self) -> None:
         """Write the measures to standard error, if there were any labels."""
-        if not self._truths:
-            return
-        truths, outputs = np.concatenate(self._truths), np.concatenate(self._outputs)
-        none_usable = self._strange == len(truths)
-        if self._strange:
-            kind = "classes of the model" if self._classes else "numbers"
-            result = (
-                "there are no measures"
-                if none_usable
-                else "they count as errors"
-                if self._classes
-                else "they are left out"
-            )
-            note(f"Warning: {self._strange:,} labels, such as {shown(self._example)}, are not {kind}, so {result}")
-        if none_usable:
-            return
-        if not self._classes:
-            truths, outputs = truths[~np.isnan(truths)], outputs[~np.isnan(truths)]
-            measures = regression_measures(truths, outputs.astype(np.float64))
-        elif self._one_output:
-            measures = class_measures(truths, best_classes(outputs), outputs)
-        else:
-            measures = class_measures(truths, outputs)
-        note(f"On {len(truths):,} labels: {', '.join(f'{name} {value:.4g}' for name, value in measures.items())}")
+        job = self._job
+        targets = Targets.for_model(self._labels, job.classes, job.model.multilabel, job.flags["positive_class"])
+        if len(targets.places):
+            measures = targets.measures(np.concatenate(self._outputs)[targets.places])
+            found = ", ".join(f"{name} {value:.4g}" for name, value in measures.items())
+            others = len(self._labels) - len(targets.places)
+            note(f"On {len(targets.places):,} labels{f' (and not on {others:,} more)' * bool(others)}: {found}")
 
 
-@click.command(cls=Command, params=[MODEL, Argument(["file"]), *FLAGS])
+@click.command(cls=Command, params=[MODEL, Argument(["file"]), *FLAGS, MULTILABEL])
+@click.option(
+    "--keep", metavar="COLUMN", multiple=True, help="Copy this column of FILE to the result. Repeat it for more."
+)
 def predict(**flags: Any) -> None:
-    """MODEL's prediction for each item of FILE.
+    """MODEL's prediction for each item of FILE, which is read as the model's own items were.
 
-    The result has the columns id, prediction and, for a classifier, its scores. If FILE has labels, the usual measures
-    go to standard error. MODEL is a file that `train` or LS-GKM wrote.
+    The result has the columns id, prediction and, for a classifier, its scores and any probabilities. If FILE has
+    labels, the usual measures go to standard error. MODEL is a file that `train` or LS-GKM wrote.
     """
     job = Serving.of(flags)
-    classes, evaluation, count = job.model.classes, Evaluation(job.model), 0
+    model, classes, evaluation, count = job.model, job.classes, Evaluation(job), 0
+    header = ["id", "prediction", *job.columns("score")] if classes else ["id", *job.columns("prediction")]
+    header += job.columns("probability") if model.calibration is not None else []
+    kept = list(dict.fromkeys(flags["keep"]))
+    header += [text_cell(f"input_{name}" if name in header else name) for name in kept]
 
     def rows() -> Rows:
         nonlocal count
-        names = [] if classes is None else list(map(text_cell, classes.tolist()))
-        yield ["id", "prediction", *job.columns("score")] if names else ["id", *job.columns("prediction")]
+        yield header
         for batch, scores in job.scored(flags["file"]):
             count += len(batch)
-            evaluation.add(batch.labels, scores)
-            predictions = [[names[place] for place in best_classes(scores).tolist()]] if names else []
-            yield from zip(map(text_cell, batch.ids), *predictions, *map(number_cells, scores.T), strict=True)
+            evaluation.add(batch, scores)
+            columns = (
+                [label_cells(classes, scores > 0 if model.multilabel else best_classes(scores))] if classes else []
+            )
+            columns += map(number_cells, scores.T)
+            if model.calibration is not None:
+                columns += map(number_cells, model.calibrated(scores).T)
+            columns += (list(map(text_cell, batch.columns[name])) for name in kept)
+            yield from zip(map(text_cell, batch.ids), *columns, strict=True)
 
     def run() -> None:
         job.output.write(table := rows())
@@ -186,7 +196,7 @@ def attribute(mutations: bool, alphabet: str | None, **flags: Any) -> None:
 def weights(top: int | None, every: bool, **flags: Any) -> None:
     """MODEL's features of largest weight, in the columns feature and weight.
 
-    With --all there is no header, and each line has a window and its score.
+    With --all the header starts with #, and each other line has a window and its score.
     """
     if every and top is not None:
         raise ValueError("every window is listed, so there is no top; leave out --top or --all")
@@ -196,10 +206,11 @@ def weights(top: int | None, every: bool, **flags: Any) -> None:
     if every:
         batches = ((texts, scores.reshape(len(texts), -1)) for texts, scores in job.model.window_scores(**job.options))
         cells = (zip(_window_cells(texts), *map(number_cells, scores.T), strict=True) for texts, scores in batches)
-        return job.output.write(chain.from_iterable(cells))
+        # deltasvm.pl passes over the first line, whatever it holds.
+        return job.output.write(chain([["#window", *job.columns("score")]], chain.from_iterable(cells)))
     separator = " " if _reads_tokens(job.model) else ""
     rows = [
-        [text_cell(_feature_text(name, separator)), *number_cells(np.atleast_1d(weight))]
+        [text_cell(feature_name(name, separator)), *number_cells(np.atleast_1d(weight))]
         for name, weight in job.model.top_features(top, **job.options)
     ]
     job.output.write(iter([["feature", *job.columns("weight")], *rows]), top)
@@ -219,13 +230,6 @@ def _reads_tokens(model: Model) -> bool:
     tokenizers = (getattr(leaf, "tokenizer", None) for leaf in leaves(model.kernel))
     texts = isinstance(model.items, list) and all(isinstance(item, str) for item in model.items[:1])
     return any(tokenizers) or not texts
-
-
-def _feature_text(name: Any, separator: str) -> str:
-    """A feature of a sum of kernels comes with its operand, "k1" or "k2"."""
-    if isinstance(name, tuple) and len(name) == 2 and name[0] in ("k1", "k2") and isinstance(name[1], tuple):
-        return f"{name[0]}: {_feature_text(name[1], separator)}"
-    return feature_name(name, separator)
 
 
 def _window_cells(texts: list[str]) -> Sequence[str]:

@@ -1,76 +1,30 @@
-"""The `train` command: a learner with its settings, on the labels of a file and one kernel matrix."""
+"""The `train` command."""
 
 from __future__ import annotations
 
+import re
 import sys
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 from click import Argument, Choice, IntRange, Option
 
-from gapkernel.cli.inputs import INPUT_FLAGS, input_name, name_records, read_records
+from gapkernel.cli.inputs import INPUT_FLAGS, MULTILABEL, input_name, name_records, read_records, remembered, taken
 from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, running_options
-from gapkernel.cli.labels import Targets
-from gapkernel.cli.messages import Command, note, timed
-from gapkernel.cli.output import FORCE, reserved, table_preview
+from gapkernel.cli.labels import Targets, class_key
+from gapkernel.cli.learners import SETTINGS, HeldOut, Learner, assign_folds, check_settings, training_scores
+from gapkernel.cli.messages import Command, check_featureless, note, timed
+from gapkernel.cli.output import FORCE, TABLES, Output, Rows, label_cells, output_columns, reserved
 from gapkernel.formats.records import Records
+from gapkernel.formats.writing import number_cells, text_cell
 from gapkernel.kernels.base import Prepared
-from gapkernel.kernels.value import check_number
-from gapkernel.models import solvers
+from gapkernel.models.lsgkm_file import is_lsgkm_name, lsgkm_header
 from gapkernel.models.model import Model
+from gapkernel.tiles.distinct import distinct
 
-# The settings of each learner's solver. The first is the one that cross-validation may choose.
-SETTINGS = {
-    "svc": ("C", "tol"),
-    "svr": ("C", "epsilon", "tol"),
-    "ridge": ("alpha", "tol"),
-    "ridge-classifier": ("alpha", "tol"),
-}
-
-
-@dataclass(frozen=True)
-class Learner:
-    name: str
-    candidates: list[float]  # the values of its first setting
-    settings: dict[str, float]  # those of the others that were given
-
-    @staticmethod
-    def of(flags: dict[str, Any]) -> Learner:
-        name = flags["learner"]
-        given = {key: flags[key] for keys in SETTINGS.values() for key in keys if flags[key] is not None}
-        for key in sorted(given.keys() - SETTINGS[name]):
-            raise ValueError(
-                f"the {name} learner has no {key}; it has {', '.join(f'{key}=' for key in SETTINGS[name])}"
-            )
-        tuned = SETTINGS[name][0]
-        candidates = [check_number(tuned, value) for value in given.pop(tuned, [1.0])]
-        if len(candidates) > 1 and not flags["cv"]:
-            raise ValueError(f"{len(candidates)} values of {tuned} were given; pass --cv 5 to choose among them")
-        settings = {key: check_number(key, value, zero=key == "epsilon") for key, value in given.items()}
-        return Learner(name, candidates, settings)
-
-    @property
-    def solver(self) -> str:
-        return self.name.removesuffix("-classifier")
-
-    @property
-    def tuned(self) -> str:
-        return SETTINGS[self.name][0]
-
-    def fit(self, K: Any, targets: Targets, value: float, used: np.ndarray) -> tuple[np.ndarray, Any]:
-        """Weights and bias from the items that are `used`, with `value` for the first setting. The others weigh 0."""
-        solve = {"svc": solvers.solve_svc, "svr": solvers.solve_svr, "ridge": solvers.solve_ridge}[self.solver]
-        return solve(K, targets.values, sample_weight=targets.importance(used), **{self.tuned: value}, **self.settings)  # type: ignore[operator]
-
-    def cross_validate(self, K: Any, targets: Targets, value: float, folds: np.ndarray) -> dict[str, float]:
-        """The measures of every item's score from a model that did not see its fold. All the fits share `K`."""
-        scores = np.zeros(targets.values.shape)
-        for fold in range(folds.max() + 1):
-            weights, bias = self.fit(K, targets, value, folds != fold)
-            scores[folds == fold] = (K @ weights + bias)[folds == fold]
-        return targets.measures(scores)
+CALIBRATION_FOLDS = 5  # where --cv does not say, as in LIBSVM and scikit-learn
 
 
 def parse_numbers(text: str) -> list[float]:
@@ -78,6 +32,17 @@ def parse_numbers(text: str) -> list[float]:
         return list(dict.fromkeys(map(float, text.split(","))))
     except ValueError:
         raise click.BadParameter("give a number, or several with commas between them, such as 0.1,1,10") from None
+
+
+def parse_class_weight(text: str) -> str | dict[str, float]:
+    """A class's name may itself hold commas and equals signs."""
+    pairs = re.findall(r"(.+?)= *([0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?) *(?:,|$)|(.+)", text)
+    weights = {name.strip(): float(weight) for name, weight, rest in pairs if not rest}
+    if text != "balanced" and not (
+        pairs and len(weights) == len(pairs) and all(0 < w < np.inf for w in weights.values())
+    ):
+        raise click.BadParameter("give balanced, or each class once with a factor above 0, such as spam=3,ham=1")
+    return weights or text
 
 
 TRAINING = [
@@ -92,13 +57,30 @@ TRAINING = [
         default="svc",
         help="An SVM for classes or for numbers, or ridge, which fits numbers if the labels are numbers.  [svc]",
     ),
-    Option(["-C", "C"], type=parse_numbers, metavar="X[,X...]", help="An SVM's cost of errors.  [1]"),
+    Option(
+        ["-C", "C"],
+        type=parse_numbers,
+        metavar="X[,X...]",
+        help="An SVM's cost of errors.  [svc: 1; svr: the labels' standard deviation]",
+    ),
     Option(["--alpha"], type=parse_numbers, metavar="X[,X...]", help="Ridge's penalty on the weights.  [1]"),
-    Option(["--epsilon"], type=float, help="The error that svr ignores.  [0.1]"),
-    Option(["--tol"], type=float, help="When the solver stops.  [svc, svr: 0.001; ridge: 1e-06]"),
-    Option(["--class-weight"], type=Choice(["balanced"]), help="Give every class the same total weight."),
+    Option(["--epsilon"], type=float, help="The error that svr ignores.  [0.1 standard deviations]"),
+    Option(["--tol"], type=float, help="When the solver stops.  [svc: 0.001; svr: 0.001 deviations; ridge: 1e-06]"),
+    Option(["--intercept/--no-intercept"], default=True, help="Take the labels' mean as ridge's bias.  [on]"),
+    MULTILABEL,
+    Option(["--positive-class"], metavar="NAME", help="The one of two classes that a score above 0 stands for."),
+    Option(
+        ["--class-weight"],
+        type=parse_class_weight,
+        metavar="WEIGHTS",
+        help="Factors such as spam=3,ham=1, or balanced, which gives every class the same total weight.",
+    ),
+    Option(["--probability"], is_flag=True, help="Learn from held-out scores how to give probabilities."),
     Option(["--cv"], type=IntRange(2), metavar="FOLDS", help="Cross-validate, and choose among several -C or --alpha."),
+    Option(["--group", "keep"], metavar="COLUMN", multiple=True, help="Records with one value here share a fold."),
+    Option(["--cv-scores"], metavar="PATH", help="Write each record's fold and held-out scores, as .csv or .tsv."),
     Option(["--seed"], type=IntRange(0), default=0, metavar="N", help="Decides the folds.  [0]"),
+    Option(["--store"], metavar="PATH", help="Keep the matrix in this .zarr, so that a killed training resumes."),
 ]
 
 
@@ -106,35 +88,54 @@ TRAINING = [
 def train(**flags: Any) -> None:
     """Train a model on FILE's items and labels, or on a file of positives and one of negatives.
 
-    With --cv, the measures of the held-out scores go to standard output. The model is then trained on every item.
+    With --cv, the measures' means over the folds go to standard output. The model is then trained on every item.
     """
-    kernel, learner, paths = build_kernel(flags), Learner.of(flags), _paths(flags)
-    if flags["out"] == "-" or not (flags["out"] or flags["cv"]):
-        raise ValueError("the model needs a file; name one with --out")
-    out = flags["out"] and reserved(flags["out"], flags)
-    options = running_options(flags)
-    if out and flags["case"]:
-        note("Warning: a model does not remember --case; pass it to every command, or train with --ignore-case")
+    for_lsgkm = bool(flags["out"]) and is_lsgkm_name(flags["out"])
+    if for_lsgkm and flags["kernel"] == "lsgkm":
+        flags["unknown"] = flags["unknown"] or "A"  # as LS-GKM reads other letters
+    kernel, paths = build_kernel(flags), _paths(flags)
+    check_settings(flags)
+    out, scores_output = _outputs(flags)
+    options, reading = running_options(flags), remembered(flags)
     files = [read_records(path, flags, kernel) for path in paths]
-    name_records("X", *zip(paths, files, strict=True))
-    records = files[0] if len(files) == 1 else _labelled_by_file(*files)
-    name = "ridge-classifier" if len(files) == 2 and learner.name == "ridge" else learner.name
-    targets = Targets.of(records, name, flags["class_weight"] == "balanced", " and ".join(map(input_name, paths)))
-    folds = targets.folds(flags["cv"], flags["seed"]) if flags["cv"] else None
+    records, source = files[0], " and ".join(map(input_name, paths))
+    if len(files) == 2:
+        records = _labelled_by_file(*files)
+        flags["learner"] = "ridge-classifier" if flags["learner"] == "ridge" else flags["learner"]
+        if flags["positive_class"] is None and flags["learner"] != "svr":
+            flags["positive_class"] = reading["positive_class"] = "1"
+    targets = Targets.for_training(records, flags, source)
+    learner, records = Learner.of(flags, targets), taken(records, targets.places)
+    name_records("X", *zip(paths, files, strict=True), places=targets.places)
+    if for_lsgkm:  # refuse now what could not be saved
+        outputs = len(targets.classes) if targets.classes and targets.values.ndim == 2 else 1
+        lsgkm_header(kernel, outputs, max(map(len, records)), flags["probability"])
 
     def fit() -> Model | None:
         items = Prepared(kernel, records.items, kernel._encoded(records.items, "X"))
-        K = kernel.matrix(items, **options)
-        value = learner.candidates[0] if folds is None else _chosen(learner, K, targets, folds)
+        folds = _folds(flags, targets, records, items)
+        K = kernel.matrix(items, store=flags["store"], **options)
+        check_featureless(np.count_nonzero(K.diagonal() == 0), len(records), source, "no features")
+        results = (
+            {} if folds is None else {value: learner.cross_validate(K, value, folds) for value in learner.candidates}
+        )
+        value = _chosen(learner, results) if flags["cv"] else learner.candidates[0]
+        if scores_output and folds is not None:
+            scores_output.write(_held_out_rows(records, targets, folds, results[value].scores))
         if not out:
             return None
-        weights, bias = learner.fit(K, targets, value, np.ones(len(records), bool))
-        return Model(kernel, items, weights, bias, targets.classes).pruned()
+        weights, bias = learner.fit(K, value, np.ones(len(records), bool))
+        curves = (
+            learner.calibration(results[value], training_scores(K, weights, bias)) if flags["probability"] else None
+        )
+        extra: dict[str, Any] = {"multilabel": targets.multilabel, "calibration": curves, "reading": reading}
+        return Model(kernel, items, weights, bias, targets.classes, **extra).pruned()
 
     model, timing = timed(fit, None)
-    of_classes = f" of {len(targets.classes):,} classes" if targets.classes else ""
-    note(f"{'Trained' if model else 'Cross-validated'} on {len(records):,} items{of_classes} {timing}")
-    if model:
+    kind = "with {:,} labels" if targets.multilabel else "of {:,} classes"
+    classes = f" {kind.format(len(targets.classes))}" if targets.classes else ""
+    note(f"{'Trained' if model else 'Cross-validated'} on {len(records):,} items{classes} {timing}")
+    if model and out:
         model.save(out)
         note(f"Wrote {flags['out']}, which keeps {len(model.weights):,} of them")
 
@@ -151,19 +152,61 @@ def _paths(flags: dict[str, Any]) -> list[str]:
     return pair
 
 
+def _outputs(flags: dict[str, Any]) -> tuple[Path | None, Output | None]:
+    """Where the model and the held-out scores go."""
+    out, scores = flags["out"], flags["cv_scores"]
+    if out == "-" or not (out or flags["cv"]):
+        raise ValueError("the model needs a file; name one with --out")
+    if not flags["cv"] and (scores or (flags["keep"] and not flags["probability"])):
+        raise ValueError(f"{'--cv-scores' if scores else '--group'} is about folds; pass --cv 5")
+    if scores and Path(scores).suffix[1:].lower() not in TABLES:
+        raise ValueError(f"{scores} cannot hold the held-out scores; give --cv-scores a name that ends in .csv or .tsv")
+    named = [Path(name).expanduser().resolve() for name in (out, scores, flags["store"]) if name]
+    if len(set(named)) < len(named):
+        raise ValueError("two results cannot share a name; give each of --out, --cv-scores and --store its own")
+    table = Output.of(flags | {"out": scores, "out_format": None}, TABLES) if scores else None
+    return reserved(out, flags) if out else None, table
+
+
 def _labelled_by_file(positives: Records, negatives: Records) -> Records:
     labels = ["1"] * len(positives) + ["-1"] * len(negatives)
-    return Records(positives.items + negatives.items, positives.ids + negatives.ids, labels)
+    columns = {name: cells + negatives.columns[name] for name, cells in positives.columns.items()}
+    return Records(positives.items + negatives.items, positives.ids + negatives.ids, labels, columns=columns)
 
 
-def _chosen(learner: Learner, K: Any, targets: Targets, folds: np.ndarray) -> float:
+def _folds(flags: dict[str, Any], targets: Targets, records: Records, items: Prepared) -> np.ndarray | None:
+    """Items that the kernel cannot tell apart share a fold, as do the records of a group. A blank cell names none."""
+    if not (flags["cv"] or flags["probability"]):
+        return None
+    groupings = [distinct(items.encoded)[1].group]
+    for cells in records.columns.values():
+        numbers: dict[Any, int] = {}
+        keys = (class_key(cell.strip()) or place for place, cell in enumerate(cells))
+        groupings.append(np.array([numbers.setdefault(key, len(numbers)) for key in keys]))
+    return assign_folds(targets, groupings, flags["cv"] or CALIBRATION_FOLDS, flags["seed"])
+
+
+def _chosen(learner: Learner, results: dict[float, HeldOut]) -> float:
     """The candidate whose first measure is best, or the earliest of those that tie. All their measures are printed."""
-    results = {value: learner.cross_validate(K, targets, value, folds) for value in learner.candidates}
-    names = list(dict.fromkeys(name for found in results.values() for name in found))
-    rows = [[learner.tuned, *names]]
-    rows += [[f"{value:g}", *(str(found.get(name, "")) for name in names)] for value, found in results.items()]
-    click.echo(table_preview(iter(rows), len(rows)) if sys.stdout.isatty() else "\n".join(map("\t".join, rows)))
-    best = (min if targets.classes is None else max)(results, key=lambda value: results[value][names[0]])
+    names = list(dict.fromkeys(name for found in results.values() for name in found.measures))
+    rows = [[learner.tuned, *map(text_cell, names)]]
+    rows += [[f"{value:g}", *(str(found.measures.get(name, "")) for name in names)] for value, found in results.items()]
+    Output(None, None if sys.stdout.isatty() else "tsv").write(iter(rows), len(rows))
+    best = (min if learner.targets.classes is None else max)(
+        results, key=lambda value: results[value].measures[names[0]]
+    )
     if len(results) > 1:
-        note(f"{learner.tuned} = {best:g} has the best {names[0]}")
+        note(
+            f"{learner.tuned} = {best:g} has the best {names[0]}. The best of {len(results)} is optimistic, "
+            f"so measure the model on other records"
+        )
     return best
+
+
+def _held_out_rows(records: Records, targets: Targets, folds: np.ndarray, scores: np.ndarray) -> Rows:
+    table, classes = scores.reshape(len(scores), -1), targets.classes
+    labels = number_cells(targets.truths) if classes is None else label_cells(classes, targets.truths)
+    name = "prediction" if classes is None else "score"
+    yield ["id", "label", "fold", *output_columns(name, classes, table.shape[1])]
+    columns = map(text_cell, records.ids), labels, map(str, (folds + 1).tolist()), *map(number_cells, table.T)
+    yield from zip(*columns, strict=True)

@@ -9,7 +9,7 @@ from typing import TextIO
 
 import numpy as np
 
-from gapkernel.formats.records import Records, shown
+from gapkernel.formats.records import Records
 from gapkernel.printable import printable
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -39,26 +39,6 @@ def write_libsvm(file: TextIO, K: np.ndarray, targets: Sequence[str]) -> None:
         # LIBSVM refuses a whole file for one denormal number.
         numbers = number_cells(np.where(np.abs(values) < np.finfo(values.dtype).tiny, 0, values))
         file.write(f"{target} 0:{row} {' '.join(f'{j}:{number}' for j, number in enumerate(numbers, 1))}\n")
-
-
-def libsvm_targets(rows: Records, training: Records) -> tuple[list[str], dict[str, int]]:
-    """Each row's label as the number that LIBSVM needs, and the numbers given to classes with names.
-
-    The training labels decide the numbers, so that a file of test rows agrees with the training file.
-    """
-    if rows.labels is None:
-        return ["0"] * len(rows), {}
-    known = training.labels or rows.labels
-    numeric = all(_NUMBER.fullmatch(label) for label in known if label)
-    for name, label in zip(rows.ids, rows.labels, strict=True):
-        if not label or (numeric and not _NUMBER.fullmatch(label)):
-            needed = "a number, like the training labels" if label else "a label on every row"
-            raise ValueError(f"item {shown(name)} has the label {shown(label)}, but LIBSVM needs {needed}")
-    if numeric:
-        return rows.labels, {}
-    classes = dict.fromkeys([*sorted(set(known)), *sorted(set(rows.labels))])
-    numbers = {label: number for number, label in enumerate(classes, 1)}
-    return [str(numbers[label]) for label in rows.labels], numbers
 
 
 def number_cells(values: np.ndarray) -> list[str]:

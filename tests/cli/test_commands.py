@@ -1,5 +1,4 @@
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
-from click.testing import CliRunner
 from sklearn.svm import SVC
 
 import gapkernel as gk
@@ -32,18 +30,10 @@ FILES = {
 }
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def files(run):
     for name, text in FILES.items():
         Path(name).write_text(text)
-
-    def run(command, status=0, input=None):
-        result = CliRunner().invoke(main, shlex.split(command), input=input, catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
-    return run
 
 
 def table(text, delimiter="\t"):

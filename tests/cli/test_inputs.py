@@ -1,13 +1,9 @@
 """The flags that choose what is read, and reading in batches."""
 
-import shlex
-
 import click
 import pytest
-from click.testing import CliRunner
 
 import gapkernel as gk
-from gapkernel.cli import main
 from gapkernel.cli.inputs import INPUT_FLAGS, name_records, read_record_batches
 from gapkernel.cli.messages import Command
 from tests.formats.samples import conllu, xlsx
@@ -31,18 +27,10 @@ def batches(**flags):
         kernel._encode(batch.items, "X")
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def files(run, tmp_path):
     for name, data in FILES.items():
         (tmp_path / name).write_bytes(data)
-
-    def run(arguments, status=0, command=main):
-        result = CliRunner().invoke(command, shlex.split(arguments), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
-    return run
 
 
 @pytest.mark.parametrize(

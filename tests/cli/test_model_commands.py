@@ -1,5 +1,4 @@
 import re
-import shlex
 import sys
 from functools import partial
 from pathlib import Path
@@ -7,13 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from sklearn import kernel_ridge, metrics, svm
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import gapkernel as gk
-from gapkernel.cli import main, output, serving
-from gapkernel.cli.labels import Targets, class_places, sorted_classes
+from gapkernel.cli import output, serving
 from gapkernel.cli.output import table_preview
 from gapkernel.models.loading import load
 from gapkernel.models.model import Model
@@ -31,9 +27,8 @@ def fasta(sequences, title="s{}"):
     return "".join(f">{title.format(i)}\n{s}\n" for i, s in enumerate(sequences))
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def files(run, tmp_path, monkeypatch):
     rows = zip(DNA, NAMES, SIZES, BOUND.astype(int), strict=True)
     Path("d.csv").write_text("text,label,size,bound\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
     for name, sequences in {"pos": DNA[:12], "neg": DNA[12:], "ref": DNA[:5], "alt": DNA[5:10]}.items():
@@ -45,14 +40,6 @@ def run(tmp_path, monkeypatch):
         "w.model"
     )
     monkeypatch.setattr(serving, "read_record_batches", partial(serving.read_record_batches, size=3))
-
-    def run(command, status=0, input=None):
-        result = CliRunner().invoke(main, shlex.split(command), input=input, catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        result.rows = [line.split("\t") for line in result.stdout.splitlines()]
-        return result
-
-    return run
 
 
 def numbers(result, start):
@@ -79,7 +66,7 @@ def test_balanced_classes(run):
     ("flags", "peer"),
     [
         ("svr -C 2 --epsilon 0.2", svm.SVR(kernel="precomputed", C=2, epsilon=0.2)),
-        ("ridge --alpha 0.5", kernel_ridge.KernelRidge(0.5, kernel="precomputed")),
+        ("ridge --alpha 0.5 --no-intercept", kernel_ridge.KernelRidge(0.5, kernel="precomputed")),
     ],
 )
 def test_regression(flags, peer, run):
@@ -99,38 +86,10 @@ def test_three_classes(learner, run):
     assert "accuracy 1, macro F1 1" in result.stderr
 
 
-def test_cross_validation_shares_one_matrix_and_chooses(run, monkeypatch):
-    made, make = [], gk.Kernel.matrix
-    monkeypatch.setattr(gk.Kernel, "matrix", lambda *job, **how: made.append(job) or make(*job, **how))
-    result = run(f"train d.csv --label size {SPECTRUM} --learner ridge --alpha 30,0.1,3 --cv 4 --seed 5 -o m")
-    folds, peer = (
-        PredefinedSplit(Targets(np.array(SIZES)).folds(4, 5)),
-        partial(kernel_ridge.KernelRidge, kernel="precomputed"),
-    )
-    errors = [
-        metrics.root_mean_squared_error(SIZES, cross_val_predict(peer(a), K(), SIZES, cv=folds)) for a in (30, 0.1, 3)
-    ]
-    assert result.rows[0][:2] == ["alpha", "RMSE"] and len(made) == 1 and "alpha = 0.1 has the best" in result.stderr
-    close(numbers(result, 1)[:, 0], errors, atol=1e-4)
-    close(load("m").scores(DNA), peer(0.1).fit(K(), SIZES).predict(K()), atol=1e-4)
-
-
 def test_cross_validation_alone_and_with_a_class_of_one(run):
     assert run(f"train --positive pos.fa --negative neg.fa {SPECTRUM} --cv 3").rows[0][:2] == ["C", "AUC"]
     Path("rare.csv").write_text("text,label\n" + "".join(f"{s},{int(s == DNA[0])}\n" for s in DNA))
     assert len(run(f"train rare.csv {SPECTRUM} --cv 3").rows) == 2
-
-
-def test_folds_are_stratified():
-    places = np.array([0] * 10 + [1] * 5)
-    folds = Targets(places, ["a", "b"], places).folds(5, 0)
-    assert np.bincount(folds[:10]).tolist() == [2] * 5 and sorted(folds[10:]) == [0, 1, 2, 3, 4]
-
-
-def test_labels_that_are_numbers():
-    assert sorted_classes(["+1", "-1"]) == ["-1", "+1"] and sorted_classes(["10", "9"]) == ["9", "10"]
-    assert sorted_classes(["1.0", "0", "1"]) == ["0", "1"] and len(sorted_classes([str(2**60), str(2**60 + 1)])) == 2
-    assert class_places(["1.0", "+1", "0", "-1", "2", "x"], [-1, 1]).tolist() == [1, 1, 0, 0, -1, -1]
 
 
 def test_labels_that_the_model_does_not_know(run):
@@ -139,7 +98,7 @@ def test_labels_that_the_model_does_not_know(run):
         in run("predict dna.model d.csv").stderr
     )
     some = run("predict w.model - --format csv", input="text,label\na b,y\nb c,q\nc a,\n").stderr
-    assert "they count as errors" in some and "On 2 labels: accuracy 0.5" in some
+    assert "they count as errors" in some and "On 2 labels (and not on 1 more): accuracy 0.5" in some
 
 
 def test_predict_writes_each_batch_before_it_reads_the_next(run, monkeypatch):
@@ -177,7 +136,8 @@ def test_variants(run):
 
 def test_weights_of_every_window(run):
     run("weights dna.model --all -o weights.txt")
-    windows, scores = zip(*(line.split("\t") for line in Path("weights.txt").read_text().splitlines()), strict=True)
+    windows, scores = zip(*(line.split("\t") for line in Path("weights.txt").read_text().splitlines()[1:]), strict=True)
+    assert Path("weights.txt").read_text().startswith("#window\tscore\nAAAA\t")
     assert len(windows) == 136
     close(np.array(scores, float), load("dna.model").scores(windows))
 
@@ -213,6 +173,16 @@ def test_a_terminal_gets_the_start_of_a_table():
         ("train d.csv --learner ridge -C 2 -o out.csv", "the ridge learner has no C; it has --alpha, --tol"),
         ("train d.csv -C 1,2 -o out.csv", "2 values of C were given; pass --cv 5"),
         ("train d.csv -C 0 -o out.csv", "C must be above 0"),
+        ("train d.csv --no-intercept -o out.csv", "always has a bias"),
+        ("train d.csv --group bound -o out.csv", "--group is about folds; pass --cv 5"),
+        ("train d.csv --group bound --cv 3", "36 records, in 2 groups that must each stay together, cannot fill 3"),
+        ("train d.csv --cv 3 --cv-scores out.csv -o out.csv", "two results cannot share a name"),
+        ("train d.csv --cv 3 --cv-scores d.csv --force", "d.csv is an input"),
+        ("train d.csv --positive-class gata -o out.csv", "has 3 classes, not two"),
+        ("train d.csv --class-weight gatta=2 -o out.csv", "there is no class 'gatta', only '=none', 'c-run', 'gata'"),
+        ("train d.csv --label size --learner svr --probability -o out.csv", "no classes; leave out --probability"),
+        ("train d.csv --kernel substring --length 25 -o out.csv", "24 of the 36 items of d.csv have no features"),
+        ("predict dna.model d.csv --keep absent", "choose one with --keep"),
         ("train d.csv --cv 99", "36 records cannot fill 99 folds"),
         ("train d.csv --learner svr -o out.csv", "record '1' of d.csv has the label 'gata', which is not a number"),
         ("train d.csv --label size -o out.csv", "fractions, not classes; pass --learner svr"),
@@ -242,10 +212,9 @@ def test_an_error_is_one_line_and_leaves_no_result(command, message, run):
     assert not result.stdout and not list(Path().glob("out.csv*"))
 
 
-def test_train_notices_ids_as_labels_and_a_case_that_the_model_would_forget(run):
+def test_train_notices_ids_as_labels(run):
     ids = "text,label\n" + "".join(f"abc,id{i}\n" for i in range(101))
     assert "101 different labels, too many" in run("train - --format csv -o m", 1, ids).stderr
-    assert "does not remember --case" in run(f"train d.csv {SPECTRUM} --case lower -o m").stderr
 
 
 def test_train_needs_one_kind_of_input(run):

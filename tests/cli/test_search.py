@@ -1,28 +1,18 @@
 """`duplicates`, and the thresholds and texts of `nearest`."""
 
-import csv
-import io
+import unicodedata
+from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
-
-from gapkernel.cli import main
 
 PLACES = "id,text,label\na,hamburg,DE\nb,=hamburg,XX\nc,toulouse,FR\nd,hamburg,US\ne,toulouse\x1b,FR\nf,oslo,NO\n"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run(run, tmp_path):
     (tmp_path / "places.csv").write_text(PLACES)
     (tmp_path / "other.txt").write_text("madrid\noslo\n")
-
-    def run(line):
-        result = CliRunner().invoke(main, line.split())
-        assert result.exit_code == 0, result.stderr
-        return list(csv.reader(io.StringIO(result.stdout), delimiter="\t"))
-
-    return run
+    return lambda line: run(line).rows
 
 
 @pytest.mark.parametrize("how", ["", "--approximate"])
@@ -59,3 +49,25 @@ def test_nearest_leaves_out_what_is_below_the_threshold_and_adds_texts(run):
     header, *rows = run("nearest other.txt places.csv -k 3 --threshold 0.5 --texts")
     assert header == ["id", "rank", "neighbour", "value", "text", "neighbour_text", "neighbour_label"]
     assert [row[:3] + row[4:] for row in rows] == [["2", "1", "f", "oslo", "oslo", "NO"]]
+
+
+@pytest.mark.parametrize(
+    "how", ["", "--approximate", "--threshold 1", "--no-normalize", "--kernel substring --length 5"]
+)
+def test_equal_texts_are_found_whatever_their_length_form_or_file(run, how):
+    names = ["BP", "Zoë Brontë", "3M", "Harbour Lights Hotel", "", "Oak & Anchor Pub", "Mill Lane Bakery"]
+    copies = [unicodedata.normalize("NFD", name) for name in reversed(names)]
+    for file, texts in {"left": names, "right": copies, "both": names + copies}.items():
+        Path(f"{file}.csv").write_text("text,label\n" + "".join(f"{text},x\n" for text in texts))
+    for files, last in (("left.csv right.csv", 8), ("both.csv", 15)):
+        rows = run(f"duplicates {files} {how}")[1:]
+        assert sorted((int(row[0]), int(row[1])) for row in rows) == [(i, last - i) for i in (1, 2, 3, 4, 6, 7)]
+        assert all(float(row[2]) > 0 for row in rows)
+
+
+def test_the_flags_decide_which_texts_are_equal(run):
+    Path("short.txt").write_text("BP\nbp\né\ne\u0301\ne\n")
+    pairs = {"": ["34"], "--keep-unicode": [], "--ignore-case": ["12", "34"], "--fold-accents": ["34", "35", "45"]}
+    for flags, expected in pairs.items():
+        assert ["".join(row[:2]) for row in run(f"duplicates short.txt {flags}")[1:]] == expected
+    assert [row[:2] for row in run("duplicates short.txt --groups")[1:]] == [["1", "3"], ["1", "4"]]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from gapkernel.formats import Records
-from gapkernel.formats.writing import libsvm_targets, matrix_rows, write_libsvm, write_table
+from gapkernel.formats.writing import matrix_rows, write_libsvm, write_table
 
 
 def labelled(*labels):
@@ -56,12 +56,3 @@ def test_libsvm_rows_are_numbered_and_hold_zeros_but_no_denormals():
     file = io.StringIO()
     write_libsvm(file, np.array([[1, 0], [1e-310, 0.5]]), ["+1", "-1"])
     assert file.getvalue() == "+1 0:1 1:1.0 2:0.0\n-1 0:2 1:0.0 2:0.5\n"
-
-
-def test_the_training_labels_decide_the_class_numbers():
-    assert libsvm_targets(labelled("spam", "eggs"), labelled("spam", "ham"))[0] == ["2", "3"]
-    assert libsvm_targets(labelled("7"), labelled("7", "x"))[0] == ["1"]
-    assert libsvm_targets(labelled("-1.5e3"), labelled("2")) == (["-1.5e3"], {})
-    for rows, training in [(labelled("x"), labelled("1")), (labelled("1", ""),) * 2]:
-        with pytest.raises(ValueError, match="LIBSVM needs"):
-            libsvm_targets(rows, training)

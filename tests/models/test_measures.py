@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import pearsonr, spearmanr
 from sklearn import metrics
 
-from gapkernel.models.measures import class_measures, regression_measures
+from gapkernel.models.measures import class_measures, label_measures, ranking_measures, regression_measures
 
 RNG = np.random.default_rng(0)
 
@@ -12,7 +12,7 @@ def test_two_classes_with_tied_scores():
     truth = RNG.integers(2, size=200)
     scores = (truth + RNG.normal(size=200)).round(1)
     predicted = (scores > 0.5).astype(int)
-    assert class_measures(truth, predicted, scores) == pytest.approx(
+    assert ranking_measures(truth == 1, scores) | class_measures(truth, predicted) == pytest.approx(
         {
             "AUC": metrics.roc_auc_score(truth, scores),
             "average precision": metrics.average_precision_score(truth, scores),
@@ -31,7 +31,21 @@ def test_classes_that_are_absent_or_never_predicted():
 @pytest.mark.parametrize("only", [0, 1])
 def test_one_class_has_no_ranking(only):
     same = np.full(3, only)
-    assert class_measures(same, same, np.arange(3.0)) == {"accuracy": 1, "macro F1": 1}
+    assert class_measures(same, same) == {"accuracy": 1, "macro F1": 1}
+    assert ranking_measures(same == 1, np.arange(3.0)) == {}
+
+
+def test_several_labels():
+    truth = RNG.random((80, 3)) < 0.3
+    scores = (truth + RNG.normal(-0.5, 0.5, truth.shape)).round(1)
+    assert label_measures(truth, scores) == pytest.approx(
+        {
+            "micro F1": metrics.f1_score(truth, scores > 0, average="micro"),
+            "macro F1": metrics.f1_score(truth, scores > 0, average="macro"),
+            "mean average precision": metrics.average_precision_score(truth, scores),
+            "exact matches": metrics.accuracy_score(truth, scores > 0),
+        }
+    )
 
 
 def test_regression():
