@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 import gapkernel as gk
 from benchmarks.inputs import place_names, random_trees, random_words, sample
 from benchmarks.measuring import Data, Row, race, random_strings
+from benchmarks.suites.regret import limited
 
 LETTERS, PROTEIN = string.ascii_lowercase + " ", "ACDEFGHIKLMNPQRSTVWY"
 SHORT, LONG = (3000, 20), (500, 300)  # how many items each side has, and their size
@@ -48,8 +50,16 @@ def lopsided() -> Iterator[tuple[gk.Kernel, Any, Any]]:
 def transposes(kernel: gk.Kernel, short: Any, long: Any) -> Row:
     np.testing.assert_allclose(kernel.gram(short[:99], long[:70]), kernel.gram(long[:70], short[:99]).T, atol=1e-12)
     given, turned = race([partial(kernel.gram, short, long), partial(kernel.gram, long, short)])
+
+    def forced(sides: tuple[Any, Any], engine: Any) -> Callable[[], object]:
+        return partial(kernel.gram, *sides, engine=engine)
+
+    # Two slow orders would agree with each other, so the slower is held against every engine in both orders.
+    best = min(given, turned)
+    for sides, engine in product([(short, long), (long, short)], ["dp", "features"]):
+        best = min(best, limited(partial(forced, sides, engine), best))
     row = {"kernel": f"`{kernel._expression()[:60]}`", "short against long, s": given, "long against short, s": turned}
-    return row | {"slower over quicker, target 1.15": max(given / turned, turned / given)}
+    return row | {"best engine and order, s": best, "slower over that, target 1.3": max(given, turned) / best}
 
 
 def word_vectors(data: Data) -> Iterator[Row]:
