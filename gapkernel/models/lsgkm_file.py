@@ -82,16 +82,13 @@ def read_window_weights(source: Source) -> dict[str, Any]:
                 raise ModelFileError(f"line {number} is not a window of {length} bases and its weight") from None
     # A window stands for its reverse complement too, unless that has a line of its own.
     others = "\n".join(weights).translate(COMPLEMENT)[::-1].split()[::-1]
-    stranded = not any(other in weights and other != window for window, other in zip(weights, others, strict=True))
-    if stranded:  # the kernel finds a window that is its own reverse complement on both strands
-        values = [
-            weight / (1 + (window == other)) for (window, weight), other in zip(weights.items(), others, strict=True)
-        ]
-    else:
-        weights = dict(zip(others, weights.values(), strict=True)) | weights
-        values = list(weights.values())
-    if (covered := len(weights.keys() | others)) < 4**length:
+    own, listed = np.fromiter(map(str.__eq__, weights, others), bool), sum(map(weights.__contains__, others))
+    if (covered := 2 * len(weights) - listed) < 4**length:
         source.warn(f"only {covered:,} of the {4**length:,} windows have a weight", "if it was cut off, copy it again")
+    if not (stranded := listed == int(own.sum())):
+        weights = dict(zip(others, weights.values(), strict=True)) | weights
+    # On both strands, the kernel finds a window twice if that is its own reverse complement.
+    values = np.fromiter(weights.values(), np.float64) / (1 + own if stranded else 1)
     try:
         kernel = LSGKM(
             length, informative=length, mismatches=0, estimate=None, reverse_complement=stranded, normalize=False
