@@ -1,45 +1,301 @@
-"""The commands that score changes to DNA."""
+"""The commands that score changes to DNA, and stretches of a genome."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import zip_longest
-from typing import Any
+import re
+import warnings
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, islice, repeat, zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
-from click import Argument
+from click import Argument, IntRange, Option
 
-from gapkernel.cli.inputs import input_name
-from gapkernel.cli.messages import Command
-from gapkernel.cli.output import Rows
+from gapkernel.cached import cached_property
+from gapkernel.cli.inputs import READING, input_name, read_record_batches
+from gapkernel.cli.kernels import RUNNING, running_options
+from gapkernel.cli.messages import Command, name_items, note
+from gapkernel.cli.output import Output, Rows, output_flags
 from gapkernel.cli.serving import FLAGS, MODEL, Serving
+from gapkernel.core.errors import ItemWarning
+from gapkernel.formats.fasta import fasta_stretches
+from gapkernel.formats.genome import Variant, read_variants
+from gapkernel.formats.records import shown
+from gapkernel.formats.request import Request
+from gapkernel.formats.sources import opened
 from gapkernel.formats.writing import number_cells, text_cell
+from gapkernel.kernels.algebra import leaves
+from gapkernel.kernels.window_kernel import WindowKernel
+from gapkernel.models.loading import load
+from gapkernel.models.lsgkm_file import COMPLEMENT
+from gapkernel.models.model import Model
+
+BATCH_BASES = 2**20  # that are scored at a time, which bounds the memory of both commands
+BATCH_SLICES = 2**16  # likewise, for a scan with a small step
+TABLE_LENGTH = 12  # the longest windows that are all listed for delta_svm, in 134 MB
+_SCAN_READING = ("where", "encoding", "skip")
+_HARMLESS = re.compile(r"[\w.,:;*<>\[\]]*", re.ASCII)  # cells that a spreadsheet and a terminal show as they are
+
+
+class Scored(NamedTuple):
+    id: str
+    numbers: np.ndarray  # a row of its score by output, and for a window model another of its windows' summed scores
 
 
 @click.command(
-    cls=Command, params=[MODEL, Argument(["file"], metavar="REF"), Argument(["other"], metavar="ALT"), *FLAGS]
+    cls=Command,
+    params=[MODEL, Argument(["file"], metavar="VCF|REF"), Argument(["other"], required=False, metavar="[ALT]"), *FLAGS],
 )
 def variants(**flags: Any) -> None:
-    """The change in MODEL's score from each record of REF to the record of ALT at the same place.
+    """The change in MODEL's score for each variant.
 
-    The result has the columns id, alt_id, ref_score, alt_score and change.
+    With --genome and --width, each ALT allele of VCF gets a row: chrom, pos, id, ref and alt, then ref_score, alt_score
+    and change. Otherwise each record of REF is compared with the record of ALT at the same place, or with the same id
+    if the two files have the same ids in another order, and the rows start with id and alt_id. A window model without
+    rbf adds delta_svm, which is the change in the sum of the windows' own scores.
     """
-    paths = flags["file"], flags["other"]
-    if paths == ("-", "-"):
+    if flags["other"] is None and flags["genome"] is None:
+        raise ValueError("variants need their flanks; pass --genome and --width with a VCF file, or give REF and ALT")
+    if flags["file"] == flags["other"] == "-":
         raise ValueError("standard input can be read only once; give REF or ALT as a file")
     job = Serving.of(flags)
+    names = ["ref_score", "alt_score", "change", *["delta_svm"] * isinstance(job.model.kernel, WindowKernel)]
+    scores = [column for name in names for column in job.columns(name)]
+    if flags["other"] is None:
+        rows = chain([["chrom", "pos", "id", "ref", "alt", *scores]], _vcf_rows(job, len(scores)))
+    else:
+        rows = chain([["id", "alt_id", *scores]], _paired_rows(job))
+    job.output.write(rows)
 
-    def records(path: str) -> Iterator[tuple[str, np.ndarray]]:
-        return (record for batch, scores in job.scored(path) for record in zip(batch.ids, scores, strict=True))
 
-    def rows() -> Rows:
-        yield ["id", "alt_id", *job.columns("ref_score"), *job.columns("alt_score"), *job.columns("change")]
-        for paired, (ref, alt) in enumerate(zip_longest(*map(records, paths))):
+def _vcf_rows(job: Serving, columns: int) -> Rows:
+    flags, width, model = job.flags, _width(job.flags, job.model), _for_genome(job.model)
+    for name in (option.name for option in READING if option.name not in ("genome", "width", "encoding", "skip")):
+        if flags[str(name)] is not None:
+            raise ValueError(f"a VCF file has no {name}; leave out --{name}")
+    spelt, reach, size = _spelling(model), _window_length(model) - 1, max(BATCH_BASES // (2 * width), 1)
+    sums = WindowSums(model, job.options) if isinstance(model.kernel, WindowKernel) else None
+    with opened(flags["file"], flags["encoding"] or "utf-8-sig", flags["skip"] or 0) as source:
+        found = read_variants(source, Path(flags["genome"]).expanduser(), width)
+        while batch := list(islice(found, size)):
+            *cells, refs, alts, before, after = zip(*batch, strict=True)
+            scored = np.flatnonzero(list(map(len, refs)))
+            name_items("X", partial(_variant_name, batch, scored))
+            sequences = list(filter(None, refs + alts))  # every REF, and then every ALT
+            sequences = sequences if spelt is str.upper else list(map(spelt, sequences))
+            ref, alt = np.split(_by_output(model.scores(sequences, **job.options)), 2)
+            parts = [ref, alt, alt - ref]
+            if sums:  # the windows that lie wholly in a flank cancel
+                spare = (np.tile(np.maximum(np.array(flank)[scored] - reach, 0), 2) for flank in (before, after))
+                ref, alt = np.split(sums.of(sequences, *spare), 2)
+                parts.append(alt - ref)
+            numbers = np.full((len(batch), columns), "", object)
+            numbers[scored] = np.array(number_cells(np.hstack(parts).ravel()), object).reshape(-1, columns)
+            texts = (column if _HARMLESS.fullmatch("".join(column)) else map(text_cell, column) for column in cells)
+            yield from zip(*texts, *numbers.T.tolist(), strict=True)
+
+
+def _variant_name(batch: list[Variant], scored: np.ndarray, index: int) -> str:
+    return f"the variant at {':'.join(batch[scored[index % len(scored)]][:2])}"
+
+
+def _by_output(scores: np.ndarray) -> np.ndarray:
+    return scores if scores.ndim == 2 else scores[:, None]
+
+
+class WindowSums:
+    """Sums the scores that a sequence's windows have as items of their own, which is what deltaSVM compares."""
+
+    def __init__(self, model: Model, options: dict[str, Any]) -> None:
+        self.model, self.options, self.length = model, options, _window_length(model)
+        alphabet = getattr(model.kernel, "_alphabet", None)
+        self._is_dna = alphabet is not None and tuple(alphabet.symbols) == tuple("ACGT") and self.length <= TABLE_LENGTH
+        self._scanned = 0
+
+    def of(self, sequences: list[Any], skipped: Any = None, spare: Any = None) -> np.ndarray:
+        """By [sequence, output]. The sequences may lose `skipped` symbols at their starts and `spare` at their ends."""
+        if skipped is not None:
+            ends = zip(sequences, skipped.tolist(), (-spare).tolist(), strict=True)
+            sequences = [s[start : stop or None] for s, start, stop in ends]
+        # The sequences are scanned end to end, and the windows that span two of them are passed over.
+        joined = "".join(sequences) if set(map(type, sequences)) <= {str} else list(chain.from_iterable(sequences))
+        owners = np.repeat(np.arange(len(sequences)), list(map(len, sequences)))
+        starts = np.flatnonzero(owners[: max(len(owners) - self.length + 1, 0)] == owners[self.length - 1 :])
+        self._scanned += len(joined)
+        # Once scanning has cost as much as listing every window would, the list takes over.
+        if self._is_dna and self._scanned > 4**self.length and isinstance(joined, str) and _is_bases(joined):
+            scores = self._table[self._codes(joined)[starts]]
+        else:
+            with warnings.catch_warnings(action="ignore", category=ItemWarning):  # each sequence has had its own
+                scores = _by_output(self.model.scan(joined, self.length, **self.options))[starts]
+        return np.array([np.bincount(owners[starts], column, len(sequences)) for column in scores.T], scores.dtype).T
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        """Each window's scores, by its code. A window that is not listed has those of its reverse complement."""
+        table = np.empty((4**self.length, self.model._table.shape[1]), self.model.scores([], **self.options).dtype)
+        for windows, scores in self.model.window_scores(**self.options):
+            text = "".join(windows)
+            if self.model.kernel._alphabet.stranded:  # type: ignore[attr-defined]
+                table[self._codes(text.translate(COMPLEMENT)[::-1], self.length)[::-1]] = _by_output(scores)
+            table[self._codes(text, self.length)] = _by_output(scores)
+        return table
+
+    def _codes(self, text: str, step: int = 1) -> np.ndarray:
+        """The window at each multiple of `step` as a number, with two bits for each base."""
+        bases = np.frombuffer(text.encode(), np.uint8) >> 1 & 3  # these bits of ASCII tell A, C, G and T apart
+        count = max(len(bases) - self.length + 1, 0)
+        codes = np.zeros(-(-count // step), np.int32)
+        for offset in range(self.length):
+            codes <<= 2
+            codes |= bases[offset : offset + count : step]
+        return codes
+
+
+def _is_bases(text: str) -> bool:
+    return not text.encode(errors="replace").translate(None, b"ACGT")
+
+
+def _paired_rows(job: Serving) -> Rows:
+    paths = job.flags["file"], job.flags["other"]
+    sums = WindowSums(job.model, job.options) if isinstance(job.model.kernel, WindowKernel) else None
+
+    def records(path: str) -> Iterator[Scored]:
+        for batch, scores in job.scored(path):
+            yield from map(Scored, batch.ids, np.stack([scores, sums.of(batch.items)] if sums else [scores], axis=1))
+
+    def in_order() -> Iterator[tuple[Scored, Scored]]:
+        for count, (ref, alt) in enumerate(zip_longest(*map(records, paths))):
             if ref is None or alt is None:
                 shorter, longer = map(input_name, paths if ref is None else paths[::-1])
-                raise ValueError(f"{shorter} ends after {paired:,} records, but {longer} has more; they pair in order")
-            scores = np.concatenate([ref[1], alt[1], alt[1] - ref[1]])
-            yield [text_cell(ref[0]), text_cell(alt[0]), *number_cells(scores)]
+                raise ValueError(f"{shorter} ends after {count:,} records, but {longer} has more; they must pair up")
+            yield ref, alt
 
-    job.output.write(rows())
+    def may_hold(path: str, name: str) -> bool:
+        """Whether the file has this id. A pipe cannot be read again to find out."""
+        return not Path(path).is_file() or any(
+            name in b.ids for b in read_record_batches(path, job.flags, job.model.kernel)
+        )
+
+    def paired() -> Iterator[tuple[Scored, Scored]]:
+        """The first two ids that differ show whether the files name their records differently, or order them so."""
+        pairs = in_order()
+        for ref, alt in pairs:
+            if ref.id != alt.id:
+                rest = chain([(ref, alt)], pairs)
+                yield from _by_id(list(rest)) if may_hold(paths[0], alt.id) or may_hold(paths[1], ref.id) else rest
+                return
+            yield ref, alt
+
+    for ref, alt in paired():
+        numbers = np.concatenate([ref.numbers[0], alt.numbers[0], *(alt.numbers - ref.numbers)])
+        yield [text_cell(ref.id), text_cell(alt.id), *number_cells(numbers)]
+
+
+def _by_id(pairs: list[tuple[Scored, Scored]]) -> list[tuple[Scored, Scored]]:
+    """The records paired by id, in REF's order, if both files have the same ids. Otherwise they stay as they are."""
+    ref_ids, alt_ids = (Counter(record.id for record in side) for side in zip(*pairs, strict=True))
+    if ref_ids == alt_ids:
+        waiting = defaultdict[str, deque[Scored]](deque)
+        for _, alt in pairs:
+            waiting[alt.id].append(alt)
+        return [(ref, waiting[ref.id].popleft()) for ref, _ in pairs]
+    if not all(map(str.isdecimal, ref_ids | alt_ids)):  # which may be only the numbers of their lines
+        for name in (ref.id for ref, alt in pairs if ref.id != alt.id and ref.id in alt_ids):
+            raise ValueError(
+                f"REF and ALT have {shown(name)} at different places, but only one has "
+                f"{shown(next(iter(ref_ids - alt_ids)))}; give them the same ids, or the same order"
+            )
+    return pairs
+
+
+@click.command(
+    cls=Command,
+    params=[
+        MODEL,
+        Argument(["file"]),
+        Option(["--width"], type=IntRange(1), help="The bases in a slice.  [the width that MODEL was trained with]"),
+        Option(["--step"], type=IntRange(1), default=1, help="The bases from one slice's start to the next.  [1]"),
+        *output_flags(["bedgraph"]),
+        *(option for option in READING if option.name in _SCAN_READING),
+        *RUNNING,
+    ],
+)
+def scan(**flags: Any) -> None:
+    """MODEL's score for each slice of FILE's sequences, which may be whole chromosomes, as a bedGraph.
+
+    A score stands at the --step bases in the middle of its slice, counted from 0 with the end left out. A slice without
+    one whole window of known bases, as in a gap of the assembly, has no row. --where id=chr21 chooses a chromosome.
+    """
+    output, options = Output.of(flags, ["bedgraph"]), running_options(flags)
+    model = load(flags["model"])
+    width, step, model = _width(flags, model), flags["step"], _for_genome(model)
+    if step > width:
+        raise ValueError(f"slices of {width:,} bases that start {step:,} apart leave bases out; use a smaller --step")
+    if model.weights.shape[1:] not in ((), (1,)):
+        raise ValueError("a bedGraph has one score at a place, but this model has several; train it on two classes")
+    spelt, size = _spelling(model), step * min(max(BATCH_BASES // step, 1), BATCH_SLICES)
+
+    def rows() -> Rows:
+        request, counts = Request.of(**{name: flags[name] for name in _SCAN_READING}), Counter[str]()
+        with opened(flags["file"], request.encoding, request.skip, wrap=True) as source:
+            for name, start, text in fasta_stretches(source, request, size, width - step):
+                name_items("s", lambda _, place=f"{name} from {start:,} on": place)  # type: ignore[misc]
+                known = np.flatnonzero(slices := _known_slices(model, text := spelt(text), width, step))
+                counts.update(scored=len(known), left=len(slices) - len(known))
+                if len(known):
+                    scores = model.scan(text[known[0] * step : known[-1] * step + width], width, step, **options)
+                    starts = start + known * step + (width - step) // 2
+                    ends = (map(str, places.tolist()) for places in (starts, starts + step))
+                    yield from zip(repeat(text_cell(name)), *ends, number_cells(scores.ravel()[known - known[0]]))
+        note(f"Scored {counts['scored']:,} slices, and left out {counts['left']:,} without a known window")
+
+    output.write(rows())
+
+
+def _known_slices(model: Model, text: str, width: int, step: int) -> np.ndarray:
+    """Whether each whole slice holds a window without N or any other letter that the model's alphabet lacks."""
+    alphabet, length = getattr(leaves(model.kernel)[0], "_alphabet", None), _window_length(model)
+    if min(width, len(text)) < length:
+        return np.zeros(0, bool)
+    unknown = np.full(256, alphabet is not None)
+    unknown[list(("".join(map(str, alphabet.symbols)) if alphabet else "N").upper().encode())] = alphabet is None
+    before = np.append(0, unknown[np.frombuffer(text.upper().encode("ascii", "replace"), np.uint8)].cumsum())
+    windows = np.append(0, (before[length:] == before[:-length]).cumsum())  # how many known ones start before a place
+    starts = np.arange(0, len(text) - width + 1, step)
+    return windows[starts + width - length + 1] > windows[starts]
+
+
+def _window_length(model: Model) -> int:
+    return min((leaf.length for leaf in leaves(model.kernel) if isinstance(leaf, WindowKernel)), default=1)  # type: ignore[attr-defined]
+
+
+def _width(flags: dict[str, Any], model: Model) -> int:
+    if (width := flags["width"] or model.reading.get("width")) is None:
+        raise ValueError(
+            "the model does not say how many bases to score at a time; pass --width, such as its items' length"
+        )
+    if width < _window_length(model):
+        raise ValueError(
+            f"no window of the model's {_window_length(model)} bases fits in {width}; use a larger --width"
+        )
+    return width
+
+
+def _for_genome(model: Model) -> Model:
+    """Every genome has gaps, so a model that would refuse their N passes over the windows that hold it."""
+    kernel: Any = model.kernel
+    if not (isinstance(model.kernel, WindowKernel) and kernel._alphabet and kernel.unknown == "error"):
+        return model
+    return Model(kernel.replace(unknown="skip"), model.items, model.weights, model.bias)
+
+
+def _spelling(model: Model) -> Callable[[str], str]:
+    """A genome's case only marks its repeats, so it is read in the case of the model's items."""
+    return (
+        str.lower if all(isinstance(item, str) and item.islower() for item in islice(model.items, 100)) else str.upper
+    )

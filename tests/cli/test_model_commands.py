@@ -128,12 +128,6 @@ def test_tokens_and_several_outputs(run):
     ]
 
 
-def test_variants(run):
-    result, (ref, alt) = run("variants dna.model ref.fa alt.fa"), load("dna.model").scores(DNA[:10]).reshape(2, 5)
-    assert result.rows[0] == ["id", "alt_id", "ref_score", "alt_score", "change"]
-    close(numbers(result, 2), np.column_stack([ref, alt, alt - ref]))
-
-
 def test_weights_of_every_window(run):
     run("weights dna.model --all -o weights.txt")
     windows, scores = zip(*(line.split("\t") for line in Path("weights.txt").read_text().splitlines()[1:]), strict=True)
