@@ -34,6 +34,7 @@ from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import ENTRY_BYTES, cut, power_of_two, threads
 from gapkernel.tiles.running import placed, run
 from gapkernel.tiles.sinks import ProductSink, Sink, scatter
+from gapkernel.tiles.store import identity_of
 
 Home = np.ndarray | int  # a tile's block, or the block's offset in the file
 
@@ -281,9 +282,11 @@ class BlockSink:
 class StoredEngine(Engine):
     """Reads the blocks of a finished Zarr matrix, whose chunks have the shape `chunk`, or those of its transpose."""
 
-    def __init__(self, folder: Path, chunk: tuple[int, int], *job: Any, transposed: bool = False) -> None:
+    def __init__(
+        self, folder: Path, chunk: tuple[int, int], identity: object, *job: Any, transposed: bool = False
+    ) -> None:
         super().__init__(*job)
-        self.folder, self.chunk, self.transposed = folder, chunk, transposed
+        self.folder, self.chunk, self._held, self.transposed = folder, chunk, identity, transposed
 
     @property
     def seconds(self) -> float:
@@ -302,6 +305,8 @@ class StoredEngine(Engine):
         return Wide.of(np.concatenate([self._entries(few, few).diagonal() for few in some], dtype=np.float64))
 
     def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if identity_of(self.folder) != self._held:  # its chunks may now have another shape, or other values
+            raise ValueError(f"{self.folder} was extended or replaced after it was opened; call matrix(store=) again")
         out, (height, width) = np.empty((len(rows), len(columns)), self.options.dtype), self.chunk
         for i in np.unique(rows // height):
             for j in np.unique(columns // width):

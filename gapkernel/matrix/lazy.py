@@ -30,6 +30,7 @@ from gapkernel.tiles.distinct import Duplicates, distinct
 from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.running import gram, placed, run
 from gapkernel.tiles.sinks import ProductSink, Sink
+from gapkernel.tiles.store import identity_of
 
 SOLVER_BYTES = 2**31  # for a solver's own arrays, where there is no max_memory
 # A plan may not depend on the room that is free. It expects that a matrix up to this size will find a home.
@@ -89,7 +90,7 @@ class LazyMatrix:
             raise ValueError(f"store must be a path ending in .zarr, not {path!r}")
         array, other = self.toarray(path), self.with_options(device="cpu", client=None)
         other.store = Path(os.fsdecode(path)).expanduser().resolve()
-        other.make_engine = partial(StoredEngine, other.store, array.chunks)
+        other.make_engine = partial(StoredEngine, other.store, array.chunks, identity_of(other.store))
         return other
 
     def widened(self) -> LazyMatrix:

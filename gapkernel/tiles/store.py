@@ -199,6 +199,13 @@ class Store:
             draft.write_text(json.dumps(metadata, indent=2))
 
 
+def identity_of(path: Path) -> tuple[Any, ...]:
+    """What tells the matrix at this path from any other that could take its place."""
+    metadata = _own_metadata(path)
+    attributes = metadata["attributes"]
+    return attributes["kernel"], attributes["fingerprint"], metadata["data_type"], metadata["chunk_grid"]
+
+
 def can_cut(shape: tuple[int, int], chunk: tuple[int, int]) -> bool:
     """Whether the format allows these chunks for this matrix."""
     return all(side >= whole or side.bit_count() == 1 for side, whole in zip(chunk, shape, strict=True))

@@ -96,6 +96,14 @@ def test_a_matrix_that_outgrows_its_chunks_gets_larger_ones():
     assert Letters().gram(X, out="K.zarr", extend=True).chunks == (16, 16)
 
 
+def test_a_matrix_that_was_opened_earlier_does_not_misread_the_new_chunks():
+    K = Letters().matrix(X[:5], store="K.zarr")
+    Letters().gram(X, out="K.zarr", extend=True)
+    with pytest.raises(ValueError, match="was extended or replaced"):
+        K[1:3, 1:3]
+    assert (Letters().matrix(X, store="K.zarr")[1:3, 1:3] == letter_products(X[1:3])).all()
+
+
 def test_what_the_user_added_is_kept():
     Letters().gram(X[:40], out="K.zarr")
     zarr.open_array("K.zarr").attrs["corpus"] = "mine"
