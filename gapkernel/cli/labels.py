@@ -183,7 +183,7 @@ class Targets:
                 place = named_classes([positive], classes)[0]
                 classes = [classes[1 - place], classes[place]]
             targets = Targets(places, class_places(names, classes), classes, positive)
-        if targets.multilabel and (bare := np.count_nonzero(~targets.truths.any(axis=1))):
+        if targets.multilabel and (bare := int(np.count_nonzero(~targets.truths.any(axis=1)))):
             note(f"{counted(bare, 'record')} of {source} with an empty list of labels will count against every label")
         if flags["positive_class"] is not None and targets.positive is None:
             raise ValueError(f"the labels of {source} are not two classes; leave out --positive-class")

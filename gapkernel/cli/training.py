@@ -115,7 +115,7 @@ def train(**flags: Any) -> None:
         items = Prepared(kernel, records.items, kernel._encoded(records.items, "X"))
         folds = _folds(flags, targets, records, items)
         K = kernel.matrix(items, store=flags["store"], **options)
-        check_featureless(np.count_nonzero(K.diagonal() == 0), len(records), source, "no features")
+        check_featureless(int((K.diagonal() == 0).sum()), len(records), source, "no features")
         results = (
             {} if folds is None else {value: learner.cross_validate(K, value, folds) for value in learner.candidates}
         )
