@@ -6,6 +6,7 @@ A parameter is written as text, or as the name of a file that holds it.
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields
 from inspect import getdoc
@@ -18,6 +19,7 @@ from click import Choice, Option
 
 import gapkernel
 from gapkernel.cli.inputs import given
+from gapkernel.core.errors import MisreadWarning
 from gapkernel.core.options import check_options
 from gapkernel.encoding.similarity import Similarity
 from gapkernel.extras import require
@@ -159,6 +161,7 @@ def kernel_flags() -> list[Option]:
 
 def build_kernel(flags: dict[str, Any]) -> Kernel:
     """The kernel that `flags` describe. Its flags are taken out of `flags`."""
+    warnings.simplefilter("error", MisreadWarning)  # until the command ends. A saved model is used as it is.
     name, tanimoto, gamma = flags.pop("kernel"), flags.pop("tanimoto"), flags.pop("rbf")
     every = {field.name for kind in KERNELS.values() for field in fields(kind)}
     given = {parameter: value for parameter in sorted(every) if (value := flags.pop(parameter)) is not None}

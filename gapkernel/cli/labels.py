@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.cli.messages import note
 from gapkernel.formats.records import Records, counted, listed, shown
 from gapkernel.models import measures
@@ -217,7 +218,12 @@ class Targets:
     def multilabel(self) -> bool:
         return self.truths.ndim == 2
 
-    @property
+    @cached_property
+    def members(self) -> np.ndarray:
+        """Whether each record has each class."""
+        return self.truths if self.multilabel else self.truths[:, None] == np.arange(len(self.classes or []))
+
+    @cached_property
     def values(self) -> np.ndarray:
         """What a solver fits: the numbers, or ±1 for each class against the rest. Two classes share one sign."""
         if self.classes is None:

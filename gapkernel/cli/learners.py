@@ -102,14 +102,17 @@ class Learner:
     def cross_validate(self, K: Any, value: float, folds: np.ndarray) -> HeldOut:
         """Each fold is measured apart, since scores of models with different biases cannot be ranked together."""
         scores, levels = np.zeros((2, *self.targets.values.shape))
-        by_fold = []
+        by_fold, lacks_a_class = [], False
         for fold in range(folds.max() + 1):
             held = folds == fold
             every = training_scores(K, *self.fit(K, value, ~held))
             scores[held], levels[held] = every[held], every[~held].mean(axis=0)
             by_fold.append(self.targets.measures(scores, held))
+            lacks_a_class |= not self.targets.members[held].any(axis=0).all()
         names = dict.fromkeys(name for found in sorted(by_fold, key=len, reverse=True) for name in found)
         means = {name: float(np.mean([found[name] for found in by_fold if name in found])) for name in names}
+        if lacks_a_class:  # and so cannot miss it, which would flatter F1. Predictions, unlike scores, can be pooled.
+            means |= {name: pooled for name, pooled in self.targets.measures(scores).items() if name.endswith("F1")}
         return HeldOut(scores, levels, means)
 
     def calibration(self, held_out: HeldOut, final_scores: np.ndarray) -> np.ndarray:
@@ -147,7 +150,7 @@ def assign_folds(targets: Targets, groupings: list[np.ndarray], count: int, seed
         raise ValueError(f"{found} cannot fill {count:,} folds; pass a smaller --cv")
     strata = np.zeros(groups, np.intp)
     if targets.classes is not None:
-        members = targets.truths if targets.multilabel else targets.truths[:, None] == np.arange(len(targets.classes))
+        members = targets.members
         strata -= 1  # for groups without any label
         for place in np.argsort(-members.sum(axis=0), kind="stable"):
             strata[group[members[:, place]]] = place

@@ -18,7 +18,7 @@ from gapkernel.printable import printable
 
 T = TypeVar("T")
 
-EXPECTED = (ValueError, TypeError, OSError, MemoryError, OverflowError, ImportError, RuntimeError)
+EXPECTED = (ValueError, TypeError, OSError, MemoryError, OverflowError, ImportError, RuntimeError, Warning)
 
 
 class Command(click.Command):

@@ -50,6 +50,7 @@ def nearest(k: int, threshold: float | None, approximate: bool, texts: bool, **f
         lambda: job.kernel.nearest(job.rows, job.other, k=k, threshold=threshold, approximate=approximate),
         None if approximate else job.pairs,
     )
+    indices[~values.any(axis=1)] = -1  # an item that resembles nothing would get whichever items come first
 
     def rows() -> Rows:
         details = [*_titles(job.rows, ""), *_titles(job.columns, "neighbour_")] if texts else []
@@ -58,15 +59,16 @@ def nearest(k: int, threshold: float | None, approximate: bool, texts: bool, **f
         for i, name in enumerate(map(text_cell, job.rows.ids)):
             own = _details(job.rows, i, texts)
             for rank, (j, value) in enumerate(zip(indices[i].tolist(), number_cells(values[i]), strict=True), 1):
-                if j >= 0:  # −1 marks a place below the threshold
+                if j >= 0:  # −1 marks a place without a neighbour
                     yield [name, str(rank), names[j], value, *own, *_details(job.columns, j, texts)]
 
     def texts_alone() -> Rows:
         yield ["item", "value", "neighbour"]
         for (i, rank), j in np.ndenumerate(indices):
-            yield ["" if rank else str(job.rows[i]), f"{values[i, rank]:.3g}", str(job.columns[j])]
+            if j >= 0:
+                yield ["" if rank else str(job.rows[i]), f"{values[i, rank]:.3g}", str(job.columns[j])]
 
-    if job.output.format is None and threshold is None and not texts:
+    if job.output.format is None and not texts:
         click.echo(table_preview(texts_alone(), room=max((shutil.get_terminal_size().columns - 12) // 2, 10)))
     else:
         job.output.write(rows())

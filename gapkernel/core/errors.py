@@ -28,3 +28,7 @@ class ItemError(AboutItem, ValueError, TypeError):
 
 class ItemWarning(AboutItem, UserWarning):
     """An item that a kernel reads, but finds nothing in."""
+
+
+class MisreadWarning(UserWarning):
+    """The kernel is well defined on these items, but reads them in a way that hardly anyone means. Commands stop."""

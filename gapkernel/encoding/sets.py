@@ -7,6 +7,7 @@ from collections.abc import Set
 
 import numpy as np
 
+from gapkernel.core.errors import MisreadWarning
 from gapkernel.encoding.collection import Items, is_table
 from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences
 
@@ -55,6 +56,7 @@ def encode_sets(items: Items, tokenizer: Tokenizer, name: str, ignore_case: bool
         warnings.warn(
             f"the items of {name} are rows of bits, but each is read as the set of its values, 0 and 1; to compare "
             f"fingerprints, pass the places of their set bits: [np.flatnonzero(row) for row in {name}]",
+            MisreadWarning,
             stacklevel=2,
         )
     return sets

@@ -6,6 +6,7 @@ import warnings
 from dataclasses import KW_ONLY
 from typing import Literal
 
+from gapkernel.core.errors import MisreadWarning
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.kernels.value import check_whole
@@ -46,7 +47,7 @@ class GappedKmer(NeighborhoodKernel):
             raise ValueError(f"informative must be at most the length, {self.length}, not {self.informative}")
         if self.unknown == "skip" and self._alphabet is None:
             message = "without an alphabet every symbol counts, so unknown='skip' skips nothing; pass alphabet='ACGT'"
-            warnings.warn(f"{message}, or whichever symbols should count", stacklevel=3)
+            warnings.warn(f"{message}, or whichever symbols should count", MisreadWarning, stacklevel=3)
 
     @property
     def _weighting(self) -> Gaps:

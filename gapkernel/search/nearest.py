@@ -89,8 +89,8 @@ def _warn_of_featureless(lazy: LazyMatrix, unmatched: np.ndarray) -> None:
         if len(empty):
             others = f" (nor have {len(empty) - 1:,} more)" if len(empty) > 1 else ""
             predicate = (
-                f"has no features{others}, as when it is shorter than the kernel's length, so its neighbours are "
-                f"arbitrary; use shorter lengths, or leave such neighbours out with threshold="
+                f"has no features{others}, as when it is shorter than the kernel's length, so it resembles "
+                f"nothing; use shorter lengths"
             )
             warnings.warn(ItemWarning("X", empty[0], predicate), stacklevel=4)
 

@@ -24,6 +24,7 @@ FILES = {
     "trees.ptb": "(S (N cat) (V sat))\n(S (N cat) (V ran))\n",
     "rows.jsonl": "[1, 2]\n[3, 4.5]\n",
     "vectors.vec": "2 2\nt 1 0\nr 1 1\n",
+    "bits.jsonl": "[1, 0, 1]\n[0, 0, 1]\n",
     "title.csv": "Export\ntext\na\n",
     "other.csv": "a=1,Body\n1,x\n",
     "empty.txt": "",
@@ -125,6 +126,8 @@ def test_every_parameter_has_a_flag_with_help(command):
         ("gram words.csv --decay 2", "decay must be"),
         ("gram words.csv --leaves", "subsequence kernel has no --leaves; it has --length, --decay"),
         ("gram dna.fa --kernel mismatch --alphabet ACGT", "--unknown skip"),
+        ("gram dna.fa --kernel gapped-kmer --unknown skip", "skips nothing; pass --alphabet ACGT"),
+        ("gram bits.jsonl --kernel subsets", "rows of bits"),
         ("gram words.csv --max-memory lots", "2GB"),
         ("gram words.csv -o K.xlsx", "end it in .npy, .zarr"),
         ("gram words.csv --out-format npy", "standard output"),
@@ -225,10 +228,10 @@ def test_info(run):
 def test_previews_fit_the_terminal_and_say_what_they_leave_out(run, monkeypatch):
     monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
     monkeypatch.setenv("COLUMNS", "32")
-    assert run("nearest - -k 1 --length 1", input="猫" * 30 + "\na\x1b[2J\n").stdout.splitlines() == [
-        "item       value  neighbour",
-        "猫猫猫猫…  0      a\\x1b[2J",
-        "a\\x1b[2J   0      猫猫猫猫…",
+    assert run("nearest - -k 1 --length 1", input="猫" * 22 + "a\na\x1b[2J\n").stdout.splitlines() == [
+        "item       value   neighbour",
+        "猫猫猫猫…  0.0203  a\\x1b[2J",
+        "a\\x1b[2J   0.0203  猫猫猫猫…",
     ]
     lines = run("gram words.csv").stdout.splitlines()
     assert [line.split() for line in lines[:3]] == [

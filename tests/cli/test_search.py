@@ -71,3 +71,8 @@ def test_the_flags_decide_which_texts_are_equal(run):
     for flags, expected in pairs.items():
         assert ["".join(row[:2]) for row in run(f"duplicates short.txt {flags}")[1:]] == expected
     assert [row[:2] for row in run("duplicates short.txt --groups")[1:]] == [["1", "3"], ["1", "4"]]
+
+
+def test_an_item_that_resembles_nothing_has_no_neighbours(run):
+    Path("queries.txt").write_text("3M\nzzzz\noslo\n")
+    assert [row[:3] for row in run("nearest queries.txt places.csv -k 1")[1:]] == [["3", "1", "f"]]

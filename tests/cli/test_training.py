@@ -343,3 +343,11 @@ def test_a_name_for_lsgkm_reads_other_letters_as_it_does_or_is_refused_before_tr
     assert gk.load("x.model.txt").scores(texts) == pytest.approx(gk.load("m").scores(texts))
     monkeypatch.delattr(gk.Kernel, "matrix")
     assert "calibration" in run("train d.csv --kernel lsgkm --probability -o y.model.txt", 1).stderr
+
+
+def test_folds_that_lack_a_class_do_not_flatter_f1(run):
+    write(label=["rare", "rare", *["common"] * 10])
+    header, row = run(f"train d.csv {FLAGS} --cv 6 --cv-scores s.csv").rows
+    held = pd.read_csv("s.csv")
+    expected = metrics.f1_score(held.label == "rare", held.score > 0, average="macro")
+    assert header[-1] == "macro F1" and float(row[-1]) == pytest.approx(expected) and expected < 0.5
