@@ -316,13 +316,15 @@ class Model:
         >>> gk.Model(gk.Substring(2), ["good", "bad"], [1, -1]).replace(bias=1).scores(["good"])
         array([2.])
         """
-        return replace(self, **{"items": self._prepared} | changes)
+        changes.setdefault("items", self._prepared)  # which saves encoding them again
+        return replace(self, **changes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to `path`, which `gapkernel.load` reads. An older file stays until the new one is whole.
 
         The file holds no code, so a function that the kernel uses must be passed to `load` again. Nor does it hold
-        the options that the kernel carries, which belong to a machine.
+        the options that the kernel carries, which belong to a machine. A name that ends in .model.txt or .model.txt.gz
+        gets LS-GKM's format.
 
         >>> import tempfile, gapkernel as gk
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -342,7 +344,7 @@ class Model:
 
     def _keywords(self) -> dict[str, Any]:
         """The constructor's keyword arguments that are not at their defaults."""
-        found = {"multilabel": self.multilabel or None, "calibration": self.calibration}
+        found: dict[str, Any] = {"multilabel": self.multilabel or None, "calibration": self.calibration}
         found["reading"] = dict(self.reading) or None
         return {name: value for name, value in found.items() if value is not None}
 
