@@ -93,11 +93,9 @@ class Folding:
         """How to score these rows without the fold, or None if the fold pays."""
         if self._may_fit and options.engine == "features":
             return None
-        if self._may_fit and expected is None and self._pays_for_one_item:
-            # A served model's calls must not grow with its items, as planning the pairs would.
-            like_sample = len(rows) <= SAMPLE and rows.longest <= self.longest
-            if like_sample or self._planned.score_seconds(rows, self.outputs) < BRIEF:
-                return None
+        # A served model's calls must not grow with its items, as planning the pairs would.
+        if self._may_fit and expected is None and self._pays_for_one_item and self._rough_seconds(rows) < BRIEF:
+            return None
         unfolded = self._unfolded(rows, options)
         return None if self._may_fit and self._pays(unfolded, expected) else unfolded
 
@@ -111,6 +109,16 @@ class Folding:
         calls = max((expected or 0) / max(len(rows), 1), 1)
         return folding + calls * scoring <= calls * otherwise
 
+    def _rough_seconds(self, rows: Encoded) -> float:
+        """Of scoring with the fold. Rows no longer than the model's items are taken to cost what its sample does."""
+        if rows.longest > self.longest:
+            return self._planned.score_seconds(rows, self.outputs)
+        return self._sample_seconds * (rows.total + len(rows)) / (self.sample.total + len(self.sample))
+
+    @cached_property
+    def _sample_seconds(self) -> float:
+        return self._planned.score_seconds(self.sample, self.outputs)
+
     @cached_property
     def _pays_for_one_item(self) -> bool:
         median = self.sample.take(np.argsort(self.sample.sizes)[[len(self.sample) // 2]])
@@ -119,9 +127,7 @@ class Folding:
     @cached_property
     def _quickens_scores(self) -> bool:
         """Whether, once there is a fold, items like the model's own are scored sooner with it."""
-        return (
-            self._planned.score_seconds(self.sample, self.outputs) < self._unfolded(self.sample, self.options).seconds
-        )
+        return self._sample_seconds < self._unfolded(self.sample, self.options).seconds
 
     @cached_property
     def _may_fit(self) -> bool:

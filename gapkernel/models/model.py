@@ -276,7 +276,7 @@ class Model:
         if not (k and self.weights.any()):
             return []
         folded = self._folding(resolved).folded(resolved)
-        found = folded and folded.top_features(k)
+        found = None if folded is None else folded.top_features(k)
         if found is None:
             found = _listed_top_features(self._prepared, self._table, k)
         return [(name, row.item() if self.weights.ndim == 1 else row) for name, row in found if row.any()]
