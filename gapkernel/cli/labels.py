@@ -1,8 +1,8 @@
 """What the labels of a file mean. Training, evaluation and LIBSVM's files all read them by this rule.
 
 - A blank label is missing. So are NA and its like, but only among numbers or Booleans, since NA is also Namibia.
-- A number is written as usual, or with a typographic minus. A comma is a decimal mark or parts thousands where some
-  label of the column shows which.
+- A number is written as usual, or with a typographic minus or wide digits. A comma or point parts thousands, and a
+  comma is the decimal mark, only where some label of the column shows that it does.
 - Two labels are one class if they are the same text, the same Boolean in any case, or the same whole number apart
   from a plus sign and zeros after the point. So 1.1 and 1.10 are two classes, and so are 007 and 7.
 - A record has several labels where its file lists them, or where --multilabel names what stands between them.
@@ -38,7 +38,10 @@ BOOLEANS = {"false": "0", "true": "1"}
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _WHOLE = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.0*)?|[0-9]\.[0-9]+[eE]\+[0-9]{2})")  # the last is NumPy's savetxt
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
-_MEASUREMENT = re.compile(r"[<>≤≥=~$€£ ]*[-+−–]?[.,]?[0-9]")  # how a number starts, even with a limit or a unit
+_MEASUREMENT = re.compile(r"[<>≤≥=~$€£ ]*[-+−–]?[.,]?\d")  # how a number starts, even with a limit or a unit
+_SPACED = re.compile(r"(?<=[0-9])[\s'’](?=[0-9]{3}(?![0-9]))")  # thousands, as in France and Switzerland
+_ASCII = str.maketrans("−–－＋．０１２３４５６７８９", "---+.0123456789")
+_SWAPPED = str.maketrans(",.", ".,")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
 
@@ -60,12 +63,14 @@ def written_labels(records: Records, separator: str | None) -> list[Label]:
 
 def read_numbers(names: Iterable[str]) -> dict[str, float]:
     """The value of each of a column's labels that is a finite number."""
-    plain = {name: name.replace("−", "-").replace("–", "-") for name in names}
-    commas = [text for text in plain.values() if "," in text]
-    if any(_NUMBER.fullmatch(text.replace(",", ".")) and not _THOUSANDS.fullmatch(text) for text in commas):
-        # Beside decimal commas, a point might part thousands.
-        plain = {name: text.replace(",", ".") for name, text in plain.items() if "." not in text}
-    elif any(_THOUSANDS.fullmatch(text) and ("." in text or text.count(",") > 1) for text in commas):
+    plain = {name: _SPACED.sub("", name.translate(_ASCII)) for name in names}
+    swapped = ((text, text.translate(_SWAPPED)) for text in plain.values() if "," in text)
+    if any(
+        (_NUMBER.fullmatch(other) or _THOUSANDS.fullmatch(other)) and not _THOUSANDS.fullmatch(text)
+        for text, other in swapped
+    ):
+        plain = {name: text.translate(_SWAPPED) for name, text in plain.items()}  # the decimal mark is a comma
+    if any(_THOUSANDS.fullmatch(text) and ("." in text or text.count(",") > 1) for text in plain.values()):
         plain = {name: text.replace(",", "") if _THOUSANDS.fullmatch(text) else text for name, text in plain.items()}
     return {name: float(text) for name, text in plain.items() if _NUMBER.fullmatch(text) and math.isfinite(float(text))}
 
@@ -74,7 +79,7 @@ def class_key(name: str) -> str:
     """What all the spellings of one class have in common."""
     if name.lower() in BOOLEANS:
         return name.lower()
-    if _WHOLE.fullmatch(text := name.replace("−", "-")) and (number := Decimal(text)) == number.to_integral_value():
+    if _WHOLE.fullmatch(text := name.translate(_ASCII)) and (number := Decimal(text)) == number.to_integral_value():
         return f"{number.to_integral_value():f}" if number else "0"
     return unicodedata.normalize("NFC", name)
 
@@ -175,6 +180,8 @@ class Targets:
         else:
             places, names = _single(labels)
             classes = _checked_classes(names, len(places), learner, source, least=2)
+            if flags["multilabel"] is None:
+                _refuse_lists(classes, source)
             for place, name in zip(places, names, strict=True):
                 if name[0] == "#" and _SPREADSHEET_ERROR.fullmatch(name):
                     raise ValueError(f"{_has(records, place, source, name)}, a spreadsheet's error; correct it")
@@ -297,7 +304,7 @@ def libsvm_targets(rows: Records, training: Records, source: str) -> list[str]:
 
 
 def _has(records: Records, place: int, source: str, name: str) -> str:
-    return f"record {shown(records.ids[place])} of {source} has the label {shown(name)}"
+    return f"record {shown(records.ids[place] or place + 1)} of {source} has the label {shown(name)}"
 
 
 def _note_unlabelled(records: Records, places: np.ndarray, source: str) -> None:
@@ -343,6 +350,19 @@ def _checked_classes(names: list[str], count: int, learner: str, source: str, le
         )
     by_letters: dict[str, str] = {}
     for name in classes:
-        if (other := by_letters.setdefault(name.casefold(), name)) != name:
+        letters = unicodedata.normalize("NFKC", name).casefold().strip(".,;:!?'\" ")
+        if (other := by_letters.setdefault(letters or name, name)) != name:
             note(f"Warning: {shown(other)} and {shown(name)} are two classes; if they are one, spell them alike")
     return classes
+
+
+def _refuse_lists(classes: list[str], source: str) -> None:
+    """Stop if some classes are only lists of the others, since each combination would be trained as a class."""
+    known = set(classes)
+    for mark in ",;|":
+        lists = [name for name in classes if mark in name and known.issuperset(map(str.strip, name.split(mark)))]
+        if lists:
+            raise ValueError(
+                f"{source} has labels that list other labels, such as {shown(lists[0])}; "
+                f"pass --multilabel '{mark}', or --multilabel '' if each combination is a class"
+            )

@@ -82,10 +82,11 @@ def test_booleans_are_measured_in_any_spelling(run, yes, no):
     assert "accuracy 1," in run("predict m - --format jsonl", input="\n".join(lines)).stderr
 
 
-def test_classes_that_differ_only_in_case_are_named(run):
-    write(label=["good", "bad", "Bad"] * 4)
+@pytest.mark.parametrize("twin", ["Bad", "bad.", "ｂａｄ"])
+def test_classes_that_look_alike_are_named(run, twin):
+    write(label=["good", "bad", twin] * 4)
     said = run(f"train d.csv {FLAGS} -o m").stderr
-    assert "'Bad' and 'bad' are two classes" in said and "of 3 classes" in said
+    assert "{!r} and {!r} are two classes".format(*sorted(["bad", twin])) in said and "of 3 classes" in said
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,8 @@ def test_classes_that_differ_only_in_case_are_named(run):
         (["1", "5", "NA"], [1, 5]),
         (["0,65", "1,240", "−2"], [0.65, 1.24, -2]),
         (["1,234.5", "12,000", "7"], [1234.5, 12000, 7]),
+        (["1.250,5", "2.000", "0,5"], [1250.5, 2000, 0.5]),
+        (["1\u00a0250,5", "2'000", "３"], [1250.5, 2000, 3]),
         (["−1", "1e1", "#N/A"], [-1, 10]),
     ],
 )
@@ -111,6 +114,7 @@ def test_numbers_are_read_in_any_clear_spelling(run, labels, numbers):
         ("ridge", "2", "#DIV/0!", "not a number"),
         ("ridge", "2", "1,234", "two ways"),
         ("svr", "2,5", "1.234", "two ways"),
+        ("svr", "2", "10²", "not a number"),
         ("svr", "2", "inf", "not a number"),
         ("svc", "0", "#VALUE!", "spreadsheet's error"),
     ],
@@ -141,6 +145,12 @@ def test_several_labels_have_an_output_each(run, file):
     assert result.rows[0][2::3] == ["score_bad", "probability_bad"] and "micro F1 1," in result.stderr
     assert [row[1] for row in result.rows[1:]] == [",".join(sorted(names)) for names in LISTS]
     assert "several labels" in run(f"train {file} --learner svr -o n", 1).stderr
+
+
+def test_cells_that_list_other_labels_need_the_flag(run):
+    write(label=["good", "food", "good; food"] * 4)
+    assert "such as 'good; food'; pass --multilabel ';', or" in run("train d.csv -o m", 1).stderr
+    assert [len(train(run, f"--multilabel '{mark}'").classes) for mark in (";", "")] == [2, 3]
 
 
 def test_lists_of_one_label_are_classes_and_rows_of_bits_name_their_places(run):
