@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,11 +27,12 @@ def run(data: Data) -> Iterator[Row]:
 
 
 def variants(data: Data, count: int = VARIANTS) -> Iterator[Row]:
-    """Sorted substitutions, of which every tenth is an insertion."""
+    """Every tenth is an insertion. Shuffled ones share no read of the genome, like sparse ones."""
     with tempfile.TemporaryDirectory() as folder:
         model, genome = _model(folder), _genome(folder, "genome.fa", 10**7)
-        for size in (10, count // 10, count):
-            places = np.sort(np.random.default_rng(0).integers(WIDTH, len(genome) - WIDTH, size)).tolist()
+        for size, order in [(10, "sorted"), (count // 10, "sorted"), (count, "sorted"), (count, "shuffled")]:
+            places = np.random.default_rng(0).integers(WIDTH, len(genome) - WIDTH, size).tolist()
+            places = sorted(places) if order == "sorted" else places
             alts = ["CA"[genome[at] == "C"] + "TT" * (i % 10 == 0) for i, at in enumerate(places)]
             lines = (
                 f"1\t{at + 1}\trs{at}\t{genome[at]}\t{alt}\t.\t.\t.\n" for at, alt in zip(places, alts, strict=True)
@@ -45,8 +47,8 @@ def variants(data: Data, count: int = VARIANTS) -> Iterator[Row]:
                     for at, alt in zip(places[start : start + BATCH], alts[start : start + BATCH], strict=True)
                     for allele in (genome[at], alt)
                 ]
-                alone += seconds(lambda sequences=sequences: model.scores(sequences, n_jobs=1), 1)
-            row = {"variants": size, "s": usage.seconds, "scores alone, s": alone}
+                alone += seconds(lambda sequences=sequences: model.scores(sequences, n_jobs=1), 1, time.perf_counter)
+            row = {"variants": size, "order": order, "s": usage.seconds, "scores alone, s": alone}
             yield row | {"share of that rate (target 0.5)": alone / usage.seconds, "MB": round(usage.peak_bytes / 1e6)}
 
 

@@ -34,8 +34,8 @@ from gapkernel.models.loading import load
 from gapkernel.models.lsgkm_file import COMPLEMENT
 from gapkernel.models.model import Model
 
-BATCH_BASES = 2**20  # that are scored at a time, which bounds the memory of both commands
-BATCH_SLICES = 2**16  # likewise, for a scan with a small step
+BATCH_BASES = 2**22  # that are scored at a time, which bounds the memory of both commands
+BATCH_SLICES = 2**14  # likewise, for a scan
 TABLE_LENGTH = 12  # the longest windows that are all listed for delta_svm, in 134 MB
 _SCAN_READING = ("where", "encoding", "skip")
 _HARMLESS = re.compile(r"[\w.,:;*<>\[\]]*", re.ASCII)  # cells that a spreadsheet and a terminal show as they are
@@ -66,13 +66,13 @@ def variants(**flags: Any) -> None:
     names = ["ref_score", "alt_score", "change", *["delta_svm"] * isinstance(job.model.kernel, WindowKernel)]
     scores = [column for name in names for column in job.columns(name)]
     if flags["other"] is None:
-        rows = chain([["chrom", "pos", "id", "ref", "alt", *scores]], _vcf_rows(job, len(scores)))
+        rows = chain([["chrom", "pos", "id", "ref", "alt", *scores]], _vcf_rows(job))
     else:
         rows = chain([["id", "alt_id", *scores]], _paired_rows(job))
     job.output.write(rows)
 
 
-def _vcf_rows(job: Serving, columns: int) -> Rows:
+def _vcf_rows(job: Serving) -> Rows:
     flags, width, model = job.flags, _width(job.flags, job.model), _for_genome(job.model)
     for name in (option.name for option in READING if option.name not in ("genome", "width", "encoding", "skip")):
         if flags[str(name)] is not None:
@@ -93,10 +93,11 @@ def _vcf_rows(job: Serving, columns: int) -> Rows:
                 spare = (np.tile(np.maximum(np.array(flank)[scored] - reach, 0), 2) for flank in (before, after))
                 ref, alt = np.split(sums.of(sequences, *spare), 2)
                 parts.append(alt - ref)
-            numbers = np.full((len(batch), columns), "", object)
-            numbers[scored] = np.array(number_cells(np.hstack(parts).ravel()), object).reshape(-1, columns)
+            numbers = [number_cells(column) for column in np.hstack(parts).T]
+            if len(scored) < len(batch):
+                numbers = [[next(cell) if ref else "" for ref in refs] for cell in map(iter, numbers)]
             texts = (column if _HARMLESS.fullmatch("".join(column)) else map(text_cell, column) for column in cells)
-            yield from zip(*texts, *numbers.T.tolist(), strict=True)
+            yield from zip(*texts, *numbers, strict=True)
 
 
 def _variant_name(batch: list[Variant], scored: np.ndarray, index: int) -> str:
@@ -126,8 +127,8 @@ class WindowSums:
         owners = np.repeat(np.arange(len(sequences)), list(map(len, sequences)))
         starts = np.flatnonzero(owners[: max(len(owners) - self.length + 1, 0)] == owners[self.length - 1 :])
         self._scanned += len(joined)
-        # Once scanning has cost as much as listing every window would, the list takes over.
-        if self._is_dna and self._scanned > 4**self.length and isinstance(joined, str) and _is_bases(joined):
+        # Once scanning has cost about half as much as listing every window would, the list takes over.
+        if self._is_dna and self._scanned > 4**self.length // 2 and isinstance(joined, str) and _is_bases(joined):
             scores = self._table[self._codes(joined)[starts]]
         else:
             with warnings.catch_warnings(action="ignore", category=ItemWarning):  # each sequence has had its own
@@ -177,9 +178,8 @@ def _paired_rows(job: Serving) -> Rows:
 
     def may_hold(path: str, name: str) -> bool:
         """Whether the file has this id. A pipe cannot be read again to find out."""
-        return not Path(path).is_file() or any(
-            name in b.ids for b in read_record_batches(path, job.flags, job.model.kernel)
-        )
+        batches = read_record_batches(path, job.flags, job.model.kernel)
+        return not Path(path).is_file() or any(name in batch.ids for batch in batches)
 
     def paired() -> Iterator[tuple[Scored, Scored]]:
         """The first two ids that differ show whether the files name their records differently, or order them so."""
@@ -276,13 +276,9 @@ def _window_length(model: Model) -> int:
 
 def _width(flags: dict[str, Any], model: Model) -> int:
     if (width := flags["width"] or model.reading.get("width")) is None:
-        raise ValueError(
-            "the model does not say how many bases to score at a time; pass --width, such as its items' length"
-        )
-    if width < _window_length(model):
-        raise ValueError(
-            f"no window of the model's {_window_length(model)} bases fits in {width}; use a larger --width"
-        )
+        raise ValueError("the model does not say how many bases to score; pass --width, such as its items' length")
+    if width < (length := _window_length(model)):
+        raise ValueError(f"no window of the model's {length} bases fits in {width}; use a larger --width")
     return width
 
 
@@ -296,6 +292,5 @@ def _for_genome(model: Model) -> Model:
 
 def _spelling(model: Model) -> Callable[[str], str]:
     """A genome's case only marks its repeats, so it is read in the case of the model's items."""
-    return (
-        str.lower if all(isinstance(item, str) and item.islower() for item in islice(model.items, 100)) else str.upper
-    )
+    lower = all(isinstance(item, str) and item.islower() for item in islice(model.items, 100))
+    return str.lower if lower else str.upper

@@ -17,6 +17,7 @@ BED_START = r"((#|track |browser ).*\n\s*)*[^\s>]+\s+\d+\s+\d+\s"
 _BED_FIELDS = ("chrom", "start", "end", "name", "score", "strand")
 _PEAK_FIELDS = ("signalValue", "pValue", "qValue", "peak")  # which follow those in narrowPeak
 _ASSEMBLY = "check that the genome is the assembly that the file was made with, such as hg19 and not hg38"
+_NOT_A_RECORD = re.compile(r"(?i)\s*(#|$|(track|browser|chr|chrom|chromosome|seqnames)\s)")
 _AHEAD = 2**12  # bases that are fetched at once where requests follow closely, as those of a sorted VCF file do
 
 
@@ -106,7 +107,8 @@ Variant = tuple[str, str, str, str, str, str, str, int, int]
 def read_variants(source: Source, genome_path: Path, width: int) -> Iterator[Variant]:
     """REF in the middle of `width` bases, and each ALT between the same flanks, so an indel changes the length."""
     genome = Genome(genome_path, source)
-    for number, (name, pos, id, ref, alts, *_) in _rows(source, 1, 5, "CHROM, POS, ID, REF and ALT", most=5):
+    for number, cells in _rows(source, 1, 5, "CHROM, POS, ID, REF and ALT", most=5):
+        name, pos, id, ref, alts = cells[:5]
         chrom, place, before = genome.own_name(name, number), int(pos) - 1, width // 2 - len(ref) // 2
         start, after, length = place - before, width - before - len(ref), genome.lengths[chrom]
         fits = before >= 0 and after >= 0
@@ -137,12 +139,10 @@ def _rows(source: Source, numbers: int, needed: int, form: str, most: int = -1) 
     A line is split `most` times, since a VCF file may go on with thousands of samples.
     """
     for number, line in enumerate(source.lines(), 1):
-        if line.startswith(("#", "track ", "track\t", "browser ")) or line.isspace():
-            continue
         cells = line.strip().split("\t" if "\t" in line else None, most)
-        if len(cells) >= needed and cells[1].isdecimal() and cells[numbers].isdecimal():
+        if len(cells) >= needed and cells[0][0] != "#" and cells[1].isdecimal() and cells[numbers].isdecimal():
             yield number, cells
-        elif cells[0].lower() not in ("chrom", "chr", "chromosome", "seqnames"):
+        elif not _NOT_A_RECORD.match(line):
             raise ReadError(
                 f"line {number} is {shown(line.strip())}, not {form} with tabs between; correct or remove it"
             )

@@ -43,7 +43,7 @@ def write_libsvm(file: TextIO, K: np.ndarray, targets: Sequence[str]) -> None:
 
 def number_cells(values: np.ndarray) -> list[str]:
     """The fewest digits that read back as the same numbers."""
-    return list(map(str, values.tolist() if values.dtype == np.float64 else values))
+    return list(map(repr, values.tolist()) if values.dtype == np.float64 else map(str, values))
 
 
 def text_cell(name: object) -> str:
