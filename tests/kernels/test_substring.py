@@ -88,7 +88,7 @@ def test_near_copies_are_indexed_in_linear_time(length):
     for Y in (None, X[:2]):
         engine = kernel._raw_engine(*kernel._sides(X, Y), kernel._resolve({"engine": "features"}))
         engine.ready()
-        assert engine.hints.method == "features"
+        assert engine.slabs
         assert (kernel.gram(X, Y, engine="features") == kernel.gram(X, Y, engine="dp")).all()
 
 
@@ -166,14 +166,6 @@ def test_the_plan_counts_the_norms(engine, kernel):
 
 def test_auto_builds_no_index_of_one_letter():
     assert gk.Substring().plan(["a" * 200_000], ["a" * 200_000]).engine == "dp"
-
-
-def test_auto_leaves_the_index_when_it_would_not_fit():
-    kernel, X = gk.Substring(3), random_texts(100, 200)
-    assert kernel.plan(X).engine == "features"
-    assert kernel.plan(X, max_memory="400kB").engine == "dp"
-    with pytest.raises(MemoryError, match="max_memory"):
-        kernel.gram(X, engine="features", max_memory="400kB")
 
 
 @engines

@@ -72,7 +72,7 @@ class Indexed(Engine):
     def block(self, tile: Tile) -> np.ndarray:
         if self.index is None:
             return self.direct.block(tile)
-        values = sparse_product(self.index.rows, self.index.columns, tile, self.index.weights, self.smaller)
+        values = sparse_product(self.index.rows, self.index.columns, tile, self.smaller)
         if self.symmetric:
             i, j = np.divmod(np.flatnonzero(tile.rows.indices[:, None] == tile.columns.indices), len(tile.columns))
             values[i, j] = self.index.own[tile.rows.indices[i]]

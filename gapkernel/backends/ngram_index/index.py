@@ -95,5 +95,5 @@ def _by_item(
     features, counts, free = np.empty(offsets[-1], np.int32), np.empty(offsets[-1]), offsets[:-1].copy()
     for entries in found:
         distribute(entries, weights, repeats, free, features, counts, own)
-    rows, columns = (SparseRows(offsets[first:], features, counts, len(weights)) for first in (0, first_column))
+    rows, columns = (SparseRows(offsets[at:], features, counts, len(weights), weights) for at in (0, first_column))
     return Index(rows, columns, weights, own.sum(axis=1))

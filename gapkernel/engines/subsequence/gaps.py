@@ -26,8 +26,8 @@ from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Source
 from gapkernel.backends.listing.occurrences import APART
 from gapkernel.backends.listing.sparse_map import MOST_BYTES, largest_rows
 from gapkernel.backends.listing.vocabulary import MOST_NODES
-from gapkernel.backends.ngram_index.engine import match_chance
 from gapkernel.backends.planner import features_may_gain, quickest
+from gapkernel.backends.shared_features import match_chances
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Attribution, Contributions, Term
@@ -120,11 +120,11 @@ class GapsRecurrence(Engine):
     def _source_for_norms(self, items: Sequences) -> Source | None:
         """The items ready to be listed, if that is the quicker way to their self-values."""
         seconds = self._recurrence_self_seconds(items)
-        if self.options.engine == "dp" or seconds < COSTS.estimating or not can_list(self.recurrence, items):
+        if self.options.engine == "dp" or seconds < COSTS.tile or not can_list(self.recurrence, items):
             return None
         source = gaps_lister(self.recurrence, items.tokens).source(items)
         fits = source.largest <= min((self.options.max_memory or MOST_BYTES) / 6 / LISTING_BYTES, MOST_NODES)
-        return source if fits and source.seconds < seconds else None
+        return source if fits and source.seconds - COSTS.call + COSTS.tile < seconds else None
 
     def _recurrence_self_seconds(self, items: Sequences) -> float:
         """With itself, an item also has a start at each position that never dies."""
@@ -146,7 +146,7 @@ class GapsRecurrence(Engine):
 
     def _cell_seconds(self, items: Sequences) -> float:
         """A start goes on to the next level while any of its width² cells matches."""
-        chance, cells = match_chance(items), self.width**2
+        chance, cells = match_chances(items)[0], self.width**2
         levels = min(self.recurrence.top(items.longest), 1 / max(1 - chance * cells, 1e-3))
         return COSTS.gaps_start + chance * levels * cells * COSTS.gaps_cell
 

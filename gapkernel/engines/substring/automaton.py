@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapkernel.backends.control import stopped
+from gapkernel.backends.growth import between, with_itself
 from gapkernel.backends.listing.occurrences import ONCE, SMALLER, SUMMED
-from gapkernel.backends.ngram_index.splitting import between, with_itself
 from gapkernel.core.tile import DONE
 from gapkernel.jit import jit
 

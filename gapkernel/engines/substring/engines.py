@@ -8,22 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.growth import Features, LengthWeights, Side, own_value
 from gapkernel.backends.listing.occurrences import ONCE, SMALLER, SUMMED
-from gapkernel.backends.ngram_index.engine import (
-    Indexed,
-    Work,
-    choose,
-    match_chance,
-    product_seconds,
-    unique_depth,
-)
-from gapkernel.backends.ngram_index.index import ENTRY_BYTES, Index, Pattern, Side, build_index
-from gapkernel.backends.ngram_index.splitting import LengthWeights
-from gapkernel.backends.planner import AUTO_BYTES, features_may_gain
+from gapkernel.backends.planner import features_may_gain, quickest
+from gapkernel.backends.shared_features import SharedFeatures
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
-from gapkernel.core.tile import Band, Tile, new_control
+from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.substring.automaton import (
@@ -42,13 +34,15 @@ from gapkernel.numerics.wide import Wide
 
 MOST_MOVES = 2**18  # cells in the table of moves, which is quicker to read than the hash table of edges
 CACHED = 50_000  # symbols; an automaton of this many no longer fits the cache, and takes twice as long for each
-SHORT = 24  # symbols; an index of substrings up to this length is quick even on repeats
+SHORT = 24  # symbols; growing the substrings up to this length is quick even on repeats
 READING = {SUMMED: 1.0, ONCE: 1.6, SMALLER: 2.4}  # the relative time to read a symbol
 
 
 def substring_engine(spectrum: Spectrum, rows: Sequences, columns: Sequences, options: Options) -> Engine:
     direct = AutomatonEngine(spectrum, rows, columns, options)
-    return choose(IndexedSubstrings(direct)) if features_may_gain(direct) and len(direct.terms) == 1 else direct
+    if features_may_gain(direct) and len(direct.terms) == 1 and (shared := SharedSubstrings(direct)).fits:
+        return quickest([direct, shared])
+    return direct
 
 
 class AutomatonEngine(Engine):
@@ -77,8 +71,8 @@ class AutomatonEngine(Engine):
         return self.pairs * (rectangle / max(len(self.rows) * len(self.columns), 1) + COSTS.automaton_pair)
 
     def self_seconds(self, items: Sequences) -> float:
-        indexed = int(items.sizes[self._by_index(items.sizes)].sum())
-        return (items.total - indexed) * COSTS.automaton_build * _slowness(items) + indexed * COSTS.automaton_build / 2
+        grown = int(items.sizes[self._by_growth(items.sizes)].sum())
+        return (items.total - grown) * COSTS.automaton_build * _slowness(items) + grown * COSTS.automaton_build / 2
 
     @cached_property
     def terms(self) -> list[LengthWeights]:
@@ -102,22 +96,21 @@ class AutomatonEngine(Engine):
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         total, repeats = Wide.of(np.zeros(len(band))), self.spectrum.repeats
-        indexed = self._by_index(items.sizes[band.indices])
-        others = band.indices[~indexed]
+        grown = self._by_growth(items.sizes[band.indices])
+        others = band.indices[~grown]
         memory = automaton_memory(int(items.sizes[others].max(initial=0)))
         for term, sums in items.memo(self.spectrum, lambda: _with_sums(self.spectrum.terms(items.longest))):
             values, found = np.zeros(len(band)), np.zeros(len(others))
             sum_with_self(Selection(items.codes, items.offsets, others), sums, repeats, *memory, control, found)
-            values[~indexed] = found
-            for place in np.flatnonzero(indexed):
+            values[~grown] = found
+            for place in np.flatnonzero(grown):
                 item = items.take(band.indices[place : place + 1])
-                if index := build_index([Side(item)], [Pattern.contiguous(term)], repeats, control):
-                    values[place] = index.own[0]
+                values[place] = own_value(Features(Features.contiguous(term), repeats), Side(item), control)
             total += Wide.of(values, term.exponent)
         return total
 
-    def _by_index(self, sizes: np.ndarray) -> np.ndarray:
-        """Whether an item's self-value is quicker by an index, as it is for the short substrings of a genome."""
+    def _by_growth(self, sizes: np.ndarray) -> np.ndarray:
+        """Whether an item's self-value is quicker by `growth`, as it is for the short substrings of a genome."""
         return (sizes > CACHED / 2) & (self.spectrum.lengths.high <= SHORT and self.options.engine != "dp")
 
     @cached_property
@@ -179,48 +172,22 @@ def _with_sums(terms: list[LengthWeights]) -> list[tuple[LengthWeights, np.ndarr
     return [(term, term.cumulative()) for term in terms]
 
 
-class IndexedSubstrings(Indexed):
+class SharedSubstrings(SharedFeatures):
     def __init__(self, direct: AutomatonEngine) -> None:
-        self.spectrum, rows, columns = direct.spectrum, direct.rows, direct.columns
-        self.term, self.exponent = direct.terms[0], direct.terms[0].exponent
-        positions, chance = rows.total + columns.total * (not direct.symmetric), match_chance(columns)
-        depth, lengths = unique_depth(min(rows.total, columns.total), chance), np.flatnonzero(self.term.weights)
-        shared, each = lengths[lengths <= 2 * depth].tolist(), (rows.total / len(rows), columns.total / len(columns))
-        counts = sum(min(positions, (len(rows) + len(columns)) / max(chance**n, 1e-30)) for n in shared)
-        work = Work(
-            positions,
-            steps=positions * min(lengths[-1], 1.5 * depth),
-            entries=min(counts, positions * depth / 2) or positions / 10,
-            most_entries=positions * min(len(lengths), depth + 4),
-            product_seconds=direct.pairs * sum(product_seconds(*each, chance ** min(n, 1.5 + n / 2.5)) for n in shared),
-        )
-        super().__init__(direct, work)
-        self.smaller = self.spectrum.repeats == SMALLER
-
-    def build(self) -> Index | None:
-        """Long repeats make splitting quadratic, so it may take no longer than the linear engine would."""
-        sides = [self.rows] if self.symmetric else [self.rows.translated(self.columns), self.columns]
-        pattern = Pattern.contiguous(self.term)
-        most_steps, most_entries = self.direct.seconds / COSTS.index_step, self.work.most_entries
-        if self.options.engine == "features":
-            most_steps += 64 * self.work.positions
-        if self.options.max_memory is None:  # near copies of one text share more than was expected
-            most_entries = max(most_entries, min(64 * self.work.positions, AUTO_BYTES / ENTRY_BYTES / 4))
-        return build_index(
-            list(map(Side, sides)), [pattern], self.spectrum.repeats, new_control(), most_steps, most_entries
-        )
+        self.spectrum = direct.spectrum
+        super().__init__(direct, Features(Features.contiguous(direct.terms[0]), self.spectrum.repeats))
 
     def self_seconds(self, items: Sequences) -> float:
-        return 0.0 if self._index_has_whole_norms else super().self_seconds(items)
+        return 0.0 if self._has_whole_norms and self.whole else super().self_seconds(items)
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        # Whole numbers are exact either way, so the bits do not depend on whether the index was built.
-        if self.index and self._index_has_whole_norms and (own := self.index.own[band.indices]).max() < 2**50:
+        # Whole numbers are exact either way, so the bits do not depend on whether the features were grown.
+        if self.own is not None and self._has_whole_norms and (own := self.own[band.indices]).max() < 2**50:
             return Wide.of(own, self.exponent)
         return super().self_values(items, band, control)
 
     @property
-    def _index_has_whole_norms(self) -> bool:
+    def _has_whole_norms(self) -> bool:
         return self.symmetric and self.spectrum.decay == 1 and self.spectrum.lengths.given is None
 
 
@@ -249,7 +216,6 @@ class StrandsEngine(Engine):
 
     def ready(self) -> None:
         self.plain.ready()
-        self.hints = self.hints.but(method=self.plain.hints.method)
 
     def block(self, tile: Tile) -> np.ndarray:
         whole = replace(tile, diagonal=False, skip_diagonal=False)  # to `plain`, the sides are two collections

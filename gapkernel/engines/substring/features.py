@@ -14,11 +14,11 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.growth import LengthWeights, between
 from gapkernel.backends.listing.lister import batches, named_features, named_size
 from gapkernel.backends.listing.occurrences import SMALLER, SUMMED
 from gapkernel.backends.listing.patterns import SubstringLister
 from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
-from gapkernel.backends.ngram_index.splitting import LengthWeights, between
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights, by_columns, check_listable, new_weights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import run_each

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gapkernel.backends.ngram_index.splitting import LengthWeights
+from gapkernel.backends.growth import LengthWeights
 from gapkernel.core.lengths import Lengths
 from gapkernel.numerics.wide import Wide, ldexp
 

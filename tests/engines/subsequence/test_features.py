@@ -17,7 +17,7 @@ from gapkernel.core.tile import STOP
 from gapkernel.engines.subsequence import choices as planner
 from gapkernel.engines.subsequence import dense
 from gapkernel.engines.subsequence.dense import DenseFeatures
-from gapkernel.engines.subsequence.sparse import SparseFeatures
+from gapkernel.engines.subsequence.sparse import sparse_engine
 from gapkernel.tiles.cutting import cut
 from tests import naive, strategies
 from tests.contract import TOLERANCE, Contract
@@ -31,7 +31,7 @@ def force(monkeypatch, engine):
     return engine
 
 
-@pytest.fixture(params=[DenseFeatures, SparseFeatures])
+@pytest.fixture(params=[DenseFeatures, sparse_engine])
 def engine(request, monkeypatch):
     with gk.options(engine="features", device="cpu"):
         yield force(monkeypatch, request.param)
@@ -62,7 +62,7 @@ class TestSparse(TestDense):
 
     @pytest.fixture(autouse=True)
     def _forced(self, monkeypatch):
-        force(monkeypatch, SparseFeatures)
+        force(monkeypatch, sparse_engine)
 
 
 @dtypes
@@ -95,7 +95,7 @@ def test_a_run_of_a_million_symbols_keeps_the_bound(monkeypatch):
 
 
 def test_values_that_fit_no_float(monkeypatch):
-    force(monkeypatch, SparseFeatures)
+    force(monkeypatch, sparse_engine)
     X = ["a" * 1200, "a" * 1190]
     assert_like_dp(S("all", decay=1), X, engine="features", device="cpu", max_memory="1GB")
 
@@ -123,7 +123,7 @@ def test_features_that_fit_are_built_once(monkeypatch):
 
 
 def test_working_memory_stays_inside_the_limit(engine):
-    X = texts(600, 30 if engine is SparseFeatures else 200, "abcdefghijklmnopqrst")
+    X = texts(600, 30 if engine is sparse_engine else 200, "abcdefghijklmnopqrst")
     out = S(3).gram(X)
     tracemalloc.start()
     S(3).gram(X, out=out, max_memory="8MB")

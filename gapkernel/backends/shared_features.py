@@ -1,0 +1,316 @@
+"""The engine that multiplies the features which items share: substrings, gapped k-mers, or subsequences.
+
+`growth` finds them, as slabs of sparse rows, and `sparse_rows` multiplies each slab. If the slabs of the whole matrix
+fit in memory they are grown once, on all threads. Otherwise each tile grows those of its own items, and drops each slab
+as soon as it has added it. Long repeats can make growing quadratic, so a tile that takes too many steps gives up, and
+goes to the kernel's direct engine.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gapkernel.backends.costs import COSTS
+from gapkernel.backends.growth import (
+    BUCKETS,
+    MOST_POSITIONS,
+    PLACE_BYTES,
+    TEXT_BYTES,
+    UNBOUNDED,
+    Budget,
+    Features,
+    Growth,
+    OverBudgetError,
+    Side,
+    Slab,
+    Task,
+)
+from gapkernel.backends.listing.occurrences import SMALLER
+from gapkernel.backends.planner import AUTO_BYTES
+from gapkernel.backends.sparse_rows import SCRATCH_BYTES, sparse_product
+from gapkernel.core.engine import Engine, Hints
+from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.tile import DONE, STOP, Band, Tile
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.numerics.wide import Wide
+
+# An entry in its row and in a band's postings. It is at most this for counts, and twice this for other numbers.
+ENTRY_BYTES = 40
+FOUND_BYTES = 24  # an entry of the slab that is being grown
+ITEM_BYTES = 96  # of a running task
+SLAB_ROW = 192  # the entries of an item in one slab, with which a band's postings stay in the cache
+LEAST_SLAB = 2**17  # entries; a smaller slab would spend much of its time in Python
+MOST_TASKS = 128
+MOST_ITEM_STEPS = 2**34  # some minutes
+BAND = 512  # items. A row seeks each of its features once in each band, so a large job gets bands of twice this
+STREAMING_BAND = 2048  # a tile that grows its own features needs more pairs to repay that
+SAMPLE = 4096  # positions whose substrings are compared, to tell how much items share
+MEASURED, DEEPEST = 8, 48  # the lengths whose chance of a match is measured, and those that an estimate counts
+NEAR_COPIES = 0.02  # the share of items that are taken to have a near copy, with which they share nearly everything
+
+
+class Estimate(NamedTuple):
+    steps: float  # to grow all the features once
+    entries: float
+    pair_seconds: float
+
+
+class SharedFeatures(Engine):
+    """`direct` is another engine for the same matrix, which also gives the self-values."""
+
+    rows: Sequences
+    columns: Sequences
+    window, strands = 1, 1  # a feature starts only where this many symbols are left, on each of so many strands
+    in_range = True  # whether plain floats hold the features. If not, every tile goes to `direct`
+
+    def __init__(self, direct: Any, features: Features) -> None:
+        super().__init__(direct.rows, direct.columns, direct.options)
+        self.direct = self.norms_from = direct
+        self.features, self.exponent = features, features.families[0][1].exponent
+        self.slabs: list[Slab] | None = None
+        self.own: np.ndarray | None = None  # with the slabs of a symmetric matrix without gaps, its diagonal
+        self.sides = [self.rows] if self.symmetric else [self.rows, self.columns]
+        self.estimate, self.items = self._estimate(), sum(map(len, self.sides))
+        self.positions = self.strands * sum(side.total for side in self.sides) + self.items
+        self.tasks = min(int(self.estimate.entries / max(SLAB_ROW * self.items, LEAST_SLAB)) + 1, MOST_TASKS)
+        self._share_out_memory()
+
+    def _share_out_memory(self) -> None:
+        """Decide whether to keep the `whole` matrix's slabs in `kept_room`, and give each tile a `room` to grow in."""
+        limit, direct = self.options.max_memory, self.direct.hints
+        memory = (limit or AUTO_BYTES) - direct.shared_bytes - direct.scratch_bytes
+        self.entry_bytes = ENTRY_BYTES * (2 if limit and self.features.gapped else 1)
+        commonest = math.sqrt(match_chances(self.columns)[0])
+        growing = self._bytes(self.positions, self.items, commonest, max(commonest, 1.5 / self.tasks))
+        kept = max(self.entry_bytes * self.estimate.entries, 1.5 * growing)
+        self.whole = kept <= 0.7 * memory and self.positions <= MOST_POSITIONS
+        self.kept_room = min(0.7 * memory, 3 * kept + 2**16) if limit else memory
+
+        # A tile needs its room only if it grows its own features, but it must then hold any one pair.
+        pair = self._bytes(self.strands * (self.rows.longest + self.columns.longest) + 2, 2, 1.0)
+        room = min(memory / (4 if limit and not self.whole else 12), self._bytes(self.positions, self.items, 1.0))
+        self.room = max(room, pair, 2**13)
+        self.tile_slab = int(min(self.room / 2 / (FOUND_BYTES + 2 * ENTRY_BYTES), SLAB_ROW * STREAMING_BAND))
+        large = min(map(len, self.sides)) >= 8 * BAND and self.estimate.pair_seconds > 2 * COSTS.index_pair
+        band = STREAMING_BAND if not self.whole else 2 * BAND if large else BAND
+        self.hints = Hints(
+            "features",
+            least_items=band,
+            most_items=band,
+            definite=direct.definite,
+            shared_bytes=direct.shared_bytes + int((self.kept_room if limit else kept) * self.whole),
+            scratch_bytes=direct.scratch_bytes + SCRATCH_BYTES + int(1.5 * self.room),
+        )
+        # Such tiles are cut until they fit, and an item is grown again for each piece that it meets.
+        fitting = (self.items + 1) * self.room / (2 * growing + 1)
+        edge = max(min(band, fitting, math.sqrt((limit or math.inf) / 128)), 1)
+        rows, columns = (max(len(side) / edge, 1) for side in (self.rows, self.columns))
+        self.growths = 1 if self.whole else rows if self.symmetric else 2 / (1 / rows + 1 / columns)
+
+    def side(self, items: Sequences) -> Side:
+        """Some of the rows or columns, as `growth` reads them."""
+        return Side(items.translated(self.columns))
+
+    @property
+    def fits(self) -> bool:
+        """Whether a pair can be grown at all: with places that 32 bits can number, and in reasonable time."""
+        brief = self.estimate.steps <= MOST_ITEM_STEPS * self.items
+        return brief and self.room <= PLACE_BYTES * MOST_POSITIONS
+
+    @property
+    def seconds(self) -> float:
+        if not self.in_range:
+            return self.direct.seconds + COSTS.index_start
+        growing = self.growths * self._growth_seconds
+        return COSTS.index_start + growing + self.pairs * (self.estimate.pair_seconds + COSTS.index_pair)
+
+    def ready(self) -> None:
+        if self.whole and self.in_range and self.slabs is None:
+            with suppress(OverBudgetError):
+                self._grow_all()
+        self.whole = self.slabs is not None
+        if not self.whole:
+            self.direct.ready()
+
+    def block(self, tile: Tile) -> np.ndarray:
+        if not self.in_range:
+            return self.direct.block(tile)
+        values = np.zeros((len(tile.rows), len(tile.columns)))
+        if self.slabs is not None:
+            for done, slab in enumerate(self.slabs):
+                self._add(slab, tile, values)
+                tile.control[DONE] = done / len(self.slabs)
+        else:
+            share = values.size / max(self.pairs, values.size)
+            try:
+                self._stream(tile, Budget(self._most_steps(share, self.growths)), values)
+            except OverBudgetError:
+                return self.direct.block(tile)
+        block = tile.scale(values, self.exponent)
+        if self.symmetric and not (tile.diagonal and tile.skip_diagonal):
+            self._fill_diagonal(tile, block)
+        return block
+
+    def _grow_all(self) -> None:
+        """Keep the slabs of the whole matrix, unless they outgrow their memory or their steps."""
+        growth, items = Growth(self.features, list(map(self.side, self.sides)), self.tasks), self.items
+        size = int(min(2 * self.estimate.entries / self.tasks + 2**10, 2 * max(SLAB_ROW * items, LEAST_SLAB)))
+        # No band has postings until the tasks end, so they can borrow the two thirds of the room that are for those.
+        each = growth.task_bytes + ITEM_BYTES * items + FOUND_BYTES * size
+        fitting = (2 / 3 * self.kept_room + self.room - TEXT_BYTES * self.positions) // each
+        if fitting < 1:
+            raise OverBudgetError
+        budget = Budget(self._most_steps(1, 1), self.kept_room / self.entry_bytes)
+        threads, slabs, own = int(min(self.options.threads, fitting)), list[Slab](), np.zeros(items)
+
+        def grow(task: Task, control: np.ndarray) -> tuple[list[Slab], np.ndarray]:
+            part = np.zeros(items)
+            return list(growth.slabs(task, size, part, budget, control)), part
+
+        def collect(grown: tuple[list[Slab], np.ndarray]) -> None:
+            slabs.extend(grown[0])
+            np.add(own, grown[1], out=own)
+
+        progress = Progress(False if self.options.progress is False else None, "features")
+        run_each(grow, growth.tasks, collect, threads=threads, seconds=self._growth_seconds, progress=progress)
+        self.slabs, self.own = slabs, own if self.symmetric and not self.features.gapped else None
+
+    def _stream(self, tile: Tile, budget: Budget, values: np.ndarray) -> None:
+        """Add the tile's raw values to `values`, from the features that its own items share."""
+        for i, j, growth in self._pieces(tile, slice(0, len(tile.rows)), slice(0, len(tile.columns))):
+            part = np.zeros_like(values[i, j]) if values[i, j].shape != values.shape else values
+            rows, columns = (Band(np.arange(count)) for count in part.shape)
+            piece = replace(tile, rows=rows, columns=columns, diagonal=tile.diagonal and i == j)
+            for task in growth.tasks:
+                for slab in growth.slabs(task, self.tile_slab, np.zeros(len(growth.text.ends)), budget, tile.control):
+                    self._add(slab, piece, part)
+            values[i, j], tile.control[DONE] = part, (i.start + len(rows) * j.stop / values.shape[1]) / len(values)
+            del growth  # or it would still take memory while the next one is made
+
+    def _pieces(self, tile: Tile, i: slice, j: slice) -> Iterator[tuple[slice, slice, Growth]]:
+        """The tile's rows i and columns j, halved until their growth fits the room."""
+        if tile.control[STOP] or (tile.diagonal and i.start < j.start):
+            return
+        chosen = [(self.rows, tile.rows.indices[i]), (self.columns, tile.columns.indices[j])]
+        chosen = chosen[:1] if tile.diagonal and i == j else chosen
+        sizes = [self.strands * int(side.sizes[indices].sum()) + len(indices) for side, indices in chosen]
+        items, single = sum(len(indices) for _, indices in chosen), i.stop - i.start == 1 == j.stop - j.start
+        if single or self._bytes(sum(sizes), items, 0.0, 0.2) <= self.room:
+            tasks = min(math.ceil(self.estimate.entries * sum(sizes) / self.positions / self.tile_slab), MOST_TASKS)
+            growth = Growth(self.features, [self.side(side.take(indices)) for side, indices in chosen], max(tasks, 1))
+            if single or growth.task_bytes + TEXT_BYTES * sum(sizes) + ITEM_BYTES * items <= self.room:
+                yield i, j, growth
+                return
+            del growth
+        by_rows = len(chosen) == 1 or j.stop - j.start == 1 or (sizes[0] > sizes[1] and i.stop - i.start > 1)
+        for rows in _halves(i) if by_rows else [i]:
+            for columns in _halves(j) if len(chosen) == 1 or not by_rows else [j]:
+                yield from self._pieces(tile, rows, columns)
+
+    def _add(self, slab: Slab, tile: Tile, values: np.ndarray) -> None:
+        if not tile.control[STOP]:
+            sparse_product(slab.rows, slab.columns, tile, self.features.repeats == SMALLER, values)
+
+    def _fill_diagonal(self, tile: Tile, block: np.ndarray) -> None:
+        """The slabs leave out the features that only one item has, so its value with itself comes from elsewhere."""
+        (i,) = np.nonzero(np.isin(tile.rows.indices, tile.columns.indices))
+        if len(i):
+            items = tile.rows.indices[i]
+            if self.own is None:
+                own = self.direct.self_values(self.rows, Band(items), tile.control)
+            else:
+                own = Wide.of(self.own[items], self.exponent)
+            k, j = np.nonzero(items[:, None] == tile.columns.indices)
+            block[i[k], j] = (own[k] * tile.row_scale[i[k]] * tile.column_scale[j]).floats()
+
+    def _bytes(self, positions: float, items: int, commonest: float, largest: float = 1.0) -> float:
+        """The memory to grow some items, given the shares of their commonest symbol and of their largest task."""
+        task = self.features.task_bytes(min(largest, 1) * positions, commonest * positions, positions)
+        return task + TEXT_BYTES * positions + ITEM_BYTES * items
+
+    def _most_steps(self, share: float, growths: float) -> float:
+        """The steps for this share of the matrix: those that take the direct engine's time, or 8 times the plan."""
+        return share * max(self.direct.seconds / COSTS.index_step, 8 * growths * self.estimate.steps) + 2**20
+
+    @property
+    def _growth_seconds(self) -> float:
+        patterns = sum(len(rows) for rows, _ in self.features.families)
+        fixed = self.positions * COSTS.index_position + patterns * COSTS.index_pattern
+        return fixed + self.estimate.steps * COSTS.index_step + self.estimate.entries * COSTS.index_entry
+
+    def _estimate(self) -> Estimate:
+        """Sums over the lengths, from the chance that two places have the same feature of each length."""
+        steps = entries = seconds = 0.0
+        for patterns, term in self.features.families:
+            lengths = np.arange(1, min(len(term.weights), DEEPEST + 1))
+            places = [self._places(side, lengths, term.shortest) for side in self.sides]
+            chance = match_chances(self.columns)[: len(lengths)]
+            if self.features.gapped:  # symbols far apart are as good as independent
+                spread = (places[-1] * len(self.columns) / max(self.columns.total, 1)).clip(1)
+                chance = chance[0] ** lengths + chance / spread**1.25
+            # What counts as one feature: a length with a weight, unless its places all go on alike to the next one.
+            counted = (term.weights[lengths] != 0) * 1.0
+            if not self.features.gapped:
+                counted[:-1] *= 1 - counted[1:] * chance[1:] / chance[:-1]
+            # Without gaps, symbols before the shortest length are read several in a pass, at a fifth of a step each.
+            stride = 1 if self.features.gapped else max(math.log(BUCKETS, max(len(self.columns.tokens), 2)) // 1, 1)
+            effort = np.where(lengths <= term.shortest, (4 + stride) / 5 / stride, 1)
+            distinct = [-np.expm1(-each * chance) / chance for each in places]
+            for side, each, own, other, others in zip(
+                self.sides, places, distinct, places[::-1], self.sides[::-1], strict=True
+            ):
+                matches = other * (len(others) - self.symmetric) * chance
+                shared = np.maximum(matches / (1 + matches), NEAR_COPIES * self.features.gapped)
+                steps += len(patterns) * len(side) * (each * effort) @ np.append(1, shared)[:-1]
+                entries += len(patterns) * len(side) * (own * shared) @ counted
+                if side is self.rows:
+                    terms = np.minimum(distinct[-1] * chance * COSTS.index_sparse_term, COSTS.index_dense_term)
+                    lookups = shared * COSTS.index_lookup / min(len(self.columns) + 1, BAND)
+                    seconds += len(patterns) * (own * (terms + lookups)) @ counted
+        return Estimate(float(steps), float(entries), float(seconds))
+
+    def _places(self, items: Sequences, lengths: np.ndarray, shortest: int) -> np.ndarray:
+        """For each length, the places that an average item has if none is dropped."""
+        sizes, counts = np.unique(items.sizes, return_counts=True)
+        n, gaps = lengths[:, None], self.features.max_gaps
+        places = self.strands * (sizes + 1.0 - np.maximum(n, self.window)).clip(0)
+        if gaps:
+            with np.errstate(over="ignore"):
+                # No more than the ways to choose n positions and leave room for the shortest feature.
+                ways = (np.where(n <= shortest, sizes - shortest + n, sizes - n + 1).clip(0) / n).cumprod(axis=0)
+                longer = np.full(n.shape, 1 / match_chances(items)[0]) if gaps == UNBOUNDED else (n + gaps) / n
+                places = np.fmin(ways, places * (longer.cumprod(axis=0) / longer))
+        return places @ counts / max(len(items), 1)
+
+
+def match_chances(items: Sequences) -> np.ndarray:
+    """At index n − 1, the chance that two positions of the items start with the same n symbols.
+
+    It is measured on a sample while that has enough matches, and is then taken to fall as it did last.
+    """
+
+    def measure() -> np.ndarray:
+        if (count := min(items.total, SAMPLE, 256 + items.total // 16)) < 2:
+            return np.ones(DEEPEST)
+        ranks, ahead = np.arange(count), np.arange(MEASURED)[:, None]
+        jitter = ranks**2 * 7919 % (items.total // count)  # or items of one size would be sampled at the same offsets
+        symbols = items.codes.take(ranks * items.total // count + jitter + ahead, mode="wrap")
+        hashes = np.sort((symbols * 1_000_003**ahead).cumsum(axis=0))  # of the first n symbols, modulo 2^64
+        firsts = np.maximum.accumulate((hashes[:, 1:] != hashes[:, :-1]) * ranks[1:], axis=1)
+        matches = (ranks[1:] - firsts).sum(axis=1)  # each hash matches the equal ones before it
+        chances = np.append(1, (2 * matches[: max(np.count_nonzero(matches >= 16), 1)] + 1) / count**2)
+        later = chances[-1] * (chances[-1] / chances[-2]) ** np.arange(1, DEEPEST + 1)
+        return np.append(chances[1:], later)[:DEEPEST].clip(1e-30)
+
+    return items.memo("match chances", measure)
+
+
+def _halves(run: slice) -> list[slice]:
+    middle = (run.start + run.stop) // 2
+    return [slice(run.start, middle), slice(middle, run.stop)]
