@@ -1,4 +1,4 @@
-"""Time this checkout beside another, job by job: `python -m benchmarks.against OTHER_CHECKOUT [--data FOLDER]`.
+"""Time this checkout beside another, job by job: `python -m benchmarks.against OTHER_CHECKOUT [--jobs GROUP]`.
 
 Each checkout has a process of its own, and they take turns, so that a slow spell of the machine falls on both.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import multiprocessing
 import string
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -18,8 +19,8 @@ import numpy as np
 
 from benchmarks.measuring import Data, flat_tree, machine, random_strings, seconds
 
-ROUNDS = 5
-JOBS = [
+ROUNDS, ENOUGH = 5, 20.0  # the turns of a job, unless they have taken this many seconds
+EVERYDAY = [
     *(
         f"gk.Subsequence({parameters}).gram({items}, engine='dp', dtype='{dtype}')"
         for parameters, items in [
@@ -55,6 +56,19 @@ JOBS = [
     "gk.SubsetTree().gram(trees)",
     "gk.PartialTree().gram(trees)",
 ]
+# The large jobs of one engine, each also at a tenth of its size, and then the engine's other uses.
+SHARED_FEATURES = [
+    *(f"gk.Subsequence(5, max_gaps=2).gram(reuters[:{count}])" for count in (2000, 200)),
+    *(f"gk.Substring((2, 5)).gram(reuters[:{count}])" for count in (6000, 600)),
+    "gk.Subsequence(5, max_gaps=2).gram(reuters[:200], max_memory='32MB')",
+    "gk.Subsequence(5, max_gaps=2).gram(reuters[:1], reuters[:300])",
+    "gk.Subsequence(5, max_gaps=2).gram(questions)",
+    "gk.Subsequence(3, tokenizer='words').gram(questions)",
+    "gk.Substring(12).gram(dna)",
+    "gk.Substring(3).matches(names, threshold=0.8)",
+    "[gk.Substring(3).gram(questions[i : i + 100]) for i in range(20)]",
+]
+JOBS = {"everyday": EVERYDAY, "shared-features": SHARED_FEATURES}
 
 
 @cache
@@ -73,6 +87,7 @@ def _inputs(data: Data) -> dict[str, Any]:
         "questions": questions,
         "vectors": {word: rng.normal(size=200) for word in sorted(set(" ".join(questions).split()))},
         "articles": corpus("reuters_modapte.tsv", 1000, 700),
+        "reuters": data.items("reuters_modapte.tsv", partial(corpus, "reuters_modapte.tsv", 6000, 700))[1],
         "names": [f"^{name}$" for name in corpus("geonames_cities.tsv", 4000, 9)],
         "dna": corpus("dna_tf_ep300.fasta", 4000, 100, "ACGT"),
         "peaks": [peak.upper() for peak in corpus("dna_nanog.fasta", 800, 200, "ACGT")],
@@ -84,23 +99,28 @@ def _use(checkout: Path) -> None:
     sys.path.insert(0, str(checkout))
 
 
-def _seconds(job: str, data: Data) -> float:
+def _seconds(job: str, data: Data, threads: int) -> float:
     names = _inputs(data)
-    with names["gk"].options(n_jobs=1, device="cpu"):
-        return seconds(lambda: eval(job, names), 1)
+    with names["gk"].options(n_jobs=threads, device="cpu"):
+        return seconds(lambda: eval(job, names), 1, time.process_time if threads == 1 else time.perf_counter)
 
 
 @click.command()
 @click.argument("other", type=click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=True))
 @click.option("--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="A folder of corpora.")
-def main(other: Path, data: Path | None) -> None:
+@click.option("--jobs", type=click.Choice(list(JOBS)), default="everyday", help="The group of jobs.")
+@click.option("--only", default="", help="Run just the jobs that contain this text.")
+@click.option("--threads", default=1, help="The threads of each checkout.")
+def main(other: Path, data: Path | None, jobs: str, only: str, threads: int) -> None:
     if not (other / "gapkernel").is_dir():
         raise click.BadParameter(f"{other} has no gapkernel folder")
     context = multiprocessing.get_context("spawn")
     pools = [ProcessPoolExecutor(1, context, _use, (checkout,)) for checkout in (Path(__file__).parents[1], other)]
     click.echo(f"{machine()}\n\n| job | s | the other's s | × its speed |\n| --- | --- | --- | --- |")
-    for job in JOBS:
-        times = [[pool.submit(_seconds, job, Data(data)).result() for pool in pools] for _ in range(ROUNDS)]
+    for job in (job for job in JOBS[jobs] if only in job):
+        times: list[list[float]] = []
+        while len(times) < ROUNDS and (len(times) < 2 or np.sum(times) < ENOUGH):  # the first turn may compile
+            times.append([pool.submit(_seconds, job, Data(data), threads).result() for pool in pools])
         ours, theirs = np.min(times, axis=0)
         click.echo(f"| `{job}` | {ours:.3g} | {theirs:.3g} | {theirs / ours:.2f} |")
 
