@@ -25,7 +25,7 @@ from gapkernel.encoding.similarity import Similarity
 from gapkernel.extras import require
 from gapkernel.formats.reading import read
 from gapkernel.formats.records import ReadError, shown
-from gapkernel.formats.vectors import read_vectors
+from gapkernel.formats.vectors import read_vectors, with_composed
 from gapkernel.kernels.base import Kernel
 
 # A kernel with a parameter that has no default, such as the function of `Features`, can be built only in Python.
@@ -80,7 +80,7 @@ def read_token_weights(path: str) -> dict[str, float]:
         if token in weights:
             raise ReadError(f"{path}: {shown(token)} is listed twice; give each token one factor")
         weights[token] = weight
-    return weights
+    return with_composed(weights)
 
 
 def read_similarity(name: str) -> Similarity:

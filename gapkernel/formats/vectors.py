@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +47,12 @@ def read_vectors(path: str | os.PathLike[str]) -> Similarity:
             f"each such token matches only itself",
             stacklevel=2,
         )
-    return Similarity.from_vectors(vectors)
+    return Similarity.from_vectors(with_composed(vectors))
+
+
+def with_composed(table: dict[str, Any]) -> dict[str, Any]:
+    """The table, in which a token also stands for its form NFC, since that is what the commands turn text into."""
+    return {unicodedata.normalize("NFC", token): value for token, value in table.items()} | table
 
 
 def _vector_size(top: list[str]) -> tuple[int, bool]:

@@ -74,3 +74,12 @@ def test_batches_are_numbered_through_the_file(run):
     assert "record 4 of dna.txt has 'N'" in result.stderr
     assert "ACGTACGTACGTAA" in run("lower.fa --case upper", command=batches).stdout
     assert "empty.txt has no records" in run("empty.txt", status=1, command=batches).stderr
+
+
+@pytest.mark.parametrize("form", ["", "--keep-unicode"])
+def test_files_of_weights_and_vectors_match_text_in_either_form(run, tmp_path, form):
+    (tmp_path / "weights.txt").write_text("e\u0301 2\n")
+    (tmp_path / "vectors.txt").write_text("e\u0301 1 0\nb 1 0\n")
+    job = f"gram - --tokenizer words --length 1 --match-decay 1 --no-normalize {form}"
+    assert run(f"{job} --match-weights weights.txt", input="e\u0301\n").rows[1][1] == "4.0"
+    assert float(run(f"{job} --similarity vectors.txt", input="e\u0301\nb\n").rows[1][2]) == pytest.approx(1)

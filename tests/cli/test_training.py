@@ -361,3 +361,13 @@ def test_folds_that_lack_a_class_do_not_flatter_f1(run):
     held = pd.read_csv("s.csv")
     expected = metrics.f1_score(held.label == "rare", held.score > 0, average="macro")
     assert header[-1] == "macro F1" and float(row[-1]) == pytest.approx(expected) and expected < 0.5
+
+
+@pytest.mark.parametrize("count", [3, 50_000])
+def test_predict_tells_the_model_once_how_many_items_follow(run, monkeypatch, count):
+    write(label=TONES)
+    train(run)
+    told, expecting = [], gk.Model.expecting
+    monkeypatch.setattr(gk.Model, "expecting", lambda model, items: told.append(items) or expecting(model, items))
+    Path("many.txt").write_text("lovely soup\n" * count)
+    assert len(run("predict m many.txt").rows) == 1 + count and told == [pytest.approx(count, rel=0.25)]
