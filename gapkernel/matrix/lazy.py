@@ -58,7 +58,7 @@ class LazyMatrix:
         self.shape, self._lock = (len(rows), len(columns)), Locks()
         self.make_engine: MakeEngine = kernel._engine
         self.store: Path | None = None  # the Zarr matrix that the engine reads, if there is one
-        self.wide: LazyMatrix | None = None  # set while solvers use `widened`
+        self.wide: LazyMatrix | None = None  # what `widened` last returned
         self._engine: Engine | None = None
         self._layout: Layout | None = None
         self._distinct: LazyMatrix | None = None
@@ -177,6 +177,7 @@ class LazyMatrix:
             route = self.planned_map()
             if not self._map_is_ready:
                 self._map = None  # Ctrl-C must not leave a map that is half built
+                self.wide = None if self.options.max_memory else self.wide
                 if self._is_crowded(route):
                     self.release_engine()
                 if not route.ready(Wide.ones(len(self.columns))):

@@ -20,7 +20,8 @@ from gapkernel.kernels.value import check_flag, check_number
 from gapkernel.matrix.operator import KernelMatrix
 from gapkernel.models.model import Model
 from gapkernel.models.solvers import one_against_rest, solve_ridge, solve_svc, solve_svr
-from gapkernel.models.solvers.problem import Solution, checked_sample_weight
+from gapkernel.models.solvers.problem import Solution, checked_sample_weight, needs_float64
+from gapkernel.models.solvers.ridge import COARSEST
 from gapkernel.sklearn.estimator import KernelEstimator, check_kernel, training_items
 
 ClassWeight = Mapping[Any, float] | str | None
@@ -34,13 +35,18 @@ class KernelLearner(KernelEstimator):
     def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
         raise NotImplementedError
 
+    def _accuracy(self, targets: ArrayLike, bias: ArrayLike) -> float:
+        """The most by which rounding may move a score."""
+        return self.tol
+
     def _fit(self, X: Collection, targets: ArrayLike, sample_weight: ArrayLike | None, **labels: Any) -> Self:
         items, K = self._items_and_matrix(X)
-        solution = self._solve(K, targets, sample_weight)
-        solved = K.lazy.wide or K.lazy  # weights that float32 cannot train it cannot score either
-        kernel = self.kernel if solved is K.lazy else self.kernel.with_options(dtype="float64")
-        model, route = Model(kernel, items, *solution, **labels), solved.planned_map().route
-        del solution, K, solved  # pruning copies the weights again
+        weights, bias = self._solve(K, targets, sample_weight)
+        # Weights that are too large for float32 in training are so in scoring too.
+        coarse = K.dtype == np.float32 and needs_float64(K.lazy.diagonal(), weights, self._accuracy(targets, bias))
+        kernel = self.kernel.with_options(dtype="float64") if coarse else self.kernel
+        model, route = Model(kernel, items, weights, bias, **labels), K.route
+        del weights, K  # pruning copies the weights again
         self.model_, self.route_ = model.pruned(), route
         return self
 
@@ -187,7 +193,21 @@ class KernelSVR(RegressorMixin, KernelLearner):
         return solve_svr(K, targets, sample_weight, **settings, warning=ConvergenceWarning)
 
 
-class KernelRidge(MultiOutputMixin, RegressorMixin, KernelLearner):
+class RidgeLearner(KernelLearner):
+    alpha: float
+    fit_intercept = False  # for the classifier, and for a regression that was pickled before there was this parameter
+
+    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
+        intercept, warning = check_flag("fit_intercept", self.fit_intercept), ConvergenceWarning
+        return solve_ridge(
+            K, targets, sample_weight, alpha=self.alpha, tol=self.tol, fit_intercept=intercept, warning=warning
+        )
+
+    def _accuracy(self, targets: ArrayLike, bias: ArrayLike) -> float:
+        return max(self.tol, COARSEST) * np.abs(np.asarray(targets, np.float64) - bias).max()
+
+
+class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeLearner):
     """Kernel ridge regression: (K + alpha · I) w = y − bias.
 
     Args:
@@ -206,8 +226,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelLearner):
     array([1.5, 2.5])
     """
 
-    fit_intercept = False  # for an estimator that was pickled before there was this parameter
-
     def __init__(self, kernel: Kernel, alpha: float = 1.0, tol: float = 1e-6, fit_intercept: bool = True) -> None:
         self.kernel = kernel
         self.alpha = alpha
@@ -219,13 +237,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelLearner):
         self._check_given(y)
         return self._fit(X, y, sample_weight)
 
-    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
-        settings = {"alpha": self.alpha, "tol": self.tol, "warning": ConvergenceWarning}
-        intercept = check_flag("fit_intercept", self.fit_intercept)
-        return solve_ridge(K, targets, sample_weight, fit_intercept=intercept, **settings)
 
-
-class KernelRidgeClassifier(KernelClassifier):
+class KernelRidgeClassifier(KernelClassifier, RidgeLearner):
     """Kernel ridge regression on targets of ±1, with one class against the rest if there are more than two.
 
     Args:
@@ -248,9 +261,6 @@ class KernelRidgeClassifier(KernelClassifier):
         self.alpha = alpha
         self.tol = tol
         self.class_weight = class_weight
-
-    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
-        return solve_ridge(K, targets, sample_weight, alpha=self.alpha, tol=self.tol, warning=ConvergenceWarning)
 
 
 def _iterable(X: Any) -> Collection:

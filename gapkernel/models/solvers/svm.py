@@ -198,7 +198,7 @@ class Solver:
             step_seconds = len(duals) * (STEP_SECONDS + STEP_ITEM_SECONDS * len(used))
             step_seconds += self.route.product_seconds * (1 if stored else len(duals))
             seconds = max(
-                3 * (smo_seconds + self._block_seconds), BRIEF_SECONDS, LONE_PRODUCTS * step_seconds * (not whole)
+                3 * smo_seconds + self._block_seconds, BRIEF_SECONDS, LONE_PRODUCTS * step_seconds * (not whole)
             )
             seconds, before = seconds * 2**turn, [dual.weights for dual in duals]
             if turn or not smo_first:
