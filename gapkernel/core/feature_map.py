@@ -30,7 +30,7 @@ class Route(Enum):
 
     FEATURES = "features"
     STORED = "stored matrix"
-    TILES = "tiles"  # each product computes every pair again, for the whole kernel or for one term of a sum
+    TILES = "tiles"  # each product computes every pair
 
 
 class FeatureMap(ABC):

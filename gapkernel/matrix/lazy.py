@@ -7,6 +7,7 @@ kernel without features that map is a `PairMap`, which goes back to the tiles.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -135,7 +136,10 @@ class LazyMatrix:
     @property
     def engine_source(self) -> MakeEngine:
         """The workers of a cluster each make an engine of their own. Without one, the kept engine serves."""
-        return self.make_engine if self.options.client else lambda *_: self.engine
+        if self.options.client:
+            return self.make_engine
+        engine = self.engine
+        return lambda *_: engine
 
     @property
     def engine_bytes(self) -> int:
@@ -235,11 +239,8 @@ class LazyMatrix:
         return not shares_engine and self.engine_bytes + route.bytes > (self.options.max_memory or np.inf) / 2
 
     def __getstate__(self) -> dict[str, Any]:
-        return (
-            self.__dict__
-            | dict.fromkeys(["_engine", "_layout", "_distinct", "wide", "_map"])
-            | {"_map_is_ready": False}
-        )
+        kept = dict.fromkeys(["_engine", "_layout", "_distinct", "wide", "_map"])
+        return self.__dict__ | kept | {"_map_is_ready": False}
 
 
 class PairMap(FeatureMap):
@@ -258,7 +259,7 @@ class PairMap(FeatureMap):
         self.stored_bytes = matrix.shape[0] * matrix.shape[1] * np.dtype(self.options.dtype).itemsize
         self.kept_bytes = matrix_bytes(matrix.rows, matrix.columns, self.options.dtype)
         self.memory = self._share = np.inf if limit is None else limit // 2
-        self._whole = matrix
+        self._whole = matrix.with_options() if self.keeps else matrix  # with no cycle, tiles go when their matrix does
         self._kept: KeptTiles | None = None
         self._lock = Locks()
 
@@ -269,11 +270,11 @@ class PairMap(FeatureMap):
         An engine that needs more than its share of `max_memory` gets it all, and then the tiles go straight to disk.
         """
         if not self.keeps or (limit := self.options.max_memory) is None:
-            return self._whole.with_options() if self.keeps else self._whole
+            return self._whole
         try:
             cut((own := self._whole.with_options(max_memory=limit - self.bytes)).local_engine())
         except MemoryError:
-            own, self.memory = self._whole.with_options(), 0
+            own, self.memory = self._whole, 0
         return own
 
     @property
@@ -325,30 +326,35 @@ class PairMap(FeatureMap):
         expected = rows is self.matrix.rows and options == self.options
         matrix = self.matrix if expected else LazyMatrix(self.matrix.kernel, rows, self.items, options)
         smaller, row_groups, column_groups = matrix.distinct()
-        make_engine = smaller.engine_source
-        if not (scale.is_ones and self.scale.is_ones):  # a scale comes from a norm, so equal items have equal scales
-            make_engine = partial(ScaledEngine, make_engine, scale[row_groups.firsts], self.scale[column_groups.firsts])
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             weights = np.stack([np.bincount(column_groups.group, v, column_groups.count) for v in V.T], 1, dtype=float)
+
+        def source() -> MakeEngine:
+            if scale.is_ones and self.scale.is_ones:
+                return smaller.engine_source
+            # A scale comes from a norm, so equal items have equal scales.
+            scales = scale[row_groups.firsts], self.scale[column_groups.firsts]
+            return partial(ScaledEngine, smaller.engine_source, *scales)
+
         keeps = expected and self.keeps
         sink = (KeptProductSink if keeps else ProductSink)(len(smaller.rows), weights, smaller.rows is smaller.columns)
         if keeps:
-            self._kept_tiles(make_engine, smaller).run(sink)
+            self._kept_tiles(smaller, source).run(sink)
         else:
-            smaller.run(sink, make_engine)
+            smaller.run(sink, source())
         return sink.product[row_groups.group]
 
     def blocks(self, wanted: list[tuple[np.ndarray, np.ndarray]], dtype: str) -> list[np.ndarray]:
         """`LazyMatrix.blocks`, for a symmetric matrix whose own map this is."""
         smaller, groups, _ = self.matrix.distinct()
         sink = BlockSink([(groups.group[rows], groups.group[columns]) for rows, columns in wanted], groups.count, dtype)
-        self._kept_tiles(smaller.engine_source, smaller).run(sink)
+        self._kept_tiles(smaller, lambda: smaller.engine_source).run(sink)
         return sink.out
 
-    def _kept_tiles(self, make_engine: MakeEngine, smaller: LazyMatrix) -> KeptTiles:
+    def _kept_tiles(self, smaller: LazyMatrix, source: Callable[[], MakeEngine]) -> KeptTiles:
         with self._lock():
             if self._kept is None:
-                job = make_engine, smaller.rows, smaller.columns, smaller.options
+                job = source(), smaller.rows, smaller.columns, smaller.options
                 self._kept = KeptTiles(*job, self.memory, self.products)
                 if self._kept.job is None:
                     smaller.release_engine()

@@ -47,7 +47,7 @@ class KernelMatrix(LinearOperator):
         # The class is only a face: `lazy` holds all the state, and is what the solvers work with.
         self.lazy, self.kernel, self.options = lazy, lazy.kernel, lazy.options
         self.items = items  # of a symmetric matrix, as they were given; a learner needs them for its model
-        self._transposed = self if lazy.rows is lazy.columns else None
+        self._transposed: KernelMatrix | None = None
 
     @property
     def route(self) -> str:
@@ -90,6 +90,8 @@ class KernelMatrix(LinearOperator):
     _matvec = _matmat
 
     def _transpose(self) -> KernelMatrix:
+        if self.lazy.rows is self.lazy.columns:
+            return self
         if self._transposed is None:
             self._transposed = KernelMatrix(self.lazy.transposed())
             self._transposed._transposed = self

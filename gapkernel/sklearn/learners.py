@@ -204,7 +204,7 @@ class RidgeLearner(KernelLearner):
         )
 
     def _accuracy(self, targets: ArrayLike, bias: ArrayLike) -> float:
-        return max(self.tol, COARSEST) * np.abs(np.asarray(targets, np.float64) - bias).max()
+        return max(self.tol, COARSEST) * np.abs(np.asarray(targets, np.float64) - np.asarray(bias)).max()
 
 
 class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeLearner):

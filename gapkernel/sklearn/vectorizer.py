@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.utils.validation import check_is_fitted
 
-from gapkernel.explain.explanation import feature_name
+from gapkernel.explain.explanation import feature_name, is_spelt
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.numerics.wide import in_range
 from gapkernel.sklearn.estimator import encoded_items, training_items
@@ -73,17 +73,10 @@ class Vectorizer(KernelTransformer, auto_wrap_output_keys=None):  # type: ignore
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Each column's feature as `explain` shows it. If two would read alike, all are as Python writes them."""
         check_is_fitted(self)
-        spelt = all(map(_spelt, self.vocabulary_)) and not getattr(self._example.kernel, "tokenizer", None)
+        spelt = all(map(is_spelt, self.vocabulary_)) and not getattr(self._example.kernel, "tokenizer", None)
         texts = [feature_name(name, "" if spelt else " ") for name in self.vocabulary_]
         return np.array(texts if len(set(texts)) == len(texts) else list(map(repr, self.vocabulary_)), object)
 
     def _typed(self, matrix: csr_array) -> csr_array:
         matrix.data = in_range(matrix.data, self._example.kernel._resolve({}).dtype)
         return matrix
-
-
-def _spelt(name: Any) -> bool:
-    """Whether a feature is a string of characters, which needs no spaces between its tokens."""
-    return isinstance(name, tuple) and all(
-        token is None or (isinstance(token, str) and len(token) == 1) for token in name
-    )

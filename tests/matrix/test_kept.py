@@ -57,9 +57,13 @@ def test_a_matrix_past_max_memory_is_computed_once_into_a_file_without_a_name(ro
     assert K.route == "stored matrix" and kernel.entries() < 0.6 * 200**2
     assert 8 * 200**2 / 2 - 30_000 < size(files[0]) < 8 * 200**2 * 0.6
     assert os.name == "nt" or os.listdir(tmp_path) == ["log"]
-    del K
-    gc.collect()
-    assert files[0].closed
+    gc.disable()  # a search makes one matrix after another, and cannot wait for the collector
+    try:
+        KernelSVC(kernel).fit(K, np.arange(200) % 2), KernelRidge(kernel).fit(K, np.arange(200))
+        del K
+        assert files[0].closed
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("kind", [KernelSVC, KernelSVR, KernelRidge])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights, Route
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options, ParameterPath
 from gapkernel.encoding.collection import Encoded
 from gapkernel.kernels.base import Kernel
@@ -87,7 +87,6 @@ class SumMap(FeatureMap):
         super().__init__(items, options)
         self.paths, self.maps = [path for path, _ in terms], [term for _, term in terms]
         self.route = " + ".join(dict.fromkeys(term.route for term in self.maps))
-        self.kind = Route.TILES if any(term.kind is Route.TILES for term in self.maps) else Route.FEATURES
         self.setup_seconds = sum(term.setup_seconds for term in self.maps)
         self.product_seconds = sum(term.product_seconds for term in self.maps)
         self.fold_share = sum(term.fold_share * term.product_seconds for term in self.maps) / (

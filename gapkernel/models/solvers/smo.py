@@ -74,9 +74,9 @@ def _round(
         i, falling, ceiling, best_gain = items[rising], -1, np.inf, -1.0
         for k in range(count):
             row[k] = block[i, np.uint64(items[k])]
-            slope, curvature = floor - own[k] - to_most[k], diagonal[rising] + diagonal[k] - 2 * row[k]
-            slope, curvature = max(slope, 0.0), max(curvature, 1e-15 * diagonal[rising] + 1e-200)
-            ceiling = min(ceiling, own[k] + to_most[k])
+            most_bias = own[k] + to_most[k]
+            slope, ceiling = max(floor - most_bias, 0.0), min(ceiling, most_bias)
+            curvature = max(diagonal[rising] + diagonal[k] - 2 * row[k], 1e-15 * diagonal[rising] + 1e-200)
             if slope * slope > best_gain * curvature and slope > 0:
                 falling, best_gain = k, slope * slope / curvature
         if falling < 0 or floor - ceiling <= tol:
@@ -84,12 +84,10 @@ def _round(
         j, steps = items[falling], steps + 1
         # A weight stops at 0, where the slope of |w| changes.
         top, bottom = high[i] if weights[i] >= 0 else 0.0, low[j] if weights[j] <= 0 else 0.0
-        step, curvature = (
-            min(top - weights[i], weights[j] - bottom),
-            diagonal[rising] + diagonal[falling] - 2 * row[falling],
-        )
+        step = min(top - weights[i], weights[j] - bottom)
+        curvature = diagonal[rising] + diagonal[falling] - 2 * row[falling]
         if curvature > 0:
-            step = min(step, (floor - own[falling] - to_most[falling]) / curvature)
+            step = min(step, (floor - (own[falling] + to_most[falling])) / curvature)
         weights[i] = top if step == top - weights[i] else min(weights[i] + step, top)
         weights[j] = bottom if step == weights[j] - bottom else max(weights[j] - step, bottom)
         to_least[rising], to_most[rising] = _shifts(weights[i], low[i], high[i], epsilon)

@@ -146,18 +146,19 @@ def _solve(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The weights, bias and gap of each output, whose targets have these `spreads`. As many as fit go together."""
     weights, bias, gaps = np.zeros((K.shape[0], len(spreads))), np.zeros(len(spreads)), spreads.copy()
-    tol, duals = max(tol, ROUNDING * spreads.max()), {}
+    tol, diagonal = max(tol, ROUNDING * spreads.max()), K.diagonal()
+    duals: dict[int, Dual] = {}
 
     def report() -> None:
         for output, dual in duals.items():
             gaps[output] = dual.gap
-            if needs_float64(solver.diagonal, dual.weights, tol):
+            if needs_float64(diagonal, dual.weights, tol):
                 raise _TooCoarse
         convergence.update(gaps)
 
     try:
         with closing(Convergence(K.options.progress, gaps, tol)) as convergence, one_blas_thread():
-            solver = Solver(K, tol, report)
+            solver = Solver(K, diagonal, tol, report)
             groups = math.ceil(len(gaps) / outputs_that_fit(K.shape[0], solver.room))
             for outputs in np.array_split(np.arange(len(gaps)), groups):
                 duals.clear()
@@ -168,16 +169,16 @@ def _solve(
                     weights[:, output], bias[output] = dual.weights, dual.bias()
         return weights, bias, gaps
     except _TooCoarse:
-        del solver
+        del solver  # and with it the float32 map
     return _solve(K.widened(), problem, spreads, tol)
 
 
 class Solver:
     """Solves problems on one matrix. Its choices rest on estimates of time, so no clock or free room changes a bit."""
 
-    def __init__(self, K: LazyMatrix, tol: float, report: Callable[[], None]) -> None:
+    def __init__(self, K: LazyMatrix, diagonal: np.ndarray, tol: float, report: Callable[[], None]) -> None:
         self.K, self.tol, self.report = K, tol, report
-        self.route, self.diagonal, self.room = K.ready_map(), K.diagonal(), K.spare_bytes
+        self.route, self.diagonal, self.room = K.ready_map(), diagonal, K.spare_bytes
         self.quasi_newton = QuasiNewton(K, self.diagonal, self.room)
         self.block_size = max(math.isqrt(min(self.room // 2, BLOCK_BYTES) // self.diagonal.itemsize), 16)
 

@@ -129,6 +129,17 @@ def test_one_huge_item_among_small_ones(engine, C):
     assert violation(scaled, signs[:-1], weights, C) <= 0.011
 
 
+@pytest.mark.filterwarnings("error")
+def test_smo_alone_solves_a_regression_with_empty_items_and_a_huge_one(monkeypatch):
+    monkeypatch.setattr(svm, "MOST_PRODUCTS", 0)
+    rng, kernel = np.random.default_rng(0), gk.Subsequence({1: 0.3, 3: 2}, decay=0.9, normalize=False)
+    items = ["".join(rng.choice(list("ACGT"), size)) for size in [*rng.integers(0, 9, 40), 200]]
+    for values in rng.normal(size=(5, len(items))):
+        weights, bias = solve_svr(matrix("stored matrix", items, kernel), values)
+        errors = np.abs(kernel.gram(items) @ weights + bias - values)
+        assert errors[abs(weights) < 1].max() < 0.101 and errors[weights != 0].min() > 0.099
+
+
 @pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-200), (-1e200, 1e195)])
 @pytest.mark.filterwarnings("error")
 def test_regression_at_any_offset_and_scale(offset, scale):
