@@ -140,7 +140,7 @@ class Homes:
 
     def collect(self, block: np.ndarray) -> None:
         if not self.is_full:
-            home = self._in_memory(block) if self._file is None else None
+            home: Home | None = self._in_memory(block) if self._file is None else None
             home = self._in_file(block) if home is None else home
             self._size_left -= block.nbytes
             self.is_full = home is None

@@ -82,7 +82,8 @@ class LazyMatrix:
     def transposed(self) -> LazyMatrix:
         other = LazyMatrix(self.kernel, self.columns, self.rows, self.options, self.workload)
         if self.store is not None:
-            other.make_engine, other.store = partial(self.make_engine, transposed=True), self.store
+            other.store = self.store
+            other.make_engine = partial(self.make_engine, transposed=True)  # type: ignore[call-arg]
         return other
 
     def stored_at(self, path: str | os.PathLike[str]) -> LazyMatrix:
@@ -136,10 +137,7 @@ class LazyMatrix:
     @property
     def engine_source(self) -> MakeEngine:
         """The workers of a cluster each make an engine of their own. Without one, the kept engine serves."""
-        if self.options.client:
-            return self.make_engine
-        engine = self.engine
-        return lambda *_: engine
+        return self.make_engine if self.options.client else _giving(self.engine)
 
     @property
     def engine_bytes(self) -> int:
@@ -166,7 +164,8 @@ class LazyMatrix:
 
     def toarray(self, out: Any = None, extend: bool = False) -> Any:
         """The whole matrix, in a new array or wherever `out` says."""
-        return gram(self.engine_source, self.rows, self.columns, out, self.options, self.kernel, extend)
+        source = self.make_engine if self.options.client else _giving(self.engine)
+        return gram(source, self.rows, self.columns, out, self.options, self.kernel, extend)
 
     # Products come from the map.
 
@@ -392,6 +391,10 @@ class ScaledEngine(Engine):
         return self.inner.block(
             tile.rescaled(self.row_scale[tile.rows.indices], self.column_scale[tile.columns.indices])
         )
+
+
+def _giving(engine: Engine) -> MakeEngine:
+    return lambda *_: engine
 
 
 def checked_vectors(given: Any, columns: int) -> np.ndarray:

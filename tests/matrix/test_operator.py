@@ -84,7 +84,8 @@ def test_a_masked_vector_is_refused():
 @every_kernel
 def test_random_blocks_are_right_on_several_threads_and_leave_nothing_behind(kernel, corpus):
     items, rng = corpus(200, 0), np.random.default_rng(0)
-    K, expected = kernel.matrix(items, engine="features"), kernel.gram(items)
+    engine = "auto" if isinstance(kernel, gk.SubsetTree) else "features"  # it has no other engine
+    K, expected = kernel.matrix(items, engine=engine), kernel.gram(items)
 
     def check(picks):
         np.testing.assert_allclose(K[picks[0], picks[1]], expected[np.ix_(*picks)], atol=1e-10)

@@ -239,7 +239,8 @@ class Solver:
 
         Only these items' residuals are kept up to date.
         """
-        (block,), parts, left = self.K.blocks([(items, items)]), [dual.take(items) for dual in duals], []
+        (block,), parts = self.K.blocks([(items, items)]), [dual.take(items) for dual in duals]
+        left: list[float] = []
         run_each(
             lambda part, control: optimise_pairs(block, part, self.tol, seconds, control), parts, left.append,
             threads=self.K.options.threads, seconds=seconds * len(duals),
