@@ -70,7 +70,16 @@ class Costs:
     window_lookup = 0.45e-9  # a step of a vector whose weights are looked up
     window_arc = 0.95e-9  # what the vectors of an arc share in such a step
 
-    # Close pairs of DNA windows.
+    # Close pairs of windows, by a covering. All but the last are for each of its keys.
+    covering_key = 25e-6  # a block
+    covering_bucket = 0.5e-9  # a bucket
+    covering_entry = 12e-9  # sorting a column's window
+    covering_bit = 0.035e-9  # one of its bits in the planes
+    covering_lookup = 6e-9  # finding the bucket of a row's window
+    covering_plane = 1.2e-9  # a position or a distance, for a vector of that bucket
+    covering_hit = 1.9e-9  # a close pair
+
+    # Close pairs within one DNA sequence.
     near_base = 5e-9  # loading a base
     near_screen = 0.05e-9  # screening a pair of windows
     near_pair = 8e-9  # a pair that passes

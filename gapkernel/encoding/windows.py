@@ -27,7 +27,7 @@ class Windows:
         return items.memo(("windows", length, alphabet), lambda: _windows(items, length, alphabet))
 
     def chosen(self, items: np.ndarray) -> Chosen:
-        return Chosen(self.strands.codes, self.strands.offsets, self.runs, items, len(self.strands.tokens))
+        return Chosen(self.strands.codes, self.strands.offsets, self.runs, items)
 
 
 class Chosen(NamedTuple):
@@ -37,7 +37,6 @@ class Chosen(NamedTuple):
     offsets: np.ndarray
     runs: np.ndarray
     items: np.ndarray
-    symbols: int  # every code is below this
 
     @property
     def sizes(self) -> np.ndarray:

@@ -92,7 +92,7 @@ def test_every_form_of_the_sweep_on_items_longer_than_one_sweep(monkeypatch, mac
     np.testing.assert_allclose(kernel.gram(items, engine="dp"), expected, rtol=1e-13)
 
 
-def test_weights_of_several_bytes_are_summed_exactly_over_a_shared_stretch():
+def test_sums_in_bytes_are_taken_again_where_a_shared_stretch_saturates_them():
     kernel, (shared, *others) = gk.GappedKmer(11, informative=7, normalize=False), dna(40, 20, 60, 120, 230, 500)
     items = [other[:15] + shared + other[15:] for other in others] + others
     expected = [[by_distances(kernel, s, t) for t in items] for s in items]

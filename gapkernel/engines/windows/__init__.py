@@ -1,6 +1,6 @@
 """Kernels that weigh each pair of windows by its Hamming distance.
 
-A block of the matrix comes from `diagonals`, which compares every pair of windows, or from the n-gram index in
-`gapped`. On DNA, `near` lists only the pairs that are close enough to count, and `table` multiplies by the matrix
-without any pairs.
+A block of the matrix comes from `covering`, which finds the pairs of windows that are close enough to count, from
+`diagonals`, which compares them all, or for long items from the shared features in `gapped`. On DNA, `near` lists the
+close pairs within one sequence, and `table` multiplies by the matrix without any pairs.
 """

@@ -7,13 +7,16 @@ distance is negative counts for nothing.
 The row item is read as a ring, with its end joined to its start. Every diagonal is then as long as the column item, so
 the vectors are full even when there is only one pair of items. For each arc of the ring, the table `changes` says how
 gaining or losing a symbol of the column changes the distances on that arc's diagonals. It serves all the columns.
+
+Most pairs weigh little or nothing. So where weights are looked up, a short burst of steps is first summed in bytes that
+saturate, at two instructions a vector. Only a burst that saturates is taken again, with every byte of the weights.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,54 +49,66 @@ SWEEP_OVERHEAD = 8  # what starting and ending a sweep costs, in steps
 BYTE_LENGTH, MOST_LENGTH = 80, 10_000
 _LEVELS = {1: 3, 2: 3, 3: 3, 4: 4, 6: 3}  # the distances that a sweep counts, by their number in all; otherwise 5
 FEW = 8  # with at most this many rows for single symbols, row FEW · (1 + gained) + lost has the sum of two changes
+BURST = 24  # steps
+# Between similar items most bursts saturate, and trying them in bytes first would double the work. So a pair of items
+# keeps a credit, which rises by 1 with each burst and falls by SETBACK when one saturates. While it is not positive,
+# bursts skip the bytes and are summed exactly.
+SETBACK, MOST_CREDIT = 4, 16
 
 
 @dataclass(frozen=True, eq=False)
-class Counting:
-    """How the sweeps count for one kernel: the value is Σ factors[k] · counts[k]."""
+class Sweeps:
+    """Blocks by sweeps. The value of a pair of items is Σ factors[k] · counts[k]."""
 
     length: int
+    strands: int
+    symbols: int
     lane_type: str
     lanes: int
     levels: int  # the counts that one sweep keeps, each in a register
     lookup: bool  # whether a count sums one byte of the pairs' weights; otherwise it counts the pairs at one distance
     factors: np.ndarray
-    tables: np.ndarray  # with `lookup`, a row for each byte of the weights
+    tables: np.ndarray  # with `lookup`, a row for each byte of the weights, and one with the weights capped at 255
 
     @staticmethod
-    def of(weighting: Weighting) -> Counting:
-        return Counting._on(emitter.host(), weighting)
+    def of(weighting: Weighting, strands: int, symbols: int) -> Sweeps:
+        return Sweeps._on(emitter.host(), weighting, strands, symbols)
 
     @staticmethod
     @lru_cache(64)
-    def _on(machine: emitter.Machine, weighting: Weighting) -> Counting:
+    def _on(machine: emitter.Machine, weighting: Weighting, strands: int, symbols: int) -> Sweeps:
         length, weights = weighting.length, weighting.weights[0]
         whole = weights[0] < 2**24 and (weights == np.abs(np.rint(weights))).all()
         if length < TABLE and whole and machine in (emitter.AVX2, emitter.AVX512):
             digits = np.arange(-(-int(weights[0]).bit_length() // 8))
             padded = np.pad(weights.astype(np.int64), (0, TABLE - len(weights)))
-            table = np.tile(padded >> 8 * digits[:, None], 2).astype(np.int8)
-            return Counting(length, "int8", 2 * TABLE, len(digits), True, 256.0**digits, table)
+            table = np.tile(np.vstack([padded >> 8 * digits[:, None], padded.clip(max=255)]), 2).astype(np.int8)
+            return Sweeps(length, strands, symbols, "int8", 2 * TABLE, len(digits), True, 256.0**digits, table)
         lane_type, levels = "int8" if length <= BYTE_LENGTH else "int16", _LEVELS.get(len(weights), 5)
-        return Counting(
-            length, lane_type, machine.lanes(lane_type), levels, False, weights, np.zeros((0, 0), lane_type)
-        )
+        lanes, no_tables = machine.lanes(lane_type), np.zeros((0, 0), lane_type)
+        return Sweeps(length, strands, symbols, lane_type, lanes, levels, False, weights, no_tables)
 
-    def seconds(self, sizes: np.ndarray, strands: int, symbols: int) -> tuple[np.ndarray, np.ndarray]:
+    def seconds(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A factor for each of these sizes as a row, and one as a column. Their product is the time of a pair."""
-        vectors, windows = np.ceil(strands * sizes / self.lanes), (sizes - self.length + 1).clip(0)
-        step = COSTS.window_many_symbols * (symbols >= FEW)
+        ring = self.strands * sizes
+        vectors, windows = np.ceil(ring / self.lanes), (sizes - self.length + 1).clip(0)
+        step = COSTS.window_many_symbols * (self.symbols >= FEW)
         if self.lookup:  # the vectors of an arc share each step's look-ups
-            across = vectors * (step + COSTS.window_lookup) + np.ceil(strands * sizes / LOOKUP_ARC) * COSTS.window_arc
+            across = vectors * (step + COSTS.window_lookup) + np.ceil(ring / LOOKUP_ARC) * COSTS.window_arc
         else:
             passes = -(-len(self.factors) // self.levels)
             across = vectors * (step + COSTS.window_step + COSTS.window_level * self.levels) * passes
         steps = windows + np.ceil(windows / STEPS) * (SWEEP_OVERHEAD + self.length / 2)
         return across * (windows > 0), steps
 
-    def values(self, rows: Chosen, columns: Chosen, strands: int, shape: int, control: np.ndarray) -> np.ndarray:
+    def pair_seconds(self, rows: np.ndarray, columns: np.ndarray, band: int) -> float:
+        """The mean time for a pair of a row and a column of these sizes, in blocks of at most `band` items a side."""
+        tabulating = self.strands * rows.mean() * COSTS.window_tabulate / min(len(columns), band)
+        return float(self.seconds(rows)[0].mean() * self.seconds(columns)[1].mean() + tabulating)
+
+    def values(self, rows: Chosen, columns: Chosen, shape: int, control: np.ndarray) -> np.ndarray:
         """The sum for each pair, over all the row's strands and the column's first. DIAGONAL gives one column."""
-        symbols = columns.symbols
+        symbols, strands = self.symbols, self.strands
         out = np.zeros((len(rows.items), 1 if shape == DIAGONAL else len(columns.items)))
         changes = np.empty(changes_shape(self.length, symbols), self.lane_type)
         counts = np.zeros(len(self.factors) + self.levels, np.int64)
@@ -110,8 +125,8 @@ class Workspace(NamedTuple):
     row_of: np.ndarray  # at code + 1, the offset in `changes` of that symbol's row
     changes: np.ndarray  # by [row, gained or lost, place in the arc]
     starts: np.ndarray  # the distance at which each diagonal of the arc starts
-    tables: np.ndarray  # those of `Counting`
-    counts: np.ndarray  # one for each of its factors, and spare ones for a last sweep that has more levels
+    tables: np.ndarray  # those of `Sweeps`
+    counts: np.ndarray  # one for each of its factors, and then the credit of the bursts
 
 
 def changes_shape(length: int, symbols: int) -> tuple[int, int, int]:
@@ -161,7 +176,7 @@ def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
 
     @jit(variant=f"{lanes}_{levels}_{lookup}", _nrt=False)
     def compare(row_side, column_side, length, strands, reach, factors, shape, work, control, out):  # type: ignore[no-untyped-def]
-        (row_codes, row_offsets, row_runs, rows, _), (codes, offsets, runs, columns, _) = row_side, column_side
+        (row_codes, row_offsets, row_runs, rows), (codes, offsets, runs, columns) = row_side, column_side
         row_of, changes, starts, tables, counts = work
         arrays, width = (codes, row_of, changes, starts, tables, counts), changes.shape[2]
         for i in range(len(rows)):
@@ -224,7 +239,8 @@ def _emit_sweep(
 
     For each of the `levels`, add to counts[least + level] the number of pairs at that distance or, with `lookup`, the
     sum of their entries in that row of `tables`. A row of `changes` holds `width` cells for a symbol gained, and then
-    as many for a symbol lost.
+    as many for a symbol lost. With `lookup`, row `levels` of `tables` has the weights capped at 255, and counts[levels]
+    keeps the credit.
     """
     builder, element = emit.builder, changes.type.pointee
     vector = ir.VectorType(element, emit.lanes)
@@ -259,9 +275,50 @@ def _emit_sweep(
 
     def walk(advance: Callable[[Value], object]) -> None:
         """All the steps after the first."""
-        with emit.loop(builder.sub(steps, I64(1))) as step:
-            advance(step)
+        rest = builder.sub(steps, I64(1))
+        if not lookup:
+            return exactly(advance, I64(0), rest)
+        with emit.loop(builder.udiv(emit.index(rest, BURST - 1), I64(BURST))) as burst:
+            start, credit = emit.index((burst, BURST)), emit.at(counts, levels)
+            size = call(builder, "llvm.smin.i64", I64, builder.sub(rest, start), I64(BURST))
+            builder.store(
+                call(builder, "llvm.smin.i64", I64, emit.index(builder.load(credit), 1), I64(MOST_CREDIT)), credit
+            )
+            pending = emit.variable(ir.IntType(1)(1))
+            with builder.if_then(builder.icmp_signed(">", builder.load(credit), I64(0)), likely=True):
+                saturated = in_bytes(advance, start, size)
+                add(credit, builder.select(saturated, I64(-SETBACK), I64(0)))
+                builder.store(saturated, pending)
+            with builder.if_then(builder.load(pending), likely=False):
+                exactly(advance, start, size)
+
+    def exactly(advance: Callable[[Value], object], start: Value, size: Value) -> None:
+        with emit.loop(size) as step:
+            advance(emit.index(start, step))
             count()
+
+    def in_bytes(advance: Callable[[Value], object], start: Value, size: Value) -> Value:
+        """Return whether a sum saturated, in which case nothing has changed."""
+        before, capped = list(map(builder.load, distances)), load(tables, levels * 2 * TABLE)
+        sums = [emit.variable(vector(None)) for _ in distances[::2]]
+        with emit.loop(size) as step:
+            advance(emit.index(start, step))
+            for k, distance in enumerate(map(builder.load, distances)):
+                weights = call(builder, "llvm.x86.avx2.pshuf.b", vector, capped, distance)
+                builder.store(saturating_sum(builder.load(sums[k // 2]), weights), sums[k // 2])
+        found = reduce(saturating_sum, map(builder.load, sums))
+        full = builder.bitcast(builder.icmp_signed("==", found, emit.constant(element, -1)), I32)
+        saturated = builder.icmp_signed("!=", full, I32(0))
+        with builder.if_else(saturated, likely=False) as (undo, keep):
+            with undo:
+                for distance, value in zip(distances, before, strict=True):
+                    builder.store(value, distance)
+            with keep:
+                add(counters[0], call(builder, "llvm.x86.avx2.psad.bw", total, found, vector(None)))
+        return saturated
+
+    def saturating_sum(a: Value, b: Value) -> Value:
+        return call(builder, f"llvm.uadd.sat.v{emit.lanes}i8", vector, a, b)
 
     below = vector(None) if lookup else emit.splat(builder.trunc(least, element))
     distances = [emit.variable(builder.sub(load(starts, first, k * emit.lanes), below)) for k in range(vectors)]

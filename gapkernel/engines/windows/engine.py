@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -25,12 +27,12 @@ from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile, new_control
 from gapkernel.encoding.alphabet import Alphabet
-from gapkernel.encoding.sequences import Sequences
+from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.encoding.windows import Windows, base_codes
-from gapkernel.engines.windows.diagonals import RECTANGLE, TRIANGLE, Counting, changes_shape
+from gapkernel.engines.windows.covering import LONGEST, MOST_SYMBOLS, WIDEST, Covering, Side
+from gapkernel.engines.windows.diagonals import RECTANGLE, TRIANGLE, Sweeps, changes_shape
 from gapkernel.engines.windows.gapped import index_windows, pattern_counts, pattern_weights
 from gapkernel.engines.windows.near.pairs import Workspace
-from gapkernel.engines.windows.near.sums import cross_values, pair_seconds
 from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.engines.windows.own_values import OwnValues
 from gapkernel.engines.windows.table.feature_map import TableMap
@@ -39,12 +41,16 @@ from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.numerics.wide import Wide
 
 WINDOW_BYTES = 32  # for each symbol of each strand, while its windows are found
+WORTH_PLANNING = 2**27  # pairs of windows; fewer take a few milliseconds, and would not repay the search for a covering
+SAMPLES = 2**14  # the pairs of windows whose distances stand for all the others'
+INDEX_BYTES = 2**24  # the most that one block's index takes; a larger one would gain little
+LEAST_POSITIONS, MOST_ITEMS = 2**17, 1024  # in a band that is sorted, which costs less for each pair the wider it is
 
 
 def windows_engine(
     weighting: Weighting, alphabet: Alphabet | None, rows: Sequences, columns: Sequences, options: Options
 ) -> Engine:
-    direct = (CenteredPairs if weighting.center else WindowPairs)(weighting, alphabet, rows, columns, options)
+    direct = WindowPairs(weighting, alphabet, rows, columns, options)
     indexable = features_may_gain(direct) and not direct.empty and pattern_counts(direct.weighting)
     return choose(IndexedWindows(direct)) if indexable else direct
 
@@ -89,7 +95,12 @@ class IndexedWindows(Indexed):
 
 
 class WindowPairs(Engine):
-    """Blocks from the sweeps of `diagonals`, in time that grows with the product of two items' sizes."""
+    """Blocks from pairs of windows, in time that grows with the product of two items' sizes.
+
+    A large block is quickest by a `Covering`, which skips most of the pairs that do not count. The sweeps compare all
+    the pairs, and serve where the items are few or most pairs count. They cannot weigh positions, so a kernel with a
+    center compares all the pairs by a covering whose one key is empty.
+    """
 
     rows: Sequences
     columns: Sequences
@@ -108,18 +119,21 @@ class WindowPairs(Engine):
         self.hints = Hints(
             shared_bytes=0 if weighting.center else shared, scratch_bytes=scratch, definite=weighting.definite
         )
+        self.methods = [] if self.empty else self._methods()  # the last is the quickest for the whole matrix
+        if self.methods and isinstance(covering := self.methods[-1], Covering):
+            scratch = max(scratch, *(self._bytes(method) for method in self.methods if isinstance(method, Covering)))
+            least = self._band(covering) if covering.size else 1
+            self.hints = self.hints.but(least_items=least, most_items=max(least, 512), scratch_bytes=scratch)
 
     @cached_property
     def seconds(self) -> float:
         if self.empty:
             return self.pairs * COSTS.window_pair
-        sides = self.rows.sizes, self.columns.sizes
-        sweeps = min(self._pair_seconds(*sides), self._pair_seconds(*sides[::-1]))
-        symbols = self.strands * (self.rows.total * COSTS.window_tabulate + self.columns.total * COSTS.window_find)
-        return self.pairs * (sweeps + COSTS.window_pair) + symbols
+        finding = self.strands * (self.rows.total + self.columns.total) * COSTS.window_find
+        return self.pairs * (self._pair_seconds(self.methods[-1]) + COSTS.window_pair) + finding
 
     def self_seconds(self, items: Sequences) -> float:
-        return self._own(items).seconds
+        return OwnValues(self.weighting, self.alphabet, items, self.options).seconds
 
     @cached_property
     def sides(self) -> list[Windows]:
@@ -129,61 +143,75 @@ class WindowPairs(Engine):
         return len(items.tokens if self.alphabet is None else self.alphabet.symbols)
 
     def ready(self) -> None:
-        if not self.empty:
+        if self.methods and isinstance(self.methods[-1], Sweeps):
             _ = self.sides
 
     def block(self, tile: Tile) -> np.ndarray:
         if self.empty:
             return np.zeros((len(tile.rows), len(tile.columns)))
-        sizes = self.rows.sizes[tile.rows.indices], self.columns.sizes[tile.columns.indices]
         # The two sides play different parts in the loops, so a lopsided block may be quicker as its transpose.
-        if not tile.diagonal and self._pair_seconds(*sizes[::-1]) < self._pair_seconds(*sizes):
-            values = self._values(tile.turned(), transposed=True).T
+        bands = tile.rows.indices, tile.columns.indices
+        sizes = self.rows.sizes[bands[0]], self.columns.sizes[bands[1]]
+        choices = product(self.methods, [(0, 1)] if tile.diagonal else [(0, 1), (1, 0)])
+        method, order = min(choices, key=lambda c: c[0].pair_seconds(sizes[c[1][0]], sizes[c[1][1]], WIDEST))
+        if isinstance(method, Covering):
+            items = self.rows, self.columns
+            left, right = (Side(items[k], self._symbol_of(items[k]), bands[k]) for k in order)
+            values = method.values(left, right, tile.diagonal, tile.control)
         else:
-            values = self._values(tile, transposed=False)
-        return tile.scale(values, self.weighting.weights[1])
-
-    def _values(self, tile: Tile, transposed: bool) -> np.ndarray:
-        rows, columns = self.sides[::-1] if transposed else self.sides
-        shape = TRIANGLE if tile.diagonal else RECTANGLE
-        return Counting.of(self.weighting).values(
-            rows.chosen(tile.rows.indices), columns.chosen(tile.columns.indices), self.strands, shape, tile.control
-        )
-
-    def _pair_seconds(self, rows: np.ndarray, columns: np.ndarray) -> float:
-        """The mean time for a pair of a row and a column of these sizes."""
-        kinds = self.symbols(self.columns)
-        (across, _), (_, steps) = (
-            Counting.of(self.weighting).seconds(sizes, self.strands, kinds) for sizes in (rows, columns)
-        )
-        return float(across.mean() * steps.mean() + self.strands * rows.mean() * COSTS.window_tabulate / len(columns))
+            rows, columns = (self.sides[k].chosen(bands[k]) for k in order)
+            values = method.values(rows, columns, TRIANGLE if tile.diagonal else RECTANGLE, tile.control)
+        return tile.scale(values.transpose(order), self.weighting.weights[1])
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        return Wide.of(self._own(items).values(band.indices, control), self.weighting.weights[1])
+        values = OwnValues(self.weighting, self.alphabet, items, self.options).values(band.indices, control)
+        return Wide.of(values, self.weighting.weights[1])
 
-    def _own(self, items: Sequences) -> OwnValues:
-        return OwnValues(self.weighting, self.alphabet, items, self.options)
+    def _methods(self) -> list[Sweeps | Covering]:
+        """The method that compares all the pairs, and then the quickest covering if that is quicker."""
+        weighting, symbols, limit = self.weighting, self.symbols(self.columns), self.options.max_memory or math.inf
+        large = self.strands * self.size_products > WORTH_PLANNING and self.length <= LONGEST and symbols < MOST_SYMBOLS
+        if not (large or weighting.center):
+            return [Sweeps.of(weighting, self.strands, symbols)]
+        chances = self._distance_chances() if large else np.zeros(1)
+        lacking = int(self._symbol_of(self.rows).max() == symbols)
+        keyless = Covering(weighting, self.strands, symbols + lacking, 0, chances, int(min(INDEX_BYTES, limit / 8)))
+        plain = keyless if weighting.center else Sweeps.of(weighting, self.strands, symbols)
+        room = min(2 * INDEX_BYTES + 200 * max(self.rows.longest, self.columns.longest), limit / 4)
+        keyed = (replace(keyless, size=size) for size in range(1, self.length + 1 if large else 0))
+        fitting = (covering for covering in keyed if covering.keys < math.inf and self._bytes(covering) <= room)
+        best = min([plain, *fitting], key=self._pair_seconds)
+        return [plain] if best is plain else [plain, best]
 
+    def _pair_seconds(self, method: Sweeps | Covering) -> float:
+        rows, columns = self.rows.sizes, self.columns.sizes
+        band = self._band(method) if isinstance(method, Covering) else WIDEST
+        sides = [(rows, columns)] if self.symmetric else [(rows, columns), (columns, rows)]
+        return min(method.pair_seconds(*sizes, band) for sizes in sides)
 
-class CenteredPairs(WindowPairs):
-    """The sweeps cannot weigh positions, so a kernel with a center lists its close pairs of windows."""
+    def _band(self, covering: Covering) -> int:
+        """The items of a band: as many as the index holds, but a large matrix keeps several blocks for the threads."""
+        side = max(self.rows, self.columns, key=len)
+        each = self.strands * side.total / len(side)
+        items = min(max(len(side) / 3, LEAST_POSITIONS / each), covering.room / covering.position_bytes / each)
+        return min(2 ** int(math.log2(max(items, 1))), MOST_ITEMS)
 
-    @cached_property
-    def seconds(self) -> float:
-        screening = self.strands * self.size_products * pair_seconds(self.weighting)
-        return screening + self.pairs * self.columns.total / max(len(self.columns), 1) * COSTS.near_base
+    def _bytes(self, covering: Covering) -> int:
+        return covering.bytes(max(self.rows.longest, self.columns.longest), max(self.rows.total, self.columns.total))
 
-    def ready(self) -> None:
-        pass
+    def _symbol_of(self, items: Sequences) -> np.ndarray:
+        """For `Side`. Without an alphabet, the tokens that the columns lack share one more symbol."""
+        if self.alphabet is not None:
+            return self.alphabet.translation(items)
+        codes = items.translation(self.columns)
+        return np.where(codes == ABSENT, len(self.columns.tokens), codes).astype(np.int32)
 
-    def _values(self, tile: Tile, transposed: bool) -> np.ndarray:
-        sides = (self.columns, self.rows) if transposed else (self.rows, self.columns)
-        rows, columns = (
-            (items, self.alphabet.translation(items), band.indices)  # type: ignore[union-attr]
-            for items, band in zip(sides, (tile.rows, tile.columns), strict=True)
-        )
-        return cross_values(self.weighting, self.strands, rows, columns, tile.diagonal, tile.control)
-
-    def _pair_seconds(self, rows: np.ndarray, columns: np.ndarray) -> float:
-        """Only what depends on the order of the sides: a column is loaded again for each row."""
-        return float(columns.mean()) * COSTS.near_base
+    def _distance_chances(self) -> np.ndarray:
+        """By distance, the share of the pairs of windows, from a sample. Repeats make far more pairs close."""
+        rng, sides = np.random.default_rng(0), (self.rows, self.columns)
+        starts = [rng.integers(side.total - self.length + 1, size=SAMPLES) for side in sides]
+        symbol_of, distances = [self._symbol_of(side) for side in sides], np.zeros(SAMPLES, np.int64)
+        for offset in range(self.length):
+            s, t = (symbol_of[k][sides[k].codes[offset:][starts[k]]] for k in range(2))
+            distances += (s != t) | (s == ABSENT)
+        return np.bincount(distances) / SAMPLES

@@ -17,7 +17,7 @@ from gapkernel.core.tile import STOP
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import Windows, base_codes
-from gapkernel.engines.windows.diagonals import DIAGONAL, Counting
+from gapkernel.engines.windows.diagonals import DIAGONAL, Sweeps
 from gapkernel.engines.windows.gapped import index_windows, pattern_counts
 from gapkernel.engines.windows.near.pairs import MOST_BASES
 from gapkernel.engines.windows.near.sums import near_own_values, pair_seconds
@@ -67,8 +67,7 @@ class OwnValues:
         """The time for each item, by each way that this kernel and these options allow."""
         weighting, costs, linear = self.weighting, {}, self.options.engine != "dp"
         if not weighting.center:
-            symbols = len(self.items.tokens if self.alphabet is None else self.alphabet.symbols)
-            sweeps = np.multiply(*Counting.of(weighting).seconds(sizes, self.strands, symbols))
+            sweeps = np.multiply(*self._sweeps.seconds(sizes))
             costs[OwnValues._by_sweeps] = sweeps + sizes * (self.strands * (COSTS.window_find + COSTS.window_tabulate))
         if linear and (patterns := pattern_counts(weighting)):
             steps = self.strands * sum(kept * count for kept, count in patterns.items())
@@ -86,11 +85,16 @@ class OwnValues:
                 costs[OwnValues._by_table] = start + sizes * (COSTS.table_posting + COSTS.table_window)
         return costs
 
+    @property
+    def _sweeps(self) -> Sweeps:
+        symbols = self.items.tokens if self.alphabet is None else self.alphabet.symbols
+        return Sweeps.of(self.weighting, self.strands, len(symbols))
+
     def _by_sweeps(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
         batch, values = self.items.sizes[indices].cumsum() // BATCH, []
         for some in np.split(indices, np.flatnonzero(np.diff(batch)) + 1):
             windows = self._windows(some).chosen(np.arange(len(some)))
-            values.append(Counting.of(self.weighting).values(windows, windows, self.strands, DIAGONAL, control)[:, 0])
+            values.append(self._sweeps.values(windows, windows, DIAGONAL, control)[:, 0])
             if control[STOP]:
                 return np.zeros(len(indices))
         return np.concatenate(values)

@@ -39,8 +39,8 @@ def slice_values(
 @jit(_nrt=False)
 def _mutation_changes(work, text, base_of, reach, weights, profile, control, changes):  # type: ignore[no-untyped-def]
     """A mutation moves a pair of windows by 1 at most, or by 2 if both hold the position."""
-    length, count = work.length, load(work, text, base_of, FORWARD)
-    while next_pairs(work, count, 0, reach + 2, control):
+    length, count = work.length, load(work, text, base_of)
+    while next_pairs(work, count, reach + 2, control):
         for k in range(work.cursor[FOUND]):
             i, j, distance, strand = work.pairs[k, 0], work.pairs[k, 1], work.pairs[k, 2], work.pairs[k, 3]
             if distance > reach + 1 and j - i >= length:
@@ -67,11 +67,11 @@ def _tally_slices(work, text, base_of, width, step, control, tallies):  # type: 
     together = max(span // step, 1)
     for first in range(0, slices, together):
         last = min(together, slices - first) - 1
-        count, own = load(work, text[first * step : (first + last) * step + width], base_of, FORWARD), tallies[first:]
+        count, own = load(work, text[first * step : (first + last) * step + width], base_of), tallies[first:]
         for i in range(count):
             if work.windows[FORWARD, i] != ABSENT:
                 _tally(own, i, i, 0, 1, span, step, last)
-        while next_pairs(work, count, 0, tallies.shape[1] - 1, control):
+        while next_pairs(work, count, tallies.shape[1] - 1, control):
             for k in range(work.cursor[FOUND]):
                 i, j = work.pairs[k, 0], work.pairs[k, 1]
                 _tally(own, i, j, work.pairs[k, 2], 1 if i == j else 2, span, step, last)

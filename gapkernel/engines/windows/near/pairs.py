@@ -1,4 +1,4 @@
-"""Listing the pairs of DNA windows within some Hamming distance.
+"""Listing the pairs of one DNA sequence's windows that are within some Hamming distance.
 
 Few pairs are close: at LS-GKM's defaults, one in 800. So a vector loop screens all the pairs, and ordinary code deals
 with those that pass. That code is free to weigh positions, or to ask what a mutation would do to the pair.
@@ -21,14 +21,14 @@ from gapkernel.jit import jit
 MOST_BASES = 31  # in a window, which is packed into an int64
 STEPS = 256  # the most steps of one screening
 BATCH = 256  # a listing pauses once it has more pairs than this
-FORWARD, REVERSE, OTHER = range(3)  # the two strands of an item, and the forward strand of another
+FORWARD, REVERSE = range(2)  # the two strands of an item
 STRAND, DIAGONAL, STEP, FOUND = range(4)  # the cells of a cursor
 LANES = 32  # diagonals that are screened together; a mask has a bit for each
 WORD = 64  # masks that are searched together
 
 
 class Workspace(NamedTuple):
-    """The items that one thread is comparing, and its place in the listing of their pairs."""
+    """The item that one thread is comparing with itself, and its place in the listing of the pairs."""
 
     length: int
     strands: int
@@ -40,22 +40,22 @@ class Workspace(NamedTuple):
 
     @staticmethod
     def of(length: int, strands: int, longest: int) -> Workspace:
-        bases, windows = np.zeros((3, longest + 2 * LANES), np.uint8), np.empty((3, longest), np.int64)
+        bases, windows = np.zeros((2, longest + 2 * LANES), np.uint8), np.empty((2, longest), np.int64)
         pairs = np.empty((min(longest, STEPS) * LANES + BATCH, 4), np.int32)
         return Workspace(length, strands, bases, windows, np.zeros(STEPS, np.uint32), pairs, np.zeros(4, np.int64))
 
     @staticmethod
     def bytes(longest: int) -> int:
-        return 27 * longest + 16 * (min(longest, STEPS) * LANES + BATCH) + 4 * STEPS
+        return 18 * longest + 16 * (min(longest, STEPS) * LANES + BATCH) + 4 * STEPS
 
 
 @jit(_nrt=False)
-def load(work: Workspace, text: np.ndarray, base_of: np.ndarray, strand: int) -> int:
-    """Put an item's codes in as the FORWARD and REVERSE strands, or as the OTHER. Return its number of windows."""
+def load(work: Workspace, text: np.ndarray, base_of: np.ndarray) -> int:
+    """Put an item's strands in the workspace, and return its number of windows."""
     length, size = work.length, len(text)
-    bases, windows = work.bases[strand, LANES:], work.windows[strand]
+    bases, windows = work.bases[FORWARD, LANES:], work.windows[FORWARD]
     mirrored, reversed_windows = work.bases[REVERSE, LANES:], work.windows[REVERSE]
-    both, mask, top = strand == FORWARD and work.strands == 2, (1 << 2 * length) - 1, 2 * length - 2
+    both, mask, top = work.strands == 2, (1 << 2 * length) - 1, 2 * length - 2
     forward = backward = run = 0
     for at in range(size):
         base = int(base_of[np.uint32(text[np.uint64(at)])])
@@ -69,30 +69,28 @@ def load(work: Workspace, text: np.ndarray, base_of: np.ndarray, strand: int) ->
 
 
 @jit(_nrt=False)
-def next_pairs(work: Workspace, count: int, others: int, reach: int, control: np.ndarray) -> bool:
+def next_pairs(work: Workspace, count: int, reach: int, control: np.ndarray) -> bool:
     """Put the next pairs within `reach` in `work.pairs`, and their number in the cursor. False ends the listing.
 
-    Window j is one of the `count` windows of either strand of the item. Window i is one of the `others` windows of the
-    OTHER item. With `others` at 0, it is one of the item's own forward windows, and the mirror image of each pair is
-    left out: i < j on the forward strand, and i ≤ j on the reverse one.
+    Window i is one of the item's `count` forward windows, and window j is on either strand. The mirror image of each
+    pair is left out: i < j on the forward strand, and i ≤ j on the reverse one.
     """
-    own, cursor, pairs, found = others == 0, work.cursor, work.pairs, 0
-    side, size = (FORWARD, count) if own else (OTHER, others)
-    left, valid, least = work.windows[side], work.windows[FORWARD], max(work.length - reach, 0)
+    cursor, pairs, found = work.cursor, work.pairs, 0
+    left, least = work.windows[FORWARD], max(work.length - reach, 0)
     while cursor[STRAND] < work.strands and found <= BATCH and not stopped(control):
         strand = cursor[STRAND]
-        first = cursor[DIAGONAL] + (1 if own and strand == FORWARD else 1 - size)  # lane 0 compares i with i + first
+        first = cursor[DIAGONAL] + (1 if strand == FORWARD else 1 - count)  # lane 0 compares i with i + first
         if first >= count:
             cursor[STRAND], cursor[DIAGONAL] = strand + 1, 0
             continue
-        start, stop = max(1 - first - LANES, 0) + cursor[STEP], min(size, count - first)
-        if own and strand == REVERSE:
+        start, stop = max(1 - first - LANES, 0) + cursor[STEP], min(count, count - first)
+        if strand == REVERSE:
             stop = min(stop, (count + 1 - first) // 2)
         if stop - start > STEPS:
             stop, cursor[STEP] = start + STEPS, cursor[STEP] + STEPS
         else:
             cursor[DIAGONAL], cursor[STEP] = cursor[DIAGONAL] + LANES, 0
-        s, t = work.bases[side, LANES + start :], work.bases[strand, LANES + start + first :]
+        s, t = work.bases[FORWARD, LANES + start :], work.bases[strand, LANES + start + first :]
         right, masks = work.windows[strand], work.masks
         screen(s, t, stop - start, work.length, least, masks)
         for word in range(0, stop - start, WORD):
@@ -103,7 +101,7 @@ def next_pairs(work: Workspace, count: int, others: int, reach: int, control: np
                 while mask:
                     place, mask = i + first + lowest_bit(mask), mask & mask - 1
                     j = place if strand == FORWARD else count - 1 - place
-                    if (i if own else 0) <= j < count and min(left[np.uint64(i)], valid[np.uint64(j)]) != ABSENT:
+                    if i <= j < count and min(left[np.uint64(i)], left[np.uint64(j)]) != ABSENT:
                         pair, found = pairs[np.uint64(found)], found + 1
                         pair[0], pair[1], pair[3] = i, j, strand
                         pair[2] = differing_bases(left[np.uint64(i)] ^ right[np.uint64(j)])

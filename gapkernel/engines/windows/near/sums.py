@@ -1,4 +1,4 @@
-"""Kernel values from the close pairs of windows. Pairs are tallied by distance in integers, so no rounding adds up."""
+"""K(x, x) from the close pairs of windows. Pairs are tallied by distance in integers, so no rounding adds up."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from math import comb
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.near.pairs import FORWARD, FOUND, OTHER, Workspace, load, next_pairs
+from gapkernel.engines.windows.near.pairs import FORWARD, FOUND, Workspace, load, next_pairs
 from gapkernel.engines.windows.weighting import Weighting, position_weight
 from gapkernel.jit import jit
 
@@ -35,53 +34,20 @@ def near_own_values(weighting: Weighting, strands: int, chosen: Chosen, control:
     return out
 
 
-def cross_values(
-    weighting: Weighting, strands: int, rows: Chosen, columns: Chosen, triangle: bool, control: np.ndarray
-) -> np.ndarray:
-    """K(row, column) for each pair or, with `triangle`, for those on and below the diagonal."""
-    longest = max(int(items.sizes[indices].max()) for items, _, indices in (rows, columns))
-    work, profile = Workspace.of(weighting.length, strands, longest), weighting.position_weights(longest)
-    weights, out = weighting.weights[0], np.zeros((len(rows[2]), len(columns[2])))
-    sides = [(items.codes, items.offsets, base_of, indices) for items, base_of, indices in (rows, columns)]
-    _cross_values(work, *sides, triangle, weights, profile, np.zeros(len(weights), np.int64), control, out)
-    return out
-
-
 @jit(_nrt=False)
 def _own_values(work, codes, offsets, base_of, indices, weights, profile, tally, control, out):  # type: ignore[no-untyped-def]
     for place, item in enumerate(indices):
         control[DONE] = place / len(indices)
-        count, itself = load(work, codes[offsets[item] : offsets[item + 1]], base_of, FORWARD), 0
+        count, itself = load(work, codes[offsets[item] : offsets[item + 1]], base_of), 0
         for i, window in enumerate(work.windows[FORWARD, :count]):
             weight = position_weight(profile, i, count) if len(profile) > 1 else profile[0]
             itself += weight * weight * (window != ABSENT)
         tally[0] = itself
-        out[place] = _total(work, count, 0, weights, profile, tally, control)
-
-
-@jit(_nrt=False)
-def _cross_values(work, rows, columns, triangle, weights, profile, tally, control, out):  # type: ignore[no-untyped-def]
-    (row_codes, row_offsets, row_bases, row_items), (codes, offsets, base_of, column_items) = rows, columns
-    for i, row in enumerate(row_items):
-        control[DONE] = i / len(row_items)
-        count = load(work, row_codes[row_offsets[row] : row_offsets[row + 1]], row_bases, FORWARD)
-        for j, column in enumerate(column_items[: i + 1 if triangle else len(column_items)]):
-            if stopped(control):
-                return
-            others = load(work, codes[offsets[column] : offsets[column + 1]], base_of, OTHER)
-            if count and others:
-                out[i, j] = _total(work, count, others, weights, profile, tally, control)
-
-
-@jit(_nrt=False)
-def _total(work, count, others, weights, profile, tally, control):  # type: ignore[no-untyped-def]
-    """Add the loaded pairs to the tally, and return its weighted sum. The tally is left empty."""
-    while next_pairs(work, count, others, len(weights) - 1, control):
-        for k in range(work.cursor[FOUND]):
-            i, j, distance = work.pairs[k, 0], work.pairs[k, 1], np.uint32(work.pairs[k, 2])
-            weight = position_weight(profile, i, others if others else count) * position_weight(profile, j, count)
-            tally[distance] += weight if others or i == j else 2 * weight
-    total = 0.0
-    for d in range(len(weights)):
-        total, tally[d] = total + weights[d] * tally[d], 0
-    return total
+        while next_pairs(work, count, len(weights) - 1, control):
+            for k in range(work.cursor[FOUND]):
+                i, j, distance = work.pairs[k, 0], work.pairs[k, 1], np.uint32(work.pairs[k, 2])
+                weight = position_weight(profile, i, count) * position_weight(profile, j, count)
+                tally[distance] += weight if i == j else 2 * weight
+        out[place] = 0
+        for d in range(len(weights)):
+            out[place], tally[d] = out[place] + weights[d] * tally[d], 0
