@@ -154,7 +154,7 @@ class FeatureRowsEngine(Engine):
 
 
 class FeatureRowsMap(FeatureMap):
-    route = "sparse rows"
+    route, further_column = "sparse rows", 0.25
 
     def __init__(self, items: FeatureRows, options: Options) -> None:
         super().__init__(items, options)
@@ -162,7 +162,7 @@ class FeatureRowsMap(FeatureMap):
             items.total * COSTS.set_token,
             2 * items.total * COSTS.index_sparse_term,
         )
-        self.bytes = 80 * items.total
+        self.bytes, self.weight_bytes = 80 * items.total, 16 * len(items.columns)
 
     def ready(self, scale: Wide) -> bool:
         self.matrix = self.items.scaled(scale)

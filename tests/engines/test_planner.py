@@ -43,3 +43,28 @@ def test_a_job_that_cannot_run_can_be_planned():
     assert plan.bytes > 8 * 400_000**2
     assert str(plan).startswith("400,000 × 400,000 float64 by the dp engine on cpu, 2 threads: about ")
     assert str(plan).endswith("hours, 1.28 TB")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "X"),
+    [
+        (gk.Subsequence(9), RNG.integers(0, 90, (3, 3000))),
+        (gk.Subsequence(2, similarity=gk.Similarity([0, 1], [[1, 0.5], [0.5, 1]])), DNA[:3]),
+        (gk.Subsequence("all", max_gaps=9), DNA[:3]),
+        (gk.WeightedDegree(shift=1), DNA[:3]),
+        (gk.LocalAlignment(), ["HEAG"]),
+        (gk.SubsetTree() + 1, ["(a b)"]),
+        (gk.Pairwise(min), [1]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_asking_for_features_where_there_are_none_is_one_error(kernel, X):
+    kernel, weights = kernel.with_options(engine="features"), np.ones(len(X))
+    for call in (
+        kernel.gram,
+        kernel.plan,
+        lambda X: kernel.matvec(X, None, weights),
+        gk.Model(kernel, X, weights).scores,
+    ):
+        with pytest.raises(ValueError, match="there is no features engine"):
+            call(X)

@@ -48,9 +48,11 @@ class SparseMap(FeatureMap):
         self.row_bytes = int(ENTRY_BYTES * self.entries + 4 * LISTING_BYTES * batch) + 64 * len(items)
         # The bound on the vocabulary is far too high for real text, so `ready` checks its true size.
         self.bytes = min(self.row_bytes + int(2 * NODE_BYTES * nodes), max(self.room, self.row_bytes))
-        self.setup_seconds = self.source.seconds
+        # By Heaps' law, a text's vocabulary grows as a power of its size. This fits letters, words and proteins.
+        likely = min(nodes, 4 * self.source.total ** min(0.7 + lister.digit_bits / 100, 0.85))
+        self.weight_bytes = int(16 * likely)
+        self.setup_seconds = self.source.seconds + 3 * likely * COSTS.listing_node  # a new node misses the cache
         self.product_seconds = 2 * self.entries * COSTS.map_entry + COSTS.call / 10
-        self.weight_bytes = int(16 * min(nodes, 4 * self.source.total**0.75))  # Heaps' law, as real texts obey it
 
     def score_seconds(self, rows: Any, columns: int) -> float:
         source = self.lister.source(rows)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gapkernel.backends.costs import COSTS, GPU_COSTS
-from gapkernel.backends.planner import features_may_gain, quickest
+from gapkernel.backends.planner import features_may_gain, no_features_engine, quickest
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.encoding.sequences import Sequences
@@ -58,12 +58,10 @@ def _norms_by_features(direct: SubsequenceEngine, items: Sequences, to_beat: flo
 def _required_features(direct: SubsequenceEngine) -> list[Engine]:
     """The engines that `engine="features"` asks for, or an error that says why there is none."""
     if direct.recurrence.similarity is not None:
-        raise ValueError("the features engine has no soft matches; use engine='auto' or 'dp'")
+        raise no_features_engine("soft matches have no explicit features")
     if not (engines := list(_by_features(direct))):
-        raise MemoryError(
-            f"these items have too many subsequences of up to {direct.recurrence.top(direct.longest):,} symbols "
-            f"for the features engine; use engine='auto' or 'dp'"
-        )
+        longest = direct.recurrence.top(direct.longest)
+        raise no_features_engine(f"these items have too many subsequences of up to {longest:,} symbols")
     return engines
 
 

@@ -26,7 +26,7 @@ from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Source
 from gapkernel.backends.listing.occurrences import APART
 from gapkernel.backends.listing.sparse_map import MOST_BYTES, largest_rows
 from gapkernel.backends.listing.vocabulary import MOST_NODES
-from gapkernel.backends.planner import features_may_gain, quickest
+from gapkernel.backends.planner import features_may_gain, no_features_engine, quickest
 from gapkernel.backends.shared_features import match_chances
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
@@ -50,10 +50,7 @@ def gaps_engine(recurrence: Recurrence, rows: Sequences, columns: Sequences, opt
     if sparse := sparse_engine(direct):
         return quickest([direct, sparse])
     if options.engine == "features":
-        raise MemoryError(
-            f"these items have too many subsequences with up to {recurrence.max_gaps:,} gaps for the features engine; "
-            f"use engine='auto' or 'dp'"
-        )
+        raise no_features_engine(f"these items have too many subsequences with up to {recurrence.max_gaps:,} gaps")
     return direct
 
 

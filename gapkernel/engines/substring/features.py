@@ -19,7 +19,7 @@ from gapkernel.backends.listing.lister import batches, named_features, named_siz
 from gapkernel.backends.listing.occurrences import SMALLER, SUMMED
 from gapkernel.backends.listing.patterns import SubstringLister
 from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights, by_columns, check_listable, new_weights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, check_listable, new_weights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import run_each
 from gapkernel.encoding.alphabet import Alphabet
@@ -97,7 +97,7 @@ class Corpus(NamedTuple):
 class CorpusMap(FeatureMap):
     """For counts that are multiplied, and weights of lengths that make one `term` and never rise."""
 
-    route = "suffix automaton"
+    route, further_column = "suffix automaton", 0.1
 
     def __init__(self, term: LengthWeights, items: Sequences, options: Options) -> None:
         super().__init__(items, options)
@@ -105,6 +105,7 @@ class CorpusMap(FeatureMap):
         self.setup_seconds = SLOWNESS * symbols * COSTS.automaton_build
         self.product_seconds = 3 * SLOWNESS * symbols * COSTS.automaton_read
         self.bytes = (AUTOMATON_BYTES + 64) * (symbols + 1) + 64 * len(term.weights)
+        self.weight_bytes = 32 * symbols  # two numbers for each state, and up to two states for each symbol
 
     def ready(self, scale: Wide) -> bool:
         items = self.items
@@ -127,10 +128,7 @@ class CorpusMap(FeatureMap):
         return CorpusWeights(corpus, weights, suffixes)
 
     def product(self, V: np.ndarray) -> np.ndarray:
-        def multiply(some: np.ndarray) -> np.ndarray:
-            return self.fold(some).scores(self.items, self.scale, self.options)
-
-        return by_columns(multiply, V, 16 * len(self.corpus.states), (self.options.max_memory or np.inf) - self.bytes)
+        return self.times(V, self.items, self.scale, self.options)
 
 
 class CorpusWeights(FeatureWeights):

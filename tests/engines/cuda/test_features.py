@@ -117,5 +117,5 @@ def test_a_block_stops_between_panels_and_pickles_without_the_device(cupy, monke
 def test_what_has_no_dense_features_is_refused(cupy):
     with pytest.raises(MemoryError, match=r"dense.*engine='dp' or device='cpu'"):
         KERNEL.replace(length=20).gram(["abc" * 7])
-    with pytest.raises(ValueError, match="no soft matches"):
+    with pytest.raises(ValueError, match="soft matches have no"):
         KERNEL.replace(similarity=MATRIX).gram(RARE)

@@ -155,10 +155,10 @@ def test_what_cannot_be_listed_is_refused():
     X = texts(50, 1000, "abcdefghijklmnopqrstuvwxyz")
     with pytest.raises(MemoryError, match=r"up to .* features, which take .*B.*shorter length"):
         S(9).features(X)
-    with pytest.raises(MemoryError, match=r"too many subsequences of up to 9 symbols.*engine='auto'"):
+    with pytest.raises(ValueError, match=r"too many subsequences of up to 9 symbols.*engine='auto'"):
         S(9).gram(X, engine="features")
     soft = S(2, similarity=gk.Similarity("ab", [[1, 0.5], [0.5, 1]]))
-    with pytest.raises(ValueError, match="no soft matches"):
+    with pytest.raises(ValueError, match="soft matches have no"):
         soft.gram(X, engine="features")
     with pytest.raises(TypeError, match="features is not available"):
         soft.features(X)

@@ -116,7 +116,7 @@ def test_long_items_take_linear_time():
 def test_too_many_patterns_leave_the_recurrence():
     kernel, X = S("all", max_gaps=3), texts(2, 300, "abcdefghij")
     assert kernel.plan(X).engine == "dp"
-    with pytest.raises(MemoryError, match=r"up to 3 gaps.*engine='auto'"):
+    with pytest.raises(ValueError, match=r"up to 3 gaps.*engine='auto'"):
         kernel.gram(X, engine="features")
     with pytest.raises(MemoryError, match="a smaller max_gaps"):
         kernel.features(X)
