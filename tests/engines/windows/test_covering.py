@@ -1,0 +1,93 @@
+"""Blocks by a covering against the definition, and the jobs for which the planner takes one."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+import gapkernel as gk
+from gapkernel.engines.windows import engine
+from gapkernel.engines.windows.covering import Covering, covering
+from tests import naive_substrings  # noqa: F401  (it registers the kernels' definitions)
+from tests.contract import assert_within_promise
+from tests.naive_dna import dna, reverse_complement
+
+PROTEIN = "ACDEFGHIKLMNPQRSTVWY"
+pytestmark = pytest.mark.filterwarnings("ignore:item .* in every window")
+
+
+@pytest.fixture
+def taken(monkeypatch):
+    """The size of the keys of each block that a covering computes."""
+    sizes, values = [], Covering.values
+    monkeypatch.setattr(Covering, "values", lambda self, *args: sizes.append(self.size) or values(self, *args))
+    return sizes
+
+
+def force(monkeypatch, size):
+    monkeypatch.setattr(engine, "WORTH_PLANNING", 0)
+    monkeypatch.setattr(Covering, "pair_seconds", lambda self, *_: float(self.size != size))
+
+
+def mutants(count, size, letters, seed=0):
+    """Of one sequence, so that windows are close at every distance, and some items with few windows or none."""
+    rng = np.random.default_rng(seed)
+    first = np.random.default_rng(size).choice(list(letters.replace("N", "")), size)
+    changed = np.where(rng.random((count, size)) < 0.15, rng.choice(list(letters), (count, size)), first)
+    return [*("".join(item[k:]) for k, item in enumerate(changed)), "", letters[:3], letters[0] * 25]
+
+
+@pytest.mark.parametrize(
+    ("length", "reach", "size", "keys"), [(11, 3, 5, 11), (8, 4, 2, 7), (5, 2, 2, 4), (6, 0, 6, 1)]
+)
+def test_the_coverings_of_the_usual_kernels_are_the_shortest_possible(length, reach, size, keys):
+    found = [set(key.inside.tolist()) for key in covering(length, reach, size)]
+    assert len(found) == keys and {len(key) for key in found} == {size}
+    assert all(any(key.isdisjoint(changed) for key in found) for changed in combinations(range(length), reach))
+
+
+@pytest.mark.parametrize("room", [2**24, 1500], ids=["whole", "a few items at a time"])
+@pytest.mark.parametrize(
+    ("kernel", "size", "letters"),
+    [
+        (gk.LSGKM(), 5, "ACGTN"),
+        (gk.LSGKM(center=(255, 4), normalize=False), 5, "ACGTN"),
+        (gk.GappedKmer(8, informative=4), 2, PROTEIN),
+        (gk.GappedKmer(24, informative=21, reverse_complement=True), 4, "ACGT"),
+        (gk.Mismatch(3, alphabet="ACDEF", unknown="skip", normalize=False), 1, "ACDEFX"),
+        (gk.GappedKmer(3, informative=3), 3, "abc"),
+    ],
+)
+def test_values_agree_with_the_definition(monkeypatch, taken, kernel, size, letters, room):
+    force(monkeypatch, size)
+    monkeypatch.setattr(engine, "INDEX_BYTES", room)
+    monkeypatch.setattr(engine.WindowPairs, "_bytes", lambda *_: 0)
+    monkeypatch.setattr(engine.WindowPairs, "_band", lambda *_: 512)
+    X, Y = mutants(4, 36, letters), mutants(2, 36, letters + "#%" * (letters in (PROTEIN, "abc")), seed=1)
+    if kernel.reverse_complement:
+        X[1] = reverse_complement(X[1])
+    assert_within_promise(kernel.gram(X, engine="dp"), kernel, X)
+    assert_within_promise(kernel.gram(Y, X, engine="dp"), kernel, Y, X)
+    assert len(taken) >= 2 and set(taken) == {size}
+
+
+def test_a_bucket_of_many_vectors_fills_the_queue(monkeypatch, taken):
+    kernel, X = gk.LSGKM(normalize=False), ["A" * 700, "AC" * 300, "T" * 400 + "G" + "T" * 300, *dna(900)]
+    by_sweeps = kernel.gram(X, engine="dp")
+    force(monkeypatch, 5)
+    np.testing.assert_allclose(kernel.gram(X, engine="dp"), by_sweeps, rtol=1e-14)
+    assert taken == [5] * len(taken) != []
+
+
+def test_the_planner_takes_a_covering_for_a_large_block_and_sweeps_for_one_row(taken):
+    X = ["".join(row) for row in np.random.default_rng(0).choice(list("ACGT"), (256, 200))]
+    K = gk.LSGKM().matrix(X)
+    row = K[7]
+    assert not taken
+    np.testing.assert_allclose(K.toarray()[7], row, rtol=0, atol=1e-14)
+    assert taken and min(taken) >= 4
+
+
+def test_repeats_are_swept_since_most_of_their_pairs_are_close(taken):
+    gk.LSGKM().gram(["A" * (100 + k) for k in range(200)], engine="dp")
+    assert not taken
