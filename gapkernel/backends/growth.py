@@ -223,6 +223,7 @@ class Growth:
             for part in np.flatnonzero(np.diff(bounds))
             for first in range(0, len(patterns), step)
         ]
+        self.tasks.sort(key=lambda task: -len(task.places))  # the small ones then fill the threads to the end
         sizes = (features.task_bytes(len(task.places), task.commonest, len(symbols)) for task in self.tasks)
         self.task_bytes = max(sizes, default=0)
 

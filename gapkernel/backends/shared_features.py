@@ -143,7 +143,9 @@ class SharedFeatures(Engine):
             return self.direct.block(tile)
         values = np.zeros((len(tile.rows), len(tile.columns)))
         if self.slabs is not None:
-            for done, slab in enumerate(self.slabs):
+            # Tiles that run together start at different slabs, or each would make the same postings.
+            first = (int(tile.rows.indices[0]) + 3 * int(tile.columns.indices[0])) % max(len(self.slabs), 1)
+            for done, slab in enumerate(self.slabs[first:] + self.slabs[:first]):
                 self._add(slab, tile, values)
                 tile.control[DONE] = done / len(self.slabs)
         else:
