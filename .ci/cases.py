@@ -85,7 +85,7 @@ CASES = {
     "dense-features": lambda: gk.Subsequence(3).gram(DNA, engine="features"),
     "max-gaps": lambda: gk.Subsequence(3, max_gaps=1).gram(TEXT, engine="features"),
     "substring": lambda: gk.Substring(3).gram(DNA, engine="dp"),
-    "ngram-index": lambda: gk.Substring(3).gram(DNA, engine="features"),
+    "shared-substrings": lambda: gk.Substring(3).gram(DNA, engine="features"),
     "lsgkm": lambda: LSGKM.gram(DNA, engine="dp"),
     "lsgkm-matvec": lambda: by_features(LSGKM, DNA),
     "weighted-degree": lambda: gk.WeightedDegree(6, shift=2).gram(DNA),

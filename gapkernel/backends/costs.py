@@ -25,14 +25,6 @@ class Costs:
     dense_pair = 13e-9  # a pair
     dense_start = 6e-4  # a call
 
-    # Sparse features of subsequences.
-    trie_indexing = 40e-9  # a distinct feature of a band of columns
-    trie_seeking = 6e-9  # a feature of a row
-    trie_step = 4e-9  # a position after a subsequence that is extended
-    trie_product = 0.1e-9  # a feature that a pair may share
-    trie_pair = 21e-9  # a pair
-    trie_start = 1e-3  # a call
-
     # The subsequence recurrence with bounded gaps.
     gaps_start = 1e-9  # a pair of positions
     gaps_cell = 5e-9  # a pair of gap counts, at one level after a start
@@ -42,16 +34,16 @@ class Costs:
     listing_node = 35e-9  # counting a feature of an item, and finding it in the vocabulary
     map_entry = 2e-9  # a feature of an item, in one pass of a product
 
-    # The n-gram index.
-    index_start = 5e-4  # a call
-    index_position = 25e-9  # a symbol
-    index_step = 11e-9  # splitting a position by its next symbol
-    index_entry = 35e-9  # storing a count
-    index_lookup = 8e-9  # seeking a count in a band
-    index_sparse_term = 1.2e-9  # a term of a dot product, through postings
-    index_dense_term = 0.15e-9  # a term of a dot product, through a dense row
-    index_pair = 15e-9  # a pair
-    index_pattern = 6e-5  # a pattern of open positions
+    # Shared features.
+    shared_start = 9e-4  # a call
+    shared_pattern = 4e-5  # a pattern of open positions
+    shared_position = 25e-9  # a symbol
+    shared_step = 11e-9  # sorting a place by its next symbol
+    shared_entry = 30e-9  # storing an item's value for a feature, in its row and in its band's postings
+    shared_lookup = 18e-9  # seeking such an entry in a band
+    shared_sparse_term = 0.6e-9  # a term of a dot product, through postings
+    shared_dense_term = 0.07e-9  # a term of a dot product, through a dense row
+    shared_pair = 13e-9  # a pair
 
     # Suffix automata.
     automaton_build = 80e-9  # adding a symbol

@@ -97,7 +97,7 @@ class SharedFeatures(Engine):
         room = min(memory / (4 if limit and not self.whole else 12), self._bytes(self.positions, self.items, 1.0))
         self.room = max(room, pair, 2**13)
         self.tile_slab = int(min(self.room / 2 / (FOUND_BYTES + 2 * ENTRY_BYTES), SLAB_ROW * STREAMING_BAND))
-        large = min(map(len, self.sides)) >= 8 * BAND and self.estimate.pair_seconds > 2 * COSTS.index_pair
+        large = min(map(len, self.sides)) >= 8 * BAND and self.estimate.pair_seconds > 2 * COSTS.shared_pair
         band = STREAMING_BAND if not self.whole else 2 * BAND if large else BAND
         self.hints = Hints(
             "features",
@@ -126,9 +126,9 @@ class SharedFeatures(Engine):
     @property
     def seconds(self) -> float:
         if not self.in_range:
-            return self.direct.seconds + COSTS.index_start
+            return self.direct.seconds + COSTS.shared_start
         growing = self.growths * self._growth_seconds
-        return COSTS.index_start + growing + self.pairs * (self.estimate.pair_seconds + COSTS.index_pair)
+        return COSTS.shared_start + growing + self.pairs * (self.estimate.pair_seconds + COSTS.shared_pair)
 
     def ready(self) -> None:
         if self.whole and self.in_range and self.slabs is None:
@@ -238,13 +238,13 @@ class SharedFeatures(Engine):
 
     def _most_steps(self, share: float, growths: float) -> float:
         """The steps for this share of the matrix: those that take the direct engine's time, or 8 times the plan."""
-        return share * max(self.direct.seconds / COSTS.index_step, 8 * growths * self.estimate.steps) + 2**20
+        return share * max(self.direct.seconds / COSTS.shared_step, 8 * growths * self.estimate.steps) + 2**20
 
     @property
     def _growth_seconds(self) -> float:
         patterns = sum(len(rows) for rows, _ in self.features.families)
-        fixed = self.positions * COSTS.index_position + patterns * COSTS.index_pattern
-        return fixed + self.estimate.steps * COSTS.index_step + self.estimate.entries * COSTS.index_entry
+        fixed = self.positions * COSTS.shared_position + patterns * COSTS.shared_pattern
+        return fixed + self.estimate.steps * COSTS.shared_step + self.estimate.entries * COSTS.shared_entry
 
     def _estimate(self) -> Estimate:
         """Sums over the lengths, from the chance that two places have the same feature of each length."""
@@ -272,8 +272,8 @@ class SharedFeatures(Engine):
                 steps += len(patterns) * len(side) * (each * effort) @ np.append(1, shared)[:-1]
                 entries += len(patterns) * len(side) * (own * shared) @ counted
                 if side is self.rows:
-                    terms = np.minimum(distinct[-1] * chance * COSTS.index_sparse_term, COSTS.index_dense_term)
-                    lookups = shared * COSTS.index_lookup / min(len(self.columns) + 1, BAND)
+                    terms = np.minimum(distinct[-1] * chance * COSTS.shared_sparse_term, COSTS.shared_dense_term)
+                    lookups = shared * COSTS.shared_lookup / min(len(self.columns) + 1, BAND)
                     seconds += len(patterns) * (own * (terms + lookups)) @ counted
         return Estimate(float(steps), float(entries), float(seconds))
 

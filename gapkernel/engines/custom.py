@@ -131,7 +131,7 @@ class FeatureRowsEngine(Engine):
         """Two items are taken to share features as they would share the words of running text."""
         features = self.rows.total / max(len(self.rows), 1) + self.columns.total / max(len(self.columns), 1)
         listing = (self.rows.total + self.columns.total) * COSTS.set_token
-        return self.pairs * (COSTS.index_pair + features * COSTS.set_shared_token) + listing
+        return self.pairs * (COSTS.shared_pair + features * COSTS.set_shared_token) + listing
 
     def block(self, tile: Tile) -> np.ndarray:
         rows, columns = self.rows.exponents[tile.rows.indices], self.columns.exponents[tile.columns.indices]
@@ -160,7 +160,7 @@ class FeatureRowsMap(FeatureMap):
         super().__init__(items, options)
         self.setup_seconds, self.product_seconds = (
             items.total * COSTS.set_token,
-            2 * items.total * COSTS.index_sparse_term,
+            2 * items.total * COSTS.map_entry,
         )
         self.bytes, self.weight_bytes = 80 * items.total, 16 * len(items.columns)
 

@@ -19,6 +19,8 @@ KERNELS = [
     gk.Subsequence(3, max_gaps=0, match_weights={"A": 0.25}),
     gk.Subsequence(3, max_gaps=3, gap_weights={"C": 0.1, "X": 0.3}, match_weights={"G": 0}, normalize=False),
     gk.Subsequence(3, gap_weights={"C": 0, "X": 0.3}, match_weights={"T": 3}),
+    gk.GappedKmer(5, informative=3, normalize=False),
+    gk.Mismatch(4, mismatches=2, reverse_complement=True, unknown="skip"),
 ]
 
 
@@ -71,7 +73,9 @@ def test_a_tile_with_long_repeats_goes_to_the_direct_engine(calls):
 
 
 @pytest.mark.parametrize("memory", [2, 30])
-@pytest.mark.parametrize("kernel", [gk.Substring((2, 6)), gk.Subsequence(4, max_gaps=2)], ids=repr)
+@pytest.mark.parametrize(
+    "kernel", [gk.Substring((2, 6)), gk.Subsequence(4, max_gaps=2), gk.GappedKmer(6, informative=4)], ids=repr
+)
 def test_working_memory_stays_inside_the_limit(kernel, memory):
     X = texts(200, 200, "aaabbcdefgh")
     out, options = kernel.gram(X, engine="features"), {"engine": "features", "max_memory": memory * 10**6}

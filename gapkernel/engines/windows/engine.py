@@ -8,30 +8,24 @@ from itertools import product
 
 import numpy as np
 
+from gapkernel.backends import growth
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.growth import PLACE_BYTES, TEXT_BYTES
 from gapkernel.backends.listing.patterns import WindowLister
 from gapkernel.backends.listing.sparse_map import sparse_map
-from gapkernel.backends.ngram_index.engine import (
-    Indexed,
-    Work,
-    choose,
-    match_chance,
-    product_seconds,
-    unique_depth,
-)
-from gapkernel.backends.ngram_index.index import POSITION_BYTES, Index
-from gapkernel.backends.planner import features_may_gain
+from gapkernel.backends.planner import features_may_gain, quickest
+from gapkernel.backends.shared_features import SharedFeatures
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
-from gapkernel.core.tile import Band, Tile, new_control
+from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.encoding.windows import Windows, base_codes
 from gapkernel.engines.windows.covering import LONGEST, MOST_SYMBOLS, WIDEST, Covering, Side
 from gapkernel.engines.windows.diagonals import RECTANGLE, TRIANGLE, Sweeps, changes_shape
-from gapkernel.engines.windows.gapped import index_windows, pattern_counts, pattern_weights
+from gapkernel.engines.windows.gapped import pattern_counts, pattern_weights, window_features, window_side
 from gapkernel.engines.windows.near.pairs import Workspace
 from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.engines.windows.own_values import OwnValues
@@ -51,8 +45,10 @@ def windows_engine(
     weighting: Weighting, alphabet: Alphabet | None, rows: Sequences, columns: Sequences, options: Options
 ) -> Engine:
     direct = WindowPairs(weighting, alphabet, rows, columns, options)
-    indexable = features_may_gain(direct) and not direct.empty and pattern_counts(direct.weighting)
-    return choose(IndexedWindows(direct)) if indexable else direct
+    has_patterns = features_may_gain(direct) and not direct.empty and pattern_counts(weighting)
+    if has_patterns and (shared := SharedWindows(direct)).fits:
+        return quickest([direct, shared])
+    return direct
 
 
 def windows_map(
@@ -68,30 +64,15 @@ def windows_map(
     return sparse_map(lister, items, options)
 
 
-class IndexedWindows(Indexed):
-    """Blocks from the n-gram index, whose size and time are estimated pattern by pattern."""
-
-    direct: WindowPairs
+class SharedWindows(SharedFeatures):
+    """Blocks from the gapped k-mers that items share, in time linear in their length."""
 
     def __init__(self, direct: WindowPairs) -> None:
-        self.exponent, chance = 1 - direct.strands, match_chance(direct.columns)
-        sides = [direct.rows] if direct.symmetric else [direct.rows, direct.columns]
-        windows = [direct.strands * int((side.sizes - direct.length + 1).clip(0).sum()) for side in sides]
-        each = windows[0] / len(sides[0]), windows[-1] / len(sides[-1])
-        steps = entries = most_entries = seconds = 0.0
-        for kept, count in pattern_counts(direct.weighting).items():
-            grams = sum(map(len, sides)) * direct.symbols(direct.columns) ** min(kept, 64)
-            shared = min(0.5 + min(windows) * chance**kept, 1)  # an n-gram that occurs once is not stored
-            steps += count * sum(windows) * min(kept, 2 * unique_depth(min(windows), chance))
-            most_entries += count * min(sum(windows), grams)
-            entries += count * min(sum(windows) * shared, grams)
-            seconds += count * (COSTS.index_pattern + direct.pairs * product_seconds(*each, chance**kept))
-        positions = direct.strands * sum(side.total for side in sides)
-        super().__init__(direct, Work(positions, steps, entries, most_entries, seconds))
-        self.hints = self.hints.but(definite=direct.hints.definite)
+        self.window, self.strands = direct.length, direct.strands
+        super().__init__(direct, window_features(direct.weighting, direct.strands))
 
-    def build(self) -> Index | None:
-        return index_windows(self.direct.weighting, self.direct.sides[self.symmetric :], new_control())
+    def side(self, items: Sequences) -> growth.Side:
+        return window_side(Windows.of(items, self.window, self.direct.alphabet, self.columns))
 
 
 class WindowPairs(Engine):
@@ -115,7 +96,8 @@ class WindowPairs(Engine):
         shared = WINDOW_BYTES * self.strands * (rows.total + columns.total * (not self.symmetric))
         symbols, longest = max(map(self.symbols, (rows, columns))), self.strands * max(rows.longest, columns.longest)
         table = 2 * math.prod(changes_shape(self.length, symbols)) + 8 * symbols
-        scratch = max((POSITION_BYTES + 24) * longest + table + 2**12, Workspace.bytes(longest) * (symbols <= 4))
+        grown = (TEXT_BYTES + PLACE_BYTES + 24) * longest
+        scratch = max(grown + table + 2**12, Workspace.bytes(longest) * (symbols <= 4))
         self.hints = Hints(
             shared_bytes=0 if weighting.center else shared, scratch_bytes=scratch, definite=weighting.definite
         )

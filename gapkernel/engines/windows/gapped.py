@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import combinations
 from math import comb
 
 import numpy as np
 
-from gapkernel.backends.ngram_index.index import Index, Pattern, Side, build_index
-from gapkernel.backends.ngram_index.splitting import LengthWeights
+from gapkernel.backends.growth import Features, LengthWeights, Side
 from gapkernel.encoding.windows import Windows
 from gapkernel.engines.windows.weighting import Weighting
 
@@ -33,9 +31,19 @@ def pattern_counts(weighting: Weighting) -> dict[int, int]:
     return counts if exact and sum(counts.values()) <= MOST_PATTERNS else {}
 
 
-def index_windows(weighting: Weighting, sides: list[Windows], control: np.ndarray) -> Index | None:
-    """The index of these sides, or None if it was stopped. With two strands on each, it gives twice the kernel."""
-    return build_index([Side(side.strands, side.runs > 0) for side in sides], _patterns(weighting), False, control)
+@lru_cache(8)
+def window_features(weighting: Weighting, strands: int) -> Features:
+    """The patterns with their weights. Where both strands of both items meet, each pair of windows counts twice."""
+    families = []
+    for kept in pattern_counts(weighting):
+        weights = np.append(np.zeros(kept), float(weighting.gap_weights[weighting.length - kept]))
+        patterns = np.array(list(combinations(range(weighting.length), kept)), np.int64)
+        families.append((patterns, LengthWeights(weights, 1 - strands)))
+    return Features(families)
+
+
+def window_side(windows: Windows) -> Side:
+    return Side(windows.strands, windows.runs > 0)
 
 
 def pattern_weights(weighting: Weighting) -> dict[tuple[int, ...], float]:
@@ -45,10 +53,3 @@ def pattern_weights(weighting: Weighting) -> dict[tuple[int, ...], float]:
         for kept in pattern_counts(weighting)
         for offsets in combinations(range(weighting.length), kept)
     }
-
-
-def _patterns(weighting: Weighting) -> Iterator[Pattern]:
-    for kept in pattern_counts(weighting):
-        term = LengthWeights(np.append(np.zeros(kept), float(weighting.gap_weights[weighting.length - kept])), 0)
-        for offsets in combinations(range(weighting.length), kept):
-            yield Pattern(np.array(offsets, np.int64), term)

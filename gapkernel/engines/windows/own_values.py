@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.growth import own_value
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import Windows, base_codes
 from gapkernel.engines.windows.diagonals import DIAGONAL, Sweeps
-from gapkernel.engines.windows.gapped import index_windows, pattern_counts
+from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
 from gapkernel.engines.windows.near.pairs import MOST_BASES
 from gapkernel.engines.windows.near.sums import near_own_values, pair_seconds
 from gapkernel.engines.windows.table.convolution import convolution_seconds
@@ -70,9 +71,9 @@ class OwnValues:
             sweeps = np.multiply(*self._sweeps.seconds(sizes))
             costs[OwnValues._by_sweeps] = sweeps + sizes * (self.strands * (COSTS.window_find + COSTS.window_tabulate))
         if linear and (patterns := pattern_counts(weighting)):
-            steps = self.strands * sum(kept * count for kept, count in patterns.items())
-            start = COSTS.index_start + sum(patterns.values()) * COSTS.index_pattern
-            costs[OwnValues._by_index] = start + sizes * (steps * COSTS.index_step)
+            steps = self.strands * sum((1 + kept / 5) * count for kept, count in patterns.items())
+            start = COSTS.shared_start + sum(patterns.values()) * COSTS.shared_pattern
+            costs[OwnValues._by_index] = start + sizes * (steps * COSTS.shared_step)
         if self.base_of is not None:
             costs[OwnValues._by_near_pairs] = sizes * (
                 sizes * (self.strands / 2 * pair_seconds(weighting)) + COSTS.near_base
@@ -100,8 +101,9 @@ class OwnValues:
         return np.concatenate(values)
 
     def _by_index(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
-        found = (index_windows(self.weighting, [self._windows(item)], control) for item in indices[:, None])
-        return np.array([index.own[0] / self.strands if index else 0 for index in found])
+        features = window_features(self.weighting, self.strands)
+        sides = (window_side(self._windows(item)) for item in indices[:, None])
+        return np.array([own_value(features, side, control) / self.strands for side in sides])
 
     def _by_near_pairs(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
         return near_own_values(self.weighting, self.strands, (self.items, self.base_of, indices), control)
