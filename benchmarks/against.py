@@ -11,14 +11,18 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
+from importlib import import_module
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
+from benchmarks.inputs import planted_motifs
 from benchmarks.measuring import Data, flat_tree, machine, random_strings, seconds
 
+RESIDUES = "ACDEFGHIKLMNPQRSTVWY"
 ROUNDS, ENOUGH = 5, 20.0  # the turns of a job, unless they have taken this many seconds
 EVERYDAY = [
     *(
@@ -68,7 +72,27 @@ SHARED_FEATURES = [
     "gk.Substring(3).matches(names, threshold=0.8)",
     "[gk.Substring(3).gram(questions[i : i + 100]) for i in range(20)]",
 ]
-JOBS = {"everyday": EVERYDAY, "shared-features": SHARED_FEATURES}
+CLOSE_WINDOWS = [
+    *(
+        f"gk.{kernel}.gram({items}{part})"
+        for kernel, items in [
+            ("LSGKM()", "nanog"),
+            ("LSGKM()", "nanog_with_n"),
+            ("LSGKM(center=(50, 50))", "nanog"),
+            ("GappedKmer(8, informative=4)", "proteins"),
+            ("Mismatch(5, alphabet=RESIDUES)", "proteins"),
+        ]
+        for part in ("", "[::10]")
+    ),
+    "gk.LSGKM().gram(nanog[:1], nanog)",
+    "gk.LSGKM(center=(50, 50)).gram(nanog[:1], nanog)",
+    "[gk.LSGKM(center=(50, 50)).pair(s, t) for s, t in zip(nanog, nanog[1:200])]",
+    "gk.LSGKM().gram(nanog[:500], max_memory='16MB')",
+    "gk.LSGKM().gram(contigs)",
+    "gk.GappedKmer(6, informative=5).gram(contigs)",
+    "import_module('gapkernel.sklearn').KernelSVC(gk.LSGKM().rbf()).fit(*nanog_training)",
+]
+JOBS = {"everyday": EVERYDAY, "close-windows": CLOSE_WINDOWS, "shared-features": SHARED_FEATURES}
 
 
 @cache
@@ -80,7 +104,19 @@ def _inputs(data: Data) -> dict[str, Any]:
         return items[:: len(items) // count][:count]
 
     questions, rng = corpus("trec.tsv", 2500, 50), np.random.default_rng(0)
+    nanog, labelled = (
+        [peak.upper() for peak in corpus("dna_nanog.fasta", 3000, 200, "ACGT")],
+        data.corpus("dna_nanog.fasta"),
+    )
+    proteins = data.items("protein_scop_1.1.fasta", partial(random_strings, 3421, 150, RESIDUES))[1]
     return {
+        "import_module": import_module,
+        "RESIDUES": RESIDUES,
+        "nanog": nanog,
+        "nanog_with_n": [peak[:at] + "N" + peak[at + 1 :] for peak, at in zip(nanog, cycle(range(200)))],
+        "nanog_training": labelled.split("train") if labelled else planted_motifs(9704, 200),
+        "proteins": [protein for protein in map(str.upper, proteins) if set(protein) <= set(RESIDUES)],
+        "contigs": random_strings(12, 20_000, "ACGT"),
         "gk": gk,
         "np": np,
         "uniform": random_strings(300, 120, string.ascii_lowercase + " "),

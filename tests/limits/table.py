@@ -89,6 +89,7 @@ KERNELS = {
     "gapped-kmer-index": Case(features(gk.GappedKmer(6, informative=4)), dna, (2, 3_000_000)),
     "mismatch": Case(gk.Mismatch(8, mismatches=2, alphabet="ACGT"), dna, (2, 300_000)),
     "lsgkm": Case(gk.LSGKM(8, informative=5, mismatches=2), dna, (2, 300_000)),
+    "lsgkm-centered": Case(gk.LSGKM(center=(50, 50)), dna, (2, 3_000_000), many=(1200, 30)),
     "weighted-degree": Case(gk.WeightedDegree(4), dna, (300, 100_000)),
     "weighted-degree-shifted": Case(gk.WeightedDegree(4, shift=1000), dna, (2, 3_000_000), many=(600, 16)),
     "local-alignment": Case(gk.LocalAlignment(), dna, (2, 100_000), many=(600, 12)),
