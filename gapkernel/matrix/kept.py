@@ -7,6 +7,7 @@ three, so the room changes the time and no bit. Of a symmetric matrix, only one 
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import tempfile
@@ -31,7 +32,7 @@ from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.cutting import ENTRY_BYTES, cut, power_of_two, threads
+from gapkernel.tiles.cutting import ENTRY_BYTES, GRANULE, cut, threads
 from gapkernel.tiles.running import placed, run
 from gapkernel.tiles.sinks import ProductSink, Sink, scatter
 from gapkernel.tiles.store import identity_of
@@ -64,8 +65,8 @@ class KeptTiles:
             self.layout = cut(engine)
             if self.bytes > memory:
                 limit = options.max_memory or 0
-                edge = power_of_two(max(RUNNING_SHARE * limit / 2 / ENTRY_BYTES, 1) ** 0.5)
-                self.layout = cut(engine, *[max(edge, engine.hints.least_items, 16)] * 2)
+                edge = math.isqrt(int(RUNNING_SHARE * limit / ENTRY_BYTES)) // GRANULE * GRANULE
+                self.layout = cut(engine, *[max(edge, engine.hints.least_items, GRANULE)] * 2)
                 working = engine.hints.shared_bytes + max(int(RUNNING_SHARE * limit), self.layout.tile_bytes)
                 options, memory = replace(options, max_memory=min(working, limit)), memory - working
             else:

@@ -13,7 +13,7 @@ from gapkernel.core.tile import STOP
 from gapkernel.jit import jit
 from gapkernel.models.solvers.dual import Dual
 
-ROUND = 1000  # steps, after which the items that may move are chosen again
+ROUND = 1000  # steps, after which items may be set aside
 VISIT_SECONDS, STEP_SECONDS = 2.5e-9, 3e-8  # the rough time of a step: for each item that may move, and besides
 STEPS_PER_ITEM = 1.5  # about what a well scaled problem needs
 
@@ -28,9 +28,12 @@ def optimise_pairs(block: np.ndarray, dual: Dual, tol: float, seconds: float, co
 
     Returns the seconds that are left. They are estimated from the steps, so that no clock decides the result.
     """
-    diagonal = block.diagonal().astype(np.float64)
+    diagonal, items = block.diagonal().astype(np.float64), dual.candidates()
     while dual.gap > tol and seconds > 0 and not control[STOP]:
-        items, weights, residuals = dual.candidates(), dual.weights.copy(), dual.residuals.copy()
+        # An item that has had no reason to move is set aside until the others are solved, as in LIBSVM's shrinking.
+        part = dual.take(items)
+        items = items[part.candidates()] if part.gap > tol else dual.candidates()
+        weights, residuals = dual.weights.copy(), dual.residuals.copy()
         steps = _round(
             block, diagonal[items], items, dual.low, dual.high, dual.epsilon, tol, weights, residuals, control
         )
