@@ -114,16 +114,6 @@ class FeatureWeights(ABC):
         return None
 
 
-def by_columns(
-    product: Callable[[np.ndarray], np.ndarray], V: np.ndarray, column_bytes: int, room: float
-) -> np.ndarray:
-    """product(V), for as many columns at a time as fit in `room` when each takes `column_bytes` of weights."""
-    step = int(max(min(room, WEIGHT_BYTES) // max(column_bytes, 1), 1))
-    if V.shape[1] <= step:
-        return product(V)
-    return np.hstack([product(V[:, start : start + step]) for start in range(0, V.shape[1], step)])
-
-
 def new_weights(features: int, outputs: int) -> np.ndarray:
     """Zeros by [feature, output], or a MemoryError that says why they do not fit."""
     check_fits((features, outputs), "float64", "these are the features' weights, so use fewer features or outputs")
