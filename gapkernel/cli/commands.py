@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +24,7 @@ from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, running_o
 from gapkernel.cli.labels import libsvm_labelled, libsvm_targets
 from gapkernel.cli.messages import Command, name_items, note, timed
 from gapkernel.cli.output import MATRICES, Output, output_flags, table_preview
+from gapkernel.core.errors import MisreadWarning
 from gapkernel.core.options import Options
 from gapkernel.formats.records import Records
 from gapkernel.formats.writing import matrix_rows, write_libsvm, write_table
@@ -135,7 +137,9 @@ def explain(s: str, t: str, top: int, color: bool | None, **flags: Any) -> None:
     name_items("X", lambda _: "S")
     name_items("Y", lambda _: "T")
     s, t = normalised([s, t], flags)
-    explanation = build_kernel(flags).explain(s, t, top=top)
+    kernel = build_kernel(flags)
+    with warnings.catch_warnings(action="default", category=MisreadWarning):  # two texts may well lack a listed token
+        explanation = kernel.explain(s, t, top=top)
     if color is None:
         color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     click.echo(terminal(explanation, color, shutil.get_terminal_size().columns), color=color)

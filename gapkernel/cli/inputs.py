@@ -20,7 +20,7 @@ from gapkernel.formats.choosing import FORMATS
 from gapkernel.formats.dependencies import SHAPES
 from gapkernel.formats.reading import BATCH_BYTES, BATCH_RECORDS, read, read_batches
 from gapkernel.formats.records import Records, shown
-from gapkernel.kernels.algebra import On
+from gapkernel.kernels.algebra import On, leaves
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.trees import TreeKernel
 from gapkernel.models.model import Model
@@ -89,7 +89,7 @@ def remembered(flags: dict[str, Any]) -> dict[str, Any]:
     kept = {name: flags[name] for name in (*_FOR_READERS, *_FOR_COMMANDS) if flags[name] is not None}
     if flags["genome"]:  # whose sequences are read in upper case
         kept.setdefault("case", "upper")
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in kept.items()}
+    return kept
 
 
 def recalled(flags: dict[str, Any], model: Model) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def recalled(flags: dict[str, Any], model: Model) -> dict[str, Any]:
     reading = dict(model.reading)
     # A model from Python may hold text in any form, and is then best matched by text as it is.
     if "keep_unicode" not in reading and isinstance(model.items, list):
-        reading["keep_unicode"] = any(_converted(item, _composed) != item for item in model.items if _has_text(item))
+        reading["keep_unicode"] = _converted(model.items, _composed) != model.items
     own = {name: reading.get(name) for name in _FOR_COMMANDS if flags.get(name) is None}
     return flags | own | {"remembered": {name: reading[name] for name in _FOR_READERS if name in reading}}
 
@@ -121,10 +121,6 @@ def _without_accents(text: str) -> str:
     if text.isascii():
         return text
     return _composed("".join(c for c in unicodedata.normalize("NFD", text) if not unicodedata.combining(c)))
-
-
-def _has_text(item: Any) -> bool:
-    return isinstance(item, str | Tree | list | tuple)
 
 
 def _converted(item: Any, step: Callable[[str], str]) -> Any:
@@ -207,23 +203,19 @@ def name_records(side: str, *files: tuple[str, Records], places: np.ndarray | No
 def _checked(records: Records, path: str, flags: dict[str, Any], kernel: Kernel) -> Records:
     if not records:
         raise ValueError(f"{input_name(path)} has no records")
-    parts = list(_parts(kernel))
-    if isinstance(records[0], Tree) and not any(isinstance(part, TreeKernel) for part in parts):
+    if isinstance(records[0], str) and flags.get("word_lists"):  # whose few single letters would match, with no sign
+        raise ValueError(
+            f"{flags['word_lists'][0]} lists words, but text is compared by its characters; "
+            f"pass --tokenizer words or smiles, or --tokenizer characters if that is meant"
+        )
+    if isinstance(records[0], Tree) and not any(isinstance(part, TreeKernel) for part in leaves(kernel)):
         raise ValueError(
             f"{input_name(path)} holds trees; pass --kernel subset-tree, partial-tree or subtree, "
             f"or for the words of CoNLL-U --shape sequence"
         )
-    if isinstance(records[0], dict) and not any(isinstance(part, On) for part in parts):
+    if isinstance(records[0], dict) and not any(isinstance(part, On) for part in leaves(kernel, within_fields=False)):
         raise ValueError("several columns need a kernel for each, which only Python can build; pass --column once")
     return replace(records, items=normalised(records.items, flags))
-
-
-def _parts(kernel: Kernel) -> Iterator[Kernel]:
-    """The kernel and those that it is built from."""
-    yield kernel
-    for value in vars(kernel).values():
-        if isinstance(value, Kernel):
-            yield from _parts(value)
 
 
 def given(flags: dict[str, Any], options: Sequence[Option]) -> dict[str, Any]:

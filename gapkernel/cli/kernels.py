@@ -142,6 +142,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "gap_weights": read_token_weights,
     "scores": read_scores,
 }
+_BY_TOKEN = ("similarity", "match_weights", "gap_weights")
 
 
 def kernel_flags() -> list[Option]:
@@ -160,7 +161,10 @@ def kernel_flags() -> list[Option]:
 
 
 def build_kernel(flags: dict[str, Any]) -> Kernel:
-    """The kernel that `flags` describe. Its flags are taken out of `flags`."""
+    """The kernel that `flags` describe. Its flags are taken out of `flags`.
+
+    `word_lists` is put in, with the files of words that were given to a kernel whose tokenizer was left out.
+    """
     warnings.simplefilter("error", MisreadWarning)  # until the command ends. A saved model is used as it is.
     name, tanimoto, gamma = flags.pop("kernel"), flags.pop("tanimoto"), flags.pop("rbf")
     every = {field.name for kind in KERNELS.values() for field in fields(kind)}
@@ -169,8 +173,15 @@ def build_kernel(flags: dict[str, Any]) -> Kernel:
     for parameter in sorted(given.keys() - own):
         raise ValueError(f"the {name} kernel has no {flag_name(parameter)}; it has {', '.join(map(flag_name, own))}")
     kernel = KERNELS[name](**{key: _READERS[key](value) if key in _READERS else value for key, value in given.items()})
+    if "tokenizer" in own and "tokenizer" not in given:
+        flags["word_lists"] = [given[key] for key in _BY_TOKEN if key in given and _lists_words(getattr(kernel, key))]
     kernel = kernel.tanimoto() if tanimoto else kernel
     return kernel if gamma is None else kernel.rbf(gamma)
+
+
+def _lists_words(parameter: Any) -> bool:
+    tokens = parameter._symbols if isinstance(parameter, Similarity) else parameter
+    return 2 * sum(len(token) > 1 for token in tokens) > len(tokens)
 
 
 def running_options(flags: dict[str, Any]) -> dict[str, Any]:

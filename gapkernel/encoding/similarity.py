@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gapkernel.core.errors import MisreadWarning
 from gapkernel.core.lengths import Weights
 from gapkernel.encoding.matches import NO_FIELD, Matches
 from gapkernel.encoding.scores import (
@@ -158,14 +159,10 @@ class Similarity:
         return Matches(places(left), places(right), values, self._vectors, weights)
 
     def check_tokens(self, left: Sequence[Token], right: Sequence[Token]) -> None:
-        """Refuse a tuple with the wrong number of fields, and warn if no token of the two has soft matches."""
+        """Warn if no token of the two has soft matches."""
         if not self._fields:
             return warn_if_uncovered("the similarity", self._place, left, right)
         tuples = [token for token in chain(left, right) if isinstance(token, tuple)]
-        for token in (token for token in tuples if len(self._values) not in (0, len(token))):
-            raise ValueError(
-                f"the token {token!r} has {len(token)} fields, but the similarity has weights for {len(self._values)}"
-            )
         warn_if_uncovered("the similarity, which is for tuples,", set(tuples[:1]), left, right)
 
     def folded(self) -> Similarity:
@@ -178,6 +175,10 @@ class Similarity:
         return self._of(symbols=tuple(places), values=values, vectors=self._vectors)
 
     def _field_codes(self, tuples: list[tuple[Any, ...]]) -> np.ndarray:
+        for token in (token for token in tuples if len(self._values) not in (0, len(token))):
+            raise ValueError(
+                f"the token {token!r} has {len(token)} fields, but the similarity has weights for {len(self._values)}"
+            )
         codes = np.full((len(tuples), len(self._values) or max(map(len, tuples), default=0)), NO_FIELD, np.int32)
         code_of: dict[Token, int] = {}
         for k, column in enumerate(codes.T):
@@ -232,8 +233,9 @@ def warn_if_uncovered(what: str, known: Any, left: Sequence[Token], right: Seque
     if (left or right) and not any(token in known for token in chain(left, right)):
         example = f"; it has tokens such as {next(iter(known))!r}" if known else ""
         warnings.warn(
-            f"{what} covers none of the items' tokens, such as {(left or right)[0]!r}, so it changes nothing{example}. "
-            f"Check the tokenizer and the case",
+            f"{what} covers none of the items' tokens, such as {(left or right)[0]!r}, so it changes nothing{example}; "
+            f"check the tokenizer and the case, or leave it out",
+            MisreadWarning,
             stacklevel=1,
         )
 

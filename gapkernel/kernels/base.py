@@ -170,6 +170,7 @@ class Kernel(Hooks):
         """
         resolved, rows, columns = self._resolve(options), self._encoded(S, "S"), self._encoded(T, "T")
         rows.check_comparable(columns)
+        self._check_tokens(rows, columns)
         if len(rows) != len(columns):
             raise ValueError(f"S has {len(rows):,} items and T has {len(columns):,}; gram compares each with each")
         return paired_values(self, rows, columns, resolved)
@@ -438,10 +439,9 @@ class Kernel(Hooks):
 
     def _sides(self, X: Collection, Y: Collection | None) -> tuple[Encoded, Encoded]:
         rows = self._encoded(X, "X")
-        if Y is None or Y is X:
-            return rows, rows
-        columns = self._encoded(Y, "Y")
+        columns = rows if Y is None or Y is X else self._encoded(Y, "Y")
         rows.check_comparable(columns)
+        self._check_tokens(rows, columns)
         return rows, columns
 
     def _engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:

@@ -113,14 +113,12 @@ class Subsequence(Kernel):
         return encode_sequences(items, self.tokenizer, name, self.ignore_case)
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
-        self._check_tokens(rows, columns)
         if options.wrt:
             paths, tied = list(options.wrt), self.match_decay is None
             return CpuDerivatives(self._recurrence, paths, tied, self.normalize, rows, columns, options)
         return subsequence_engine(self._recurrence, rows, columns, options)
 
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
-        self._check_tokens(items, items)
         return subsequence_map(self._recurrence, items, options)
 
     def _check_tokens(self, rows: Sequences, columns: Sequences) -> None:

@@ -36,9 +36,11 @@ class TreeKernel(Kernel):
     def _encode(self, items: Items, name: str) -> Forest:
         return encode_trees(items, name)
 
-    def _raw_engine(self, rows: Forest, columns: Forest, options: Options) -> Engine:
+    def _check_tokens(self, rows: Forest, columns: Forest) -> None:
         if (similarity := self._recurrence.similarity) is not None:
             similarity.check_tokens(rows.subtrees.labels.tokens, columns.subtrees.labels.tokens)
+
+    def _raw_engine(self, rows: Forest, columns: Forest, options: Options) -> Engine:
         return CpuTrees(self._recurrence, rows, columns, options)
 
     def _features(self, items: Forest, scale: Scale) -> Listed:

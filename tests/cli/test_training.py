@@ -371,3 +371,26 @@ def test_predict_tells_the_model_once_how_many_items_follow(run, monkeypatch, co
     monkeypatch.setattr(gk.Model, "expecting", lambda model, items: told.append(items) or expecting(model, items))
     Path("many.txt").write_text("lovely soup\n" * count)
     assert len(run("predict m many.txt").rows) == 1 + count and told == [pytest.approx(count, rel=0.25)]
+
+
+@pytest.mark.parametrize("flag", ["--similarity", "--match-weights", "--gap-weights"])
+def test_a_file_of_tokens_that_would_be_misapplied_stops_a_command(run, flag):
+    write(label=TONES)
+    Path("words.txt").write_text("soup 0.5\nwine 1\na 0.25\n")
+    for job in ("gram d.csv", "train d.csv -o m"):
+        job += f" --length 1 {flag} words.txt"
+        assert "words.txt lists words, but" in run(job, 1).stderr
+        assert "covers none of the items' tokens" in run(f"{job} --tokenizer words --case upper", 1).stderr
+        for tokenizer in ("words", "characters"):
+            assert "Warning" not in run(f"{job} --tokenizer {tokenizer} --force").stderr
+    assert "Warning" in run(f"explain no yes {flag} words.txt --tokenizer words").stderr
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_a_calls_whole_input_can_be_uncovered():
+    kernel = gk.Subsequence(2, tokenizer="words", match_weights={"good": 2})
+    for whole in (kernel, (kernel + KERNEL).rbf(1)):
+        whole.nearest(["the film", "a play"], ["good film"], k=1)
+        gk.Model(whole, ["good film", "the film"], [1, -1]).scores(["the film"])
+        with pytest.warns(UserWarning, match="covers none"):
+            whole.pairs(["the film"], ["a play"])

@@ -182,6 +182,10 @@ class Binary(Operation):
     def _encode(self, items: Items, name: str) -> Operands:
         return Operands(self.k1._encode(items, name), self.k2._encode(items, name))
 
+    def _check_tokens(self, rows: Operands, columns: Operands) -> None:
+        self.k1._check_tokens(rows.first, columns.first)
+        self.k2._check_tokens(rows.second, columns.second)
+
     def _raw_engine(self, rows: Operands, columns: Operands, options: Options) -> Engine:
         engines, inner = [], self._wide_enough(options)
         for path, kernel in self._chain():
@@ -251,6 +255,9 @@ class Unary(Operation):
 
     def _encode(self, items: Items, name: str) -> Encoded:
         return self.kernel._encode(items, name)
+
+    def _check_tokens(self, rows: Encoded, columns: Encoded) -> None:
+        self.kernel._check_tokens(rows, columns)
 
     def _call(self, call: str) -> str:
         return f"{_operand(self.kernel, Power)}.{call}"
