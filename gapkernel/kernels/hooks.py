@@ -40,7 +40,7 @@ class Hooks(Value, ABC):
         Its jets hold the derivatives by the paths in `options.wrt`, which are among those of `_continuous`.
         """
 
-    def _check_tokens(self, rows: Any, columns: Any) -> None:  # noqa: B027
+    def _check_tokens(self, rows: Any, columns: Any) -> None:
         """Warn of a parameter that covers no token. This sees a call's whole input, where an engine may see a part."""
 
     def _continuous(self) -> list[str]:
