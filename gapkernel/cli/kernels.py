@@ -180,7 +180,7 @@ def build_kernel(flags: dict[str, Any]) -> Kernel:
 
 
 def _lists_words(parameter: Any) -> bool:
-    tokens = parameter._symbols if isinstance(parameter, Similarity) else parameter
+    tokens: Any = parameter._symbols if isinstance(parameter, Similarity) else parameter
     return 2 * sum(len(token) > 1 for token in tokens) > len(tokens)
 
 

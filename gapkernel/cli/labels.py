@@ -1,11 +1,13 @@
 """What the labels of a file mean. Training, evaluation and LIBSVM's files all read them by this rule.
 
-- A blank label is missing. So are NA and its like, but only among numbers or Booleans, since NA is also Namibia.
+- A blank label is missing, as are the marks that programs write for one, such as #N/A. So are NA and its like, but
+  only among numbers or Booleans, since NA is also Namibia.
 - A number is written as usual, or with a typographic minus or wide digits. A comma or point parts thousands, and a
   comma is the decimal mark, only where some label of the column shows that it does.
 - Two labels are one class if they are the same text, the same Boolean in any case, or the same whole number apart
   from a plus sign and zeros after the point. So 1.1 and 1.10 are two classes, and so are 007 and 7.
-- A record has several labels where its file lists them, or where --multilabel names what stands between them.
+- A record has several labels where its file lists them, where every cell is a list of quoted names, as pandas writes
+  them, or where --multilabel names what stands between them.
 """
 
 from __future__ import annotations
@@ -32,33 +34,40 @@ Label = tuple[str, ...] | None  # the names that a record has, which is usually 
 
 UNKNOWN = -1  # the place of a label that is none of a model's classes
 MANY_CLASSES = 100  # past this many, labels that mostly occur once are taken for ids or measurements
-MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?"}  # as R, pandas, Excel, SQL and Weka write it
+NO_LABEL = {"#N/A", "<NA>", "NaN", r"\N"}  # as Excel, pandas and databases write a blank, and nobody names a class
+MISSING = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."}  # among numbers or Booleans
 BOOLEANS = {"false": "0", "true": "1"}
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _WHOLE = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.0*)?|[0-9]\.[0-9]+[eE]\+[0-9]{2})")  # the last is NumPy's savetxt
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
-_MEASUREMENT = re.compile(r"[<>≤≥=~$€£ ]*[-+−–]?[.,]?\d")  # how a number starts, even with a limit or a unit
+_MEASUREMENT = re.compile(r"[<>≤≥=~±($€£¥₹ ]*[-+−–]?[.,]?\d")  # how a number starts, even with a limit or a unit
 _SPACED = re.compile(r"(?<=[0-9])[\s'’](?=[0-9]{3}(?![0-9]))")  # thousands, as in France and Switzerland
 _ASCII = str.maketrans("−–－＋．０１２３４５６７８９", "---+.0123456789")
 _SWAPPED = str.maketrans(",.", ".,")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_QUOTED_LIST = re.compile(rf"\[(({_QUOTED.pattern})[,\s]*)*\]")
+_BRACKETED = re.compile(r"^\[([^][]*)\]$")
 
 
 def written_labels(records: Records, separator: str | None) -> list[Label]:
     """Each record's label. With a separator, a blank cell is a list of no labels."""
-    cells: Iterable[Label]
+    cells: list[Label] = [(text.strip(),) for text in records.labels or [""] * len(records)]
+    blanks: set[Label] = {None, *((text,) for text in NO_LABEL), *([] if separator else [("",)])}
     if records.label_lists is not None:
-        cells = (None if names is None else tuple(names) for names in records.label_lists)
-    else:
-        cells = ((text,) if text.strip() or separator else None for text in records.labels or [""] * len(records))
-    labels: dict[Label, Label] = {None: None}  # so that equal labels are split once and share their memory
+        cells = [None if names is None else tuple(names) for names in records.label_lists]
+    filled: set[Any] = set(cells) - blanks
+    quoted = separator != "" and all(_QUOTED_LIST.fullmatch(text) for cell in filled for text in cell if text)
 
-    def split(cell: Any) -> Label:
-        parts = (part.strip() for text in cell for part in (text.split(separator) if separator else [text]))
-        return tuple(filter(None, parts))
+    def split(text: str) -> list[str]:
+        if quoted:
+            return [name[1:-1] for name in _QUOTED.findall(text)]
+        return _BRACKETED.sub(r"\1", text).split(separator) if separator else [text]
 
-    return [labels[cell] if cell in labels else labels.setdefault(cell, split(cell)) for cell in cells]
+    # Equal cells are split once, and share their memory.
+    labels = {cell: tuple(part.strip() for text in cell for part in split(text) if part.strip()) for cell in filled}
+    return list(map(labels.get, cells))
 
 
 def read_numbers(names: Iterable[str]) -> dict[str, float]:
@@ -87,6 +96,8 @@ def class_key(name: str) -> str:
 def sorted_classes(names: Iterable[str]) -> list[str]:
     """One spelling of each class. They are in the order of their values if all are numbers."""
     spellings = {class_key(name): name for name in sorted(set(names), reverse=True)}
+    if {"0", "1"} <= spellings.keys() <= {"0", "1", *BOOLEANS}:  # as where two programs wrote parts of a file
+        spellings = {key: spellings[key] for key in "01"}
     classes = [spellings[key] for key in sorted(spellings)]
     numbers = read_numbers(classes)
     return sorted(classes, key=numbers.__getitem__) if len(numbers) == len(classes) else classes
@@ -111,22 +122,24 @@ def _is_missing(name: str) -> bool:
 
 
 def _are_values(names: Collection[str]) -> bool:
-    """Whether these are all numbers or all Booleans, so that NA among them is no class."""
-    return bool(names) and (len(read_numbers(names)) == len(names) or all(name.lower() in BOOLEANS for name in names))
+    """Whether these are all numbers or Booleans, apart from NA and its like, which are then no classes."""
+    others = {name for name in names if not _is_missing(name)}
+    return bool(others) and all(name.lower() in BOOLEANS for name in others - read_numbers(others).keys())
 
 
 def _single(labels: Sequence[Label], values: bool | None = None) -> tuple[np.ndarray, list[str]]:
     """The places of the records that have a label, and its text. `values`, if given, says whether NA is missing."""
     texts = [" ".join(label or ()) for label in labels]
     distinct = set(texts) - {""}
-    if values is None:
-        values = _are_values({text for text in distinct if not _is_missing(text)})
+    values = _are_values(distinct) if values is None else values
     present = {text for text in distinct if not (values and _is_missing(text))}
     return np.flatnonzero([text in present for text in texts]), [text for text in texts if text in present]
 
 
 def _several(labels: Sequence[Label]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
     """The places of the records that have a list, and its names. Rows of 0 and 1 name their places, from 1."""
+    if _are_values({name for label in set(labels) for name in label or ()}):
+        labels = [None if label and all(map(_is_missing, label)) else label for label in labels]
     lists = [label for label in labels if label is not None]
     bits = {name: BOOLEANS.get(key := class_key(name), key) for label in set(lists) for name in label}
     if set(bits.values()) == {"0", "1"} and len(set(map(len, lists))) == 1 and len(lists[0]) > 1:
@@ -143,10 +156,14 @@ def _indicators(lists: Sequence[tuple[str, ...]], classes: Sequence[Any]) -> tup
     return table[:, :-1], [names[place] for place in np.flatnonzero(places == UNKNOWN)]
 
 
-def _mostly(texts: Sequence[str], test: Any) -> bool:
-    """Whether most of the labels pass a test, apart from NA and its like."""
-    counts = [(count, bool(test(text))) for text, count in Counter(texts).items() if not _is_missing(text)]
-    return 2 * sum(count for count, passed in counts if passed) > sum(count for count, _ in counts)
+def _has_fractions(names: Iterable[str]) -> bool:
+    return any(number % 1 for number in read_numbers(names).values())
+
+
+def _are_measurements(texts: Sequence[str]) -> bool:
+    """Whether most of the labels start like a number, apart from NA and its like."""
+    counts = {text: count for text, count in Counter(texts).items() if not _is_missing(text)}
+    return 2 * sum(map(counts.__getitem__, filter(_MEASUREMENT.match, counts))) > sum(counts.values())
 
 
 @dataclass(frozen=True)
@@ -165,15 +182,16 @@ class Targets:
             raise ValueError(f"{source} has no labels; name their column with --label, or use --positive")
         labels, learner = written_labels(records, flags["multilabel"]), flags["learner"]
         if flags["multilabel"] or any(label is not None and len(label) != 1 for label in set(labels)):
-            if learner == "svr":
-                raise ValueError(
-                    f"{source} has several labels for a record, but svr fits one number; use --learner svc"
-                )
             places, lists = _several(labels)
             names = [name for label in lists for name in label]
+            if learner == "svr" or (learner == "ridge" and _has_fractions(set(names))):
+                raise ValueError(
+                    f"{source} has several labels for a record, but a regression fits one number; "
+                    f"train a model for each, or pass --learner ridge-classifier for classes"
+                )
             classes = _checked_classes(names, len(places), learner, source, least=1)
             targets = Targets(places, _indicators(lists, classes)[0], classes)
-        elif learner == "svr" or (learner == "ridge" and _mostly(_single(labels)[1], _MEASUREMENT.match)):
+        elif learner == "svr" or (learner == "ridge" and _are_measurements(_single(labels)[1])):
             places, names = _single(labels, values=True)
             way_out = f"correct it, or pass --learner {'svc' if learner == 'svr' else 'ridge-classifier'} for classes"
             targets = Targets(places, _checked_numbers(records, places, names, source, way_out))
@@ -206,7 +224,8 @@ class Targets:
             truths, strange = _indicators(lists, classes)
             count, result = sum(map(len, lists)), "they are left out"
         elif classes:
-            places, names = _single(labels, _are_values([str(name) for name in classes]))
+            known = list(map(str, classes))
+            places, names = _single(labels, _are_values(known) and not any(map(_is_missing, known)))
             truths, count, result = class_places(names, classes), len(names), "they count as errors"
             strange = [names[place] for place in np.flatnonzero(truths == UNKNOWN)]
         else:
@@ -285,13 +304,13 @@ def libsvm_targets(rows: Records, training: Records, source: str) -> list[str]:
     if any(label is not None and len(label) != 1 for label in labels):
         raise ValueError(f"{source} has several labels for a record, but LIBSVM takes one; use the command train")
     known = _single(written_labels(training, None))[1] or _single(labels)[1]
-    classes, numbers = sorted_classes(known), read_numbers(known)
+    classes = sorted_classes(known)
     places, names = _single(labels, _are_values(set(known)))
     for place in np.setdiff1d(np.arange(len(rows)), places)[:1]:
         raise ValueError(f"record {shown(rows.ids[place])} of {source} has no label, but LIBSVM needs one on every row")
     # LIBSVM's classes are whole numbers. So fractions are measurements, and classes such as 007 and 7 need new numbers.
-    measured = any(number % 1 for number in numbers.values()) and _mostly(known, _MEASUREMENT.match)
-    if measured or len(set(numbers.values())) == len(classes):
+    if (_has_fractions(classes) and _are_measurements(known)) or len(set(read_numbers(known).values())) == len(classes):
+        names = [BOOLEANS.get(name.lower(), name) for name in names]
         values = _checked_numbers(rows, places, names, source, "LIBSVM needs one, like the training labels", known)
         return [
             name if _NUMBER.fullmatch(name) else repr(value) for name, value in zip(names, values.tolist(), strict=True)
@@ -333,12 +352,10 @@ def _checked_numbers(
 def _checked_classes(names: list[str], count: int, learner: str, source: str, least: int) -> list[str]:
     """The classes of `count` records, unless the labels look like something else."""
     classes = sorted_classes(names)
-    numbers = read_numbers(classes)
     if len(classes) < least:
         found = f"every labelled record of {source} has {shown(classes[0])}" if classes else f"{source} has no labels"
         raise ValueError(f"{found}, but a classifier needs {'two classes' if least == 2 else 'some'}")
-    fractions = len(classes) > 2 and any(number % 1 for number in numbers.values())
-    if learner != "ridge-classifier" and fractions and _mostly(names, _MEASUREMENT.match):
+    if learner != "ridge-classifier" and len(classes) > 2 and _has_fractions(classes) and _are_measurements(names):
         raise ValueError(
             f"the labels of {source} are fractions, not classes; pass --learner svr or ridge for numbers, "
             f"--learner ridge-classifier if they do name classes, or --multilabel , if they are lists"
@@ -357,11 +374,14 @@ def _checked_classes(names: list[str], count: int, learner: str, source: str, le
 
 
 def _refuse_lists(classes: list[str], source: str) -> None:
-    """Stop if some classes are only lists of the others, since each combination would be trained as a class."""
-    known = set(classes)
+    """Stop if the classes are lists, since each combination would be trained as a class.
+
+    In lists, a label that starts one cell comes later in another. The parts of `Korea, South` keep their places.
+    """
     for mark in ",;|":
-        lists = [name for name in classes if mark in name and known.issuperset(map(str.strip, name.split(mark)))]
-        if lists:
+        parts = {name: [part.strip(" []") for part in name.split(mark)] for name in classes}
+        firsts = {own[0] for own in parts.values()} - {""}
+        if lists := [name for name, own in parts.items() if firsts.intersection(own[1:]) - {own[0]}]:
             raise ValueError(
                 f"{source} has labels that list other labels, such as {shown(lists[0])}; "
                 f"pass --multilabel '{mark}', or --multilabel '' if each combination is a class"

@@ -5,6 +5,7 @@ Every fit uses one kernel matrix of all the items. An item is held out by giving
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,17 +103,19 @@ class Learner:
     def cross_validate(self, K: Any, value: float, folds: np.ndarray) -> HeldOut:
         """Each fold is measured apart, since scores of models with different biases cannot be ranked together."""
         scores, levels = np.zeros((2, *self.targets.values.shape))
-        by_fold, lacks_a_class = [], False
+        by_fold, too_small = [], False
         for fold in range(folds.max() + 1):
             held = folds == fold
             every = training_scores(K, *self.fit(K, value, ~held))
             scores[held], levels[held] = every[held], every[~held].mean(axis=0)
             by_fold.append(self.targets.measures(scores, held))
-            lacks_a_class |= not self.targets.members[held].any(axis=0).all()
+            too_small |= held.sum() == 1 or not self.targets.members[held].any(axis=0).all()
         names = dict.fromkeys(name for found in sorted(by_fold, key=len, reverse=True) for name in found)
         means = {name: float(np.mean([found[name] for found in by_fold if name in found])) for name in names}
-        if lacks_a_class:  # and so cannot miss it, which would flatter F1. Predictions, unlike scores, can be pooled.
-            means |= {name: pooled for name, pooled in self.targets.measures(scores).items() if name.endswith("F1")}
+        # A fold that lacks a class cannot miss it, which flatters F1, and the RMSE of one record is only its MAE.
+        if too_small:  # Predictions, unlike a classifier's scores, can be pooled.
+            pooled = self.targets.measures(scores)
+            means |= {name: pooled[name] for name in pooled if name in ("micro F1", "macro F1", "RMSE")}
         return HeldOut(scores, levels, means)
 
     def calibration(self, held_out: HeldOut, final_scores: np.ndarray) -> np.ndarray:
@@ -132,8 +135,8 @@ def training_scores(K: Any, weights: np.ndarray, bias: Any) -> np.ndarray:
     return sums.astype(np.float64).reshape(weights.shape) + bias
 
 
-def assign_folds(targets: Targets, groupings: list[np.ndarray], count: int, seed: int) -> np.ndarray:
-    """Each item's fold, at random. Items that have the same number in any of the `groupings` share one.
+def assign_folds(targets: Targets, groupings: list[list[Hashable]], count: int, seed: int) -> np.ndarray:
+    """Each item's fold, at random. Items that have the same key in any of the `groupings` share one.
 
     The groups are dealt to the folds in turn: class by class, so that each is spread evenly, and the largest first. A
     group counts as the rarest class that it holds.
@@ -142,7 +145,10 @@ def assign_folds(targets: Targets, groupings: list[np.ndarray], count: int, seed
     from scipy.sparse.csgraph import connected_components
 
     size = len(targets.truths)
-    firsts = np.concatenate([np.unique(numbers, return_index=True)[1][numbers] for numbers in groupings])
+    first_with: dict[Hashable, int] = {}
+    firsts = [
+        first_with.setdefault((n, key), item) for n, keys in enumerate(groupings) for item, key in enumerate(keys)
+    ]
     links = coo_array((np.ones(len(firsts), bool), (np.tile(np.arange(size), len(groupings)), firsts)), (size, size))
     groups, group = connected_components(links, directed=False)
     if count > groups:

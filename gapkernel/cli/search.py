@@ -30,19 +30,20 @@ APPROXIMATE = click.Option(
 @click.command(
     cls=Command,
     params=[
-        click.Option(["-k"], type=int, default=10, help="Neighbours of each item.  [10]"),
+        click.Option(["-k"], type=int, help="Neighbours of each item.  [10, or as many as there are]"),
         click.Option(["--threshold"], type=float, help="Leave out the neighbours below this value."),
         APPROXIMATE,
         click.Option(["--texts"], is_flag=True, help="Add both items' texts, and their labels if there are any."),
         *job_flags(TABLES),
     ],
 )
-def nearest(k: int, threshold: float | None, approximate: bool, texts: bool, **flags: Any) -> None:
+def nearest(k: int | None, threshold: float | None, approximate: bool, texts: bool, **flags: Any) -> None:
     """The best matches of FILE's items among OTHER's, or among each other.
 
     The matrix is never held. The result has the columns id, rank, neighbour and value.
     """
     job = Job.of(flags, TABLES)
+    k = max(min(10, len(job.columns) - (job.other is None)), 1) if k is None else k
     if flags["dry_run"]:
         kept = neighbour_bytes(len(job.rows), len(job.columns), check_whole("k", k), job.other is None)
         return _print_plan(job, f"The best {k:,} in each row", kept, approximate)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
+import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +13,26 @@ import click
 import numpy as np
 from click import Argument, Choice, IntRange, Option
 
-from gapkernel.cli.inputs import INPUT_FLAGS, MULTILABEL, input_name, name_records, read_records, remembered, taken
+from gapkernel.cli.inputs import (
+    INPUT_FLAGS,
+    MULTILABEL,
+    input_name,
+    name_records,
+    read_record_batches,
+    read_records,
+    remembered,
+    taken,
+)
 from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, running_options
 from gapkernel.cli.labels import Targets, class_key
 from gapkernel.cli.learners import SETTINGS, HeldOut, Learner, assign_folds, check_settings, training_scores
 from gapkernel.cli.messages import Command, check_featureless, note, timed
 from gapkernel.cli.output import FORCE, TABLES, Output, Rows, label_cells, output_columns, reserved
-from gapkernel.formats.records import Records
+from gapkernel.formats.records import Records, shown
 from gapkernel.formats.writing import number_cells, text_cell
-from gapkernel.kernels.base import Prepared
-from gapkernel.models.lsgkm_file import is_lsgkm_name, lsgkm_header
+from gapkernel.kernels.base import Kernel, Prepared
+from gapkernel.models.lsgkm_file import COMPLEMENT, is_lsgkm_name, lsgkm_header
 from gapkernel.models.model import Model
-from gapkernel.tiles.distinct import distinct
 
 CALIBRATION_FOLDS = 5  # where --cv does not say, as in LIBSVM and scikit-learn
 
@@ -110,6 +120,7 @@ def train(**flags: Any) -> None:
     if for_lsgkm:  # refuse now what could not be saved
         outputs = len(targets.classes) if targets.classes and targets.values.ndim == 2 else 1
         lsgkm_header(kernel, outputs, max(map(len, records)), flags["probability"])
+        _check_forgotten(flags, kernel, dict(zip(paths, files, strict=True)), targets)
 
     def fit() -> Model | None:
         items = Prepared(kernel, records.items, kernel._encoded(records.items, "X"))
@@ -125,6 +136,9 @@ def train(**flags: Any) -> None:
         if not out:
             return None
         weights, bias = learner.fit(K, value, np.ones(len(records), bool))
+        if not weights.any():
+            way_out = "; pass a smaller --epsilon" if flags["epsilon"] else ""
+            raise ValueError(f"the labels of {source} differ too little, so the model would be a constant{way_out}")
         curves = (
             learner.calibration(results[value], training_scores(K, weights, bias)) if flags["probability"] else None
         )
@@ -168,6 +182,23 @@ def _outputs(flags: dict[str, Any]) -> tuple[Path | None, Output | None]:
     return reserved(out, flags) if out else None, table
 
 
+def _check_forgotten(flags: dict[str, Any], kernel: Kernel, files: dict[str, Records], targets: Targets) -> None:
+    """LS-GKM's format keeps neither flags nor names of classes. Stop if `predict` would then score another column."""
+    for path in (path for path in files if flags["column"] and Path(path).exists()):
+        unasked = []
+        with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # `predict` would ask for the column
+            unasked = next(read_record_batches(path, flags | {"column": None}, kernel, size=100)).items
+        if unasked != files[path].items[: len(unasked)]:
+            raise ValueError(
+                f"LS-GKM's format cannot keep --column, so this model would score another column of {path}; "
+                f"remove that one, or end the name in .model"
+            )
+    if forgotten := [f"--{name}" for name in ("column", "label", "width") if flags[name]]:
+        note(f"LS-GKM's format keeps no flags, so pass {' and '.join(forgotten)} again to use the model")
+    if targets.classes not in (None, ["-1", "1"]):
+        note("In LS-GKM's format, {} is the class -1 and {} is 1".format(*map(shown, targets.classes or ())))
+
+
 def _labelled_by_file(positives: Records, negatives: Records) -> Records:
     labels = ["1"] * len(positives) + ["-1"] * len(negatives)
     columns = {name: cells + negatives.columns[name] for name, cells in positives.columns.items()}
@@ -175,15 +206,22 @@ def _labelled_by_file(positives: Records, negatives: Records) -> Records:
 
 
 def _folds(flags: dict[str, Any], targets: Targets, records: Records, items: Prepared) -> np.ndarray | None:
-    """Items that the kernel cannot tell apart share a fold, as do the records of a group. A blank cell names none."""
+    """Copies of an item share a fold, as do the records of a group. A blank cell names no group."""
     if not (flags["cv"] or flags["probability"]):
         return None
-    groupings = [distinct(items.encoded)[1].group]
-    for cells in records.columns.values():
-        numbers: dict[Any, int] = {}
-        keys = (class_key(cell.strip()) or place for place, cell in enumerate(cells))
-        groupings.append(np.array([numbers.setdefault(key, len(numbers)) for key in keys]))
+    stranded = bool(items.kernel.parameters.get("reverse_complement"))
+    groupings: list[list[Any]] = [
+        items.encoded.identities(),
+        [_plain_text(item, stranded) if isinstance(item, str) else place for place, item in enumerate(records)],
+        *([class_key(cell.strip()) or place for place, cell in enumerate(cells)] for cells in records.columns.values()),
+    ]
     return assign_folds(targets, groupings, flags["cv"] or CALIBRATION_FOLDS, flags["seed"])
+
+
+def _plain_text(text: str, stranded: bool) -> str:
+    """What is left of a text without its case and its spacing, and without its strand if the kernel reads both."""
+    text = " ".join(text.upper().split())
+    return min(text := text.replace("U", "T"), text.translate(COMPLEMENT)[::-1]) if stranded else text
 
 
 def _chosen(learner: Learner, results: dict[float, HeldOut]) -> float:

@@ -41,6 +41,11 @@ def test_two_files_are_linked(run):
     ]
 
 
+def test_nearest_lists_as_many_neighbours_as_a_small_file_has(run):
+    assert [row[1] for row in run("nearest other.txt places.csv --length 1") if row[0] == "2"] == list("123456")
+    assert len(run("nearest places.csv --length 1")) == 1 + 6 * 5
+
+
 def test_no_pairs_is_a_table_with_a_header(run):
     assert len(run("duplicates other.txt")) == len(run("duplicates other.txt --groups")) == 1
 

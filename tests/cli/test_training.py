@@ -45,6 +45,11 @@ def noisy(count, seed=0, share=0.5):
         (["1", "", " ", "-1", "−1", "1.000000000000000000e+00"], ["-1", "1"], 8),
         (["True", "TRUE", "true", "nan", "false", "FALSE"], ["FALSE", "TRUE"], 10),
         (["NA", "ZA", "BW", "NA", "", "ZA"], ["BW", "NA", "ZA"], 10),
+        (["yes", "#N/A", "<NA>", "NaN", r"\N", "no"], ["no", "yes"], 4),
+        (["1", "-", ".", "n.a.", "0", "0"], ["0", "1"], 6),
+        (["1", "True", "0", "false", "NA", "TRUE"], ["0", "1"], 10),
+        (["['a']", '["b, c"]', ""] * 2, ["a", "b, c"], 8),
+        (["Korea, North", "Korea, South", "Korea"] * 2, ["Korea", "Korea, North", "Korea, South"], 12),
         (["007", "7", "10"] * 2, ["007", "7", "10"], 12),
         (["1.1", "1.10", "2"] * 2, ["1.1", "1.10", "2"], 12),
         ([str(2**60), str(2**60 + 1)] * 3, [str(2**60), str(2**60 + 1)], 12),
@@ -115,6 +120,7 @@ def test_numbers_are_read_in_any_clear_spelling(run, labels, numbers):
         ("ridge", "2", "1,234", "two ways"),
         ("svr", "2,5", "1.234", "two ways"),
         ("svr", "2", "10²", "not a number"),
+        ("ridge", "2", "(5)", "not a number"),
         ("svr", "2", "inf", "not a number"),
         ("svc", "0", "#VALUE!", "spreadsheet's error"),
     ],
@@ -130,6 +136,8 @@ SEVERAL = {
     "d.ft": lambda text, names: " ".join([*(f"__label__{name}" for name in names), text]),
     "list.jsonl": lambda text, names: json.dumps({"text": text, "label": names}),
     "object.jsonl": lambda text, names: json.dumps({"text": text, "label": {"food": False} | dict.fromkeys(names, 1)}),
+    "pandas.tsv --no-header --column 1 --label 2": lambda text, names: f"{text}\t{names}",
+    "numpy.tsv --no-header --column 1 --label 2": lambda text, names: f"{text}\t{np.array(names)}",
     "d.tsv --no-header --column 1 --label 2 --multilabel '|'": lambda text, names: f"{text}\t{' | '.join(names)}",
 }
 
@@ -151,6 +159,23 @@ def test_cells_that_list_other_labels_need_the_flag(run):
     write(label=["good", "food", "good; food"] * 4)
     assert "such as 'good; food'; pass --multilabel ';', or" in run("train d.csv -o m", 1).stderr
     assert [len(train(run, f"--multilabel '{mark}'").classes) for mark in (";", "")] == [2, 3]
+    write(label=["[1, 2]", "[2, 3]", "[3, 1]", "NA"] * 3)
+    assert "pass --multilabel ','" in run("train d.csv -o n", 1).stderr
+    assert train(run, "--multilabel ,").classes.tolist() == ["1", "2", "3"]
+    assert "On 9 labels" in run("predict m d.csv").stderr
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags", "cause"),
+    [
+        ([0.01, 0.02], "--learner svr --epsilon 0.1", "would be a constant; pass a smaller --epsilon"),
+        ([3.5, 3.5], "--learner ridge", "would be a constant"),
+        (["0.5;2", "1.5;3"], "--learner ridge --multilabel ;", "a regression fits one number"),
+    ],
+)
+def test_labels_that_give_no_regression_are_refused(run, labels, flags, cause):
+    write(label=labels * 6)
+    assert cause in run(f"train d.csv {FLAGS} {flags} -o m", 1).stderr and not Path("m").exists()
 
 
 def test_lists_of_one_label_are_classes_and_rows_of_bits_name_their_places(run):
@@ -235,6 +260,28 @@ def test_equal_items_and_groups_share_a_fold(run):
         assert (folds[:60] == folds[60:]).all() and float(result.rows[1][1]) < 0.7
         assert (np.ptp(folds[:30].reshape(10, 3), axis=1) == 0).all() == bool(group)
         assert np.ptp(np.bincount(folds)[1:]) <= 8
+
+
+@pytest.mark.parametrize(
+    ("copy", "flags"),
+    [
+        (lambda text: f"{text} ", ""),
+        (lambda text: text[:-3] + text[-3:].lower(), ""),
+        (lambda text: text.translate(str.maketrans("ACGT", "TGCA"))[::-1], "--reverse-complement --rbf 1"),
+    ],
+)
+def test_a_copy_in_another_spacing_case_or_strand_shares_its_fold(run, copy, flags):
+    texts = noisy(30)[0]
+    write(text=[*texts, *map(copy, texts)], label=[0, 1] * 30)
+    run(f"train d.csv {FLAGS} {flags} --cv 5 --cv-scores s.csv")
+    folds = pd.read_csv("s.csv").fold.tolist()
+    assert folds[:30] == folds[30:] and len(set(folds)) == 5
+
+
+def test_folds_of_one_record_do_not_flatter_the_rmse(run):
+    write(text=SMILES, label=SIZES)
+    row, held = run(f"train d.csv {FLAGS} --learner ridge --cv 12 --cv-scores s.csv").rows[1], pd.read_csv("s.csv")
+    assert float(row[1]) == pytest.approx(metrics.root_mean_squared_error(held.label, held.prediction))
 
 
 @pytest.mark.parametrize(("flags", "positive"), [("", "fraud"), ("--positive-class normal", "normal")])
@@ -353,6 +400,19 @@ def test_a_name_for_lsgkm_reads_other_letters_as_it_does_or_is_refused_before_tr
     assert gk.load("x.model.txt").scores(texts) == pytest.approx(gk.load("m").scores(texts))
     monkeypatch.delattr(gk.Kernel, "matrix")
     assert "calibration" in run("train d.csv --kernel lsgkm --probability -o y.model.txt", 1).stderr
+
+
+def test_what_lsgkms_format_forgets_is_said_or_refused(run):
+    texts, labels = noisy(10)
+    job = "train d.csv --kernel lsgkm --length 6 --informative 4 --mismatches 2 --column peak -o x.model.txt"
+    write(text=texts[::-1], peak=texts, label=labels)
+    assert "would score another column of d.csv" in run(job, 1).stderr
+    pd.read_csv("d.csv").drop(columns="text").to_csv("d.csv", index=False)
+    said = run(f"{job} --case lower").stderr
+    assert "pass --column again" in said and "'no' is the class -1 and 'yes' is 1" in said
+    assert "--column" in run("predict x.model.txt d.csv", 1).stderr
+    model = gk.load("x.model.txt")  # which needs no --case
+    assert (model.scores(texts) == model.scores([text.lower() for text in texts])).all()
 
 
 def test_folds_that_lack_a_class_do_not_flatter_f1(run):
