@@ -75,6 +75,14 @@ class Costs:
     near_base = 5e-9  # loading a base
     near_screen = 0.05e-9  # screening a pair of windows
     near_pair = 8e-9  # a pair that passes
+    near_sort = 80e-9  # indexing a base of a model's items
+    near_bucket = 15e-9  # a bucket that a search of that index reads
+    near_entry = 0.15e-9  # a window in that bucket
+    near_hit = 4e-9  # one that is close
+    near_slab_cell = 0.1e-9  # clearing a cell of a slab
+    near_slab_window = 10e-9  # a window of the query, for each slab
+    near_slab_step = 0.8e-9  # writing to a cell, or reading it
+    near_value = 3e-9  # the value of `rbf` for a pair of items
 
     # The table of DNA windows.
     table_byte = 0.5e-9  # a byte of the table, in one convolution
