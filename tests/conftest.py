@@ -2,6 +2,8 @@ import signal
 
 from hypothesis import HealthCheck, settings
 
+from tests.seams import seams, short_chunks  # noqa: F401  (these are fixtures)
+
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and some tests send it
 
 settings.register_profile(

@@ -5,7 +5,6 @@ To join, subclass `Contract` in a test file and give strategies for the kernels 
 
 import pickle
 import threading
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -13,8 +12,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.tiles.sinks import digested
 from tests import naive
+from tests.seams import opened
 
 TOLERANCE = {"float64": 1e-11, "float32": 1e-4}
 
@@ -23,22 +22,6 @@ def promised_error(dtype, kernel, X, Y):
     """The tolerance times sqrt(K(s, s) · K(t, t))."""
     left, right = (np.sqrt([abs(naive.value(kernel, item, item)) for item in side]) for side in (X, Y))
     return TOLERANCE[dtype] * np.outer(left, right) + np.finfo(dtype).tiny
-
-
-@contextmanager
-def small_tiles_on_a_pool():
-    """Cut bands of at most 16 items, and run every job on a pool. It yields the thread that ran each tile."""
-    threads = []
-
-    def watched(*arguments):
-        threads.append(threading.get_ident())
-        return digested(*arguments)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gapkernel.tiles.cutting.tile_edge", lambda engine: 16)
-        patch.setattr("gapkernel.core.threads.BRIEF", 0)
-        patch.setattr("gapkernel.tiles.running.digested", watched)
-        yield threads
 
 
 def assert_within_promise(found, kernel, X, Y=None):
@@ -86,10 +69,12 @@ class Contract:
         kernel, X, Y = self.draw(data, dtype, least=1)
         items = X + Y
         order = np.random.default_rng(0).permutation(np.arange(40) % len(items))
-        with small_tiles_on_a_pool() as threads:
+        with opened() as seams:
+            seams.small_tiles_on_a_pool()
+            tiles = seams.spy("digested")
             K = kernel.gram([items[i] for i in order], n_jobs=1)
             assert (kernel.gram([items[i] for i in order], n_jobs=3) == K).all()
-        assert len(threads) >= 2 * 6 and threading.get_ident() not in threads
+        assert len(tiles) >= 2 * 6 and threading.get_ident() not in {call.thread for call in tiles}
         for pick in (np.unique(order, return_index=True)[1], 39 - np.unique(order[::-1], return_index=True)[1]):
             assert_within_promise(K[np.ix_(pick, pick)], kernel, items)
 

@@ -207,8 +207,8 @@ def test_only_training_on_a_small_matrix_computes_the_derivatives_with_the_value
     [PLAIN, RAW.replace(length={1: 0, 2: 1, 3: 1}), 2 * RAW * gk.Substring(1) + 0.5, RAW.rbf(0.3), RAW.tanimoto() ** 2],
     ids=["normalised", "a weight of 0", "a sum", "rbf", "tanimoto"],
 )
-def test_values_and_gradients_for_the_algebra(kernel, diag, monkeypatch):
-    monkeypatch.setattr("gapkernel.matrix.gradients.JET_ENTRIES", 2**11)  # so that there are several tiles
+def test_values_and_gradients_for_the_algebra(kernel, diag, seams):
+    seams.set(JET_ENTRIES=2**11)  # so that there are several tiles
     i = np.arange(40).reshape(2, 20) if diag else np.arange(40)
     assert_right(kernel, i, i, diag)
     assert_right(kernel, i, i, diag, training=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.listing import lister, sparse_map
+from gapkernel.backends.listing import sparse_map
 from gapkernel.backends.listing.lister import named_features
 from gapkernel.backends.listing.patterns import SubstringLister, WindowLister
 from gapkernel.core.lengths import Lengths
@@ -75,11 +75,8 @@ def test_an_open_position_is_named_none():
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
-def test_many_batches_and_parts_give_the_same_bits_on_any_threads(monkeypatch, outputs):
-    monkeypatch.setattr(lister, "BATCH_NODES", 500)
-    monkeypatch.setattr(sparse_map, "TASK_ENTRIES", 1000)
-    monkeypatch.setattr(sparse_map, "TASK_ITEMS", 50)
-    monkeypatch.setattr("gapkernel.core.threads.BRIEF", 0)
+def test_many_batches_and_parts_give_the_same_bits_on_any_threads(seams, outputs):
+    seams.set(BATCH_NODES=500, TASK_ENTRIES=1000, TASK_ITEMS=50, BRIEF=0)
     kernel, X, Z = gk.Substring((1, 30), decay=0.9), texts(200, 40, "aaaaaab"), texts(60, 50, "aaaaaabx", seed=1)
     _, V = assert_map_agrees(kernel, X, Z, "sparse rows", outputs=outputs, engine="features")
     one, three = (ready_map(kernel, X, n_jobs=n_jobs) for n_jobs in (1, 3))
@@ -87,8 +84,8 @@ def test_many_batches_and_parts_give_the_same_bits_on_any_threads(monkeypatch, o
     assert (one.product(V) == three.product(V)).all()
 
 
-def test_long_and_empty_rows_side_by_side(monkeypatch):
-    monkeypatch.setattr(sparse_map, "LONGEST_SUM", 7)
+def test_long_and_empty_rows_side_by_side(seams):
+    seams.set(LONGEST_SUM=7)
     X, Z = ["", *texts(20, 30, "abc"), "a", "", ""], ["", *texts(5, 30, "abcx", seed=1), ""]
     assert_map_agrees(gk.Substring((2, 4)), X, Z, "sparse rows", engine="features")
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends import shared_features
-from gapkernel.backends.shared_features import SharedFeatures, match_chances
+from gapkernel.backends.shared_features import match_chances
 from gapkernel.encoding.sequences import encode_sequences
+from tests.seams import opened, raw_engine
 
 KERNELS = [
     gk.Substring((2, 4), decay=0.7),
@@ -30,14 +30,12 @@ def texts(count, longest, letters="AAAAAACCCCGGTTN", seed=0):
 
 
 @pytest.fixture
-def calls(monkeypatch):
+def calls(seams):
     """Makes tasks, slabs and bands small, and records whether each slab was kept for the whole matrix."""
-    found, add = [], SharedFeatures._add
-    monkeypatch.setattr(SharedFeatures, "_add", lambda self, *more: found.append(self.whole) or add(self, *more))
-    monkeypatch.setattr("gapkernel.engines.subsequence.dense.DenseFeatures.holds", lambda _: False)
-    monkeypatch.setattr("gapkernel.core.threads.BRIEF", 0)
-    for name, value in {"SLAB_ROW": 2, "LEAST_SLAB": 50, "BAND": 16, "STREAMING_BAND": 16}.items():
-        monkeypatch.setattr(shared_features, name, value)
+    found = []
+    seams.wrap("SharedFeatures._add", lambda add, engine, *slab: found.append(engine.whole) or add(engine, *slab))
+    seams.replace("DenseFeatures.holds", lambda _: False)
+    seams.set(BRIEF=0, SLAB_ROW=2, LEAST_SLAB=50, BAND=16, STREAMING_BAND=16)
     with gk.options(engine="features", device="cpu"):
         yield found
 
@@ -45,10 +43,10 @@ def calls(monkeypatch):
 @pytest.mark.filterwarnings("ignore:item . of|item .. of")
 @pytest.mark.parametrize("whole", [True, False], ids=["kept", "streamed"])
 @pytest.mark.parametrize("kernel", KERNELS, ids=repr)
-def test_slabs_add_up_to_the_direct_values_with_the_same_bits_on_any_threads(calls, monkeypatch, kernel, whole):
+def test_slabs_add_up_to_the_direct_values_with_the_same_bits_on_any_threads(calls, seams, kernel, whole):
     X, Z = texts(40, 25), texts(20, 25, "ACGTX", seed=1)
     if not whole:  # no room for the slabs, and too little for a tile's items at once
-        monkeypatch.setattr(shared_features, "AUTO_BYTES", 2**10)
+        seams.set(AUTO_BYTES=2**10)
     for sides in ((X,), (Z, X)):
         found = kernel.gram(*sides, n_jobs=1)
         np.testing.assert_allclose(found, kernel.gram(*sides, engine="dp"), rtol=1e-12, atol=1e-14)
@@ -59,16 +57,15 @@ def test_slabs_add_up_to_the_direct_values_with_the_same_bits_on_any_threads(cal
 def test_slabs_that_outgrow_their_memory_are_streamed(calls):
     """The sample is too small to show that each item has a copy, with which it shares all its features."""
     X, kernel = texts(30, 150, "abcdefghijklmnopqrstuvwxyz") * 2, gk.Subsequence(7, max_gaps=2)
-    options = kernel._resolve({"max_memory": "8MB"})
-    assert kernel._raw_engine(*kernel._sides(X, None), options).whole
+    assert raw_engine(kernel, X, max_memory="8MB").whole
     np.testing.assert_allclose(kernel.gram(X, max_memory="8MB"), kernel.gram(X, engine="dp"), atol=1e-14)
     assert set(calls) == {False}
 
 
 def test_a_tile_with_long_repeats_goes_to_the_direct_engine(calls):
     X, kernel = ["a" * 30_000, "ab" * 10_000, "a" * 20_000], gk.Substring(normalize=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(SharedFeatures, "_fill_diagonal", None)  # which a tile that was grown to the end would call
+    with opened() as seams:
+        seams.forbid("SharedFeatures._fill_diagonal")  # which a tile that was grown to the end would call
         assert (kernel.gram(X) == kernel.gram(X, engine="dp")).all()
 
 

@@ -11,7 +11,7 @@ from Bio import bgzf
 from click.testing import CliRunner
 
 import gapkernel as gk
-from gapkernel.cli import dna, main
+from gapkernel.cli import main
 from gapkernel.formats import ReadError
 
 MOTIF, WIDTH, LENGTH = "TGACTCAGC", 40, 6
@@ -37,9 +37,9 @@ FASTA = "".join(
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(tmp_path, monkeypatch, seams):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(dna, "BATCH_BASES", 250)
+    seams.set(BATCH_BASES=250)
     Path("genome.fa").write_text(FASTA)
     items = [CHR1[start : start + WIDTH] for start in range(30, 630, 50)]
     kernel = gk.LSGKM(LENGTH, informative=4, mismatches=2)
@@ -169,12 +169,12 @@ def test_each_allele_is_scored_between_the_flanks_of_its_ref(run, width):
 
 
 @pytest.mark.parametrize("stranded", [True, False])
-def test_many_variants_take_delta_svm_from_a_list_of_all_windows(run, monkeypatch, stranded):
+def test_many_variants_take_delta_svm_from_a_list_of_all_windows(run, monkeypatch, seams, stranded):
     model, listings, window_scores = gk.load("m.model"), [], gk.Model.window_scores
     model = gk.Model(model.kernel.replace(reverse_complement=stranded), model.items, model.weights, model.bias)
     model.save("m.model")
     monkeypatch.setattr(gk.Model, "window_scores", lambda *a, **k: listings.append(1) or window_scores(*a, **k))
-    monkeypatch.setattr(dna, "BATCH_BASES", 4000)
+    seams.set(BATCH_BASES=4000)
     places = [*range(100, 2000, 5), 2098, 100]  # then one beside the gap, and one out of order
     write_vcf(*(("chr1", at + 1, ".", CHR1[at], "GA") for at in places))
     found = run("variants m.model calls.vcf.gz --genome genome.fa --width 20").rows
@@ -282,7 +282,7 @@ def test_a_scan_refuses_what_a_bedgraph_cannot_show(run):
 
 
 @pytest.mark.parametrize("command", ["scan m.model long.fa --step 20", "variants m.model calls.vcf --genome genome.fa"])
-def test_a_larger_input_takes_no_more_memory(run, monkeypatch, command):
+def test_a_larger_input_takes_no_more_memory(run, seams, command):
     def peak(count):
         Path("long.fa").write_text(">on-one-line\n" + CHR1[:100] * count)
         Path("calls.vcf").write_text("chr1\t101\t.\tT\tA\n" * count)
@@ -293,7 +293,6 @@ def test_a_larger_input_takes_no_more_memory(run, monkeypatch, command):
         finally:
             tracemalloc.stop()
 
-    monkeypatch.setattr(dna, "BATCH_BASES", 8000)
-    monkeypatch.setattr("gapkernel.formats.sources.BLOCK", 2**12)
+    seams.set(BATCH_BASES=8000, BLOCK=2**12)
     peak(1)  # loads the code
     assert peak(4000) - peak(1000) < 3000 * 30

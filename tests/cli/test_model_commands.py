@@ -9,10 +9,8 @@ import pytest
 from sklearn import kernel_ridge, metrics, svm
 
 import gapkernel as gk
-from gapkernel.cli import output, serving
+from gapkernel import Model, load
 from gapkernel.cli.output import table_preview
-from gapkernel.models.loading import load
-from gapkernel.models.model import Model
 
 RNG = np.random.default_rng(0)
 DNA = ["".join(RNG.choice(list("ACGT"), 20)) + ("GATAAG" if i < 12 else "CCC" if i < 24 else "") for i in range(36)]
@@ -28,7 +26,7 @@ def fasta(sequences, title="s{}"):
 
 
 @pytest.fixture(autouse=True)
-def files(run, tmp_path, monkeypatch):
+def files(run, tmp_path, seams):
     rows = zip(DNA, NAMES, SIZES, BOUND.astype(int), strict=True)
     Path("d.csv").write_text("text,label,size,bound\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
     for name, sequences in {"pos": DNA[:12], "neg": DNA[12:], "ref": DNA[:5], "alt": DNA[5:10]}.items():
@@ -39,7 +37,7 @@ def files(run, tmp_path, monkeypatch):
     Model(gk.Substring(2, tokenizer="words"), ["a b c", "=b c"], [[1, 2, 0], [0, 0, 5]], 0, ["x", "y", "z"]).save(
         "w.model"
     )
-    monkeypatch.setattr(serving, "read_record_batches", partial(serving.read_record_batches, size=3))
+    seams.wrap("read_record_batches", lambda read, *how: read(*how, size=3))
 
 
 def numbers(result, start):
@@ -101,10 +99,10 @@ def test_labels_that_the_model_does_not_know(run):
     assert "they count as errors" in some and "On 2 labels (and not on 1 more): accuracy 0.5" in some
 
 
-def test_predict_writes_each_batch_before_it_reads_the_next(run, monkeypatch):
-    events, batches = [], serving.read_record_batches
-    monkeypatch.setattr(serving, "read_record_batches", lambda *how: (events.append("r") or b for b in batches(*how)))
-    monkeypatch.setattr(output, "write_table", lambda file, rows, format: [events.append("w") for _ in rows])
+def test_predict_writes_each_batch_before_it_reads_the_next(run, seams):
+    events = []
+    seams.wrap("read_record_batches", lambda read, *how: (events.append("r") or batch for batch in read(*how)))
+    seams.set(write_table=lambda file, rows, format: [events.append("w") for _ in rows])
     run("predict dna.model pos.fa")
     assert "".join(events) == "rwwww" + "rwww" * 3
 

@@ -7,7 +7,7 @@ import zarr
 from matplotlib import pyplot
 
 import gapkernel as gk
-from gapkernel.explain import Explanation, heat_map, heat_maps
+from gapkernel.explain import Explanation, heat_map
 from gapkernel.explain.explanation import feature_name, terminal
 
 matplotlib.use("agg")
@@ -66,8 +66,8 @@ def test_a_heat_map_orders_by_label():
         heat_map(K, "abc")
 
 
-def test_a_large_heat_map_shows_the_means_of_blocks(monkeypatch):
-    monkeypatch.setattr(heat_maps, "MOST_PIXELS", 2)
+def test_a_large_heat_map_shows_the_means_of_blocks(seams):
+    seams.set(MOST_PIXELS=2)
     ax = heat_map(zarr.array(np.arange(16.0).reshape(4, 4)), np.array([1, 0, 1, 0]))
     assert ax.images[0].get_array().tolist() == [[10, 9], [6, 5]]
 

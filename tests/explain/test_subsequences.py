@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.subsequence import attribution, best_features
+from gapkernel.engines.subsequence import attribution
 from tests import naive
 from tests.naive_explanations import assert_attributes, assert_explains
+from tests.seams import opened
 from tests.strategies import decays, lengths, sequences, subsequence_kernels
 
 SIGNED = gk.Similarity("abc", [[1, 0.5, -0.3], [0.5, 2, 0.1], [-0.3, 0.1, 0.7]])
@@ -55,9 +56,9 @@ def test_attribute_agrees_with_the_definition(kernel, s, Y):
 
 @given(subsequence_kernels | soft_kernels, soft_items, soft_items)
 def test_wide_arithmetic_and_nested_checkpoints_agree_with_the_definition(kernel, s, t):
-    with pytest.MonkeyPatch.context() as patch:
+    with opened() as seams:
         for name in ("FLOAT_BITS", "STACK_BYTES", "CHECKPOINT_BYTES"):
-            patch.setattr(attribution, name, -(10**9))
+            seams.replace(name, -(10**9))
         assert_explains(kernel, s + "ab", t + "b", 2)
 
 
@@ -135,7 +136,7 @@ def test_ties_do_not_make_the_search_list_everything():
     assert [value for _, value in found.features] == [1, 1, 1]
 
 
-def test_a_search_past_its_limit_names_the_way_out(monkeypatch):
-    monkeypatch.setattr(best_features, "MOST_STEPS", 10**6)
+def test_a_search_past_its_limit_names_the_way_out(seams):
+    seams.set(MOST_STEPS=10**6)
     with pytest.raises(ValueError, match="top=0"):
         gk.Subsequence(30, decay=1).explain(random_text(100, "ACGT", 0), random_text(100, "ACGT", 1))

@@ -29,7 +29,7 @@ REPEATED = {
 
 
 @pytest.mark.parametrize("name", [*REPEATED, "fasta.gz"])
-def test_batches_of_a_larger_file_take_no_more_memory(write, monkeypatch, name):
+def test_batches_of_a_larger_file_take_no_more_memory(write, seams, name):
     def peak(count):
         start, record = REPEATED[name.removesuffix(".gz")]
         path = write(f"a.{name}", (PACKERS["gz"] if ".gz" in name else bytes)((start + record * count).encode()))
@@ -40,14 +40,13 @@ def test_batches_of_a_larger_file_take_no_more_memory(write, monkeypatch, name):
         finally:
             tracemalloc.stop()
 
-    for module in ("sources", "brackets"):
-        monkeypatch.setattr(f"gapkernel.formats.{module}.BLOCK", 2**14)
+    seams.set(BLOCK=2**14)
     peak(1)  # loads the parser
     assert peak(1550) - peak(50) < 1500 * len(BASES) / 20
 
 
-def test_a_batch_of_long_items_ends_early(write, monkeypatch):
-    monkeypatch.setattr("gapkernel.formats.reading.BATCH_BYTES", 10_000)
+def test_a_batch_of_long_items_ends_early(write, seams):
+    seams.set(BATCH_BYTES=10_000)
     assert list(map(len, read_batches(write("a.txt", f"{BASES}\n" * 7)))) == [3, 3, 1]
 
 
@@ -63,8 +62,8 @@ def test_a_late_fault_is_named_by_its_line(write):
 
 
 @pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zst", "zip"])
-def test_a_file_that_expands_too_far_is_refused_before_its_first_record(write, monkeypatch, ending):
-    monkeypatch.setattr("gapkernel.formats.sources.ALWAYS_UNPACKED", 10**6)
+def test_a_file_that_expands_too_far_is_refused_before_its_first_record(write, monkeypatch, seams, ending):
+    seams.set(ALWAYS_UNPACKED=10**6)
     text = b"a" * 999_999 + b"\n"
     data = zipped({"a.txt": text * 2}) if ending == "zip" else PACKERS[ending](text * 2)
     with pytest.raises(ReadError, match=r"more than 500 times.*unpack it first"):
@@ -91,24 +90,23 @@ def test_a_small_table_cannot_stand_for_a_huge_one(read, name, content, message)
 @pytest.mark.parametrize(
     ("limit", "name", "content", "message"),
     [
-        ("sources.LONGEST_LINE", "a.txt", "a" * 2000, "a line is longer than the limit"),
-        ("sources.LARGEST_WHOLE", "a.json", f'["{"a" * 2000}"]', "save it as JSON Lines"),
-        ("sources.LARGEST_WHOLE", "a.json.gz", PACKERS["gz"](b" " * 2000), "save it as JSON Lines"),
-        ("sources.LARGEST_WHOLE", "a.xlsx", xlsx(["text"]), "save the sheet as CSV"),
-        ("sources.LARGEST_WHOLE", "a.parquet.gz", PACKERS["gz"](b" " * 2000), "not compressed"),
-        ("spreadsheets.MOST_CELLS", "a.xlsx", xlsx(["text"], {"A": "a", "XFD": "b"}), "1,000 cells"),
+        ("LONGEST_LINE", "a.txt", "a" * 2000, "a line is longer than the limit"),
+        ("LARGEST_WHOLE", "a.json", f'["{"a" * 2000}"]', "save it as JSON Lines"),
+        ("LARGEST_WHOLE", "a.json.gz", PACKERS["gz"](b" " * 2000), "save it as JSON Lines"),
+        ("LARGEST_WHOLE", "a.xlsx", xlsx(["text"]), "save the sheet as CSV"),
+        ("LARGEST_WHOLE", "a.parquet.gz", PACKERS["gz"](b" " * 2000), "not compressed"),
+        ("MOST_CELLS", "a.xlsx", xlsx(["text"], {"A": "a", "XFD": "b"}), "1,000 cells"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else value[:24],
 )
-def test_each_limit_is_named(read, monkeypatch, limit, name, content, message):
-    monkeypatch.setattr(f"gapkernel.formats.{limit}", 1000)
+def test_each_limit_is_named(read, seams, limit, name, content, message):
+    seams.replace(limit, 1000)
     with pytest.raises(ReadError, match=message):
         read(name, content)
 
 
-def test_records_that_do_not_fit_can_be_chosen_or_taken_in_batches(write, monkeypatch):
-    monkeypatch.setattr("gapkernel.formats.reading.ALWAYS_FITS", 0)
-    monkeypatch.setattr("gapkernel.formats.reading.available_memory", lambda: 10_000)
+def test_records_that_do_not_fit_can_be_chosen_or_taken_in_batches(write, seams):
+    seams.set(ALWAYS_FITS=0, available_memory=lambda: 10_000)
     text = f"id,text\nb,{BASES}\n" + f"a,{BASES}\n" * 99
     for path in (write("a.csv", text), write("a.csv.gz", PACKERS["gz"](text.encode()))):
         with pytest.raises(MemoryError, match=r"10 kB of memory.*where=.*read_batches"):

@@ -6,7 +6,6 @@ import json
 import tempfile
 import textwrap
 from pathlib import Path
-from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -17,6 +16,7 @@ import gapkernel as gk
 from gapkernel.encoding.trees import as_tree
 from gapkernel.formats import Records, read_batches
 from tests.formats.samples import PACKERS, conllu, parquet, xlsx, zipped
+from tests.seams import opened
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # random text may look like a comment or a quotation
 
@@ -108,7 +108,8 @@ def test_what_is_written_is_read_back(extension, data):
 @given(st.text("a猫 \r\n", max_size=30), st.sampled_from(["utf-8-sig", "utf-16"]), st.integers(4, 9), st.integers(0, 3))
 def test_the_ends_of_blocks_change_nothing(text, encoding, block, skip):
     lines = [line.rstrip("\n") for line in io.StringIO(text, newline=None)][skip:]
-    with tempfile.TemporaryDirectory() as folder, patch("gapkernel.formats.sources.BLOCK", block):
+    with tempfile.TemporaryDirectory() as folder, opened() as seams:
+        seams.set(BLOCK=block)
         (path := Path(folder, "a")).write_bytes(text.encode(encoding))
         records = gk.read(path, format="lines", encoding=encoding, skip=skip)
     assert records.items == [line for line in lines if line.strip()]

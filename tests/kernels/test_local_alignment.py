@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 import gapkernel as gk
 from gapkernel import LocalAlignment
-from gapkernel.backends.simd import cell, comparison, emitter
-from gapkernel.backends.simd.driver import PAIRED, STRIPED
 from tests import naive_alignments
 from tests.contract import TOLERANCE, Contract, assert_within_promise, shared
+from tests.seams import current, stripes
 
 RAW = LocalAlignment(normalize=False)
 RESIDUES = "ARNDCQEGHILKMFPSTWYV"
@@ -56,15 +55,15 @@ def assert_as_by_table(kernel, X, Y=None, dtype="float64"):
 
 
 @pytest.fixture
-def sweeps(monkeypatch):
+def sweeps(seams):
     """The precision, shape and packs of each call of the sweep."""
-    calls, run = [], comparison.run
+    calls = []
 
-    def watched(chosen, queries, packs, shape, *rest):
+    def noting(run, chosen, queries, packs, shape, *rest):
         calls.append((chosen.variant.precision, shape, packs))
         return run(chosen, queries, packs, shape, *rest)
 
-    monkeypatch.setattr(comparison, "run", watched)
+    seams.wrap("run", noting)
     return calls
 
 
@@ -84,14 +83,13 @@ def test_a_large_beta_gives_the_smith_waterman_score():
 
 
 @dtypes
-@pytest.mark.parametrize("machine", [emitter.AVX2, emitter.AVX512], ids=["AVX2", "AVX-512"])
-def test_packs_stripes_and_chunks(machine, dtype, monkeypatch, sweeps):
-    monkeypatch.setattr(emitter, "host", lambda: machine)
-    monkeypatch.setattr(cell, "TALLEST_CHUNK", 5)
+@pytest.mark.parametrize("machine", ["AVX2", "AVX512"])
+def test_packs_stripes_and_chunks(machine, dtype, seams, short_chunks):
+    seams.vectors(machine)
     X = [protein(size) for size in (0, 4, 19, 20, 21, 23)] * 7 + [protein(140)]
     assert_as_by_table(LocalAlignment(), X, dtype=dtype)
     assert_as_by_table(LocalAlignment(), X, [protein(140, 1)], dtype)
-    assert {flag for _, _, packs in sweeps for flag in packs.table[:, STRIPED]} == {0, 1}
+    assert stripes(short_chunks) == {False, True}
 
 
 @dtypes
@@ -130,7 +128,7 @@ def test_two_proteins_of_5000_residues(sweeps):
 def test_float32_keeps_the_bound_on_long_items(sweeps):
     X = [protein(250), protein(250, 1), protein(2000), "X" * 250]
     exact, narrow = (LocalAlignment().gram(X[:2], X[:3], dtype=dtype) for dtype in ("float64", "float32"))
-    assert any(precision == "float32" and shape != PAIRED for precision, shape, _ in sweeps)
+    assert any(precision == "float32" and shape != current("PAIRED") for precision, shape, _ in sweeps)
     np.testing.assert_allclose(narrow, exact, atol=TOLERANCE["float32"] / 10)
     sweeps.clear()
     RAW.gram(X[3:], dtype="float32")  # a weak self-value leaves no room for the rounding of a long alignment
@@ -141,7 +139,7 @@ def test_only_the_relatives_that_overflow_are_computed_again(sweeps):
     X = [protein(70, seed) for seed in range(12)]
     assert_as_by_table(LocalAlignment(), X, X[::-1], "float32")
     precision, shape, packs = sweeps[-1]
-    assert (precision, shape, packs.targets) == ("float64", PAIRED, 12)
+    assert (precision, shape, packs.targets) == ("float64", current("PAIRED"), 12)
 
 
 def test_a_normalised_value_is_not_clipped_to_one():

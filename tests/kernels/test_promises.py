@@ -12,6 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from sklearn.svm import LinearSVC
 
 import gapkernel as gk
+from tests.seams import only_encoded
 from tests.tiles.examples import Letters, LettersEngine, exit_code, fork, letter_products, words
 
 X = words(12, sizes=(4, 12))
@@ -71,7 +72,7 @@ def test_a_prepared_collection_keeps_the_data_as_it_was():
 @pytest.mark.parametrize("held", ["prepared", "matrix"])
 def test_a_child_forked_during_another_threads_first_query_can_query(held, monkeypatch):
     kernel, parent, inside, forked = Letters().normalized(), os.getpid(), threading.Event(), threading.Event()
-    items = gk.Prepared(kernel, X, kernel._encode(X, "X"))  # whose norms are not yet computed
+    items = only_encoded(kernel, X)  # whose norms are not yet computed
     K, self_values = kernel.matrix(X), LettersEngine.self_values
 
     def waiting(*arguments):

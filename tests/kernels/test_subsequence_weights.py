@@ -9,10 +9,9 @@ import pytest
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.backends.simd import comparison
 from tests import naive, naive_explanations
 from tests.contract import TOLERANCE, Contract
-from tests.engines.subsequence.test_dp import SOFT, UNEVEN, assert_normalised, short_chunks, text  # noqa: F401
+from tests.engines.subsequence.test_dp import SOFT, UNEVEN, assert_normalised, text
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*covers none")
 dtypes = pytest.mark.parametrize("dtype", TOLERANCE)
@@ -44,7 +43,7 @@ class TestFieldsContract(Contract):
 
 @dtypes
 @pytest.mark.parametrize("kernel", WEIGHTED, ids=repr)
-def test_packs_stripes_and_chunks(kernel, dtype, short_chunks):  # noqa: F811
+def test_packs_stripes_and_chunks(kernel, dtype, short_chunks):
     kernel = kernel.with_options(**DP)
     assert_normalised(kernel, UNEVEN, dtype=dtype)
     assert_normalised(kernel, [text(30, "abyz")], UNEVEN, dtype)  # y and z are skipped, though no target has them
@@ -93,15 +92,14 @@ def test_a_sketch_with_weights_estimates_the_kernel(kernel):
     assert np.abs(rows @ rows.T - kernel.gram(X)).max() < 0.05 < np.abs(S(kernel.length).gram(X) - kernel.gram(X)).max()
 
 
-def test_no_table_of_the_vocabulary_is_built(monkeypatch):
-    rng, sizes, run = np.random.default_rng(0), [], comparison.run
-    monkeypatch.setattr(comparison, "run", lambda *args: sizes.append(np.size(args[4].matches)) or run(*args))
+def test_no_table_of_the_vocabulary_is_built(seams):
+    rng, sweeps = np.random.default_rng(0), seams.spy("run")
     X = rng.integers(0, 6000, (60, 100)).tolist()
     weights = dict(enumerate(rng.random(6000)))
     S(3, match_weights=weights, gap_weights=weights).gram(X, **DP)
-    assert set(sizes) == {1}  # the size of None
+    assert sweeps and all(call.arguments[4].matches is None for call in sweeps)
     S(3, similarity=gk.Similarity.of_fields()).gram([[(word, word % 9) for word in item] for item in X], **DP)
-    assert 1 < max(sizes) < 2.2e6
+    assert 1 < max(np.size(call.arguments[4].matches) for call in sweeps) < 2.2e6
 
 
 def test_soft_matches_of_two_long_items_stay_within_max_memory():

@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.core.tile import STOP
-from gapkernel.tiles.cutting import cut
 from tests import naive, naive_substrings, strategies
 from tests.contract import Contract, assert_within_promise
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree
+from tests.seams import only_tile, raw_engine, stop
 
 engines = pytest.mark.parametrize("engine", ["dp", "features"])
 
@@ -86,7 +85,7 @@ def test_near_copies_are_indexed_in_linear_time(length):
     kernel, (text,) = gk.Substring(length, normalize=False), random_texts(1, 4000, "abcdefgh")
     X = [text, text[:1500] + "x" + text[1501:], text[700:], text[2000:] + text[:2000], text]
     for Y in (None, X[:2]):
-        engine = kernel._raw_engine(*kernel._sides(X, Y), kernel._resolve({"engine": "features"}))
+        engine = raw_engine(kernel, X, Y, engine="features")
         engine.ready()
         assert engine.slabs
         assert (kernel.gram(X, Y, engine="features") == kernel.gram(X, Y, engine="dp")).all()
@@ -171,12 +170,12 @@ def test_auto_builds_no_index_of_one_letter():
 @engines
 @contiguous_kernels
 def test_a_bound_kernel_pickles_and_its_blocks_stop_when_told(engine, kernel):
-    engine = kernel._raw_engine(*kernel._sides(random_texts(5, 50), None), kernel._resolve({"engine": engine}))
+    engine = raw_engine(kernel, random_texts(5, 50), engine=engine)
     engine = pickle.loads(pickle.dumps(engine))
     engine.ready()
-    tile = next(cut(engine).tiles())
+    tile = only_tile(engine)
     assert engine.block(tile)[1, 0] > 0
-    tile.control[STOP] = 1
+    stop(tile)
     assert engine.block(tile)[1, 0] == 0
 
 
@@ -208,8 +207,8 @@ def test_the_map_of_sparse_rows_agrees_with_the_definition(kernel, X, Z):
     [gk.Substring(), gk.Substring((3, 60), decay=0.7, normalize=False), gk.Substring((2, 70), decay=1e-3)],
     ids=repr,
 )
-def test_long_substrings_are_mapped_by_an_automaton_of_the_corpus(kernel, monkeypatch):
-    monkeypatch.setattr("gapkernel.engines.substring.features.MOST_LISTED", 8)
+def test_long_substrings_are_mapped_by_an_automaton_of_the_corpus(kernel, seams):
+    seams.set(MOST_LISTED=8)
     X, Z = [*random_texts(6, 70, "ab"), "", "b", "ab" * 30], [*random_texts(3, 90, "aabbx"), ""]
     folded, V = assert_map_agrees(kernel, [*X, X[0][5:]], [*Z, X[1] + X[2]], "suffix automaton")
     assert_top_features_agree(kernel, [*X, X[0][5:]], folded, V, k=40)

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 import gapkernel as gk
 from gapkernel.core.tile import STOP, new_control
 from gapkernel.encoding.forest import encode_trees
-from gapkernel.engines.trees import best_fragments, dp
 from gapkernel.tiles.cutting import band
 from tests import naive, naive_trees, strategies
 from tests.contract import Contract, assert_within_promise
@@ -79,9 +78,8 @@ def test_cases(kernel, s, t, value):
 
 
 @pytest.mark.parametrize("kernel", [*KERNELS, gk.PartialTree(similarity=SIMILARITIES[1])])
-def test_larger_trees_in_several_runs(kernel, monkeypatch):
-    monkeypatch.setattr(dp, "RUN_NODES", 20)
-    monkeypatch.setattr(dp, "SOFT_RUN_NODES", 20)
+def test_larger_trees_in_several_runs(kernel, seams):
+    seams.set(RUN_NODES=20, SOFT_RUN_NODES=20)
     rng = random.Random(0)
     X = [random_tree(rng, size, "abc") for size in (0, 3, 9, 10, 4, 0, 8, 1, 9)]
     assert_within_promise(kernel.gram(X), kernel, X)
@@ -169,11 +167,11 @@ def test_similarities_that_cancel_leave_no_features():
     assert kernel.gram(["(r a b c)", "(r a)"]).tolist() == [[0, 0], [0, 1]]
 
 
-def test_a_table_of_similarities_is_filled_in_parts_and_has_a_limit(monkeypatch):
-    monkeypatch.setattr("gapkernel.encoding.matches.BLOCK_COLUMNS", 2)
+def test_a_table_of_similarities_is_filled_in_parts_and_has_a_limit(seams):
+    seams.set(BLOCK_COLUMNS=2)
     kernel, X = gk.PartialTree(similarity=SIMILARITIES[1]), ["(a b z)", "(z (b a) c)"]
     assert_within_promise(kernel.gram(X), kernel, X)
-    monkeypatch.setattr(dp, "LARGEST_TABLE", 8)
+    seams.set(LARGEST_TABLE=8)
     with pytest.raises(MemoryError, match="3 and 3 distinct labels"):
         kernel.gram(X)
 
@@ -202,8 +200,8 @@ class TestFeatures:
         with pytest.raises(MemoryError, match=f"{count} features"):
             kernel.features([("r", *((i, "x") for i in range(100)))])
 
-    def test_are_refused_before_any_norm_is_computed(self, monkeypatch):
-        monkeypatch.delattr(dp.CpuTrees, "_diagonal")
+    def test_are_refused_before_any_norm_is_computed(self, seams):
+        seams.forbid("CpuTrees._diagonal")
         with pytest.raises(MemoryError, match="features"):
             gk.PartialTree().features([("r", *((i, "x") for i in range(100)))])
 
@@ -242,8 +240,8 @@ class TestSharedFeatures:
         found = gk.PartialTree(1, depth_decay=1)._shared_features(tree, tree, 2)
         assert [value.floats() for _, value in found] == [4**30, 4**29]
 
-    def test_a_search_past_the_limit_says_so(self, monkeypatch):
-        monkeypatch.setattr(best_fragments, "MOST_STEPS", 0)
+    def test_a_search_past_the_limit_says_so(self, seams):
+        seams.set(MOST_STEPS=0)
         s, t = (random_tree(random.Random(seed), 200, "ab") for seed in (0, 1))
         with pytest.raises(ValueError, match="smaller decay"):
             gk.PartialTree(1, depth_decay=1)._shared_features(s, t, 3)

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapkernel import WeightedDegree
-from gapkernel.engines.weighted_degree import feature_map
 from tests import strategies
 from tests.contract import Contract, assert_within_promise
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree
@@ -55,8 +54,8 @@ def test_symbols_past_16_bits_stay_apart():
 
 @pytest.mark.parametrize("length", [1, 3, 20])
 @pytest.mark.parametrize("letters", ["A", "AAAC", "ACGT", string.ascii_letters])
-def test_the_tries_agree_with_the_matrix_and_the_features(monkeypatch, length, letters):
-    monkeypatch.setattr(feature_map, "RUN_PATHS", 200)
+def test_the_tries_agree_with_the_matrix_and_the_features(seams, length, letters):
+    seams.set(RUN_PATHS=200)
     kernel, X = WeightedDegree(length), dna(*[12] * 30, *range(30), letters=letters)
     Z = [X[-1][:9] + "?" + X[-1][10:] + "AAAA", X[-2][:5], "", *X[::2]]
     assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, "tries by position"), k=40)

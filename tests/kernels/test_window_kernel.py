@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.backends.simd import emitter
 from tests import naive, naive_substrings, strategies
 from tests.contract import Contract, assert_within_promise
 from tests.naive_dna import dna
@@ -77,14 +76,14 @@ def by_distances(kernel, s, t):
     ("machine", "length", "informative"),
     [
         *((None, *shape) for shape in [(10, 6), (15, 7), (16, 12), (80, 1), (81, 40)]),
-        (emitter.NEON, 10, 8),
-        (emitter.AVX512, 16, 5),
+        ("NEON", 10, 8),
+        ("AVX512", 16, 5),
     ],
 )
 @pytest.mark.parametrize("rare", ["", "GTKLMR"], ids=["rows for pairs of symbols", "too many symbols for those"])
-def test_every_form_of_the_sweep_on_items_longer_than_one_sweep(monkeypatch, machine, length, informative, rare):
+def test_every_form_of_the_sweep_on_items_longer_than_one_sweep(seams, machine, length, informative, rare):
     if machine:
-        monkeypatch.setattr(emitter, "host", lambda: machine)
+        seams.vectors(machine)
     kernel = gk.GappedKmer(length, informative=informative, alphabet="AC" + rare, unknown="skip", normalize=False)
     letters = "AAC" * 5 + rare
     items = ["A" * 390, *dna(128, 129, 33, 257, letters=letters), "N".join(dna(280, 3, 125, letters=letters))]

@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import pickle
+import shutil
 import tempfile
 import tracemalloc
 from functools import partial
@@ -15,30 +16,27 @@ import psutil
 import pytest
 
 import gapkernel as gk
-from gapkernel.matrix import kept
-from gapkernel.models.solvers import quasi_newton, ridge, svm
 from gapkernel.sklearn import KernelRidge, KernelSVC, KernelSVR
+from tests.seams import current
 from tests.tiles.examples import Letters, distinct_words, letter_products, words
 
 NOTICE = "each product computes .*% of it again. Training may take about .* instead of"
 
 
 @pytest.fixture
-def room(monkeypatch, tmp_path):
+def room(monkeypatch, seams, tmp_path):
     """A function that sets the bytes of memory and of disk that a matrix may take. It returns the files then opened."""
     files, make = [], tempfile.TemporaryFile
-    monkeypatch.setattr(kept, "ALWAYS_FITS", 0)
-    monkeypatch.setattr(kept, "scratch_folder", lambda: tmp_path)
-    opening = SimpleNamespace(TemporaryFile=lambda **how: files.append(make(**how)) or files[-1])
-    monkeypatch.setattr(kept, "tempfile", opening)
+    seams.set(ALWAYS_FITS=0, scratch_folder=lambda: tmp_path)
+    seams.set(tempfile=SimpleNamespace(TemporaryFile=lambda **how: files.append(make(**how)) or files[-1]))
 
     def set_room(memory, disk):
         def usage(folder):
-            return SimpleNamespace(free=kept.DISK_RESERVE + disk - sum(map(size, files)))
+            return SimpleNamespace(free=current("DISK_RESERVE") + disk - sum(map(size, files)))
 
         files.clear()
-        monkeypatch.setattr(kept, "available_memory", lambda **_: 2 * memory)
-        monkeypatch.setattr(kept.shutil, "disk_usage", usage)
+        seams.set(available_memory=lambda **_: 2 * memory)
+        monkeypatch.setattr(shutil, "disk_usage", usage)
         return files
 
     return set_room
@@ -69,13 +67,9 @@ def test_a_matrix_past_max_memory_is_computed_once_into_a_file_without_a_name(ro
 @pytest.mark.parametrize("kind", [KernelSVC, KernelSVR, KernelRidge])
 @pytest.mark.parametrize(("few", "dtype"), [(2000, "float64"), (0, "float64"), (0, "float32")])
 @pytest.mark.filterwarnings("error")
-def test_the_room_changes_no_bit(kind, few, dtype, room, monkeypatch):
-    monkeypatch.setattr(svm, "FEW_ITEMS", few)
-    monkeypatch.setattr(svm, "BRIEF_SECONDS", 0)
-    monkeypatch.setattr(ridge, "DIRECT_ITEMS", few)
-    monkeypatch.setattr(ridge, "LANDMARKS", 20)
-    monkeypatch.setattr(quasi_newton, "FOCUS_FROM", 6)
-    monkeypatch.setattr(kept, "cut", partial(kept.cut, tallest=32, widest=32))
+def test_the_room_changes_no_bit(kind, few, dtype, room, seams):
+    seams.set(FEW_ITEMS=few, BRIEF_SECONDS=0, DIRECT_ITEMS=few, LANDMARKS=20, FOCUS_FROM=6)
+    seams.set(cut=partial(current("cut"), tallest=32, widest=32))
     items, kernel = words(150) + words(10), gk.Subsequence(2).with_options(engine="dp", dtype=dtype)
     y, half = np.array([len(item) % 3 for item in items]), 150**2 * np.dtype(dtype).itemsize // 4
 
@@ -101,7 +95,7 @@ def test_the_notice_comes_before_the_work(room, tmp_path):
     assert kernel.entries() == 0
 
 
-def test_a_disk_that_fills_meanwhile_costs_only_time(room, monkeypatch, tmp_path):
+def test_a_disk_that_fills_meanwhile_costs_only_time(room, seams, tmp_path):
     class Quota(io.FileIO):
         def write(self, data):
             if self.tell() > 50_000:
@@ -109,7 +103,7 @@ def test_a_disk_that_fills_meanwhile_costs_only_time(room, monkeypatch, tmp_path
             return super().write(data)
 
     room(0, 10**9)
-    monkeypatch.setattr(kept.tempfile, "TemporaryFile", lambda **_: Quota(tmp_path / "file", "w+"))
+    seams.set(tempfile=SimpleNamespace(TemporaryFile=lambda **_: Quota(tmp_path / "file", "w+")))
     items = distinct_words(200)
     K = Letters().matrix(items, max_memory="60kB")
     np.testing.assert_array_equal(K @ np.ones(200), letter_products(items).sum(axis=1))
@@ -121,7 +115,7 @@ def test_a_folder_that_lies_in_memory_gets_no_file(monkeypatch, tmp_path):
     for kind, usable in [("ext4", True), ("tmpfs", False)]:
         mounts = [SimpleNamespace(mountpoint=str(tmp_path.resolve().parent), fstype=kind)]
         monkeypatch.setattr(psutil, "disk_partitions", lambda all, mounts=mounts: mounts)
-        assert (kept.scratch_folder() == tmp_path.resolve()) == usable
+        assert (current("scratch_folder")() == tmp_path.resolve()) == usable
 
 
 @pytest.mark.parametrize("kind", [KernelSVC, KernelRidge])

@@ -16,12 +16,11 @@ from Bio.SeqRecord import SeqRecord
 from scipy.sparse import csr_array
 
 import gapkernel as gk
+from gapkernel import Model, load
 from gapkernel.cli.kernels import KERNELS
 from gapkernel.encoding.trees import as_tree
 from gapkernel.kernels.algebra import MOST_DEPTH
-from gapkernel.models.loading import load
 from gapkernel.models.lsgkm_file import ModelFileError
-from gapkernel.models.model import Model
 
 PINNED = {number: Path(__file__).with_name(f"format-{number}.model") for number in (1, 2)}
 SOFT = gk.Similarity(["a", ("b", 1)], [[1, 0.25], [0.25, 1]])
@@ -201,8 +200,8 @@ def test_a_file_holds_only_the_numbers_that_the_kernel_reads(table, path):
     assert_same(load(path), model)
 
 
-def test_loading_has_the_limit_on_expansion_which_no_saved_model_meets(path, monkeypatch):
-    monkeypatch.setattr("gapkernel.formats.sources.ALWAYS_UNPACKED", 0)
+def test_loading_has_the_limit_on_expansion_which_no_saved_model_meets(path, seams):
+    seams.set(ALWAYS_UNPACKED=0)
     model = Model(gk.Substring(), ["a"], np.zeros((1, 10**6)))
     model.save(path)
     assert_same(load(path), model)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.models.loading import load
+from gapkernel import load
 from gapkernel.models.lsgkm_file import ModelFileError
 
 TEXT = """svm_type c_svc

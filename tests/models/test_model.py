@@ -9,8 +9,6 @@ from scipy.sparse import csr_array
 
 import gapkernel as gk
 from gapkernel import Model, UnsupportedError
-from gapkernel.backends.listing.sparse_map import SparseMap
-from gapkernel.models import positions
 
 RNG = np.random.default_rng(0)
 DNA = ["".join(RNG.choice(list("ACGT"), size)) for size in (12, 15, 9, 1, 0, 14)]
@@ -102,38 +100,35 @@ def test_window_scores_cover_every_window_once(kernel):
     assert len(texts) == len(set(texts)) == (64 if isinstance(kernel, gk.Mismatch) else (4**4 + 4**2) // 2)
 
 
-def test_folds_once_and_then_compares_no_pairs(monkeypatch):
-    model, folds, fold = built(gk.Substring(2, normalize=False)), [], SparseMap.fold
+def test_folds_once_and_then_compares_no_pairs(seams):
+    model, folds = built(gk.Substring(2, normalize=False)), seams.spy("SparseMap.fold")
     expected = by_matrix(model, [S])
-    monkeypatch.setattr(SparseMap, "fold", lambda *job: folds.append(job) or fold(*job))
     assert not folds
     threads = [threading.Thread(target=model.scores, args=([S],), kwargs={"n_jobs": n}) for n in (1, 2, 1)]
     for action in ("start", "join"):
         for thread in threads:
             getattr(thread, action)()
-    monkeypatch.setattr(gk.Substring, "_raw_engine", None)
+    seams.forbid("Substring._raw_engine")
     close(model.scores([S]), expected)
     assert len(folds) == 1
 
 
 @pytest.mark.parametrize("method", ["attribute", "mutations", "scan"])
-def test_a_window_kernel_scores_no_changed_sequence(method, monkeypatch):
+def test_a_window_kernel_scores_no_changed_sequence(method, monkeypatch, seams):
     model = built(GAPPED)
-    monkeypatch.setattr(Model, "_sums", None)
+    seams.forbid("Model._sums")
     monkeypatch.setattr(gk.GappedKmer, "attribute", None)
     assert getattr(model, method)(S, *{"attribute": [], "mutations": ["ACGT"], "scan": [6]}[method]).any()
 
 
-def test_batches_are_small_and_change_nothing(monkeypatch):
-    model, sizes, sums = built(gk.Substring(2)), [], Model._sums
+def test_batches_are_small_and_change_nothing(seams):
+    model = built(gk.Substring(2))
     whole = model.mutations(S, "ACGT"), model.scan(S, 4)
-    monkeypatch.setattr(positions, "BATCH_SYMBOLS", 30)
-    monkeypatch.setattr(
-        Model, "_sums", lambda self, X, options: sizes.append(len("".join(X))) or sums(self, X, options)
-    )
+    seams.set(BATCH_SYMBOLS=30)
+    batches = seams.spy("Model._sums")
     close(model.mutations(S, "ACGT"), whole[0], atol=1e-12)
     close(model.scan(S, 4), whole[1], atol=1e-12)
-    assert len(sizes) > 10 and max(sizes) <= 30
+    assert len(batches) > 10 and max(len("".join(call.arguments[1])) for call in batches) <= 30
 
 
 def test_sequences_of_every_type():

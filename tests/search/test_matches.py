@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.search import candidates, matches
 from tests.tiles.examples import Letters, distinct_words, every_kernel, words
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -59,11 +58,10 @@ def test_a_bad_threshold_is_refused(threshold):
 
 
 @pytest.mark.parametrize("sampled", [True, False])
-def test_too_many_matches_are_refused_early_with_a_threshold_that_fits(sampled, monkeypatch, tmp_path):
-    monkeypatch.setattr(matches, "available_memory", lambda: 3e6)
-    monkeypatch.setattr(matches, "ALWAYS_FITS", 0)
+def test_too_many_matches_are_refused_early_with_a_threshold_that_fits(sampled, seams, tmp_path):
+    seams.set(available_memory=lambda: 3e6, ALWAYS_FITS=0)
     if not sampled:
-        monkeypatch.setattr(matches, "_check_sample", lambda *_: None)
+        seams.set(_check_sample=lambda *_: None)
     kernel, X = Letters(64, log=str(tmp_path / "log")), distinct_words(1200)
     with pytest.raises(MemoryError, match=r"pairs reach the threshold 1;.*threshold=") as refusal:
         kernel.matches(X, threshold=1)
@@ -76,11 +74,9 @@ def test_too_many_matches_are_refused_early_with_a_threshold_that_fits(sampled, 
 @pytest.mark.parametrize(
     "kernel", [gk.Subsequence(3), gk.Substring(2), (gk.Substring(3) + 2 * gk.Subsequence(2)).normalized()], ids=repr
 )
-def test_approximate_matches_are_exact_values_and_nearly_all(kernel, route, monkeypatch):
-    monkeypatch.setattr(candidates.COSTS, "signature_pair", 0 if route == "_scan" else 1e-6)
-    monkeypatch.delattr(candidates, "_by_buckets") if route == "_scan" else monkeypatch.setattr(
-        candidates, "_scan", int
-    )
+def test_approximate_matches_are_exact_values_and_nearly_all(kernel, route, seams):
+    seams.replace("COSTS.signature_pair", 0 if route == "_scan" else 1e-6)
+    seams.forbid("_by_buckets" if route == "_scan" else "_scan")
     X = misspelt(600)
     for rows, columns in [(X, None), (X[::2], X[1::2])]:
         exact = kernel.matches(rows, columns, threshold=0.7).toarray()
@@ -90,18 +86,14 @@ def test_approximate_matches_are_exact_values_and_nearly_all(kernel, route, monk
         assert (kernel.matches(rows, columns, threshold=0.7, approximate=True, n_jobs=1).toarray() == found).all()
 
 
-def test_an_approximate_search_computes_few_pairs_and_a_prepared_collection_keeps_its_index(monkeypatch):
-    from gapkernel.matrix.pairs import ListedPairs
-
-    kernel, computed, sketched = gk.Subsequence(3), [], []
-    values, sketch = ListedPairs._values, gk.Subsequence._sketch
-    monkeypatch.setattr(ListedPairs, "_values", lambda self, i, j: computed.append(len(i)) or values(self, i, j))
-    monkeypatch.setattr(gk.Subsequence, "_sketch", lambda *given: sketched.append(len(given[1])) or sketch(*given))
+def test_an_approximate_search_computes_few_pairs_and_a_prepared_collection_keeps_its_index(seams):
+    kernel, pairs, sketches = gk.Subsequence(3), seams.spy("ListedPairs._values"), seams.spy("Subsequence._sketch")
     X = misspelt(600)
     prepared = kernel.prepare(X)
     for query in X[:3]:
         assert kernel.matches([query], prepared, threshold=0.7, approximate=True).nnz
-    assert sum(computed) <= 12 and sum(sketched) == 3 + len(set(X))
+    computed, sketched = (sum(len(call.arguments[1]) for call in calls) for calls in (pairs, sketches))
+    assert 0 < computed <= 12 and sketched == 3 + len(set(X))
 
 
 @pytest.mark.filterwarnings("ignore:.*no features")

@@ -18,8 +18,6 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gapkernel as gk
-from gapkernel.models.solvers import coordinate_descent
-from gapkernel.models.solvers import svm as solver
 from gapkernel.sklearn import KernelRidge, KernelRidgeClassifier, KernelSVC, KernelSVR
 from tests.models.solvers.problems import KERNEL, LABELS, VALUES, WORDS
 from tests.tiles.examples import words
@@ -82,8 +80,8 @@ def test_a_search_reaches_the_kernels_parameters():
     assert search.best_estimator_.model_.kernel == gk.Substring((1, 2)) and search.best_score_ > 0.6
 
 
-def test_the_warning_is_scikit_learns(monkeypatch):
-    monkeypatch.setattr(solver, "MOST_TURNS", 0)
+def test_the_warning_is_scikit_learns(seams):
+    seams.set(MOST_TURNS=0)
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         KernelSVC(BY_ROUTE["sparse rows"]).fit(WORDS, NAMES)
 
@@ -176,10 +174,8 @@ def test_many_classes_stay_within_max_memory():
 
 
 @pytest.mark.parametrize(("route", "method"), [("sparse rows", "descend"), ("stored matrix", "_smo")])
-def test_ctrl_c_stops_all_the_work(route, method, monkeypatch):
-    monkeypatch.setattr(coordinate_descent, "MOST_PASSES", 10**9)
-    monkeypatch.setattr(coordinate_descent, "ENTRY_SECONDS", 1)
-    monkeypatch.setattr(solver, "usual_seconds", lambda count: 100)
+def test_ctrl_c_stops_all_the_work(route, method, seams):
+    seams.set(MOST_PASSES=10**9, ENTRY_SECONDS=1, usual_seconds=lambda count: 100)
     KernelSVC(BY_ROUTE[route]).fit(WORDS, LABELS)  # compiles
     # With random labels, six features and a huge C, neither method comes near the end.
     endless, labels = KernelSVC(BY_ROUTE[route].replace(length=1), C=1e12), np.arange(len(WORDS)) % 2

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gapkernel as gk
-from gapkernel.sklearn import GramTransformer, Nystroem, Sketch, transformers
+from gapkernel.sklearn import GramTransformer, Nystroem, Sketch
 
 WORDS = ["banana", "bandana", "cabana", "canal", "manual", "annual", "nasal", "panama"]
 NEW = ["savanna", "canned", ""]
@@ -92,8 +92,8 @@ def test_a_new_parameter_waits_for_the_next_fit():
     np.testing.assert_array_equal(transformer.fit_transform(WORDS), gk.Subsequence(2, decay=0.9).gram(WORDS))
 
 
-def test_nystroem_matches_its_formula(monkeypatch):
-    monkeypatch.setattr(transformers, "PROJECTED_ROWS", 3)
+def test_nystroem_matches_its_formula(seams):
+    seams.set(PROJECTED_ROWS=3)
     nystroem = Nystroem(KERNEL, 4, random_state=1)
     rows, gram, chosen = nystroem.fit_transform(WORDS), KERNEL.gram(WORDS), nystroem.component_indices_
     assert list(nystroem.components_) == [WORDS[i] for i in chosen]

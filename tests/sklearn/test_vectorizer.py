@@ -8,7 +8,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gapkernel as gk
-from gapkernel.sklearn.vectorizer import Vectorizer
+from gapkernel.sklearn import Vectorizer
 
 WORDS = ["banana", "bandana", "cabana", "canal", "manual", "annual", "nasal", "panama"]
 NEW = ["zavanna", "canned", "", "xyz"]

@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-from gapkernel.core import threads
 from tests.tiles.examples import Letters, words
 
 
@@ -22,8 +21,8 @@ def test_a_forced_bar_goes_to_standard_error_and_moves_within_one_block(capsys):
     ("option", "terminal", "patience", "shown"),
     [(None, True, 0, True), (None, True, 1000, False), (None, False, 0, False), (False, True, 0, False)],
 )
-def test_an_unasked_bar_needs_a_terminal_and_a_long_job(option, terminal, patience, shown, capsys, monkeypatch):
-    monkeypatch.setattr(threads, "PATIENCE", patience)
+def test_an_unasked_bar_needs_a_terminal_and_a_long_job(option, terminal, patience, shown, capsys, monkeypatch, seams):
+    seams.set(PATIENCE=patience)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     Letters(1, pause=0.2).nearest(["ab"], ["ba"], k=1, progress=option)

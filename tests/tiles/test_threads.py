@@ -10,7 +10,6 @@ import pytest
 import gapkernel as gk
 from gapkernel.core.threads import AHEAD, run_each
 from gapkernel.core.tile import STOP, new_control
-from gapkernel.tiles.sinks import digested
 from tests.tiles.examples import Letters, distinct_words, exit_code, fork, letter_products, peak_bytes, words
 
 run = partial(run_each, threads=2, seconds=1.0)
@@ -36,20 +35,19 @@ def test_no_part_starts_once_the_enclosing_task_is_stopped():
     assert done == [0, 1, 2]
 
 
-def test_threads_change_nothing(monkeypatch):
+def test_threads_change_nothing(seams):
     kernel, X, threads = gk.Subsequence(3, decay=0.7).with_options(engine="dp"), words(300, sizes=(5, 30)), set()
-    monkeypatch.setattr("gapkernel.core.threads.BRIEF", 0)
-    monkeypatch.setattr("gapkernel.tiles.cutting.tile_edge", lambda _: 64)
+    seams.small_tiles_on_a_pool(64)
     one, two_have_begun = kernel.gram(X, n_jobs=1), threading.Event()
 
-    def watched(*arguments):
+    def watched(digested, *arguments):
         threads.add(threading.get_ident())
         if len(threads) > 1:
             two_have_begun.set()
         assert two_have_begun.wait(60)
         return digested(*arguments)
 
-    monkeypatch.setattr("gapkernel.tiles.running.digested", watched)
+    seams.wrap("digested", watched)
     np.testing.assert_array_equal(kernel.gram(X, n_jobs=4), one)
     assert 1 < len(threads) <= 4 and (one == one.T).all()
 

@@ -4,10 +4,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.core.options import Options
-from gapkernel.tiles.cutting import cut
 from tests import strategies
 from tests.contract import TOLERANCE
+from tests.seams import only_tile, raw_engine
 
 MATRIX = gk.Similarity("abc", [[1, 0.5, -0.25], [0.5, 2, 0], [-0.25, 0, 0.5]])
 VECTORS = gk.Similarity.from_vectors({"a": [1, 0, 1], "b": [1, 2, 0], "c": [0, -1, 3], "z": [1, 1, 1]})
@@ -40,10 +39,8 @@ def strings(sizes, alphabet="abcd", seed=0):
 
 
 def engine_and_tile(kernel, items, engine="dp"):
-    encoded = kernel._encoded(items, "X")
-    engine = kernel._raw_engine(encoded, encoded, Options(device="cuda", engine=engine))
-    (tile,) = cut(engine).tiles()
-    return engine, tile
+    engine = raw_engine(kernel, items, device="cuda", engine=engine)
+    return engine, only_tile(engine)
 
 
 def assert_same_as_cpu(kernel, X, Y=None, *, dtype="float64", engine="dp", **options):

@@ -7,13 +7,11 @@ from string import ascii_lowercase
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.costs import GPU_COSTS
 from gapkernel.backends.cuda.devices import STREAMS, CudaError
-from gapkernel.core.engine import Hints
-from gapkernel.engines.subsequence.cuda import choices as cuda
 from tests.engines.cuda.cases import assert_same_as_cpu, strings
 from tests.engines.cuda.emulator import Emulator, Kernel
 from tests.engines.cuda.errors import CUBLASError, CUDARuntimeError, driver_error, nvrtc_error
+from tests.seams import current
 
 KERNEL = gk.Subsequence(5).with_options(engine="dp")
 SMALL, LARGE = strings([12] * 6), strings([200]) * 4000
@@ -34,9 +32,9 @@ def failing(status, error=CUDARuntimeError):
 
 
 @pytest.fixture
-def eager(monkeypatch):
+def eager(seams):
     """Makes "auto" want a GPU for any job."""
-    monkeypatch.setattr(GPU_COSTS, "start", -1e9)
+    seams.replace("GPU_COSTS.start", -1e9)
 
 
 @pytest.mark.filterwarnings("error")
@@ -105,11 +103,11 @@ def test_a_device_is_chosen_by_name(emulate):
         KERNEL.gram(SMALL, device="cuda:2")
 
 
-def test_tiles_run_at_once_on_every_device_and_on_streams_of_their_own(emulate, monkeypatch):
+def test_tiles_run_at_once_on_every_device_and_on_streams_of_their_own(emulate, seams):
     cupy, items = emulate(devices=2), strings([12] * 40)
     expected = KERNEL.gram(items, items[:32], device="cuda:0")
-    monkeypatch.setattr(cuda.CudaDP, "hints", Hints(least_items=512, most_items=16))
-    monkeypatch.setattr(cuda.CudaDP, "seconds", 0.01)
+    seams.small_gpu_tiles()
+    seams.replace("CudaDP.seconds", 0.01)
     together, met = threading.Barrier(4, timeout=20), []
 
     def meet(launch):
@@ -227,5 +225,5 @@ def test_a_device_too_old_for_the_compiler_is_told_which_extra_it_needs(emulate)
 def test_auto_allows_for_compiling(emulate):
     emulate(**H100)
     items = LARGE[:1000]
-    assert 1 < KERNEL.plan(items, device="cpu", n_jobs=GPU_COSTS.cpu_threads).seconds < 3
+    assert 1 < KERNEL.plan(items, device="cpu", n_jobs=current("GPU_COSTS.cpu_threads")).seconds < 3
     assert KERNEL.plan(items).device == "cpu"

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.core.tile import DONE, STOP
-from gapkernel.engines.subsequence.cuda import dp, launches
 from tests import naive, strategies
 from tests.contract import TOLERANCE, Contract
 from tests.engines.cuda.cases import FORMS, KERNELS, MATRIX, VECTORS, assert_same_as_cpu, engine_and_tile, strings
+from tests.seams import progress, stop
 
 RAGGED = strings([0, 1, 2, 7, 8, 9, 16, 19, 20, 21, 24, 31, 32, 33, 39, 40, 41, 64, 65, 80, 81, 97] * 2)
 KERNEL = FORMS["one length"]
@@ -39,8 +38,8 @@ def test_every_form_agrees_with_the_cpu_at_the_edges_of_strips_and_packs(gpu, fo
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_runs_on_the_device_alone(cupy, monkeypatch, form):
-    monkeypatch.setattr(dp.SubsequenceEngine, "block", None)
+def test_every_form_runs_on_the_device_alone(cupy, seams, form):
+    seams.forbid("SubsequenceEngine.block")
     on_device(FORMS[form], RAGGED[:18], dtype="float32")
     assert precisions(cupy) == {"float"}
 
@@ -103,10 +102,10 @@ def test_each_symmetric_pair_is_computed_once(cupy):
 
 
 @pytest.mark.parametrize("form", ["one length", "all", "levels in memory", "soft"])
-def test_bits_depend_on_neither_launches_nor_memory(emulate, monkeypatch, form):
+def test_bits_depend_on_neither_launches_nor_memory(emulate, seams, form):
     roomy = emulate(processors=4)
     expected = on_device(FORMS[form], RAGGED)
-    monkeypatch.setattr(launches, "LAUNCH_WORK", 2**12)
+    seams.set(LAUNCH_WORK=2**12)
     tight = emulate(memory=2**21)
     tight.free = 20_000 + max(launch.args["carry_size"] * 8 for launch in roomy.launches)
     tight.on_launch = lambda launch: tight.launches.append(launch.args["first"])  # keep no arrays
@@ -121,8 +120,8 @@ def test_too_little_memory_for_one_pair_names_the_way_out(cupy):
 
 
 @pytest.mark.parametrize("similarity", [MATRIX, VECTORS])
-def test_a_large_vocabulary_is_matched_in_small_tables(cupy, monkeypatch, similarity):
-    monkeypatch.setattr(dp, "TABLE_ENTRIES", 150)
+def test_a_large_vocabulary_is_matched_in_small_tables(cupy, seams, similarity):
+    seams.set(TABLE_ENTRIES=150)
     items = [f"ab{text}c" for text in strings([6] * 9, "abcdefghijklmnopqrstuvwxyz")]
     assert_same_as_cpu(gk.Subsequence(3, similarity=similarity), items)
     assert len(cupy.launches) > 3 and all(launch.args["matches"][1:].size <= 150 for launch in cupy.launches)
@@ -133,19 +132,19 @@ def test_a_few_very_long_items_go_to_the_cpu(cupy):
     assert not cupy.launches
 
 
-def test_a_block_reports_progress_and_stops_between_launches(cupy, monkeypatch):
-    monkeypatch.setattr(launches, "LAUNCH_WORK", 2**16)
+def test_a_block_reports_progress_and_stops_between_launches(cupy, seams):
+    seams.set(LAUNCH_WORK=2**16)
     engine, tile = engine_and_tile(KERNEL, RAGGED)
     shares = []
-    cupy.on_launch = lambda launch: shares.append(tile.control[DONE])
+    cupy.on_launch = lambda launch: shares.append(progress(tile))
     engine.block(tile)
-    assert len(shares) > 3 and (np.diff(shares) > 0).all() and tile.control[DONE] == pytest.approx(1)
+    assert len(shares) > 3 and (np.diff(shares) > 0).all() and progress(tile) == pytest.approx(1)
 
-    def stop(launch):
+    def stopping(launch):
         cupy.launches.append(launch)
-        tile.control[STOP] = 1
+        stop(tile)
 
-    cupy.on_launch = stop
+    cupy.on_launch = stopping
     engine.block(tile)
     assert len(cupy.launches) == 1
 

@@ -7,12 +7,10 @@ import pytest
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.core.engine import Hints
-from gapkernel.core.tile import DONE, STOP
-from gapkernel.engines.subsequence.cuda import features
 from tests.contract import TOLERANCE, Contract
 from tests.engines.cuda.cases import KERNELS, MATRIX, assert_same_as_cpu, engine_and_tile, strings
 from tests.engines.cuda.compiling import in_isolation
+from tests.seams import current, progress, stop
 
 KERNEL = gk.Subsequence(3).with_options(engine="features", device="cuda")
 DNA = ["ACGT" + text for text in strings(range(40), "ACGT")]
@@ -50,7 +48,7 @@ def test_counts_stay_whole(gpu):
 
 def test_float32_products_do_not_drift(gpu):
     """After one large term, each of the rest is too small to change a float32 sum."""
-    kernel, item = gk.Subsequence(1), [0] * 4200 + list(range(1, features.WIDEST))
+    kernel, item = gk.Subsequence(1), [0] * 4200 + list(range(1, current("WIDEST")))
     assert_same_as_cpu(kernel, [item], [item[::-1]], dtype="float32", engine="features")
 
 
@@ -59,18 +57,18 @@ def test_values_too_large_for_float32_are_multiplied_in_float64(gpu):
 
 
 def test_items_whose_sums_could_drift_go_to_the_cpu(cupy):
-    assert_same_as_cpu(KERNEL, ["AC" * features.LONGEST_ITEM], DNA[:2], engine="features")
+    assert_same_as_cpu(KERNEL, ["AC" * current("LONGEST_ITEM")], DNA[:2], engine="features")
     assert not cupy.launches
 
 
-def test_features_are_built_once_if_they_fit(cupy, monkeypatch):
-    monkeypatch.setattr(features.CudaFeatures, "hints", Hints(least_items=512, most_items=16))
+def test_features_are_built_once_if_they_fit(cupy, seams):
+    seams.small_gpu_tiles()
     KERNEL.gram(DNA)
     assert sorted(built(cupy)) == [8, 16, 16]
 
 
-def test_a_long_side_is_taken_in_parts(cupy, monkeypatch):
-    monkeypatch.setattr(features.CudaFeatures, "hints", Hints(least_items=512, most_items=16))
+def test_a_long_side_is_taken_in_parts(cupy, seams):
+    seams.small_gpu_tiles()
     assert_same_as_cpu(KERNEL, DNA[:2], DNA, engine="features")
     assert max(built(cupy)) <= 16 and sum(built(cupy)) == 42
 
@@ -86,8 +84,8 @@ def test_the_device_keeps_within_max_memory_and_is_left_empty(cupy):
 
 
 @pytest.mark.parametrize(("free", "same_tiles"), [(120_000, True), (30_000, False)])
-def test_a_full_device_gives_up_its_cache_and_then_shrinks_the_tile(cupy, monkeypatch, free, same_tiles):
-    monkeypatch.setattr(features, "WIDEST", 64)
+def test_a_full_device_gives_up_its_cache_and_then_shrinks_the_tile(cupy, seams, free, same_tiles):
+    seams.set(WIDEST=64)
     counts = set()
     cupy.on_launch, cupy.free = lambda launch: counts.add(int(launch.args["item_count"])), free
     assert_same_as_cpu(gk.Subsequence(5), DNA, engine="features")
@@ -99,17 +97,17 @@ def test_threads_share_no_memory_that_they_write(cupy):
     assert_same_as_cpu(gk.Subsequence((2, 3)), DNA[:12], engine="features")
 
 
-def test_a_block_stops_between_panels_and_pickles_without_the_device(cupy, monkeypatch):
-    monkeypatch.setattr(features, "WIDEST", 16)
+def test_a_block_stops_between_panels_and_pickles_without_the_device(cupy, seams):
+    seams.set(WIDEST=16)
     engine, tile = engine_and_tile(KERNEL, DNA, "features")
     expected = engine.block(tile)
-    assert tile.control[DONE] == 1
+    assert progress(tile) == 1
     cupy.launches.clear()
     copy = pickle.loads(pickle.dumps(engine))
-    cupy.on_launch = lambda launch: (cupy.launches.append(launch), tile.control.put(STOP, 1))
+    cupy.on_launch = lambda launch: (cupy.launches.append(launch), stop(tile))
     copy.block(tile)
     assert len(cupy.launches) == 1
-    tile.control[STOP] = 0
+    stop(tile, asked=False)
     cupy.on_launch = cupy.launches.append
     assert (copy.block(tile) == expected).all()
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.cuda.blocks import CudaEngine, Finishing, Sums
+from gapkernel.backends.cuda.blocks import Finishing, Sums
 from gapkernel.backends.cuda.devices import named_devices
-from gapkernel.core.engine import Hints
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles import sinks
 from gapkernel.tiles.sinks import DeviceSink
 from tests.contract import TOLERANCE
 from tests.engines.cuda.cases import assert_same_as_cpu, engine_and_tile, strings
+from tests.seams import opened
 
 KERNEL = gk.Subsequence(3).with_options(device="cuda", engine="dp")
 ITEMS = strings(np.arange(40) * 7 % 23)  # their order by size is not their order in the list, and some are empty
@@ -20,32 +20,32 @@ SIDES = {"symmetric": (ITEMS, None), "wide": (ITEMS[:5], ITEMS), "tall": (ITEMS,
 
 
 @pytest.fixture(autouse=True)
-def small_tiles(monkeypatch):
-    monkeypatch.setattr(CudaEngine, "hints", Hints(least_items=512, most_items=16, may_widen=False))
+def small_tiles(seams):
+    seams.small_gpu_tiles(may_widen=False)
 
 
-def by_the_host(monkeypatch, job):
-    with monkeypatch.context() as patch:
-        patch.setattr(sinks, "_from_gpu", lambda engine, sink, tile: engine.block(tile))
+def by_the_host(job):
+    with opened() as seams:
+        seams.set(_from_gpu=lambda engine, sink, tile: engine.block(tile))
         return job()
 
 
 @pytest.mark.parametrize("engine", ["dp", "features"])
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("sides", SIDES)
-def test_the_gpu_alone_gives_the_bits_that_the_host_gives(gpu, monkeypatch, sides, dtype, engine):
+def test_the_gpu_alone_gives_the_bits_that_the_host_gives(gpu, sides, dtype, engine):
     for kernel in (KERNEL.with_options(dtype=dtype, engine=engine).replace(normalize=n) for n in (True, False)):
-        expected = by_the_host(monkeypatch, lambda k=kernel: assert_same_as_cpu(k, *SIDES[sides], **k._options))
-        with monkeypatch.context() as patch:
-            patch.delattr(sinks, "finish")
+        expected = by_the_host(lambda k=kernel: assert_same_as_cpu(k, *SIDES[sides], **k._options))
+        with opened() as seams:
+            seams.forbid("finish")
             assert (kernel.gram(*SIDES[sides]) == expected).all()
             assert (kernel.gram(*SIDES[sides], out=gpu.empty(expected.shape, dtype)).get() == expected).all()
 
 
-def test_other_sinks_get_finished_blocks_in_the_tiles_order(gpu, monkeypatch):
+def test_other_sinks_get_finished_blocks_in_the_tiles_order(gpu, seams):
     items = ["abc" + item for item in ITEMS]
-    expected = by_the_host(monkeypatch, lambda: KERNEL.nearest(items, k=3, dtype="float32"))
-    monkeypatch.delattr(sinks, "finish")
+    expected = by_the_host(lambda: KERNEL.nearest(items, k=3, dtype="float32"))
+    seams.forbid("finish")
     assert np.array_equal(KERNEL.nearest(items, k=3, dtype="float32"), expected)
 
 

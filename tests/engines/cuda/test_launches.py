@@ -4,8 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.backends.cuda.blocks import CudaEngine
-from gapkernel.core.engine import Hints
 from gapkernel.engines.subsequence.cuda import launches
 from tests.engines.cuda.cases import FORMS, assert_same_as_cpu, strings
 from tests.engines.cuda.compiling import in_isolation
@@ -42,8 +40,8 @@ def test_a_plan_has_each_unit_with_any_work_once_by_descending_work(sizes, trian
     assert sum(share for batch in batches for _, share in batch.launches) == pytest.approx(bool(batches) * 1.0)
 
 
-def test_tiles_of_one_shape_share_a_plan_and_each_band_is_uploaded_once(cupy, monkeypatch):
-    monkeypatch.setattr(CudaEngine, "hints", Hints(least_items=512, most_items=16))
+def test_tiles_of_one_shape_share_a_plan_and_each_band_is_uploaded_once(cupy, seams):
+    seams.small_gpu_tiles()
     launches.plan.cache_clear()
     assert_same_as_cpu(gk.Subsequence(5), strings([9] * 64))
     assert launches.plan.cache_info()[:2] == (8, 2)  # ten tiles, and one plan each for those on and off the diagonal
@@ -57,8 +55,8 @@ def test_one_long_target_does_not_take_the_blocks_from_the_rest(emulate):
 
 
 @pytest.mark.parametrize("form", ["one length", "levels in memory"])
-def test_threads_share_no_memory_that_they_write(cupy, monkeypatch, form):
-    monkeypatch.setattr(launches, "LAUNCH_WORK", 2**14)
+def test_threads_share_no_memory_that_they_write(cupy, seams, form):
+    seams.set(LAUNCH_WORK=2**14)
     cupy.run = in_isolation
     assert_same_as_cpu(FORMS[form], strings([27, 45, 50]), strings([9, 27] * 17, seed=1))
     assert max(launch.grid for launch in cupy.launches) > (1,)

@@ -6,23 +6,22 @@ import pytest
 
 import gapkernel as gk
 from gapkernel.backends.cuda.devices import named_devices
-from gapkernel.core.tile import STOP
-from gapkernel.engines.subsequence.cuda import launches
 from tests.engines.cuda.cases import engine_and_tile, strings
 from tests.engines.cuda.emulator import Device
+from tests.seams import stop
 
 KERNEL, ITEMS = gk.Subsequence(3), strings(range(5, 45))
 
 
-def a_stop_is_heard_between_launches(cupy, monkeypatch):
-    monkeypatch.setattr(launches, "LAUNCH_WORK", 2**14)
+def a_stop_is_heard_between_launches(cupy, seams):
+    seams.set(LAUNCH_WORK=2**14)
     engine, tile = engine_and_tile(KERNEL, ITEMS)
-    cupy.on_launch = lambda launch: (cupy.launches.append(launch), tile.control.put(STOP, 1))
+    cupy.on_launch = lambda launch: (cupy.launches.append(launch), stop(tile))
     engine.block(tile)
     return len(cupy.launches) == 1
 
 
-def another_stream_reads_features_as_soon_as_they_are_cached(cupy, monkeypatch):
+def another_stream_reads_features_as_soon_as_they_are_cached(cupy, seams):
     engine, tile = engine_and_tile(KERNEL, ITEMS, "features")
     gemm, blocks = cupy.cublas.gemm, []
 
@@ -35,7 +34,7 @@ def another_stream_reads_features_as_soon_as_they_are_cached(cupy, monkeypatch):
     return (engine.block(tile) == blocks[0]).all()
 
 
-def another_stream_reads_symbols_as_soon_as_they_are_cached(cupy, monkeypatch):
+def another_stream_reads_symbols_as_soon_as_they_are_cached(cupy, seams):
     engine, tile = engine_and_tile(KERNEL, ITEMS)
     zeros, blocks = cupy.zeros, []
 
@@ -49,7 +48,7 @@ def another_stream_reads_symbols_as_soon_as_they_are_cached(cupy, monkeypatch):
     return (engine.block(tile) == blocks[0]).all()
 
 
-def the_cache_is_dropped_while_another_stream_reads_it(cupy, monkeypatch):
+def the_cache_is_dropped_while_another_stream_reads_it(cupy, seams):
     engine, tile = engine_and_tile(KERNEL, ITEMS, "features")
     expected, gemm = engine.block(tile), cupy.cublas.gemm
     named_devices("cuda")[0].threads = ThreadPoolExecutor(1)  # a new thread has a new stream
@@ -57,7 +56,7 @@ def the_cache_is_dropped_while_another_stream_reads_it(cupy, monkeypatch):
     return (engine.block(tile) == expected).all()
 
 
-def the_caller_reads_what_the_host_copied_to_out(cupy, monkeypatch):
+def the_caller_reads_what_the_host_copied_to_out(cupy, seams):
     out = KERNEL.gram(ITEMS, out=cupy.empty((40, 40), "float64"), device="cpu")
     return (out.get() == KERNEL.gram(ITEMS, device="cpu")).all()
 
@@ -73,9 +72,9 @@ WAITS = {
 
 @pytest.mark.parametrize("waits", [True, False])
 @pytest.mark.parametrize("function", WAITS)
-def test_a_case_holds_with_its_wait_and_not_without(cupy, monkeypatch, function, waits):
+def test_a_case_holds_with_its_wait_and_not_without(cupy, seams, function, waits):
     cupy.forgets_to_wait = None if waits else function
-    assert WAITS[function](cupy, monkeypatch) == waits
+    assert WAITS[function](cupy, seams) == waits
 
 
 @pytest.mark.parametrize("waits", [True, False])

@@ -8,12 +8,9 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.simd import cell, comparison, emitter
-from gapkernel.backends.simd.driver import STRIPED
-from gapkernel.core.tile import new_control
-from gapkernel.engines.subsequence import cell as program
 from tests import naive
 from tests.contract import TOLERANCE
+from tests.seams import pair_values, raw_engine, stripes
 
 S = gk.Subsequence
 SOFT = gk.Similarity("abc", [[1, 0.5, 0], [0.5, 1, 0.25], [0, 0.25, 1]])
@@ -44,18 +41,6 @@ def assert_normalised(kernel, X, Y=None, dtype="float64"):
     np.testing.assert_allclose(kernel.gram(X, Y, dtype=dtype), expected, atol=TOLERANCE[dtype], rtol=0)
 
 
-@pytest.fixture
-def short_chunks(monkeypatch):
-    """Chunks of 5 rows and periods of 12 columns, so that items of 90 cross many. Yields the packs that were made."""
-    made, pack = [], comparison.pack_targets
-    monkeypatch.setattr(comparison, "pack_targets", lambda *args: made.append(pack(*args)) or made[-1])
-    monkeypatch.setattr(cell, "TALLEST_CHUNK", 5)
-    monkeypatch.setattr(program, "LONGEST_PERIOD", 12)
-    program.program.cache_clear()
-    yield made
-    program.program.cache_clear()
-
-
 UNEVEN = [text(size) for size in (0, 4, 19, 20, 21, 23)] * 7 + [text(97)]
 
 
@@ -79,36 +64,35 @@ def test_packs_stripes_and_chunks(kernel, dtype, short_chunks):
     assert_normalised(kernel, UNEVEN, dtype=dtype)
     assert_normalised(kernel, [text(30, "abz")], UNEVEN, dtype)
     assert_normalised(kernel, UNEVEN, [text(97)], dtype)
-    assert {flag for packs in short_chunks for flag in packs.table[:, STRIPED]} == {0, 1}
+    assert stripes(short_chunks) == {False, True}
 
 
-def test_a_normalised_matrix_compares_an_item_with_itself_once(monkeypatch):
-    compared, run = [], comparison.run
-
-    def counting(*args):
-        sums, edge = run(*args)
+def test_a_normalised_matrix_compares_an_item_with_itself_once(seams):
+    def counting(run, *arguments):
+        sums, edge = run(*arguments)
         compared.append(np.count_nonzero(sums))
         return sums, edge
 
-    monkeypatch.setattr(comparison, "run", counting)
-    assert_normalised(S(3), [text(300), text(400)])
+    compared = []
+    seams.wrap("run", counting)
+    assert_normalised(S(3), [text(100), text(130)])
     assert compared == [2, 1]  # two norms, then one pair
 
 
 @pytest.mark.parametrize(
     ("machine", "kernel", "dtype"),
     [
-        (emitter.AVX512, S(5), "float32"),
-        (emitter.AVX512, S((2, 5), decay=0.9), "float64"),
-        (emitter.AVX512, S("all"), "float32"),
-        (emitter.AVX2, S(5), "float32"),
-        (emitter.AVX2, S((2, 5), decay=0.9), "float64"),
-        (emitter.NEON, S("all"), "float32"),
-        (emitter.NEON, S((2, 5), decay=0.9), "float64"),
+        ("AVX512", S(5), "float32"),
+        ("AVX512", S((2, 5), decay=0.9), "float64"),
+        ("AVX512", S("all"), "float32"),
+        ("AVX2", S(5), "float32"),
+        ("AVX2", S((2, 5), decay=0.9), "float64"),
+        ("NEON", S("all"), "float32"),
+        ("NEON", S((2, 5), decay=0.9), "float64"),
     ],
 )
-def test_every_vector_width(machine, kernel, dtype, monkeypatch, short_chunks):
-    monkeypatch.setattr(emitter, "host", lambda: machine)
+def test_every_vector_width(machine, kernel, dtype, seams, short_chunks):
+    seams.vectors(machine)
     assert_normalised(kernel, UNEVEN, dtype=dtype)
 
 
@@ -169,25 +153,24 @@ def test_a_self_value_that_cancels_counts_as_zero():
     np.testing.assert_allclose(S(1, similarity=opposite).gram(["ab", "a", "b"]), [[0, 0, 0], [0, 1, -1], [0, -1, 1]])
 
 
-def test_word_vectors_need_no_table_of_the_vocabulary(monkeypatch):
+def test_word_vectors_need_no_table_of_the_vocabulary(seams):
     rng = np.random.default_rng(0)
     kernel = S(3, similarity=gk.Similarity.from_vectors(dict(enumerate(rng.random((50_000, 4))))))
     X = [tuple(row) for row in rng.integers(0, 50_000, (7, 6)).tolist()]
     whole = kernel.gram(X)
     assert_normalised(kernel, X[:3])
-    monkeypatch.setattr(comparison, "MOST_ROOM", 1600)
+    seams.set(MOST_ROOM=1600)
     np.testing.assert_allclose(kernel.gram(X), whole, atol=1e-13)
     np.testing.assert_allclose(kernel.gram(X[:2], X), whole[:2], atol=1e-13)
 
 
 @dtypes
 @pytest.mark.parametrize("kernel", [S(3, similarity=SOFT), S(3, decay=1e-300, similarity=SOFT)], ids=repr)
-def test_one_pair_with_too_large_a_table_goes_by_in_pieces(kernel, dtype, monkeypatch):
-    resumed, run = [], comparison.run
-    monkeypatch.setattr(comparison, "run", lambda *args: resumed.append(args[7:] and args[7] is not None) or run(*args))
-    monkeypatch.setattr(comparison, "MOST_ROOM", 1500)
+def test_one_pair_with_too_large_a_table_goes_by_in_pieces(kernel, dtype, seams):
+    sweeps = seams.spy("run")
+    seams.set(MOST_ROOM=1500)
     assert_normalised(kernel, [text(45, "abcdefghijkl"), text(70, "abcdefghijkl")], dtype=dtype)
-    assert any(resumed)
+    assert any(edge is not None for call in sweeps for edge in call.arguments[7:])  # a sweep resumed another
 
 
 @dtypes
@@ -196,10 +179,10 @@ def test_one_pair_with_too_large_a_table_goes_by_in_pieces(kernel, dtype, monkey
 def test_a_different_pair_in_each_lane(kernel, columns, dtype, short_chunks):
     rows, rng = [text(size, "abz", 1) for size in (0, 7, 18, 22, 60)] * 3 + ["a" * 80], np.random.default_rng(0)
     i, j = rng.integers(len(rows), size=90), rng.integers(len(columns), size=90)
-    raw = kernel._raw_engine(*kernel._sides(rows, columns), kernel._resolve({"dtype": dtype}))
+    raw = raw_engine(kernel, rows, columns, dtype=dtype)
     expected = [float(by_table(kernel, rows[a], columns[b])) for a, b in zip(i, j, strict=True)]
-    np.testing.assert_allclose(raw.pair_values(i, j, new_control()).floats(), expected, rtol=TOLERANCE[dtype])
-    assert not short_chunks[0].table[:, STRIPED].all()
+    np.testing.assert_allclose(pair_values(raw, i, j), expected, rtol=TOLERANCE[dtype])
+    assert False in stripes(short_chunks[:1])
 
 
 def test_denormals_work_again_afterwards():

@@ -3,7 +3,6 @@
 import math
 import pickle
 import tracemalloc
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,30 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.backends.listing import subsequences
-from gapkernel.backends.simd.comparison import Comparison
-from gapkernel.core.tile import STOP
-from gapkernel.engines.subsequence import choices as planner
-from gapkernel.engines.subsequence import dense
-from gapkernel.engines.subsequence.dense import DenseFeatures
-from gapkernel.engines.subsequence.sparse import sparse_engine
-from gapkernel.tiles.cutting import cut
 from tests import naive, strategies
 from tests.contract import TOLERANCE, Contract
+from tests.seams import only_tile, opened, raw_engine, stop
 
 S = gk.Subsequence
 dtypes = pytest.mark.parametrize("dtype", TOLERANCE)
 
 
-def force(monkeypatch, engine):
-    monkeypatch.setattr(planner, "_by_features", lambda direct: [engine(direct)])
-    return engine
-
-
-@pytest.fixture(params=[DenseFeatures, sparse_engine])
-def engine(request, monkeypatch):
+@pytest.fixture(params=["dense", "sparse"])
+def engine(request, seams):
+    seams.features_engine(request.param)
     with gk.options(engine="features", device="cpu"):
-        yield force(monkeypatch, request.param)
+        yield request.param
 
 
 def texts(count, longest, alphabet="aaaabbbccd", seed=0):
@@ -53,16 +41,16 @@ class TestDense(Contract):
     options = {"engine": "features", "device": "cpu"}  # noqa: RUF012
 
     @pytest.fixture(autouse=True)
-    def _forced(self, monkeypatch):
-        force(monkeypatch, DenseFeatures)
+    def _forced(self, seams):
+        seams.features_engine("dense")
 
 
 class TestSparse(TestDense):
     items = strategies.sequences
 
     @pytest.fixture(autouse=True)
-    def _forced(self, monkeypatch):
-        force(monkeypatch, sparse_engine)
+    def _forced(self, seams):
+        seams.features_engine("sparse")
 
 
 @dtypes
@@ -84,8 +72,8 @@ def test_counts_stay_whole(engine):
     assert S(3, decay=1, normalize=False).pair("a" * 300, "ab" * 50) == math.comb(300, 3) * math.comb(50, 3)
 
 
-def test_a_run_of_a_million_symbols_keeps_the_bound(monkeypatch):
-    monkeypatch.delattr(Comparison, "values")  # the recurrence would take minutes
+def test_a_run_of_a_million_symbols_keeps_the_bound(seams):
+    seams.forbid("Comparison.values")  # the recurrence would take minutes
     size, g = 10**6, 0.3
     gaps = np.arange(200)
     feature = math.fsum((size - 1 - gaps) * g ** (gaps + 2.0))
@@ -94,36 +82,34 @@ def test_a_run_of_a_million_symbols_keeps_the_bound(monkeypatch):
     assert kernel.diag(["a" * size]) == pytest.approx(feature**2, rel=1e-12)
 
 
-def test_values_that_fit_no_float(monkeypatch):
-    force(monkeypatch, sparse_engine)
+def test_values_that_fit_no_float(seams):
+    seams.features_engine("sparse")
     X = ["a" * 1200, "a" * 1190]
     assert_like_dp(S("all", decay=1), X, engine="features", device="cpu", max_memory="1GB")
 
 
 def test_a_stopped_tile_leaves_nothing_unfinished_in_the_cache(engine):
     kernel, X = S(2, normalize=False), texts(20, 10)
-    items = kernel._encode(X, "X")
-    bound = kernel._raw_engine(items, items, kernel._resolve({}))
-    (stopped,), (tile,) = cut(bound).tiles(), cut(bound).tiles()
-    module, name = (dense, "fill") if engine is DenseFeatures else (subsequences, "_list_subsequences")
-    build = getattr(module, name)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, name, lambda *args: stopped.control.put(STOP, 1) or build(*args))
+    bound = raw_engine(kernel, X)
+    stopped, tile = only_tile(bound), only_tile(bound)
+    with opened() as seams:
+        seams.wrap(
+            "fill" if engine == "dense" else "_list_subsequences", lambda step, *job: stop(stopped) or step(*job)
+        )
         bound.block(stopped)
     expected = naive.gram(kernel, [X[i] for i in tile.rows.indices])
     for copy in (bound, pickle.loads(pickle.dumps(bound))):
         np.testing.assert_allclose(np.tril(copy.block(tile)), np.tril(expected), rtol=1e-13)
 
 
-def test_features_that_fit_are_built_once(monkeypatch):
-    built, fill = Counter(), dense.fill
-    monkeypatch.setattr(dense, "fill", lambda *args: built.update(args[1].tolist()) or fill(*args))
+def test_features_that_fit_are_built_once(seams):
+    fills = seams.spy("fill")
     S(3, normalize=False).gram(["ACGT" + item for item in texts(1500, 99, "ACGT")], engine="features", device="cpu")
-    assert len(built) == 1500 and set(built.values()) == {1}
+    assert sorted(item for call in fills for item in call.arguments[1].tolist()) == list(range(1500))
 
 
 def test_working_memory_stays_inside_the_limit(engine):
-    X = texts(600, 30 if engine is sparse_engine else 200, "abcdefghijklmnopqrst")
+    X = texts(600, 30 if engine == "sparse" else 200, "abcdefghijklmnopqrst")
     out = S(3).gram(X)
     tracemalloc.start()
     S(3).gram(X, out=out, max_memory="8MB")

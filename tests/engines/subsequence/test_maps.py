@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.subsequence import feature_maps
 from tests import naive, strategies
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree, ready_map
+from tests.seams import opened
 
 S = gk.Subsequence
 short = st.text("ab", max_size=5) | st.text("abc\0😀", max_size=4) | st.lists(st.sampled_from([7, "a"]), max_size=5)
@@ -22,8 +22,8 @@ def texts(count, size, letters, seed=0):
 @pytest.mark.parametrize(("route", "other"), [("sparse rows", "panel_map"), ("dense panels", "sparse_map")])
 @given(strategies.subsequence_kernels, st.lists(short, max_size=4), st.lists(strategies.sequences, max_size=4))
 def test_each_map_agrees_with_the_definition(route, other, kernel, X, Z):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(feature_maps, other, lambda *_: None)
+    with opened() as seams:
+        seams.replace(other, lambda *_: None)
         assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, route, naive.gram))
 
 

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.simd import comparison
-from gapkernel.engines.subsequence import small_jobs
 from tests.engines.subsequence.test_dp import assert_normalised, by_table, text
 
 S = gk.Subsequence
@@ -13,11 +11,8 @@ FEW = [text(size) for size in (0, 1, 4, 19, 23)]
 
 
 @pytest.fixture
-def sweeps(monkeypatch):
-    calls, run = [], comparison.run
-    for module in (comparison, small_jobs):
-        monkeypatch.setattr(module, "run", lambda *args: calls.append(args) or run(*args))
-    return calls
+def sweeps(seams):
+    return seams.spy("run")
 
 
 @pytest.mark.parametrize("kernel", [S(1), S(5), S((2, 7), decay=0.9), S("all"), S(30), S(4, decay=1e-300)], ids=repr)

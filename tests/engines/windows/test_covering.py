@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
-from gapkernel.engines.windows import engine
-from gapkernel.engines.windows.covering import Covering, covering
+from gapkernel.engines.windows.covering import covering
 from tests import naive_substrings  # noqa: F401  (it registers the kernels' definitions)
 from tests.contract import assert_within_promise
 from tests.naive_dna import dna, reverse_complement
@@ -17,16 +16,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:item .* in every window")
 
 
 @pytest.fixture
-def taken(monkeypatch):
-    """The size of the keys of each block that a covering computes."""
-    sizes, values = [], Covering.values
-    monkeypatch.setattr(Covering, "values", lambda self, *args: sizes.append(self.size) or values(self, *args))
-    return sizes
+def taken(seams):
+    """The calls for the blocks that a covering computes."""
+    return seams.spy("Covering.values")
 
 
-def force(monkeypatch, size):
-    monkeypatch.setattr(engine, "WORTH_PLANNING", 0)
-    monkeypatch.setattr(Covering, "pair_seconds", lambda self, *_: float(self.size != size))
+def key_sizes(calls):
+    return {call.arguments[0].size for call in calls}
 
 
 def mutants(count, size, letters, seed=0):
@@ -58,25 +54,25 @@ def test_the_coverings_of_the_usual_kernels_are_the_shortest_possible(length, re
         (gk.GappedKmer(3, informative=3), 3, "abc"),
     ],
 )
-def test_values_agree_with_the_definition(monkeypatch, taken, kernel, size, letters, room):
-    force(monkeypatch, size)
-    monkeypatch.setattr(engine, "INDEX_BYTES", room)
-    monkeypatch.setattr(engine.WindowPairs, "_bytes", lambda *_: 0)
-    monkeypatch.setattr(engine.WindowPairs, "_band", lambda *_: 512)
+def test_values_agree_with_the_definition(seams, taken, kernel, size, letters, room):
+    seams.covering(size)
+    seams.set(INDEX_BYTES=room)
+    seams.replace("WindowPairs._bytes", lambda *_: 0)
+    seams.replace("WindowPairs._band", lambda *_: 512)
     X, Y = mutants(4, 36, letters), mutants(2, 36, letters + "#%" * (letters in (PROTEIN, "abc")), seed=1)
     if kernel.reverse_complement:
         X[1] = reverse_complement(X[1])
     assert_within_promise(kernel.gram(X, engine="dp"), kernel, X)
     assert_within_promise(kernel.gram(Y, X, engine="dp"), kernel, Y, X)
-    assert len(taken) >= 2 and set(taken) == {size}
+    assert len(taken) >= 2 and key_sizes(taken) == {size}
 
 
-def test_a_bucket_of_many_vectors_fills_the_queue(monkeypatch, taken):
+def test_a_bucket_of_many_vectors_fills_the_queue(seams, taken):
     kernel, X = gk.LSGKM(normalize=False), ["A" * 700, "AC" * 300, "T" * 400 + "G" + "T" * 300, *dna(900)]
     by_sweeps = kernel.gram(X, engine="dp")
-    force(monkeypatch, 5)
+    seams.covering(5)
     np.testing.assert_allclose(kernel.gram(X, engine="dp"), by_sweeps, rtol=1e-14)
-    assert taken == [5] * len(taken) != []
+    assert key_sizes(taken) == {5}
 
 
 def test_the_planner_takes_a_covering_for_a_large_block_and_sweeps_for_one_row(taken):
@@ -85,7 +81,7 @@ def test_the_planner_takes_a_covering_for_a_large_block_and_sweeps_for_one_row(t
     row = K[7]
     assert not taken
     np.testing.assert_allclose(K.toarray()[7], row, rtol=0, atol=1e-14)
-    assert taken and min(taken) >= 4
+    assert taken and min(key_sizes(taken)) >= 4
 
 
 def test_repeats_are_swept_since_most_of_their_pairs_are_close(taken):

@@ -7,7 +7,6 @@ import pytest
 
 import gapkernel as gk
 from gapkernel import LSGKM
-from gapkernel.engines.windows import positions
 from gapkernel.kernels.window_kernel import FoldedTable
 from tests.feature_maps import ready_map
 from tests.naive_dna import dna, reverse_complement
@@ -28,9 +27,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:item .* in every window")
 
 
 @pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
-    monkeypatch.setattr(positions, "BATCH", 16)
-    monkeypatch.setattr(positions, "STRETCH", 32)
+def small_batches(seams):
+    seams.set(BATCH=16, STRETCH=32)
 
 
 def folded(kernel, method, *arguments):
@@ -79,9 +77,8 @@ def test_what_the_table_cannot_answer_is_left_to_the_general_way():
 
 
 @pytest.mark.parametrize("kind", [str, str.encode, list])
-def test_a_model_takes_these_ways_for_any_kind_of_sequence(monkeypatch, kind):
-    monkeypatch.setattr("gapkernel.models.positions.scored_mutations", None)
-    monkeypatch.setattr("gapkernel.models.positions.scored_windows", None)
+def test_a_model_takes_these_ways_for_any_kind_of_sequence(seams, kind):
+    seams.forbid("scored_mutations", "scored_windows")
     model, s = gk.Model(KERNELS[0], list(map(kind, X)), V, bias=3), kind(S.lower())
     assert_close(model.mutations(s, kind("ACGT")), folded(KERNELS[0], "mutations", S, tuple("ACGT")))
     assert_close(model.scan(s, 12), folded(KERNELS[0], "scan", S, 12, 1) + 3)

@@ -101,8 +101,8 @@ def test_float32_takes_weights_of_any_size(size):
     np.testing.assert_allclose(found[:, 0] / size, kernel.gram(X)[0], atol=1e-5)
 
 
-def test_the_same_bits_on_any_number_of_threads(monkeypatch):
-    monkeypatch.setattr("gapkernel.core.threads.BRIEF", 1e-9)
+def test_the_same_bits_on_any_number_of_threads(seams):
+    seams.set(BRIEF=1e-9)
     X, V = np.random.default_rng(0).integers(0, 4, (9000, 130)), np.random.default_rng(1).normal(size=(9000, 1))
     kernel = gk.GappedKmer(9, normalize=False)
     one, three = (ready_map(kernel, X, dtype="float32", n_jobs=n_jobs).product(V) for n_jobs in (1, 3))

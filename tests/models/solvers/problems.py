@@ -39,10 +39,3 @@ def matrix(route, items=WORDS, kernel=KERNEL, log=None):
         K.lazy._map = PairMap(K.lazy)
     assert K.lazy.ready_map().route == route
     return K
-
-
-def spy(monkeypatch, owner, name):
-    """A list that receives the positional arguments of each call."""
-    calls, original = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args, **named: calls.append(args) or original(*args, **named))
-    return calls

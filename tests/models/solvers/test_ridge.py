@@ -5,8 +5,8 @@ import pytest
 from sklearn.kernel_ridge import KernelRidge
 
 import gapkernel as gk
-from gapkernel.models.solvers import NotConvergedWarning, one_against_rest, ridge, solve_ridge
-from tests.models.solvers.problems import KERNEL, LABELS, ROUTES, VALUES, WORDS, matrix, spy
+from gapkernel.models.solvers import NotConvergedWarning, one_against_rest, solve_ridge
+from tests.models.solvers.problems import KERNEL, LABELS, ROUTES, VALUES, WORDS, matrix
 
 EACH_ROUTE = pytest.mark.parametrize("route", ROUTES)
 pytestmark = pytest.mark.filterwarnings("error")
@@ -17,8 +17,8 @@ def relative_residuals(gram, alpha, weights, targets):
 
 
 @EACH_ROUTE
-def test_each_route_agrees_with_scikit_learn(route, monkeypatch):
-    runs = spy(monkeypatch, ridge, "_conjugate_gradients")
+def test_each_route_agrees_with_scikit_learn(route, seams):
+    runs = seams.spy("_conjugate_gradients")
     sample_weight = np.random.default_rng(0).choice([0, 0.5, 3], len(WORDS))
     weights, bias = solve_ridge(matrix(route), VALUES, sample_weight, alpha=0.3, tol=1e-10)
     expected = KernelRidge(0.3, kernel="precomputed").fit(KERNEL.gram(WORDS), VALUES, sample_weight).dual_coef_
@@ -29,9 +29,8 @@ def test_each_route_agrees_with_scikit_learn(route, monkeypatch):
 
 @EACH_ROUTE
 @pytest.mark.parametrize("tol", [1e-2, 1e-8])
-def test_tol_bounds_each_outputs_residual_whatever_its_size(route, tol, monkeypatch):
-    monkeypatch.setattr(ridge, "DIRECT_ITEMS", 0)
-    monkeypatch.setattr(ridge, "LANDMARKS", 30)
+def test_tol_bounds_each_outputs_residual_whatever_its_size(route, tol, seams):
+    seams.set(DIRECT_ITEMS=0, LANDMARKS=30)
     targets = np.column_stack([1e-100 * VALUES, 1e100 * one_against_rest(LABELS)[1], 0 * VALUES])
     weights, _ = solve_ridge(matrix(route), targets, alpha=0.01, tol=tol)
     assert relative_residuals(KERNEL.gram(WORDS), 0.01, weights[:, :-1], targets[:, :-1]).max() <= tol
@@ -49,10 +48,10 @@ def test_the_intercept_is_each_outputs_weighted_mean_at_any_offset_and_scale(rou
         assert (bias[output] - offset) / scale == pytest.approx(mean, abs=1e-6)
 
 
-def test_outputs_share_each_product_and_the_preconditioner_saves_some(monkeypatch):
+def test_outputs_share_each_product_and_the_preconditioner_saves_some(seams):
     signs, kernel, preconditioned, plain = one_against_rest(np.arange(150) % 10)[1], gk.Substring((1, 2)), [], []
     solve_ridge(matrix("products", WORDS, kernel, preconditioned), signs, alpha=0.01)
-    monkeypatch.setattr(ridge.System, "preconditioner", lambda *_: np.copy)
+    seams.replace("System.preconditioner", lambda *_: np.copy)
     solve_ridge(matrix("products", WORDS, kernel, plain), signs, alpha=0.01)
     assert plain[0] == signs.shape and len(preconditioned) < len(plain) / 3
 

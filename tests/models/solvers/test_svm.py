@@ -7,14 +7,12 @@ from sklearn.svm import SVC, SVR
 import gapkernel as gk
 from gapkernel.models.solvers import (
     NotConvergedWarning,
-    coordinate_descent,
     one_against_rest,
     quasi_newton,
     solve_svc,
     solve_svr,
-    svm,
 )
-from tests.models.solvers.problems import KERNEL, LABELS, ROUTES, VALUES, WORDS, matrix, spy
+from tests.models.solvers.problems import KERNEL, LABELS, ROUTES, VALUES, WORDS, matrix
 
 SIGNS = np.where(LABELS == 0, 1.0, -1.0)
 EACH_ROUTE = pytest.mark.parametrize("route", ROUTES)
@@ -49,9 +47,9 @@ def violation(gram, signs, weights, C):
 
 @EACH_ROUTE
 @pytest.mark.parametrize(("targets", "epsilon"), [(SIGNS, None), (VALUES, 0.2)], ids=["svc", "svr"])
-def test_each_route_has_its_method_and_agrees_with_scikit_learn(route, targets, epsilon, monkeypatch):
-    calls = {name: spy(monkeypatch, svm, name) for name in filter(None, METHODS.values())}
-    steps = spy(monkeypatch, quasi_newton.Search, "propose_estimated_step")
+def test_each_route_has_its_method_and_agrees_with_scikit_learn(route, targets, epsilon, seams):
+    calls = {name: seams.spy(name) for name in filter(None, METHODS.values())}
+    steps = seams.spy("Search.propose_estimated_step")
     check(route, targets, epsilon=epsilon)
     assert [name for name in calls if calls[name]] == [METHODS[route]] * (route != "products")
     assert (len(steps) > 10) == (route == "products")  # the others leave almost nothing to finish
@@ -91,11 +89,10 @@ def test_classes_are_solved_together_and_one_may_be_absent(route):
     assert not weights[:, 1].any() and bias[1] == -1 and weights[:, 0].any()
 
 
-def test_classes_share_each_product(monkeypatch):
-    K = matrix("products")
-    products = spy(monkeypatch, K.lazy.ready_map(), "product")
+def test_classes_share_each_product():
+    K = matrix("products", log=(products := []))
     solve_svc(K, one_against_rest(LABELS)[1])
-    assert products[0][0].shape[1] == 3 and len(products) <= 25
+    assert products[0][1] == 3 and len(products) <= 25
 
 
 @EACH_ROUTE
@@ -108,13 +105,12 @@ def test_each_output_may_have_its_own_sample_weights(route):
 
 @pytest.mark.parametrize("route", ["stored matrix", "products"])
 @pytest.mark.filterwarnings("error")
-def test_smo_takes_a_large_matrix_block_by_block(route, monkeypatch):
-    monkeypatch.setattr(svm, "BLOCK_BYTES", 8 * 60**2)
-    monkeypatch.setattr(svm, "MOST_PRODUCTS", 0)
-    blocks = spy(monkeypatch, svm, "optimise_pairs")
+def test_smo_takes_a_large_matrix_block_by_block(route, seams):
+    seams.set(BLOCK_BYTES=8 * 60**2, MOST_PRODUCTS=0)
+    blocks = seams.spy("optimise_pairs")
     check(route, SIGNS)
     check(route, VALUES, epsilon=0.2)
-    assert {len(block) for block, *_ in blocks} == {60}
+    assert {len(call.arguments[0]) for call in blocks} == {60}
 
 
 @pytest.mark.parametrize("engine", ["dp", "features"])
@@ -130,8 +126,8 @@ def test_one_huge_item_among_small_ones(engine, C):
 
 
 @pytest.mark.filterwarnings("error")
-def test_smo_alone_solves_a_regression_with_empty_items_and_a_huge_one(monkeypatch):
-    monkeypatch.setattr(svm, "MOST_PRODUCTS", 0)
+def test_smo_alone_solves_a_regression_with_empty_items_and_a_huge_one(seams):
+    seams.set(MOST_PRODUCTS=0)
     rng, kernel = np.random.default_rng(0), gk.Subsequence({1: 0.3, 3: 2}, decay=0.9, normalize=False)
     items = ["".join(rng.choice(list("ACGT"), size)) for size in [*rng.integers(0, 9, 40), 200]]
     for values in rng.normal(size=(5, len(items))):
@@ -160,9 +156,9 @@ def test_folds_share_the_stored_matrix():
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_start_that_gives_up_is_finished_by_products(monkeypatch):
-    monkeypatch.setattr(coordinate_descent, "MOST_PASSES", 1)
-    steps = spy(monkeypatch, quasi_newton.Search, "propose_estimated_step")
+def test_a_start_that_gives_up_is_finished_by_products(seams):
+    seams.set(MOST_PASSES=1)
+    steps = seams.spy("Search.propose_estimated_step")
     check("sparse rows", SIGNS, C=10)
     assert len(steps) > 5
 
@@ -177,14 +173,14 @@ def test_a_slightly_indefinite_kernel(route):
     assert violation(gram, SIGNS, solve_svc(K, SIGNS, C=10)[0], 10) <= 1e-3
 
 
-def test_near_copies_are_solved_from_their_exact_entries(monkeypatch):
-    monkeypatch.setattr(quasi_newton, "FOCUS_COST", 1e9)
+def test_near_copies_are_solved_from_their_exact_entries(seams):
+    seams.set(FOCUS_COST=1e9)
     rng, kernel = np.random.default_rng(0), gk.Substring(4)
     items = ["".join(rng.choice(list("abcdefgh"), 600)) for _ in range(400)]
     items += [item[: -1 - i % 5] for i, item in enumerate(items[:20])]
     values, focused, plain = np.tile(rng.normal(size=400), 2)[:420] + rng.normal(0, 0.05, 420), [], []
     weights, bias = solve_svr(matrix("products", items, kernel, focused), values, C=100, epsilon=0.01)
-    monkeypatch.setattr(quasi_newton, "FOCUS_FROM", np.inf)
+    seams.set(FOCUS_FROM=np.inf)
     expected, its_bias = solve_svr(matrix("products", items, kernel, plain), values, C=100, epsilon=0.01)
     np.testing.assert_allclose(kernel.gram(items) @ (weights - expected), its_bias - bias, atol=3e-3)
     assert len(focused) < 0.7 * len(plain)
@@ -201,17 +197,16 @@ def test_many_large_eigenvalues_make_the_estimate_grow():
 
 
 @pytest.mark.parametrize("route", ["sparse rows", "stored matrix"])
-def test_threads_do_not_change_the_bits(route, monkeypatch):
-    monkeypatch.setattr(coordinate_descent, "ENTRY_SECONDS", 1)
+def test_threads_do_not_change_the_bits(route, seams):
+    seams.set(ENTRY_SECONDS=1)
     signs = one_against_rest(LABELS)[1]
     one, two = (solve_svc(matrix(route, kernel=KERNEL.with_options(n_jobs=n)), signs) for n in (1, 2))
     np.testing.assert_equal(one, two)
 
 
-def test_giving_up_warns_and_returns_feasible_weights(monkeypatch):
-    monkeypatch.setattr(svm, "MOST_TURNS", 1)
-    monkeypatch.setattr(svm, "usual_seconds", lambda count: 1e-6)
-    monkeypatch.setattr(svm.Solver, "_block_seconds", 0)
+def test_giving_up_warns_and_returns_feasible_weights(seams):
+    seams.set(MOST_TURNS=1, usual_seconds=lambda count: 1e-6)
+    seams.replace("Solver._block_seconds", 0)
     with pytest.warns(NotConvergedWarning, match="did not converge.*tol is 0.001"):
         weights, _ = solve_svc(matrix("products", kernel=gk.Substring(1)), SIGNS, C=1e6)
     assert weights.any() and (abs(weights) <= 1e6).all() and abs(weights.sum()) < 1e-3

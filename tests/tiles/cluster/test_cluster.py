@@ -11,9 +11,8 @@ from distributed import Client
 
 import gapkernel as gk
 from benchmarks.suites.scale import loopback_cluster
-from gapkernel.core.threads import AHEAD
 from gapkernel.tiles.broadcast import broadcast
-from gapkernel.tiles.store import Store
+from tests.seams import current
 from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_products, wait_until, words
 
 
@@ -84,21 +83,21 @@ def test_tasks_are_few_at_a_time_and_carry_no_corpus(client, monkeypatch):
 
     monkeypatch.setattr(client, "submit", watched)
     Letters(pause=0.05).gram([word * 200 for word in distinct_words(160)], client=client)
-    assert len(futures) > 3 * AHEAD and max(in_flight) < 2 * AHEAD and max(sizes) < 50_000
+    assert len(futures) > 3 * current("AHEAD") and max(in_flight) < 2 * current("AHEAD") and max(sizes) < 50_000
 
 
-def test_workers_write_the_chunks_and_resume(client, log, tmp_path, monkeypatch):
+def test_workers_write_the_chunks_and_resume(client, log, tmp_path, monkeypatch, seams):
     kernel, X, path = Letters(log=log), words(64), tmp_path / "K.zarr"
     kernel.gram(X, out=path)
     (path / "c/2/1").unlink()
     os.remove(log)
-    monkeypatch.delattr(Store, "write")
+    seams.forbid("Store.write")
     monkeypatch.chdir(tmp_path)
     assert (kernel.gram(X, out="K.zarr", client=client)[:] == letter_products(X)).all() and kernel.entries() == 16 * 16
 
 
-def test_a_worker_that_cannot_see_the_store_says_so(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(Store, "begin", lambda *_: None)
+def test_a_worker_that_cannot_see_the_store_says_so(client, tmp_path, seams):
+    seams.replace("Store.begin", lambda *_: None)
     with pytest.raises(FileNotFoundError, match="that all workers share"):
         Letters().gram(["a"], out=tmp_path / "K.zarr", client=client)
 

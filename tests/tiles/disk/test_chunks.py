@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 import gapkernel as gk
-from gapkernel.tiles.store import Store
+from tests.seams import opened
 from tests.tiles.examples import (
     Letters,
     LettersEngine,
@@ -114,16 +114,16 @@ def test_a_disk_that_fills_loses_nothing_finished_and_keeps_nothing_torn(room, p
     assert check_and_resume(path, letter_products(X), lambda: Letters().gram(X, out=path)) == room
 
 
-def test_a_write_that_the_system_cuts_short_is_not_kept(path):
-    X, written, write = words(64), itertools.count(), Store.write
+def test_a_write_that_the_system_cuts_short_is_not_kept(path, seams):
+    X, written = words(64), itertools.count()
 
-    def write_until_full(*arguments):
+    def write_until_full(write, *arguments):
         if next(written) == 5:
             resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
         write(*arguments)
 
     def job():
-        Store.write = write_until_full
+        seams.wrap("Store.write", write_until_full)
         with pytest.raises(OSError, match="too large"):
             Letters().gram(X, out=path, n_jobs=1)
 
@@ -153,10 +153,10 @@ def test_the_features_engine_resumes_to_the_same_bits(alphabet, path):
     np.testing.assert_allclose(K, kernel.gram(X, engine="dp"), rtol=0, atol=1e-11)
 
 
-def test_a_flushed_chunk_of_true_zeros_is_not_computed_again(path, tmp_path, monkeypatch):
+def test_a_flushed_chunk_of_true_zeros_is_not_computed_again(path, tmp_path):
     kernel, X = Letters(log=str(tmp_path / "log")), ["x"] * 64
-    with monkeypatch.context() as patch:
-        patch.setattr(Store, "finish", lambda _: None)
+    with opened() as seams:
+        seams.replace("Store.finish", lambda _: None)
         assert not kernel.gram(X, out=path).attrs["complete"]
     entries = kernel.entries()
     assert kernel.gram(X, out=path).attrs["complete"] and kernel.entries() == entries
@@ -202,14 +202,14 @@ def test_a_second_run_is_refused_until_the_first_is_dead(path, tmp_path):
     assert exit_code(child) == -signal.SIGKILL and kernel.gram(X, out=path).attrs["complete"]
 
 
-def test_the_draft_of_a_worker_that_died_is_cleared_away(path, monkeypatch):
-    monkeypatch.setattr(Store, "remove", lambda *_: (path / f"0.{'0' * 32}.partial").touch())
+def test_the_draft_of_a_worker_that_died_is_cleared_away(path, seams):
+    seams.replace("Store.remove", lambda *_: (path / f"0.{'0' * 32}.partial").touch())
     Letters().gram(words(40), out=path)
     assert sorted(os.listdir(path)) == ["c", "zarr.json"]
 
 
-def test_a_chunk_that_vanishes_keeps_the_matrix_unfinished(path, monkeypatch):
-    monkeypatch.setattr(Store, "write", lambda *_: None)
+def test_a_chunk_that_vanishes_keeps_the_matrix_unfinished(path, seams):
+    seams.replace("Store.write", lambda *_: None)
     with pytest.raises(FileNotFoundError, match="run the call again"):
         Letters().gram(["a"], out=path)
     assert zarr.open_array(path).attrs["complete"] is False

@@ -11,7 +11,7 @@ import pytest
 import zarr
 
 import gapkernel as gk
-from gapkernel.tiles.store import Store
+from tests.seams import opened
 from tests.tiles.examples import Letters, every_kernel, exit_code, fork, letter_products, words
 
 X = words(100)
@@ -163,17 +163,17 @@ def test_a_kill_before_any_link_or_rename_loses_nothing():
     assert step >= 13  # nine chunks, the metadata twice, and two folders
 
 
-def test_a_disk_that_fills_loses_nothing_and_the_finished_chunks_are_not_computed_again(tmp_path, monkeypatch):
-    kernel, written, write = Letters(log=str(tmp_path / "log")), itertools.count(), Store.write
+def test_a_disk_that_fills_loses_nothing_and_the_finished_chunks_are_not_computed_again(tmp_path):
+    kernel, written = Letters(log=str(tmp_path / "log")), itertools.count()
     old = kernel.gram(X[:40], out="K.zarr")[:]
 
-    def fill_up(*arguments):
+    def fill_up(write, *arguments):
         if next(written) >= 30:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         write(*arguments)
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
-        patch.setattr(Store, "write", fill_up)
+    with opened() as seams, pytest.raises(OSError, match="No space left"):
+        seams.wrap("Store.write", fill_up)
         kernel.gram(X, out="K.zarr", extend=True, n_jobs=1)
     assert (stored() == old).all()
     before = kernel.entries()

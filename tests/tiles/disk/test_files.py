@@ -15,9 +15,9 @@ import zarr
 from click.testing import CliRunner
 
 import gapkernel as gk
-from gapkernel.cli import commands, main
+from gapkernel.cli import main
 from gapkernel.core.files import claimed, writing
-from gapkernel.tiles.store import Store
+from tests.seams import opened
 from tests.tiles.examples import Letters, LettersEngine, exit_code, fork, wait_until, words
 
 WORDS = ["cart", "cat", "carts"]
@@ -40,12 +40,13 @@ def contents():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
-def hanging(flags, owner, name, tmp_path):
-    """The id of a process whose command has got as far as calling `owner.name`, and stays there."""
+def hanging(flags, step, tmp_path):
+    """The id of a process whose command has got as far as this step, and stays there."""
 
     def job():
-        setattr(owner, name, lambda *_, **__: ((tmp_path / "hanging").touch(), time.sleep(120)))
-        gram(flags)
+        with opened() as seams:
+            seams.replace(step, lambda *_, **__: ((tmp_path / "hanging").touch(), time.sleep(120)))
+            gram(flags)
 
     child = fork(job)
     wait_until((tmp_path / "hanging").exists)
@@ -66,11 +67,11 @@ def test_force_keeps_the_old_result_if_the_new_job_is_refused(name):
 
 
 @every_format
-def test_force_keeps_the_old_result_if_the_new_job_fails_halfway(name, monkeypatch):
+def test_force_keeps_the_old_result_if_the_new_job_fails_halfway(name):
     gram(f"-o {name}")
     before = contents()
-    with monkeypatch.context() as patch:
-        patch.setattr("gapkernel.tiles.sinks.finish", lambda *_: 1 << 10**30)
+    with opened() as seams:
+        seams.set(finish=lambda *_: 1 << 10**30)
         gram(f"-o {name} --length 2 --force", status=1)
     assert before.items() <= contents().items()
     gram(f"-o {name} --length 1 --force")
@@ -79,7 +80,7 @@ def test_force_keeps_the_old_result_if_the_new_job_fails_halfway(name, monkeypat
 
 @every_format
 def test_a_second_command_is_refused_from_the_moment_the_first_has_started(name, tmp_path):
-    child = hanging(f"-o {name}", gk.Kernel, "gram", tmp_path)
+    child = hanging(f"-o {name}", "Kernel.gram", tmp_path)
     try:
         for flags in ("", "--force"):
             assert "another run is writing" in gram(f"-o {name} {flags}", status=1)
@@ -111,7 +112,7 @@ def test_a_second_process_leaves_the_draft_of_the_first_alone():
 
 
 def test_the_next_run_removes_the_draft_of_a_killed_table(tmp_path):
-    kill(hanging("-o K.csv", commands, "write_table", tmp_path))
+    kill(hanging("-o K.csv", "write_table", tmp_path))
     assert len(list(Path().glob("K.csv.*.partial"))) == 1
     gram("-o K.csv")
     assert os.listdir() == ["K.csv"]
@@ -129,13 +130,13 @@ def test_a_file_that_another_program_makes_meanwhile_is_kept_and_so_is_the_resul
 
 
 @pytest.mark.parametrize("old_is_deleted", [False, True])
-def test_a_killed_replacement_resumes(old_is_deleted, tmp_path, monkeypatch):
+def test_a_killed_replacement_resumes(old_is_deleted, tmp_path, seams):
     gram("-o K.zarr")
-    kill(hanging("-o K.zarr --length 2 --force", Store, "finish", tmp_path))
+    kill(hanging("-o K.zarr --length 2 --force", "Store.finish", tmp_path))
     assert (zarr.open_array("K.zarr")[:] == gk.Subsequence().gram(WORDS)).all()
     if old_is_deleted:
         Path("K.zarr").rename(f"K.zarr.{'0' * 32}.partial")
-    monkeypatch.setattr(Store, "write", None)  # every chunk is there already
+    seams.forbid("Store.write")  # every chunk is there already
     gram("-o K.zarr --length 2 --force")
     assert (zarr.open_array("K.zarr")[:] == gk.Subsequence(2).gram(WORDS)).all() and os.listdir() == ["K.zarr"]
 
@@ -213,10 +214,10 @@ def without_locks(request, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", refuse)
 
 
-def test_without_locks_a_killed_run_resumes_from_another_node(without_locks, tmp_path, monkeypatch):
-    kill(hanging("-o K.zarr", Store, "finish", tmp_path))
+def test_without_locks_a_killed_run_resumes_from_another_node(without_locks, tmp_path, seams):
+    kill(hanging("-o K.zarr", "Store.finish", tmp_path))
     Path("K.zarr.partial.lock").write_text("4242\nanother-node\n")  # as filelock marks its owner where it has no flock
-    monkeypatch.setattr(Store, "write", None)  # every chunk is there already
+    seams.forbid("Store.write")  # every chunk is there already
     gram("-o K.zarr")
     assert (zarr.open_array("K.zarr")[:] == gk.Subsequence().gram(WORDS)).all() and os.listdir() == ["K.zarr"]
 
