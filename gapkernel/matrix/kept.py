@@ -73,10 +73,12 @@ class KeptTiles:
                 memory = np.inf  # `bytes` leaves out the upper halves of the diagonal tiles
             self.options, self.threads = options, threads(engine, self.layout, options)
             self.homes = Homes(self.bytes, memory, options.dtype, spills=not isinstance(engine, StoredEngine))
-            if self.homes.spills and (missing := 1 - self.homes.room / self.bytes) > 0:
-                self._give_notice(engine, missing, products)
+            if foreseen := self.homes.room < self.bytes:
+                self._give_notice(engine, self.homes.room, products)
             wanted = takewhile(lambda _: not self.homes.is_full, self.layout.tiles())
             run(engine, self.layout, wanted, self.homes, options)
+            if self.homes.is_full and not foreseen:  # others took the room meanwhile
+                self._give_notice(engine, min(self.homes.filled, self.bytes), products)
         if not self.homes.is_full:
             self.job = None  # which lets the engine go
 
@@ -105,11 +107,14 @@ class KeptTiles:
                 batch, entries = [], 0
         yield batch
 
-    def _give_notice(self, engine: Engine, missing: float, products: int) -> None:
+    def _give_notice(self, engine: Engine, room: float, products: int) -> None:
+        if not self.homes.spills:  # reading a stored matrix again costs little
+            return
+        missing = 1 - room / self.bytes
         once = engine.seconds / (self.threads if engine.hints.device == "cpu" else 1)
         warnings.warn(
             f"the kernel matrix takes {format_bytes(self.bytes)}, but memory and temporary files have room for only "
-            f"{format_bytes(self.homes.room)}, so each product computes {missing:.0%} of it again. Training may take "
+            f"{format_bytes(room)}, so each product computes {missing:.0%} of it again. Training may take "
             f"about {format_seconds(once * (1 + products * missing))} instead of {format_seconds(once)}; to avoid "
             "that, set TMPDIR to a folder on a disk with more room",
             stacklevel=2,
@@ -125,9 +130,10 @@ class Homes:
 
     def __init__(self, size: int, memory: float, dtype: str, spills: bool) -> None:
         self.places: list[Home] = []  # of the first tiles
-        self.is_full, self.dtype, self.spills = False, np.dtype(dtype), spills
+        self.filled, self.is_full = 0, False  # `filled` is in bytes
+        self.size, self.dtype, self.spills = size, np.dtype(dtype), spills
         self._memory_reserve = available_memory(swap=False) / 2 if size > ALWAYS_FITS else np.inf
-        self._memory_left, self._size_left = max(min(memory, self._memory_reserve), 0), size
+        self._memory_left = max(min(memory, self._memory_reserve), 0)
         self._folder = scratch_folder() if spills and (size > ALWAYS_FITS or memory < np.inf) else None
         free = shutil.disk_usage(self._folder).free if self._folder else 0
         self._disk_reserve = max(DISK_RESERVE, DISK_RESERVE_SHARE * free)
@@ -143,9 +149,11 @@ class Homes:
         if not self.is_full:
             home: Home | None = self._in_memory(block) if self._file is None else None
             home = self._in_file(block) if home is None else home
-            self._size_left -= block.nbytes
-            self.is_full = home is None
-            self.places += [] if home is None else [home]
+            if home is None:
+                self.is_full = True
+            else:
+                self.places.append(home)
+                self.filled += block.nbytes
 
     def read(self, home: Home, tile: Tile) -> np.ndarray:
         if isinstance(home, np.ndarray):
@@ -163,7 +171,7 @@ class Homes:
 
     def _in_memory(self, block: np.ndarray) -> np.ndarray | None:
         if len(self._slab) < block.size:
-            size = max(int(min(SLAB_BYTES, self._size_left, self._memory_left)), block.nbytes)
+            size = max(int(min(SLAB_BYTES, self.size - self.filled, self._memory_left)), block.nbytes)
             crowded = self._memory_reserve < np.inf and available_memory(swap=False) - size < self._memory_reserve
             if crowded or size > self._memory_left:
                 return None

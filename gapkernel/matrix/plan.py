@@ -11,6 +11,7 @@ from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.memory import format_bytes
 from gapkernel.core.options import Options
+from gapkernel.matrix.kept import format_seconds
 from gapkernel.matrix.lazy import LazyMatrix, PairMap, Workload
 from gapkernel.matrix.maps import route_seconds
 from gapkernel.tiles.cutting import cut, threads
@@ -71,11 +72,5 @@ class Plan:
         route = f" ({self.route})" if self.route else ""
         return (
             f"{self.shape[0]:,} × {self.shape[1]:,} {self.dtype} by the {self.engine} engine{route} on {place}: "
-            f"about {_spoken(self.seconds)}, {format_bytes(self.bytes)}"
+            f"about {format_seconds(self.seconds)}, {format_bytes(self.bytes)}"
         )
-
-
-def _spoken(seconds: float) -> str:
-    units = {"days": 86400, "hours": 3600, "min": 60, "s": 1}
-    unit, size = next(((unit, size) for unit, size in units.items() if seconds >= 2 * size), ("ms", 1e-3))
-    return f"{float(f'{seconds / size:.2g}'):,.10g} {unit}"

@@ -61,7 +61,7 @@ class Layout:
 
 
 def cut(engine: Engine, tallest: int | None = None, widest: int | None = None) -> Layout:
-    """The engine's tiles. Every panel but the last holds a power of two of items, at most `tallest` or `widest`."""
+    """The engine's tiles. Every panel but the last holds a power of two of items, or `tallest` or `widest` if less."""
     rows, columns, edge = engine.rows, engine.columns, tile_edge(engine)
     parts = min(max(engine.seconds / SHORTEST_TILE, 1), ENOUGH_TILES)  # the number of tiles to aim at
     if engine.symmetric:

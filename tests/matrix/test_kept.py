@@ -106,7 +106,8 @@ def test_a_disk_that_fills_meanwhile_costs_only_time(room, seams, tmp_path):
     seams.set(tempfile=SimpleNamespace(TemporaryFile=lambda **_: Quota(tmp_path / "file", "w+")))
     items = distinct_words(200)
     K = Letters().matrix(items, max_memory="60kB")
-    np.testing.assert_array_equal(K @ np.ones(200), letter_products(items).sum(axis=1))
+    with pytest.warns(UserWarning, match=NOTICE):
+        np.testing.assert_array_equal(K @ np.ones(200), letter_products(items).sum(axis=1))
     assert K.route == "tiles" and (tmp_path / "file").stat().st_size > 50_000
 
 
