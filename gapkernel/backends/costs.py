@@ -35,7 +35,7 @@ class Costs:
     map_entry = 2e-9  # a feature of an item, in one pass of a product
 
     # Shared features.
-    shared_start = 9e-4  # a call
+    shared_start = 6e-4  # a call
     shared_pattern = 4e-5  # a pattern of open positions
     shared_position = 25e-9  # a symbol
     shared_step = 11e-9  # sorting a place by its next symbol

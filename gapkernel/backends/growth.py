@@ -199,14 +199,18 @@ class Growth:
 
     def __init__(self, features: Features, sides: list[Side], tasks: int = 1) -> None:
         def joined(field: list, filler: float) -> np.ndarray:
-            return np.insert(np.concatenate(field), ends, filler)
+            whole = np.full(len(inside), filler, field[0].dtype)
+            whole[inside] = np.concatenate(field)
+            return whole
 
-        self.features, ends = features, np.concatenate([side.items.sizes for side in sides]).cumsum()
+        self.features, ends = features, np.concatenate([side.items.sizes + 1 for side in sides]).cumsum() - 1
+        inside = np.ones(ends[-1] + 1, bool)
+        inside[ends] = False
         symbols, kinds = joined([side.items.codes for side in sides], ABSENT), len(sides[-1].items.tokens)
         starts = symbols >= 0 if sides[0].starts is None else joined([side.starts for side in sides], False)
         gaps = np.zeros(0) if sides[0].gap_factors is None else joined([side.gap_factors for side in sides], 0)
         matches = np.zeros(0) if features.match_factors is None else features.match_factors
-        ends, first_column = ends + np.arange(len(ends)), len(ends) - len(sides[-1].items)
+        first_column = len(ends) - len(sides[-1].items)
         self.text = Text(symbols, ends, kinds, first_column, gaps, matches, float(features.decay))
 
         # Several patterns are shared out among the tasks. The places of a single one are, by their first symbols.

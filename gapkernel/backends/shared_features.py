@@ -279,7 +279,7 @@ class SharedFeatures(Engine):
 
     def _places(self, items: Sequences, lengths: np.ndarray, shortest: int) -> np.ndarray:
         """For each length, the places that an average item has if none is dropped."""
-        sizes, counts = np.unique(items.sizes, return_counts=True)
+        sizes, counts = np.unique(items.sizes, return_counts=True) if len(items) > BAND else (items.sizes, 1)
         n, gaps = lengths[:, None], self.features.max_gaps
         places = self.strands * (sizes + 1.0 - np.maximum(n, self.window)).clip(0)
         if gaps:
@@ -288,7 +288,7 @@ class SharedFeatures(Engine):
                 ways = (np.where(n <= shortest, sizes - shortest + n, sizes - n + 1).clip(0) / n).cumprod(axis=0)
                 longer = np.full(n.shape, 1 / match_chances(items)[0]) if gaps == UNBOUNDED else (n + gaps) / n
                 places = np.fmin(ways, places * (longer.cumprod(axis=0) / longer))
-        return places @ counts / max(len(items), 1)
+        return (places * counts).sum(axis=1) / max(len(items), 1)
 
 
 def match_chances(items: Sequences) -> np.ndarray:
@@ -298,7 +298,7 @@ def match_chances(items: Sequences) -> np.ndarray:
     """
 
     def measure() -> np.ndarray:
-        if (count := min(items.total, SAMPLE, 256 + items.total // 16)) < 2:
+        if (count := min(items.total, SAMPLE, 128 + items.total // 32)) < 2:
             return np.ones(DEEPEST)
         ranks, ahead = np.arange(count), np.arange(MEASURED)[:, None]
         jitter = ranks**2 * 7919 % (items.total // count)  # or items of one size would be sampled at the same offsets

@@ -121,7 +121,7 @@ class GapsRecurrence(Engine):
             return None
         source = gaps_lister(self.recurrence, items.tokens).source(items)
         fits = source.largest <= min((self.options.max_memory or MOST_BYTES) / 6 / LISTING_BYTES, MOST_NODES)
-        return source if fits and source.seconds - COSTS.call + COSTS.tile < seconds else None
+        return source if fits and source.seconds < seconds + COSTS.call else None
 
     def _recurrence_self_seconds(self, items: Sequences) -> float:
         """With itself, an item also has a start at each position that never dies."""

@@ -94,9 +94,8 @@ class Recurrence:
         return 1 if self.all_lengths(longest) else self.top(longest)
 
     def coefficients(self, longest: int) -> Wide:
-        """weight[n] · match_decay^(2n) at index n − 1, for items no longer than `longest`."""
-        weights = self.lengths.weights(longest)
-        return Wide.of(weights) * Wide.of(self.match_decay) ** (2 * np.arange(1, len(weights) + 1))
+        """weight[n] · match_decay^(2n) at index n − 1, for items no longer than `longest`. Do not write to it."""
+        return _coefficients(self.lengths, self.match_decay, self.top(longest))
 
     def roots(self, longest: int) -> Wide:
         """The coefficients' square roots, which are the features' factors."""
@@ -115,3 +114,9 @@ class Recurrence:
 @lru_cache(maxsize=256)  # even the smallest call asks a dozen times
 def _top(lengths: Lengths, longest: int) -> int:
     return len(lengths.weights(longest))
+
+
+@lru_cache(maxsize=32)
+def _coefficients(lengths: Lengths, match_decay: float, top: int) -> Wide:
+    weights = lengths.weights(top)
+    return Wide.of(weights) * Wide.of(match_decay) ** (2 * np.arange(1, len(weights) + 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from gapkernel.numerics.wide import Wide, ldexp
 # a shorter one's cannot change a value, whatever the counts.
 NEGLIGIBLE = 160
 SPREAD = 600  # the powers of two that the coefficients of one term may span
+FEW = 256  # lengths; the terms of no more than these are cached, since they are a tenth of a small call
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,11 @@ class Spectrum:
 
     def terms(self, longest: int) -> list[LengthWeights]:
         """Terms that sum to the kernel. There are several only for weights that no float can hold side by side."""
-        weights, decay = np.append(0.0, self.lengths.weights(self.top(longest))), Wide.of(self.decay)
+        top = self.top(longest)
+        return _few_terms(self, top) if top <= FEW else self._terms(top)
+
+    def _terms(self, top: int) -> list[LengthWeights]:
+        weights, decay = np.append(0.0, self.lengths.weights(top)), Wide.of(self.decay)
         if len(weights) == 1:
             return []
         if self.lengths.given is None:
@@ -59,3 +65,6 @@ class Spectrum:
             terms.append(LengthWeights(np.zeros(lengths[-1] + 1), int(own.exponent[0])))
             terms[-1].weights[lengths] = ldexp(own.mantissa, own.exponent - own.exponent[0])
         return terms
+
+
+_few_terms = lru_cache(maxsize=32)(Spectrum._terms)
