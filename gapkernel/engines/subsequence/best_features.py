@@ -1,4 +1,9 @@
-"""The subsequences that contribute most to one pair's value, exactly, by branch and bound over prefixes."""
+"""The subsequences that contribute most to one pair's value, exactly, by branch and bound over prefixes.
+
+A depth-first search grows a prefix a symbol at a time, and drops it once a bound on its best ending falls below the
+weakest contribution kept. The bound lets each position choose its own best ending, so it is tight for short lengths or
+small decays. Finding the most frequent subsequence is hard in general, so the search has a limit of steps.
+"""
 
 from __future__ import annotations
 
