@@ -6,6 +6,7 @@ path before it has anything to write, or that writes many files.
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import re
@@ -22,6 +23,7 @@ from gapkernel.core.memory import format_bytes
 
 LOCK = ".partial.lock"  # the ending of a lock file's name
 ACCESS_LIST = "system.posix_acl_access"  # the attribute in which Linux keeps what setfacl grants
+AT_FDCWD, SWAP = -100, 2  # Linux's name for the working folder; its RENAME_EXCHANGE, which is also macOS's RENAME_SWAP
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)  # what a file system without locks answers
 
 # For each path that is claimed, by process and thread: whether what is there may be replaced.
@@ -104,6 +106,14 @@ def drafting(path: Path, folder: Path | None = None, *, replace: bool = True, re
         raise
     finally:
         discard(draft)
+
+
+def exchange(first: Path, second: Path) -> bool:
+    """Swap two names in one step, and say whether that could be done. Windows and NFS, among others, cannot."""
+    library, names = ctypes.CDLL(None) if os.name == "posix" else None, (bytes(first), bytes(second))
+    if on_linux := getattr(library, "renameat2", None):
+        return on_linux(AT_FDCWD, names[0], AT_FDCWD, names[1], SWAP) == 0
+    return bool(on_macos := getattr(library, "renamex_np", None)) and on_macos(*names, SWAP) == 0
 
 
 def copy_permissions(old: Path, new: Path, also: int = 0) -> None:

@@ -20,13 +20,14 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.core.files import LOCK, claimed, copy_permissions, discard, draft_name, drafting, drafts
+from gapkernel.core.files import LOCK, claimed, copy_permissions, discard, draft_name, drafting, drafts, exchange
 from gapkernel.encoding.collection import Encoded
 from gapkernel.encoding.similarity import Similarity
 
 FORMAT = 1
 METADATA = "zarr.json"
 FLUSHED = "chunks_flushed"  # an attribute of an unfinished matrix, which the first release did not write
+REPLACED = "replaced"  # a draft of this name marks the old matrix, which has its successor's name for a moment
 OWN_ATTRIBUTES = "gapkernel_format", "kernel", "fingerprint", "plan", "complete", FLUSHED
 
 _ARRAY = {
@@ -305,7 +306,9 @@ def store_matrix(fill: Callable[[Path], object], path: Path, replace: bool) -> N
 def claimed_matrix(path: Path) -> Iterator[None]:
     """Claim the path. If the matrix was deleted, or a run died between its two renames, its successor moves in."""
     with claimed(path):
-        if _is_ours(successor := _successor(path)) and not path.exists():
+        if drafts(successor := _successor(path), REPLACED):
+            discard(successor.rename(draft_name(path)))
+        elif _is_ours(successor) and not path.exists():
             with claimed(successor):
                 successor.rename(path)
         yield
@@ -339,8 +342,13 @@ def succeed(fill: Callable[[Path], object], path: Path) -> None:
         with suppress(FileNotFoundError):  # a matrix without entries has no chunks
             copy_permissions(path if entry.is_dir() else path / METADATA, entry)
     # A folder is renamed before it is removed, so that no half of one is ever left under a name that counts.
-    old = path.rename(draft_name(path))
-    successor.rename(path)
+    with suppress(OSError):
+        draft_name(path / REPLACED).touch()
+    if exchange(successor, path):
+        old = successor.rename(draft_name(path))
+    else:
+        old = path.rename(draft_name(path))
+        successor.rename(path)
     discard(old)
 
 
