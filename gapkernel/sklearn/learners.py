@@ -42,8 +42,9 @@ class KernelLearner(KernelEstimator):
     def _fit(self, X: Collection, targets: ArrayLike, sample_weight: ArrayLike | None, **labels: Any) -> Self:
         items, K = self._items_and_matrix(X)
         weights, bias = self._solve(K, targets, sample_weight)
-        # Weights that are too large for float32 in training are so in scoring too.
-        coarse = K.dtype == np.float32 and needs_float64(K.lazy.diagonal(), weights, self._accuracy(targets, bias))
+        # Weights that are too large for float32 in training are so in scoring too, and a large bias takes the digits.
+        accuracy, rounding = self._accuracy(targets, bias), np.finfo(np.float32).epsneg * np.abs(bias).max()
+        coarse = K.dtype == np.float32 and (rounding > accuracy or needs_float64(K.lazy.diagonal(), weights, accuracy))
         kernel = self.kernel.with_options(dtype="float64") if coarse else self.kernel
         model, route = Model(kernel, items, weights, bias, **labels), K.route
         del weights, K  # pruning copies the weights again
@@ -85,6 +86,11 @@ class KernelClassifier(ClassifierMixin, KernelLearner):
         if given.ndim == 2 and given.shape[1] > 1:
             return self._fit_labels(X, given, sample_weight)
         labels = column_or_1d(y, warn=True)
+        for item, label in enumerate(np.asarray(y, object).ravel()):  # among names, NumPy would make NaN a class
+            if label is None or (isinstance(label, float) and np.isnan(label)):
+                raise ValueError(
+                    f"y contains {'None' if label is None else 'NaN'} for item {item}; leave that item out"
+                )
         check_classification_targets(labels)
         classes, signs = one_against_rest(labels)
         numbers, weights = classes.searchsorted(labels), checked_sample_weight(sample_weight, len(labels))
