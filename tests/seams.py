@@ -29,7 +29,7 @@ SEAMS = {
     "tiles.cutting": "tile_edge",
     "tiles.running": "digested",
     "tiles.sinks": "finish _from_gpu",
-    "tiles.store": "Store.begin Store.finish Store.remove Store.write",
+    "tiles.store": "Store.begin Store.finish Store.remove Store.write exchange",
     "matrix.gradients": "JET_ENTRIES",
     "matrix.kept": "ALWAYS_FITS DISK_RESERVE available_memory cut scratch_folder tempfile",
     "matrix.pairs": "ListedPairs._values",

@@ -113,7 +113,8 @@ def exchange(first: Path, second: Path) -> bool:
     library, names = ctypes.CDLL(None) if os.name == "posix" else None, (bytes(first), bytes(second))
     if on_linux := getattr(library, "renameat2", None):
         return on_linux(AT_FDCWD, names[0], AT_FDCWD, names[1], SWAP) == 0
-    return bool(on_macos := getattr(library, "renamex_np", None)) and on_macos(*names, SWAP) == 0
+    on_macos = getattr(library, "renamex_np", None)
+    return on_macos is not None and on_macos(*names, SWAP) == 0
 
 
 def copy_permissions(old: Path, new: Path, also: int = 0) -> None:

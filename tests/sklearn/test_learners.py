@@ -161,6 +161,13 @@ def test_training_widens_where_float32_cannot_meet_tol(engine):
     assert KernelSVR(narrow.normalized()).fit(items, VALUES[::3]).predict(items).dtype == np.float32
 
 
+@pytest.mark.parametrize("kind", [KernelSVR, KernelRidge])
+def test_an_offset_does_not_take_the_digits_of_float32(kind):
+    learner = kind(KERNEL.with_options(dtype="float32"))
+    expected = learner.fit(WORDS, VALUES).predict(NEW)
+    assert learner.fit(WORDS, VALUES + 1e9).predict(NEW) - 1e9 == pytest.approx(expected, abs=0.02)
+
+
 def test_many_classes_stay_within_max_memory():
     items, labels = words(1400, sizes=(5, 12)), np.arange(1400) % 175
     learner = KernelSVC(gk.Substring((1, 2)).with_options(max_memory="5MB", engine="features"), C=0.01, tol=0.1)
@@ -193,6 +200,7 @@ def test_ctrl_c_stops_all_the_work(route, method, seams):
         (KernelSVC(KERNEL), ["ash"] * 150, "only one class, 'ash'"),
         (KernelSVC(KERNEL), NAMES[1:], "150 items"),
         (KernelSVC(KERNEL), VALUES, "continuous"),
+        (KernelSVC(KERNEL), ["ash", np.nan, *NAMES[2:]], "NaN for item 1"),
         (KernelSVC(KERNEL), np.column_stack([LABELS == 0, LABELS]), "0 or 1 for each label, but item .* has 2"),
         (KernelSVC(KERNEL, class_weight={"oak": 2}), NAMES, "'oak', which is not among"),
         (KernelSVC(KERNEL, class_weight={"ash": -1}), NAMES, r"class_weight\['ash'\] must be at least 0"),

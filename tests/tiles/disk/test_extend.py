@@ -139,7 +139,10 @@ def test_an_unfinished_matrix_must_be_finished_first():
         Letters().gram(X, out="K.zarr", extend=True)
 
 
-def test_a_kill_before_any_link_or_rename_loses_nothing():
+@pytest.mark.parametrize("exchanges", [True, False])
+def test_a_kill_before_any_link_or_rename_loses_nothing(exchanges, seams):
+    seams.wrap("exchange", lambda exchange, *paths: exchanges and exchange(*paths))
+
     def killed_at(step):
         steps = itertools.count()
 
@@ -147,19 +150,20 @@ def test_a_kill_before_any_link_or_rename_loses_nothing():
             return lambda *paths: os.kill(os.getpid(), signal.SIGKILL) if next(steps) == step else operation(*paths)
 
         os.link, os.rename, os.replace = dying(os.link), dying(os.rename), dying(os.replace)
+        seams.wrap("exchange", lambda exchange, *paths: dying(exchange)(*paths))
         Letters().gram(X[:40], out=f"{step}/K.zarr", extend=True, n_jobs=1)
 
     for step in itertools.count():
         old = Letters().gram(X[:20], out=f"{step}/K.zarr")[:]
         if exit_code(fork(lambda step=step: killed_at(step))) == 0:
             break
-        # Between the last two renames, the whole new matrix is still under the successor's name.
-        name = "K.zarr" if Path(f"{step}/K.zarr").exists() else "K.zarr.partial.zarr"
+        # Without the exchange, the whole new matrix is still under the successor's name between the last two renames.
+        name = "K.zarr" if exchanges or Path(f"{step}/K.zarr").exists() else "K.zarr.partial.zarr"
         found = zarr.open_array(f"{step}/{name}", mode="r")
         assert found.attrs["complete"] and (found[:20, :20] == old).all()
         items = X[: 40 + step % 2]  # the next run may have still more items
         assert (Letters().gram(items, out=f"{step}/K.zarr", extend=True)[:] == letter_products(items)).all()
-        assert os.listdir(str(step)) == ["K.zarr"]
+        assert os.listdir(str(step)) == ["K.zarr"] and sorted(os.listdir(f"{step}/K.zarr")) == ["c", "zarr.json"]
     assert step >= 13  # nine chunks, the metadata twice, and two folders
 
 
