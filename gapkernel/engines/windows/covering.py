@@ -27,10 +27,11 @@ from numba.extending import intrinsic
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import I64, Emitter, Value, aligned_empty, prefetch
+from gapkernel.cached import cached_property
 from gapkernel.core.tile import DONE, STOP
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.windows.near.pairs import lowest_bit
-from gapkernel.engines.windows.weighting import Weighting, position_weight
+from gapkernel.engines.windows.weighting import Extent, Weighting, position_weight
 from gapkernel.jit import jit
 
 LONGEST, MOST_SYMBOLS = 32, 256  # the comparison is unrolled over a window's positions, and a symbol is a byte
@@ -103,7 +104,7 @@ class Covering:
     def levels(self) -> int:
         return len(self.weighting.weights[0])
 
-    @property
+    @cached_property
     def keys(self) -> float:
         """About how many keys the covering has: a tenth more than Schönheim's lower bound. It may be inf."""
         span, bound = _span(self.weighting.length, self.levels - 1, self.size), 1
@@ -125,12 +126,12 @@ class Covering:
         hits = 8 * (self.levels * ((WORDS + 1) * QUEUE + columns) + WORDS * QUEUE) + 64 * columns
         return (positions + 4 * BITS) * self.position_bytes + 8 * self.symbols**self.size + hits
 
-    def pair_seconds(self, rows: np.ndarray, columns: np.ndarray, band: int) -> float:
-        """The mean time for a pair of a row and a column of these sizes, in blocks of at most `band` items a side."""
+    def pair_seconds(self, rows: Extent, columns: Extent, band: int) -> float:
+        """The mean time for a pair of a row and a column, in blocks of at most `band` items a side."""
         length, outside = self.weighting.length, self.weighting.length - self.size
-        left, right = (float((sizes - length + 1).clip(0).mean()) for sizes in (rows, columns))
+        left, right = rows.windows, columns.windows
         most = self.room / self.position_bytes / self.strands
-        height, width = (min(len(sizes), max(most / (sizes.mean() + 1), 1), band) for sizes in (rows, columns))
+        height, width = (min(side.items, max(most / (side.windows + length), 1), band) for side in (rows, columns))
         agreeing = sum(chance * comb(length - d, self.size) for d, chance in enumerate(self.chances.tolist()))
         pairs, lookups = self.strands * left * right, left / width
         candidates = pairs * agreeing / comb(length, self.size)
@@ -315,7 +316,7 @@ def _compiled(outside: int, levels: int, width: int) -> Any:
                     continue
                 later = min(at + np.uint64(AHEAD), last)
                 word = starts[np.uint32(max(rows.buckets[later], 0))] >> 6
-                for k in range(outside):
+                for k in range(outside if len(starts) > 1 else 0):
                     plane = k * planes.shape[1] + rows.symbols[later + np.uint64(key.outside[k])]
                     prefetch(planes, plane * planes.shape[2] + word)
                     prefetch(planes, plane * planes.shape[2] + word + 2 * WORDS - 1)

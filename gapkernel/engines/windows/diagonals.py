@@ -32,7 +32,7 @@ from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value, call
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.encoding.windows import Chosen
-from gapkernel.engines.windows.weighting import Weighting
+from gapkernel.engines.windows.weighting import Extent, Weighting
 from gapkernel.jit import jit
 
 # Each row is compared with every column, with those up to its own place, or with the one at its own place alone.
@@ -91,7 +91,7 @@ class Sweeps:
     def seconds(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A factor for each of these sizes as a row, and one as a column. Their product is the time of a pair."""
         ring = self.strands * sizes
-        vectors, windows = np.ceil(ring / self.lanes), (sizes - self.length + 1).clip(0)
+        vectors, windows = np.ceil(ring / self.lanes), np.maximum(sizes - (self.length - 1), 0)
         step = COSTS.window_many_symbols * (self.symbols >= FEW)
         if self.lookup:  # the vectors of an arc share each step's look-ups
             across = vectors * (step + COSTS.window_lookup) + np.ceil(ring / LOOKUP_ARC) * COSTS.window_arc
@@ -101,10 +101,11 @@ class Sweeps:
         steps = windows + np.ceil(windows / STEPS) * (SWEEP_OVERHEAD + self.length / 2)
         return across * (windows > 0), steps
 
-    def pair_seconds(self, rows: np.ndarray, columns: np.ndarray, band: int) -> float:
-        """The mean time for a pair of a row and a column of these sizes, in blocks of at most `band` items a side."""
-        tabulating = self.strands * rows.mean() * COSTS.window_tabulate / min(len(columns), band)
-        return float(self.seconds(rows)[0].mean() * self.seconds(columns)[1].mean() + tabulating)
+    def pair_seconds(self, rows: Extent, columns: Extent, band: int) -> float:
+        """The mean time for a pair of a row and a column, in blocks of at most `band` items a side."""
+        sizes = np.array([rows.windows, columns.windows]) + (self.length - 1)
+        (across, _), (_, steps) = self.seconds(sizes)
+        return float(across * steps + self.strands * sizes[0] * COSTS.window_tabulate / min(columns.items, band))
 
     def values(self, rows: Chosen, columns: Chosen, shape: int, control: np.ndarray) -> np.ndarray:
         """The sum for each pair, over all the row's strands and the column's first. DIAGONAL gives one column."""

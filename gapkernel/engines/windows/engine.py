@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -31,11 +30,12 @@ from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.engines.windows.own_values import OwnValues
 from gapkernel.engines.windows.table.feature_map import TableMap
 from gapkernel.engines.windows.table.layout import MOST_TABLE_LENGTH
-from gapkernel.engines.windows.weighting import Weighting
+from gapkernel.engines.windows.weighting import Extent, Weighting
 from gapkernel.numerics.wide import Wide
 
 WINDOW_BYTES = 32  # for each symbol of each strand, while its windows are found
-WORTH_PLANNING = 2**27  # pairs of windows; fewer take a few milliseconds, and would not repay the search for a covering
+LEAST_PAIRS = 2**27  # of windows; fewer take a few milliseconds, and would not repay the search for a covering
+LEAST_SIDE = 2**11  # symbols; fewer would not repay sorting the other side, nor fill the buckets themselves
 SAMPLES = 2**14  # the pairs of windows whose distances stand for all the others'
 INDEX_BYTES = 2**24  # the most that one block's index takes; a larger one would gain little
 LEAST_POSITIONS, MOST_ITEMS = 2**17, 1024  # in a band that is sorted, which costs less for each pair the wider it is
@@ -132,12 +132,12 @@ class WindowPairs(Engine):
         if self.empty:
             return np.zeros((len(tile.rows), len(tile.columns)))
         # The two sides play different parts in the loops, so a lopsided block may be quicker as its transpose.
-        bands = tile.rows.indices, tile.columns.indices
-        sizes = self.rows.sizes[bands[0]], self.columns.sizes[bands[1]]
-        choices = product(self.methods, [(0, 1)] if tile.diagonal else [(0, 1), (1, 0)])
-        method, order = min(choices, key=lambda c: c[0].pair_seconds(sizes[c[1][0]], sizes[c[1][1]], WIDEST))
+        items, bands = (self.rows, self.columns), (tile.rows.indices, tile.columns.indices)
+        extents = [Extent.of(side.sizes[band], self.length) for side, band in zip(items, bands, strict=True)]
+        orders = [(0, 1)] if tile.diagonal else [(0, 1), (1, 0)]
+        times = {(m, (i, j)): m.pair_seconds(extents[i], extents[j], WIDEST) for m in self.methods for i, j in orders}
+        method, order = min(times, key=times.__getitem__)
         if isinstance(method, Covering):
-            items = self.rows, self.columns
             left, right = (Side(items[k], self._symbol_of(items[k]), bands[k]) for k in order)
             values = method.values(left, right, tile.diagonal, tile.control)
         else:
@@ -152,7 +152,10 @@ class WindowPairs(Engine):
     def _methods(self) -> list[Sweeps | Covering]:
         """The method that compares all the pairs, and then the quickest covering if that is quicker."""
         weighting, symbols, limit = self.weighting, self.symbols(self.columns), self.options.max_memory or math.inf
-        large = self.strands * self.size_products > WORTH_PLANNING and self.length <= LONGEST and symbols < MOST_SYMBOLS
+        large = (
+            self.strands * self.size_products > LEAST_PAIRS and min(self.rows.total, self.columns.total) > LEAST_SIDE
+        )
+        large = large and self.length <= LONGEST and symbols < MOST_SYMBOLS
         if not (large or weighting.center):
             return [Sweeps.of(weighting, self.strands, symbols)]
         chances = self._distance_chances() if large else np.zeros(1)
@@ -160,16 +163,20 @@ class WindowPairs(Engine):
         keyless = Covering(weighting, self.strands, symbols + lacking, 0, chances, int(min(INDEX_BYTES, limit / 8)))
         plain = keyless if weighting.center else Sweeps.of(weighting, self.strands, symbols)
         room = min(2 * INDEX_BYTES + 200 * max(self.rows.longest, self.columns.longest), limit / 4)
-        keyed = (replace(keyless, size=size) for size in range(1, self.length + 1 if large else 0))
+        keyed = (replace(keyless, size=size) for size in range(1, self.length + 1))
         fitting = (covering for covering in keyed if covering.keys < math.inf and self._bytes(covering) <= room)
-        best = min([plain, *fitting], key=self._pair_seconds)
+        best = min([plain, *fitting], key=self._pair_seconds) if large else plain
         return [plain] if best is plain else [plain, best]
 
+    @cached_property
+    def _extents(self) -> list[Extent]:
+        return [Extent.of(side.sizes, self.length) for side in (self.rows, self.columns)]
+
     def _pair_seconds(self, method: Sweeps | Covering) -> float:
-        rows, columns = self.rows.sizes, self.columns.sizes
+        rows, columns = self._extents
         band = self._band(method) if isinstance(method, Covering) else WIDEST
         sides = [(rows, columns)] if self.symmetric else [(rows, columns), (columns, rows)]
-        return min(method.pair_seconds(*sizes, band) for sizes in sides)
+        return min(method.pair_seconds(*extents, band) for extents in sides)
 
     def _band(self, covering: Covering) -> int:
         """The items of a band: as many as the index holds, but a large matrix keeps several blocks for the threads."""

@@ -31,6 +31,17 @@ class Center(NamedTuple):
     half_life: float
 
 
+class Extent(NamedTuple):
+    """What an estimate of time knows of the rows or of the columns."""
+
+    items: int
+    windows: float  # the mean for an item, on one strand
+
+    @staticmethod
+    def of(sizes: np.ndarray, length: int) -> Extent:
+        return Extent(len(sizes), int(np.maximum(sizes - (length - 1), 0).sum()) / len(sizes))
+
+
 @dataclass(frozen=True)
 class Weighting(ABC):
     length: int
