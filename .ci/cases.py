@@ -87,6 +87,7 @@ CASES = {
     "substring": lambda: gk.Substring(3).gram(DNA, engine="dp"),
     "shared-substrings": lambda: gk.Substring(3).gram(DNA, engine="features"),
     "lsgkm": lambda: LSGKM.gram(DNA, engine="dp"),
+    "lsgkm-covering": lambda: gk.LSGKM(center=(50, 50)).gram(words("ACGT", 300, 100)),
     "lsgkm-matvec": lambda: by_features(LSGKM, DNA),
     "weighted-degree": lambda: gk.WeightedDegree(6, shift=2).gram(DNA),
     "local-alignment": lambda: gk.LocalAlignment().gram(PROTEINS),

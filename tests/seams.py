@@ -54,7 +54,7 @@ SEAMS = {
     "engines.weighted_degree.feature_map": "RUN_PATHS",
     # Windows, trees and explanations.
     "engines.windows.covering": "Covering.pair_seconds Covering.values",
-    "engines.windows.engine": "INDEX_BYTES WORTH_PLANNING WindowPairs._band WindowPairs._bytes",
+    "engines.windows.engine": "INDEX_BYTES LEAST_PAIRS LEAST_SIDE WindowPairs._band WindowPairs._bytes",
     "engines.windows.explaining": "CELLS_PER_CALL",
     "engines.windows.positions": "BATCH STRETCH",
     "encoding.matches": "BLOCK_COLUMNS",
@@ -169,7 +169,7 @@ class Seams:
 
     def covering(self, size):
         """Make the window kernels compare by a covering whose keys have this size."""
-        self.set(WORTH_PLANNING=0)
+        self.set(LEAST_PAIRS=0, LEAST_SIDE=0)
         self.replace("Covering.pair_seconds", lambda covering, *_: float(covering.size != size))
 
     def always_fold(self):

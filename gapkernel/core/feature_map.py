@@ -48,6 +48,7 @@ class FeatureMap(ABC):
     weight_bytes = 0  # the same for each column of a `fold`. `ready` corrects both if it finds them too high
     further_column = 1.0  # the time that each further column adds to a product, as a share of the first one's
     fold_share = 0.5  # of a product's time
+    solver_share = 1.0  # the time of a solver's products with this map, as a share of the usual estimate
 
     def __init__(self, items: Any, options: Options) -> None:
         self.items, self.options = items, options

@@ -43,7 +43,8 @@ def route_seconds(route: FeatureMap, rows: Encoded, workload: Workload) -> float
     """An estimate for building the map and running the workload's products, on one thread."""
     vectors = workload.vectors
     if rows is route.items:
-        return route.setup_seconds + workload.products * _multiplying_seconds(route, vectors, 1)
+        products = max(workload.products * route.solver_share, 1)
+        return route.setup_seconds + products * _multiplying_seconds(route, vectors, 1)
     # Each group of columns reads the rows' features again.
     groups = math.ceil(vectors / route.columns_at_once)
     scoring = groups * route.score_seconds(rows, math.ceil(vectors / max(groups, 1)))
@@ -66,7 +67,7 @@ class ScaledMap(FeatureMap):
         super().__init__(raw.items, raw.options)
         self.raw, self.scaling = raw, Scaling(factor, norms)
         self.route, self.product_seconds, self.fold_share = raw.route, raw.product_seconds, raw.fold_share
-        self.bytes, self.weight_bytes = raw.bytes, raw.weight_bytes
+        self.bytes, self.weight_bytes, self.solver_share = raw.bytes, raw.weight_bytes, raw.solver_share
         self.kind, self.setup_seconds = raw.kind, raw.setup_seconds + self.scaling.seconds(raw.items, raw.options)
 
     def ready(self, scale: Wide) -> bool:

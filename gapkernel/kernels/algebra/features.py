@@ -92,6 +92,7 @@ class SumMap(FeatureMap):
         self.fold_share = sum(term.fold_share * term.product_seconds for term in self.maps) / (
             self.product_seconds or 1
         )
+        self.solver_share = max(term.solver_share for term in self.maps)
         self._count_bytes()
 
     def _count_bytes(self) -> None:

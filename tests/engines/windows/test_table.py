@@ -120,3 +120,8 @@ def test_every_way_to_a_norm_agrees(kernel):
     )
     for way in costs:
         np.testing.assert_allclose(way(own, chosen, np.zeros(2)), own._by_near_pairs(chosen, np.zeros(2)), rtol=1e-12)
+
+
+@pytest.mark.parametrize(("count", "route"), [(200, "stored matrix"), (800, TABLE)])
+def test_a_solver_takes_the_table_once_its_few_products_cost_less_than_the_matrix(count, route):
+    assert LSGKM().matrix(dna(*[200] * count)).route == route

@@ -26,6 +26,9 @@ class TableMap(FeatureMap):
     """The table has the type of `options.dtype`. `control` is that of the task in which the map is used, if any."""
 
     route = "table of windows"
+    # Windows that are long enough for a slow table make a matrix near the identity, so an SVM needs 9 to 17 products
+    # and not 50. Those also write none of a fold's weights, which are two thirds of the usual estimate.
+    solver_share = 0.1
 
     def __init__(
         self, weighting: Weighting, alphabet: Alphabet | None, items: Sequences, options: Options,
