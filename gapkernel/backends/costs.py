@@ -135,6 +135,7 @@ class Costs:
     norm_cell = 1e-9  # a rough cost of a self-value, for each pair of its symbols
     norm_item = 1e-7  # the same for each item
     stored_entry = 0.6e-9  # an entry of a stored matrix, in a product
+    weight_byte = 0.5e-9  # a byte of the features' weights, in new memory
     distance_pair = 1.5e-8  # turning an entry into a value of rbf or tanimoto
     python_call = 2e-6  # a user's function, about which nothing is known
     listed_pair = 3e-7  # a listed pair, beside its kernel's own work

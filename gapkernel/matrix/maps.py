@@ -41,23 +41,23 @@ def choose_route(raw_map: Callable[[], FeatureMap | None], norms: MakeEngine | N
 
 def route_seconds(route: FeatureMap, rows: Encoded, workload: Workload) -> float:
     """An estimate for building the map and running the workload's products, on one thread."""
-    vectors = workload.vectors
+    vectors, setup = workload.vectors, _setup_seconds(route, workload.vectors)
     if rows is route.items:
-        products = max(workload.products * route.solver_share, 1)
-        return route.setup_seconds + products * _multiplying_seconds(route, vectors, 1)
+        return setup + max(workload.products * route.solver_share, 1) * route.columns_seconds(vectors)
     # Each group of columns reads the rows' features again.
     groups = math.ceil(vectors / route.columns_at_once)
     scoring = groups * route.score_seconds(rows, math.ceil(vectors / max(groups, 1)))
-    return route.setup_seconds + workload.products * (_multiplying_seconds(route, vectors, route.fold_share) + scoring)
+    return setup + workload.products * (route.fold_share * route.columns_seconds(vectors) + scoring)
 
 
 def fold_seconds(route: FeatureMap, outputs: int) -> float:
     """An estimate for building the map and folding a model's weights."""
-    return route.setup_seconds + _multiplying_seconds(route, outputs, route.fold_share)
+    return _setup_seconds(route, outputs) + route.fold_share * route.columns_seconds(outputs)
 
 
-def _multiplying_seconds(route: FeatureMap, columns: int, share: float) -> float:
-    return share * route.columns_seconds(columns) + columns * route.weight_bytes * COSTS.table_byte
+def _setup_seconds(route: FeatureMap, columns: int) -> float:
+    """The weights take new memory once, and later products reuse it."""
+    return route.setup_seconds + columns * route.weight_bytes * COSTS.weight_byte
 
 
 class ScaledMap(FeatureMap):
