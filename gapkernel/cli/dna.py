@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -27,7 +26,7 @@ from gapkernel.formats.genome import Variant, read_variants
 from gapkernel.formats.records import shown
 from gapkernel.formats.request import Request
 from gapkernel.formats.sources import opened
-from gapkernel.formats.writing import number_cells, text_cell
+from gapkernel.formats.writing import number_cells, text_cell, text_cells
 from gapkernel.kernels.algebra import leaves
 from gapkernel.kernels.window_kernel import WindowKernel
 from gapkernel.models.loading import load
@@ -38,7 +37,6 @@ BATCH_BASES = 2**22  # that are scored at a time, which bounds the memory of bot
 BATCH_SLICES = 2**14  # likewise, for a scan
 TABLE_LENGTH = 12  # the longest windows that are all listed for delta_svm, in 134 MB
 _SCAN_READING = ("where", "encoding", "skip")
-_HARMLESS = re.compile(r"[\w.,:;*<>\[\]]*", re.ASCII)  # cells that a spreadsheet and a terminal show as they are
 
 
 class Scored(NamedTuple):
@@ -96,8 +94,7 @@ def _vcf_rows(job: Serving) -> Rows:
             numbers = [number_cells(column) for column in np.hstack(parts).T]
             if len(scored) < len(batch):
                 numbers = [[next(cell) if ref else "" for ref in refs] for cell in map(iter, numbers)]
-            texts = (column if _HARMLESS.fullmatch("".join(column)) else map(text_cell, column) for column in cells)
-            yield from zip(*texts, *numbers, strict=True)
+            yield from zip(*map(text_cells, cells), *numbers, strict=True)
 
 
 def _variant_name(batch: list[Variant], scored: np.ndarray, index: int) -> str:

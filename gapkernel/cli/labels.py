@@ -26,6 +26,7 @@ import numpy as np
 from gapkernel.cached import cached_property
 from gapkernel.cli.messages import note
 from gapkernel.formats.records import Records, counted, listed, shown
+from gapkernel.formats.writing import NUMBER
 from gapkernel.models import measures
 from gapkernel.models.model import best_classes
 from gapkernel.models.solvers import one_against_rest
@@ -38,7 +39,6 @@ NO_LABEL = {"#N/A", "<NA>", "NaN", r"\N"}  # as Excel, pandas and databases writ
 MISSING = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."}  # among numbers or Booleans
 BOOLEANS = {"false": "0", "true": "1"}
 
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _WHOLE = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.0*)?|[0-9]\.[0-9]+[eE]\+[0-9]{2})")  # the last is NumPy's savetxt
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
 _MEASUREMENT = re.compile(r"[<>≤≥=~±($€£¥₹ ]*[-+−–]?[.,]?\d")  # how a number starts, even with a limit or a unit
@@ -75,13 +75,13 @@ def read_numbers(names: Iterable[str]) -> dict[str, float]:
     plain = {name: _SPACED.sub("", name.translate(_ASCII)) for name in names}
     swapped = ((text, text.translate(_SWAPPED)) for text in plain.values() if "," in text)
     if any(
-        (_NUMBER.fullmatch(other) or _THOUSANDS.fullmatch(other)) and not _THOUSANDS.fullmatch(text)
+        (NUMBER.fullmatch(other) or _THOUSANDS.fullmatch(other)) and not _THOUSANDS.fullmatch(text)
         for text, other in swapped
     ):
         plain = {name: text.translate(_SWAPPED) for name, text in plain.items()}  # the decimal mark is a comma
     if any(_THOUSANDS.fullmatch(text) and ("." in text or text.count(",") > 1) for text in plain.values()):
         plain = {name: text.replace(",", "") if _THOUSANDS.fullmatch(text) else text for name, text in plain.items()}
-    return {name: float(text) for name, text in plain.items() if _NUMBER.fullmatch(text) and math.isfinite(float(text))}
+    return {name: float(text) for name, text in plain.items() if NUMBER.fullmatch(text) and math.isfinite(float(text))}
 
 
 def class_key(name: str) -> str:
@@ -313,7 +313,7 @@ def libsvm_targets(rows: Records, training: Records, source: str) -> list[str]:
         names = [BOOLEANS.get(name.lower(), name) for name in names]
         values = _checked_numbers(rows, places, names, source, "LIBSVM needs one, like the training labels", known)
         return [
-            name if _NUMBER.fullmatch(name) else repr(value) for name, value in zip(names, values.tolist(), strict=True)
+            name if NUMBER.fullmatch(name) else repr(value) for name, value in zip(names, values.tolist(), strict=True)
         ]
     classes += sorted_classes(
         name for name, at in zip(names, class_places(names, classes), strict=True) if at == UNKNOWN

@@ -14,6 +14,7 @@ import numpy as np
 from gapkernel.cli.labels import Targets, named_classes
 from gapkernel.kernels.value import check_number
 from gapkernel.models import solvers
+from gapkernel.models.solvers.problem import ClassWeight, class_factors
 
 # The settings of each learner's solver. The first is the one that cross-validation may choose.
 SETTINGS = {
@@ -54,7 +55,7 @@ class Learner:
     targets: Targets
     candidates: list[float]  # the values of its first setting
     settings: dict[str, Any]  # those of the others, where they are not the solver's defaults
-    class_weight: np.ndarray | str | None  # a factor for each class, or "balanced"
+    class_weight: ClassWeight  # factors by the place of their class, or "balanced"
 
     @staticmethod
     def of(flags: dict[str, Any], targets: Targets) -> Learner:
@@ -70,9 +71,7 @@ class Learner:
             for flag in filter(flags.get, ("class_weight", "probability")):
                 raise ValueError(f"a regression has no classes; leave out {flag}=")
         elif isinstance(weights, dict):
-            factors = np.ones(len(targets.classes))
-            factors[named_classes(list(weights), targets.classes)] = list(weights.values())
-            weights = factors
+            weights = dict(zip(named_classes(list(weights), targets.classes), weights.values(), strict=True))
         return Learner(name, targets, flags[tuned] or [default], settings, weights)
 
     @property
@@ -92,13 +91,15 @@ class Learner:
 
     def _importance(self, used: np.ndarray) -> np.ndarray:
         """A sample weight for each item. Several labels are each a problem of two classes, with weights of its own."""
-        truths, factors = self.targets.truths, self.class_weight
-        if factors is None:
+        truths, chosen = self.targets.truths, self.class_weight
+        if chosen is None:
             return used
+        places = range(len(self.targets.classes or []))
         if not self.targets.multilabel:
-            return _class_weights(truths, used, factors)
-        pairs = [factors if isinstance(factors, str) else np.array([1, factors[n]]) for n in range(truths.shape[1])]
-        return np.stack([_class_weights(has, used, pair) for has, pair in zip(truths.T * 1, pairs, strict=True)], 1)
+            return used * class_factors(chosen, places, truths, used)
+        by_label = (chosen if isinstance(chosen, str) else {1: chosen.get(place, 1)} for place in places)
+        pairs = zip(by_label, truths.T.astype(np.int8), strict=True)
+        return np.stack([used * class_factors(own, [0, 1], has, used) for own, has in pairs], axis=1)
 
     def cross_validate(self, K: Any, value: float, folds: np.ndarray) -> HeldOut:
         """Each fold is measured apart, since scores of models with different biases cannot be ranked together."""
@@ -169,14 +170,6 @@ def _spread(numbers: np.ndarray) -> float:
     """The standard deviation, found without squaring any huge or tiny number, or 1 if they are all equal."""
     span = np.ptp(numbers)
     return float(span * np.std((numbers - numbers.min()) / span)) if span else 1.0
-
-
-def _class_weights(classes: np.ndarray, used: np.ndarray, class_weight: np.ndarray | str) -> np.ndarray:
-    """A sample weight for each item: 0 if it is not used, and else its class's factor."""
-    if isinstance(class_weight, str):  # balanced, which gives all classes the same total
-        counts = np.bincount(classes, used)
-        class_weight = used.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
-    return used * class_weight[classes]
 
 
 def _logistic_curve(scores: np.ndarray, positive: np.ndarray) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -27,7 +27,7 @@ from gapkernel.cli.messages import Command, check_featureless, note, timed
 from gapkernel.cli.output import TABLES, Output, Rows, label_cells, output_columns, output_flags
 from gapkernel.explain.explanation import feature_name
 from gapkernel.formats.records import Records
-from gapkernel.formats.writing import number_cells, text_cell
+from gapkernel.formats.writing import number_cells, text_cell, text_cells
 from gapkernel.kernels.base import Prepared
 from gapkernel.models.loading import load
 from gapkernel.models.model import Model, best_classes, count_outputs
@@ -142,14 +142,14 @@ def predict(**flags: Any) -> None:
         for batch, scores in job.scored(flags["file"]):
             count += len(batch)
             evaluation.add(batch, scores)
-            columns = (
+            columns: list[Any] = (
                 [label_cells(classes, scores > 0 if model.multilabel else best_classes(scores))] if classes else []
             )
             columns += map(number_cells, scores.T)
             if model.calibration is not None:
                 columns += map(number_cells, model.calibrated(scores).T)
-            columns += (list(map(text_cell, batch.columns[name])) for name in kept)
-            yield from zip(map(text_cell, batch.ids), *columns, strict=True)
+            columns += (text_cells(batch.columns[name]) for name in kept)
+            yield from zip(text_cells(batch.ids), *columns, strict=True)
 
     def run() -> None:
         job.output.write(table := rows())
@@ -205,7 +205,7 @@ def weights(top: int | None, every: bool, **flags: Any) -> None:
     job, top = Serving.of(flags), top or 20
     if every:
         batches = ((texts, scores.reshape(len(texts), -1)) for texts, scores in job.model.window_scores(**job.options))
-        cells = (zip(_window_cells(texts), *map(number_cells, scores.T), strict=True) for texts, scores in batches)
+        cells = (zip(text_cells(texts), *map(number_cells, scores.T), strict=True) for texts, scores in batches)
         # deltasvm.pl passes over the first line, whatever it holds.
         return job.output.write(chain([["#window", *job.columns("score")]], chain.from_iterable(cells)))
     separator = " " if _reads_tokens(job.model) else ""
@@ -230,8 +230,3 @@ def _reads_tokens(model: Model) -> bool:
     tokenizers = (getattr(leaf, "tokenizer", None) for leaf in leaves(model.kernel))
     texts = isinstance(model.items, list) and all(isinstance(item, str) for item in model.items[:1])
     return any(tokenizers) or not texts
-
-
-def _window_cells(texts: list[str]) -> Sequence[str]:
-    """Windows of letters are harmless as they are, which saves checking millions of them one by one."""
-    return texts if "".join(texts).isalnum() else list(map(text_cell, texts))

@@ -50,7 +50,7 @@ def read_vectors(path: str | os.PathLike[str]) -> Similarity:
     return Similarity.from_vectors(with_composed(vectors))
 
 
-def with_composed(table: dict[str, Any]) -> dict[str, Any]:
+def with_composed(table: dict[str, Any]) -> dict[Any, Any]:
     """The table, in which a token also stands for its form NFC, since that is what the commands turn text into."""
     return {unicodedata.normalize("NFC", token): value for token, value in table.items()} | table
 

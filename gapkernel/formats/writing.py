@@ -12,7 +12,8 @@ import numpy as np
 from gapkernel.formats.records import Records
 from gapkernel.printable import printable
 
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_HARMLESS = re.compile(r"[\w.,:;*<>\[\]]*", re.ASCII)  # cells that a spreadsheet and a terminal show as they are
 
 
 def matrix_rows(K: np.ndarray, rows: Records, columns: Records) -> Iterator[list[str]]:
@@ -46,7 +47,12 @@ def number_cells(values: np.ndarray) -> list[str]:
     return list(map(repr, values.tolist()) if values.dtype == np.float64 else map(str, values))
 
 
+def text_cells(texts: Sequence[str]) -> Sequence[str]:
+    """`text_cell` of each. One look at all of them usually saves looking at each."""
+    return texts if _HARMLESS.fullmatch("".join(texts)) else list(map(text_cell, texts))
+
+
 def text_cell(name: object) -> str:
     """An id or other text on one line, behind an apostrophe if a spreadsheet would take it for a formula."""
     text = printable(name)
-    return f"'{text}" if re.match(r"[\s\"]*[-=+@＝＋－＠]", text) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if re.match(r"[\s\"]*[-=+@＝＋－＠]", text) and not NUMBER.fullmatch(text) else text

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -16,15 +15,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from gapkernel.kernels.base import Collection, Kernel, Prepared
-from gapkernel.kernels.value import check_flag, check_number
+from gapkernel.kernels.value import check_flag
 from gapkernel.matrix.operator import KernelMatrix
 from gapkernel.models.model import Model
 from gapkernel.models.solvers import one_against_rest, solve_ridge, solve_svc, solve_svr
-from gapkernel.models.solvers.problem import Solution, checked_sample_weight, needs_float64
+from gapkernel.models.solvers.problem import ClassWeight, Solution, checked_sample_weight, class_factors, needs_float64
 from gapkernel.models.solvers.ridge import COARSEST
 from gapkernel.sklearn.estimator import KernelEstimator, check_kernel, training_items
-
-ClassWeight = Mapping[Any, float] | str | None
 
 
 class KernelLearner(KernelEstimator):
@@ -94,7 +91,7 @@ class KernelClassifier(ClassifierMixin, KernelLearner):
         check_classification_targets(labels)
         classes, signs = one_against_rest(labels)
         numbers, weights = classes.searchsorted(labels), checked_sample_weight(sample_weight, len(labels))
-        weights *= _class_factors(self.class_weight, classes.tolist(), np.bincount(numbers, weights))[numbers]
+        weights *= class_factors(self.class_weight, classes.tolist(), numbers, weights)
         if len(np.unique(numbers[weights > 0])) < 2:
             raise ValueError("a classifier needs at least two classes, but at most one class has a weight above zero")
         self._fit(X, signs, weights, classes=classes)
@@ -108,7 +105,7 @@ class KernelClassifier(ClassifierMixin, KernelLearner):
             raise ValueError(f"a y with several columns must hold 0 or 1 for each label, but item {item} has {value!r}")
         has, weights = (table == 1).astype(np.int8), checked_sample_weight(sample_weight, len(table))
         if self.class_weight is not None:
-            factors = [_class_factors(self.class_weight, [0, 1], np.bincount(own, weights, 2))[own] for own in has.T]
+            factors = [class_factors(self.class_weight, [0, 1], own, weights) for own in has.T]
             weights = weights[:, None] * np.transpose(factors)
         self._fit(X, 2 * has - 1, weights, multilabel=True)
         self.classes_ = np.arange(table.shape[1])
@@ -274,17 +271,3 @@ def _iterable(X: Any) -> Collection:
     if isinstance(X, KernelMatrix):
         raise TypeError("a fitted learner scores items, not a matrix; pass the items themselves")
     return np.asarray(X) if hasattr(X, "__array__") and not hasattr(X, "__iter__") else X
-
-
-def _class_factors(class_weight: ClassWeight, classes: list[Any], totals: np.ndarray) -> np.ndarray:
-    """A factor for each class, whose items' sample weights sum to `totals`."""
-    if class_weight is None:
-        return np.ones(len(classes))
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        return totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf)
-    if not isinstance(class_weight, Mapping):
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict of label: factor, not {class_weight!r}")
-    # A fold may lack a class. A label is taken for a mistake only if some class is also left without a factor.
-    if (unknown := class_weight.keys() - set(classes)) and set(classes) - class_weight.keys():
-        raise ValueError(f"class_weight has the label {min(unknown, key=repr)!r}, which is not among the labels of y")
-    return np.array([check_number(f"class_weight[{c!r}]", class_weight.get(c, 1), zero=True) for c in classes])

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gapkernel.core.threads import Progress
+from gapkernel.kernels.value import check_number
 
+ClassWeight = Mapping[Any, float] | str | None
 Product = Callable[[np.ndarray], np.ndarray]  # K @ V, in float64 and with a column for each output
 Solution = tuple[np.ndarray, np.ndarray | float]  # the weights, in the shape of the targets, and the bias
 
@@ -60,6 +63,24 @@ def checked_sample_weight(sample_weight: ArrayLike | None, count: int, outputs: 
     if not weights.any(axis=0).all():
         raise ValueError("every sample weight is zero, so no item is left to train on")
     return weights
+
+
+def class_factors(
+    class_weight: ClassWeight, classes: Sequence[Any], places: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The factor on each item's sample weight, from the place of its class. "balanced" gives all the same total."""
+    if class_weight is None:
+        return np.ones(len(places))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(places, weights)
+        return (totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf))[places]
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict of label: factor, not {class_weight!r}")
+    # A fold may lack a class. A label is taken for a mistake only if some class is also left without a factor.
+    if (unknown := class_weight.keys() - set(classes)) and set(classes) - class_weight.keys():
+        raise ValueError(f"class_weight has the label {min(unknown, key=repr)!r}, which is not among the labels of y")
+    factors = [check_number(f"class_weight[{name!r}]", class_weight.get(name, 1), zero=True) for name in classes]
+    return np.array(factors)[places]
 
 
 def needs_float64(diagonal: np.ndarray, weights: np.ndarray, tol: float) -> bool:
