@@ -1,10 +1,17 @@
-"""Imports point one way. Every import counts: those inside functions, and those that only a type checker reads."""
+"""Imports point one way. Every import counts: those inside functions, and those that only a type checker reads.
+
+The main job also stays short enough to follow in one sitting.
+"""
 
 import ast
+import sys
+import threading
 from graphlib import TopologicalSorter
 from pathlib import Path
+from traceback import walk_stack
 
 import gapkernel
+from tests.tiles.examples import words
 
 PACKAGE = Path(gapkernel.__file__).parent
 
@@ -57,3 +64,27 @@ def test_no_module_imports_a_later_layer():
 
 def test_there_is_no_cycle():
     assert set(TopologicalSorter(IMPORTS).static_order()) == set(MODULES)
+
+
+def test_the_main_job_runs_through_at_most_35_files_and_16_calls_deep():
+    X, files, stacks = words(200, alphabet="abcdefghijklmnopqrstuvwxyz ", sizes=(50, 101)), set(), set()
+
+    def ours(frame):
+        return frame.f_code.co_filename.startswith(str(PACKAGE))
+
+    def note(frame, event, _):
+        if event == "call" and ours(frame):
+            files.add(frame.f_code.co_filename)
+            stacks.add(tuple(caller.f_code.co_qualname for caller, _ in walk_stack(frame) if ours(caller)))
+
+    gapkernel.Subsequence(5).gram(X)  # compiles and imports
+    threading.setprofile(note)
+    sys.setprofile(note)
+    try:
+        gapkernel.Subsequence(5).gram(X)
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
+    assert any("SubsequenceEngine.block" in stack for stack in stacks)  # so the trace saw the work
+    assert len(files) <= 35, sorted(files)
+    assert [stack for stack in stacks if len(stack) > 16] == []

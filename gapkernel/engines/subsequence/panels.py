@@ -148,6 +148,7 @@ def fill(
     stored divided by a common `scale`, so that multiplying that one number by the decay decays them all.
     """
     out, column = np.empty((len(indices), sum(map(size, panel.boxes))), dtype), 0
+    factors = np.ascontiguousarray(factors)  # or `_fill` would be compiled again for a strided row
     for box in panel.boxes:
         levels, start, run = [(0, 1, 0, 1)], 8, 1
         for ranks in box:

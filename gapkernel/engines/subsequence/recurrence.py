@@ -65,7 +65,7 @@ class Recurrence:
     @cached_property
     def outline(self) -> tuple[Recurrence, ByToken]:
         """This recurrence without its parameters by token, and which it had. They may be large, so caches hold this."""
-        given = ByToken(*(getattr(self, name) is not None for name in ByToken._fields))
+        given = ByToken(self.similarity is not None, self.match_weights is not None, self.gap_weights is not None)
         return replace(self, similarity=None, match_weights=None, gap_weights=None), given
 
     def token_weights(self, tokens: Sequence[Token]) -> tuple[np.ndarray, np.ndarray]:
