@@ -13,6 +13,7 @@ from sklearn.svm import SVC
 import gapkernel as gk
 from gapkernel.cli import main
 from gapkernel.cli.kernels import KERNELS, flag_name
+from tests.tiles.examples import cluster_in_this_process
 
 ROOT = Path(__file__).parents[2]
 QUESTIONS = ROOT / "examples" / "questions.tsv"
@@ -202,11 +203,7 @@ def test_libsvm_trains_and_predicts_as_scikit_learn_does(run):
 
 
 def test_a_cluster_gives_the_same_matrix(run):
-    from distributed import LocalCluster
-
-    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
-    loopback["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **loopback) as cluster:
+    with cluster_in_this_process() as cluster:
         run(f"gram words.csv --client {cluster.scheduler_address} -o K.npy")
         assert cluster.workers[0].state.executed_count > 0
     assert (np.load("K.npy") == gk.Subsequence().gram(WORDS)).all()

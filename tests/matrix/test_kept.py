@@ -18,7 +18,7 @@ import pytest
 import gapkernel as gk
 from gapkernel.sklearn import KernelRidge, KernelSVC, KernelSVR
 from tests.seams import current
-from tests.tiles.examples import Letters, distinct_words, letter_products, words
+from tests.tiles.examples import Letters, cluster_in_this_process, distinct_words, letter_products, words
 
 NOTICE = "each product computes .*% of it again. Training may take about .* instead of"
 
@@ -139,13 +139,11 @@ def test_training_stays_within_max_memory(kind, disk, room):
 @pytest.mark.parametrize("disk", [0, 10**9])
 @pytest.mark.filterwarnings("ignore:the kernel matrix takes")
 def test_tiles_come_from_the_kernels_cluster(disk, room):
-    from distributed import Client
-
     items, kernel, _ = distinct_words(60), gk.Subsequence(2).with_options(engine="dp"), room(0, disk)
     expected = KernelRidge(kernel).fit(items, np.arange(60)).model_.weights
-    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
+    with cluster_in_this_process() as cluster, cluster.get_client() as client:
         fitted = KernelRidge(kernel.with_options(client=client)).fit(items, np.arange(60))
-        assert client.cluster.workers[0].state.executed_count
+        assert cluster.workers[0].state.executed_count
     np.testing.assert_array_equal(fitted.model_.weights, expected)
 
 

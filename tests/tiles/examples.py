@@ -124,6 +124,15 @@ def letter_products(X, Y=None):
     return left @ right.T
 
 
+def cluster_in_this_process():
+    """One worker. Every address is given, since Dask's defaults listen on all interfaces and seek an outside route."""
+    from distributed import LocalCluster
+
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    loopback["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    return LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **loopback)
+
+
 def peak_bytes(job):
     """The most memory that the job held, once it is compiled."""
     job()
