@@ -1,5 +1,7 @@
+import gc
 import signal
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.seams import seams, short_chunks  # noqa: F401  (these are fixtures)
@@ -11,3 +13,14 @@ settings.register_profile(
 )
 settings.register_profile("long", parent=settings.get_profile("seeded"), derandomize=False, max_examples=500)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown():
+    """What outlives a test is libraries and compiled code. Searching it for garbage again and again is slow."""
+    gc.collect()
+    gc.freeze()

@@ -7,7 +7,6 @@ import pickle
 import threading
 
 import numpy as np
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -18,97 +17,121 @@ from tests.seams import opened
 TOLERANCE = {"float64": 1e-11, "float32": 1e-4}
 
 
-def promised_error(dtype, kernel, X, Y):
-    """The tolerance times sqrt(K(s, s) · K(t, t))."""
-    left, right = (np.sqrt([abs(naive.value(kernel, item, item)) for item in side]) for side in (X, Y))
-    return TOLERANCE[dtype] * np.outer(left, right) + np.finfo(dtype).tiny
+class Definition:
+    """A matrix by the kernel's definition, with the error that is promised for each entry."""
+
+    def __init__(self, kernel, X, Y=None):
+        self.job = f"{kernel!r} on {X!r} and {Y!r}"
+        self.values, left, right = naive.gram_and_own_values(kernel, X, Y)
+        self.norms = np.outer(np.sqrt(np.abs(left)), np.sqrt(np.abs(right)))
+
+    def bound(self, dtype):
+        """The tolerance times sqrt(K(s, s) · K(t, t))."""
+        return TOLERANCE[np.dtype(dtype).name] * self.norms + np.finfo(dtype).tiny
+
+    def check(self, found, index=...):
+        """`found` must be the entries at this index."""
+        expected = self.values[index]
+        assert found.shape == expected.shape
+        assert (np.abs(found - expected) <= self.bound(found.dtype)[index]).all(), (
+            f"{self.job} at {index}:\n{found}\nis not\n{expected}"
+        )
+
+    def check_product(self, found, index, V):
+        """`found` must be the block at this index times V."""
+        bound = self.bound(found.dtype)[index] @ np.abs(V) + np.finfo(found.dtype).tiny
+        assert found.shape == bound.shape and (np.abs(found - self.values[index] @ V) <= bound).all(), self.job
 
 
 def assert_within_promise(found, kernel, X, Y=None):
-    Y = X if Y is None else Y
-    bound = promised_error(found.dtype.name, kernel, X, Y)
-    expected = naive.gram(kernel, X, Y)
-    assert found.shape == expected.shape
-    assert (np.abs(found - expected) <= bound).all(), f"{kernel!r} on {X!r} and {Y!r}:\n{found}\nis not\n{expected}"
+    Definition(kernel, X, Y).check(found)
 
 
 shared = settings(suppress_health_check=list(HealthCheck))
 
 
-@pytest.mark.parametrize("dtype", TOLERANCE)
 class Contract:
+    """Each example has two collections, which are checked as blocks of the definition's matrix of both together."""
+
     kernels: st.SearchStrategy
     items: st.SearchStrategy
     options: dict = {}  # noqa: RUF012
 
-    def draw(self, data, dtype, least=0):
-        kernel = data.draw(self.kernels, label="kernel").with_options(dtype=dtype, **self.options)
-        collections = st.lists(self.items, min_size=least, max_size=5)
-        return kernel, *(data.draw(collections, label=name) for name in "XY")
+    def folds(self, kernel):
+        """Whether a model must be able to fold its items into one weight for each feature."""
+        return False
+
+    def definite(self, kernel):
+        """This kernel, or one like it, whose matrices have no negative eigenvalue."""
+        return kernel
+
+    def draw(self, data, least=1):
+        kernel, collections = data.draw(self.kernels, label="kernel"), st.lists(self.items, min_size=least, max_size=5)
+        dtype = data.draw(st.sampled_from(list(TOLERANCE)), label="dtype")
+        return kernel.with_options(dtype=dtype, **self.options), dtype, *(data.draw(collections, label=n) for n in "XY")
 
     @shared
     @given(st.data())
-    def test_agrees_with_the_definition(self, dtype, data):
-        kernel, X, Y = self.draw(data, dtype)
-        K = kernel.gram(X, Y)
-        assert K.dtype == dtype and K.flags.c_contiguous
-        assert_within_promise(K, kernel, X, Y)
-
-    @shared
-    @given(st.data())
-    def test_is_symmetric_and_positive_semi_definite(self, dtype, data):
-        kernel, X, Y = self.draw(data, dtype, least=1)
-        K = kernel.gram(X + Y)
-        assert_within_promise(K, kernel, X + Y)
-        assert (K == K.T).all()
-        assert np.linalg.eigvalsh(K.astype(float)).min() >= -TOLERANCE[dtype] * np.trace(K) - np.finfo(dtype).tiny * 10
+    def test_agrees_with_the_definition_and_is_symmetric_and_positive_semi_definite(self, data):
+        kernel, _, X, Y = self.draw(data, least=0)
+        expected = Definition(kernel, X + Y)
+        for dtype, tolerance in TOLERANCE.items():
+            block, K = kernel.gram(X, Y, dtype=dtype), kernel.gram(X + Y, dtype=dtype)
+            assert block.dtype == K.dtype == dtype and block.flags.c_contiguous and (K == K.T).all()
+            expected.check(block, np.s_[: len(X), len(X) :])
+            expected.check(K)
+            if (definite := self.definite(kernel)) is not kernel:
+                K = definite.gram(X + Y, dtype=dtype)
+            assert (np.linalg.eigvalsh(K.astype(float)) >= -tolerance * np.trace(K) - np.finfo(dtype).tiny * 10).all()
 
     @settings(shared, max_examples=8)
     @given(st.data())
-    def test_ignores_order_batch_threads_and_tiling(self, dtype, data):
-        kernel, X, Y = self.draw(data, dtype, least=1)
+    def test_ignores_order_batch_threads_and_tiling(self, data):
+        kernel, _, X, Y = self.draw(data)
         items = X + Y
-        order = np.random.default_rng(0).permutation(np.arange(40) % len(items))
+        order = np.random.default_rng(0).permutation(np.arange(36) % len(items))
         with opened() as seams:
             seams.small_tiles_on_a_pool()
             tiles = seams.spy("digested")
             K = kernel.gram([items[i] for i in order], n_jobs=1)
             assert (kernel.gram([items[i] for i in order], n_jobs=3) == K).all()
         assert len(tiles) >= 2 * 6 and threading.get_ident() not in {call.thread for call in tiles}
-        for pick in (np.unique(order, return_index=True)[1], 39 - np.unique(order[::-1], return_index=True)[1]):
-            assert_within_promise(K[np.ix_(pick, pick)], kernel, items)
+        Definition(kernel, items).check(K, np.ix_(order, order))
 
-    @settings(shared, max_examples=8)
+    @settings(shared, max_examples=12)
     @given(st.data())
-    def test_products_indexing_and_pairs_agree_with_the_matrix(self, dtype, data):
-        kernel, X, Y = self.draw(data, dtype, least=1)
-        V = np.random.default_rng(len(Y)).normal(size=(len(Y), 2))
-        for rows in (X, Y):
-            K, expected = kernel.matrix(rows, Y), naive.gram(kernel, rows, Y)
-            bound = promised_error(dtype, kernel, rows, Y) @ np.abs(V) + np.finfo(dtype).tiny
-            assert (np.abs(K @ V - expected @ V) <= bound).all(), K.route
-            assert (np.abs(kernel.matvec(rows, Y, V) - expected @ V) <= bound).all()
-            assert_within_promise(K[::-1, :], kernel, rows[::-1], Y)
-            assert_within_promise(K[:, [-1]], kernel, rows, Y[-1:])
-        # A model takes the feature map wherever there is one, however small the job.
-        assert (np.abs(gk.Model(kernel, Y, V).scores(X + Y)[len(X) :] - expected @ V) <= bound).all()
-        assert_within_promise(kernel.pairs(X, Y[:1] * len(X), device="cpu")[:, None], kernel, X, Y[:1])
+    def test_products_indexing_and_models_agree_with_the_definition(self, data):
+        kernel, _, X, Y = self.draw(data)
+        expected, V = Definition(kernel, X + Y, Y), np.random.default_rng(len(Y)).normal(size=(len(Y), 2))
+        for rows, places in (X, np.arange(len(X))), (Y, len(X) + np.arange(len(Y))):
+            K = kernel.matrix(rows, Y)
+            expected.check_product(K @ V, places, V)
+            expected.check_product(kernel.matvec(rows, Y, V), places, V)
+            expected.check(K[::-1, :], places[::-1])
+            expected.check(K[:, [-1]], np.s_[places, -1:])
+        expected.check_product(gk.Model(kernel, Y, V).scores(X + Y), ..., V)
+        if self.folds(kernel):  # so small a model would often not fold by its own choice
+            with opened() as seams:
+                folds = seams.spy("Folding.folded")
+                expected.check_product(gk.Model(kernel, Y, V).scores(X + Y, engine="features"), ..., V)
+            assert folds and folds[0].result is not None
 
-    @settings(shared, max_examples=10)
+    @settings(shared, max_examples=12)
     @given(st.data())
-    def test_pair_diag_and_prepare_agree_with_the_definition(self, dtype, data):
-        kernel, X, Y = self.draw(data, dtype, least=1)
-        assert_within_promise(np.array([[kernel.pair(X[0], Y[0])]], dtype), kernel, X[:1], Y[:1])
-        for item, found in zip(X, kernel.diag(X), strict=True):
-            assert_within_promise(np.array([[found]]), kernel, [item])
+    def test_pairs_diag_and_prepare_agree_with_the_definition(self, data):
+        kernel, dtype, X, Y = self.draw(data)
+        expected, rows, columns = Definition(kernel, X + Y), np.arange(len(X)), np.s_[len(X) :]
+        expected.check(np.array(kernel.pair(X[0], Y[0]), dtype), (0, len(X)))
+        expected.check(kernel.pairs(X, Y[:1] * len(X), device="cpu"), (rows, len(X)))
+        expected.check(kernel.diag(X), (rows, rows))
         prepared = kernel.prepare(Y)
-        assert_within_promise(kernel(X, prepared), kernel, X, Y)
-        assert_within_promise(kernel(prepared, X), kernel, Y, X)
+        expected.check(kernel(X, prepared), (rows, columns))
+        expected.check(kernel(prepared, X), (columns, rows))
 
     @settings(shared, max_examples=5)
     @given(st.data())
-    def test_is_a_value_that_survives_pickling(self, dtype, data):
-        kernel, X, _ = self.draw(data, dtype)
+    def test_is_a_value_that_survives_pickling(self, data):
+        kernel, _, X, _ = self.draw(data, least=0)
         copy = pickle.loads(pickle.dumps(kernel))
         assert copy == kernel and hash(copy) == hash(kernel) and repr(copy) == repr(kernel)
         assert kernel.replace(**kernel.parameters) == kernel

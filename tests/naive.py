@@ -2,7 +2,7 @@
 
 from collections import Counter
 from decimal import Decimal, localcontext
-from functools import singledispatch
+from functools import cache, lru_cache, singledispatch
 from itertools import combinations
 from math import prod
 
@@ -20,15 +20,31 @@ def raw(kernel, s, t):
 def value(kernel, s, t):
     if not getattr(kernel, "normalize", False):
         return float(raw(kernel, s, t))
-    shared, left, right = raw(kernel, s, t), raw(kernel, s, s), raw(kernel, t, t)
+    return cosine(raw(kernel, s, t), raw(kernel, s, s), raw(kernel, t, t))
+
+
+def cosine(shared, left, right):
     if left <= 0 or right <= 0:
         return 0.0
     return (-1 if shared < 0 else 1) * float(shared / left * shared / right) ** 0.5
 
 
 def gram(kernel, X, Y=None):
-    Y = X if Y is None else Y
-    return np.array([[value(kernel, s, t) for t in Y] for s in X]).reshape(len(X), len(Y))
+    return gram_and_own_values(kernel, X, Y)[0]
+
+
+def gram_and_own_values(kernel, X, Y=None):
+    """The matrix, and each row's and each column's value with itself. Each raw value is computed once."""
+    items = [*X, *(() if Y is None else Y)]
+    rows, columns = range(len(X)), range(0 if Y is None else len(X), len(items))
+    between = cache(lambda i, j: raw(kernel, items[i], items[j]))
+
+    def entry(i, j):
+        shared = between(min(i, j), max(i, j))
+        return cosine(shared, between(i, i), between(j, j)) if getattr(kernel, "normalize", False) else float(shared)
+
+    K = np.array([[entry(i, j) for j in columns] for i in rows]).reshape(len(rows), len(columns))
+    return K, *(np.array([entry(i, i) for i in side]) for side in (rows, columns))
 
 
 def tokens(kernel, item):
@@ -75,7 +91,12 @@ def match(similarity, a, b):
 
 def subsequence_features(kernel, item):
     """{u: φ_u}, from every tuple of indices, without the weights of the lengths."""
-    s, features = tokens(kernel, item), Counter()
+    return _subsequence_features(kernel, tokens(kernel, item))
+
+
+@lru_cache(32)
+def _subsequence_features(kernel, s):
+    features = Counter()
     for n in length_weights(kernel.length, len(s)):
         for indices in combinations(range(len(s)), n):
             if kernel.max_gaps is None or indices[-1] - indices[0] + 1 - n <= kernel.max_gaps:

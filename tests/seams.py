@@ -75,7 +75,7 @@ SEAMS = {
     "kernels.base": "Kernel.gram",
     "kernels.subsequence": "Subsequence._sketch",
     "kernels.substring": "Substring._raw_engine",
-    "models.folding": "Folding._choose Folding.folded",
+    "models.folding": "Folding.folded",
     "models.model": "Model._sums",
     "models.positions": "BATCH_SYMBOLS scored_mutations scored_windows",
     "models.solvers.coordinate_descent": "ENTRY_SECONDS MOST_PASSES",
@@ -171,10 +171,6 @@ class Seams:
         """Make the window kernels compare by a covering whose keys have this size."""
         self.set(LEAST_PAIRS=0, LEAST_SIDE=0)
         self.replace("Covering.pair_seconds", lambda covering, *_: float(covering.size != size))
-
-    def always_fold(self):
-        """Make a model fold wherever its kernel has a feature map, however small the job."""
-        self.replace("Folding._choose", lambda *_: None)
 
 
 def _forbidden(name, *_, **__):

@@ -54,15 +54,13 @@ def small(tmp_path):
 def test_import_is_light_and_a_second_process_compiles_nothing(tmp_path):
     shutil.copytree(Path(gapkernel.__file__).parent, tmp_path / "gapkernel", ignore=shutil.ignore_patterns("*.nbc"))
     heavy = "sklearn", "cupy", "zarr", "dask", "matplotlib", "scipy.sparse", "click", "pandas", "torch"
-    assert python(f"import gapkernel, sys; print([name for name in {heavy} if name in sys.modules])", tmp_path) == "[]"
-    assert not list(tmp_path.rglob("*.nbc"))
-
-    call = """
-import gapkernel as gk, numba.core.event
+    call = f"""
+import gapkernel as gk, numba.core.event, pathlib, sys
+print([name for name in {heavy} if name in sys.modules], any(pathlib.Path().rglob("*.nbc")))
 with numba.core.event.install_recorder("numba:compile") as compilations:
     print(gk.Subsequence(2, normalize=False).gram(["cat", "car"])[0, 1], bool(compilations.buffer))
 """
-    assert [python(call, tmp_path) for _ in range(2)] == ["0.0625 True", "0.0625 False"]
+    assert [python(call, tmp_path) for _ in range(2)] == ["[] False\n0.0625 True", "[] True\n0.0625 False"]
 
 
 def test_an_edit_in_any_folder_recompiles_and_leaves_no_stale_file(small):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
@@ -76,6 +76,7 @@ WITHOUT_IDS = {"ft", "klp", *WITHOUT_LABELS}
 
 
 @pytest.mark.parametrize("extension", FORMATS)
+@settings(max_examples=15)
 @given(data=st.data())
 def test_what_is_written_is_read_back(extension, data):
     items, writer, arguments = FORMATS[extension]

@@ -1,4 +1,5 @@
 import operator
+import re
 import tracemalloc
 
 import numpy as np
@@ -33,6 +34,9 @@ a, b = gk.Subsequence(2), gk.Subsequence(1, normalize=False)
 class TestContract(Contract):
     kernels = on_records
     items = records
+
+    def folds(self, kernel):
+        return not re.search(r"\) \*\*|\) \* [(A-Z]", repr(kernel))  # only products of kernels have no feature map
 
 
 @given(on_records)

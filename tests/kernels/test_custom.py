@@ -37,6 +37,9 @@ class TestFeatures(Contract):
     kernels = st.builds(gk.Features, st.sampled_from([Counter, signed_letters]), normalize=st.booleans())
     items = st.text("abc", max_size=6)
 
+    def folds(self, kernel):
+        return True
+
 
 class TestPairwise(Contract):
     kernels = st.builds(gk.Pairwise, st.just(shared_letters), normalize=st.booleans())

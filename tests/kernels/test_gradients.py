@@ -20,6 +20,8 @@ KERNELS = [
     (S(3, normalize=False) * S((2, 3)) + 1.0).normalized(),
     ((S(3) + S("all", normalize=False).on(slice(1, None))) ** 3).normalized() * 3.0,
 ]
+# Each form of the sweep is compiled for each dtype. So float32 gets one length, several weighted ones, all, and a sum.
+CASES = [(kernel, "float64", 1e-7) for kernel in KERNELS] + [(KERNELS[i], "float32", 1e-4) for i in (0, 5, 6, 8)]
 
 
 def nudged(kernel, path, step, length=None):
@@ -31,9 +33,8 @@ def difference(matrix, kernel, path, length=None, step=1e-6):
     return (matrix(nudged(kernel, path, step, length)) - matrix(nudged(kernel, path, -step, length))) / (2 * step)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-7), ("float32", 1e-4)])
 @pytest.mark.parametrize("other", [None, Y], ids=["symmetric", "rectangular"])
-@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+@pytest.mark.parametrize(("kernel", "dtype", "tolerance"), CASES, ids=repr)
 def test_agrees_with_finite_differences_of_the_definition(kernel, other, dtype, tolerance):
     def matrix(kernel):
         return naive.gram(kernel, X, other)
@@ -74,7 +75,7 @@ def test_normalised_derivatives_at_tiny_decays(decay, dtype):
         return S(length, decay=decay).gradient([s], [t], dtype=dtype)[1]["decay"].item()
 
     # The value is (1 + decay) / sqrt(2 · 3), up to decay².
-    for length in (2, (2, 3)):
+    for length in (2, (2, 3)) if dtype == "float64" else [(2, 3)]:
         assert slope(length, "abc", "axbc") == pytest.approx(6**-0.5, rel=1e-6)
     # Here only single letters count, up to decay².
     assert slope("all", "abc" * 7, "axbc" * 5) == pytest.approx(0, abs=1e-11)

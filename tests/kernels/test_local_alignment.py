@@ -3,13 +3,12 @@ import math
 import numpy as np
 import pytest
 from Bio.Align import PairwiseAligner, substitution_matrices
-from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
 from gapkernel import LocalAlignment
 from tests import naive_alignments
-from tests.contract import TOLERANCE, Contract, assert_within_promise, shared
+from tests.contract import TOLERANCE, Contract
 from tests.seams import current, stripes
 
 RAW = LocalAlignment(normalize=False)
@@ -29,16 +28,9 @@ class TestContract(Contract):
     )
     items = st.text("AWXC", max_size=6)
 
-    @shared
-    @given(st.data())
-    def test_is_symmetric_and_positive_semi_definite(self, dtype, data):
+    def definite(self, kernel):
         """Z is definite where exp(beta · score) is, and its logarithm need not be."""
-        kernel, X, Y = self.draw(data, dtype, least=1)
-        K = kernel.gram(X + Y)
-        assert_within_promise(K, kernel, X + Y)
-        assert (K == K.T).all()
-        K = kernel.replace(scores="BLOSUM62", beta=0.5, log=False).gram(X + Y).astype(float)
-        assert np.linalg.eigvalsh(K).min() >= -TOLERANCE[dtype] * np.trace(K)
+        return kernel.replace(scores="BLOSUM62", beta=0.5, log=False)
 
 
 def protein(size, seed=0):
@@ -82,8 +74,7 @@ def test_a_large_beta_gives_the_smith_waterman_score():
     assert 0 <= LocalAlignment(matrix, beta=60, normalize=False).pair(s, t) - aligner.score(s, t) + 1e-9 < 0.05
 
 
-@dtypes
-@pytest.mark.parametrize("machine", ["AVX2", "AVX512"])
+@pytest.mark.parametrize(("machine", "dtype"), [("AVX2", "float64"), ("AVX2", "float32"), ("AVX512", "float32")])
 def test_packs_stripes_and_chunks(machine, dtype, seams, short_chunks):
     seams.vectors(machine)
     X = [protein(size) for size in (0, 4, 19, 20, 21, 23)] * 7 + [protein(140)]

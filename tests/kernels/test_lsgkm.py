@@ -34,6 +34,9 @@ def kernels(draw, capped):
 class TestUncapped(Contract):
     kernels, items = kernels(capped=False), items
 
+    def folds(self, kernel):
+        return True
+
 
 @pytest.mark.parametrize("engine", ["dp", "features"])
 @given(kernels(capped=True), st.lists(items, max_size=3), st.lists(items, max_size=3))

@@ -1,6 +1,7 @@
 import math
 import pickle
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -77,10 +78,8 @@ def test_a_high_degree():
     assert value == pytest.approx((10101**2 / 10001 / 10202) ** 1000.5, abs=1e-11)
 
 
-@pytest.mark.parametrize("left", FORMS[:2])
-@pytest.mark.parametrize("right", FORMS[:2])
 @pytest.mark.parametrize(("degree", "width"), [(2500, 10_000), (2500, 300), (200, 4000), (3, 1_000_000)])
-def test_long_rows_keep_the_error_bound(left, right, degree, width):
+def test_long_rows_keep_the_error_bound(degree, width):
     x = np.full((1, width), 0.1)
     x[0, 1::50] = 0
     z = 3 * x
@@ -89,8 +88,10 @@ def test_long_rows_keep_the_error_bound(left, right, degree, width):
     dot, square_x, square_z = (math.fsum((a * b)[0]) for a, b in ((x, z), (x, x), (z, z)))
     expected = [1, (dot / math.sqrt(square_x * square_z)) ** degree]
     kernel = gk.Polynomial(degree, coef0=0, normalize=True)
-    found = [kernel.gram(left(x), right(other))[0, 0] for other in (3 * x, z)]
-    assert expected[1] > 1e-3 and found == pytest.approx(expected, abs=1e-11, rel=0)
+    assert expected[1] > 1e-3
+    for left, right in product(FORMS[:2], repeat=2):
+        found = kernel.gram(left(x), right(np.vstack([3 * x, z])))[0]
+        assert found == pytest.approx(expected, abs=1e-11, rel=0)
 
 
 @pytest.mark.parametrize("form", FORMS[:2])

@@ -26,6 +26,9 @@ class TestContract(Contract):
 class TestSmallJobContract(TestContract):
     options = {"device": "cpu"}  # noqa: RUF012
 
+    def folds(self, kernel):
+        return True
+
 
 class TestSoftContract(Contract):
     kernels = st.builds(

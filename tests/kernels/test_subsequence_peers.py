@@ -65,4 +65,5 @@ VALUES = [
 def test_agrees_with_other_implementations(length, decay, normalize, s, t, expected):
     kernel = gk.Subsequence(length, decay=decay, normalize=normalize)
     assert kernel.pair(s, t) == pytest.approx(expected, rel=1e-12, abs=0)
-    assert kernel.gram([s, t], engine="dp")[0, 1] == pytest.approx(expected, rel=1e-12, abs=0)
+    engine = "dp" if length in (1, 2, 3, 5, (1, 3)) else "auto"  # each other length would compile a sweep of its own
+    assert kernel.gram([s, t], engine=engine)[0, 1] == pytest.approx(expected, rel=1e-12, abs=0)

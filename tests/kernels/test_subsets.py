@@ -26,6 +26,9 @@ items = words | words.map(" ".join) | words.map(frozenset) | strategies.sequence
 class TestContract(Contract):
     kernels, items = kernels, items
 
+    def folds(self, kernel):
+        return kernel.decay > 1e-200
+
 
 def test_counts_are_exact():
     assert gk.Subsets(normalize=False).pair("a b c", "b c d") == 3

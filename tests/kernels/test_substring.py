@@ -33,6 +33,9 @@ class TestAutomaton(Contract):
 class TestIndex(TestAutomaton):
     options = {"engine": "features"}  # noqa: RUF012
 
+    def folds(self, kernel):
+        return True
+
 
 def random_texts(count, size, letters="ACGT"):
     return ["".join(row) for row in np.random.default_rng(size).choice(list(letters), (count, size))]

@@ -34,6 +34,9 @@ class TestAutomaton(Contract):
 class TestIndex(TestAutomaton):
     options = {"engine": "features"}  # noqa: RUF012
 
+    def folds(self, kernel):
+        return True
+
 
 @given(kernels, collections, collections)
 def test_features_and_their_map_agree_with_the_definition(kernel, X, Z):

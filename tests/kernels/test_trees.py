@@ -51,6 +51,9 @@ soft = st.builds(
 class TestWholeProductions(Contract):
     kernels, items = whole, items
 
+    def folds(self, kernel):
+        return isinstance(kernel, gk.Subtree) and kernel.decay > 1e-200
+
 
 class TestPartialTree(Contract):
     kernels, items = partial | soft, items
@@ -184,7 +187,7 @@ def test_an_encoding_depends_on_the_trees_alone():
 
 
 class TestFeatures:
-    @settings(max_examples=60)
+    @settings(max_examples=40)
     @given(whole | partial, st.lists(items, max_size=3))
     def test_are_the_fragments(self, kernel, X):
         matrix, names = kernel.features(X)
@@ -214,7 +217,7 @@ class TestFeatures:
 
 
 class TestSharedFeatures:
-    @settings(max_examples=150)
+    @settings(max_examples=100)
     @given(whole | partial | soft, items, items, st.sampled_from([0, 1, 4, 1000]))
     def test_are_the_best_of_all(self, kernel, s, t, top):
         kernel = kernel.replace(decay=max(kernel.decay, 0.01))

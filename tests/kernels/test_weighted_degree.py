@@ -19,6 +19,9 @@ texts = st.text("AC", max_size=12) | st.text("ACGT", max_size=8)
 class TestWeightedDegree(Contract):
     kernels, items = kernels, texts | strategies.sequences
 
+    def folds(self, kernel):
+        return not kernel.shift
+
 
 @pytest.mark.parametrize(("shift", "expected"), [(0, 11 / 6), (2, 4.375)])
 def test_known_values(shift, expected):

@@ -37,6 +37,9 @@ class TestPairs(Contract):
 class TestIndex(TestPairs):
     options = {"engine": "features"}  # noqa: RUF012
 
+    def folds(self, kernel):
+        return True
+
 
 any_tokens = st.builds(gk.GappedKmer, st.integers(2, 4), informative=st.integers(1, 2), normalize=st.booleans())
 

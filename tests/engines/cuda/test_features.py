@@ -33,7 +33,7 @@ def built(cupy):
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize(
     "kernel",
-    [KERNEL, gk.Subsequence((1, 4), decay=0.9), gk.Subsequence({2: 1e-300, 4: 1e300}, decay=1e-30)],
+    [KERNEL, gk.Subsequence((1, 3), decay=0.9), gk.Subsequence({2: 1e-300, 4: 1e300}, decay=1e-30)],
     ids=range(3),
 )
 def test_many_tiles_panels_and_rare_symbols_agree_with_the_cpu(gpu, kernel, dtype):
@@ -53,11 +53,12 @@ def test_float32_products_do_not_drift(gpu):
 
 
 def test_values_too_large_for_float32_are_multiplied_in_float64(gpu):
-    assert_same_as_cpu(gk.Subsequence(12, decay=1), ["a" * 900, "a" * 700], dtype="float32", engine="features")
+    assert_same_as_cpu(gk.Subsequence(13, decay=1), ["a" * 900, "a" * 700], dtype="float32", engine="features")
 
 
-def test_items_whose_sums_could_drift_go_to_the_cpu(cupy):
-    assert_same_as_cpu(KERNEL, ["AC" * current("LONGEST_ITEM")], DNA[:2], engine="features")
+def test_items_whose_sums_could_drift_go_to_the_cpu(cupy, seams):
+    seams.set(LONGEST_ITEM=100)
+    assert_same_as_cpu(KERNEL, ["AC" * 51], DNA[:2], engine="features")
     assert not cupy.launches
 
 

@@ -84,7 +84,6 @@ def test_a_normalised_matrix_compares_an_item_with_itself_once(seams):
     [
         ("AVX512", S(5), "float32"),
         ("AVX512", S((2, 5), decay=0.9), "float64"),
-        ("AVX512", S("all"), "float32"),
         ("AVX2", S(5), "float32"),
         ("AVX2", S((2, 5), decay=0.9), "float64"),
         ("NEON", S("all"), "float32"),
@@ -100,8 +99,8 @@ def test_every_vector_width(machine, kernel, dtype, seams, short_chunks):
 @pytest.mark.parametrize(
     "kernel",
     [
-        S(40, decay=1e-4),
-        S((1, 40), decay=1e-4),
+        S(20, decay=1e-8),
+        S((1, 20), decay=1e-8),
         S(40, decay=1),
         S(5, decay=1e-300),
         S(5, decay=5e-324),

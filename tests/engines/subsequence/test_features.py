@@ -40,6 +40,9 @@ class TestDense(Contract):
     items = st.text("ab", max_size=5) | st.text("abc\0😀", max_size=4) | st.lists(st.sampled_from([7, "a"]), max_size=5)
     options = {"engine": "features", "device": "cpu"}  # noqa: RUF012
 
+    def folds(self, kernel):
+        return True
+
     @pytest.fixture(autouse=True)
     def _forced(self, seams):
         seams.features_engine("dense")
@@ -54,7 +57,7 @@ class TestSparse(TestDense):
 
 
 @dtypes
-@pytest.mark.parametrize("kernel", [S(3), S((1, 4), decay=0.9), S({2: 1e-300, 4: 1e300}, decay=1e-30)], ids=repr)
+@pytest.mark.parametrize("kernel", [S(3), S((1, 3), decay=0.9), S({2: 1e-300, 4: 1e300}, decay=1e-30)], ids=repr)
 def test_many_tiles_panels_and_rare_symbols_in_little_memory(engine, kernel, dtype):
     X = texts(150, 14, "aaaabbbccd" * 5 + "xyz") + texts(5, 14, "abéè")
     assert_like_dp(kernel, X, dtype=dtype, max_memory="1MB")

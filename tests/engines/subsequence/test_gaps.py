@@ -38,6 +38,9 @@ class TestRecurrence(Contract):
 class TestFeatures(TestRecurrence):
     options = {"engine": "features"}  # noqa: RUF012
 
+    def folds(self, kernel):
+        return True
+
 
 @engines
 def test_only_occurrences_with_few_gaps_count(engine):
