@@ -159,6 +159,8 @@ def main(other: Path, data: Path | None, jobs: str, only: str, threads: int) -> 
             times.append([pool.submit(_seconds, job, Data(data), threads).result() for pool in pools])
         ours, theirs = np.min(times, axis=0)
         click.echo(f"| `{job}` | {ours:.3g} | {theirs:.3g} | {theirs / ours:.2f} |")
+    for pool in pools:
+        pool.shutdown()
 
 
 if __name__ == "__main__":

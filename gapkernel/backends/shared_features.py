@@ -52,7 +52,7 @@ BAND = 512  # items. A row seeks each of its features once in each band, so a la
 STREAMING_BAND = 2048  # a tile that grows its own features needs more pairs to repay that
 SAMPLE = 4096  # positions whose substrings are compared, to tell how much items share
 MEASURED, DEEPEST = 8, 48  # the lengths whose chance of a match is measured, and those that an estimate counts
-NEAR_COPIES = 0.02  # the share of items that are taken to have a near copy, with which they share nearly everything
+NEAR_COPIES = 0.01  # the share of items that are taken to have a near copy, with which they share nearly everything
 
 
 class Estimate(NamedTuple):
@@ -78,7 +78,8 @@ class SharedFeatures(Engine):
         self.sides = [self.rows] if self.symmetric else [self.rows, self.columns]
         self.estimate, self.items = self._estimate(), sum(map(len, self.sides))
         self.positions = self.strands * sum(side.total for side in self.sides) + self.items
-        self.tasks = min(int(self.estimate.entries / max(SLAB_ROW * self.items, LEAST_SLAB)) + 1, MOST_TASKS)
+        work = max(self.estimate.entries, self.estimate.steps / 8)  # a task makes about one slab, or takes as long
+        self.tasks = min(int(work / max(SLAB_ROW * self.items, LEAST_SLAB)) + 1, MOST_TASKS)
         self._share_out_memory()
 
     def _share_out_memory(self) -> None:
@@ -162,7 +163,8 @@ class SharedFeatures(Engine):
     def _grow_all(self) -> None:
         """Keep the slabs of the whole matrix, unless they outgrow their memory or their steps."""
         growth, items = Growth(self.features, list(map(self.side, self.sides)), self.tasks), self.items
-        size = int(min(2 * self.estimate.entries / self.tasks + 2**10, 2 * max(SLAB_ROW * items, LEAST_SLAB)))
+        expected = max(self.estimate.entries, self.positions / 4) / self.tasks + 2 * items
+        size = int(2 * min(expected, max(SLAB_ROW * items, LEAST_SLAB)))
         # No band has postings until the tasks end, so they can borrow the two thirds of the room that are for those.
         each = growth.task_bytes + ITEM_BYTES * items + FOUND_BYTES * size
         fitting = (2 / 3 * self.kept_room + self.room - TEXT_BYTES * self.positions) // each
@@ -263,11 +265,14 @@ class SharedFeatures(Engine):
             # Without gaps, symbols before the shortest length are read several in a pass, at a fifth of a step each.
             stride = 1 if self.features.gapped else max(math.log(BUCKETS, max(len(self.columns.tokens), 2)) // 1, 1)
             effort = np.where(lengths <= term.shortest, (4 + stride) / 5 / stride, 1)
-            distinct = [-np.expm1(-each * chance) / chance for each in places]
+            # Where a few symbols are far commoner than the rest, so are a few features, and they make most matches.
+            typical = chance / max(len(self.columns.tokens) * match_chances(self.columns)[0], 1) ** (lengths / 4)
+            kinds = 1 / np.sqrt(typical * chance)  # that one item draws its features from
+            distinct = [-np.expm1(-each / kinds) * kinds for each in places]
             for side, each, own, other, others in zip(
                 self.sides, places, distinct, places[::-1], self.sides[::-1], strict=True
             ):
-                matches = other * (len(others) - self.symmetric) * chance
+                matches = other * (len(others) - self.symmetric) * typical
                 shared = np.maximum(matches / (1 + matches), NEAR_COPIES * self.features.gapped)
                 steps += len(patterns) * len(side) * (each * effort) @ np.append(1, shared)[:-1]
                 entries += len(patterns) * len(side) * (own * shared) @ counted
@@ -286,7 +291,9 @@ class SharedFeatures(Engine):
             with np.errstate(over="ignore"):
                 # No more than the ways to choose n positions and leave room for the shortest feature.
                 ways = (np.where(n <= shortest, sizes - shortest + n, sizes - n + 1).clip(0) / n).cumprod(axis=0)
-                longer = np.full(n.shape, 1 / match_chances(items)[0]) if gaps == UNBOUNDED else (n + gaps) / n
+                # Each further symbol multiplies the places by its choices of gaps, or of the symbols that an item has.
+                symbols = 1 / (1 / sizes.clip(1) + math.sqrt(match_chances(items)[0] / (len(items.tokens) or 1)))
+                longer = np.tile(symbols, n.shape) if gaps == UNBOUNDED else (n + gaps) / n
                 places = np.fmin(ways, places * (longer.cumprod(axis=0) / longer))
         return (places * counts).sum(axis=1) / max(len(items), 1)
 

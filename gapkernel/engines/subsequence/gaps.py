@@ -112,7 +112,7 @@ class GapsRecurrence(Engine):
 
     @property
     def _batch_nodes(self) -> float:
-        return min(BATCH_NODES, (self.options.max_memory or MOST_BYTES) / 8 / LISTING_BYTES)
+        return min(2 * BATCH_NODES, (self.options.max_memory or MOST_BYTES) / 8 / LISTING_BYTES)
 
     def _source_for_norms(self, items: Sequences) -> Source | None:
         """The items ready to be listed, if that is the quicker way to their self-values."""
