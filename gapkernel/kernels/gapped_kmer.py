@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
+from collections.abc import Mapping
 from dataclasses import KW_ONLY
-from typing import Literal
+from typing import Any, Literal
 
-from gapkernel.core.errors import MisreadWarning
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.kernels.value import check_whole
@@ -46,8 +45,16 @@ class GappedKmer(NeighborhoodKernel):
         if self.informative > self.length:
             raise ValueError(f"informative must be at most the length, {self.length}, not {self.informative}")
         if self.unknown == "skip" and self._alphabet is None:
-            message = "without an alphabet every symbol counts, so unknown='skip' skips nothing; pass alphabet='ACGT'"
-            warnings.warn(f"{message}, or whichever symbols should count", MisreadWarning, stacklevel=3)
+            raise ValueError(
+                "without an alphabet every symbol counts, so unknown='skip' skips nothing; pass alphabet='ACGT', or "
+                "whichever symbols should count"
+            )
+
+    @classmethod
+    def _from_stored(cls, parameters: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Stored kernels may have unknown="skip" with no alphabet, which had the values of the default."""
+        has_alphabet = parameters.get("alphabet") is not None or parameters.get("reverse_complement")
+        return parameters if has_alphabet else {**parameters, "unknown": "error"}
 
     @property
     def _weighting(self) -> Gaps:

@@ -130,9 +130,14 @@ class Value:
     def __getstate__(self) -> dict[str, Any]:
         return {"parameters": self._fields(), "options": dict(self._options)}
 
+    @classmethod
+    def _from_stored(cls, parameters: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The constructor's arguments for the parameters in a pickle or a model file."""
+        return parameters
+
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         # Through the constructor, so that a parameter added by a later release gets its default.
-        self.__init__(**state["parameters"])  # type: ignore[misc]
+        self.__init__(**self._from_stored(state["parameters"]))  # type: ignore[misc]
         self._set(_options=MappingProxyType(state["options"]))
 
 

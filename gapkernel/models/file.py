@@ -300,7 +300,7 @@ def _kernel(name: str, parameters: dict[str, Any]) -> Kernel:
         raise _unknown(f"the kernel {name!r}")
     for parameter in sorted(parameters.keys() - {field.name for field in fields(kind)}):
         raise _unknown(f"{name}'s parameter {parameter!r}")
-    return kind(**parameters)
+    return kind(**kind._from_stored(parameters))
 
 
 def _similarity(state: dict[str, Any]) -> Similarity:

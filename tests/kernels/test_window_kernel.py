@@ -1,3 +1,4 @@
+import pickle
 import warnings
 from math import comb
 
@@ -209,9 +210,12 @@ def test_ignore_case(kernel):
         folding.replace(alphabet="Aa", reverse_complement=False)
 
 
-def test_skipping_without_an_alphabet_is_warned_of():
-    with pytest.warns(UserWarning, match="skips nothing"):
+def test_skipping_without_an_alphabet_is_refused_unless_it_was_stored(tmp_path):
+    with pytest.raises(ValueError, match="skips nothing"):
         gk.GappedKmer(unknown="skip")
+    (stored := gk.GappedKmer())._set(unknown="skip")
+    gk.Model(stored, ["ACGT"], [1]).save(tmp_path / "old.model")
+    assert gk.load(tmp_path / "old.model").kernel == pickle.loads(pickle.dumps(stored)) == gk.GappedKmer()
 
 
 def test_items_that_lose_every_window_are_warned_of():
