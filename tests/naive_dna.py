@@ -62,6 +62,20 @@ def lsgkm_pairs(kernel, s, t):
                 yield i, u, agreeing, p * q * lsgkm_weight(kernel.length, kernel.informative, kernel.estimate, distance)
 
 
+def lsgkm_hypothetical(kernel, s, t):
+    """GkmExplain's hypothetical scores of s against one item, before any norms, by [position, base]."""
+    scores, length = np.zeros((len(s), 4)), kernel.length
+    for (i, u, p), (_, forward, q) in product(weighted_windows(kernel, s), weighted_windows(kernel, t)):
+        for v in (forward, reverse_complement(forward))[: 1 + kernel.reverse_complement]:
+            distance = sum(a != b for a, b in zip(u, v, strict=True))
+            if distance <= kernel.mismatches:
+                for k in range(length):
+                    h = distance - (u[k] != v[k])
+                    weight = lsgkm_weight(length, kernel.informative, kernel.estimate, h)
+                    scores[i + k, "ACGT".index(v[k])] += p * q * weight / (length - h)
+    return scores
+
+
 @raw.register
 def lsgkm(kernel: LSGKM, s, t):
     return sum(weight for *_, weight in lsgkm_pairs(kernel, s, t))

@@ -56,7 +56,10 @@ SEAMS = {
     "engines.windows.covering": "Covering.pair_seconds Covering.values",
     "engines.windows.engine": "INDEX_BYTES LEAST_PAIRS LEAST_SIDE WindowPairs._band WindowPairs._bytes",
     "engines.windows.explaining": "CELLS_PER_CALL",
-    "engines.windows.positions": "BATCH STRETCH",
+    "engines.windows.near.index": "Index.by_position Index.seconds Index.values",
+    "engines.windows.near.indexed_items": "CELLS GROUPS",
+    "engines.windows.near.slabs": "Slabs.seconds Slabs.spread Slabs.values",
+    "engines.windows.positions": "BATCH SORTED STRETCH FoldedTable.parts",
     "encoding.matches": "BLOCK_COLUMNS",
     "engines.trees.best_fragments": "MOST_STEPS",
     "engines.trees.dp": "LARGEST_TABLE RUN_NODES SOFT_RUN_NODES CpuTrees._diagonal",
@@ -75,6 +78,7 @@ SEAMS = {
     "kernels.base": "Kernel.gram",
     "kernels.subsequence": "Subsequence._sketch",
     "kernels.substring": "Substring._raw_engine",
+    "models.dna": "BATCH_BASES DnaFolding._tile_seconds",
     "models.folding": "Folding.folded",
     "models.model": "Model._sums",
     "models.positions": "BATCH_SYMBOLS scored_mutations scored_windows",
@@ -166,6 +170,13 @@ class Seams:
         """Make the features engine of `Subsequence` the "dense" one or the "sparse" one."""
         engine = {"dense": DenseFeatures, "sparse": sparse_engine}[kind]
         self.set(_by_features=lambda direct: [engine(direct)])
+
+    def sorted_windows(self, kind, items=2):
+        """Make a DNA model on `rbf` answer by its "Index" or its "Slabs", in groups of so many items."""
+        self.set(GROUPS={group: (bases, items) for group, (bases, _) in current("GROUPS").items()})
+        self.replace("DnaFolding._tile_seconds", 1.0)
+        self.replace("Slabs.seconds", lambda *_: 0.0 if kind == "Slabs" else 1.0)
+        self.replace("Index.seconds", lambda *_: 1e-9)
 
     def covering(self, size):
         """Make the window kernels compare by a covering whose keys have this size."""

@@ -31,9 +31,6 @@ class Explainer(NamedTuple):
 
     contributions: Callable[[Term, int], Contributions]  # the given number of features that add most to a pair's value
     attribution: Callable[[Term], Attribution] | None = None  # None for items that are not rows of positions
-    # From (kernel, a model's folded weights, options) to an object that reads the model's `attribute`, `mutations`,
-    # `scan` and `window_scores` off those weights. It, or any of its methods, gives None where it cannot.
-    folded: Callable[..., Any] | None = None
 
 
 def shared_contributions(term: Term, top: int) -> Contributions:

@@ -4,97 +4,34 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import ItemWarning
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights, check_listable
+from gapkernel.core.feature_map import FeatureMap, check_listable
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
 from gapkernel.encoding.alphabet import Alphabet, check_alphabet, check_unknown
-from gapkernel.encoding.collection import Items, as_items
-from gapkernel.encoding.sequences import ABSENT, Sequences, Token, encode_sequences
+from gapkernel.encoding.collection import Items
+from gapkernel.encoding.sequences import ABSENT, Sequences, encode_sequences
 from gapkernel.encoding.windows import Windows, emptied_items
-from gapkernel.engines.windows import explaining, positions
+from gapkernel.engines.windows import explaining
 from gapkernel.engines.windows.diagonals import MOST_LENGTH
 from gapkernel.engines.windows.engine import windows_engine, windows_map
 from gapkernel.engines.windows.neighborhoods import Neighborhood, list_neighbours, listing_size
-from gapkernel.engines.windows.table.weights import TableWeights, window_scores
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_whole
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.norms import self_values
-
-
-@dataclass(frozen=True)
-class FoldedTable:
-    """Reads a DNA model's answers off its table of windows. A method gives None where the table cannot answer."""
-
-    kernel: WindowKernel
-    weights: TableWeights
-    options: Options
-
-    @staticmethod
-    def of(kernel: WindowKernel, weights: FeatureWeights, options: Options) -> FoldedTable | None:
-        return FoldedTable(kernel, weights, options) if isinstance(weights, TableWeights) else None
-
-    def attribute(self, s: Any) -> np.ndarray | None:
-        if (item := self._query(s)) is None:
-            return None
-        return positions.attribute(self.weights, item, self._own_value(item))
-
-    def mutations(self, s: Any, symbols: Sequence[Token]) -> np.ndarray | None:
-        if (item := self._query(s)) is None:
-            return None
-        weights, read = self.weights, self.kernel._read
-        spelt = "".join(map(str, symbols)) if isinstance(s, str) else type(s)(symbols)
-        bases, wanted = (weights.base_of(x)[x.codes] for x in (item, read([spelt], "alphabet")))
-        if (wanted == ABSENT).any():
-            return None
-        # The changes are listed by [position, old base XOR new base].
-        changes = positions.mutations(weights, item, self._own_value(item), self.options)
-        changes = changes[np.arange(len(bases))[:, None], bases[:, None] & 3 ^ wanted]
-        # A base in place of an unknown symbol makes new windows, unless other unknown symbols are close on both sides.
-        stops = np.concatenate([[-1], np.flatnonzero(bases == ABSENT), [len(bases)]])
-        for at in stops[1:-1][stops[2:] - stops[:-2] > weights.layout.length].tolist():
-            mutants = read([s, *(s[:at] + spelt[k : k + 1] + s[at + 1 :] for k in range(len(spelt)))], "s")
-            scale = self._own_values(mutants).sqrt().inverse() if self.kernel._normalizes else Wide.ones(len(mutants))
-            scores = weights.scores(mutants, scale, self.options)
-            changes[at] = scores[1:] - scores[0]
-        return changes
-
-    def scan(self, s: Any, width: int, step: int) -> np.ndarray | None:
-        if self.weights.weighting.center or (item := self._query(s)) is None:
-            return None
-        return positions.scan(self.weights, item, width, step, self.kernel._normalizes, self.options)
-
-    def window_scores(self) -> Iterator[tuple[list[str], Any]] | None:
-        letters = all(isinstance(token, str) and len(token) == 1 and token != "\0" for token in self.weights.tokens)
-        return window_scores(self.weights, self.kernel._normalizes) if letters and self.weights.alphabet else None
-
-    def _query(self, s: Any) -> Sequences | None:
-        """`s` encoded, unless it has symbols that count and that the table lacks."""
-        item = self.kernel._encode(as_items([s], "s"), "s")
-        return None if self.weights.has_foreign(item) else item
-
-    def _own_values(self, items: Sequences) -> Wide:
-        options = replace(self.options, device="cpu", engine="auto")
-        return self_values(self.kernel._raw_engine(items, items, options), items)
-
-    def _own_value(self, item: Sequences) -> float | None:
-        return float(self._own_values(item).floats()[0]) if self.kernel._normalizes else None
 
 
 class WindowKernel(Kernel):
     """A sum over the pairs of a window of each item. A subclass has the fields `length`, `unknown` and `normalize`."""
 
-    _explainer = Explainer(explaining.contributions_of, explaining.attribution, FoldedTable.of)
+    _explainer = Explainer(explaining.contributions_of, explaining.attribution)
     _falls_back = True
 
     @property

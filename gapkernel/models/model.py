@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gapkernel.cached import Locks
-from gapkernel.core.errors import UnsupportedError
+from gapkernel.core.errors import ItemError, UnsupportedError
 from gapkernel.core.options import OptionKeywords, Options, takes_options
 from gapkernel.core.options import options as default_options
 from gapkernel.encoding.alphabet import Symbols
@@ -22,10 +22,12 @@ from gapkernel.encoding.collection import Encoded, Items, as_items, snapshot
 from gapkernel.kernels.algebra import Binary, Unary, leaves
 from gapkernel.kernels.algebra.attribution import attribution
 from gapkernel.kernels.base import Collection, Kernel, Prepared
+from gapkernel.kernels.lsgkm import LSGKM
 from gapkernel.kernels.value import check_flag, check_whole
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.plan import Plan
 from gapkernel.models import positions
+from gapkernel.models.dna import DnaFolding, linear_part
 from gapkernel.models.file import write_model
 from gapkernel.models.folding import Folding
 from gapkernel.models.items import take_items
@@ -214,10 +216,36 @@ class Model:
         array([0. , 0.5, 1. , 0.5])
         """
         resolved = self.kernel._resolve(options)
-        found = self._from_fold("attribute", resolved, s)
+        found = self._from_windows("attribute", resolved, s)
         if found is None:
             with default_options(**{**self.kernel._options, **options}):  # so that they reach the kernel's operands
                 found = attribution(s, replace(self._prepared, kernel=self.kernel.with_options(**options)), self._table)
+        return self._result(found, resolved)
+
+    @takes_options
+    def hypothetical(self, X: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
+        """GkmExplain's hypothetical scores: the weight that each position would have if it held each base.
+
+        The kernel must be `LSGKM` or its `rbf`, and the sequences `X` must have one length.
+
+        Returns:
+            An array by [sequence, position, base], in the order ACGT, with a last axis by output if the weights have
+            one. A position's own base has its weight from `attribute`, less the part of `rbf` that all share equally.
+
+        >>> kernel = gk.LSGKM(2, informative=1, mismatches=1, estimate=None, reverse_complement=False, normalize=False)
+        >>> gk.Model(kernel, ["AC"], [1]).hypothetical(["AT"]).round(2) + 0
+        array([[[1., 0., 0., 0.],
+                [0., 1., 0., 0.]]])
+        """
+        if not isinstance(linear_part(self.kernel), LSGKM):
+            raise UnsupportedError(f"hypothetical scores need LSGKM or its rbf, not {self.kernel!r}; use attribute")
+        resolved, rows = self.kernel._resolve(options), self._rows(X)
+        if len(other := np.flatnonzero(rows.sizes != rows.sizes[:1])):
+            cause = f"has {rows.sizes[other[0]]:,} bases, but the first has {rows.sizes[0]:,}"
+            raise ItemError("X", other[0], f"{cause}; hypothetical scores need sequences of one length")
+        found = self._from_windows("hypothetical", resolved, rows) if rows.total else None
+        if found is None:  # there are no bases, or the model has no items
+            found = np.zeros((len(rows), rows.longest, 4, self._table.shape[1]))
         return self._result(found, resolved)
 
     @takes_options
@@ -239,7 +267,7 @@ class Model:
         resolved = self.kernel._resolve(options)
         s = positions.tokenized(self.kernel, positions.check_sequence(self.kernel, s, "mutations"))
         symbols = positions.check_symbols(alphabet, s)
-        found = self._from_fold("mutations", resolved, s, symbols)
+        found = self._from_windows("mutations", resolved, s, symbols)
         if found is None:
             found = positions.scored_mutations(self._sums, s, symbols, resolved)
         return self._result(found, resolved)
@@ -256,7 +284,7 @@ class Model:
         """
         resolved, width, step = self.kernel._resolve(options), check_whole("width", width), check_whole("step", step)
         s = positions.check_sequence(self.kernel, s, "scan")
-        found = self._from_fold("scan", resolved, s, width, step)
+        found = self._from_windows("scan", resolved, s, width, step)
         if found is None:
             found = positions.scored_windows(self._sums, s, width, step, resolved)
         return self._result(found + self.bias, resolved)
@@ -293,7 +321,7 @@ class Model:
         [(['AA', 'AB', 'BA', 'BB'], array([1., 2., 0., 1.]))]
         """
         resolved = self.kernel._resolve(options)
-        batches = self._from_fold("window_scores", resolved) or positions.scored_words(
+        batches = self._from_windows("window_scores", resolved) or positions.scored_words(
             self.kernel, self._sums, resolved
         )
         return ((texts, self._result(sums + self.bias, resolved)) for texts, sums in batches)
@@ -353,7 +381,8 @@ class Model:
         with self._lock():
             if key not in self._foldings:
                 self._foldings.clear()
-                self._foldings[key] = Folding(self.kernel, self._prepared.encoded, self._table, key)
+                kind = DnaFolding if DnaFolding.suits(self.kernel, self._prepared.encoded) else Folding
+                self._foldings[key] = kind(self.kernel, self._prepared.encoded, self._table, key)
             return self._foldings[key]
 
     def _rows(self, X: Collection) -> Encoded:
@@ -367,18 +396,15 @@ class Model:
             return np.zeros((len(rows), self._table.shape[1]))
         return self._folding(options).sums(rows, self._expected, options)
 
-    def _from_fold(self, method: str, options: Options, *arguments: Any) -> Any:
-        """What the family's explainer reads off the folded weights, or None where it cannot."""
-        explainer = self.kernel._explainer
-        if not (explainer and explainer.folded and len(self._table)):
+    def _from_windows(self, method: str, options: Options, *arguments: Any) -> Any:
+        """What a DNA model reads off its table or its index, or None where it cannot."""
+        if not (len(self._table) and DnaFolding.suits(self.kernel, self._prepared.encoded)):
             return None
-        weights = self._folding(options).folded(options)
-        reader = explainer.folded(self.kernel, getattr(weights, "raw", weights), options)
-        return reader and getattr(reader, method)(*arguments)
+        return getattr(self._folding(options), method)(*arguments, options)
 
     def _result(self, by_output: np.ndarray, options: Options) -> np.ndarray:
         """The array in the type that was asked for, and without its last axis if the weights have just one."""
-        if not np.abs(by_output).max(initial=0) <= np.finfo(options.dtype).max:
+        if not np.maximum(by_output.max(initial=0), -by_output.min(initial=0)) <= np.finfo(options.dtype).max:
             raise OverflowError(f"a score is too large for {options.dtype}; use smaller weights, or normalize=True")
         with np.errstate(under="ignore"):
             return (by_output[..., 0] if self.weights.ndim == 1 else by_output).astype(options.dtype, copy=False)

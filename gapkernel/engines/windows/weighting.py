@@ -67,6 +67,10 @@ class Weighting(ABC):
             return Fraction(0), Fraction(self.shared(distance), distance)
         return Fraction(self.shared(distance), self.length - distance), Fraction(0)
 
+    def shares(self, hypothetical: bool) -> list[tuple[Fraction, Fraction]]:
+        """`by_position` for each distance, or the same for GkmExplain's hypothetical scores."""
+        return [self.by_position(distance) for distance in range(self.reach + 1)]
+
     @property
     def exact_weights(self) -> list[Exact]:
         return [self.shared(distance) for distance in range(self.reach + 1)]
@@ -124,6 +128,13 @@ class CappedMismatches(Weighting):
         if self.estimate is None:
             return comb(self.length - distance, self.informative)
         return _filtered_twice(self.length, self.informative, self.estimate == "truncated")[distance]
+
+    def shares(self, hypothetical: bool) -> list[tuple[Fraction, Fraction]]:
+        """Where two windows differ, the other's base gets the share that it would have if this window had it too."""
+        if not hypothetical:
+            return super().shares(hypothetical)
+        agreeing = [self.by_position(distance)[0] for distance in range(min(self.mismatches, self.reach + 1) + 1)]
+        return list(zip(agreeing, [Fraction(0), *agreeing], strict=False))
 
 
 @jit(_nrt=False)

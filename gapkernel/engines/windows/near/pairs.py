@@ -6,6 +6,7 @@ with those that pass. That code is free to weigh positions, or to ask what a mut
 
 from __future__ import annotations
 
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,11 @@ class Workspace(NamedTuple):
     @staticmethod
     def bytes(longest: int) -> int:
         return 18 * longest + 16 * (min(longest, STEPS) * LANES + BATCH) + 4 * STEPS
+
+
+def close_share(length: int, reach: int) -> float:
+    """The share of all pairs of windows that are within `reach`."""
+    return sum(comb(length, d) * 3**d for d in range(reach + 1)) / 4**length
 
 
 @jit(_nrt=False)
@@ -167,5 +173,10 @@ def differing_bases(_: Any, difference: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
-    """The place of the lowest set bit."""
-    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
+    """The place of the lowest set bit, or 64 if there is none."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def count_bits(_: Any, mask: Any) -> Any:
+    return mask(mask), lambda context, builder, signature, args: builder.ctpop(args[0])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.sparse_map import largest_rows
-from gapkernel.backends.simd.emitter import prefetch
+from gapkernel.backends.simd.emitter import aligned_empty, prefetch
 from gapkernel.cached import cached_property
 from gapkernel.core.feature_map import FeatureWeights
 from gapkernel.core.options import Options
@@ -94,21 +95,40 @@ class TableWeights(FeatureWeights):
         return Convolution(self.layout, weights, np.float64).applied(self.counts, runner(1))
 
     @cached_property
-    def attribution_tables(self) -> tuple[np.ndarray, np.ndarray]:
-        """G and H, such that position k of window u is attributed G[u] + Σ_b H[u with base b at k].
+    def attribution_tables(self) -> np.ndarray:
+        """By [output, cell], G and H such that position k of window u gets G[u] + Σ_b H[u with base b at k]."""
+        return self._interleaved(self._solved(self.weighting.shares(False)))
+
+    @cached_property
+    def hypothetical_tables(self) -> np.ndarray:
+        """G and H for a position's own base, and then the two for a window that was given another base there."""
+        shares = self.weighting.shares(True)
+        own, other = [(agree, 0) for agree, _ in shares], [(differ, 0) for _, differ in shares[1:]]
+        return self._interleaved(self._solved(own) + self._solved(other))
+
+    def _solved(self, shares: Sequence[tuple[Exact, Exact]]) -> list[list[Exact]]:
+        """The weights by distance of G and H, for these shares of a position that agrees and of one that differs.
 
         Take a window of the model that differs from u in d positions other than k. The sum over b gives it the weight
         h[d] + 3 h[d + 1] whatever it has at k, and G adds g[d] if it agrees there or g[d + 1] if not. These two totals
-        must be `by_position`, which is solved from the largest d down.
+        must be the shares, which is solved from the largest d down.
         """
-        weighting, top = self.weighting, min(self.weighting.reach, self.weighting.length - 1)
-        g: list[Exact] = [0] * (top + 2)
-        h: list[Exact] = [0] * (top + 2)
-        for d in range(top, -1, -1):
-            differing = weighting.by_position(d + 1)[1] if d < weighting.reach else 0
-            g[d] = g[d + 1] + weighting.by_position(d)[0] - differing
+        length = self.layout.length
+        g: list[Exact] = [0] * (length + 1)
+        h: list[Exact] = [0] * (length + 1)
+        for d in reversed(range(min(len(shares), length))):
+            differing = shares[d + 1][1] if d + 1 < len(shares) else 0
+            g[d] = g[d + 1] + shares[d][0] - differing
             h[d] = differing - g[d + 1] - 3 * h[d + 1]
-        return self.convolved(g), self.convolved(h)
+        return [g, h]
+
+    def _interleaved(self, weights: list[list[Exact]]) -> np.ndarray:
+        """A table for each list of weights. A window's values lie side by side, and so are fetched together."""
+        shape = len(self.counts), self.layout.cells, len(weights)
+        tables = aligned_empty(math.prod(shape), np.float64).reshape(shape)
+        for k, some in enumerate(weights):
+            tables[..., k] = self.convolved(some).reshape(shape[:2])
+        return tables
 
 
 @jit
