@@ -99,7 +99,7 @@ class Features:
 
     def most_places(self, places: float, commonest: float, positions: float) -> float:
         """A bound on the places of all the groups that wait at one time."""
-        later = len(self.families[0][1].weights) - 2  # the symbols after the first, before which there may be gaps
+        later = max(len(self.families[0][1].weights) - 2, 0)  # the symbols after the first, which may follow gaps
         if self.max_gaps == UNBOUNDED:  # each depth has one sorted group, with no position in it twice
             return places + later * positions
         return places + commonest * min(math.comb(later + (self.max_gaps or 0), later) - 1, MOST_POSITIONS)
@@ -204,7 +204,7 @@ class Growth:
             return whole
 
         self.features, ends = features, np.concatenate([side.items.sizes + 1 for side in sides]).cumsum() - 1
-        inside = np.ones(ends[-1] + 1, bool)
+        inside = np.ones(ends.max(initial=-1) + 1, bool)
         inside[ends] = False
         symbols, kinds = joined([side.items.codes for side in sides], ABSENT), len(sides[-1].items.tokens)
         starts = symbols >= 0 if sides[0].starts is None else joined([side.starts for side in sides], False)

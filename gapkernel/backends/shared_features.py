@@ -167,7 +167,7 @@ class SharedFeatures(Engine):
         size = int(2 * min(expected, max(SLAB_ROW * items, LEAST_SLAB)))
         # No band has postings until the tasks end, so they can borrow the two thirds of the room that are for those.
         each = growth.task_bytes + ITEM_BYTES * items + FOUND_BYTES * size
-        fitting = (2 / 3 * self.kept_room + self.room - TEXT_BYTES * self.positions) // each
+        fitting = (2 / 3 * self.kept_room + self.room - TEXT_BYTES * self.positions) // max(each, 1)
         if fitting < 1:
             raise OverBudgetError
         budget = Budget(self._most_steps(1, 1), self.kept_room / self.entry_bytes)

@@ -85,6 +85,12 @@ def test_working_memory_stays_inside_the_limit(kernel, memory):
     np.testing.assert_allclose(out, expected, rtol=1e-12)
 
 
+def test_a_pattern_that_keeps_no_symbol():
+    """Each of the two words is near every window, and the items have 3 and 2 windows."""
+    kernel = gk.Mismatch(1, mismatches=1, alphabet="CA", unknown="skip", normalize=False)
+    assert kernel.gram(["TCGTCA"], ["ANC"], engine="features") == 2 * 3 * 2
+
+
 def test_a_gapped_feature_that_occurs_a_million_times_keeps_the_bound():
     size, kernel = 10**6, gk.Subsequence(2, decay=0.1, match_decay=1, max_gaps=1, normalize=False)
     value = kernel.gram(["a" * size], ["aa"], engine="features")[0, 0]
