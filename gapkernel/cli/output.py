@@ -49,7 +49,7 @@ class Output:
         """The destination of a result in one of `formats`. It refuses now what would otherwise fail after the work."""
         out, format = flags["out"], flags["out_format"]
         if out in (None, "-"):
-            if format in ("npy", "zarr"):
+            if format in ("npy", "npz", "zarr"):
                 raise ValueError(f"{format} cannot go to standard output; name a file with --out")
             return Output(None, format or (None if out is None and sys.stdout.isatty() else "tsv"))
         path = Path(str(out)).expanduser()
@@ -57,7 +57,7 @@ class Output:
         format = format or {"svm": "libsvm"}.get(extension, extension)
         if format not in formats:
             raise ValueError(f"{path} has no known extension; end it in .{', .'.join(formats)}, or pass --out-format")
-        if format != extension and {format, extension} & {"npy", "zarr"}:
+        if format != extension and {format, extension} & {"npy", "npz", "zarr"}:
             raise ValueError(f"{path} is the wrong name for {format}; end it in .{format}")
         return Output(reserved(path, flags, is_zarr=format == "zarr"), format)
 

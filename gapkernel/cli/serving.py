@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import click
@@ -24,17 +24,21 @@ from gapkernel.cli.inputs import (
 from gapkernel.cli.kernels import RUNNING, running_options
 from gapkernel.cli.labels import Label, Targets, written_labels
 from gapkernel.cli.messages import Command, check_featureless, note, timed
-from gapkernel.cli.output import TABLES, Output, Rows, label_cells, output_columns, output_flags
+from gapkernel.cli.output import TABLES, Output, Rows, label_cells, output_columns, output_flags, reserved
+from gapkernel.core.errors import ItemError
+from gapkernel.core.files import writing
 from gapkernel.explain.explanation import feature_name
 from gapkernel.formats.records import Records
 from gapkernel.formats.writing import number_cells, text_cell, text_cells
 from gapkernel.kernels.base import Prepared
+from gapkernel.kernels.lsgkm import BASES
 from gapkernel.models.loading import load
 from gapkernel.models.model import Model, best_classes, count_outputs
 from gapkernel.models.positions import check_sequence, leaves, tokenized
 
 MODEL = Argument(["model"])
 FLAGS = [*output_flags(TABLES), *INPUT_FLAGS, *RUNNING]
+ATTRIBUTIONS = (*TABLES, "npz")
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,8 @@ class Serving:
     output: Output
 
     @staticmethod
-    def of(flags: dict[str, Any]) -> Serving:
-        output, options = Output.of(flags, TABLES), running_options(flags)
+    def of(flags: dict[str, Any], formats: Sequence[str] = TABLES) -> Serving:
+        output, options = Output.of(flags, formats), running_options(flags)
         model = load(flags["model"])
         return Serving(model, recalled(flags, model), options, output)
 
@@ -160,34 +164,80 @@ def predict(**flags: Any) -> None:
     evaluation.report()
 
 
-@click.command(cls=Command, params=[MODEL, Argument(["file"]), *FLAGS])
+@click.command(cls=Command, params=[MODEL, Argument(["file"]), *output_flags(ATTRIBUTIONS), *INPUT_FLAGS, *RUNNING])
 @click.option("--mutations", is_flag=True, help="Give the change in score when a position takes each symbol.")
 @click.option("--alphabet", metavar="SYMBOLS", help="Those symbols: letters, or tokens a space apart.  [the kernel's]")
-def attribute(mutations: bool, alphabet: str | None, **flags: Any) -> None:
+@click.option("--hypothetical", is_flag=True, help="Give GkmExplain's weight for each base at each position.")
+@click.option("--one-hot", metavar="PATH", help="Also write the sequences to this .npz, as TF-MoDISco reads them.")
+def attribute(mutations: bool, alphabet: str | None, hypothetical: bool, one_hot: str | None, **flags: Any) -> None:
     """What each position of FILE's sequences adds to MODEL's score.
 
     The result has the columns id, position (from 1), symbol and weight. A sequence's weights add up to its score less
-    the model's bias. With --mutations the columns are id, position, symbol, mutation and change.
+    the model's bias. With --mutations the last two columns are mutation and change, and with --hypothetical the last
+    four are A, C, G and T. An .npz holds one array by [sequence, base, position], for DNA of one length.
     """
     if alphabet is not None and not mutations:
         raise ValueError("only mutations have an alphabet; pass --mutations, or leave out --alphabet")
-    job = Serving.of(flags)
+    job = Serving.of(flags, ATTRIBUTIONS)
+    if mutations and (hypothetical or job.output.format == "npz"):
+        raise ValueError("mutations make a table of their own; leave out --mutations, or --hypothetical and the .npz")
+    if job.output.format == "npz":
+        return _write_arrays(job, hypothetical, one_hot)
+    if one_hot is not None:
+        raise ValueError("--one-hot goes with an array of weights; pass --out with a name that ends in .npz")
     model, symbols = job.model, _mutation_symbols(job.model, alphabet) if mutations else []
     endings = [[text_cell(symbol)] for symbol in symbols] or [[]]
+    names = BASES if hypothetical else ["change" if symbols else "weight"]
+    numbers = [column for name in names for column in job.columns(name)]
 
     def rows() -> Rows:
-        numbers = ["mutation", *job.columns("change")] if symbols else job.columns("weight")
-        yield ["id", "position", "symbol", *numbers]
-        for batch, _ in job.batches(flags["file"]):
-            for name, s in zip(map(text_cell, batch.ids), batch.items, strict=True):
-                found = model.mutations(s, symbols, **job.options) if symbols else model.attribute(s, **job.options)
+        yield ["id", "position", "symbol", *["mutation"] * mutations, *numbers]
+        for batch, items in job.batches(flags["file"]):
+            results = _attributions(job, items, hypothetical, symbols)
+            for name, s, found in zip(map(text_cell, batch.ids), batch.items, results, strict=True):
                 tokens = tokenized(model.kernel, check_sequence(model.kernel, s, "attribute"))
                 cell_of = {token: text_cell(token) for token in set(tokens)}
-                values = zip(*map(number_cells, found.reshape(-1, count_outputs(model.weights)).T), strict=True)
+                values = zip(*map(number_cells, found.reshape(-1, len(numbers)).T), strict=True)
                 for position, token in enumerate(tokens, 1):
                     yield from ([name, str(position), cell_of[token], *ending, *next(values)] for ending in endings)
 
     job.output.write(rows())
+
+
+def _attributions(job: Serving, batch: Prepared, hypothetical: bool, symbols: Sequence[Any] = ()) -> Iterator[Any]:
+    """The array of each item. Neighbours of one length get their hypothetical scores together."""
+    model, options, items = job.model, job.options, list(batch.items)
+    if not hypothetical:
+        yield from (model.mutations(s, symbols, **options) if symbols else model.attribute(s, **options) for s in items)
+        return
+    for _, run in groupby(range(len(items)), lambda place: len(items[place])):
+        places = np.array(list(run))
+        some = Prepared(batch.kernel, [items[place] for place in places], batch.encoded.take(places))
+        yield from model.hypothetical(some, **options)
+
+
+def _write_arrays(job: Serving, hypothetical: bool, one_hot: str | None) -> None:
+    """Write the weights, and the sequences to `one_hot`, as arr_0 by [sequence, base, position]."""
+    kernels: list[Any] = leaves(job.model.kernel)
+    if any(set(getattr(getattr(kernel, "_alphabet", None), "symbols", ())) != set(BASES) for kernel in kernels):
+        raise ValueError("an .npz has a row for each base, but this model's alphabet is not ACGT; write a .tsv")
+    paths = [path for path in (job.output.path, one_hot and reserved(one_hot, job.flags)) if path]
+    if one_hot and (paths[1].suffix.lower() != ".npz" or paths[1].resolve() == paths[0].resolve()):
+        raise ValueError("--one-hot needs a name of its own that ends in .npz")
+    weights, sequences = [], list[np.ndarray]()
+    for batch, items in job.batches(job.flags["file"]):
+        read = kernels[0]._read(batch.items, "X")  # the bases as the model reads them
+        bases = np.array([[token == base for base in BASES] for token in read.tokens], bool)
+        size = len(sequences[0]) if sequences else read.sizes[0]
+        for place in np.flatnonzero(read.sizes != size)[:1]:
+            cause = f"has {read.sizes[place]:,} bases, but the first has {size:,}"
+            raise ItemError("X", place, f"{cause}; an .npz needs one length, so use --width or write a .tsv")
+        sequences += list(marks := bases.reshape(-1, 4)[read.codes].reshape(len(read), size, 4))
+        for mark, found in zip(marks, _attributions(job, items, hypothetical), strict=True):
+            weights.append(found if hypothetical else np.einsum("pb,p...->pb...", mark, found))
+    for path, array in zip(paths, (np.array(weights), np.array(sequences, np.int8)), strict=False):
+        with writing(path) as draft, draft.open("wb") as file:
+            np.savez(file, np.ascontiguousarray(array.swapaxes(1, 2)))
 
 
 @click.command(cls=Command, params=[MODEL, *output_flags(TABLES), *RUNNING])

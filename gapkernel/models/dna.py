@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ class DnaFolding(Folding):
 
     def sums(self, rows: Any, expected: int | None, options: Options) -> np.ndarray:
         if self._scores_by_index(rows, options):
-            return self._indexed.scores(rows, self._own(rows, options), options)
+            return self._indexed.scores(rows, _own_values(self.kernel, rows, options), options)
         return super().sums(rows, expected, options)
 
     def plan(self, rows: Any, expected: int | None, options: Options) -> Plan:
@@ -66,7 +67,7 @@ class DnaFolding(Folding):
         source = self._table(options, ATTRIBUTION_TABLES) or self._index(options)
         if source is None or (item := self._query(s)) is None:
             return None
-        return source.parts(item, self._own(item, options), False, options)
+        return source.parts(item, _own_values(self.kernel, item, options), False, options)
 
     def hypothetical(self, rows: Sequences, options: Options) -> np.ndarray:
         """By [row, position, base, output], for rows of one size."""
@@ -80,10 +81,8 @@ class DnaFolding(Folding):
         step = max(min(self.room // (4 * QUERY_BYTES * self.outputs), BATCH_BASES) // rows.longest, 1)
         for first in range(0, len(rows), step):
             some = rows if step >= len(rows) else rows.take(np.arange(first, min(first + step, len(rows))))
-            parts = _by_base(
-                source.parts(some, self._own(some, options), True, options), self._bases(some), np.arange(4)
-            )
-            out[first : first + step] = parts.reshape(-1, *out.shape[1:])
+            parts = source.parts(some, _own_values(self.kernel, some, options), True, options)
+            out[first : first + step] = _by_base(parts, self._bases(some), np.arange(4)).reshape(-1, *out.shape[1:])
         return out
 
     def mutations(self, s: Any, symbols: Sequence[Token], options: Options) -> np.ndarray | None:
@@ -93,7 +92,7 @@ class DnaFolding(Folding):
         bases, wanted = self._bases(item), self._bases(read([spelt], "alphabet"))
         if (wanted == ABSENT).any():
             return None
-        changes = _by_base(source.mutations(item, self._own(item, options), options), bases, wanted)
+        changes = _by_base(source.mutations(item, _own_values(self.kernel, item, options), options), bases, wanted)
         # A base in place of an unknown symbol makes new windows, unless other unknown symbols are close on both sides.
         stops = np.concatenate([[-1], np.flatnonzero(bases == ABSENT), [len(bases)]])
         changes[stops[1:-1]] = 0
@@ -107,10 +106,10 @@ class DnaFolding(Folding):
         span = width - self._inner.length + 1
         if self._inner._weighting.center or span < 1 or (source := self._source(options)) is None:
             return None
-        if source is self._indexed and (
-            2 * step > span or width / step * self._tile_seconds < source.scan_plan(width, step, options)[2]
-        ):
-            return None  # the slices share too little
+        if source is self._indexed:
+            shared, apart = source.scan_plan(width, step, options)[2], width / step * self._tile_seconds
+            if 3 * step > span or apart < shared:  # slices that overlap little are scored sooner one by one
+                return None
         return None if (item := self._query(s)) is None else source.scan(item, width, step, options)
 
     def window_scores(self, options: Options) -> Iterator[tuple[list[str], Any]] | None:
@@ -134,10 +133,9 @@ class DnaFolding(Folding):
     def _indexed(self) -> IndexedItems:
         """It sorts nothing until it is asked for an answer."""
         shared = self._inner._weighting, self._alphabet, self._uses_own, self.outputs
-        own, gamma = lambda: self._own(self.items, self.options), getattr(self.kernel, "gamma", None)
-        return IndexedItems(
-            *shared, self.items, own, self.weights.T.copy(), self._inner._normalizes, gamma, 3 * self.room // 8
-        )
+        own, room = partial(_own_values, self.kernel, self.items, self.options), 3 * self.room // 8
+        gamma = self.kernel.gamma if isinstance(self.kernel, Rbf) else None
+        return IndexedItems(*shared, self.items, own, self.weights.T.copy(), self._inner._normalizes, gamma, room)
 
     @cached_property
     def _tile_seconds(self) -> float:
@@ -151,10 +149,8 @@ class DnaFolding(Folding):
         indexed = self._index(options) if local and isinstance(self.kernel, Rbf) else None
         if indexed is None or QUERY_BYTES * rows.longest > self.room / 4 or self._foreign(rows):
             return False
-        seconds = indexed.plan(rows, options)[1]
-        return seconds < (
-            self._tile_seconds * rows.total if len(rows) <= SAMPLE else self._unfolded(rows, options).seconds
-        )
+        tiles = self._tile_seconds * rows.total if len(rows) <= SAMPLE else self._unfolded(rows, options).seconds
+        return indexed.plan(rows, options)[1] < tiles
 
     def _table(self, options: Options, count: int = 0) -> FoldedTable | None:
         """The model's table, if there is one and if `count` of its size fit for each output."""
@@ -183,11 +179,13 @@ class DnaFolding(Folding):
     def _bases(self, items: Sequences) -> np.ndarray:
         return self._alphabet.translation(items)[items.codes]
 
-    def _own(self, items: Sequences, options: Options) -> np.ndarray:
-        if not self._uses_own:
-            return np.ones(len(items))
-        exact = replace(options, device="cpu", engine="auto", dtype="float64")
-        return self_values(self._inner._raw_engine(items, items, exact), items).floats()
+
+def _own_values(kernel: Kernel, items: Sequences, options: Options) -> np.ndarray:
+    """The raw K(x, x) of each item, or 1 if the kernel does not use it."""
+    if not (kernel._normalizes or isinstance(kernel, Rbf)):
+        return np.ones(len(items))
+    exact = replace(options, device="cpu", engine="auto", dtype="float64")
+    return self_values(linear_part(kernel)._raw_engine(items, items, exact), items).floats()
 
 
 def _by_base(by_flip: np.ndarray, bases: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -79,6 +79,11 @@ def test_the_whole_job(run):
     run("attribute tf.model peaks.narrowPeak.gz --genome genome.fa -o weights.tsv")
     weights = np.loadtxt("weights.tsv", skiprows=1, usecols=3).reshape(len(rows), WIDTH)
     assert abs(weights.mean(axis=0).argmax() - WIDTH // 2) <= 4
+    run("attribute tf.model peaks.narrowPeak.gz --genome genome.fa --hypothetical -o H.npz --one-hot S.npz")
+    scores, one_hot = (np.load(name)["arr_0"] for name in ("H.npz", "S.npz"))
+    assert scores.shape == one_hot.shape == (len(rows), 4, WIDTH)
+    np.testing.assert_allclose((scores * one_hot).sum(axis=1), weights, atol=1e-12)
+    assert MOTIF in "".join("ACGT"[base] for base in scores.mean(axis=0).argmax(axis=0))
 
     write_vcf(("1", 501, "in", "T", "G"), ("1", 551, "out", CHR1[550], "ACGT".replace(CHR1[550], "")[0]))
     found = run("variants tf.model calls.vcf.gz --genome genome.fa").rows
@@ -96,6 +101,39 @@ def test_the_whole_job(run):
         again = run(f"variants {model} calls.vcf.gz --genome genome.fa --width {WIDTH}").rows
         assert [float(row[-1]) for row in again[1:]] == pytest.approx([float(row[-1]) for row in found[1:]], abs=1e-2)
     assert float(again[1][-2]) == pytest.approx(float(again[1][-1]))
+
+
+@pytest.mark.parametrize("unknown", ["skip", "A"])
+def test_attribute_writes_arrays_and_a_column_for_each_base(run, unknown):
+    model, X = gk.load("m.model"), [CHR1[90:110].lower(), CHR1[190:205] + "NACGT", CHR1[290:300]]
+    model = model.replace(kernel=model.kernel.replace(unknown=unknown), items=model.items)
+    model.save("m.model")
+    for name, count in [("even.fa", 2), ("uneven.fa", 3)]:
+        Path(name).write_text("".join(f">s{k}\n{s}\n" for k, s in enumerate(X[:count])))
+    header, *rows = run("attribute m.model uneven.fa --hypothetical").rows
+    assert header == ["id", "position", "symbol", *"ACGT"] and rows[-1][:3] == ["s2", "10", X[2][-1]]
+    expected = np.concatenate([model.hypothetical([s])[0] for s in X])
+    np.testing.assert_allclose(np.array([row[3:] for row in rows], float), expected, atol=1e-12)
+
+    run("attribute m.model even.fa -o W.npz --one-hot S.npz")
+    read = [s.upper().replace("N", "A" if unknown == "A" else "N") for s in X[:2]]
+    one_hot = np.array([[[letter == base for letter in s] for base in "ACGT"] for s in read])
+    assert np.array_equal(np.load("S.npz")["arr_0"], one_hot)
+    np.testing.assert_allclose(np.load("W.npz")["arr_0"], one_hot * [[model.attribute(s)] for s in X[:2]])
+
+    gk.Model(gk.Substring(2), X, [1, 1, 1]).save("text.model")
+    for arguments, cause in [
+        ("m.model uneven.fa --hypothetical -o H.npz", "has 10 bases, but the first has 20"),
+        ("m.model even.fa --one-hot T.npz", "goes with an array"),
+        ("m.model even.fa -o H.npz --one-hot ./H.npz", "a name of its own"),
+        ("m.model even.fa -o H.npz --one-hot S.npz", "exists"),
+        ("m.model even.fa --mutations --hypothetical", "a table of their own"),
+        ("m.model even.fa --out-format npz", "cannot go to standard output"),
+        ("text.model even.fa -o H.npz", "alphabet is not ACGT"),
+        ("text.model even.fa --hypothetical", "need LSGKM or its rbf"),
+    ]:
+        assert cause in " ".join(run(f"attribute {arguments}", status=1).stderr.split())
+    assert not Path("H.npz").exists()
 
 
 @pytest.mark.usefixtures("run")

@@ -89,8 +89,8 @@ def test_hypothetical_scores(model):
 
 @cases("table Index", lambda linear: not getattr(linear, "center", None))
 def test_scan(model, seams):
-    for width, step in [(9, 11), (2, 1), (7, 1), (20, 1), (25, 4), (len(S), 5), (99, 1), (50, 1)]:
-        if width == 20:  # from here on the slices overlap enough to share their work
+    for width, step in [(9, 11), (2, 1), (7, 1), (22, 1), (29, 4), (len(S), 5), (99, 1), (50, 1)]:
+        if width == 22:  # from here on the slices overlap enough to share their work
             seams.forbid("scored_windows")
         slices = [S[at : at + width] for at in range(0, len(S) - width + 1, step)]
         assert_close(model.scan(S, width, step), model.kernel.gram(slices, X) @ V)
