@@ -36,6 +36,7 @@ from gapkernel.jit import jit
 
 LONGEST, MOST_SYMBOLS = 32, 256  # the comparison is unrolled over a window's positions, and a symbol is a byte
 MOST_KEYS, MOST_CHOICES = 64, 2**18  # in a covering; and keys times choices of mismatches, in the search for one
+MOST_BUCKETS = 2**22  # of one key; more would take longer to clear than they save
 SEARCH_STEPS = 300  # they take about 10 ms, and find the shortest coverings that are known for the default kernels
 WORDS, BITS = 4, 256  # the 64-bit words of a vector, and its bits; where the registers are narrower, LLVM splits it
 QUEUE = 128  # the vectors that are compared before their hits are counted
@@ -106,13 +107,13 @@ class Covering:
 
     @cached_property
     def keys(self) -> float:
-        """About how many keys the covering has: a tenth more than Schönheim's lower bound. It may be inf."""
+        """About how many keys there are: a tenth more than Schönheim's lower bound. It is inf past the limits."""
         span, bound = _span(self.weighting.length, self.levels - 1, self.size), 1
         if self.size + self.levels - 1 > span:
             return np.inf if self.size else 1
         for left in range(span - self.levels + 2, span + 1):
             bound = -(-bound * left // (left - self.size))
-        return np.inf if bound > MOST_KEYS else 1.1 * bound - 0.1
+        return np.inf if bound > MOST_KEYS or self.symbols**self.size > MOST_BUCKETS else 1.1 * bound - 0.1
 
     @property
     def position_bytes(self) -> int:
