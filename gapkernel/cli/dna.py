@@ -163,7 +163,7 @@ def _paired_rows(job: Serving) -> Rows:
     sums = WindowSums(job.model, job.options) if isinstance(job.model.kernel, WindowKernel) else None
 
     def records(path: str) -> Iterator[Scored]:
-        for batch, scores in job.scored(path):
+        for batch, _, scores in job.batches(path, scored=True):
             yield from map(Scored, batch.ids, np.stack([scores, sums.of(batch.items)] if sums else [scores], axis=1))
 
     def in_order() -> Iterator[tuple[Scored, Scored]]:

@@ -60,28 +60,23 @@ class Serving:
     def classes(self) -> list[Any] | None:
         return None if self.model.classes is None else self.model.classes.tolist()
 
-    def batches(self, path: str) -> Iterator[tuple[Records, Prepared]]:
-        """Each batch of a file, and its encoding. An error about an item names its record."""
-        kernel = self.model.kernel
-        for batch in read_record_batches(path, self.flags, kernel):
-            name_records("X", (path, batch))
-            yield batch, Prepared(kernel, batch.items, kernel._encoded(batch.items, "X"))
+    def batches(self, path: str, scored: bool = False) -> Iterator[tuple[Records, Prepared, Any]]:
+        """Each batch of a file, its encoding, and if `scored` its scores by [record, output].
 
-    def scored(self, path: str) -> Iterator[tuple[Records, np.ndarray]]:
-        """Each batch of a file, and its scores by [record, output].
-
-        It fails at the end if most items share no feature with the model. While that is so, a batch waits for the next
-        one, so that a small file fails before any of it is written.
+        An error about an item names its record. It fails at the end if most items share no feature with the model.
+        While that is so, a batch waits for the next one, so that a small file fails before any of it is written.
         """
         model, count, unmatched = self.model, 0, 0
-        waiting: list[tuple[Records, np.ndarray]] = []
-        for batch, items in self.batches(path):
+        waiting: list[tuple[Records, Prepared, Any]] = []
+        for batch in read_record_batches(path, self.flags, model.kernel):
             yield from waiting
+            name_records("X", (path, batch))
+            items = Prepared(model.kernel, batch.items, model.kernel._encoded(batch.items, "X"))
             model = model if count else model.expecting(expected_records(path, batch))
-            scores = model.scores(items, **self.options)
+            scores = model.scores(items, **self.options).reshape(len(batch), -1) if scored else None
             count += len(batch)
             unmatched += int(model.unmatched(items, scores, **self.options).sum())
-            waiting = [(batch, scores.reshape(len(batch), -1))]
+            waiting = [(batch, items, scores)]
             if 2 * unmatched <= count:
                 yield waiting.pop()
         check_featureless(unmatched, count, input_name(path), "no feature in common with the model")
@@ -143,7 +138,7 @@ def predict(**flags: Any) -> None:
     def rows() -> Rows:
         nonlocal count
         yield header
-        for batch, scores in job.scored(flags["file"]):
+        for batch, _, scores in job.batches(flags["file"], scored=True):
             count += len(batch)
             evaluation.add(batch, scores)
             columns: list[Any] = (
@@ -192,7 +187,7 @@ def attribute(mutations: bool, alphabet: str | None, hypothetical: bool, one_hot
 
     def rows() -> Rows:
         yield ["id", "position", "symbol", *["mutation"] * mutations, *numbers]
-        for batch, items in job.batches(flags["file"]):
+        for batch, items, _ in job.batches(flags["file"]):
             results = _attributions(job, items, hypothetical, symbols)
             for name, s, found in zip(map(text_cell, batch.ids), batch.items, results, strict=True):
                 tokens = tokenized(model.kernel, check_sequence(model.kernel, s, "attribute"))
@@ -225,7 +220,7 @@ def _write_arrays(job: Serving, hypothetical: bool, one_hot: str | None) -> None
     if one_hot and (paths[1].suffix.lower() != ".npz" or paths[1].resolve() == paths[0].resolve()):
         raise ValueError("--one-hot needs a name of its own that ends in .npz")
     weights, sequences = [], list[np.ndarray]()
-    for batch, items in job.batches(job.flags["file"]):
+    for batch, items, _ in job.batches(job.flags["file"]):
         read = kernels[0]._read(batch.items, "X")  # the bases as the model reads them
         bases = np.array([[token == base for base in BASES] for token in read.tokens], bool)
         size = len(sequences[0]) if sequences else read.sizes[0]

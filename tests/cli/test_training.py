@@ -359,8 +359,9 @@ def test_items_that_share_no_feature_with_the_model(run, kernel, spoil):
     write("few.csv", text=[*map(spoil, texts[:2]), *texts[2:]])
     write("most.csv", text=[*map(spoil, texts[:6]), *texts[6:]])
     assert "Warning: 2 of the 10 items of few.csv have no feature in common" in run("predict m few.csv").stderr
-    result = run("predict m most.csv", 1)
-    assert "Error: 6 of the 10 items of most.csv" in result.stderr and not result.stdout
+    for command in ("predict", "attribute"):
+        result = run(f"{command} m most.csv", 1)
+        assert "Error: 6 of the 10 items of most.csv" in result.stderr and not result.stdout
 
 
 def test_kept_columns_are_copied_as_text(run):
