@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 import gapkernel as gk
+from gapkernel.sklearn import KernelRidge, KernelSVC
 
 
 def strings(count, size, alphabet="abcdefghijklmnopqrstuvwxyz"):
@@ -114,6 +115,25 @@ def _into_zarr(kernel, X):
     return partial(kernel.gram, X, out=f"{tempfile.mkdtemp(dir='.')}/K.zarr")
 
 
+def _extending(kernel, X):
+    path = f"{tempfile.mkdtemp(dir='.')}/K.zarr"
+    kernel.gram(X[: len(X) // 4], out=path)
+    return partial(kernel.gram, X, out=path, extend=True)
+
+
+def _store(kernel, X):
+    return lambda: kernel.matrix(X, store=f"{tempfile.mkdtemp(dir='.')}/K.zarr") @ np.ones(len(X))
+
+
+def _fit(learner, kernel, X):
+    """With many items the matrix is past the budget, so it is kept in a file or multiplied by features."""
+    return lambda: learner(kernel, tol=0.3).fit(X, np.arange(len(X)) % 2).model_.weights
+
+
+def _model(kernel, X):
+    return gk.Model(kernel, X, np.ones(len(X)))
+
+
 def _high(kernel):
     """A threshold that few pairs reach, so that the result is small."""
     return 0.9999 if getattr(kernel, "normalize", False) else 1e12
@@ -132,14 +152,23 @@ OPERATIONS = {
     "gram": _into_array,
     "gram of one item": lambda kernel, X: partial(kernel.gram, X[:1], X),
     "gram to Zarr": _into_zarr,
+    "gram extending Zarr": _extending,
     "diag": lambda kernel, X: partial(kernel.diag, X),
     "nearest": lambda kernel, X: partial(kernel.nearest, X, k=1),
     "matches": lambda kernel, X: partial(kernel.matches, X, threshold=_high(kernel)),
     "matches by sketches": lambda kernel, X: partial(kernel.matches, X, threshold=0.9, approximate=True),
     "matvec": lambda kernel, X: partial(kernel.matvec, X, None, np.ones(len(X))),
     "matrix": _matrix,
+    "matrix in a store": _store,
+    "fit of a support vector machine": partial(_fit, KernelSVC),
+    "fit of a ridge": partial(_fit, KernelRidge),
     "pairs": lambda kernel, X: partial(kernel.pairs, X, X),
-    "scores of a model": lambda kernel, X: partial(gk.Model(kernel, X, np.ones(len(X))).scores, X),
+    "scores of a model": lambda kernel, X: partial(_model(kernel, X).scores, X),
+    "unmatched by a model": lambda kernel, X: partial(_model(kernel, X).unmatched, X),
+    "mutations by a model": lambda kernel, X: partial(_model(kernel, X).mutations, X[0], "ACGT"),
+    "scan by a model": lambda kernel, X: partial(_model(kernel, X).scan, X[0], len(X[0]) // 2 + 1),
+    "hypothetical by a model": lambda kernel, X: partial(_model(kernel, X).hypothetical, X[:50]),
+    "top_features of a model": lambda kernel, X: _model(kernel, X).top_features,
     "gradient": lambda kernel, X: partial(kernel.gradient, X[:300], X),
     "sketch": lambda kernel, X: partial(kernel.sketch, X, 256),
 }
@@ -158,6 +187,15 @@ KERNELS_OF = {
     "gram": list(KERNELS),
     "gram of one item": ["subsequence", "gapped-kmer", "subset-tree"],
     "gram to Zarr": ["subsequence", "substring-index", "algebra"],
+    "gram extending Zarr": ["subsequence"],
+    "matrix in a store": ["subsequence"],
+    "fit of a support vector machine": ["subsequence", "substring-index", "lsgkm"],
+    "fit of a ridge": ["subsequence", "substring-index"],
+    "unmatched by a model": ["subsequence"],
+    "mutations by a model": ["subsequence", "lsgkm"],
+    "scan by a model": ["subsequence", "lsgkm"],
+    "hypothetical by a model": ["lsgkm"],
+    "top_features of a model": ["substring-index"],
     "diag": ["subsequence-raw", "substring", "partial-tree"],
     "nearest": ["subsequence", "lsgkm", "polynomial"],
     "matches": ["subsequence-raw", "subsequence-sparse", "local-alignment"],
@@ -179,4 +217,10 @@ KERNELS_OF = {
     ],
 }
 
-COMPUTE_NOTHING = {"normalized", "on", "parameters", "plan", "rbf", "replace", "set_params", "tanimoto", "with_options"}
+COMPUTE_NOTHING = {"normalized", "on", "plan", "rbf", "replace", "set_params", "tanimoto", "with_options"}
+COMPUTE_NOTHING |= {"calibrated", "expecting", "pruned", "save"}  # of a model
+BY_ANOTHER_OPERATION = {
+    "predict",
+    "probabilities",
+    "window_scores",
+}  # these are `scores`, in a loop or with a last step

@@ -1,6 +1,7 @@
 """Every engine and every operation stays within `max_memory`, and stops within a second of Ctrl-C."""
 
 import copy
+import inspect
 import platform
 import zlib
 from contextlib import suppress
@@ -11,9 +12,9 @@ import pytest
 from numba import njit
 
 import gapkernel as gk
-from gapkernel.kernels.base import Prepared
-from tests.limits.table import COMPUTE_NOTHING, KERNELS, KERNELS_OF, OPERATIONS, WITHOUT_OPTIONS
+from tests.limits.table import BY_ANOTHER_OPERATION, COMPUTE_NOTHING, KERNELS, KERNELS_OF, OPERATIONS, WITHOUT_OPTIONS
 from tests.limits.watching import watch
+from tests.seams import only_encoded
 
 pytestmark = [
     pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="memory is measured with Linux and glibc"),
@@ -24,7 +25,9 @@ BUDGET = 6 * 10**6  # doubled for as long as a job refuses it
 INTERPRETER = 1.5 * 10**6  # what Python and four threads take beside any job: stacks, arenas and small objects
 EVERY_OPERATION = OPERATIONS | WITHOUT_OPTIONS
 # These run the same engines as `gram`, `sketch` or `matvec`, so long items would show nothing new in them.
-SHORT_ITEMS_ONLY = ("gram to Zarr", "nearest", "matches", "matches by sketches", "matrix")
+SHORT_ITEMS_ONLY = ("gram to", "gram extending", "nearest", "matches", "matrix", "fit", "unmatched")
+# Where the fold is past the budget, this lists every feature as `features` does, which `max_memory` does not bound.
+SHORT_ITEMS_ONLY += ("top_features",)
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +42,7 @@ def encoded(name, shape):
     items = case.items(*shape)
     if shape == case.many and isinstance(items, list | np.ndarray):
         items[-1] = items[0]  # so that duplicates are dropped
-    return Prepared(case.kernel, items, case.kernel._encoded(items, "X"))
+    return only_encoded(case.kernel, items)
 
 
 def cases(operations):
@@ -52,7 +55,7 @@ def warm_up(name, operation):
     case = KERNELS[name]
     items = case.items(20, 5 if operation in WITHOUT_OPTIONS else case.many[1])
     with suppress(MemoryError):  # too many features to list
-        EVERY_OPERATION[operation](case.kernel, Prepared(case.kernel, items, case.kernel._encoded(items, "X")))()
+        EVERY_OPERATION[operation](case.kernel, only_encoded(case.kernel, items))()
 
 
 @pytest.mark.parametrize(("name", "operation"), cases(OPERATIONS))
@@ -61,11 +64,13 @@ def test_peak_memory_is_within_max_memory(name, operation):
     warm_up(name, operation)
 
     def make_job(X, budget):
-        fresh = Prepared(X.kernel, X.items, copy.deepcopy(X.encoded))  # without what an earlier attempt cached
+        fresh = gk.Prepared(X.kernel, X.items, copy.deepcopy(X.encoded))  # without what an earlier attempt cached
         return OPERATIONS[operation](case.kernel.with_options(max_memory=budget, n_jobs=4), fresh)
 
     # Long items take their memory early, so there is no need to wait for their result.
-    for shape, seconds in [(case.many, np.inf), (case.long, 0.08)][: 1 if operation in SHORT_ITEMS_ONLY else 2]:
+    for shape, seconds in [(case.many, np.inf), (case.long, 0.08)][
+        : 1 if operation.startswith(SHORT_ITEMS_ONLY) else 2
+    ]:
         X, budget = encoded(name, shape), BUDGET
         while (outcome := watch(partial(make_job, X, budget), seconds, attempts=3)).ending == "refused":
             budget *= 2
@@ -90,7 +95,8 @@ def test_the_table_has_every_kernel():
 
 
 def test_the_table_has_every_operation():
-    methods = {name for name in dir(gk.Kernel) if not name.startswith("_")}
+    methods = {name for kind in (gk.Kernel, gk.Model) for name, _ in inspect.getmembers(kind, inspect.isfunction)}
+    methods = {name for name in methods if not name.startswith("_")} - BY_ANOTHER_OPERATION
     assert methods - COMPUTE_NOTHING - {name.split()[0] for name in EVERY_OPERATION} == set()
     assert KERNELS_OF.keys() == EVERY_OPERATION.keys()
 
