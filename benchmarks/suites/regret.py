@@ -30,7 +30,7 @@ from benchmarks.measuring import Data, Row, random_strings, timed
 from gapkernel.matrix.lazy import Workload
 from gapkernel.sklearn import KernelRidge, KernelSVC
 
-JOBS, JUDGED_SEED, TUNED_SEED = 300, 2, 1
+JOBS, JUDGED_SEED, TUNED_SEED = 300, 3, 1
 OPERATIONS = "gram", "matvec", "fit", "scores", "nearest"
 PLANNED = 0.25, 0.45  # a job grows until its plan lies between these seconds
 COUNTED, LONGEST = 0.2, 5.0  # a quicker default does not count, and a slower one is stopped

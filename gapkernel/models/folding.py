@@ -16,11 +16,11 @@ from gapkernel.cached import Cache, cached_property
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded
+from gapkernel.engines.windows.table.feature_map import TableMap
 from gapkernel.kernels.algebra import leaves
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.substring import Substring
 from gapkernel.kernels.weighted_degree import WeightedDegree
-from gapkernel.kernels.window_kernel import WindowKernel
 from gapkernel.matrix.lazy import LazyMatrix, PairMap, Workload
 from gapkernel.matrix.maps import fold_seconds, route_seconds
 from gapkernel.matrix.plan import Plan
@@ -32,7 +32,7 @@ SAMPLE = 64  # of the model's own items, which stand for those that it will scor
 SLOWER, SPARE_SECONDS = 1.25, 0.7
 # Models of substrings and of DNA are often large, and served one item at a time. Their folds cost a few times as much
 # as one pass over the items, which pairs would repeat in every call. So they may also spend this on each symbol.
-SERVED, SERVED_SYMBOL_SECONDS = (Substring, WindowKernel, WeightedDegree), 0.6e-6
+SERVED_SYMBOL_SECONDS = 0.6e-6
 BRIEF = 0.02  # seconds of scoring that would not repay a plan of the pairs, which reads all the model's items
 
 
@@ -103,7 +103,8 @@ class Folding:
         rows, otherwise = unfolded.matrix.rows, unfolded.seconds
         folding, scoring = fold_seconds(self._planned, self.outputs), self._planned.score_seconds(rows, self.outputs)
         if expected is None and scoring < otherwise and self._quickens_scores:
-            served = all(isinstance(leaf, SERVED) for leaf in leaves(self.kernel))
+            dna = self._planned.route == TableMap.route
+            served = dna or all(isinstance(leaf, Substring | WeightedDegree) for leaf in leaves(self.kernel))
             spare = SPARE_SECONDS + served * self.items.total * SERVED_SYMBOL_SECONDS
             return folding + scoring <= SLOWER * otherwise + spare
         calls = max((expected or 0) / max(len(rows), 1), 1)

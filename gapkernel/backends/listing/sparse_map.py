@@ -39,6 +39,7 @@ class SparseMap(FeatureMap):
     """A column is a node of the vocabulary. Some nodes only lead to longer features, and their columns are empty."""
 
     route, further_column = "sparse rows", 0.25
+    solver_share = 0.25  # an SVM visits the rows one at a time, which converges in far fewer passes
 
     def __init__(self, lister: Lister, items: Any, options: Options) -> None:
         super().__init__(items, options)
