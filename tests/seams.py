@@ -5,11 +5,13 @@ a move in the package changes one line here. Prefer a public name, such as `plan
 """
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial, reduce
 from importlib import import_module
 from typing import Any, NamedTuple
 
+import numpy as np
 import pytest
 
 import gapkernel as gk
@@ -25,7 +27,7 @@ from gapkernel.tiles.cutting import cut
 # The limits and steps of each module. A name that several modules have is replaced in all of them.
 SEAMS = {
     # Threads, tiles and files.
-    "core.threads": "AHEAD BRIEF PATIENCE",
+    "core.threads": "AHEAD BRIEF PATIENCE ThreadPoolExecutor",
     "tiles.cutting": "tile_edge",
     "tiles.running": "digested",
     "tiles.sinks": "finish _from_gpu",
@@ -207,6 +209,23 @@ def short_chunks(seams):
     program.cache_clear()
     yield seams.spy("pack_targets")
     program.cache_clear()
+
+
+def same_on_any_threads(job):
+    """The result of `job(n_jobs)`, which must have the same bits on one thread as with its parts shared among three."""
+    submitted = []
+
+    class Pool(ThreadPoolExecutor):
+        def submit(self, *task):
+            submitted.append(self)
+            return super().submit(*task)
+
+    one = job(1)
+    with opened() as seams:
+        seams.set(BRIEF=0, ThreadPoolExecutor=Pool)
+        np.testing.assert_equal(job(3), one)
+    assert any(pool._max_workers > 1 and submitted.count(pool) > 1 for pool in submitted), "no work was shared"
+    return one
 
 
 def stripes(packings):

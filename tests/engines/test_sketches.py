@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import gapkernel as gk
 from tests import naive, strategies
+from tests.seams import same_on_any_threads
 
 S, B = gk.Subsequence, gk.Substring
 WORD = 2**64
@@ -132,9 +133,8 @@ def test_a_great_length_normalises():
 
 
 def test_threads_batches_and_memory_change_nothing():
-    X = random_strings("abc", 200)
-    rows = S(3).sketch(X, 512, n_jobs=1)
-    assert (S(3).sketch(X, 512, n_jobs=3) == rows).all()
+    X = random_strings("abc", 600)
+    rows = same_on_any_threads(lambda n_jobs: S(3).sketch(X, 512, n_jobs=n_jobs))
     assert (S(3).sketch(X[::-1], 512, max_memory="1MB") == rows[::-1]).all()
     assert (S(3).on(0).sketch([[X[7]]], 512, dtype="float32") == rows[7].astype("float32")).all()
 

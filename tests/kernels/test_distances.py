@@ -40,10 +40,10 @@ class TestDistances(Contract):
 @pytest.mark.parametrize(
     "kernel",
     [
-        gk.Subsequence(2).rbf(0.7),
-        gk.Subsequence({1: 1, 2: 3}, normalize=False).rbf(0.2) * 2,
-        gk.Subsequence(2, match_decay=0.8, normalize=False).tanimoto(),
-        (gk.Subsequence(2).tanimoto() + gk.Substring(1).rbf(2).rbf(0.5)).normalized(),
+        gk.Subsequence(3).rbf(0.7),
+        gk.Subsequence({1: 1, 3: 3}, normalize=False).rbf(0.2) * 2,
+        gk.Subsequence(3, match_decay=0.8, normalize=False).tanimoto(),
+        (gk.Subsequence(3).tanimoto() + gk.Substring(1).rbf(2).rbf(0.5)).normalized(),
     ],
     ids=repr,
 )
@@ -53,7 +53,7 @@ def test_gradients_agree_with_finite_differences(kernel, columns):
     np.testing.assert_allclose(K, kernel.gram(X, columns), atol=1e-12)
     for path, found in derivatives.items():
         value = kernel.parameters[path]
-        moved = (value | {2: value[2] + h} if isinstance(value, dict) else value + h for h in (1e-6, -1e-6))
+        moved = (value | {3: value[3] + h} if isinstance(value, dict) else value + h for h in (1e-6, -1e-6))
         above, below = (kernel.replace(**{path: new}).gram(X, columns) for new in moved)
         np.testing.assert_allclose(found[..., -1] if found.ndim == 3 else found, (above - below) / 2e-6, atol=1e-7)
 

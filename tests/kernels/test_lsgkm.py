@@ -18,13 +18,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:item .* in every window")
 @st.composite
 def kernels(draw, capped):
     """A cap on mismatches makes a kernel indefinite. With the full estimate it can even leave an item with no norm."""
-    length, estimate = draw(st.integers(1, 7)), draw(st.sampled_from([None, "full", "truncated"]))
+    center = draw(centers)  # with one, each length and each reach is compiled apart
+    length, estimate = 4 if center else draw(st.integers(1, 7)), draw(st.sampled_from([None, "full", "truncated"]))
     return LSGKM(
         length,
-        informative=draw(st.integers(1, length)),
-        mismatches=draw(st.integers(0, length)) if capped and estimate != "full" else length,
+        informative=3 if center else draw(st.integers(1, length)),
+        mismatches=draw(st.integers(0, length) if center is None else st.just(1))
+        if capped and estimate != "full"
+        else length,
         estimate=estimate,
-        center=draw(centers),
+        center=center,
         reverse_complement=draw(st.booleans()),
         unknown=draw(st.sampled_from(["skip", "A"])),
         normalize=draw(st.booleans()),

@@ -122,9 +122,9 @@ def test_features_fit_a_linear_svm(kernel):
 
 
 @pytest.mark.filterwarnings("error")
-def test_pair_of_two_columns_warns_and_pairs_compares_them_row_by_row():
+def test_pair_of_two_columns_is_refused_and_pairs_compares_them_row_by_row():
     frame = pd.DataFrame({"a": X[:6], "b": X[6:]})
-    with pytest.warns(UserWarning, match=r"pairs\(S, T\)"):
+    with pytest.raises(TypeError, match=r"pairs\(S, T\)"):
         Letters().pair(frame.a, frame.b)
     Letters().on("a").pair(frame.iloc[0], frame.iloc[1])
     np.testing.assert_array_equal(Letters().pairs(frame.a, frame.b), letter_products(X[:6], X[6:]).diagonal())

@@ -46,7 +46,8 @@ def encoded(name, shape):
 
 
 def cases(operations):
-    return [(name, operation) for operation in operations for name in KERNELS_OF[operation]]
+    """By kernel, so that its items are encoded once."""
+    return sorted((name, operation) for operation in operations for name in KERNELS_OF[operation])
 
 
 @cache

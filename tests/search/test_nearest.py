@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
+from tests.seams import same_on_any_threads
 from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_products, peak_bytes, words
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no features")
@@ -43,7 +44,7 @@ def test_agrees_with_the_matrix(kernel, corpus):
 
 def test_negative_values_are_ranked():
     opposite = gk.Similarity("abc", [[1, -0.5, -0.25], [-0.5, 1, 0], [-0.25, 0, 1]])
-    indices, values = gk.Subsequence(1, similarity=opposite).nearest(["a"], ["b", "c"], k=2)
+    indices, values = gk.Subsequence(3, similarity=opposite).nearest(["aaa"], ["baa", "caa"], k=2)
     assert indices.tolist() == [[1, 0]] and values[0] == pytest.approx([-0.25, -0.5])
 
 
@@ -54,11 +55,11 @@ def test_values_that_round_to_one_float32_are_equal():
     assert kernel.nearest(["a"], ["b", "a", "aa"], k=3)[0].tolist() == [[2, 1, 0]]
 
 
-def test_equal_items_get_equal_bits_whatever_the_threads():
+def test_equal_items_get_equal_bits_whatever_the_threads(seams):
+    seams.small_tiles_on_a_pool(128)
     kernel, X = gk.Subsequence(3, decay=0.7), words(600, sizes=(3, 30)) * 2
-    indices, values = kernel.nearest(X, n_jobs=1)
+    _, values = same_on_any_threads(lambda n_jobs: kernel.nearest(X, n_jobs=n_jobs))
     assert (values[:600] == values[600:]).all() and (values[:, 1::2][:, :4] >= values[:, 2::2]).all()
-    np.testing.assert_array_equal(kernel.nearest(X, n_jobs=4), (indices, values))
 
 
 def test_duplicates_and_mirror_images_are_computed_once(tmp_path):

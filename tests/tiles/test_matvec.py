@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import gapkernel as gk
+from tests.seams import same_on_any_threads
 from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_products, peak_bytes, words
 
 collections = st.lists(st.text("abc", max_size=4), min_size=1, max_size=40)
@@ -27,7 +28,7 @@ def test_agrees_with_the_matrix(kernel, corpus):
 
 def test_bits_do_not_depend_on_the_threads():
     kernel, X, V = gk.Subsequence(3), words(1200, sizes=(3, 30)), np.random.default_rng(0).normal(size=1200)
-    assert (kernel.matvec(X, None, V, n_jobs=1) == kernel.matvec(X, None, V, n_jobs=4)).all()
+    same_on_any_threads(lambda n_jobs: kernel.matvec(X, None, V, n_jobs=n_jobs))
 
 
 def test_float32_is_summed_in_float64():

@@ -10,6 +10,7 @@ from gapkernel import LSGKM
 from gapkernel.engines.windows.own_values import OwnValues
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree, ready_map
 from tests.naive_dna import dna, reverse_complement
+from tests.seams import same_on_any_threads
 
 TABLE = "table of windows"
 pytestmark = pytest.mark.filterwarnings("ignore:item .* in every window")
@@ -101,12 +102,10 @@ def test_float32_takes_weights_of_any_size(size):
     np.testing.assert_allclose(found[:, 0] / size, kernel.gram(X)[0], atol=1e-5)
 
 
-def test_the_same_bits_on_any_number_of_threads(seams):
-    seams.set(BRIEF=1e-9)
+def test_the_same_bits_on_any_number_of_threads():
     X, V = np.random.default_rng(0).integers(0, 4, (9000, 130)), np.random.default_rng(1).normal(size=(9000, 1))
     kernel = gk.GappedKmer(9, normalize=False)
-    one, three = (ready_map(kernel, X, dtype="float32", n_jobs=n_jobs).product(V) for n_jobs in (1, 3))
-    assert (one == three).all()
+    one = same_on_any_threads(lambda n_jobs: ready_map(kernel, X, dtype="float32", n_jobs=n_jobs).product(V))
     np.testing.assert_allclose(one[-2:], kernel.gram(X[-2:], X) @ V, atol=1e-5 * np.abs(one).max())
 
 

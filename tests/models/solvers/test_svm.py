@@ -13,6 +13,7 @@ from gapkernel.models.solvers import (
     solve_svr,
 )
 from tests.models.solvers.problems import KERNEL, LABELS, ROUTES, VALUES, WORDS, matrix
+from tests.seams import same_on_any_threads
 
 SIGNS = np.where(LABELS == 0, 1.0, -1.0)
 EACH_ROUTE = pytest.mark.parametrize("route", ROUTES)
@@ -200,8 +201,7 @@ def test_many_large_eigenvalues_make_the_estimate_grow():
 def test_threads_do_not_change_the_bits(route, seams):
     seams.set(ENTRY_SECONDS=1)
     signs = one_against_rest(LABELS)[1]
-    one, two = (solve_svc(matrix(route, kernel=KERNEL.with_options(n_jobs=n)), signs) for n in (1, 2))
-    np.testing.assert_equal(one, two)
+    same_on_any_threads(lambda n_jobs: solve_svc(matrix(route, kernel=KERNEL.with_options(n_jobs=n_jobs)), signs))
 
 
 def test_giving_up_warns_and_returns_feasible_weights(seams):
