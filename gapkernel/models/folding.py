@@ -87,17 +87,17 @@ class Folding:
             fits = built and route.bytes + self.outputs * route.weight_bytes <= self.room
             return route.fold(self.weights) if fits else None
 
-        return self._cache("fold", build) if self._may_fit else None
+        return self._cache("fold", build) if self.may_fit else None
 
     def _choose(self, rows: Encoded, expected: int | None, options: Options) -> Unfolded | None:
         """How to score these rows without the fold, or None if the fold pays."""
-        if self._may_fit and options.engine == "features":
+        if self.may_fit and options.engine == "features":
             return None
         # A served model's calls must not grow with its items, as planning the pairs would.
-        if self._may_fit and expected is None and self._pays_for_one_item and self._rough_seconds(rows) < BRIEF:
+        if self.may_fit and expected is None and self._pays_for_one_item and self._rough_seconds(rows) < BRIEF:
             return None
         unfolded = self._unfolded(rows, options)
-        return None if self._may_fit and self._pays(unfolded, expected) else unfolded
+        return None if self.may_fit and self._pays(unfolded, expected) else unfolded
 
     def _pays(self, unfolded: Unfolded, expected: int | None) -> bool:
         rows, otherwise = unfolded.matrix.rows, unfolded.seconds
@@ -131,7 +131,7 @@ class Folding:
         return self._sample_seconds < self._unfolded(self.sample, self.options).seconds
 
     @cached_property
-    def _may_fit(self) -> bool:
+    def may_fit(self) -> bool:
         """Whether there is a feature map with room for the weights. Until it is built, its `bytes` is a loose bound."""
         route = self._planned
         size = min(route.bytes, self.room / 2) + self.outputs * route.weight_bytes

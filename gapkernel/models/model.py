@@ -304,6 +304,12 @@ class Model:
         if not (k and self.weights.any()):
             return []
         folded = self._folding(resolved).folded(resolved)
+        if folded is None and resolved.max_memory:  # listing the features would take more than the fold
+            unlimited = Folding(self.kernel, self._prepared.encoded, self._table, replace(resolved, max_memory=None))
+            if unlimited.may_fit:
+                raise MemoryError(
+                    "top_features needs a weight for every feature, and those do not fit; raise max_memory"
+                )
         found = None if folded is None else folded.top_features(k)
         if found is None:
             found = _listed_top_features(self._prepared, self._table, k)

@@ -85,6 +85,11 @@ def test_many_classes_stay_within_max_memory(kernel, items, engine):
     np.testing.assert_allclose(scores, expected, atol=1e-9)
 
 
+def test_top_features_are_refused_past_max_memory():
+    with pytest.raises(MemoryError, match="raise max_memory"):
+        model_of(gk.Substring((2, 8)), DNA).top_features(max_memory="2MB")
+
+
 @pytest.mark.parametrize(
     "kernel",
     [gk.GappedKmer(4, informative=2), gk.Substring(3).rbf(), (gk.Substring(3) + gk.Subsequence(4) + 1) ** 2],
