@@ -141,7 +141,16 @@ class DnaFolding(Folding):
     def _tile_seconds(self) -> float:
         """The time of tiles for each base of one item like the model's own."""
         median = self.sample.take(np.argsort(self.sample.sizes)[[len(self.sample) // 2]])
-        return self._unfolded(median, self.options).seconds / max(median.total, 1)
+        return self._by_tiles(median, self.options) / max(median.total, 1)
+
+    def _by_tiles(self, rows: Sequences, options: Options) -> float:
+        """The time of these rows' scores without the index, which is infinite if `max_memory` is too small for that."""
+        unfolded = self._unfolded(rows, options)
+        try:
+            Plan.of_product(unfolded.matrix, unfolded.route)
+        except MemoryError:
+            return np.inf
+        return unfolded.seconds
 
     def _scores_by_index(self, rows: Sequences, options: Options) -> bool:
         """A few rows are judged by the model's sample, since planning their tiles would read all the items."""
@@ -149,7 +158,7 @@ class DnaFolding(Folding):
         indexed = self._index(options) if local and isinstance(self.kernel, Rbf) else None
         if indexed is None or QUERY_BYTES * rows.longest > self.room / 4 or self._foreign(rows):
             return False
-        tiles = self._tile_seconds * rows.total if len(rows) <= SAMPLE else self._unfolded(rows, options).seconds
+        tiles = self._tile_seconds * rows.total if len(rows) <= SAMPLE else self._by_tiles(rows, options)
         return indexed.plan(rows, options)[1] < tiles
 
     def _table(self, options: Options, count: int = 0) -> FoldedTable | None:
