@@ -143,7 +143,7 @@ class DnaFolding(Folding):
         median = self.sample.take(np.argsort(self.sample.sizes)[[len(self.sample) // 2]])
         return self._by_tiles(median, self.options) / max(median.total, 1)
 
-    def _by_tiles(self, rows: Sequences, options: Options) -> float:
+    def _by_tiles(self, rows: Any, options: Options) -> float:
         """The time of these rows' scores without the index, which is infinite if `max_memory` is too small for that."""
         unfolded = self._unfolded(rows, options)
         try:

@@ -30,7 +30,7 @@ from gapkernel.backends.simd.emitter import I64, Emitter, Value, aligned_empty, 
 from gapkernel.cached import cached_property
 from gapkernel.core.tile import DONE, STOP
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.near.pairs import lowest_bit
+from gapkernel.engines.windows.near.pairs import count_bits, lowest_bit
 from gapkernel.engines.windows.weighting import Extent, Weighting, position_weight
 from gapkernel.jit import jit
 
@@ -353,7 +353,7 @@ def _count(hits: Hits, owners: np.ndarray, weights: np.ndarray | None) -> int:
     for distance in range(len(hits.waiting)):
         masks, origins, counts, most = hits.masks[distance], hits.origins[distance], hits.counts[distance], np.uint64(0)
         for at in range(np.uint64(hits.waiting[distance] * WORDS)):
-            found = _count_bits(masks[at])
+            found = count_bits(masks[at])
             links[at], heads[found], most = heads[found], at, max(most, found)
         hits.waiting[distance] = 0
         for found in range(one, most + one):
@@ -367,11 +367,6 @@ def _count(hits: Hits, owners: np.ndarray, weights: np.ndarray | None) -> int:
                     mask &= mask - one
                 word = np.uint64(links[word])
     return 0
-
-
-@intrinsic
-def _count_bits(_: Any, mask: Any) -> Any:
-    return types.uint64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
 @intrinsic(prefer_literal=True)
