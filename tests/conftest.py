@@ -15,8 +15,15 @@ settings.register_profile("long", parent=settings.get_profile("seeded"), derando
 settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing makes many objects and little garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(trylast=True)

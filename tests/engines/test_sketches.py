@@ -99,7 +99,7 @@ def random_strings(alphabet, count=20, size=60):
 
 
 @pytest.mark.parametrize("alphabet", ["ACGT", "abcdefghijklmnopqrstuvwxyz    eeettaa"])
-@pytest.mark.parametrize("kernel", [S(5), S((1, 5)), S("all"), B(4), B(), B(binary=True)], ids=repr)
+@pytest.mark.parametrize("kernel", [S(5), S((2, 5)), S("all"), B(4), B(), B(binary=True)], ids=repr)
 def test_error_falls_with_the_root_of_dim(kernel, alphabet):
     X = random_strings(alphabet)
     errors = [(rows := kernel.sketch(X, 900, seed=seed)) @ rows.T - kernel.gram(X) for seed in range(8)]

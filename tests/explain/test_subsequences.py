@@ -14,12 +14,16 @@ from gapkernel.engines.subsequence import attribution
 from tests import naive
 from tests.naive_explanations import assert_attributes, assert_explains
 from tests.seams import opened
-from tests.strategies import decays, lengths, sequences, subsequence_kernels
+from tests.strategies import decays, sequences, subsequence_kernels
 
 SIGNED = gk.Similarity("abc", [[1, 0.5, -0.3], [0.5, 2, 0.1], [-0.3, 0.1, 0.7]])
 VECTORS = gk.Similarity.from_vectors({"a": [1, 0], "b": [1, 1], "c": [-1, 2]})
 soft_kernels = st.builds(
-    gk.Subsequence, lengths, decay=decays, similarity=st.sampled_from([SIGNED, VECTORS]), normalize=st.booleans()
+    gk.Subsequence,
+    st.sampled_from([1, 3, {1: 0.25, 3: 4.0}, "all"]),
+    decay=decays,
+    similarity=st.sampled_from([SIGNED, VECTORS]),
+    normalize=st.booleans(),
 )
 soft_items = st.text("abcd", max_size=6)
 

@@ -26,8 +26,6 @@ INTERPRETER = 1.5 * 10**6  # what Python and four threads take beside any job: s
 EVERY_OPERATION = OPERATIONS | WITHOUT_OPTIONS
 # These run the same engines as `gram`, `sketch` or `matvec`, so long items would show nothing new in them.
 SHORT_ITEMS_ONLY = ("gram to", "gram extending", "nearest", "matches", "matrix", "fit", "unmatched")
-# Where the fold is past the budget, this lists every feature as `features` does, which `max_memory` does not bound.
-SHORT_ITEMS_ONLY += ("top_features",)
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +71,7 @@ def test_peak_memory_is_within_max_memory(name, operation):
         : 1 if operation.startswith(SHORT_ITEMS_ONLY) else 2
     ]:
         X, budget = encoded(name, shape), BUDGET
-        while (outcome := watch(partial(make_job, X, budget), seconds, attempts=3)).ending == "refused":
+        while (outcome := watch(partial(make_job, X, budget), seconds, attempts=3, allowed=budget)).ending == "refused":
             budget *= 2
             assert budget < 20 * BUDGET, f"every budget is refused for {shape}"
         assert outcome.ending != "deaf", f"Ctrl-C is not heard for {shape}"

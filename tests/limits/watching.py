@@ -36,14 +36,15 @@ class Outcome(NamedTuple):
     peak: int = 0  # the most resident bytes, beyond those at the job's start and those of its result
 
 
-def watch(make_job, press_after=math.inf, attempts=1):
+def watch(make_job, press_after=math.inf, attempts=1, allowed=0):
     """Run `make_job()()` in a child, and press Ctrl-C once that has run for `press_after` seconds.
 
-    Compiled code takes memory too. So while `attempts` remain, a job that had to compile or load some is run again.
+    Compiled code takes memory too. So while `attempts` remain, a job that had to compile or load some is run again,
+    unless its peak was within the `allowed` bytes even so.
     """
     shared, (receiver, sender) = np.frombuffer(mmap.mmap(-1, 16)), multiprocessing.Pipe(duplex=False)
     shared[SINCE] = math.inf
-    child = fork(lambda: sender.send(_attempts(make_job, attempts, shared)))
+    child = fork(lambda: sender.send(_attempts(make_job, attempts, allowed, shared)))
     sender.close()
     process, pressed, deadline = psutil.Process(child), {}, time.monotonic() + STUCK
     try:
@@ -78,7 +79,7 @@ class _Compiling(Listener):
             self.shared[SINCE] = time.process_time()
 
 
-def _attempts(make_job, attempts, shared):
+def _attempts(make_job, attempts, allowed, shared):
     """The outcome, or the text of an unexpected error."""
     libc, compiling = ctypes.CDLL(None), _Compiling(shared)
     libc.prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE: huge pages would round every array up
@@ -94,7 +95,7 @@ def _attempts(make_job, attempts, shared):
             libc.malloc_trim(0)  # or the job would reuse memory that is free and already resident
             compiling.seen = False
             outcome = _measured(job, shared)
-            if not compiling.seen:
+            if not compiling.seen or outcome.peak < allowed:
                 break
     except Exception:
         return traceback.format_exc()

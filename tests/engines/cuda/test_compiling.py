@@ -1,15 +1,18 @@
 """The .cu files under NVIDIA's compiler, which needs no GPU."""
 
+from functools import cache
 from itertools import cycle, product
 
 import pytest
 
-from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, compiled, global_bytes, inner_loop
+from benchmarks import cuda_counts
+from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, global_bytes, inner_loop
 from gapkernel.backends.cuda import blocks
 from gapkernel.engines.subsequence.cuda import features, launches
 from gapkernel.engines.subsequence.cuda.variants import CudaVariant
 
 pytest.importorskip("cuda.bindings.nvrtc")
+compiled = cache(cuda_counts.compiled)
 
 MAIN = CudaVariant("float32", 5, scaled=True)
 

@@ -68,7 +68,7 @@ def test_the_engines_agree_over_many_parts_and_long_keys(kernel):
 @pytest.mark.parametrize(
     "kernel",
     [
-        S(4, decay=1e-200),
+        S(5, decay=1e-200),
         S({1: 5e-324, 3: 1.0, 5: 1e308}),
         S("all", decay=1e-170),
         S(7, match_weights={"a": 1e-20, "b": 1e-20}),
