@@ -30,7 +30,7 @@ from benchmarks.measuring import Data, Row, random_strings, timed
 from gapkernel.matrix.lazy import Workload
 from gapkernel.sklearn import KernelRidge, KernelSVC
 
-JOBS, JUDGED_SEED, TUNED_SEED = 300, 3, 1
+JOBS, JUDGED_SEED, TUNED_SEED = 300, 4, 1
 OPERATIONS = "gram", "matvec", "fit", "scores", "nearest"
 PLANNED = 0.25, 0.45  # a job grows until its plan lies between these seconds
 COUNTED, LONGEST = 0.2, 5.0  # a quicker default does not count, and a slower one is stopped
@@ -88,7 +88,8 @@ class Job:
             return kernel.plan(self.X, self.Y)
         if self.operation == "matvec":
             return gk.Plan.of_product(kernel._lazy(self.X, self.Y, {}, Workload(vectors=self.outputs)))
-        if (matrix := kernel.matrix(self.X)).route not in ("tiles", "stored matrix"):
+        (matrix := kernel.matrix(self.X)).lazy.expect(self.outputs)
+        if matrix.route not in ("tiles", "stored matrix"):
             return gk.Plan.of_product(matrix.lazy)
         return replace(plan := kernel.plan(self.X), seconds=plan.seconds + SOLVING * self.outputs * len(self.X) ** 2)
 

@@ -50,7 +50,7 @@ MANY = Workload(products=50)  # about what a solver or an eigenvalue routine ask
 
 
 class LazyMatrix:
-    """K(rows, columns). Without a `workload` its map is for a model, which always gains by folding its items away."""
+    """K(rows, columns). Without a `workload` its map is for a model, which decides for itself whether to use it."""
 
     def __init__(
         self, kernel: KernelLike, rows: Encoded, columns: Encoded, options: Options, workload: Workload | None = None
@@ -168,6 +168,11 @@ class LazyMatrix:
         return gram(source, self.rows, self.columns, out, self.options, self.kernel, extend)
 
     # Products come from the map.
+
+    def expect(self, outputs: int) -> None:
+        """Choose the map for a solver of this many outputs, unless it has been chosen already."""
+        if self._map is None and self.workload:
+            self.workload = replace(self.workload, vectors=outputs)
 
     def planned_map(self) -> FeatureMap:
         with self._lock():

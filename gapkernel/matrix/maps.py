@@ -42,8 +42,10 @@ def choose_route(raw_map: Callable[[], FeatureMap | None], norms: MakeEngine | N
 def route_seconds(route: FeatureMap, rows: Encoded, workload: Workload) -> float:
     """An estimate for building the map and running the workload's products, on one thread."""
     vectors, setup = workload.vectors, _setup_seconds(route, workload.vectors)
+    if rows is route.items and workload.products > 1:  # a solver, each of whose outputs takes passes of its own
+        return setup + workload.products * route.solver_share * vectors * route.product_seconds
     if rows is route.items:
-        return setup + max(workload.products * route.solver_share, 1) * route.columns_seconds(vectors)
+        return setup + route.columns_seconds(vectors)
     # Each group of columns reads the rows' features again.
     groups = math.ceil(vectors / route.columns_at_once)
     scoring = groups * route.score_seconds(rows, math.ceil(vectors / max(groups, 1)))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import gapkernel as gk
+from gapkernel.sklearn import KernelRidge
 
 RNG = np.random.default_rng(0)
 DNA, WORDS = RNG.integers(0, 4, (600, 100)), RNG.integers(0, 5000, (2000, 12))
@@ -68,3 +69,10 @@ def test_asking_for_features_where_there_are_none_is_one_error(kernel, X):
     ):
         with pytest.raises(ValueError, match="there is no features engine"):
             call(X)
+
+
+def test_many_classes_share_a_stored_matrix_where_one_takes_sparse_rows():
+    X = np.random.default_rng(1).integers(0, 20, (600, 45))
+    learner = KernelRidge(gk.Subsequence(4, max_gaps=1).with_options(device="cpu"))
+    assert learner.fit(X, RNG.normal(size=600)).route_ == "sparse rows"
+    assert learner.fit(X, RNG.normal(size=(600, 30))).route_ == "stored matrix"

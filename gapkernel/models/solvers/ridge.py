@@ -100,6 +100,7 @@ def solve_ridge(
         return not (coarse or needs_float64(system.diagonal, solution, max(tol, COARSEST)))
 
     lazy, count = K.lazy, table.shape[1]
+    lazy.expect(count)
     with closing(Convergence(K.options.progress, errors, tol)) as convergence, one_blas_thread():
         together = max(lazy.spare_bytes * 3 // 4 // (8 * VECTORS * len(table)), 1) if importance.ndim == 1 else 1
         for outputs in np.array_split(np.arange(count), math.ceil(count / together)):

@@ -145,6 +145,7 @@ def _solve(
     K: LazyMatrix, problem: Callable[[int], Dual], spreads: np.ndarray, tol: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The weights, bias and gap of each output, whose targets have these `spreads`. As many as fit go together."""
+    K.expect(len(spreads))
     weights, bias, gaps = np.zeros((K.shape[0], len(spreads))), np.zeros(len(spreads)), spreads.copy()
     tol, diagonal = max(tol, ROUNDING * spreads.max()), K.diagonal()
     duals: dict[int, Dual] = {}
