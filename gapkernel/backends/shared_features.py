@@ -85,7 +85,7 @@ class SharedFeatures(Engine):
     def _share_out_memory(self) -> None:
         """Decide whether to keep the `whole` matrix's slabs in `kept_room`, and give each tile a `room` to grow in."""
         limit, direct = self.options.max_memory, self.direct.hints
-        memory = (limit or AUTO_BYTES) - direct.shared_bytes - direct.scratch_bytes
+        memory = (limit or AUTO_BYTES) - direct.shared_bytes - direct.scratch_bytes - SCRATCH_BYTES
         self.entry_bytes = ENTRY_BYTES * (2 if limit and self.features.gapped else 1)
         commonest = math.sqrt(match_chances(self.columns)[0])
         growing = self._bytes(self.positions, self.items, commonest, max(commonest, 1.5 / self.tasks))
@@ -100,12 +100,13 @@ class SharedFeatures(Engine):
         self.tile_slab = int(min(self.room / 2 / (FOUND_BYTES + 2 * ENTRY_BYTES), SLAB_ROW * STREAMING_BAND))
         large = min(map(len, self.sides)) >= 8 * BAND and self.estimate.pair_seconds > 2 * COSTS.shared_pair
         band = STREAMING_BAND if not self.whole else 2 * BAND if large else BAND
+        held = self.kept_room if limit else kept + FOUND_BYTES * self._slab_entries
         self.hints = Hints(
             "features",
             least_items=band,
             most_items=band,
             definite=direct.definite,
-            shared_bytes=direct.shared_bytes + int((self.kept_room if limit else kept) * self.whole),
+            shared_bytes=direct.shared_bytes + int(held * self.whole),
             scratch_bytes=direct.scratch_bytes + SCRATCH_BYTES + int(1.5 * self.room),
         )
         # Such tiles are cut until they fit, and an item is grown again for each piece that it meets.
@@ -160,11 +161,16 @@ class SharedFeatures(Engine):
             self._fill_diagonal(tile, block)
         return block
 
+    @property
+    def _slab_entries(self) -> int:
+        """The room for the entries of one slab of the whole matrix, while it is grown."""
+        expected = max(self.estimate.entries, self.positions / 4) / self.tasks + 2 * self.items
+        return int(2 * min(expected, max(SLAB_ROW * self.items, LEAST_SLAB)))
+
     def _grow_all(self) -> None:
         """Keep the slabs of the whole matrix, unless they outgrow their memory or their steps."""
         growth, items = Growth(self.features, list(map(self.side, self.sides)), self.tasks), self.items
-        expected = max(self.estimate.entries, self.positions / 4) / self.tasks + 2 * items
-        size = int(2 * min(expected, max(SLAB_ROW * items, LEAST_SLAB)))
+        size = self._slab_entries
         # No band has postings until the tasks end, so they can borrow the two thirds of the room that are for those.
         each = growth.task_bytes + ITEM_BYTES * items + FOUND_BYTES * size
         fitting = (2 / 3 * self.kept_room + self.room - TEXT_BYTES * self.positions) // max(each, 1)

@@ -13,6 +13,7 @@ from gapkernel.encoding.windows import Windows
 from gapkernel.engines.windows.weighting import Weighting
 
 MOST_GAPS, MOST_PATTERNS = 64, 50_000
+MOST_OFFSETS = 2**22  # in all the patterns together, which are listed before a job is planned
 MOST_CANCELLATION = 100  # weights can be negative; this is the most by which the terms may outweigh their sum
 
 
@@ -28,7 +29,7 @@ def pattern_counts(weighting: Weighting) -> dict[int, int]:
         sum(abs(a) * comb(length - d, g - d) for g, a in weights.items() if g >= d) <= MOST_CANCELLATION * abs(shared)
         for d, shared in enumerate(weighting.weights[0].tolist())
     )
-    return counts if exact and sum(counts.values()) <= MOST_PATTERNS else {}
+    return counts if exact and sum(counts.values()) <= min(MOST_PATTERNS, MOST_OFFSETS / length) else {}
 
 
 @lru_cache(8)
