@@ -41,13 +41,13 @@ LETTERS, PROTEIN = string.ascii_lowercase + " ", "ACDEFGHIKLMNPQRSTVWY"
 
 
 def run(data: Data, seed: int = JUDGED_SEED) -> Iterator[Row]:
-    """A row for each job that misses a target, and then a summary for each operation."""
+    """A row for each job that misses a target or is stopped, and then a summary for each operation."""
     trials = []
     with gk.options(n_jobs=1, device="cpu", progress=False), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for number in range(JOBS):
             trials.append(trial := measure(draw(data, seed, number)))
-            if (trial.seconds > COUNTED and trial.regret > 1.3) or trial.excess > 1:
+            if (trial.seconds > COUNTED and trial.regret > 1.3) or trial.excess > 1 or trial.seconds >= LONGEST:
                 yield {"number": number} | trial._asdict()
     for operation in (*OPERATIONS, "all"):
         drawn = [trial for trial in trials if operation in (trial.operation, "all")]
