@@ -22,7 +22,7 @@ window_kernels = st.one_of(
     ),
     st.builds(
         lambda shape, strands, normalize: gk.GappedKmer(
-            shape[0], informative=shape[1], unknown="skip", normalize=normalize, **strands
+            shape[0], informative=shape[1], unknown="skip" if strands else "error", normalize=normalize, **strands
         ),
         st.sampled_from([(1, 1), (3, 1), (4, 2), (4, 3)]),
         strands | st.just({}),

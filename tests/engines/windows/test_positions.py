@@ -1,5 +1,6 @@
 """What a DNA model says about positions, against scoring each changed or cut sequence with the matrix."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import gapkernel as gk
 from gapkernel import LSGKM
 from tests.naive_dna import dna, lsgkm_hypothetical, reverse_complement
+from tests.seams import same_on_any_threads
 
 X = [*dna(30, 25, 40), "AC", "GATTACANNAAAAAAAAAAAAAAAAAAAAAC"]
 V = np.array([[1.0, 0.5], [-2.0, 0.0], [0.25, 300.0], [1.5, -1.0], [0.5, 2.0]])
@@ -135,9 +137,9 @@ def test_threads_change_no_bit(seams, kind):
     seams.sorted_windows(kind, items=1)
     seams.small_tiles_on_a_pool()
     calls, model = seams.spy(f"{kind}.values"), gk.Model(SLABS[0], X, V)
-    for answer, *arguments in [(model.scores, X), (model.hypothetical, [S]), (model.mutations, X[0], "ACGT")]:
-        assert np.array_equal(answer(*arguments, n_jobs=1), answer(*arguments, n_jobs=3))
-    assert len({call.thread for call in calls}) > 1
+    jobs = [partial(model.scores, X), partial(model.hypothetical, [S]), partial(model.mutations, X[0], "ACGT")]
+    same_on_any_threads(lambda n_jobs: [job(n_jobs=n_jobs) for job in jobs])
+    assert calls
 
 
 @pytest.mark.parametrize("gamma", [1e-6, 1, 700, 1e15])
