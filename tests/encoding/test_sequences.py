@@ -224,3 +224,12 @@ def test_the_rows_of_a_tensor_are_items(kernel):
     tensor = pytest.importorskip("torch").tensor(rows)
     assert (kernel.gram(tensor) == kernel.gram(rows)).all()
     np.testing.assert_allclose(kernel.gram(rows, kernel.prepare(tensor)), kernel.gram(rows), atol=1e-11)
+
+
+@pytest.mark.parametrize("column", [pd.Series, pl.Series])
+def test_pair_refuses_two_columns_of_text_and_both_ways_out_work(column):
+    kernel, s, t = gk.Substring(1), column(["ab", "cd"]), column(["ab", "ef"])
+    with pytest.raises(TypeError, match="two columns"):
+        kernel.pair(s, t)
+    assert kernel.pairs(s, t).tolist() == pytest.approx([1, 0])
+    assert kernel.pair(list(s), list(t)) == pytest.approx(0.5)
