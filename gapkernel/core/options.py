@@ -57,9 +57,8 @@ class Options:
     max_memory: int | None = None
     client: Any = None
     factors: float = 1  # set by the algebra alone: how many times the whole expression multiplies an operand's error
-    wrt: tuple[
-        ParameterPath, ...
-    ] = ()  # set by `gradient` alone: the parameters whose derivatives the engines must give
+    # Set by `gradient` alone: the parameters whose derivatives the engines must give.
+    wrt: tuple[ParameterPath, ...] = ()
 
     @property
     def threads(self) -> int:

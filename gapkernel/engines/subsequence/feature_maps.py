@@ -182,7 +182,7 @@ class PanelWeights(FeatureWeights):
 
     def scores(self, items: Sequences, scale: Wide, options: Options) -> np.ndarray:
         piece = 16 * self.layout.band * np.diff(self.layout.starts).max(initial=1)
-        threads = int(max(min(options.threads, (options.max_memory or np.inf) / 2 / piece), 1))
+        threads = options.threads_within(2 * int(piece))
         return PanelRows(self.layout, items, scale).scores(self.weights, items.total * self.symbol_seconds, threads)
 
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]]:
