@@ -42,7 +42,7 @@ def test_batches_of_a_larger_file_take_no_more_memory(write, seams, name):
 
     seams.set(BLOCK=2**14)
     peak(1)  # loads the parser
-    assert peak(850) - peak(50) < 800 * len(BASES) / 20
+    assert peak(1550) - peak(50) < 1500 * len(BASES) / 20
 
 
 def test_a_batch_of_long_items_ends_early(write, seams):
