@@ -17,7 +17,7 @@ PACKAGE = Path(gapkernel.__file__).parent
 
 # A folder may import its own layer and those before it.
 LAYERS = [
-    {"cached", "extras", "jit", "printable"},
+    {"advice", "cached", "extras", "jit", "printable"},
     {"numerics"},
     {"core", "encoding"},
     {"backends"},

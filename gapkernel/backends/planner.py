@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gapkernel.advice import advice
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import Engine
 
@@ -33,7 +34,8 @@ def quickest(offered: Sequence[Engine]) -> Engine:
 
 
 def no_features_engine(cause: str) -> ValueError:
-    return ValueError(f"there is no features engine for this call, since {cause}; use engine='auto' or 'dp'")
+    cause = f"there is no features engine for this call, since {cause}"
+    return ValueError(advice(cause, "use $engine or 'dp'", engine="auto"))
 
 
 def _fits(engine: Engine) -> bool:

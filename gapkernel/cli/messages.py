@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import click
 from numba.core.event import install_timer
 
+from gapkernel.advice import Advice, as_keyword, spelled
 from gapkernel.core.errors import AboutItem
 from gapkernel.printable import printable
 
@@ -89,7 +90,24 @@ def timed(job: Callable[[], T], pairs: int | None) -> tuple[T, str]:
 
 def _reason(error: Exception | str, context: click.Context) -> str:
     if isinstance(error, AboutItem) and (name := context.meta.get(f"gapkernel.{error.side.partition('[')[0]}")):
-        return f"{name(error.index)} {error.predicate}"
+        return f"{name(error.index)} {_spelled(error.predicate, context)}"
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return (f"{error.filename}: " if error.filename else "") + _spelled(error.strerror, context)
+    if isinstance(error, Exception) and error.args and isinstance(error.args[0], Advice):
+        return _spelled(error.args[0], context)
     return str(error) or type(error).__name__
+
+
+def _spelled(message: str, context: click.Context) -> str:
+    """The message with `--skip 2` for `skip=2`, wherever it names an argument for which this command has a flag."""
+    options = {option.name: option for option in context.command.params if isinstance(option, click.Option)}
+
+    def as_flag(name: str, value: Any) -> str:
+        if not (option := options.get(name)):
+            return as_keyword(name, value)
+        flag = option.secondary_opts[-1] if value is False and option.secondary_opts else option.opts[-1]
+        if option.is_flag or value is None:
+            return flag
+        return f"{flag} {value if re.fullmatch(r'[-._0-9A-Za-z]+', str(value)) else repr(value)}"
+
+    return spelled(as_flag, *message.parts) if isinstance(message, Advice) else message

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from gapkernel.advice import advice
 from gapkernel.core.memory import format_bytes
 
 LOCK = ".partial.lock"  # the ending of a lock file's name
@@ -57,7 +58,7 @@ def claimed(path: Path, replace: bool = True) -> Iterator[bool]:
         return
     with _folder_made(target.parent), _locked(target):
         if target.exists() and not replace:
-            raise FileExistsError(f"{path} exists; pass force=True to replace it")
+            raise FileExistsError(advice(f"{path} exists", "pass $force to replace it", force=True))
         if target.is_file():
             _check_replaceable(target)
         for abandoned in drafts(target.parent, target.name):
@@ -154,12 +155,9 @@ def check_room(path: Path, size: int, dtype: str) -> None:
     """Refuse now a job that would fill the disk hours later."""
     free = shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
     if size > free:
-        narrower = ", or use dtype='float32'" if dtype == "float64" and not path.is_dir() else ""
-        raise OSError(
-            errno.ENOSPC,
-            f"{path} needs {format_bytes(size)} of disk space, and {format_bytes(free)} is free; "
-            f"make room or choose another disk{narrower}",
-        )
+        narrower = ", or use $dtype" if dtype == "float64" and not path.is_dir() else ""
+        cause = f"{path} needs {format_bytes(size)} of disk space, and {format_bytes(free)} is free"
+        raise OSError(errno.ENOSPC, advice(cause, f"make room or choose another disk{narrower}", dtype="float32"))
 
 
 def _check_replaceable(path: Path) -> None:

@@ -15,19 +15,19 @@ from pathlib import Path
 
 import numpy as np
 
+from gapkernel.advice import advice
+
 ALWAYS_FITS = 2**26  # bytes; for a smaller result, asking the system would take longer than is worth it
 OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-TO_DISK = "write it to disk with out='K.zarr', or use nearest or matvec"
+TO_DISK = "write it to disk with $out, or use nearest or matvec"
 
 
 def check_fits(shape: tuple[int, int], dtype: str, way_out: str = TO_DISK) -> None:
     """Refuse now what the system would allocate lazily and kill the process for later."""
     size = shape[0] * shape[1] * np.dtype(dtype).itemsize
     if size > ALWAYS_FITS and size > (free := available_memory()):
-        raise MemoryError(
-            f"a {shape[0]:,} × {shape[1]:,} matrix of {dtype} takes {format_bytes(size)}, and "
-            f"{format_bytes(free)} of memory is available; {way_out}"
-        )
+        need = f"a {shape[0]:,} × {shape[1]:,} matrix of {dtype} takes {format_bytes(size)}"
+        raise MemoryError(advice(f"{need}, and {format_bytes(free)} of memory is available", way_out, out="K.zarr"))
 
 
 def available_memory(swap: bool = True) -> float:

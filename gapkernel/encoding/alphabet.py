@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.core.errors import ItemError
 from gapkernel.encoding.sequences import ABSENT, Sequences, Token, fold_case, plain_token
 
@@ -39,10 +40,8 @@ class Alphabet:
             is_byte = bytes in items.kinds and isinstance(symbol, int) and 0 <= symbol < 256
             folded = bytes([symbol]).lower()[0] if is_byte else fold_case(symbol)  # type: ignore[list-item]
             if spelling.setdefault(folded, symbol) != symbol:
-                raise ValueError(
-                    f"the alphabet lists {spelling[folded]!r} and {symbol!r}, which differ only in case; "
-                    f"list one of them, or pass ignore_case=False"
-                )
+                cause = f"the alphabet lists {spelling[folded]!r} and {symbol!r}, which differ only in case"
+                raise ValueError(advice(cause, "list one of them, or pass $ignore_case", ignore_case=False))
         return items.renamed(lambda token: spelling.get(token, token))
 
     def translation(self, items: Sequences) -> np.ndarray:
@@ -65,12 +64,13 @@ class Alphabet:
         item = int(np.searchsorted(items.offsets, first, "right")) - 1
         symbol, way_out = items.tokens[items.codes[first]], "add it to the alphabet"
         if isinstance(symbol, str) and symbol.swapcase() in self.symbols:
-            way_out = f"pass ignore_case=True to read it in {'upper' if symbol.islower() else 'lower'} case"
+            way_out = f"pass $ignore_case to read it in {'upper' if symbol.islower() else 'lower'} case"
         elif self.stranded:
-            way_out = "give alphabet='ACGU' for RNA" if symbol == "U" else "replace it with a base"
+            way_out = "give $alphabet for RNA" if symbol == "U" else "replace it with a base"
         listed = ", ".join(map(repr, self.symbols[:30])) + ", …" * (len(self.symbols) > 30)
         cause = f"has {symbol!r} at position {first - items.offsets[item]}, which is not in the alphabet ({listed})"
-        raise ItemError(name, item, f"{cause}; {way_out}, or pass unknown='skip' to drop the windows that hold it")
+        way_out += ", or pass $unknown to drop the windows that hold it"
+        raise ItemError(name, item, advice(cause, way_out, ignore_case=True, alphabet="ACGU", unknown="skip"))
 
 
 def check_alphabet(symbols: Any, reverse_complement: bool) -> Symbols | None:

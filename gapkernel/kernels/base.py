@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gapkernel.advice import advice
 from gapkernel.backends.planner import no_features_engine
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError as UnsupportedError
@@ -447,7 +448,7 @@ class Kernel(Hooks):
     def _engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
         raw = self._raw_engine(rows, columns, options)
         if options.device.startswith("cuda") and raw.hints.device == "cpu" and not self._is_constant:
-            raise ValueError(f"{self!r} has no CUDA engine; use device='auto' or 'cpu'")
+            raise ValueError(advice(f"{self!r} has no CUDA engine", "use $device or 'cpu'", device="auto"))
         return NormalizedEngine(raw) if self._normalizes else raw
 
     def _feature_map(self, matrix: LazyMatrix) -> FeatureMap:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import Any, Literal
 
+from gapkernel.advice import advice
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.kernels.value import check_whole
@@ -45,10 +46,8 @@ class GappedKmer(NeighborhoodKernel):
         if self.informative > self.length:
             raise ValueError(f"informative must be at most the length, {self.length}, not {self.informative}")
         if self.unknown == "skip" and self._alphabet is None:
-            raise ValueError(
-                "without an alphabet every symbol counts, so unknown='skip' skips nothing; pass alphabet='ACGT', or "
-                "whichever symbols should count"
-            )
+            cause = "without an alphabet every symbol counts, so unknown='skip' skips nothing"
+            raise ValueError(advice(cause, "pass $alphabet, or whichever symbols should count", alphabet="ACGT"))
 
     @classmethod
     def _from_stored(cls, parameters: Mapping[str, Any]) -> Mapping[str, Any]:

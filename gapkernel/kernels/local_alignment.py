@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import ItemError
@@ -78,13 +79,14 @@ class LocalAlignment(Kernel):
         item, token = int(np.searchsorted(encoded.offsets, first, "right")) - 1, encoded.tokens[encoded.codes[first]]
         way_out = "remove it, or give scores that cover it"
         if fold_case(token) in set(map(fold_case, symbols)):
-            way_out = "pass ignore_case=True"
+            way_out = "pass $ignore_case"
         elif bytes in encoded.kinds and not any(isinstance(symbol, int) for symbol in symbols):
             way_out = "decode the bytes first"
         elif symbols & {"X", "x"}:
             way_out = f"replace it with X, {way_out}"
         position, matrix = first - encoded.offsets[item], self.scores if isinstance(self.scores, str) else "the matrix"
-        raise ItemError(name, item, f"has {token!r} at position {position}, which has no score in {matrix}; {way_out}")
+        cause = f"has {token!r} at position {position}, which has no score in {matrix}"
+        raise ItemError(name, item, advice(cause, way_out, ignore_case=True))
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
         return AlignmentEngine(self._recurrence, rows, columns, options)

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.backends.listing.occurrences import ONCE, SMALLER, SUMMED
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
@@ -72,7 +73,8 @@ class Substring(Kernel):
             unknown=check_unknown(self.unknown),
         )
         if self.unknown == "skip" and self._alphabet is None:
-            raise ValueError("unknown='skip' drops the symbols outside an alphabet; give one, such as alphabet='ACGT'")
+            cause = "unknown='skip' drops the symbols outside an alphabet"
+            raise ValueError(advice(cause, "give one, such as $alphabet", alphabet="ACGT"))
 
     @property
     def _spectrum(self) -> Spectrum:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY
 
+from gapkernel.advice import advice
 from gapkernel.backends.listing.lister import named_features, named_size
 from gapkernel.backends.listing.patterns import SubstringLister
 from gapkernel.core.engine import Engine
@@ -64,7 +65,7 @@ class WeightedDegree(Kernel):
 
     def _features(self, items: Sequences, scale: Scale) -> Listed:
         if self.shift:
-            raise UnsupportedError(f"features is not available for {self!r}; it needs shift=0")
+            raise UnsupportedError(advice(f"features is not available for {self!r}", "it needs $shift", shift=0))
         weights = dict(enumerate(explaining.length_weights(self.length).tolist(), 1))
         lister = SubstringLister(items.tokens, Lengths.of(weights), anchored=True)
         check_listable(*named_size(lister, items, self.length), "a smaller length")

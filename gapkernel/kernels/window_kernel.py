@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import ItemWarning
 from gapkernel.core.feature_map import FeatureMap, check_listable
@@ -103,5 +104,6 @@ def _no_windows(emptied: np.ndarray, items: Sequences, alphabet: Alphabet, name:
     others = f"and {len(emptied) - 1:,} more have" if len(emptied) > 1 else "has"
     other_case = isinstance(symbol, str) and symbol.swapcase() in alphabet.symbols
     cause = f"{others} a symbol outside the alphabet, such as {symbol!r}, in every window"
-    way_out = "; pass ignore_case=True to read both cases" * other_case
-    return ItemWarning(name, emptied[0], f"{cause}, and will score 0 against everything{way_out}")
+    way_out = "pass $ignore_case to read both cases" if other_case else ""
+    cause += ", and will score 0 against everything"
+    return ItemWarning(name, emptied[0], advice(cause, way_out, ignore_case=True))

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gapkernel.advice import advice
 from gapkernel.backends.costs import COSTS
 from gapkernel.cached import Locks, cached_property
 from gapkernel.core.engine import Engine, MakeEngine
@@ -200,7 +201,8 @@ class LazyMatrix:
             return np.zeros(shape, dtype)
         product = self.times(V.reshape(len(V), -1).astype(np.float64))
         if not np.abs(product).max() <= np.finfo(dtype).max:
-            raise OverflowError(f"K @ V is too large for {dtype}; scale V down, or use normalize=True")
+            cause = f"K @ V is too large for {dtype}"
+            raise OverflowError(advice(cause, "scale V down, or use $normalize", normalize=True))
         with np.errstate(under="ignore"):
             return product.astype(dtype, copy=False).reshape(shape)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
@@ -31,7 +32,7 @@ class ListedPairs:
         self, kernel: KernelLike, rows: Encoded, columns: Encoded, options: Options, receive: Receiver
     ) -> None:
         if options.device.startswith("cuda"):
-            raise ValueError("listed pairs have no CUDA engine; use device='auto' or 'cpu'")
+            raise ValueError(advice("listed pairs have no CUDA engine", "use $device or 'cpu'", device="auto"))
         # The planner would choose for the whole matrix, whose features a few pairs cannot repay.
         self.engine = kernel._engine(rows, columns, replace(options, device="cpu", client=None, engine="dp"))
         self.engine.ready()

@@ -13,6 +13,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gapkernel.advice import advice
 from gapkernel.cached import Locks
 from gapkernel.core.errors import ItemError, UnsupportedError
 from gapkernel.core.options import OptionKeywords, Options, takes_options
@@ -411,7 +412,8 @@ class Model:
     def _result(self, by_output: np.ndarray, options: Options) -> np.ndarray:
         """The array in the type that was asked for, and without its last axis if the weights have just one."""
         if not np.maximum(by_output.max(initial=0), -by_output.min(initial=0)) <= np.finfo(options.dtype).max:
-            raise OverflowError(f"a score is too large for {options.dtype}; use smaller weights, or normalize=True")
+            cause = f"a score is too large for {options.dtype}"
+            raise OverflowError(advice(cause, "use smaller weights, or $normalize", normalize=True))
         with np.errstate(under="ignore"):
             return (by_output[..., 0] if self.weights.ndim == 1 else by_output).astype(options.dtype, copy=False)
 

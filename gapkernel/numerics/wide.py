@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gapkernel.advice import advice
 from gapkernel.cached import cached_property
 
 DIGITS = 40  # so many more than a float's that results are rounded once, and counts stay whole
@@ -144,10 +145,9 @@ def in_range(values: np.ndarray, dtype: str, ceiling: float = np.inf) -> np.ndar
     """Final values in `dtype` and clipped to ± `ceiling`, or an OverflowError that names a way out."""
     peak = max(values.max(initial=0), -values.min(initial=0))
     if not peak <= np.finfo(dtype).max:
-        wider = ", or dtype='float64'" if np.isfinite(peak) or values.dtype == np.float32 else ""
-        raise OverflowError(
-            f"a raw kernel value is too large for {dtype}; use normalize=True or a smaller decay{wider}"
-        )
+        wider = ", or $dtype" if np.isfinite(peak) or values.dtype == np.float32 else ""
+        cause, way_out = f"a raw kernel value is too large for {dtype}", f"use $normalize or a smaller decay{wider}"
+        raise OverflowError(advice(cause, way_out, normalize=True, dtype="float64"))
     if peak > ceiling:
         values = np.clip(values, -ceiling, ceiling, out=values)
     with np.errstate(under="ignore"):

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import aligned_empty
 from gapkernel.core.blas import one_blas_thread
@@ -61,12 +62,10 @@ def check_approximable(kernel: KernelLike, items: Encoded, options: Options) -> 
     try:
         kernel._sketch(items.take(np.arange(0)), BITS, 0, options)
     except UnsupportedError:
-        raise UnsupportedError(f"{kernel!r} has no sketch to search by; leave out approximate=") from None
+        raise UnsupportedError(advice(f"{kernel!r} has no sketch to search by", "leave out $approximate")) from None
     if not kernel._is_cosine:
-        raise UnsupportedError(
-            f"an approximate search compares angles, so it needs a normalised kernel, which {kernel!r} is not; "
-            f"normalise it, or leave out approximate="
-        )
+        cause = f"an approximate search compares angles, so it needs a normalised kernel, which {kernel!r} is not"
+        raise UnsupportedError(advice(cause, "normalise it, or leave out $approximate"))
 
 
 def signatures(kernel: KernelLike, items: Encoded, options: Options) -> Signatures:

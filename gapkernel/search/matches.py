@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.core.tile import Tile
 from gapkernel.matrix.lazy import LazyMatrix
@@ -81,14 +82,14 @@ class MatchSink(PortableSink):
         """`values` are some matches, each of which stands for `entries` of the result."""
         order = np.argsort(-values)
         lowest = float(values[order[np.searchsorted(entries[order].cumsum(), self.room / 4)]])
-        way_out = f"raise it to threshold={min(float(f'{lowest * 1.005:.3g}'), float(values.max())):.3g} or more"
+        way_out, higher = "raise it to $threshold or more", float(f"{min(lowest * 1.005, values.max()):.3g}")
         if lowest == values.max():
             way_out = f"a higher threshold than {lowest:.3g} leaves them out, and dropping repeated items leaves fewer"
-        return MemoryError(
+        cause = (
             f"{how_many} {count:,.0f} pairs reach the threshold {self.floor:.3g}; they need "
-            f"{format_bytes(count * MATCH_BYTES)}, and {format_bytes(self.room * MATCH_BYTES)} of memory is "
-            f"available; {way_out}"
+            f"{format_bytes(count * MATCH_BYTES)}, and {format_bytes(self.room * MATCH_BYTES)} of memory is available"
         )
+        return MemoryError(advice(cause, way_out, threshold=higher))
 
     def _entries(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.sizes[0][i] * self.sizes[1][j] * (1 + self.symmetric * (i != j))

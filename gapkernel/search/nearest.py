@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.core.errors import ItemWarning
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.core.options import Options
@@ -142,13 +143,13 @@ def neighbour_bytes(rows: int, columns: int, k: int, exclude_self: bool) -> int:
     """The memory that the neighbours take. It raises if there are too few items, or too little memory."""
     if rows and k > columns - exclude_self:
         among = f"{columns - 1:,} others" if exclude_self else f"{columns:,} items"
-        raise ValueError(f"k is {k:,}, but there are only {among} to choose from; ask for fewer neighbours with k=")
+        cause = f"k is {k:,}, but there are only {among} to choose from"
+        raise ValueError(advice(cause, "ask for fewer neighbours with $k"))
     size = rows * k * NEIGHBOUR_BYTES
     if size > ALWAYS_FITS and size > (free := available_memory()):
-        raise MemoryError(
-            f"{k:,} neighbours of {rows:,} items need {format_bytes(size)}, and {format_bytes(free)} of memory is "
-            f"available; ask for fewer, or write the matrix to disk with gram(..., out='K.zarr')"
-        )
+        need = f"{k:,} neighbours of {rows:,} items need {format_bytes(size)}"
+        way_out = "ask for fewer, or write the matrix to disk with gram(..., $out)"
+        raise MemoryError(advice(f"{need}, and {format_bytes(free)} of memory is available", way_out, out="K.zarr"))
     return size
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.core.engine import Embedding
 from gapkernel.core.memory import check_fits, format_bytes
 from gapkernel.core.options import Options
@@ -19,7 +20,7 @@ TASK_ENTRIES = 2**17  # of the result, which one task fills at most
 def embed(embedding: Embedding, normalize: bool, options: Options) -> np.ndarray:
     """With `normalize`, each row is divided by its own norm."""
     if options.device.startswith("cuda"):
-        raise ValueError("sketch has no CUDA engine; use device='auto' or 'cpu'")
+        raise ValueError(advice("sketch has no CUDA engine", "use $device or 'cpu'", device="auto"))
     shape, ends = (len(embedding.seconds), embedding.dim), np.append(0, embedding.seconds.cumsum())
     check_fits(shape, options.dtype, "use a smaller dim, or sketch the items in batches")
     task_bytes = embedding.scratch_bytes + ENTRY_BYTES * embedding.dim  # for one row

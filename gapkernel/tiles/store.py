@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.core.files import LOCK, claimed, copy_permissions, discard, draft_name, drafting, drafts, exchange
 from gapkernel.encoding.collection import Encoded
 from gapkernel.encoding.similarity import Similarity
@@ -298,7 +299,8 @@ def store_matrix(fill: Callable[[Path], object], path: Path, replace: bool) -> N
             if not _is_ours(path):
                 raise
             if not replace:
-                raise FileExistsError(f"{str(refusal).rpartition('; ')[0]}; pass force=True to replace it") from None
+                cause = str(refusal).rpartition("; ")[0]
+                raise FileExistsError(advice(cause, "pass $force to replace it", force=True)) from None
         succeed(fill, path)
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.backends.cuda.devices import C_TYPES, CudaError, Device, least_busy, named_devices
 from gapkernel.backends.retry import in_halves
 from gapkernel.cached import Cache
@@ -187,7 +188,6 @@ class CudaEngine(Engine):
             return device.run(work)
         except MemoryError as error:
             if len(tile.rows) == len(tile.columns) == 1:
-                raise MemoryError(
-                    f"{device.name} has too little free memory for one pair; free some, or use device='cpu'"
-                ) from error
+                cause = f"{device.name} has too little free memory for one pair"
+                raise MemoryError(advice(cause, "free some, or use $device", device="cpu")) from error
         return in_halves(partial(self._shrinking, device, summing, read=scaled_block), tile)

@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gapkernel.advice import advice
+
 T = TypeVar("T")
 
 STREAMS = 3  # tiles on a GPU at once: while one is copied, the others compute and fill each other's gaps
@@ -121,7 +123,8 @@ def named_devices(option: str) -> list[Device]:
     with _choosing:
         devices = _survey(os.getpid())
     if isinstance(devices, str):
-        raise CudaError(f"device={option!r} needs {devices}, or use device='cpu'")
+        missing, _, way_out = devices.rpartition("; ")
+        raise CudaError(advice(f"device={option!r} needs {missing}", f"{way_out}, or use $device", device="cpu"))
     _, _, index = option.partition(":")
     if index and int(index) >= len(devices):
         raise CudaError(f"there is no {option}; this machine has {', '.join(device.name for device in devices)}")

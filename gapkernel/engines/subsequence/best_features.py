@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.jit import jit
@@ -78,10 +79,9 @@ def best_subsequences(
         if bound <= best.bar:
             continue
         if (prefixes_left := prefixes_left - 1) < 0:
-            raise SearchTooLongError(
-                f"these items share too many subsequences of similar weight to find the best {top} exactly; "
-                f"use a smaller length, decay or top, or top=0 for the weights of the tokens alone"
-            )
+            cause = f"these items share too many subsequences of similar weight to find the best {top} exactly"
+            way_out = "use a smaller length, decay or top, or $top for the weights of the tokens alone"
+            raise SearchTooLongError(advice(cause, way_out, top=0))
         if prefix:
             reaches = [extend(side, reach, prefix[-1]) for side, reach in zip(sides, reaches, strict=True)]
         depth = len(prefix)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.encoding.forest import encode_trees
 from gapkernel.encoding.sequences import Token
 from gapkernel.encoding.similarity import Similarity
@@ -244,10 +245,8 @@ def _search(left: Cursor, right: Cursor, partners: Partners, top: int) -> list[t
             rank = TIES.minus(value if _whole(longer) else abs(value))
             heapq.heappush(waiting, (rank, next(order), value, longer))
         if left.steps + right.steps + len(waiting) > allowed:
-            raise ValueError(
-                f"too many fragments of these trees come close to the best {top} to rank them in {allowed:,} steps; "
-                f"ask for fewer with top={len(found)}, or use a smaller decay"
-            )
+            cause = f"too many fragments of these trees come close to the best {top} to rank them in {allowed:,} steps"
+            raise ValueError(advice(cause, "ask for fewer with $top, or use a smaller decay", top=len(found)))
     return found
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import Windows
@@ -86,7 +87,8 @@ def _best_features(
 ) -> list[tuple[list[int], int]]:
     """The `top` features with the largest product of counts, given each side's windows as rows of codes."""
     if neighborhood.shared(0) * sum(map(len, windows)) > MOST_FEATURES:
-        raise ValueError("these items have too many features to list; use top=0 for the weights of the tokens alone")
+        cause = "these items have too many features to list"
+        raise ValueError(advice(cause, "use $top for the weights of the tokens alone", top=0))
     base = symbols + 1  # a feature is a number whose digits are its codes less GAP
     powers = [base**place for place in reversed(range(neighborhood.length))]
     digits = np.array(powers, np.int64 if base * powers[0] < 2**63 else object)

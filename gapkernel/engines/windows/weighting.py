@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.cached import cached_property
 from gapkernel.jit import jit
 
@@ -146,10 +147,11 @@ def position_weight(profile: np.ndarray, window: int, count: int) -> int:
 def check_own_values(values: np.ndarray) -> np.ndarray:
     """These values of K(x, x). Only the full estimate has negative weights, which a cap can leave unbalanced."""
     if (values < 0).any():
-        raise ValueError(
+        cause = (
             "an item has a negative value with itself, and so no norm: estimate='full' has negative weights, and "
-            "mismatches cuts off those that balance them; use estimate='truncated', or mismatches equal to the length"
+            "mismatches cuts off those that balance them"
         )
+        raise ValueError(advice(cause, "use $estimate, or mismatches equal to the length", estimate="truncated"))
     return values
 
 

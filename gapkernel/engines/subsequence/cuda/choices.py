@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.backends.cuda.blocks import CudaEngine
 from gapkernel.backends.cuda.devices import CudaError, Device, named_devices
 from gapkernel.backends.retry import part
@@ -70,11 +71,10 @@ def gpu_engine(on_cpu: list[Engine], to_beat: float) -> Engine | None:
 
 def _required(on_cpu: list[Engine], devices: list[Device]) -> Engine:
     if not (engines := _on_devices(on_cpu, devices)):
-        raise MemoryError(
-            "a GPU's features are dense, and these items could share too many; use engine='dp' or device='cpu'"
-        )
+        cause = "a GPU's features are dense, and these items could share too many"
+        raise MemoryError(advice(cause, "use $engine or $device", engine="dp", device="cpu"))
     for reason in filter(None, (fault(device, engines[0].hints.method) for device in devices)):
-        raise CudaError(f"{reason}; use device='cpu', or another of gapkernel.devices()")
+        raise CudaError(advice(reason, "use $device, or another of gapkernel.devices()", device="cpu"))
     return engines[0]
 
 
