@@ -53,20 +53,21 @@ class FeatureMap(ABC):
     def __init__(self, items: Any, options: Options) -> None:
         self.items, self.options = items, options
 
-    @abstractmethod
     def ready(self, scale: Wide) -> bool:
         """Build Φ, whose row i is item i's raw features times scale[i]. It is called once, before any product.
 
         False means that Φ turned out too large for its memory or for floats, and the caller must go by tiles.
         """
+        self.scale: Any = scale
+        return True
 
     @abstractmethod
     def fold(self, V: np.ndarray) -> FeatureWeights:
         """Φᵀ V, for a float64 array with a row for each item and a column for each output."""
 
-    @abstractmethod
     def product(self, V: np.ndarray) -> np.ndarray:
-        """Φ Φᵀ V in float64. Solvers call this many times."""
+        """Φ Φᵀ V in float64. Solvers call this many times. By default the items are scored like any others."""
+        return self.times(V, self.items, self.scale, self.options)
 
     def times(self, V: np.ndarray, rows: Any, scale: Wide, options: Options) -> np.ndarray:
         """The same with other items as the rows, whose raw features are multiplied by `scale`."""

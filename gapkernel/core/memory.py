@@ -22,12 +22,20 @@ OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 TO_DISK = "write it to disk with $out, or use nearest or matvec"
 
 
-def check_fits(shape: tuple[int, int], dtype: str, way_out: str = TO_DISK) -> None:
-    """Refuse now what the system would allocate lazily and kill the process for later."""
-    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+def check_memory(size: float, subject: str, way_out: str = "", **values: object) -> None:
+    """Refuse now `size` bytes that the system would allocate lazily and kill the process for later.
+
+    The message is "`subject` 8 GB, and 2 GB of memory is available", with a way out as for `advice`.
+    """
     if size > ALWAYS_FITS and size > (free := available_memory()):
-        need = f"a {shape[0]:,} × {shape[1]:,} matrix of {dtype} takes {format_bytes(size)}"
-        raise MemoryError(advice(f"{need}, and {format_bytes(free)} of memory is available", way_out, out="K.zarr"))
+        cause = f"{subject} {format_bytes(size)}, and {format_bytes(free)} of memory is available"
+        raise MemoryError(advice(cause, way_out, **values))
+
+
+def check_fits(shape: tuple[int, int], dtype: str, way_out: str = TO_DISK) -> None:
+    """`check_memory` for a matrix."""
+    subject = f"a {shape[0]:,} × {shape[1]:,} matrix of {dtype} takes"
+    check_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, subject, way_out, out="K.zarr")
 
 
 def available_memory(swap: bool = True) -> float:

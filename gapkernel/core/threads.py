@@ -63,25 +63,28 @@ def _is_watched() -> bool:
 def run_each(
     work: Callable[[T, np.ndarray], Any],
     parts: Iterable[T],
-    collect: Callable[[Any], object] = lambda _: None,
+    collect: Callable[[Any], object] | None = None,
     *,
     threads: int,
     seconds: float,
     share: Callable[[T], float] | None = None,
     progress: Progress | None = None,
     within: np.ndarray | None = None,
-) -> None:
-    """Call `work(part, control)` for each part, and pass the results to `collect` on this thread, in the parts' order.
+) -> list[Any]:
+    """The results of `work(part, control)` for each part, in the parts' order.
 
     Args:
         work: it gets a new control array, or a tile's own. Once that says STOP, its result is not used.
         parts: with `share`, they are drawn only a little ahead of the work.
+        collect: takes each result in turn, on this thread, and then none is returned.
         threads: even one thread is a worker, so that this one can hear Ctrl-C.
         seconds: the estimated time of all the parts. Under BRIEF they run on this thread, which hears Ctrl-C only
             between them.
         share: a part's share of the whole, for the bar. Without it, the parts count alike.
         within: the control of a task that this call is part of. Once that is stopped, no more parts start.
     """
+    results: list[Any] = []
+    collect = collect or results.append
     if share is None:
         count = len(parts := list(parts))
         share = lambda _: 1 / count  # noqa: E731
@@ -101,6 +104,16 @@ def run_each(
             finally:
                 pool.shutdown(cancel_futures=True)
         bar.update(1)
+    return results
+
+
+def batches(sizes: np.ndarray, most: float) -> list[slice]:
+    """Runs of items whose sizes add up to no more than `most`. A larger item is a run of its own."""
+    ends, runs = sizes.cumsum(), [slice(0, 0)]
+    while (start := runs[-1].stop) < len(sizes):
+        stop = int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right"))
+        runs.append(slice(start, max(stop, start + 1)))
+    return runs[1:]
 
 
 def _control(part: object) -> np.ndarray:
