@@ -90,9 +90,3 @@ def check_alphabet(symbols: Any, reverse_complement: bool) -> Symbols | None:
             raise ValueError(f"alphabet lists {symbol!r} {count} times; list each symbol once")
     Alphabet.of(symbols, reverse_complement)
     return symbols
-
-
-def check_unknown(unknown: Any) -> str:
-    if not (isinstance(unknown, str) and unknown in ("error", "skip")):
-        raise ValueError(f"unknown must be 'error' or 'skip', not {unknown!r}")
-    return str(unknown)

@@ -17,7 +17,7 @@ ROUNDING = 1e-12
 LARGEST_EXPONENT = 700  # exp of this is a normal float64, and so is its inverse
 
 
-def check_scores(scores: Any) -> Scores:
+def check_scores(name: str, scores: Any) -> Scores:
     """`scores` in its plain, hashable form. It may also be a matrix that Biopython has loaded or read."""
     if isinstance(scores, str):
         _named(scores)
@@ -25,7 +25,7 @@ def check_scores(scores: Any) -> Scores:
     if hasattr(scores, "alphabet"):
         scores = scores.alphabet, scores
     if not (isinstance(scores, tuple | list) and len(scores) == 2 and isinstance(scores[0], Iterable)):
-        raise TypeError(f"scores must be a name such as 'BLOSUM62', or (symbols, matrix), not {type(scores).__name__}")
+        raise TypeError(f"{name} must be a name such as 'BLOSUM62', or (symbols, matrix), not {type(scores).__name__}")
     symbols, matrix = check_symmetric(scores[0], scores[1], "the score matrix")
     return symbols, tuple(map(tuple, matrix.tolist()))
 

@@ -97,7 +97,7 @@ class Similarity:
         """
         if isinstance(beta, bool) or not isinstance(beta, Real) or not 0 < float(beta) < math.inf:
             raise ValueError(f"beta must be a finite number above 0, not {beta!r}")
-        symbols, values = score_factors(check_scores(scores), float(beta))
+        symbols, values = score_factors(check_scores("scores", scores), float(beta))
         if lowest := _negative_eigenvalue(values):
             raise ValueError(
                 f"exp(beta · score) must be positive semi-definite, but has the eigenvalue {lowest:.3g} at "
@@ -219,11 +219,11 @@ class Similarity:
         return f"Similarity({list(self._symbols)!r}, {self._values.tolist()!r})"
 
 
-def check_similarity(similarity: Any, fields: bool = False) -> Similarity | None:
+def check_similarity(name: str, similarity: Any, fields: bool = False) -> Similarity:
     """`fields` says whether the kernel supports `Similarity.of_fields`."""
-    if similarity is not None and not isinstance(similarity, Similarity):
-        raise TypeError(f"similarity must be a gapkernel.Similarity or None, not {type(similarity).__name__}")
-    if similarity is not None and similarity._fields and not fields:
+    if not isinstance(similarity, Similarity):
+        raise TypeError(f"{name} must be a gapkernel.Similarity or None, not {type(similarity).__name__}")
+    if similarity._fields and not fields:
         raise ValueError("Similarity.of_fields is for Subsequence; give this kernel a matrix or vectors")
     return similarity
 
@@ -287,7 +287,7 @@ class TokenWeights(Weights):
 
 def check_token_weights(name: str, weights: Any) -> TokenWeights | None:
     """`weights` in its plain, hashable form. An empty dict is None."""
-    if weights is None or isinstance(weights, TokenWeights):
+    if isinstance(weights, TokenWeights):
         return weights
     if not isinstance(weights, Mapping):
         raise TypeError(f"{name} must be a {{token: factor}} dict or None, not {type(weights).__name__}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, MISSING
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,14 @@ from gapkernel.engines.custom import (
 )
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.value import parameter
 from gapkernel.numerics.wide import Wide
+
+
+def _check_function(name: str, function: Any) -> Any:
+    if not callable(function):
+        raise TypeError(f"{name} must be callable, not {function!r}")
+    return function
 
 
 class Features(Kernel):
@@ -40,14 +47,11 @@ class Features(Kernel):
     6.0
     """
 
-    function: Callable[[Any], Mapping[Hashable, float]]
+    function: Callable[[Any], Mapping[Hashable, float]] = parameter(MISSING, _check_function)
     _: KW_ONLY
     normalize: bool = True
 
     _explainer = Explainer(shared_contributions)
-
-    def __post_init__(self) -> None:
-        _check(self)
 
     def _encode(self, items: Items, name: str) -> FeatureRows:
         return encode_features(self.function, items, name)
@@ -82,21 +86,12 @@ class Pairwise(Kernel):
            [1., 2.]])
     """
 
-    function: Callable[[Any, Any], float]
+    function: Callable[[Any, Any], float] = parameter(MISSING, _check_function)
     _: KW_ONLY
     normalize: bool = True
-
-    def __post_init__(self) -> None:
-        _check(self)
 
     def _encode(self, items: Items, name: str) -> Objects:
         return Objects(self.function, objects := listed(items), np.arange(len(objects)), name)
 
     def _raw_engine(self, rows: Objects, columns: Objects, options: Options) -> Engine:
         return PairwiseEngine(rows, columns, options)
-
-
-def _check(kernel: Features | Pairwise) -> None:
-    if not callable(kernel.function):
-        raise TypeError(f"function must be callable, not {kernel.function!r}")
-    kernel._set_checked()

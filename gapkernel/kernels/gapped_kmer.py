@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 from gapkernel.advice import advice
 from gapkernel.encoding.alphabet import Symbols
+from gapkernel.engines.windows.diagonals import MOST_LENGTH
 from gapkernel.engines.windows.neighborhoods import Gaps
-from gapkernel.kernels.value import check_whole
-from gapkernel.kernels.window_kernel import NeighborhoodKernel
+from gapkernel.kernels.value import check_choice, check_whole, parameter
+from gapkernel.kernels.window_kernel import WindowKernel
 
 
-class GappedKmer(NeighborhoodKernel):
+class GappedKmer(WindowKernel):
     """K(s, t) = Σ C(length − d, informative), over pairs of windows at Hamming distance d (Ghandi et al. 2014).
 
     A feature is a window with all but `informative` of its positions left open.
@@ -31,20 +32,17 @@ class GappedKmer(NeighborhoodKernel):
     1.0
     """
 
-    length: int = 10
+    length: int = parameter(10, check_whole, most=MOST_LENGTH)
     _: KW_ONLY
-    informative: int = 6
+    informative: int = parameter(6, check_whole)
     alphabet: Symbols | None = None
     reverse_complement: bool = False
-    unknown: Literal["error", "skip"] = "error"
+    unknown: Literal["error", "skip"] = parameter("error", check_choice, among=("error", "skip"))
     ignore_case: bool = False
     normalize: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(informative=check_whole("informative", self.informative))
-        if self.informative > self.length:
-            raise ValueError(f"informative must be at most the length, {self.length}, not {self.informative}")
         if self.unknown == "skip" and self._alphabet is None:
             cause = "without an alphabet every symbol counts, so unknown='skip' skips nothing"
             raise ValueError(advice(cause, "pass $alphabet, or whichever symbols should count", alphabet="ACGT"))

@@ -17,7 +17,7 @@ from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences,
 from gapkernel.encoding.similarity import folded_places
 from gapkernel.engines.alignment import AlignmentEngine, AlignmentRecurrence
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.value import check_number
+from gapkernel.kernels.value import check_number, parameter
 
 
 class LocalAlignment(Kernel):
@@ -40,23 +40,18 @@ class LocalAlignment(Kernel):
     20.972181
     """
 
-    scores: Scores = "BLOSUM62"
+    scores: Scores = parameter("BLOSUM62", check_scores)
     _: KW_ONLY
-    beta: float = 0.5
-    gap_open: float = 11
-    gap_extend: float = 1
+    beta: float = parameter(0.5, check_number)
+    gap_open: float = parameter(11, check_number, zero=True)
+    gap_extend: float = parameter(1, check_number, zero=True)
     log: bool = True
     tokenizer: Tokenizer = None
     ignore_case: bool = False
     normalize: bool = True
 
     def __post_init__(self) -> None:
-        self._set_checked(
-            scores=check_scores(self.scores),
-            beta=check_number("beta", self.beta),
-            gap_open=check_number("gap_open", self.gap_open, zero=True),
-            gap_extend=check_number("gap_extend", self.gap_extend, zero=True),
-        )
+        super().__post_init__()
         self._recurrence  # noqa: B018 (this refuses scores whose exponentials fit no float)
 
     @cached_property

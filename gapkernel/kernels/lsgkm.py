@@ -11,11 +11,18 @@ from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Token, encode_sequences
 from gapkernel.engines.windows.near.pairs import MOST_BASES
 from gapkernel.engines.windows.weighting import CappedMismatches, Center
-from gapkernel.kernels.value import check_number, check_whole
+from gapkernel.kernels.value import check_choice, check_number, check_whole, parameter
 from gapkernel.kernels.window_kernel import WindowKernel
 
 BASES = ("A", "C", "G", "T")
+ESTIMATES = (None, "full", "truncated")
 MOST_PEAK = 255  # a position weight is held in a byte, as in LS-GKM
+
+
+def _check_center(name: str, center: Any) -> tuple[int, float]:
+    if isinstance(center, str | bytes) or not isinstance(center, Sequence) or len(center) != 2:
+        raise TypeError(f"{name} must be None or LS-GKM's (M, H), such as (50, 50), not {center!r}")
+    return check_whole(f"the M of {name}", center[0], most=MOST_PEAK), check_number(f"the H of {name}", center[1])
 
 
 class LSGKM(WindowKernel):
@@ -44,30 +51,20 @@ class LSGKM(WindowKernel):
     3.0
     """
 
-    length: int = 11
+    length: int = parameter(11, check_whole)
     _: KW_ONLY
-    informative: int = 7
-    mismatches: int = 3
-    estimate: Literal["full", "truncated"] | None = "truncated"
-    center: tuple[int, float] | None = None
+    informative: int = parameter(7, check_whole)
+    mismatches: int = parameter(3, check_whole, least=0)
+    estimate: Literal["full", "truncated"] | None = parameter("truncated", check_choice, among=ESTIMATES)
+    center: tuple[int, float] | None = parameter(None, _check_center)
     reverse_complement: bool = True
-    unknown: Literal["error", "skip", "A"] = "skip"
+    unknown: Literal["error", "skip", "A"] = parameter("skip", check_choice, among=("error", "skip", "A"))
     normalize: bool = True
 
     def __post_init__(self) -> None:
-        self._set_checked(
-            length=check_whole("length", self.length),
-            informative=check_whole("informative", self.informative),
-            mismatches=check_whole("mismatches", self.mismatches, least=0),
-            estimate=_check_choice("estimate", self.estimate, (None, "full", "truncated")),
-            center=_check_center(self.center),
-            unknown=_check_choice("unknown", self.unknown, ("error", "skip", "A")),
-        )
+        super().__post_init__()
         if self.length > MOST_BASES:
             raise ValueError(f"length must be at most {MOST_BASES}, not {self.length}; GappedKmer takes longer windows")
-        for name in ("informative", "mismatches"):
-            if getattr(self, name) > self.length:
-                raise ValueError(f"{name} must be at most the length, {self.length}, not {getattr(self, name)}")
 
     @property
     def _weighting(self) -> CappedMismatches:
@@ -89,20 +86,3 @@ class LSGKM(WindowKernel):
         read = encode_sequences(items, None, name, ignore_case=True)
         spelt = read.renamed(base)
         return Sequences(spelt.codes, spelt.sizes, spelt.tokens)  # text and bytes are now alike
-
-
-def _check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> str | None:
-    if not (isinstance(value, str | None) and value in choices):
-        raise ValueError(f"{name} must be {choices[0]!r}, {choices[1]!r} or {choices[2]!r}, not {value!r}")
-    return choices[choices.index(value)]
-
-
-def _check_center(center: Any) -> tuple[int, float] | None:
-    if center is None:
-        return None
-    if isinstance(center, str | bytes) or not isinstance(center, Sequence) or len(center) != 2:
-        raise TypeError(f"center must be None or LS-GKM's (M, H), such as (50, 50), not {center!r}")
-    peak, half_life = check_whole("the M of center", center[0]), check_number("the H of center", center[1])
-    if peak > MOST_PEAK:
-        raise ValueError(f"the M of center must be at most {MOST_PEAK}, not {peak}")
-    return peak, half_life

@@ -6,12 +6,13 @@ from dataclasses import KW_ONLY
 from typing import Literal
 
 from gapkernel.encoding.alphabet import Symbols
+from gapkernel.engines.windows.diagonals import MOST_LENGTH
 from gapkernel.engines.windows.neighborhoods import Substitutions
-from gapkernel.kernels.value import check_whole
-from gapkernel.kernels.window_kernel import NeighborhoodKernel
+from gapkernel.kernels.value import check_choice, check_whole, parameter
+from gapkernel.kernels.window_kernel import WindowKernel
 
 
-class Mismatch(NeighborhoodKernel):
+class Mismatch(WindowKernel):
     """K(s, t) = Σ_u φ_u(s) · φ_u(t), over all words u of `length` symbols (Leslie et al. 2004).
 
     φ_u(s) counts the windows of s that differ from u in at most `mismatches` positions.
@@ -29,20 +30,17 @@ class Mismatch(NeighborhoodKernel):
     4.0
     """
 
-    length: int = 5
+    length: int = parameter(5, check_whole, most=MOST_LENGTH)
     _: KW_ONLY
-    mismatches: int = 1
+    mismatches: int = parameter(1, check_whole, least=0)
     alphabet: Symbols | None = None
     reverse_complement: bool = False
-    unknown: Literal["error", "skip"] = "error"
+    unknown: Literal["error", "skip"] = parameter("error", check_choice, among=("error", "skip"))
     ignore_case: bool = False
     normalize: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(mismatches=check_whole("mismatches", self.mismatches, least=0))
-        if self.mismatches > self.length:
-            raise ValueError(f"mismatches must be at most the length, {self.length}, not {self.mismatches}")
         if self._alphabet is None:
             raise TypeError("Mismatch needs an alphabet, such as alphabet='ACGT': its value depends on the symbols")
 

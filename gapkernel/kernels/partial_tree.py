@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY
 from gapkernel.encoding.similarity import Similarity, check_similarity
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.kernels.trees import TreeKernel
-from gapkernel.kernels.value import check_number
+from gapkernel.kernels.value import check_number, parameter
 
 
 class PartialTree(TreeKernel):
@@ -26,18 +26,11 @@ class PartialTree(TreeKernel):
     6.0
     """
 
-    decay: float = 0.4
+    decay: float = parameter(0.4, check_number, most=1)
     _: KW_ONLY
-    depth_decay: float = 0.4
-    similarity: Similarity | None = None
+    depth_decay: float = parameter(0.4, check_number, most=1)
+    similarity: Similarity | None = parameter(None, check_similarity)
     normalize: bool = True
-
-    def __post_init__(self) -> None:
-        self._set_checked(
-            decay=check_number("decay", self.decay, most=1),
-            depth_decay=check_number("depth_decay", self.depth_decay, most=1),
-            similarity=check_similarity(self.similarity),
-        )
 
     @property
     def _recurrence(self) -> TreeRecurrence:

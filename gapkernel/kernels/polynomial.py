@@ -16,7 +16,7 @@ from gapkernel.encoding.vectors import Vectors, encode_vectors
 from gapkernel.engines.polynomial import PolynomialEngine, monomials
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
-from gapkernel.kernels.value import check_number, check_whole
+from gapkernel.kernels.value import check_number, check_whole, parameter
 from gapkernel.numerics.wide import Wide
 
 MOST_DEGREE = 2_500  # the degree multiplies every rounding, and past this the error bound has too little room for them
@@ -38,20 +38,11 @@ class Polynomial(Kernel):
         144.0
     """
 
-    degree: int = 2
+    degree: int = parameter(2, check_whole, most=MOST_DEGREE)
     _: KW_ONLY
-    gamma: float = 1.0
-    coef0: float = 1.0
+    gamma: float = parameter(1.0, check_number)
+    coef0: float = parameter(1.0, check_number, zero=True)
     normalize: bool = False
-
-    def __post_init__(self) -> None:
-        self._set_checked(
-            degree=check_whole("degree", self.degree),
-            gamma=check_number("gamma", self.gamma),
-            coef0=check_number("coef0", self.coef0, zero=True),
-        )
-        if self.degree > MOST_DEGREE:
-            raise ValueError(f"degree must be at most {MOST_DEGREE:,}, not {self.degree:,}")
 
     @property
     def _error_factor(self) -> float:

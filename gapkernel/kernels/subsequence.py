@@ -27,7 +27,7 @@ from gapkernel.engines.subsequence.small_jobs import short_pair
 from gapkernel.engines.subsequence.sparse import list_subsequences, listing_size
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
-from gapkernel.kernels.value import check_number, check_whole
+from gapkernel.kernels.value import check_number, check_whole, parameter
 from gapkernel.tiles.embedding import embed
 
 
@@ -56,31 +56,23 @@ class Subsequence(Kernel):
     0.25
     """
 
-    length: Length = 3
+    length: Length = parameter(3, check_length)
     _: KW_ONLY
     decay: float = 0.5
-    match_decay: float | None = None
-    max_gaps: int | None = None
+    match_decay: float | None = parameter(None, check_number, most=1)
+    max_gaps: int | None = parameter(None, check_whole, least=0)
     tokenizer: Tokenizer = None
-    similarity: Similarity | None = None
-    match_weights: Mapping[Token, float] | None = None
-    gap_weights: Mapping[Token, float] | None = None
+    similarity: Similarity | None = parameter(None, check_similarity, fields=True)
+    match_weights: Mapping[Token, float] | None = parameter(None, check_token_weights)
+    gap_weights: Mapping[Token, float] | None = parameter(None, check_token_weights)
     ignore_case: bool = False
     normalize: bool = True
 
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
 
     def __post_init__(self) -> None:
-        separate = self.match_decay is not None
-        self._set_checked(
-            length=check_length("length", self.length),
-            decay=check_number("decay", self.decay, most=1, zero=separate),
-            match_decay=check_number("match_decay", self.match_decay, most=1) if separate else None,
-            max_gaps=None if self.max_gaps is None else check_whole("max_gaps", self.max_gaps, least=0),
-            similarity=check_similarity(self.similarity, fields=True),
-            match_weights=check_token_weights("match_weights", self.match_weights),
-            gap_weights=check_token_weights("gap_weights", self.gap_weights),
-        )
+        super().__post_init__()
+        self._set(decay=check_number("decay", self.decay, most=1, zero=self.match_decay is not None))
         if self.max_gaps is not None and self.similarity is not None:
             raise ValueError("max_gaps counts listed features, which soft matches do not have; leave out one of them")
         for token, factor in (self.gap_weights or {}).items():

@@ -19,7 +19,7 @@ from gapkernel.encoding.sets import Sets, encode_sets
 from gapkernel.engines.subsets import SubsetsEngine, SubsetSums, subsets_map
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
-from gapkernel.kernels.value import check_number
+from gapkernel.kernels.value import check_number, parameter
 from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
 
 
@@ -39,17 +39,14 @@ class Subsets(Kernel):
     3.0
     """
 
-    size: Length = "all"
+    size: Length = parameter("all", check_length)
     _: KW_ONLY
-    decay: float = 1.0
+    decay: float = parameter(1.0, check_number, most=1)
     tokenizer: Tokenizer = "words"
     ignore_case: bool = False
     normalize: bool = True
 
     _explainer = Explainer(shared_contributions)
-
-    def __post_init__(self) -> None:
-        self._set_checked(size=check_length("size", self.size), decay=check_number("decay", self.decay, most=1))
 
     @property
     def _sums(self) -> SubsetSums:

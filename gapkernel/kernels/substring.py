@@ -13,7 +13,7 @@ from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
-from gapkernel.encoding.alphabet import Alphabet, Symbols, check_alphabet, check_unknown
+from gapkernel.encoding.alphabet import Alphabet, Symbols, check_alphabet
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences
 from gapkernel.engines.substring import explaining
@@ -23,7 +23,7 @@ from gapkernel.engines.substring.sketch import sketch_substrings
 from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
-from gapkernel.kernels.value import check_number
+from gapkernel.kernels.value import check_choice, check_number, parameter
 from gapkernel.tiles.embedding import embed
 
 
@@ -50,28 +50,24 @@ class Substring(Kernel):
     2.0
     """
 
-    length: Length = "all"
+    length: Length = parameter("all", check_length)
     _: KW_ONLY
-    decay: float = 1.0
+    decay: float = parameter(1.0, check_number, most=1)
     binary: bool = False
     intersection: bool = False
     tokenizer: Tokenizer = None
     ignore_case: bool = False
     alphabet: Symbols | None = None
     reverse_complement: bool = False
-    unknown: str = "error"
+    unknown: str = parameter("error", check_choice, among=("error", "skip"))
     normalize: bool = True
 
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
     _falls_back = True
 
     def __post_init__(self) -> None:
-        self._set_checked(
-            length=check_length("length", self.length),
-            decay=check_number("decay", self.decay, most=1),
-            alphabet=check_alphabet(self.alphabet, self.reverse_complement),
-            unknown=check_unknown(self.unknown),
-        )
+        super().__post_init__()
+        self._set(alphabet=check_alphabet(self.alphabet, self.reverse_complement))
         if self.unknown == "skip" and self._alphabet is None:
             cause = "unknown='skip' drops the symbols outside an alphabet"
             raise ValueError(advice(cause, "give one, such as $alphabet", alphabet="ACGT"))

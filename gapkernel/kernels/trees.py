@@ -20,7 +20,7 @@ from gapkernel.engines.trees.fragments import Fragments, list_fragments, listing
 from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
-from gapkernel.kernels.value import check_number
+from gapkernel.kernels.value import check_number, parameter
 from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
 
 
@@ -63,10 +63,7 @@ class TreeKernel(Kernel):
 class ProductionKernel(TreeKernel):
     """The parameters of the two kernels whose fragments keep productions whole."""
 
-    decay: float = 0.4
+    decay: float = parameter(0.4, check_number, most=1)
     _: KW_ONLY
     leaves: bool = False
     normalize: bool = True
-
-    def __post_init__(self) -> None:
-        self._set_checked(decay=check_number("decay", self.decay, most=1))

@@ -1,13 +1,15 @@
 """A kernel as a value: it holds parameters only, compares by them, pickles, and prints as the call that builds it.
 
-The checks of parameters that several kernels share are here too. Each returns the value in its plain Python type.
+Each parameter names its check where it is declared. The checks that several kernels share are here too, and each
+returns the value in its plain Python type.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, NoReturn, Self, Unpack, dataclass_transform
@@ -23,6 +25,11 @@ DECAY_BOUNDS = 1e-3, 1.0
 FACTOR_BOUNDS = 1e-5, 1e5  # of scales, constants and length weights, as for scikit-learn's ConstantKernel
 
 
+def parameter(default: Any, check: Callable[..., Any], **limits: Any) -> Any:
+    """A field that is stored as `check(name, value, **limits)` returns it. If its default is None, None passes."""
+    return field(default=default, metadata={"check": partial(check, **limits)})
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Value:
     """Subclasses are frozen dataclasses. A field that holds another value nests its parameters as `field__name`."""
@@ -31,6 +38,15 @@ class Value:
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, frozen=True, repr=False, eq=False)
+
+    def __post_init__(self) -> None:
+        """Check each parameter by itself. A subclass adds the checks that concern several of them."""
+        for declared in fields(self):  # type: ignore[arg-type]
+            name, value = declared.name, getattr(self, declared.name)
+            check = check_flag if declared.type == "bool" else declared.metadata.get("check")
+            if check and not (value is None and declared.default is None):
+                self.__dict__[name] = check(name, value)
+        check_tokenizer(getattr(self, "tokenizer", None))
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -86,15 +102,6 @@ class Value:
     def _set(self, **checked: Any) -> None:
         """Store parameters in their checked form, while the value is being built."""
         self.__dict__.update(checked)
-
-    def _set_checked(self, **checked: Any) -> None:
-        """The same, and check the kinds of parameter that many kernels have: flags and a tokenizer."""
-        for field in fields(self):  # type: ignore[arg-type]
-            if field.type == "bool":
-                checked[field.name] = check_flag(field.name, getattr(self, field.name))
-        if hasattr(self, "tokenizer"):
-            checked["tokenizer"] = check_tokenizer(self.tokenizer)
-        self._set(**checked)
 
     def _fields(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
@@ -160,12 +167,20 @@ def check_number(name: str, value: Any, *, most: float = math.inf, zero: bool = 
     return number
 
 
-def check_whole(name: str, value: Any, *, least: int = 1) -> int:
+def check_whole(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value:,}")
     return int(value)
+
+
+def check_choice(name: str, value: Any, *, among: tuple[str | None, ...]) -> str | None:
+    if not (isinstance(value, str | None) and value in among):
+        raise ValueError(f"{name} must be {', '.join(map(repr, among[:-1]))} or {among[-1]!r}, not {value!r}")
+    return among[among.index(value)]
 
 
 def check_flag(name: str, value: Any) -> bool:

@@ -20,7 +20,7 @@ from gapkernel.engines.weighted_degree.engine import MOST_LENGTH, AlignedRuns
 from gapkernel.engines.weighted_degree.feature_map import TrieMap
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
-from gapkernel.kernels.value import check_whole
+from gapkernel.kernels.value import check_whole, parameter
 
 
 class WeightedDegree(Kernel):
@@ -40,19 +40,14 @@ class WeightedDegree(Kernel):
     4.375
     """
 
-    length: int = 20
+    length: int = parameter(20, check_whole, most=MOST_LENGTH)
     _: KW_ONLY
-    shift: int = 0
+    shift: int = parameter(0, check_whole, least=0)
     tokenizer: Tokenizer = None
     ignore_case: bool = False
     normalize: bool = True
 
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
-
-    def __post_init__(self) -> None:
-        self._set_checked(length=check_whole("length", self.length), shift=check_whole("shift", self.shift, least=0))
-        if self.length > MOST_LENGTH:
-            raise ValueError(f"length must be at most {MOST_LENGTH:,}, not {self.length:,}")
 
     def _encode(self, items: Items, name: str) -> Sequences:
         return encode_sequences(items, self.tokenizer, name, self.ignore_case)

@@ -14,38 +14,50 @@ from gapkernel.core.errors import ItemWarning
 from gapkernel.core.feature_map import FeatureMap, check_listable
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
-from gapkernel.encoding.alphabet import Alphabet, check_alphabet, check_unknown
+from gapkernel.encoding.alphabet import Alphabet, check_alphabet
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import ABSENT, Sequences, encode_sequences
 from gapkernel.encoding.windows import Windows, emptied_items
 from gapkernel.engines.windows import explaining
-from gapkernel.engines.windows.diagonals import MOST_LENGTH
 from gapkernel.engines.windows.engine import windows_engine, windows_map
 from gapkernel.engines.windows.neighborhoods import Neighborhood, list_neighbours, listing_size
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
-from gapkernel.kernels.value import check_whole
 from gapkernel.numerics.wide import Wide
 
 
 class WindowKernel(Kernel):
-    """A sum over the pairs of a window of each item. A subclass has the fields `length`, `unknown` and `normalize`."""
+    """A sum over the pairs of a window of each item. A subclass has the fields `length`, `unknown` and `normalize`.
+
+    It also has `alphabet`, `reverse_complement` and `ignore_case`, unless it has its own `_alphabet` and `_read`.
+    """
 
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
     _falls_back = True
+
+    def __post_init__(self: Any) -> None:
+        super().__post_init__()
+        for name in ("informative", "mismatches"):
+            if getattr(self, name, 0) > self.length:
+                raise ValueError(f"{name} must be at most the length, {self.length}, not {getattr(self, name)}")
+        if hasattr(self, "alphabet"):
+            self._set(alphabet=check_alphabet(self.alphabet, self.reverse_complement))
+            if self.ignore_case:
+                self._read([self.alphabet or ""], "alphabet")  # this refuses two symbols that differ only in case
 
     @property
     @abstractmethod
     def _weighting(self) -> Weighting: ...
 
     @property
-    @abstractmethod
-    def _alphabet(self) -> Alphabet | None: ...
+    def _alphabet(self: Any) -> Alphabet | None:
+        return Alphabet.of(self.alphabet, self.reverse_complement)
 
-    @abstractmethod
-    def _read(self, items: Items, name: str) -> Sequences:
+    def _read(self: Any, items: Items, name: str) -> Sequences:
         """The items in the spelling of the alphabet. Symbols outside it are kept."""
+        sequences = encode_sequences(items, None, name, self.ignore_case)
+        return self._alphabet.respelt(sequences) if self.ignore_case and self._alphabet else sequences
 
     def _encode(self: Any, items: Items, name: str) -> Sequences:
         sequences, alphabet = self._read(items, name), self._alphabet
@@ -61,35 +73,10 @@ class WindowKernel(Kernel):
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:
         return windows_map(self._weighting, self._alphabet, items, options)
 
-
-class NeighborhoodKernel(WindowKernel):
-    """A window kernel with explicit features. It also has `alphabet`, `reverse_complement` and `ignore_case`."""
-
-    def __post_init__(self: Any) -> None:
-        if check_whole("length", self.length) > MOST_LENGTH:
-            raise ValueError(f"length must be at most {MOST_LENGTH:,}, not {self.length:,}")
-        self._set_checked(
-            length=int(self.length),
-            alphabet=check_alphabet(self.alphabet, self.reverse_complement),
-            unknown=check_unknown(self.unknown),
-        )
-        if self.ignore_case and self._alphabet is not None:
-            self._read([self.alphabet or ""], "alphabet")  # this refuses two symbols that differ only in case
-
-    @property
-    @abstractmethod
-    def _weighting(self) -> Neighborhood: ...
-
-    @property
-    def _alphabet(self: Any) -> Alphabet | None:
-        return Alphabet.of(self.alphabet, self.reverse_complement)
-
-    def _read(self: Any, items: Items, name: str) -> Sequences:
-        sequences = encode_sequences(items, None, name, self.ignore_case)
-        return self._alphabet.respelt(sequences) if self.ignore_case and self._alphabet else sequences
-
     def _features(self, items: Sequences, scale: Scale) -> Listed:
         neighborhood, alphabet = self._weighting, self._alphabet
+        if not isinstance(neighborhood, Neighborhood):
+            raise self._unsupported("features")
         windows = Windows.of(items, neighborhood.length, alphabet, items)
         check_listable(*listing_size(neighborhood, windows), "a smaller length")
         # Both strands of both items meet, which makes twice the kernel.
