@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 import gapkernel as gk
 from benchmarks.inputs import planted_motifs
 from benchmarks.measuring import Data
-from gapkernel.models.solvers import one_against_rest, solve_svc
+from gapkernel.models.solvers.problem import one_against_rest
+from gapkernel.models.solvers.svm import Svc
 from gapkernel.sklearn import KernelSVC
 
 Labelled = tuple[list[str], np.ndarray]
@@ -56,7 +57,7 @@ def best_cost(
     K, signs = kernel.matrix(items), one_against_rest(labels)[1]
 
     def accuracy(C: float) -> float:
-        weights, bias = solve_svc(K, signs, ~held_out, C=C)
+        weights, bias = Svc(C).solve(K, signs, ~held_out)
         return np.mean((K @ weights + bias).argmax(axis=1) == signs.argmax(axis=1), where=held_out)
 
     return max(costs, key=accuracy)

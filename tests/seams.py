@@ -85,10 +85,10 @@ SEAMS = {
     "models.model": "Model._sums",
     "models.positions": "BATCH_SYMBOLS scored_mutations scored_windows",
     "models.solvers.coordinate_descent": "ENTRY_SECONDS MOST_PASSES",
-    "models.solvers.quasi_newton": "FOCUS_COST FOCUS_FROM Search.propose_estimated_step",
+    "models.solvers.quasi_newton": "Search.propose",
     "models.solvers.ridge": "DIRECT_ITEMS LANDMARKS System.preconditioner _conjugate_gradients",
-    "models.solvers.svm": "BLOCK_BYTES BRIEF_SECONDS FEW_ITEMS MOST_PRODUCTS MOST_TURNS STEP_ITEM_SECONDS STEP_SECONDS "
-    "Solver._block_seconds descend optimise_pairs usual_seconds",
+    "models.solvers.svm": "BLOCK_BYTES BRIEF_SECONDS FEW_ITEMS FOCUS_COST FOCUS_FROM MOST_PRODUCTS MOST_TURNS "
+    "STEP_ITEM_SECONDS STEP_SECONDS Solver._block_seconds descend optimise_pairs usual_seconds",
     "sklearn.transformers": "PROJECTED_ROWS",
     # Reading, and the command line.
     "formats.brackets": "BLOCK",

@@ -29,7 +29,7 @@ from gapkernel.formats.records import Records, counted, listed, shown
 from gapkernel.formats.writing import NUMBER
 from gapkernel.models import measures
 from gapkernel.models.model import best_classes
-from gapkernel.models.solvers import one_against_rest
+from gapkernel.models.solvers.problem import one_against_rest
 
 Label = tuple[str, ...] | None  # the names that a record has, which is usually one, or None if it is unlabelled
 

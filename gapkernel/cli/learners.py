@@ -13,8 +13,9 @@ import numpy as np
 
 from gapkernel.cli.labels import Targets, named_classes
 from gapkernel.kernels.value import check_number
-from gapkernel.models import solvers
 from gapkernel.models.solvers.problem import ClassWeight, class_factors
+from gapkernel.models.solvers.ridge import Ridge
+from gapkernel.models.solvers.svm import Svc, Svr
 
 # The settings of each learner's solver. The first is the one that cross-validation may choose.
 SETTINGS = {
@@ -80,14 +81,8 @@ class Learner:
 
     def fit(self, K: Any, value: float, used: np.ndarray) -> tuple[np.ndarray, Any]:
         """Weights and bias from the items that are `used`, with `value` for the first setting. The others weigh 0."""
-        values, settings = self.targets.values, {self.tuned: value, **self.settings}
-        if self.name == "svr":  # solved for standardised targets, so that no offset or scale costs any digits
-            centre, spread = values[used].mean(), _spread(values)
-            scaled = {key: setting / spread for key, setting in settings.items()}
-            weights, bias = solvers.solve_svr(K, (values - centre) / spread, used, **scaled)
-            return weights * spread, bias * spread + centre
-        solve: Any = solvers.solve_svc if self.name == "svc" else solvers.solve_ridge
-        return solve(K, values, self._importance(used), **settings)
+        problem = {"svc": Svc, "svr": Svr}.get(self.name, Ridge)(**{self.tuned: value}, **self.settings)
+        return problem.solve(K, self.targets.values, self._importance(used))
 
     def _importance(self, used: np.ndarray) -> np.ndarray:
         """A sample weight for each item. Several labels are each a problem of two classes, with weights of its own."""

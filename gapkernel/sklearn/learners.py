@@ -15,32 +15,33 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from gapkernel.kernels.base import Collection, Kernel, Prepared
-from gapkernel.kernels.value import check_flag
 from gapkernel.matrix.operator import KernelMatrix
 from gapkernel.models.model import Model
-from gapkernel.models.solvers import one_against_rest, solve_ridge, solve_svc, solve_svr
-from gapkernel.models.solvers.problem import ClassWeight, Solution, checked_sample_weight, class_factors, needs_float64
-from gapkernel.models.solvers.ridge import COARSEST
+from gapkernel.models.solvers.problem import (
+    ClassWeight,
+    Problem,
+    checked_sample_weight,
+    class_factors,
+    needs_float64,
+    one_against_rest,
+)
+from gapkernel.models.solvers.ridge import Ridge
+from gapkernel.models.solvers.svm import Svc, Svr
 from gapkernel.sklearn.estimator import KernelEstimator, check_kernel, training_items
 
 
 class KernelLearner(KernelEstimator):
     """An estimator whose fit is a `gk.Model`. `fit` takes the items, or `kernel.matrix(items)` to share with others."""
 
-    tol: float
-
-    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
-        raise NotImplementedError
-
-    def _accuracy(self, targets: ArrayLike, bias: ArrayLike) -> float:
-        """The most by which rounding may move a score."""
-        return self.tol
+    _problem: type[Problem]  # it takes the estimator's parameters, but for the kernel and the class weights
 
     def _fit(self, X: Collection, targets: ArrayLike, sample_weight: ArrayLike | None, **labels: Any) -> Self:
+        settings = self.get_params(deep=False)
+        problem = self._problem(**{name: settings[name] for name in settings.keys() - {"kernel", "class_weight"}})
         items, K = self._items_and_matrix(X)
-        weights, bias = self._solve(K, targets, sample_weight)
+        weights, bias = problem.solve(K, targets, sample_weight, ConvergenceWarning)
         # Weights that are too large for float32 in training are so in scoring too, and a large bias takes the digits.
-        accuracy, rounding = self._accuracy(targets, bias), np.finfo(np.float32).epsneg * np.abs(bias).max()
+        accuracy, rounding = problem.accuracy(targets, bias), np.finfo(np.float32).epsneg * np.abs(bias).max()
         coarse = K.dtype == np.float32 and (rounding > accuracy or needs_float64(K.lazy.diagonal(), weights, accuracy))
         kernel = self.kernel.with_options(dtype="float64") if coarse else self.kernel
         model, route = Model(kernel, items, weights, bias, **labels), K.route
@@ -144,14 +145,13 @@ class KernelSVC(KernelClassifier):
     ['DE', 'JP']
     """
 
+    _problem = Svc
+
     def __init__(self, kernel: Kernel, C: float = 1.0, class_weight: ClassWeight = None, tol: float = 1e-3) -> None:
         self.kernel = kernel
         self.C = C
         self.class_weight = class_weight
         self.tol = tol
-
-    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
-        return solve_svc(K, targets, sample_weight, C=self.C, tol=self.tol, warning=ConvergenceWarning)
 
 
 class KernelSVR(RegressorMixin, KernelLearner):
@@ -173,6 +173,8 @@ class KernelSVR(RegressorMixin, KernelLearner):
     array([1.1, 2. ])
     """
 
+    _problem = Svr
+
     def __init__(self, kernel: Kernel, C: float = 1.0, epsilon: float = 0.1, tol: float = 1e-3) -> None:
         self.kernel = kernel
         self.C = C
@@ -191,26 +193,8 @@ class KernelSVR(RegressorMixin, KernelLearner):
             warnings.warn(message, stacklevel=2)
         return self
 
-    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
-        settings = {"C": self.C, "epsilon": self.epsilon, "tol": self.tol}
-        return solve_svr(K, targets, sample_weight, **settings, warning=ConvergenceWarning)
 
-
-class RidgeLearner(KernelLearner):
-    alpha: float
-    fit_intercept = False  # for the classifier, and for a regression that was pickled before there was this parameter
-
-    def _solve(self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None) -> Solution:
-        intercept, warning = check_flag("fit_intercept", self.fit_intercept), ConvergenceWarning
-        return solve_ridge(
-            K, targets, sample_weight, alpha=self.alpha, tol=self.tol, fit_intercept=intercept, warning=warning
-        )
-
-    def _accuracy(self, targets: ArrayLike, bias: ArrayLike) -> float:
-        return max(self.tol, COARSEST) * np.abs(np.asarray(targets, np.float64) - np.asarray(bias)).max()
-
-
-class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeLearner):
+class KernelRidge(MultiOutputMixin, RegressorMixin, KernelLearner):
     """Kernel ridge regression: (K + alpha · I) w = y − bias.
 
     Args:
@@ -229,6 +213,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeLearner):
     array([1.5, 2.5])
     """
 
+    _problem = Ridge
+    fit_intercept = False  # for a regression that was pickled before there was this parameter
+
     def __init__(self, kernel: Kernel, alpha: float = 1.0, tol: float = 1e-6, fit_intercept: bool = True) -> None:
         self.kernel = kernel
         self.alpha = alpha
@@ -241,7 +228,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeLearner):
         return self._fit(X, y, sample_weight)
 
 
-class KernelRidgeClassifier(KernelClassifier, RidgeLearner):
+class KernelRidgeClassifier(KernelClassifier):
     """Kernel ridge regression on targets of ±1, with one class against the rest if there are more than two.
 
     Args:
@@ -258,6 +245,8 @@ class KernelRidgeClassifier(KernelClassifier, RidgeLearner):
     >>> KernelRidgeClassifier(gk.Substring(1)).fit(["aa", "bb"], ["A", "B"]).predict(["abb"]).tolist()
     ['B']
     """
+
+    _problem = Ridge
 
     def __init__(self, kernel: Kernel, alpha: float = 1.0, tol: float = 1e-6, class_weight: ClassWeight = None) -> None:
         self.kernel = kernel

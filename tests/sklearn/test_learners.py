@@ -207,9 +207,26 @@ def test_ctrl_c_stops_all_the_work(route, method, seams):
         (KernelSVC(KERNEL, class_weight={"ash": 0, "beech": 0}), NAMES, "at most one class"),
         (KernelSVC(KERNEL, class_weight="even"), NAMES, "'balanced' or a dict"),
         (KernelSVR(KERNEL, epsilon=-1), VALUES, "epsilon must be at least 0"),
+        (KernelSVR(KERNEL, C=0), VALUES, "C must be above 0"),
+        (KernelSVR(KERNEL, tol=np.nan), VALUES, "tol must be above 0"),
+        (KernelRidge(KERNEL), VALUES[1:], "150 items, but the targets have shape"),
+        (KernelRidge(KERNEL), VALUES * np.nan, "item 0 has NaN"),
         (KernelRidge(KERNEL), NAMES, "targets must be real numbers"),
     ],
 )
 def test_bad_input_is_named(learner, y, message):
     with pytest.raises(ValueError, match=message):
         learner.fit(WORDS, y)
+
+
+@pytest.mark.parametrize(
+    ("sample_weight", "message"),
+    [
+        (-VALUES, "must not be negative"),
+        (0 * VALUES, "every sample weight is zero"),
+        ([1, 2], "sample_weight has shape"),
+    ],
+)
+def test_a_bad_sample_weight_is_named(sample_weight, message):
+    with pytest.raises(ValueError, match=message):
+        KernelSVR(KERNEL).fit(WORDS, VALUES, sample_weight)

@@ -24,6 +24,7 @@ from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import DONE, STOP
 from gapkernel.jit import jit
 from gapkernel.models.solvers.dual import Dual
+from gapkernel.models.solvers.problem import share_solved
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -47,10 +48,8 @@ def descend(
     """Weights that nearly solve each problem, from weights of 0. The problems run on separate threads."""
     diagonal = diagonal.astype(np.float64)
     penalty = PENALTY * float(np.median(diagonal[diagonal > 0])) if diagonal.any() else PENALTY
-    found: list[np.ndarray] = []
     solve, seconds = partial(_solve, rows, diagonal, penalty, tol), ENTRY_SECONDS * rows.nnz * len(duals)
-    run_each(solve, duals, found.append, threads=threads, seconds=seconds, progress=progress)
-    return found
+    return run_each(solve, duals, threads=threads, seconds=seconds, progress=progress)
 
 
 def _solve(
@@ -83,7 +82,7 @@ def _solve(
                     break
         recall_gap = max(gap / RECALL, tol) if active is everyone else recall_gap
         active = everyone if gap <= recall_gap else kept
-        control[DONE] = min(max(1 - math.log(max(gap, tol) / tol) / math.log(2 + dual.gap / tol), control[DONE]), 1)
+        control[DONE] = max(share_solved(gap, dual.gap, tol), control[DONE])
     return dual.balanced(weights)
 
 

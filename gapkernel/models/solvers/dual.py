@@ -57,6 +57,11 @@ class Dual:
         """The items that disagree with some other item about the bias. No other weight has a reason to move."""
         return np.flatnonzero((self.least_bias > self.ceiling) | (self.most_bias < self.floor))
 
+    def violations(self) -> np.ndarray:
+        """How far each item's range of biases is from the middle of the gap. It is −inf if the weight cannot move."""
+        middle = (self.floor + self.ceiling) / 2
+        return np.maximum(self.least_bias - middle, middle - self.most_bias)
+
     def take(self, items: np.ndarray) -> Dual:
         """The problem in which only these items' weights may change."""
         return Dual(self.low[items], self.high[items], self.epsilon, self.weights[items], self.residuals[items])

@@ -1,20 +1,85 @@
-"""What all solvers share: the checked targets and sample weights that go in, and the report of how far they came."""
+"""What all solvers share: the checked targets and sample weights that go in, and the run over all the outputs."""
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.threads import Progress
 from gapkernel.kernels.value import check_number
+from gapkernel.matrix.lazy import LazyMatrix
+
+if TYPE_CHECKING:
+    from gapkernel.matrix.operator import KernelMatrix
 
 ClassWeight = Mapping[Any, float] | str | None
-Product = Callable[[np.ndarray], np.ndarray]  # K @ V, in float64 and with a column for each output
-Solution = tuple[np.ndarray, np.ndarray | float]  # the weights, in the shape of the targets, and the bias
+
+
+class Solved(NamedTuple):
+    """The solution for a group of outputs."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    error: float  # the largest of any output, in the sense of `tol`
+
+
+class Problem(ABC):
+    """A learner's settings, which are checked when it is made."""
+
+    tol: float
+    advice: str  # for the warning that `tol` was not reached
+
+    def solve(
+        self, K: KernelMatrix, targets: ArrayLike, sample_weight: ArrayLike | None = None, warning: type = UserWarning
+    ) -> tuple[np.ndarray, Any]:
+        """Find the weights and the bias. If `tol` is not reached, they are the best that were found.
+
+        Args:
+            K: the training items' matrix, from `kernel.matrix(X)`. It can serve any number of calls.
+            targets: a number for each item, or a column of them for each output.
+            sample_weight: a factor on each item's loss, or a column of them for each output. 0 leaves an item out.
+            warning: the category of the warning that `tol` was not reached.
+
+        Returns:
+            The weights, in the shape of `targets`, and the bias. The scores are `K @ weights + bias`.
+        """
+        table, matrix = _checked_targets(targets, K.shape[0]), K.lazy
+        importance, count = checked_sample_weight(sample_weight, *table.shape), table.shape[1]
+        weights, bias, errors = np.zeros(table.shape), np.zeros(count), np.zeros(count)
+        matrix.expect(count)
+        with closing(Progress(K.options.progress, "training")) as bar, one_blas_thread():
+            groups = math.ceil(count / self._outputs_that_fit(importance, matrix.spare_bytes))
+            importance = np.broadcast_to(importance.reshape(len(table), -1), table.shape)
+            for done, some in enumerate(np.array_split(np.arange(count), groups), 1):
+                job = table[:, some].astype(np.float64), importance[:, some], bar if groups == 1 else Progress(False)
+                while (solved := self._solve(matrix, *job)) is None:
+                    matrix = matrix.widened()
+                weights[:, some], bias[some], errors[some] = solved
+                bar.update(done / groups)
+        if not errors.max() <= self.tol:
+            message = f"the solver did not converge: its error is {errors.max():.2g}, and tol is {self.tol:g}"
+            warnings.warn(f"{message}; {self.advice}", warning, stacklevel=2)
+        return (weights[:, 0], float(bias[0])) if np.asarray(targets).ndim == 1 else (weights, bias)
+
+    def accuracy(self, targets: ArrayLike, bias: ArrayLike) -> float:
+        """The most by which rounding may move a score."""
+        return self.tol
+
+    @abstractmethod
+    def _outputs_that_fit(self, importance: np.ndarray, room: int) -> int:
+        """How many outputs can be solved together in `room` bytes, under these sample weights."""
+
+    @abstractmethod
+    def _solve(self, K: LazyMatrix, targets: np.ndarray, importance: np.ndarray, bar: Progress) -> Solved | None:
+        """Solve for a group of outputs, which are the columns of both arrays. None means that float32 is too coarse."""
 
 
 def one_against_rest(labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -30,8 +95,6 @@ def one_against_rest(labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     >>> one_against_rest(["spam", "ham", "spam"])
     (array(['ham', 'spam'], dtype='<U4'), array([ 1, -1,  1], dtype=int8))
     """
-    if np.ndim(labels) != 1:
-        raise ValueError(f"there must be one label for each item, but the labels have shape {np.shape(labels)}")
     classes, numbers = np.unique(np.asarray(labels), return_inverse=True)
     if len(classes) < 2:
         found = f"only one class, {classes.tolist()[0]!r}" if len(classes) else "no items"
@@ -40,11 +103,9 @@ def one_against_rest(labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return classes, signs[:, 1].copy() if len(classes) == 2 else signs
 
 
-def checked_targets(targets: ArrayLike, shape: tuple[int, int]) -> np.ndarray:
-    """The targets for a matrix of this shape, with a column for each output. Any but int8 become float64."""
-    count, table = shape[0], _real_numbers(targets, "targets")
-    if shape[1] != count:
-        raise ValueError(f"training needs the matrix of one collection with itself, not one of shape {shape}")
+def _checked_targets(targets: ArrayLike, count: int) -> np.ndarray:
+    """The targets of `count` items, with a column for each output. Any but int8 become float64."""
+    table = _real_numbers(targets, "targets")
     if not count:
         raise ValueError("X is empty; fitting needs at least one item")
     if table.ndim not in (1, 2) or len(table) != count or not table.size:
@@ -95,9 +156,9 @@ def needs_float64(diagonal: np.ndarray, weights: np.ndarray, tol: float) -> bool
     return bool(np.finfo(np.float32).eps / 2 * spread > tol)
 
 
-def shaped_like(targets: ArrayLike, weights: np.ndarray, bias: np.ndarray) -> Solution:
-    """Drop the axis of outputs if the targets have none."""
-    return (weights[:, 0], float(bias[0])) if np.asarray(targets).ndim == 1 else (weights, bias)
+def share_solved(errors: ArrayLike, first: float, tol: float) -> float:
+    """The progress of errors that must fall from `first` to `tol`. Each digit takes about as long as the one before."""
+    return max(1 - np.log(np.maximum(errors, tol) / tol).mean() / math.log(2 + first / tol), 0)
 
 
 def _real_numbers(given: ArrayLike, name: str) -> np.ndarray:
@@ -108,30 +169,3 @@ def _real_numbers(given: ArrayLike, name: str) -> np.ndarray:
     for item, *_ in np.argwhere(~np.isfinite(np.atleast_1d(values)))[:1]:
         raise ValueError(f"{name} must be finite, but item {item} has NaN or infinity")
     return values
-
-
-class NotConvergedWarning(UserWarning):
-    """A solver stopped before it reached `tol`. The weights are the best that it found."""
-
-
-class Convergence:
-    """A progress bar for errors that must fall to `tol`. Each digit takes about as long as the one before."""
-
-    def __init__(self, show: bool | None, first_errors: ArrayLike, tol: float) -> None:
-        self.bar, self.tol = Progress(show, "training"), tol
-        self._digits = self._digits_left(first_errors)
-
-    def update(self, errors: ArrayLike) -> None:
-        self.bar.update(max(1 - self._digits_left(errors) / self._digits, 0) if self._digits else 1)
-
-    def close(self) -> None:
-        self.bar.close()
-
-    def _digits_left(self, errors: ArrayLike) -> float:
-        return float(np.log10(np.maximum(errors, self.tol) / self.tol).sum())
-
-
-def warn_unless_converged(errors: ArrayLike, tol: float, advice: str, category: type[Warning]) -> None:
-    if not (worst := np.max(errors)) <= tol:
-        message = f"the solver did not converge: its error is {worst:.2g}, and tol is {tol:g}; {advice}"
-        warnings.warn(message, category, stacklevel=3)

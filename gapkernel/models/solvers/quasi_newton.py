@@ -15,33 +15,24 @@ and then spends one product on the step d that it found. That product tests the 
 The problems of several outputs have the same K, so a few of them share one F, and each learns from the others' steps.
 
 A step that would raise the objective is not taken, but the estimate learns from it all the same.
-
-Near copies of an item give K tiny eigenvalues, along which damped steps crawl. Once a few items account for most of the
-movement, one step is therefore found from the exact entries of K among those items.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gapkernel.cached import cached_property
-from gapkernel.core.feature_map import Route
-from gapkernel.core.tile import new_control
-from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.models.solvers.box_step import SLACK, BoxStep
 from gapkernel.models.solvers.dual import Dual
-from gapkernel.models.solvers.smo import optimise_pairs, usual_seconds
 
 # The columns of F. On DNA, 16 take a tenth more products than 32. A solve that drags on has many large eigenvalues, so
 # after PATIENCE products F keeps every new column, up to MOST_RANK.
 LEAST_RANK, RANK, MOST_RANK = 4, 32, 512
 PATIENCE = 150
 SHARING, RANK_PER_SHARER = 8, 4  # at most this many outputs share an F, and each after the first adds this many columns
-FOCUS_FROM, FOCUS_EVERY = 30, 6  # in products: when the solver looks for a few items that do most of the moving
-FOCUS_COST, FOCUS_ITEMS = 3, range(16, 513)  # the entries among those items take about as long as this many products
 VECTORS = 12  # float64 numbers for each item and output, besides F
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1.0, 1e-12, 1e20
 # A new column is divided by the root of a curvature, which can be nearly 0 if K is indefinite. This share of the
@@ -55,63 +46,39 @@ def outputs_that_fit(count: int, room: int) -> int:
     return max(int((room / count - 2 * 4 * RANK) / per_output), 1)
 
 
-class QuasiNewton:
-    """The solver for one matrix, which may use `room` bytes. `diagonal` is the matrix's."""
+def quasi_newton_steps(
+    duals: list[Dual], product: Callable[[np.ndarray], np.ndarray], diagonal: np.ndarray, room: int, tol: float
+) -> Iterator[None]:
+    """Move the problems on together, by one product each time that it is asked, until each gap is at most `tol`.
 
-    def __init__(self, K: LazyMatrix, diagonal: np.ndarray, room: int) -> None:
-        self.K, self.room, self.dtype = K, room, diagonal.dtype
-        self.metric = np.where(diagonal > 0, diagonal, diagonal.max() if diagonal.max() > 0 else 1).astype(np.float64)
+    `diagonal` is that of K, and the steps may use `room` bytes. The caller may move the problems between two steps.
+    """
+    searches = _searches(duals, diagonal, room)
+    for done in itertools.count():
+        if not (searches := [search for search in searches if search.dual.gap > tol and not search.stuck]):
+            return
+        steps = [search.propose() for search in searches]
+        images = product(np.stack(steps, axis=1))
+        for estimate in dict.fromkeys(search.estimate for search in searches):
+            estimate.make_room([search.dual for search in searches if search.estimate is estimate], done > PATIENCE)
+        for search, step, image in zip(searches, steps, images.T, strict=True):
+            search.learn(step, np.ascontiguousarray(image))
+        yield
 
-    def minimise(self, duals: list[Dual], tol: float, products: int, report: Callable[[], None]) -> int:
-        """Move the problems on together, until each gap is at most `tol`. Returns how many of `products` were used."""
-        searches, product = self._searches(duals), self.K.ready_map().product
-        for done in range(products):
-            if not (searches := [search for search in searches if search.dual.gap > tol and not search.stuck]):
-                return done
-            focused = self._propose_exact_steps(searches, tol, done) if done % FOCUS_EVERY == 0 else []
-            steps = np.zeros((len(self.metric), len(searches)))
-            for search, step in zip(searches, steps.T, strict=True):
-                if search not in focused:
-                    search.propose_estimated_step()
-                step[search.items] = search.proposal - search.dual.weights[search.items]
-            images = product(steps)
-            for estimate in dict.fromkeys(search.estimate for search in searches):
-                estimate.make_room([search.dual for search in searches if search.estimate is estimate], done > PATIENCE)
-            for search, step, image in zip(searches, steps.T, images.T, strict=True):
-                search.learn(np.ascontiguousarray(step), np.ascontiguousarray(image), search in focused)
-            report()
-        return products
 
-    def _searches(self, duals: list[Dual]) -> list[Search]:
-        count, groups = len(self.metric), math.ceil(len(duals) / SHARING)
-        rank = RANK + RANK_PER_SHARER * (math.ceil(len(duals) / groups) - 1)
-        # Each group has its F, and the search whose turn it is has two copies of some of one F's rows.
-        row_bytes = (self.room / count - 8 * VECTORS * len(duals)) / (groups + 2)
-        cramped = row_bytes < 8 * rank and self.metric.min() > 1e-3 and self.metric.max() < 1e3
-        dtype = np.dtype(np.float32) if cramped else self.dtype
-        limit = max(min(int(row_bytes / dtype.itemsize), MOST_RANK, count), LEAST_RANK * math.ceil(len(duals) / groups))
-        estimates = [Estimate(self.metric, dtype, min(rank, limit), limit) for _ in range(groups)]
-        return [Search(dual, estimates[place % groups]) for place, dual in enumerate(duals)]
-
-    def _propose_exact_steps(self, searches: list[Search], tol: float, done: int) -> list[Search]:
-        """Give an exact step to each search in which a few items have done most of the moving, and return those."""
-        size = self._focus_size if done >= FOCUS_FROM else 0
-        wanted = [(search, items) for search in searches if (items := search.focus(size)) is not None]
-        together = max(self.room // 4 // (8 * size**2 + 1), 1)
-        for some in (wanted[start : start + together] for start in range(0, len(wanted), together)):
-            for (search, items), block in zip(some, self.K.blocks([(items, items) for _, items in some]), strict=True):
-                search.propose_exact_step(items, block, tol / 20)
-        return [search for search, _ in wanted]
-
-    @cached_property
-    def _focus_size(self) -> int:
-        """The number of items in an exact step, or 0 if no useful number is small beside the matrix and a product."""
-        count, least, route = len(self.metric), FOCUS_ITEMS[0], self.K.ready_map()
-        size = min(FOCUS_ITEMS[-1], count // 8, math.isqrt(self.room // (32 * SHARING)))
-        if size >= least and route.kind is not Route.STORED:
-            seconds = max(self.K.block_seconds(np.arange(size) * (count // size)), 1e-9)
-            size = min(size, int(size * math.sqrt(FOCUS_COST * route.product_seconds / seconds)))
-        return size if size >= least else 0
+def _searches(duals: list[Dual], diagonal: np.ndarray, room: int) -> list[Search]:
+    """A search for each problem, in groups that share an estimate."""
+    metric = np.where(diagonal > 0, diagonal, diagonal.max() if diagonal.max() > 0 else 1).astype(np.float64)
+    groups = math.ceil(len(duals) / SHARING)
+    sharers = math.ceil(len(duals) / groups)
+    rank = RANK + RANK_PER_SHARER * (sharers - 1)
+    # Each group has its F, and the search whose turn it is has two copies of some of one F's rows.
+    row_bytes = (room / len(metric) - 8 * VECTORS * len(duals)) / (groups + 2)
+    cramped = row_bytes < 8 * rank and metric.min() > 1e-3 and metric.max() < 1e3
+    dtype = np.dtype(np.float32) if cramped else diagonal.dtype
+    limit = max(min(int(row_bytes / dtype.itemsize), MOST_RANK, len(metric)), LEAST_RANK * sharers)
+    estimates = [Estimate(metric, dtype, min(rank, limit), limit) for _ in range(groups)]
+    return [Search(dual, estimates[place % groups]) for place, dual in enumerate(duals)]
 
 
 class Estimate:
@@ -160,9 +127,10 @@ class Search:
         self.dual, self.estimate, self.metric = dual, estimate, estimate.metric
         self.undamped = np.zeros(len(self.metric))  # D d for the last step d, scaled so that dᵀ D d = 1
         self.damping, self.refusals = FIRST_DAMPING, 0
-        self.earlier, self.stuck = dual.weights, False
+        self.stuck = False
 
-    def propose_estimated_step(self) -> None:
+    def propose(self) -> np.ndarray:
+        """The step of all the weights that the estimate finds best."""
         dual, items = self.dual, self.dual.candidates()
         weights, low, high = dual.weights[items], dual.low[items], dual.high[items]
         descent = dual.residuals[items] - dual.bias()
@@ -177,39 +145,23 @@ class Search:
         ):
             self.damping *= 4
         self.items, self.proposal = items, weights if proposal is None else proposal
-        self.gain = descent @ (self.proposal - weights)
+        step = np.zeros(len(self.metric))
+        step[items] = self.proposal - weights
+        self.gain = descent @ step[items]
+        return step
 
-    def focus(self, size: int) -> np.ndarray | None:
-        """The `size` items whose weights have moved most since the last call, if they did most of the moving."""
-        drift, self.earlier = self.metric * (self.dual.weights - self.earlier) ** 2, self.dual.weights
-        if not (size and drift.any()):
-            return None
-        items = np.sort(np.argpartition(-drift, size)[:size])
-        return items if drift[items].sum() >= drift.sum() / 2 else None
-
-    def propose_exact_step(self, items: np.ndarray, block: np.ndarray, tol: float) -> None:
-        """Propose the best weights for these items, whose entries of K are `block`."""
-        dual, part, weights = self.dual, self.dual.take(items), self.dual.weights[items]
-        optimise_pairs(block, part, tol, 20 * usual_seconds(len(items)), new_control())
-        self.items, self.proposal = items, part.weights
-        self.gain = (dual.residuals[items] - dual.bias()) @ (part.weights - weights)
-        self.gain -= dual.epsilon * (np.abs(part.weights) - np.abs(weights)).sum()
-
-    def learn(self, step: np.ndarray, image: np.ndarray, exact: bool) -> None:
+    def learn(self, step: np.ndarray, image: np.ndarray) -> None:
         """Take the proposed step if it lowers the objective, and improve the estimate. `image` is K @ step."""
         dual, weighted = self.dual, self.metric * step
         centred = image - self.estimate.shares @ image  # the weights' sum is fixed, so a constant changes only the bias
         length, curvature = weighted @ step, centred @ step
         if not (length > 0 and np.isfinite(length + curvature)):  # the step is lost in rounding, or none was found
-            self.stuck = not exact
+            self.stuck = True
             return
         if taken := curvature / 2 < self.gain:
             weights = dual.weights.copy()
             weights[self.items] = self.proposal
             dual.move_to(weights, dual.residuals - image)
-        if exact:
-            self.earlier = dual.weights
-            return
         missed_curvature = self.estimate.learn(step, centred, self.damping * length)
         damped_length = length - (self.undamped @ step) ** 2 / (1 + SLACK)
         wanted = missed_curvature / damped_length if taken else np.inf

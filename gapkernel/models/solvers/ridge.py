@@ -7,107 +7,60 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from contextlib import closing, suppress
-from typing import TYPE_CHECKING
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.feature_map import Route
-from gapkernel.kernels.value import check_number
+from gapkernel.core.threads import Progress
+from gapkernel.kernels.value import check_flag, check_number
 from gapkernel.matrix.lazy import LazyMatrix
-from gapkernel.models.solvers.problem import (
-    Convergence,
-    NotConvergedWarning,
-    Product,
-    Solution,
-    checked_sample_weight,
-    checked_targets,
-    needs_float64,
-    shaped_like,
-    warn_unless_converged,
-)
+from gapkernel.models.solvers.problem import Problem, Solved, needs_float64, share_solved
 
-if TYPE_CHECKING:
-    from gapkernel.matrix.operator import KernelMatrix
-
-ADVICE = "raise alpha or tol"
 MOST_PRODUCTS = 5000
 # Ctrl-C is not heard during a call of LAPACK or BLAS. These two limits keep each call under a second.
 DIRECT_ITEMS = 3000
 FACTOR_WORK = 5e9  # items × rank²
 LANDMARKS = 512  # from kept tiles, these columns of K cost one pass
-RANK_PER_OUTPUT = 4  # by features, each column costs as much as a product of one output
+LANDMARKS_PER_OUTPUT = 4  # by features, each column costs as much as a product of one output
 VECTORS = 12  # float64 numbers for each item and output
 STRIP = 128  # rows of the preconditioner's factor are widened to float64 this many at a time
 COARSEST = 1e-3  # of the largest target: the most by which float32 may move a score, unless `tol` allows more
 
 
-def solve_ridge(
-    K: KernelMatrix,
-    targets: ArrayLike,
-    sample_weight: ArrayLike | None = None,
-    *,
-    alpha: float = 1.0,
-    tol: float = 1e-6,
-    fit_intercept: bool = False,
-    warning: type[Warning] = NotConvergedWarning,
-) -> Solution:
-    """Solve (K + alpha · I) weights = targets − bias.
+class Ridge(Problem):
+    """(K + alpha · I) weights = targets − bias. `KernelRidge` describes the settings."""
 
-    Args:
-        K: the training items' matrix, from `kernel.matrix(X)`. It can serve any number of calls.
-        targets: a number for each item, or a column of them for each output.
-        sample_weight: a factor on each item's squared error, or a column of them for each output. 0 leaves one out.
-        alpha: the strength of the regularisation.
-        tol: the largest norm of the residual that is accepted, relative to that of the targets.
-        fit_intercept: whether the bias is the targets' weighted mean. Otherwise it is 0, as in scikit-learn.
-        warning: the category of the warning that `tol` was not reached.
+    advice = "raise alpha or tol"
 
-    Returns:
-        The weights, in the shape of `targets`, and the bias.
+    def __init__(self, alpha: float = 1.0, tol: float = 1e-6, fit_intercept: bool = False) -> None:
+        self.alpha, self.tol = check_number("alpha", alpha, zero=True), check_number("tol", tol)
+        self.fit_intercept = check_flag("fit_intercept", fit_intercept)
 
-    >>> import gapkernel as gk
-    >>> solve_ridge(gk.Substring(1).matrix(["aa", "bb"]), [1, 3])[0].round(2)
-    array([0.5, 1.5])
-    """
-    alpha, tol = check_number("alpha", alpha, zero=True), check_number("tol", tol)
-    table = checked_targets(targets, K.shape)
-    importance = checked_sample_weight(sample_weight, *table.shape)
-    weights, bias, errors = np.zeros(table.shape), np.zeros(table.shape[1]), np.ones(table.shape[1])
+    def accuracy(self, targets: ArrayLike, bias: ArrayLike) -> float:
+        return max(self.tol, COARSEST) * np.abs(np.asarray(targets, np.float64) - np.asarray(bias)).max()
 
-    def solve(K: LazyMatrix, outputs: np.ndarray) -> bool:
-        """Solve for outputs that have the same sample weights. False means that float32 was too coarse."""
-        own = importance if importance.ndim == 1 else importance[:, outputs[0]]
-        items = np.flatnonzero(own)
-        wanted = table[items[:, None], outputs].astype(np.float64)
-        if fit_intercept:  # The mean is taken from the first target, so that equal targets leave exactly 0.
-            bias[outputs] = wanted[0] + (own[items] / own.sum()) @ (wanted - wanted[0])
-            wanted -= bias[outputs]
+    def _outputs_that_fit(self, importance: np.ndarray, room: int) -> int:
+        """An output with sample weights of its own has a system of its own."""
+        return max(room * 3 // 4 // (8 * VECTORS * len(importance)), 1) if importance.ndim == 1 else 1
+
+    def _solve(self, K: LazyMatrix, targets: np.ndarray, importance: np.ndarray, bar: Progress) -> Solved | None:
+        items = np.flatnonzero(importance[:, 0])
+        own, wanted, bias = importance[items, 0], targets[items], np.zeros(targets.shape[1])
+        if self.fit_intercept:  # The mean is taken from the first target, so that equal targets leave exactly 0.
+            bias = wanted[0] + (own / own.sum()) @ (wanted - wanted[0])
+            wanted -= bias
         sizes = np.abs(wanted).max(axis=0)  # targets of size 1 keep every square within the range of floats
-        sizes[sizes == 0] = 1
-        wanted /= sizes
-
-        def report(now: np.ndarray) -> None:
-            errors[outputs] = now
-            convergence.update(errors)
-
-        system = System(K, items, alpha / own[items], len(outputs))
-        solution = _solve(system, wanted, tol, report)
-        weights[items[:, None], outputs] = solution * sizes
-        coarse = K.options.dtype == "float32" and not errors[outputs].max() <= tol
-        return not (coarse or needs_float64(system.diagonal, solution, max(tol, COARSEST)))
-
-    lazy, count = K.lazy, table.shape[1]
-    lazy.expect(count)
-    with closing(Convergence(K.options.progress, errors, tol)) as convergence, one_blas_thread():
-        together = max(lazy.spare_bytes * 3 // 4 // (8 * VECTORS * len(table)), 1) if importance.ndim == 1 else 1
-        for outputs in np.array_split(np.arange(count), math.ceil(count / together)):
-            if not solve(lazy, outputs):
-                solve(lazy := lazy.widened(), outputs)
-    warn_unless_converged(errors, tol, ADVICE, warning)
-    return shaped_like(targets, weights, bias)
+        wanted /= np.where(sizes > 0, sizes, 1)
+        system = System(K, items, self.alpha / own, len(sizes))
+        solution, error = _solve(system, wanted, self.tol, bar)
+        stalled = K.options.dtype == "float32" and not error <= self.tol
+        if stalled or needs_float64(system.diagonal, solution, self.accuracy(wanted, 0)):
+            return None
+        weights = np.zeros(targets.shape)
+        weights[items] = solution * sizes
+        return Solved(weights, bias, error)
 
 
 class System:
@@ -122,8 +75,6 @@ class System:
         return self.kernel_product(V) + self.shift * V
 
     def kernel_product(self, V: np.ndarray) -> np.ndarray:
-        if len(V) == self.K.shape[0]:
-            return self.map.product(np.ascontiguousarray(V))
         padded = np.zeros((self.K.shape[0], V.shape[1]))
         padded[self.items] = V
         return self.map.product(padded)[self.items]
@@ -136,11 +87,11 @@ class System:
                 return np.linalg.solve(matrix, targets)
         return None
 
-    def preconditioner(self) -> Product:
+    def preconditioner(self) -> Callable[[np.ndarray], np.ndarray]:
         """The inverse of F Fᵀ + D, where F Fᵀ is a Nyström approximation of K and D is the rest of the diagonal."""
         diagonal = np.maximum(self.diagonal[:, None].astype(np.float64), 0)
         whole = np.where(diagonal + self.shift > 0, diagonal + self.shift, 1)
-        factor = self._from_landmarks(whole) if self.stored else self._from_products(whole)
+        factor = self._factor(whole)
         strips = [slice(start, start + STRIP) for start in range(0, len(factor), STRIP)]
         explained = np.einsum("ij,ij->i", factor, factor, dtype=np.float64)[:, None]
         rest = np.maximum(diagonal - explained, diagonal / 1000) + (whole - diagonal)
@@ -163,25 +114,21 @@ class System:
         most = max(min(wanted, count, math.isqrt(int(FACTOR_WORK / count)), self.room // (entry_bytes * count)), 1)
         return max(min(most, self.room // (entry_bytes * count + 8 * (2 * STRIP + 4 * most))), 1)
 
-    def _from_landmarks(self, whole: np.ndarray) -> np.ndarray:
-        """F from the columns of K at random items. It is in float32 if that leaves room for more of them."""
-        narrow = self._rank(LANDMARKS, 8) < self._rank(LANDMARKS, 4) and whole.min() > 1e-20 and whole.max() < 1e20
-        chosen = np.random.default_rng(0).permutation(len(whole))[: self._rank(LANDMARKS, 4 if narrow else 8)]
-        (factor,) = self.K.blocks([(self.items, self.items[chosen])], "float32" if narrow else "float64")
+    def _factor(self, whole: np.ndarray) -> np.ndarray:
+        """F from the columns of K at random items, the landmarks. `whole` is the system's diagonal."""
+        order = np.random.default_rng(0).permutation(len(whole))
+        if self.stored:  # F is in float32 if that leaves room for more columns
+            narrow = self._rank(LANDMARKS, 8) < self._rank(LANDMARKS, 4) and whole.min() > 1e-20 and whole.max() < 1e20
+            chosen = order[: self._rank(LANDMARKS, 4 if narrow else 8)]
+            (factor,) = self.K.blocks([(self.items, self.items[chosen])], "float32" if narrow else "float64")
+        else:
+            chosen = order[: self._rank(LANDMARKS_PER_OUTPUT * self.outputs, 32)]
+            factor = self.kernel_product(np.arange(len(whole))[:, None] == chosen)
         scale, rounding = whole[chosen] ** -0.5, max(np.finfo(self.diagonal.dtype).eps, np.finfo(factor.dtype).eps)
         root = scale * _inverse_root(scale * factor[chosen] * scale.T, 100 * rounding)
         for start in range(0, len(factor), STRIP):
             factor[start : start + STRIP, : root.shape[1]] = factor[start : start + STRIP] @ root
         return factor[:, : root.shape[1]]
-
-    def _from_products(self, whole: np.ndarray) -> np.ndarray:
-        """F from random vectors, which one product first turns towards the largest eigenvalues."""
-        scale = whole**-0.5  # it gives the system a unit diagonal
-        basis = np.random.default_rng(0).standard_normal((len(whole), self._rank(RANK_PER_OUTPUT * self.outputs, 40)))
-        basis = scale * self.kernel_product(scale * basis)
-        basis = scale * (basis @ _inverse_root(basis.T @ basis, 1e-14))
-        image = self.kernel_product(basis) if basis.size else basis
-        return image @ _inverse_root(basis.T @ image, 100 * np.finfo(self.diagonal.dtype).eps)
 
 
 def _inverse_root(matrix: np.ndarray, rounding: float) -> np.ndarray:
@@ -191,8 +138,8 @@ def _inverse_root(matrix: np.ndarray, rounding: float) -> np.ndarray:
     return vectors[:, kept] / np.sqrt(values[kept])
 
 
-def _solve(system: System, targets: np.ndarray, tol: float, report: Callable[[np.ndarray], None]) -> np.ndarray:
-    """The solution. Each output's relative residual goes to `report`.
+def _solve(system: System, targets: np.ndarray, tol: float, bar: Progress) -> tuple[np.ndarray, float]:
+    """The solution, and the largest relative residual of any output.
 
     Conjugate gradients update their residual by a recurrence, which drifts from the true one. So each run is checked by
     a product, and followed by another for as long as that halves some output's error.
@@ -213,20 +160,14 @@ def _solve(system: System, targets: np.ndarray, tol: float, report: Callable[[np
     if errors.max() > tol:
         precondition, left = system.preconditioner(), MOST_PRODUCTS
         while left and errors.max() > tol:
-            change, left = _conjugate_gradients(system, precondition, residuals / norms, tol, left, report)
+            change, left = _conjugate_gradients(system, precondition, residuals / norms, tol, left, bar)
             if not improves(change * norms):
                 break
-    report(errors)
-    return solution
+    return solution, errors.max()
 
 
 def _conjugate_gradients(
-    system: Product,
-    precondition: Product,
-    residuals: np.ndarray,
-    tol: float,
-    products: int,
-    report: Callable[[np.ndarray], None],
+    system: System, precondition: Callable, residuals: np.ndarray, tol: float, products: int, bar: Progress
 ) -> tuple[np.ndarray, int]:
     """Solve for each column until its residual's norm is at most `tol`. The unfinished ones share each product.
 
@@ -251,5 +192,5 @@ def _conjugate_gradients(
         better = now < errors[columns]
         best[:, columns[better]], errors[columns[better]] = solution[:, better], now[better]
         going = (now > tol) & (length != 0) & (now < 1 / np.finfo(float).eps)  # a singular system can diverge
-        report(errors)
+        bar.update(share_solved(errors, 1, tol))
     return best, products

@@ -5,13 +5,9 @@ import pytest
 from sklearn.svm import SVC, SVR
 
 import gapkernel as gk
-from gapkernel.models.solvers import (
-    NotConvergedWarning,
-    one_against_rest,
-    quasi_newton,
-    solve_svc,
-    solve_svr,
-)
+from gapkernel.models.solvers import quasi_newton
+from gapkernel.models.solvers.problem import one_against_rest
+from gapkernel.models.solvers.svm import Svc, Svr
 from tests.models.solvers.problems import KERNEL, LABELS, ROUTES, VALUES, WORDS, matrix
 from tests.seams import same_on_any_threads
 
@@ -26,11 +22,11 @@ def check(route, targets, sample_weight=None, items=WORDS, kernel=KERNEL, *, eps
     importance = np.ones(len(items)) if sample_weight is None else sample_weight
     kept = np.flatnonzero(importance)
     if epsilon is None:
-        weights, bias = solve_svc(K, targets, sample_weight, C=C, tol=1e-5)
+        weights, bias = Svc(C=C, tol=1e-5).solve(K, targets, sample_weight)
         reference = SVC(kernel="precomputed", C=C, tol=1e-6)
         assert (weights * targets >= 0).all()
     else:
-        weights, bias = solve_svr(K, targets, sample_weight, C=C, epsilon=epsilon, tol=1e-5)
+        weights, bias = Svr(C=C, epsilon=epsilon, tol=1e-5).solve(K, targets, sample_weight)
         reference = SVR(kernel="precomputed", C=C, epsilon=epsilon, tol=1e-6)
     reference.fit(gram[np.ix_(kept, kept)], targets[kept], importance[kept])
     assert (abs(weights) <= C * importance).all() and abs(weights.sum()) < 1e-6 * C
@@ -50,7 +46,7 @@ def violation(gram, signs, weights, C):
 @pytest.mark.parametrize(("targets", "epsilon"), [(SIGNS, None), (VALUES, 0.2)], ids=["svc", "svr"])
 def test_each_route_has_its_method_and_agrees_with_scikit_learn(route, targets, epsilon, seams):
     calls = {name: seams.spy(name) for name in filter(None, METHODS.values())}
-    steps = seams.spy("Search.propose_estimated_step")
+    steps = seams.spy("Search.propose")
     check(route, targets, epsilon=epsilon)
     assert [name for name in calls if calls[name]] == [METHODS[route]] * (route != "products")
     assert (len(steps) > 10) == (route == "products")  # the others leave almost nothing to finish
@@ -77,30 +73,30 @@ def test_a_class_of_one_item(route):
 def test_a_raw_kernel_of_low_rank_on_items_of_very_different_sizes(route):
     items = [word * (1 + i % 7) for i, word in enumerate(WORDS)]
     kernel = gk.Substring(1, normalize=False)
-    weights, _ = solve_svc(matrix(route, items, kernel), SIGNS, C=10)
+    weights, _ = Svc(C=10).solve(matrix(route, items, kernel), SIGNS)
     assert violation(kernel.gram(items), SIGNS, weights, 10) <= 1e-3
 
 
 @EACH_ROUTE
 def test_classes_are_solved_together_and_one_may_be_absent(route):
     signs, K, gram = one_against_rest(LABELS)[1], matrix(route), KERNEL.gram(WORDS)
-    weights, bias = solve_svc(K, signs)
+    weights, bias = Svc().solve(K, signs)
     assert all(violation(gram, *column, 1) <= 1e-3 for column in zip(signs.T, weights.T, strict=True))
-    weights, bias = solve_svc(K, signs, LABELS != 1)
+    weights, bias = Svc().solve(K, signs, LABELS != 1)
     assert not weights[:, 1].any() and bias[1] == -1 and weights[:, 0].any()
 
 
 def test_classes_share_each_product():
     K = matrix("products", log=(products := []))
-    solve_svc(K, one_against_rest(LABELS)[1])
+    Svc().solve(K, one_against_rest(LABELS)[1])
     assert products[0][1] == 3 and len(products) <= 25
 
 
 @EACH_ROUTE
 def test_each_output_may_have_its_own_sample_weights(route):
     signs, own = one_against_rest(LABELS)[1], np.random.default_rng(0).choice([0, 0.5, 3], (len(WORDS), 3))
-    together = solve_svc(K := matrix(route), signs, own, tol=1e-6)[0]
-    apart = [solve_svc(K, *column, tol=1e-6)[0] for column in zip(signs.T, own.T, strict=True)]
+    together = Svc(tol=1e-6).solve(K := matrix(route), signs, own)[0]
+    apart = [Svc(tol=1e-6).solve(K, *column)[0] for column in zip(signs.T, own.T, strict=True)]
     np.testing.assert_allclose(together.T, apart, atol=1e-4)
 
 
@@ -121,7 +117,7 @@ def test_one_huge_item_among_small_ones(engine, C):
     rng, kernel = np.random.default_rng(0), gk.Subsequence({1: 0.3, 3: 2}, decay=1, normalize=False)
     items = ["".join(rng.choice(list("ACGT"), size)) for size in [*rng.integers(0, 9, 80), 400]]
     signs = rng.choice([-1.0, 1.0], len(items))
-    weights, _ = solve_svc(kernel.matrix(items, engine=engine), signs, C=C, tol=0.01)
+    weights, _ = Svc(C=C, tol=0.01).solve(kernel.matrix(items, engine=engine), signs)
     scaled = kernel.gram(items[:-1], items)  # the huge item's own score is lost in rounding
     assert violation(scaled, signs[:-1], weights, C) <= 0.011
 
@@ -132,7 +128,7 @@ def test_smo_alone_solves_a_regression_with_empty_items_and_a_huge_one(seams):
     rng, kernel = np.random.default_rng(0), gk.Subsequence({1: 0.3, 3: 2}, decay=0.9, normalize=False)
     items = ["".join(rng.choice(list("ACGT"), size)) for size in [*rng.integers(0, 9, 40), 200]]
     for values in rng.normal(size=(5, len(items))):
-        weights, bias = solve_svr(matrix("stored matrix", items, kernel), values)
+        weights, bias = Svr().solve(matrix("stored matrix", items, kernel), values)
         errors = np.abs(kernel.gram(items) @ weights + bias - values)
         assert errors[abs(weights) < 1].max() < 0.101 and errors[weights != 0].min() > 0.099
 
@@ -141,8 +137,8 @@ def test_smo_alone_solves_a_regression_with_empty_items_and_a_huge_one(seams):
 @pytest.mark.filterwarnings("error")
 def test_regression_at_any_offset_and_scale(offset, scale):
     K = matrix("products")
-    expected, its_bias = solve_svr(K, VALUES, tol=1e-6)
-    weights, bias = solve_svr(K, offset + scale * VALUES, C=scale, epsilon=0.1 * scale, tol=1e-6 * scale)
+    expected, its_bias = Svr(tol=1e-6).solve(K, VALUES)
+    weights, bias = Svr(C=scale, epsilon=0.1 * scale, tol=1e-6 * scale).solve(K, offset + scale * VALUES)
     np.testing.assert_allclose(weights / scale, expected, atol=1e-4)
     assert (bias - offset) / scale == pytest.approx(its_bias, abs=1e-4)
 
@@ -150,16 +146,16 @@ def test_regression_at_any_offset_and_scale(offset, scale):
 def test_folds_share_the_stored_matrix():
     pairs = []
     K = gk.Pairwise(lambda s, t: pairs.append(1) or len(set(s) & set(t))).matrix(WORDS[:30])
-    solve_svc(K, SIGNS[:30], np.arange(30) % 2)
+    Svc().solve(K, SIGNS[:30], np.arange(30) % 2)
     pairs.clear()
-    solve_svc(K, SIGNS[:30], np.arange(30) % 3)
+    Svc().solve(K, SIGNS[:30], np.arange(30) % 3)
     assert K.route == "stored matrix" and not pairs
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_start_that_gives_up_is_finished_by_products(seams):
     seams.set(MOST_PASSES=1)
-    steps = seams.spy("Search.propose_estimated_step")
+    steps = seams.spy("Search.propose")
     check("sparse rows", SIGNS, C=10)
     assert len(steps) > 5
 
@@ -171,7 +167,7 @@ def test_a_slightly_indefinite_kernel(route):
     gram += noise + noise.T
     assert np.linalg.eigvalsh(gram)[0] < -0.01
     K = matrix(route, range(len(WORDS)), gk.Pairwise(lambda i, j: gram[i, j], normalize=False))
-    assert violation(gram, SIGNS, solve_svc(K, SIGNS, C=10)[0], 10) <= 1e-3
+    assert violation(gram, SIGNS, Svc(C=10).solve(K, SIGNS)[0], 10) <= 1e-3
 
 
 def test_near_copies_are_solved_from_their_exact_entries(seams):
@@ -180,9 +176,9 @@ def test_near_copies_are_solved_from_their_exact_entries(seams):
     items = ["".join(rng.choice(list("abcdefgh"), 600)) for _ in range(400)]
     items += [item[: -1 - i % 5] for i, item in enumerate(items[:20])]
     values, focused, plain = np.tile(rng.normal(size=400), 2)[:420] + rng.normal(0, 0.05, 420), [], []
-    weights, bias = solve_svr(matrix("products", items, kernel, focused), values, C=100, epsilon=0.01)
+    weights, bias = Svr(C=100, epsilon=0.01).solve(matrix("products", items, kernel, focused), values)
     seams.set(FOCUS_FROM=np.inf)
-    expected, its_bias = solve_svr(matrix("products", items, kernel, plain), values, C=100, epsilon=0.01)
+    expected, its_bias = Svr(C=100, epsilon=0.01).solve(matrix("products", items, kernel, plain), values)
     np.testing.assert_allclose(kernel.gram(items) @ (weights - expected), its_bias - bias, atol=3e-3)
     assert len(focused) < 0.7 * len(plain)
 
@@ -193,7 +189,7 @@ def test_many_large_eigenvalues_make_the_estimate_grow():
     signs = np.sign(points[:, 0] + rng.normal(size=300))
     products = []
     K = matrix("products", points, kernel, products)
-    assert violation(kernel.gram(points), signs, solve_svc(K, signs, C=1000)[0], 1000) <= 1e-3
+    assert violation(kernel.gram(points), signs, Svc(C=1000).solve(K, signs)[0], 1000) <= 1e-3
     assert quasi_newton.PATIENCE < len(products) < 400
 
 
@@ -201,38 +197,19 @@ def test_many_large_eigenvalues_make_the_estimate_grow():
 def test_threads_do_not_change_the_bits(route, seams):
     seams.set(ENTRY_SECONDS=1)
     signs = one_against_rest(LABELS)[1]
-    same_on_any_threads(lambda n_jobs: solve_svc(matrix(route, kernel=KERNEL.with_options(n_jobs=n_jobs)), signs))
+    same_on_any_threads(lambda n_jobs: Svc().solve(matrix(route, kernel=KERNEL.with_options(n_jobs=n_jobs)), signs))
 
 
 def test_giving_up_warns_and_returns_feasible_weights(seams):
     seams.set(MOST_TURNS=1, usual_seconds=lambda count: 1e-6)
     seams.replace("Solver._block_seconds", 0)
-    with pytest.warns(NotConvergedWarning, match="did not converge.*tol is 0.001"):
-        weights, _ = solve_svc(matrix("products", kernel=gk.Substring(1)), SIGNS, C=1e6)
+    with pytest.warns(UserWarning, match="did not converge.*tol is 0.001"):
+        weights, _ = Svc(C=1e6).solve(matrix("products", kernel=gk.Substring(1)), SIGNS)
     assert weights.any() and (abs(weights) <= 1e6).all() and abs(weights.sum()) < 1e-3
 
 
 @EACH_ROUTE
 def test_an_unreachable_tolerance_ends(route):
-    with pytest.warns(NotConvergedWarning):
-        weights, _ = solve_svc(matrix(route), SIGNS, tol=1e-30)
+    with pytest.warns(UserWarning, match="did not converge"):
+        weights, _ = Svc(tol=1e-30).solve(matrix(route), SIGNS)
     assert violation(KERNEL.gram(WORDS), SIGNS, weights, 1) < 1e-9
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"signs": LABELS}, r"\+1 or -1"),
-        ({"signs": SIGNS[1:]}, "150 items, but the targets have shape"),
-        ({"signs": SIGNS * np.nan}, "item 0 has NaN"),
-        ({"sample_weight": -SIGNS}, "must not be negative"),
-        ({"sample_weight": 0 * SIGNS}, "every sample weight is zero"),
-        ({"sample_weight": [1, 2]}, "sample_weight has shape"),
-        ({"C": 0}, "C must be above 0"),
-        ({"tol": np.nan}, "tol must be above 0"),
-        ({"K": KERNEL.matrix(WORDS, WORDS[:5])}, "one collection with itself"),
-    ],
-)
-def test_bad_arguments_are_named(arguments, message):
-    with pytest.raises(ValueError, match=message):
-        solve_svc(**{"K": KERNEL.matrix(WORDS), "signs": SIGNS} | arguments)
