@@ -22,6 +22,8 @@ def advice(cause: str, way_out: str = "", /, **values: Any) -> Advice:
     >>> advice("line 1 is a title", "pass $skip, or choose with $column", skip=1)
     'line 1 is a title; pass skip=1, or choose with column='
     """
+    if isinstance(cause, Advice) and not way_out:
+        return cause
     message = Advice(spelled(as_keyword, cause, way_out, values))
     message.parts = cause, way_out, values
     return message

@@ -25,7 +25,6 @@ from gapkernel.formats.fasta import fasta_stretches
 from gapkernel.formats.genome import Variant, read_variants
 from gapkernel.formats.records import shown
 from gapkernel.formats.request import Request
-from gapkernel.formats.sources import opened
 from gapkernel.formats.writing import number_cells, text_cell, text_cells
 from gapkernel.kernels.algebra import leaves
 from gapkernel.kernels.window_kernel import WindowKernel
@@ -77,7 +76,7 @@ def _vcf_rows(job: Serving) -> Rows:
             raise ValueError(f"a VCF file has no {name}; leave out --{name}")
     spelt, reach, size = _spelling(model), _window_length(model) - 1, max(BATCH_BASES // (2 * width), 1)
     sums = WindowSums(model, job.options) if isinstance(model.kernel, WindowKernel) else None
-    with opened(flags["file"], flags["encoding"] or "utf-8-sig", flags["skip"] or 0) as source:
+    with Request.of(encoding=flags["encoding"], skip=flags["skip"]).opened(flags["file"]) as source:
         found = read_variants(source, Path(flags["genome"]).expanduser(), width)
         while batch := list(islice(found, size)):
             *cells, refs, alts, before, after = zip(*batch, strict=True)
@@ -239,7 +238,7 @@ def scan(**flags: Any) -> None:
 
     def rows() -> Rows:
         request, counts = Request.of(**{name: flags[name] for name in _SCAN_READING}), Counter[str]()
-        with opened(flags["file"], request.encoding, request.skip, wrap=True) as source:
+        with request.opened(flags["file"]) as source:
             for name, start, text in fasta_stretches(source, request, size, width - step):
                 name_items("s", lambda _, place=f"{name} from {start:,} on": place)  # type: ignore[misc]
                 known = np.flatnonzero(slices := _known_slices(model, text := spelt(text), width, step))

@@ -16,9 +16,8 @@ from click import BadParameter, Choice, Option, get_current_context
 
 from gapkernel.cli.messages import name_items, note
 from gapkernel.encoding.trees import Tree
-from gapkernel.formats.choosing import FORMATS
 from gapkernel.formats.dependencies import SHAPES
-from gapkernel.formats.reading import BATCH_BYTES, BATCH_RECORDS, read, read_batches
+from gapkernel.formats.reading import BATCH_BYTES, BATCH_RECORDS, FORMATS, read, read_batches
 from gapkernel.formats.records import Records, shown
 from gapkernel.kernels.algebra import On, leaves
 from gapkernel.kernels.base import Kernel

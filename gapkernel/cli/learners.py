@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.cli.labels import Targets, named_classes
 from gapkernel.kernels.value import check_number
 from gapkernel.models.solvers.problem import ClassWeight, class_factors
@@ -31,7 +32,7 @@ def check_settings(flags: dict[str, Any]) -> None:
     name, own = flags["learner"], SETTINGS[flags["learner"]]
     given = {key: flags[key] for keys in SETTINGS.values() for key in keys if flags[key] is not None}
     for key in sorted(given.keys() - own):
-        raise ValueError(f"the {name} learner has no {key}; it has {', '.join(f'{key}=' for key in own)}")
+        raise ValueError(advice(f"the {name} learner has no {key}", f"it has {', '.join(f'${key}' for key in own)}"))
     for key, values in given.items():
         for value in np.atleast_1d(values).tolist():
             check_number(key, value, zero=key == "epsilon")
@@ -70,7 +71,7 @@ class Learner:
             settings["fit_intercept"] = flags["intercept"] and targets.classes is None
         if targets.classes is None:
             for flag in filter(flags.get, ("class_weight", "probability")):
-                raise ValueError(f"a regression has no classes; leave out {flag}=")
+                raise ValueError(advice("a regression has no classes", f"leave out ${flag}"))
         elif isinstance(weights, dict):
             weights = dict(zip(named_classes(list(weights), targets.classes), weights.values(), strict=True))
         return Learner(name, targets, flags[tuned] or [default], settings, weights)

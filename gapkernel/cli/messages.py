@@ -20,6 +20,7 @@ from gapkernel.printable import printable
 T = TypeVar("T")
 
 EXPECTED = (ValueError, TypeError, OSError, MemoryError, OverflowError, ImportError, RuntimeError, Warning)
+_BARE = r"[\w.+-]+"  # a value that needs no quotes in a shell
 
 
 class Command(click.Command):
@@ -29,30 +30,38 @@ class Command(click.Command):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a console that lacks some of the user's letters
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: note(f"Warning: {self._with_flags(_reason(message, context))}")
+            warnings.showwarning = lambda warning, *_: note(f"Warning: {self._reason(warning, context)}")
             try:
                 return super().invoke(context)
             except (BrokenPipeError, click.Abort, click.exceptions.Exit):
                 raise
             except EXPECTED as error:
-                raise click.ClickException(printable(self._with_flags(_reason(error, context)))) from None
+                raise click.ClickException(printable(self._reason(error, context))) from None
 
-    def _with_flags(self, message: str) -> str:
-        """The message with `--skip 2` for `skip=2`.
+    def _reason(self, error: Any, context: click.Context) -> str:
+        subject, message = "", error.args[0] if error.args else ""
+        if isinstance(error, AboutItem):
+            name, message = context.meta.get(f"gapkernel.{error.side.partition('[')[0]}"), error.predicate
+            subject = f"{name(error.index)} " if name else str(error).removesuffix(message)
+        elif isinstance(error, OSError) and error.strerror:
+            subject, message = f"{error.filename}: " if error.filename else "", error.strerror
+        elif not isinstance(message, Advice):
+            return str(error) or type(error).__name__
+        return subject + (spelled(self._as_flag, *message.parts) if isinstance(message, Advice) else message)
 
-        Only the way out, after the last semicolon, is rewritten, since what comes before may quote a user's text.
-        """
-        options = {option.name: option for option in self.params if isinstance(option, click.Option)}
+    def _as_flag(self, name: str, value: Any) -> str:
+        """`--skip 2` for `skip=2`, if this command has such a flag."""
+        for option in self.params:
+            if isinstance(option, click.Option) and option.name == name:
+                flag = (option.secondary_opts if value is False and option.secondary_opts else option.opts)[-1]
+                if option.is_flag or value is None:
+                    return flag
+                return f"{flag} {value if re.fullmatch(_BARE, str(value)) else repr(value)}"
+        return as_keyword(name, value)
 
-        def flag(found: re.Match[str]) -> str:
-            if found[1] not in options:
-                return found[0]
-            option, value = options[found[1]], re.sub(r"^'([\w.-]+)'$", r"\1", found[2])
-            name = option.secondary_opts[-1] if value == "False" and option.secondary_opts else option.opts[-1]
-            return name if option.is_flag or not value else f"{name} {value}"
 
-        cause, semicolon, way_out = message.rpartition("; ")
-        return cause + semicolon + re.sub(r"\b(\w+)=('[^']*'|\w*)", flag, way_out) if semicolon else message
+def command(*parameters: click.Parameter) -> Callable[[Callable[..., None]], Command]:
+    return click.command(cls=Command, params=list(parameters))
 
 
 def name_items(side: str, name: Callable[[int], str]) -> None:
@@ -86,28 +95,3 @@ def timed(job: Callable[[], T], pairs: int | None) -> tuple[T, str]:
     if pairs:
         words += f", {float(f'{pairs / seconds:.3g}'):,.0f} pairs a second"
     return result, words + (f" (and {sum(compiling):.2f} s to compile or load code)" if compiling else "")
-
-
-def _reason(error: Exception | str, context: click.Context) -> str:
-    if isinstance(error, AboutItem) and (name := context.meta.get(f"gapkernel.{error.side.partition('[')[0]}")):
-        return f"{name(error.index)} {_spelled(error.predicate, context)}"
-    if isinstance(error, OSError) and error.strerror:
-        return (f"{error.filename}: " if error.filename else "") + _spelled(error.strerror, context)
-    if isinstance(error, Exception) and error.args and isinstance(error.args[0], Advice):
-        return _spelled(error.args[0], context)
-    return str(error) or type(error).__name__
-
-
-def _spelled(message: str, context: click.Context) -> str:
-    """The message with `--skip 2` for `skip=2`, wherever it names an argument for which this command has a flag."""
-    options = {option.name: option for option in context.command.params if isinstance(option, click.Option)}
-
-    def as_flag(name: str, value: Any) -> str:
-        if not (option := options.get(name)):
-            return as_keyword(name, value)
-        flag = option.secondary_opts[-1] if value is False and option.secondary_opts else option.opts[-1]
-        if option.is_flag or value is None:
-            return flag
-        return f"{flag} {value if re.fullmatch(r'[-._0-9A-Za-z]+', str(value)) else repr(value)}"
-
-    return spelled(as_flag, *message.parts) if isinstance(message, Advice) else message

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gapkernel.encoding.trees import BracketError, Tree, as_tree, parse_trees
 from gapkernel.formats.records import ReadError, Reading, listed, shown
-from gapkernel.formats.request import Fields, Request, item_places
+from gapkernel.formats.request import Request, item_places
 from gapkernel.formats.sources import BLOCK, Source
 
 NEWICK = "it is a phylogeny in Newick or NEXUS, which is not read; write each tree in brackets, as (root (a b) c)"
@@ -24,8 +24,8 @@ def read_brackets(source: Source, request: Request) -> Reading:
         except BracketError as error:
             if _NEWICK_START.match(source.head.lstrip()):
                 raise ReadError(NEWICK) from None
-            tagged = "; pass format='svmlight-tk'" if "|BT" in text else ""
-            raise ReadError(f"line {before + error.line}, column {error.column}: {error.cause}{tagged}") from None
+            cause = f"line {before + error.line}, column {error.column}: {error.cause}"
+            raise ReadError(cause, "pass $format" if "|BT" in text else "", format="svmlight-tk") from None
         yield from ((tree, None, None, ()) for tree in trees)
 
 
@@ -44,13 +44,13 @@ def _whole_trees(source: Source) -> Iterator[tuple[int, str]]:
 
 def read_svmlight_tk(source: Source, request: Request) -> Reading:
     """Each line is `label |BT| tree |BT| tree |ET| vectors |EV|`. The trees are columns, numbered from 1."""
-    fields = Fields(request)
+    fields = request.fields
     for number, line in source.filled_lines():
         if line.lstrip().startswith("#"):
             continue
         start, *rest = _TREE_START.split(line)
         if not rest or "|ET|" not in rest[-1]:
-            raise ReadError(f"line {number} is {shown(line)}, with no tree between |BT| and |ET|; check format=")
+            raise ReadError(f"line {number} is {shown(line)}, with no tree between |BT| and |ET|", "check $format")
         named = {"label": next(iter(start.split()), None)}
         if not fields.keeps(named):
             yield None
@@ -60,15 +60,14 @@ def read_svmlight_tk(source: Source, request: Request) -> Reading:
         if any(tail.partition("#")[0].replace("|EV|", "").strip() for tail in tails):
             source.doubt(number, "the features beside the trees are left out of {}", "only trees are read")
         if request.column is None and len(names) > 1:
-            raise ReadError(f"line {number} has the trees {listed(names)}; choose one with column=")
+            raise ReadError(f"line {number} has the trees {listed(names)}", "choose one with $column")
         column = request.column or names[0]
         try:
             chosen = [_tree(trees[place], names[place]) for place in item_places(names, column)]
         except ReadError as error:
-            raise ReadError(f"line {number}: {error}") from None
+            raise error.at(f"line {number}") from None
         item = dict(zip(column, chosen, strict=True)) if isinstance(column, tuple) else chosen[0]
         yield fields.record(item, named, number, str(number))
-    fields.finish()
 
 
 def _tree(text: str, name: str) -> Tree:

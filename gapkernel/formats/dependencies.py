@@ -11,7 +11,7 @@ from typing import Any
 from gapkernel.encoding.sequences import Token
 from gapkernel.encoding.trees import Tree
 from gapkernel.formats.records import ReadError, Reading, counted, numbered
-from gapkernel.formats.request import Fields, Request, item_places
+from gapkernel.formats.request import Request, item_places
 from gapkernel.formats.sources import Handle, Source
 
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -25,8 +25,8 @@ Word = dict[str, Any]  # by field
 def read_conllu(source: Source, request: Request) -> Reading:
     shape = request.shape or "plain"
     if shape not in SHAPES:
-        raise ReadError(f"there is no shape {shape!r}; pass shape= with one of {', '.join(SHAPES)}")
-    fields, chosen, filled = Fields(request), [], request.column is None
+        raise ReadError(f"there is no shape {shape!r}", f"pass $shape with one of {', '.join(SHAPES)}")
+    fields, chosen, filled = request.fields, [], request.column is None
     for number, (words, comments, names) in enumerate(_sentences(source), 1):
         if not fields.keeps(comments):
             yield None
@@ -35,12 +35,11 @@ def read_conllu(source: Source, request: Request) -> Reading:
         try:
             item = _item(words, chosen, shape, request)
         except ValueError as error:
-            raise ReadError(f"sentence {number}: {error}") from None
+            raise ReadError(error.args[0]).at(f"sentence {number}") from None
         filled = filled or any(word[field] != "_" for word in words for field in chosen)
         yield fields.record(item, comments, number, comments.get("sent_id"))
-    fields.finish()
     if chosen and not filled:
-        raise ReadError(f"every word's {' and '.join(chosen)} is '_'; choose a field that is filled in with column=")
+        raise ReadError(f"every word's {' and '.join(chosen)} is '_'", "choose a field that is filled in with $column")
 
 
 def read_conll(source: Source, request: Request) -> Reading:
@@ -48,16 +47,10 @@ def read_conll(source: Source, request: Request) -> Reading:
     if re.match(CONLLU_START, source.head.lstrip()):  # CoNLL-X and CoNLL-U also go by this name
         yield from read_conllu(source, request)
         return
-    if (
-        (request.insists_on("shape") and request.shape != "sequence")
-        or request.insists_on("label")
-        or request.id
-        or request.where
-        or request.keep
-    ):
-        raise ReadError(
-            "it has only tagged words, with no parses or comments; leave out shape=, label=, id=, keep= and where="
-        )
+    parsed = request.insists_on("shape") and request.shape != "sequence"
+    if parsed or request.insists_on("label") or request.id or request.where or request.keep:
+        way_out = "leave out $shape, $label, $id, $keep and $where"
+        raise ReadError("it has only tagged words, with no parses or comments", way_out)
     names: tuple[str, ...] = ()
     for _, lines in groupby(enumerate(source.lines(), 1), lambda entry: entry[1].isspace()):
         words = []
@@ -66,10 +59,8 @@ def read_conll(source: Source, request: Request) -> Reading:
                 continue
             cells = line.rstrip().split("\t") if "\t" in line else line.split()
             if len(cells) != len(names := names or tuple(numbered(cells))):
-                raise ReadError(
-                    f"line {number} has {counted(len(cells), 'column')} where the first word has {len(names)}; "
-                    f"give every word the same columns, or check format= and skip="
-                )
+                cause = f"line {number} has {counted(len(cells), 'column')} where the first word has {len(names)}"
+                raise ReadError(cause, "give every word the same columns, or check $format and $skip")
             words.append(cells)
         if words:
             yield _tokens(words, item_places(names, request.column or "1"), request), None, None, ()
@@ -91,10 +82,8 @@ def _sentences(source: Source) -> Iterator[tuple[list[Word], dict[str, str], tup
                 yield words, sentence.metadata, tuple(name for name in sentence.default_fields if name != "surplus")
                 number += 1
     except ParseException as error:
-        raise ReadError(
-            f"sentence {number} has a line that is not a numbered word with tabs between its fields ({error}); "
-            f"if it is a word and its tags, pass format='conll'"
-        ) from None
+        cause = f"sentence {number} has a line that is not a numbered word with tabs between its fields ({error})"
+        raise ReadError(cause, "if it is a word and its tags, pass $format", format="conll") from None
 
 
 def _plain_columns(line: str) -> str:
@@ -118,7 +107,8 @@ def _item(words: list[Word], chosen: list[str], shape: str, request: Request) ->
         if not word.keys() >= set(chosen) or "surplus" in word:
             raise ValueError(f"word {number} has {counted(len(word), 'field')}; give each word ten, with tabs between")
         if shape != "sequence" and not word.get("head", "").isdecimal():
-            raise ValueError(f"word {number} has no head, which a tree needs; pass shape='sequence' to read its words")
+            cause = f"word {number} has no head, which a tree needs"
+            raise ReadError(cause, "pass $shape to read its words", shape="sequence")
         if shape != "sequence" and int(word["head"]) == number:
             raise ValueError(f"word {number} is its own head, which is a cycle; give a root the head 0")
     tokens = _tokens(words, chosen, request)

@@ -18,10 +18,8 @@ _DIGIT = re.compile(r"[0-9]")
 def read_fasta(source: Source, request: Request) -> Reading:
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
-    fields = Fields(request)
     for number, (title, sequence) in enumerate(SimpleFastaParser(_fasta_lines(source)), 1):
-        yield _record(title, sequence, number, fields)
-    fields.finish()
+        yield _record(title, sequence, number, request.fields)
 
 
 def fasta_stretches(source: Source, request: Request, size: int, overlap: int) -> Iterator[tuple[str, int, str]]:
@@ -29,11 +27,11 @@ def fasta_stretches(source: Source, request: Request, size: int, overlap: int) -
 
     A stretch starts at each multiple of `size`, and has `overlap` more letters where the sequence goes on that far.
     """
-    fields, number, kept, record = Fields(request), 0, 0, None
+    source.wrap, number, kept, record = True, 0, 0, None
     for is_title, lines in groupby(_fasta_lines(source), lambda line: line[0] == ">"):
         if is_title:
             for title in lines:
-                record = _record(title[1:], "", number := number + 1, fields)
+                record = _record(title[1:], "", number := number + 1, request.fields)
         elif record:
             start, held, length, kept = 0, [], 0, kept + 1
             for line in lines:
@@ -53,11 +51,10 @@ def read_fastq(source: Source, request: Request) -> Reading:
 
     if start := source.head.lstrip():
         _check_title(source.head.count("\n", 0, -len(start)) + 1, start.partition("\n")[0], "@")
-    number, fields, handle = 0, Fields(request), Handle(dropwhile(str.isspace, source.lines()))
+    number, handle = 0, Handle(dropwhile(str.isspace, source.lines()))
     try:
         for number, (title, sequence, _) in enumerate(FastqGeneralIterator(handle), 1):
-            yield _record(title, sequence, number, fields)
-        fields.finish()
+            yield _record(title, sequence, number, request.fields)
     except ReadError:
         raise
     except ValueError as error:
@@ -93,9 +90,9 @@ def _fasta_lines(source: Source) -> Iterator[str]:
 def _check_title(number: int, line: str, mark: str) -> None:
     # Biopython passes over whatever precedes the first title, even a sequence that has lost its own.
     if not line.startswith(mark):
-        other = {">": "format='fasta'", "@": "format='fastq'"}.get(line[0])
-        way_out = f"pass {other}" if other else "check format=, or pass skip="
-        raise ReadError(f"line {number} is {shown(line)}, not a title with {mark!r}; {way_out}")
+        other = {">": "fasta", "@": "fastq"}.get(line[0])
+        way_out = "pass $format" if other else "check $format, or pass $skip"
+        raise ReadError(f"line {number} is {shown(line)}, not a title with {mark!r}", way_out, format=other)
 
 
 def _record(title: str, sequence: str, number: int, fields: Fields) -> Record | None:

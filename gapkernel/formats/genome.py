@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gapkernel.extras import require
 from gapkernel.formats.records import ReadError, Reading, listed, numbered, shown
-from gapkernel.formats.request import Fields, Request
+from gapkernel.formats.request import Request
 from gapkernel.formats.sources import Source
 
 BED_START = r"((#|track |browser ).*\n\s*)*[^\s>]+\s+\d+\s+\d+\s"
@@ -27,7 +27,7 @@ class Genome:
     def __init__(self, path: Path, source: Source) -> None:
         pyfaidx = require("pyfaidx", "genome")
         if not path.is_file():
-            raise ReadError(f"the genome {path} is not a file; check genome=")
+            raise ReadError(f"the genome {path} is not a file", "check $genome")
         indexes = {}
         if not (os.access(path.parent, os.W_OK) or _has_index(path)):  # genomes are often shared, and read-only
             folder = source.enter_context(tempfile.TemporaryDirectory())
@@ -66,17 +66,13 @@ class Genome:
 def read_bed(source: Source, request: Request) -> Reading:
     """Each region's forward strand, with the id chrom:start-end of the bases that were taken."""
     if request.genome is None:
-        raise ReadError("it lists regions, not sequences; name a FASTA file to take them from with genome=")
-    genome, fields = Genome(request.genome, source), Fields(request)
+        raise ReadError("it lists regions, not sequences", "name a FASTA file to take them from with $genome")
+    genome, fields = Genome(request.genome, source), request.fields
     for number, cells in _rows(source, numbers=2, needed=3, form="a chromosome, a start and an end"):
         # ENCODE's narrowPeak files are named .bed, and plain BED never has ten columns.
         peaks = len(cells) == 10 or source.extension in ("narrowpeak", "broadpeak")
         names = _BED_FIELDS + _PEAK_FIELDS * peaks
-        named = (
-            {}
-            if fields.unused
-            else dict(zip(numbered(cells), cells, strict=True), **dict(zip(names, cells, strict=False)))
-        )
+        named = {} if fields.unused else dict(zip([*numbered(cells), *names], cells * 2, strict=False))
         if not fields.keeps(named):
             continue
         chrom, start, end = genome.own_name(cells[0], number), int(cells[1]), int(cells[2])
@@ -92,11 +88,10 @@ def read_bed(source: Source, request: Request) -> Reading:
             end = start + request.width
         if start < 0 or end > genome.lengths[chrom]:
             source.doubt(
-                number, "a region whose window leaves its chromosome is left out in {}", "a smaller width= fits"
+                number, "a region whose window leaves its chromosome is left out in {}", "a smaller $width fits"
             )
             continue
         yield fields.record(genome.bases(chrom, start, end), named, number, f"{cells[0]}:{start}-{end}")
-    fields.finish()
 
 
 # One ALT allele: its CHROM, POS, ID, REF and ALT as written, its two sequences, and how many bases those share before
@@ -125,7 +120,7 @@ def read_variants(source: Source, genome_path: Path, width: int) -> Iterator[Var
                 source.doubt(number, "an ALT that is symbolic or missing has no scores in {}", "only bases are scored")
             elif not window:
                 cause = "whose window leaves its chromosome" if fits else "whose REF is longer than the window"
-                source.doubt(number, f"a variant {cause} has no scores in {{}}", "another width= may fit")
+                source.doubt(number, f"a variant {cause} has no scores in {{}}", "another $width may fit")
             else:
                 changed = window[:before] + alt.upper() + window[width - after :]
                 yield name, pos, id, ref, alt, window, changed, before, after

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 
 from gapkernel.formats.records import LabelList, ReadError, Reading, counted, numbered, shown
-from gapkernel.formats.request import Columns, Fields, Request, candidates, first_column
+from gapkernel.formats.request import Columns, Request, candidates
 from gapkernel.formats.sources import Source
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")
@@ -28,12 +28,11 @@ def read_document(source: Source, request: Request) -> Reading:
 
 def read_fasttext(source: Source, request: Request) -> Reading:
     """A word that starts with __label__ is a label, wherever it stands. Several are joined by spaces."""
-    fields = Fields(request)
+    fields = request.fields
     for number, line in source.filled_lines():
         pieces = _FASTTEXT_LABEL.split(line)
         named = {"label": LabelList.of(" ".join(pieces[1::2]), pieces[1::2]) or None}
         yield fields.record("".join(pieces[::2]).strip(), named, number, str(number)) if fields.keeps(named) else None
-    fields.finish()
 
 
 def read_smiles(source: Source, request: Request) -> Reading:
@@ -41,18 +40,13 @@ def read_smiles(source: Source, request: Request) -> Reading:
     lines = _molecule_lines(source)
     if (first := next(lines, None)) is None:
         return
-    if not _is_header(first[1]) and not request.insists_on("column") and not (first_column(request) or "1").isdecimal():
+    if not _is_header(first[1]) and not request.insists_on("column") and not (request.first_column or "1").isdecimal():
         request = replace(request, column=None)  # a model remembers a table's column, but this file has no names
-    column = first_column(request)
+    column = request.first_column
     headed = request.header and (_is_header(first[1]) or not (column or "1").isdecimal())
     top = first[1].lstrip("# ") if headed else first[1]
     delimiter = request.delimiter or next((mark for mark in ("\t,;" if headed else "\t") if mark in top), None)
-    only_named = (
-        not headed
-        and column in (None, "1")
-        and request.label is request.where is request.id is None
-        and not request.keep
-    )
+    only_named = not headed and column in (None, "1") and request.fields.unused
     names = top.split(delimiter, 1 if only_named and not delimiter else -1)
     names = [name.strip(' "') for name in names] if headed else numbered(range(max(len(names), 2)))
     columns = Columns(names, _with_defaults(request, names, headed))
@@ -63,15 +57,14 @@ def read_smiles(source: Source, request: Request) -> Reading:
     for count, (number, line) in enumerate(lines if headed else chain([first], lines)):
         cells = line.split(delimiter) if delimiter and delimiter in line else line.split(None, splits)
         if len(cells) < needed or ((headed or not delimiter) and any(map(str.strip, cells[len(names) :]))):
-            raise ReadError(
-                f"line {number} has {counted(len(cells), 'cell')} for {counted(len(names), 'column')}; "
-                f"put tabs between the cells, or check delimiter=, or if its cells are quoted pass format='csv'"
-            )
+            cause = f"line {number} has {counted(len(cells), 'cell')} for {counted(len(names), 'column')}"
+            way_out = "put tabs between the cells, or check $delimiter, or if its cells are quoted pass $format"
+            raise ReadError(cause, way_out, format="csv")
         cells = [cell.strip() for cell in cells] + [""] * (len(names) - len(cells))
         if not _MOLECULE.fullmatch(molecule := cells[columns.items[0]]):
-            first_way = "pass skip= if it is a title, or column= with the name or the number of the molecules' column"
-            way_out = "correct or remove that line" if count else f"{first_way}, or check delimiter="
-            raise ReadError(f"line {number} has {shown(molecule)} where a SMILES should be; {way_out}")
+            first_way = "pass $skip if it is a title, or $column with the name or the number of the molecules' column"
+            way_out = "correct or remove that line" if count else f"{first_way}, or check $delimiter"
+            raise ReadError(f"line {number} has {shown(molecule)} where a SMILES should be", way_out)
         record = columns.record(cells)
         yield record and (record[0], record[1] or (None if headed else str(number)), *record[2:])
 

@@ -1,4 +1,4 @@
-"""`read` and `read_batches`: from the path of a file or a folder to its records."""
+"""`read` and `read_batches`: from the path of a file or a folder, by way of its format, to its records."""
 
 from __future__ import annotations
 
@@ -6,20 +6,25 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from gapkernel.advice import advice
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.encoding.trees import Tree
-from gapkernel.formats.choosing import format_of, likely_format, named_format, read_as
-from gapkernel.formats.records import LabelList, ReadError, Reading, Record, Records, listed
-from gapkernel.formats.request import Request
-from gapkernel.formats.sources import Source, is_hidden, opened
+from gapkernel.formats.brackets import NEWICK, read_brackets, read_svmlight_tk
+from gapkernel.formats.dependencies import CONLLU_START, read_conll, read_conllu
+from gapkernel.formats.fasta import read_fasta, read_fastq
+from gapkernel.formats.genome import BED_START, read_bed
+from gapkernel.formats.json_files import SEVERAL_OBJECTS, read_json, read_json_lines
+from gapkernel.formats.lines import read_document, read_fasttext, read_lines, read_smiles
+from gapkernel.formats.records import LabelList, ReadError, Reading, Records, listed
+from gapkernel.formats.request import ITEM_NAMES, Request
+from gapkernel.formats.sources import Source, is_hidden
+from gapkernel.formats.spreadsheets import read_xlsx
+from gapkernel.formats.tables import read_csv, read_parquet, read_tsv
 from gapkernel.kernels.value import check_whole
-
-Batch = tuple[int, list[Record]]  # the number of records before it, and its own
 
 BATCH_RECORDS = 10_000
 BATCH_BYTES = 2**24  # of items, at which a batch ends early
@@ -28,6 +33,49 @@ _TOKEN_BYTES = 64  # and for each token of a list or node of a tree
 _PATH_KEYS = {"folder", "file"}  # the fields that a folder adds to its records
 # Notes about a data set, and the indexes and checksums that tools put beside it.
 _NOT_DATA = re.compile(r"(?i)(readme|licen[cs]e|copying|md5sums?)(\.(txt|md|rst|html))?|.*\.(fai|gzi|md5|sha256)")
+
+
+class Format(NamedTuple):
+    read: Callable[[Source, Request], Reading]
+    extensions: str
+    arguments: str = ""  # those of `read` that it takes, beside the format and the encoding
+    opening: str = "(?!)"  # a pattern for how such a file starts, where that tells it from plain lines
+
+
+_TAGGED = "skip label id where keep"
+_TABLE = f"{_TAGGED} column header"
+_CSV_HEADER = rf'(?i)(?=.*[,;])([\w "]*[,;])*"?({"|".join(ITEM_NAMES)})"?([,;][\w "]*)*\n'
+
+# The openings are tried in this order.
+FORMATS = {
+    "lines": Format(read_lines, "txt text", "skip"),
+    "document": Format(read_document, "", "skip"),
+    "fasta": Format(read_fasta, "fasta fa fas fna faa ffn", _TAGGED, r"([;#].*\n\s*)*>"),
+    "fastq": Format(read_fastq, "fastq fq", _TAGGED, r"@.*\n([A-Za-z.-]+\n)+\+"),
+    "jsonl": Format(read_json_lines, "jsonl ndjson", f"{_TAGGED} column", SEVERAL_OBJECTS),
+    "json": Format(read_json, "json", f"{_TABLE} sheet", r'(\[\s*)?\{\s*"|\[\s*(\[\s*)?"[^"]*"\s*[,\]]'),
+    "conllu": Format(read_conllu, "conllu", f"{_TAGGED} column shape", CONLLU_START),
+    "conll": Format(read_conll, "conll iob bio", f"{_TAGGED} column shape", r"-DOCSTART-"),
+    "trees": Format(read_brackets, "ptb mrg tree trees", "skip"),
+    "svmlight-tk": Format(read_svmlight_tk, "klp", "skip where keep column", r"(#.*\n)*.*\|BT(:\w+)?\|"),
+    "fasttext": Format(read_fasttext, "ft", "skip where keep", r"(.*\s)?__label__\S"),
+    "smiles": Format(read_smiles, "smi smiles ism cxsmiles", f"{_TABLE} delimiter", r"(?i)smiles( \w+)+\n"),
+    "bed": Format(read_bed, "bed narrowpeak broadpeak gappedpeak", f"{_TAGGED} genome width"),
+    "csv": Format(read_csv, "csv", f"{_TABLE} delimiter", _CSV_HEADER),
+    "tsv": Format(read_tsv, "tsv tab", f"{_TABLE} delimiter", r".*\S\t.*\S"),
+    "xlsx": Format(read_xlsx, "xlsx xlsm", f"{_TABLE} sheet"),
+    "parquet": Format(read_parquet, "parquet pq", "label id where keep column"),
+}
+_ANY_FORMAT = f"pass $format with one of {', '.join(FORMATS)}"
+_BY_EXTENSION = {extension: name for name, format in FORMATS.items() for extension in format.extensions.split()}
+# What a file is if it starts like that, though its name says otherwise, since it could not be read by its name.
+_MISNAMED = {"fasta": "fastq", "fastq": "fasta", "trees": "svmlight-tk"}
+_NOT_READ = {
+    **dict.fromkeys(["nwk", "newick", "nex", "nexus"], NEWICK),
+    **dict.fromkeys(["vcf", "bcf"], "it holds variants, not sequences; score a VCF file with the command variants"),
+    **dict.fromkeys(["tar", "tgz", "7z", "rar"], "it is an archive of files; unpack it, and read the folder"),
+    **dict.fromkeys(["xls", "xlsb", "ods", "numbers"], "this kind of spreadsheet is not read; save it as .xlsx or CSV"),
+}
 
 
 def read(
@@ -85,8 +133,8 @@ def read(
     (['dog'], ['0'], ['2'])
     """
     request = Request.of(**{name: value for name, value in locals().items() if name != "path"})
-    batches = _batches(path, request, BATCH_RECORDS, all_kept=True)
-    return _joined([record for _, batch in batches for record in batch], request)
+    (records,) = _batches(path, request)
+    return records
 
 
 def read_batches(path: str | os.PathLike[str], *, size: int = BATCH_RECORDS, **arguments: Any) -> Iterator[Records]:
@@ -109,47 +157,39 @@ def read_batches(path: str | os.PathLike[str], *, size: int = BATCH_RECORDS, **a
     ...     [batch.items for batch in gk.formats.read_batches(path, size=2)]
     [['cat', 'dog'], ['fish']]
     """
-    request = Request.of(**arguments)
-    batches = _batches(path, request, check_whole("size", size), all_kept=False)
-    return (_joined(batch, request, start) for start, batch in batches)
+    return _batches(path, Request.of(**arguments), check_whole("size", size))
 
 
-def _batches(path: str | os.PathLike[str], request: Request, size: int, all_kept: bool) -> Iterator[Batch]:
-    """With `all_kept` the caller keeps every batch, so together they must fit in memory."""
-    with opened(path, request.encoding, request.skip) as source:
-        free, kept, held = cache(available_memory), 0, 0
+def _batches(path: str | os.PathLike[str], request: Request, size: int | None = None) -> Iterator[Records]:
+    """Without a `size` there is exactly one batch, which must fit in memory. A record without an id gets its number."""
+    with request.opened(path) as source:
+        room = BATCH_BYTES if size else ALWAYS_FITS
         if source.file is not None and source.file.is_dir():
             records = _read_folder(source.file, source, request)
         else:
-            if all_kept and request.where is None and (request.format or source.extension) != "parquet":
-                _check_fits(source.size or 0, free, source)  # Parquet may have other large columns, which are not read
-            records = read_as(request.format or format_of(source, request), source, request)
-        for batch, weight in _grouped(records, size):
-            if all_kept:
-                _check_fits(held := held + weight + _RECORD_BYTES * len(batch), free, source)
-            yield kept, batch
-            kept += len(batch)
-        if request.where:
-            request.where.report(source, kept)
-
-
-def _grouped(records: Reading, size: int) -> Iterator[tuple[list[Record], int]]:
-    """The records in batches, each with the approximate bytes of its items. One without an id gets its number."""
-    batch: list[Record] = []
-    weight = 0
-    for number, record in enumerate(records, 1):
-        if record is not None:
+            # The size of the file tells at once, except that Parquet may have other large columns, which are not read.
+            if not size and request.where is None and (request.format or source.extension) != "parquet":
+                room = _room_for(source.size or 0, source)
+            records = _read_as(request.format or _format_of(source, request), source, request)
+        batch, start, weight, overhead = list[Any](), 0, 0, 0 if size else _RECORD_BYTES
+        for number, record in enumerate(records, 1):
+            if record is None:
+                continue
             item, name, label, kept = record
             batch.append((item, str(number), label, kept) if name is None else record)
-            weight += len(item) if type(item) is str else _weight(item)
-            if len(batch) == size or weight >= BATCH_BYTES:
-                yield batch, weight
-                batch, weight = [], 0
-    if batch:
-        yield batch, weight
+            weight += overhead + (len(item) if type(item) is str else _weight(item))
+            if weight >= room and not size:
+                room = _room_for(weight, source)
+            elif weight >= room or len(batch) == size:
+                yield _joined(batch, request, start)
+                batch, start, weight = [], start + len(batch), 0
+        if batch or not size:
+            yield _joined(batch, request, start)
+        if request.where:
+            request.where.report(source, start + len(batch))
 
 
-def _joined(records: list[Any], request: Request, start: int = 0) -> Records:
+def _joined(records: list[Any], request: Request, start: int) -> Records:
     items, ids, labels = ([record[part] for record in records] for part in range(3))
     columns = {name: [record[3][place] for record in records] for place, name in enumerate(request.keep)}
     if labels.count(None) == len(labels):
@@ -168,12 +208,64 @@ def _weight(item: Any) -> int:
     return len(item) if isinstance(item, str | bytes) else _TOKEN_BYTES
 
 
-def _check_fits(size: int, free: Callable[[], float], source: Source) -> None:
-    if size > ALWAYS_FITS and size > free():
-        raise MemoryError(
-            f"{source.file or 'standard input'} needs more than the {format_bytes(free())} of memory that is "
-            f"available; keep some records with where=, or read it in pieces by gapkernel.formats.read_batches"
-        )
+def _room_for(size: int, source: Source) -> float:
+    """The bytes that the records may take, which must be at least `size`. Small files do not ask the system."""
+    if size <= ALWAYS_FITS:
+        return ALWAYS_FITS
+    if size > (free := available_memory()):
+        cause = f"{source.called} needs more than the {format_bytes(free)} of memory that is available"
+        way_out = "keep some records with $where, or read it in pieces by gapkernel.formats.read_batches"
+        raise MemoryError(advice(cause, way_out))
+    return free
+
+
+def _read_as(format: str, source: Source, request: Request) -> Reading:
+    """The records of `source` in this format, which must take every argument that was given."""
+    if format not in FORMATS:
+        raise ReadError(f"there is no format {format!r}", _ANY_FORMAT)
+    own = FORMATS[format].arguments.split()
+    # One command may read peaks and FASTA files together, so the genome is not held against a file that needs none.
+    taken = ["format", "encoding", "remembered", "genome", *["width"] * (request.genome is not None), *own]
+    for name in Request.__annotations__:
+        if name not in taken and getattr(request, name) != getattr(Request, name):
+            raise ReadError(f"the {format} format has no {name}", f"leave out ${name}, or change $format")
+    request = replace(request, **{name: value for name, value in (request.remembered or {}).items() if name in own})
+    yield from FORMATS[format].read(source, request)
+    request.fields.finish()
+
+
+def _format_of(source: Source, request: Request) -> str:
+    """Plain lines can hold anything, so a file is not taken for them while it looks like something else."""
+    named = _named_format(source)
+    if named not in (None, "lines"):
+        return named
+    if request.genome is not None and re.match(BED_START, source.head.lstrip()):
+        return "bed"
+    if request.delimiter is not None:
+        return "tsv" if request.delimiter == "\t" else "csv"
+    likely = _likely_format(source)
+    if named == "lines" or source.file is None:
+        if likely:
+            way_out = "pass $format, or $format if each line is an item"
+            raise ReadError(f"it looks like {likely}", way_out, format=[likely, "lines"])
+        return "lines"
+    if likely in (None, "tsv"):
+        raise ReadError("its name does not tell its format", _ANY_FORMAT)
+    return likely
+
+
+def _named_format(source: Source) -> str | None:
+    """The format that the extension stands for."""
+    if source.extension in _NOT_READ:
+        raise ReadError(_NOT_READ[source.extension])
+    named = _BY_EXTENSION.get(source.extension)
+    return _MISNAMED[named] if named in _MISNAMED and _likely_format(source) == _MISNAMED[named] else named
+
+
+def _likely_format(source: Source) -> str | None:
+    """The format that the text starts like."""
+    start = source.head.lstrip()[: 2**16]
+    return next((name for name, format in FORMATS.items() if re.match(format.opening, start)), None)
 
 
 def _read_folder(folder: Path, whole: Source, request: Request) -> Reading:
@@ -196,28 +288,23 @@ def _read_folder(folder: Path, whole: Source, request: Request) -> Reading:
         about = {"folder": top or "", "file": path}
         if request.where and not request.where.keeps({key: about[key] for key in tested}):
             continue
-        try:
-            with Source(folder / name, request.encoding, request.skip) as source:
-                format = request.format or named_format(source) or "lines"
-                if not request.format and format == "lines":
-                    format = "document"
-                    appearances.setdefault(likely_format(source), path)
-                if format == "document" and inner.where:
-                    raise ReadError("a file of plain text has no fields; give where= the key 'folder' or 'file'")
-                formats.setdefault(format, path)
-                yield from _named(read_as(format, source, inner), about, by_folder, request.keep)
-        except ReadError as error:
-            raise ReadError(f"{path}: {error}") from None
+        with Source(folder / name, request.encoding, request.skip, called=path) as source:
+            format = request.format or _named_format(source) or "lines"
+            if not request.format and format == "lines":
+                format = "document"
+                appearances.setdefault(_likely_format(source), path)
+            if format == "document" and inner.where:
+                raise ReadError("a file of plain text has no fields", "give $where the key 'folder' or 'file'")
+            formats.setdefault(format, path)
+            yield from _named(_read_as(format, source, inner), about, by_folder, request.keep)
     if not appearances.keys() & {None, "tsv"}:  # among real documents, one may well start like FASTA
         for likely, path in appearances.items():
-            raise ReadError(
-                f"{path} looks like {likely}; pass format={likely!r}, or format='document' if each file is an item"
-            )
+            way_out = "pass $format, or $format if each file is an item"
+            raise ReadError(f"{path} looks like {likely}", way_out, format=[likely, "document"])
     if "document" in formats and len(formats) > 1:
-        raise ReadError(
-            f"{formats.pop('document')} is plain text, beside files of {' and '.join(formats)}; "
-            f"move it away if it is not data, or pass format='document' if each file is an item"
-        )
+        cause = f"{formats.pop('document')} is plain text, beside files of {' and '.join(formats)}"
+        way_out = "move it away if it is not data, or pass $format if each file is an item"
+        raise ReadError(cause, way_out, format="document")
 
 
 def _named(records: Reading, about: dict[str, str], by_folder: bool, keep: tuple[str, ...]) -> Reading:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gapkernel.advice import advice
+
 # A reader yields (item, id, label, the cells of `keep`) for each record, with None for an id or a label that the file
 # does not give. In place of a record that `where` leaves out it yields None, so that the others keep their numbers.
 Record = tuple[Any, str | None, str | None, Sequence[str]]
@@ -26,6 +28,14 @@ class ReadError(ValueError):
     ...         print(str(error).removeprefix(f"{path}: "))
     it has no column named 'kind', only 'id', 'body'; choose one with label=
     """
+
+    def __init__(self, cause: str, way_out: str = "", /, **values: Any) -> None:
+        super().__init__(advice(cause, way_out, **values))
+
+    def at(self, place: str) -> ReadError:
+        """The same error, after the name of the file or the line in which it arose."""
+        cause, way_out, values = self.args[0].parts
+        return ReadError(f"{place}: {cause}", way_out, **values)
 
 
 @dataclass(frozen=True, repr=False)

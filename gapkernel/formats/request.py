@@ -5,15 +5,16 @@ In a column's name, letter case and surrounding spaces do not count.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gapkernel.cached import cached_property
 from gapkernel.formats.records import ReadError, Record, as_label, as_text, listed, shown
 from gapkernel.formats.sources import Source, without_packing
 from gapkernel.kernels.value import check_flag, check_whole
@@ -49,55 +50,73 @@ class Request:
 
     @staticmethod
     def of(**arguments: Any) -> Request:
-        for name in arguments.keys() - _CHECKS.keys():
+        for name in arguments.keys() - Request.__annotations__.keys():
             raise TypeError(f"read has no argument {name!r}")
         given = _checked(arguments)
         remembered = {name: value for name, value in given.pop("remembered", {}).items() if name not in given}
         return Request(**given, remembered=remembered)
 
+    def opened(self, path: str | os.PathLike[str]) -> Source:
+        """The source at `path`, where "-" is standard input."""
+        file = None if path == "-" else Path(path).expanduser()
+        return Source(file, self.encoding, self.skip, called=str(file or "standard input"))
+
     def insists_on(self, argument: str) -> bool:
         """Whether the caller gave this argument, so that a file without such a thing is at fault."""
         return getattr(self, argument) is not None and argument not in (self.remembered or ())
 
+    @property
+    def first_column(self) -> str | None:
+        return self.column[0] if isinstance(self.column, tuple) else self.column
 
+    @cached_property
+    def fields(self) -> Fields:
+        """What makes the records of a file that has no columns. Each file is read with its own copy of the request."""
+        return Fields(self)
+
+
+@dataclass(frozen=True)
 class Where:
     """The test of `where`. It remembers some of the values that it turns down, to explain a result that surprises."""
 
-    def __init__(self, wanted: Mapping[Any, Any]) -> None:
-        if not isinstance(wanted, Mapping):
-            raise TypeError(f"where must be a dict such as {{'split': 'train'}}, not {wanted!r}")
-        self.wanted = {str(key): _spellings(values) for key, values in wanted.items()}
-        self._others: dict[str, dict[str, None]] = {key: {} for key in self.wanted}
+    wanted: dict[str, frozenset[str]]
+    others: dict[str, dict[str, None]]
 
     def without(self, keys: Iterable[str]) -> Where | None:
         """The test of the other keys, which shares this one's memory, or None if there are no others."""
-        rest = copy(self)
-        rest.wanted = {key: values for key, values in self.wanted.items() if key not in keys}
-        return rest if rest.wanted else None
+        wanted = {key: values for key, values in self.wanted.items() if key not in keys}
+        return replace(self, wanted=wanted) if wanted else None
 
     def keeps(self, values: Mapping[str, Any]) -> bool:
         """Whether a record with these values, by key of `wanted`, is kept."""
         for key, value in values.items():
             if (text := as_text(value).strip()) not in self.wanted[key]:
-                if len(self._others[key]) < _VALUES_REMEMBERED:
-                    self._others[key][text] = None
+                if len(self.others[key]) < _VALUES_REMEMBERED:
+                    self.others[key][text] = None
                 return False
         return True
 
     def report(self, source: Source, kept: int) -> None:
         """Raise if no record was kept, and warn of values that missed only by their case or by a decimal point."""
-        for key, others in self._others.items():
+        for key, others in self.others.items():
             near = set(map(_roughly, self.wanted[key]))
             if kept and (missed := [text for text in others if _roughly(text) in near]):
-                source.warn(f"records whose {key!r} is {listed(missed)} are left out", "list that too in where=")
-        if not kept and any(self._others.values()):
+                source.warn(f"records whose {key!r} is {listed(missed)} are left out", "list that too in $where")
+        if not kept and any(self.others.values()):
             test = " and ".join(f"{key!r} equal to {listed(sorted(values))}" for key, values in self.wanted.items())
             found = [
                 f"{key!r} is {listed(list(others))}" if any(others) else f"none has a {key!r}"
-                for key, others in self._others.items()
+                for key, others in self.others.items()
                 if others
             ]
-            raise ReadError(f"no record has {test} ({', and '.join(found)}); change where=")
+            raise ReadError(f"no record has {test} ({', and '.join(found)})", "change $where")
+
+
+def _check_where(where: Any) -> Where | None:
+    if not isinstance(where, Mapping):
+        raise TypeError(f"where must be a dict such as {{'split': 'train'}}, not {where!r}")
+    wanted = {str(key): _spellings(values) for key, values in where.items()}
+    return Where(wanted, {key: {} for key in wanted}) if wanted else None
 
 
 def _spellings(values: Any) -> frozenset[str]:
@@ -134,20 +153,17 @@ def _check_delimiter(delimiter: Any) -> str:
 
 
 def _checked(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _CHECKS[name](value) for name, value in arguments.items() if value is not None}
+    return {name: _CHECKS.get(name, str)(value) for name, value in arguments.items() if value is not None}
 
 
+# Any other argument is text.
 _CHECKS: dict[str, Any] = {
     "format": lambda format: without_packing(str(format).lower()) or None,
     "column": _check_column,
-    "label": str,
-    "encoding": str,
     "delimiter": _check_delimiter,
-    "id": str,
     "header": lambda header: check_flag("header", header),
     "skip": lambda skip: check_whole("skip", skip, least=0),
-    "where": lambda where: None if where == {} else Where(where),
-    "sheet": str,
+    "where": _check_where,
     "shape": lambda shape: str(shape).lower(),
     "keep": lambda names: tuple(dict.fromkeys(map(str, [names] if isinstance(names, str | int) else names))),
     "genome": lambda path: Path(path).expanduser(),
@@ -193,18 +209,14 @@ def item_places(names: tuple[str, ...], column: str | tuple[str, ...] | None) ->
     return [find_column(names, "column", given) or 0 for given in (column if isinstance(column, tuple) else [column])]
 
 
-def first_column(request: Request) -> str | None:
-    return request.column[0] if isinstance(request.column, tuple) else request.column
-
-
 def find_column(names: Sequence[str], argument: str, given: str | None) -> int | None:
     """The place of the column that `argument` names. Only an id or a label that was not asked for may be absent."""
     found = candidates(names, argument, given)
     if len(found) > 1:
-        way_out = f"choose one with {argument}=" if len({names[place] for place in found}) > 1 else "rename one"
-        raise ReadError(f"it has the columns {listed([names[place] for place in found])}; {way_out}")
+        way_out = f"choose one with ${argument}" if len({names[place] for place in found}) > 1 else "rename one"
+        raise ReadError(f"it has the columns {listed([names[place] for place in found])}", way_out)
     if not found and (given is not None or argument == "column"):
-        raise ReadError(missing_column(names, argument, given))
+        raise missing_column(names, argument, given)
     return found[0] if found else None
 
 
@@ -216,9 +228,11 @@ def candidates(names: Sequence[str], argument: str, given: str | None) -> list[i
     return exact or [place for place, name in enumerate(names) if name.strip().casefold() in folded]
 
 
-def missing_column(names: Sequence[str], argument: str, given: str | None) -> str:
+def missing_column(names: Sequence[str], argument: str, given: str | None, also: str = "", **values: Any) -> ReadError:
+    """`also` and `values` add other ways out."""
     wanted = ", ".join(ITEM_NAMES[:-1]) + f" or {ITEM_NAMES[-1]}" if given is None else repr(given)
-    return f"it has no column named {wanted}, only {listed(names)}; choose one with {argument}="
+    cause = f"it has no column named {wanted}, only {listed(names)}"
+    return ReadError(cause, f"choose one with ${argument}{also}", **values)
 
 
 class Fields:
@@ -242,16 +256,15 @@ class Fields:
             self._unseen = [wanted for wanted in self._unseen if _key(tuple(fields), *wanted) is None]
         own, label = _field(fields, "id", request.id), _field(fields, "label", request.label)
         if own is None and request.id is not None:
-            raise ReadError(
-                f"record {number} has no {request.id!r}, only {listed(list(fields))}; add it, or change id="
-            )
+            cause = f"record {number} has no {request.id!r}, only {listed(list(fields))}"
+            raise ReadError(cause, "add it, or change $id")
         kept = [as_text(_field(fields, "keep", key)) for key in request.keep]
         return item, as_text(own) or name, None if label is None else as_label(label), kept
 
     def finish(self) -> None:
         """Raise if there were records, and none had a field that was asked for."""
         for argument, name in self._unseen if self._first else ():
-            raise ReadError(f"no record has {name!r}, and the first has {listed(self._first)}; change {argument}=")
+            raise ReadError(f"no record has {name!r}, and the first has {listed(self._first)}", f"change ${argument}")
 
 
 def _field(fields: Mapping[str, Any], argument: str, given: str | None) -> Any:

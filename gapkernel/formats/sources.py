@@ -7,19 +7,19 @@ import codecs
 import gzip
 import io
 import lzma
-import os
 import re
 import sys
 import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain, islice, takewhile
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
+from gapkernel.advice import advice
 from gapkernel.cached import cached_property
 from gapkernel.core.memory import format_bytes
 from gapkernel.extras import require
@@ -41,17 +41,18 @@ _BGZF = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)  # and one of bgzip's,
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003")  # its empty last block, less the zeros at the end
 _PACKED_ENDING = re.compile(r"(^|\.)(b?gz|bz2|xz|zst|zip)$")
 _NOT_TEXT = {
-    ZIP: "it is an Excel workbook, not text; pass format='xlsx'",
-    b"PAR1\x15": "it is Parquet, not text; pass format='parquet'",
+    ZIP: advice("it is an Excel workbook, not text", "pass $format", format="xlsx"),
+    b"PAR1\x15": advice("it is Parquet, not text", "pass $format", format="parquet"),
     b"\xd0\xcf\x11\xe0": "it is an old or a locked Office file, not text; save it as .xlsx with no password",
     b"ARROW1\0": "it is an Arrow file, which is not read; save it as Parquet",
 }
-
-
-class Compression(NamedTuple):
-    name: str
-    magic: tuple[bytes, ...]  # how such a file starts
-    unpack: Callable[[IO[bytes]], Iterator[bytes]]
+# For each kind of compression: how such a file starts, and what turns it into blocks of its content.
+_COMPRESSIONS: dict[str, tuple[bytes, Callable[[IO[bytes]], Iterator[bytes]]]] = {
+    "gzip": (rb"\x1f\x8b", lambda file: _blocks(gzip.GzipFile(fileobj=file))),
+    "bzip2": (rb"BZh(\d1AY&SY|9\x17rE8)", lambda file: _streams(bz2.BZ2Decompressor, file)),
+    "xz": (rb"\xfd7zXZ\0", lambda file: _streams(lzma.LZMADecompressor, file)),
+    "Zstandard": (rb"\x28\xb5\x2f\xfd", lambda file: _blocks(_zstandard(file))),
+}
 
 
 def _streams(decompressor: Callable[[], Any], file: IO[bytes]) -> Iterator[bytes]:
@@ -75,22 +76,8 @@ def _streams(decompressor: Callable[[], Any], file: IO[bytes]) -> Iterator[bytes
         raise EOFError("it ends in the middle of a stream")
 
 
-def _gzip(file: IO[bytes]) -> Iterator[bytes]:
-    return _blocks(gzip.GzipFile(fileobj=file))
-
-
-def _zstandard(file: IO[bytes]) -> Iterator[bytes]:
-    return _blocks(require("pyarrow", "formats").CompressedInputStream(file, "zstd"))
-
-
-COMPRESSIONS = [
-    Compression("gzip", (b"\x1f\x8b",), _gzip),
-    Compression(
-        "bzip2", (b"BZh9\x17rE8", *(b"BZh%d1AY&SY" % n for n in range(10))), partial(_streams, bz2.BZ2Decompressor)
-    ),
-    Compression("xz", (b"\xfd7zXZ\0",), partial(_streams, lzma.LZMADecompressor)),
-    Compression("Zstandard", (b"\x28\xb5\x2f\xfd",), _zstandard),
-]
+def _zstandard(file: IO[bytes]) -> IO[bytes]:
+    return require("pyarrow", "formats").CompressedInputStream(file, "zstd")
 
 
 class Source(ExitStack):
@@ -99,18 +86,21 @@ class Source(ExitStack):
     Args:
         file: its path, or None for standard input.
         skip: how many lines to blank out. They stay as empty lines, so that messages count lines as an editor does.
-        wrap: whether a long line comes in several pieces, so that not even a whole line is held.
+        called: its name, to put before an error in reading it.
     """
 
-    def __init__(self, file: Path | None, encoding: str = "utf-8-sig", skip: int = 0, wrap: bool = False) -> None:
+    def __init__(self, file: Path | None, encoding: str = "utf-8-sig", skip: int = 0, called: str = "") -> None:
         super().__init__()
-        self.file, self.encoding, self.skip, self._wrap = file, encoding, skip, wrap
+        self.file, self.encoding, self.skip, self.called = file, encoding, skip, called
         self._name, self._packed = without_packing("./" + file.name.lower()) if file else "", False
         self.size = file.stat().st_size if file and file.is_file() else None
         self.unit, self._doubts = "line", dict[tuple[str, str], list[int]]()  # what messages call a row
+        self.wrap = False  # if a reader sets it, a long line comes in pieces, so that not even a whole line is held
 
-    def __exit__(self, kind: Any, *details: Any) -> None:
-        super().__exit__(kind, *details)
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
+        super().__exit__(kind, error, trace)
+        if isinstance(error, ReadError) and self.called:
+            raise error.at(self.called) from None
         for (cause, way_out), (first, count) in self._doubts.items() if kind is None else ():
             self.warn(f"{cause.format(counted(count, 'row'))}, first on {self.unit} {first}", way_out)
 
@@ -118,8 +108,8 @@ class Source(ExitStack):
         """Note a row that may not be as its author meant. Each kind gets one warning at the end, with a count at {}."""
         self._doubts.setdefault((cause, way_out), [line, 0])[1] += 1
 
-    def warn(self, cause: str, way_out: str) -> None:
-        warnings.warn(f"{cause}, in {self.file or 'standard input'}; {way_out}", stacklevel=2)
+    def warn(self, cause: str, way_out: str, **values: Any) -> None:
+        warnings.warn(advice(f"{cause}, in {self.file or 'standard input'}", way_out, **values), stacklevel=2)
 
     @cached_property
     def extension(self) -> str:
@@ -175,9 +165,9 @@ class Source(ExitStack):
         start, packed, name, total = self.stored.peek(), _Stream(_blocks(self.stored)), "zip", 0
         try:
             blocks = self._zipped_file() if start.startswith(ZIP) else None
-            for compression in COMPRESSIONS:
-                if start.startswith(compression.magic):
-                    name, blocks = compression.name, compression.unpack(io.BufferedReader(packed))
+            for compression, (opening, unpack) in _COMPRESSIONS.items():
+                if re.match(opening, start):
+                    name, blocks = compression, unpack(io.BufferedReader(packed))
             self._packed = blocks is not None
             for block in blocks or ():
                 # A pipe has no size, so its expansion is measured against the bytes that it has given so far.
@@ -217,10 +207,8 @@ class Source(ExitStack):
             size += len(line)
         head = "".join(line[:BLOCK] for line in first).replace("\r", "\n")
         if "\0\n\0" in head:
-            raise ReadError(
-                "it has the zero bytes of UTF-16; "
-                "pass encoding='utf-16', or if it has no byte-order mark encoding='utf-16-le' or encoding='utf-16-be'"
-            )
+            way_out = "pass $encoding, or if it has no byte-order mark $encoding or $encoding"
+            raise ReadError("it has the zero bytes of UTF-16", way_out, encoding=["utf-16", "utf-16-le", "utf-16-be"])
         return head, chain(first, lines)
 
     def _decoded(self) -> Iterator[str]:
@@ -228,14 +216,13 @@ class Source(ExitStack):
         try:
             text = io.TextIOWrapper(self.binary, self.encoding, newline="")
             while piece := text.read(min(BLOCK, LONGEST_LINE) // 4):
-                if len(rest := text.readline(BLOCK if self._wrap else LONGEST_LINE + 1)) > LONGEST_LINE:
-                    raise ReadError(f"a line is longer than the limit of {LONGEST_LINE:,} characters; check format=")
+                if len(rest := text.readline(BLOCK if self.wrap else LONGEST_LINE + 1)) > LONGEST_LINE:
+                    raise ReadError(f"a line is longer than the limit of {LONGEST_LINE:,} characters", "check $format")
                 # Files that were joined keep a byte-order mark each.
                 yield (piece + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n").replace("\r\n", "\n")
         except LookupError:
-            raise ReadError(
-                f"there is no encoding {self.encoding!r}; try encoding='cp1252' or encoding='utf-16'"
-            ) from None
+            cause = f"there is no encoding {self.encoding!r}"
+            raise ReadError(cause, "try $encoding or $encoding", encoding=["cp1252", "utf-16"]) from None
         except UnicodeError as error:
             raise _undecodable(error, self.encoding, self.binary.raw.line) from None
 
@@ -251,19 +238,6 @@ class Handle(io.TextIOBase):
 
     def read(self, size: int | None = -1, /) -> str:
         return "" if size == 0 else "".join(self)
-
-
-@contextmanager
-def opened(
-    path: str | os.PathLike[str], encoding: str = "utf-8-sig", skip: int = 0, wrap: bool = False
-) -> Iterator[Source]:
-    """The source at `path`, where "-" is standard input. An error in reading it is given its name."""
-    file = None if path == "-" else Path(path).expanduser()
-    try:
-        with Source(file, encoding, skip, wrap) as source:
-            yield source
-    except ReadError as error:
-        raise ReadError(f"{file or 'standard input'}: {error}") from None
 
 
 def without_packing(name: str) -> str:
@@ -308,8 +282,9 @@ def _undecodable(error: UnicodeError, encoding: str, line: int) -> ReadError:
     if isinstance(error, UnicodeDecodeError):
         line -= error.object.count(b"\n", error.start)
         cause = f"line {line} is not {encoding.removesuffix('-sig')} text (byte {error.object[error.start]:#04x})"
-    named = " or ".join(f"encoding={name!r}" for name in others if codecs.lookup(name).name != given)
-    return ReadError(f"{cause}; name the file's encoding, such as {named}")
+    others = [name for name in others if codecs.lookup(name).name != given]
+    named = " or ".join(["$encoding"] * len(others))
+    return ReadError(cause, f"name the file's encoding, such as {named}", encoding=others)
 
 
 def _blocks(file: Any) -> Iterator[bytes]:

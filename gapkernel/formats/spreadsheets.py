@@ -31,7 +31,7 @@ def read_xlsx(source: Source, request: Request) -> Reading:
         return
     texts = [(number, list(map(_text, values))) for number, values in top]
     if (start := find_header(texts, request, "row") if request.header else 0) is None:
-        raise no_header(texts[0][1], request, ", or skip= if it is a title")
+        raise no_header(texts[0][1], request, titled=True)
     header, names = top[start][1], texts[start][1]
     if not request.header:  # a row ends at its last filled cell, so the first may be the shorter
         names += [""] * (max(len(values) for _, values in top) - len(names))
@@ -67,10 +67,8 @@ def _faults() -> Iterator[None]:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise
         cause = str(error).partition("\n")[0]
-        raise ReadError(
-            f"it is not a whole Excel workbook ({cause}); save it again as .xlsx with no password, "
-            f"or if it is text pass its format=, such as format='csv'"
-        ) from None
+        way_out = "save it again as .xlsx with no password, or if it is text pass its $format, such as $format"
+        raise ReadError(f"it is not a whole Excel workbook ({cause})", way_out, format=[None, "csv"]) from None
 
 
 def _chosen_sheet(workbook: Any, name: str | None) -> Any:
@@ -79,12 +77,12 @@ def _chosen_sheet(workbook: Any, name: str | None) -> Any:
     if name is not None:
         found = candidates(titles, "sheet", name) or [place for place in range(len(titles)) if name == str(place + 1)]
         if not found:
-            raise ReadError(f"it has no sheet {name!r}, only {listed(titles)}; choose one with sheet=")
+            raise ReadError(f"it has no sheet {name!r}, only {listed(titles)}", "choose one with $sheet")
         return sheets[found[0]]
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
     filled = [sheet for sheet in visible if any(_is_filled(values) for _, values in _rows(sheet))]
     if len(filled) > 1 or not sheets:
-        raise ReadError(f"it has the sheets {listed([sheet.title for sheet in filled])}; choose one with sheet=")
+        raise ReadError(f"it has the sheets {listed([sheet.title for sheet in filled])}", "choose one with $sheet")
     return (filled or sheets)[0]
 
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from gapkernel.extras import require
 from gapkernel.formats.records import ReadError, Reading, Record, counted, numbered, shown
-from gapkernel.formats.request import Columns, Request, candidates, first_column, missing_column
+from gapkernel.formats.request import Columns, Request, candidates, missing_column
 from gapkernel.formats.sources import LONGEST_LINE, Source, check_expansion
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
@@ -38,7 +38,7 @@ def table_columns(first: Sequence[str], request: Request) -> Columns:
     """The columns of a table with this first row. Without a header they are numbered, and a lone one is the items."""
     if not request.header and request.column is None:
         if len(first) > 1:
-            raise ReadError(f"its columns are numbered 1 to {len(first)}; choose one with column=")
+            raise ReadError(f"its columns are numbered 1 to {len(first)}", "choose one with $column")
         request = replace(request, column="1")
     return Columns(first if request.header else numbered(first), request)
 
@@ -50,23 +50,20 @@ def find_header(rows: Sequence[Row], request: Request, unit: str) -> int | None:
     than it, or are comments, or it names the ids or the labels too.
     """
     for place, (number, names) in enumerate(rows):
-        if candidates(names, "column", first_column(request)):
+        if candidates(names, "column", request.first_column):
             known = candidates(names, "label", request.label) or candidates(names, "id", request.id)
             above = (cells for _, cells in rows[:place] if not cells[0].startswith("#"))
             if not known and any(_filled(cells) >= _filled(names) for cells in above):
-                raise ReadError(
-                    f"the header may be on {unit} {number}, under a title; "
-                    f"pass skip={number - 1}, or else choose a column of the first row with column="
-                )
+                way_out = "pass $skip, or else choose a column of the first row with $column"
+                raise ReadError(f"the header may be on {unit} {number}, under a title", way_out, skip=number - 1)
             return place
     return None
 
 
-def no_header(names: Sequence[str], request: Request, also: str = "") -> ReadError:
-    return ReadError(
-        f"{missing_column(names, 'column', first_column(request))}, "
-        f"or pass header=False if the first row is a record{also}"
-    )
+def no_header(names: Sequence[str], request: Request, titled: bool, skip: int | None = None) -> ReadError:
+    """With `titled` these names may be a title, which takes `skip` lines if that is known."""
+    also = ", or pass $header if the first row is a record" + ", or $skip if it is a title" * titled
+    return missing_column(names, "column", request.first_column, also, header=False, skip=skip)
 
 
 def table_record(columns: Columns, cells: list[str], line: int, source: Source) -> Record | None:
@@ -93,7 +90,7 @@ def _read_delimited(source: Source, request: Request, usual: str) -> Reading:
     needed, width = columns.used[-1] + 1, max(place for place, name in enumerate(names) if name.strip()) + 1
     cure = (
         f"remove a row that is a comment or a total, or put quotes around text that holds a line break or "
-        f"{_named(delimiter)}, or check delimiter={'' if request.header else ' and skip='}"
+        f"{_named(delimiter)!r}, or check $delimiter{'' if request.header else ' and $skip'}"
     )
     for line, cells in rows if request.header else chain([first], rows):
         if request.header and cells == names and width > 1:  # files that were joined keep a header each
@@ -105,10 +102,8 @@ def _read_delimited(source: Source, request: Request, usual: str) -> Reading:
             source.doubt(line, "what may be a comment is read as a record in {}", "if it is one, remove it")
         if len(cells) != width:
             if len(cells) < needed or any(map(str.strip, cells[len(names) :])):
-                raise ReadError(
-                    f"line {line} has {counted(len(cells), 'cell')} where the first row has {len(names)}, "
-                    f"ending in {shown(cells[-1])}; {cure}"
-                )
+                cause = f"line {line} has {counted(len(cells), 'cell')} where the first row has {len(names)}"
+                raise ReadError(f"{cause}, ending in {shown(cells[-1])}", cure)
             if len(cells) < width:
                 source.doubt(line, "cells are missing from {}", cure)
             elif any(map(str.strip, cells[width:])):
@@ -141,14 +136,15 @@ def _layout(head: str, request: Request, usual: str) -> tuple[int, str, bool]:
         ]
         found = [tried for tried in fitting if find_header(splits[tried][:count], request, "line") == count - 1]
         if len(found) > 1 and usual not in found:
-            raise ReadError(f"its columns may be split by {' or '.join(map(_named, found))}; choose with delimiter=")
+            marks = " or ".join(repr(_named(mark)) for mark in found)
+            raise ReadError(f"its columns may be split by {marks}", "choose with $delimiter")
         if found:
             return number, found[0], line.count(found[0]) == line.count(found[0] + " ") > 0
     if not lines:
         return start, usual, False
     delimiter = present[0] if present else usual
-    below = delimiter not in first and next((number for number, line in lines if delimiter in line), None)
-    raise no_header(_cells(first, delimiter), request, f", or skip={below - 1} if it is a title" if below else "")
+    below = 0 if delimiter in first else next((number for number, line in lines if delimiter in line), 0)
+    raise no_header(_cells(first, delimiter), request, titled=below > 0, skip=below - 1)
 
 
 def _rows(lines: Iterator[tuple[int, str]], delimiter: str, quoted: bool | None, spaced: bool) -> Iterator[Row]:
@@ -177,10 +173,9 @@ def _quoted_rows(lines: Iterator[str], first: int, delimiter: str, spaced: bool)
                 yield line, cells
             line = first + reader.line_num
     except _own_csv().Error as error:
-        raise ReadError(
-            f"the row on line {line} has a stray or unclosed quotation mark ({error}); double it inside quotes, "
-            f"or if the file is unquoted pass format='tsv' delimiter={_named(delimiter)}"
-        ) from None
+        cause = f"the row on line {line} has a stray or unclosed quotation mark ({error})"
+        way_out = "double it inside quotes, or if the file is unquoted pass $format $delimiter"
+        raise ReadError(cause, way_out, format="tsv", delimiter=_named(delimiter)) from None
 
 
 def _is_quoted(text: str, line: int, first: bool, bare_comma: bool) -> bool:
@@ -196,10 +191,9 @@ def _is_quoted(text: str, line: int, first: bool, bare_comma: bool) -> bool:
     if '"' in rest or (len(cells) == 1 and text.count('"') % 2):
         return False
     if "\n" in inside and len({row.count("\t") for row in text.splitlines() if row.strip()}) == 1:
-        raise ReadError(
-            f"the quotation marks from line {line} on may join lines into one cell; if so pass format='csv' "
-            f"delimiter='tab', and if they belong to the text format='tsv' delimiter='tab'"
-        )
+        cause = f"the quotation marks from line {line} on may join lines into one cell"
+        way_out = "if so pass $format $delimiter, and if they belong to the text $format $delimiter"
+        raise ReadError(cause, way_out, format=["csv", "tsv"], delimiter=["tab", "tab"])
     every_text = first and not any(map(str.isalpha, re.sub(r"\b(NA|TRUE|FALSE|e)\b", "", rest)))
     return every_text or bool(re.search(r'["\t\n]', inside)) or ("," in inside and not bare_comma and "," not in rest)
 
@@ -223,7 +217,7 @@ def _filled(cells: Sequence[str]) -> int:
 
 
 def _named(delimiter: str) -> str:
-    return repr("tab" if delimiter == "\t" else delimiter)
+    return "tab" if delimiter == "\t" else delimiter
 
 
 def read_parquet(source: Source, request: Request) -> Reading:
@@ -241,7 +235,7 @@ def read_parquet(source: Source, request: Request) -> Reading:
             yield record
     except (arrow.ArrowException, OSError) as error:
         cause = str(error).partition("\n")[0]
-        raise ReadError(f"it is not a whole Parquet file ({cause}); fetch it again, or check format=") from None
+        raise ReadError(f"it is not a whole Parquet file ({cause})", "fetch it again, or check $format") from None
 
 
 def _parquet_rows(table: Any, file: IO[bytes], names: dict[int, str]) -> Iterator[dict[int, Any]]:
@@ -258,4 +252,4 @@ def _check_item(value: Any, name: str, number: int, alone: bool) -> None:
     if value is None:
         raise ReadError(f"row {number} has no value for {name!r}; drop such rows, or fill them with empty text")
     if alone and not isinstance(value, str | bytes | list):
-        raise ReadError(f"the {name!r} of row {number} is {shown(value)}, not text or a list; change column=")
+        raise ReadError(f"the {name!r} of row {number} is {shown(value)}, not text or a list", "change $column")
