@@ -55,6 +55,10 @@ class Engine(ABC):
         return self.rows is self.columns
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.columns)
+
+    @property
     def identity(self) -> Hashable:
         """A key for the cached self-values. It differs between engines whose self-values may differ on one encoding."""
         if self.norms_from is not None:
@@ -115,8 +119,8 @@ class Engine(ABC):
         return self.block(tile)[None]
 
     def self_derivatives(self, items: Any, band: Band, control: np.ndarray) -> Wide:
-        """The derivatives of `self_values`, by [path, item]."""
-        return Wide.of(np.zeros((0, len(band))))
+        """The derivatives of `self_values`, by [path, item]. By default no parameter changes them."""
+        return Wide.of(np.zeros((len(self.options.wrt), len(band))))
 
 
 MakeEngine = Callable[[Encoded, Encoded, Options], Engine]  # from the rows, the columns and the options

@@ -7,21 +7,22 @@ takes tile by tile.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.kernel import KernelLike
-from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
+from gapkernel.core.memory import check_memory
 from gapkernel.core.options import Options, ParameterPath
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP, Tile, mirrored
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import in_range
-from gapkernel.tiles.cutting import cut, power_of_two, share_of, threads
+from gapkernel.tiles.cutting import Layout, cut, power_of_two, share_of
 from gapkernel.tiles.norms import self_derivatives
 from gapkernel.tiles.sinks import scatter
 
@@ -43,12 +44,9 @@ def gradient(
     weights = {name: list(value) for name, value in parameters.items() if name in names and isinstance(value, Mapping)}
     paths = _paths(kernel, names)
     shape = len(rows), len(columns)
-    size = shape[0] * shape[1] * (1 + len(paths)) * np.dtype(options.dtype).itemsize
-    if size > ALWAYS_FITS and size > (free := available_memory()):
-        raise MemoryError(
-            f"a {shape[0]:,} × {shape[1]:,} matrix and its derivatives take {format_bytes(size)}, and "
-            f"{format_bytes(free)} of memory is available; pass fewer items, or fewer parameters in wrt="
-        )
+    size = math.prod(shape) * (1 + len(paths)) * np.dtype(options.dtype).itemsize
+    subject = f"a {shape[0]:,} × {shape[1]:,} matrix and its derivatives take"
+    check_memory(size, subject, "pass fewer items, or fewer parameters in $wrt")
     matrix, dtype = np.empty(shape, options.dtype), options.dtype
     derivatives = {name: np.empty((*shape, len(weights[name])) if name in weights else shape, dtype) for name in names}
     planes: list[np.ndarray] = [matrix]
@@ -56,21 +54,13 @@ def gradient(
         planes += list(np.moveaxis(derivatives[name], -1, 0)) if name in weights else [derivatives[name]]
 
     engine = _engine_of_jets(kernel, rows, columns, paths, options)
-    layout = cut(engine)
 
-    def fill(tile: Tile, control: np.ndarray) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            jet = engine.jet(tile)
-        for out, block in zip(planes, jet, strict=True) if not control[STOP] else ():
-            ceiling = engine.hints.ceiling if out is matrix else np.inf
-            block = np.ascontiguousarray(in_range(mirrored(block) if tile.diagonal else block, dtype, ceiling))
+    def fill(tile: Tile, jet: np.ndarray) -> None:
+        for out, block in zip(planes, jet, strict=True):
+            block = np.ascontiguousarray(in_range(block, dtype, engine.hints.ceiling if out is matrix else np.inf))
             scatter(block, tile.rows.indices, tile.columns.indices, engine.symmetric and not tile.diagonal, out)
 
-    engine.ready()
-    count, progress = threads(engine, layout, options), Progress(options.progress, "gradient")
-    run_each(
-        fill, layout.tiles(), share=partial(share_of, engine), threads=count, seconds=engine.seconds, progress=progress
-    )
+    _each_jet(engine, cut(engine), fill, lambda _: None)
     return matrix, derivatives
 
 
@@ -79,26 +69,16 @@ def weighted_gradient(
 ) -> np.ndarray:
     """The derivative of Σ_ij weights[i, j] · K(rows[i], columns[j]) by each number of the named parameters."""
     engine = _engine_of_jets(kernel, rows, columns, _paths(kernel, names), options)
-    edge = power_of_two(math.sqrt(JET_ENTRIES / engine.hints.planes))
-    layout, total = cut(engine, edge, edge), np.zeros(len(engine.options.wrt))
+    edge, total = power_of_two(math.sqrt(JET_ENTRIES / engine.hints.planes)), np.zeros(len(engine.options.wrt))
 
-    def summed(tile: Tile, control: np.ndarray) -> np.ndarray:
+    def summed(tile: Tile, jet: np.ndarray) -> np.ndarray:
         i, j = tile.rows.indices[:, None], tile.columns.indices
-        with np.errstate(over="ignore", invalid="ignore"):
-            derivatives, own = engine.jet(tile)[1:], weights[i, j].astype(np.float64, copy=False)
-            if tile.diagonal:
-                for plane in derivatives:
-                    mirrored(plane)
-            elif engine.symmetric:  # the tile also stands for its mirror image
-                own += weights[j, i]
-            return np.einsum("pij,ij->p", derivatives, own)
+        own = weights[i, j].astype(np.float64, copy=False)
+        if engine.symmetric and not tile.diagonal:  # the tile also stands for its mirror image
+            own += weights[j, i]
+        return np.einsum("pij,ij->p", jet[1:], own)
 
-    engine.ready()
-    count, progress = threads(engine, layout, options), Progress(options.progress, "gradient")
-    run_each(
-        summed, layout.tiles(), total.__iadd__, share=partial(share_of, engine),
-        threads=count, seconds=engine.seconds, progress=progress,
-    )  # fmt: skip
+    _each_jet(engine, cut(engine, edge, edge), summed, total.__iadd__)
     return total
 
 
@@ -118,6 +98,23 @@ def _paths(kernel: KernelLike, names: list[str]) -> tuple[ParameterPath, ...]:
         steps, value = name.split("__"), parameters[name]
         paths += [(*steps, n) for n in value] if isinstance(value, Mapping) else [tuple(steps)]
     return tuple(paths)
+
+
+def _each_jet(engine: Engine, layout: Layout, use: Callable[[Tile, np.ndarray], Any], collect: Callable) -> None:
+    """Call `use` with each tile and its whole jet, on the thread that computed it, and `collect` the results."""
+
+    def work(tile: Tile, control: np.ndarray) -> Any:
+        with np.errstate(over="ignore", invalid="ignore"):
+            jet = engine.jet(tile)
+            for plane in jet if tile.diagonal else ():
+                mirrored(plane)
+            return None if control[STOP] else use(tile, jet)
+
+    engine.ready()
+    run_each(
+        work, layout.tiles(), collect, share=partial(share_of, engine), threads=layout.threads(engine.options),
+        seconds=engine.seconds, progress=Progress(engine.options.progress, "gradient"),
+    )  # fmt: skip
 
 
 def _engine_of_jets(

@@ -14,32 +14,32 @@ import tempfile
 import threading
 import warnings
 import weakref
-from collections.abc import Hashable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.core.engine import Engine, MakeEngine
+from gapkernel.core.engine import Engine
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
-from gapkernel.core.options import Options
-from gapkernel.core.threads import run_each
+from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.cutting import ENTRY_BYTES, GRANULE, cut, threads
-from gapkernel.tiles.running import placed, run
+from gapkernel.tiles.cutting import ENTRY_BYTES, GRANULE, Layout, Scales, cut
+from gapkernel.tiles.running import run
 from gapkernel.tiles.sinks import ProductSink, Sink, scatter
-from gapkernel.tiles.store import identity_of
+from gapkernel.tiles.store import Store
 
 Home = np.ndarray | int  # a tile's block, or the block's offset in the file
+Placed = Callable[[], AbstractContextManager[Engine]]  # gives the engine, on this machine or on a cluster
 
-SLAB_BYTES = 2**25  # memory is taken in pieces of this size, and the free room is checked again before each
+RECHECK_BYTES = 2**25  # the free memory is checked again whenever this much more has been kept
 DISK_RESERVE, DISK_RESERVE_SHARE = 10**9, 0.1  # the file leaves the larger of these free, in bytes and of what was free
 TASK_ENTRIES = 2**20  # kept tiles are read in tasks of about this size
 IN_MEMORY = {"tmpfs", "ramfs"}  # file systems
@@ -50,70 +50,50 @@ class KeptTiles:
     """Computes the tiles of a matrix, and keeps as many as there is room for.
 
     Args:
-        make_engine, rows, columns, options: the matrix. `options.max_memory` is the engine's.
+        placed, scales: the matrix, and any factors for its rows and columns.
         memory: the most bytes of memory for the tiles. If that does not hold them all, the engine may be needed again,
             and has to share it.
         products: how often the matrix will probably be read, for the notice that some of it cannot be kept.
     """
 
-    def __init__(
-        self, make_engine: MakeEngine, rows: Encoded, columns: Encoded, options: Options, memory: float, products: int
-    ) -> None:
-        self.job: tuple[MakeEngine, Encoded, Encoded, Options] | None = make_engine, rows, columns, options
-        self.bytes = matrix_bytes(rows, columns, options.dtype)
-        with placed(*self.job) as engine:
-            self.layout = cut(engine)
-            if self.bytes > memory:
-                limit = options.max_memory or 0
-                edge = math.isqrt(int(RUNNING_SHARE * limit / ENTRY_BYTES)) // GRANULE * GRANULE
-                self.layout = cut(engine, *[max(edge, engine.hints.least_items, GRANULE)] * 2)
-                working = engine.hints.shared_bytes + max(int(RUNNING_SHARE * limit), self.layout.tile_bytes)
-                options, memory = replace(options, max_memory=min(working, limit)), memory - working
-            else:
-                memory = np.inf  # `bytes` leaves out the upper halves of the diagonal tiles
-            self.options, self.threads = options, threads(engine, self.layout, options)
-            self.homes = Homes(self.bytes, memory, options.dtype, spills=not isinstance(engine, StoredEngine))
-            if foreseen := self.homes.room < self.bytes:
-                self._give_notice(engine, self.homes.room, products)
-            wanted = takewhile(lambda _: not self.homes.is_full, self.layout.tiles())
-            run(engine, self.layout, wanted, self.homes, options)
-            if self.homes.is_full and not foreseen:  # others took the room meanwhile
-                self._give_notice(engine, min(self.homes.filled, self.bytes), products)
-        if not self.homes.is_full:
-            self.job = None  # which lets the engine go
+    def __init__(self, placed: Placed, scales: Scales, memory: float, products: int) -> None:
+        with placed() as engine:
+            options, size = engine.options, engine.pairs * np.dtype(engine.options.dtype).itemsize
+            # `size` leaves out the upper halves of the diagonal tiles, so a matrix that fits gets no limit.
+            layout, memory = _sharing_memory(engine, memory) if size > memory else (cut(engine), np.inf)
+            self.layout, self.threads = replace(layout, scales=scales), layout.threads(options)
+            self.task_entries = min(TASK_ENTRIES, ((options.max_memory or np.inf) - layout.shared_bytes) / 8)
+            spills = not isinstance(engine, StoredEngine)  # reading a stored matrix again costs little
+            self.homes = homes = Homes(size, memory, options.dtype, spills)
+            if spills and homes.room < size:
+                self._give_notice(engine, size, homes.room, products)
+            run(engine, self.layout, homes, takewhile(lambda _: not homes.is_full, self.layout.tiles()))
+            if spills and homes.is_full and homes.room >= size:  # others took the room meanwhile
+                self._give_notice(engine, size, min(homes.filled, size), products)
+        self.placed = placed if homes.is_full else None  # which otherwise lets the engine go
 
     def run(self, sink: Sink) -> None:
         """Give the sink every block, in the tiles' order."""
+        homes, tiles = self.homes, self.layout.tiles()
 
         def digest(batch: list[tuple[Home, Tile]], control: np.ndarray) -> list[Any]:
-            return [sink.digest(tile, self.homes.read(home, tile)) for home, tile in batch]
+            return [sink.digest(tile, homes.read(home, tile)) for home, tile in batch]
 
-        tiles, seconds = self.layout.tiles(), self.bytes / 8 * COSTS.stored_entry
+        kept, entries = zip(homes.places, tiles, strict=False), homes.filled // homes.dtype.itemsize
+        each = int(self.task_entries * len(homes.places) / max(entries, 1)) + 1
         run_each(
-            digest, self._batches(tiles), lambda pieces: list(map(sink.collect, pieces)),
-            threads=self.threads, seconds=seconds, share=lambda _: 0,
+            digest, iter(lambda: list(islice(kept, each)), []), lambda pieces: list(map(sink.collect, pieces)),
+            threads=self.threads, seconds=homes.filled / 8 * COSTS.stored_entry, share=lambda _: 0,
         )  # fmt: skip
-        if self.job is not None:
-            with placed(*self.job) as engine:
-                run(engine, self.layout, tiles, sink, replace(self.options, progress=False))
+        if self.placed is not None:  # the tiles that have no home are still in `tiles`
+            with self.placed() as engine:
+                run(engine, self.layout, sink, tiles, Progress(False))
 
-    def _batches(self, tiles: Iterator[Tile]) -> Iterator[list[tuple[Home, Tile]]]:
-        """The kept tiles with their homes. The others stay in `tiles`."""
-        batch, entries, most = [], 0, min(TASK_ENTRIES, (self.options.max_memory or np.inf) / 8)
-        for home, tile in zip(self.homes.places, tiles, strict=False):
-            batch.append((home, tile))
-            if (entries := entries + len(tile.rows) * len(tile.columns)) >= most:
-                yield batch
-                batch, entries = [], 0
-        yield batch
-
-    def _give_notice(self, engine: Engine, room: float, products: int) -> None:
-        if not self.homes.spills:  # reading a stored matrix again costs little
-            return
-        missing = 1 - room / self.bytes
+    def _give_notice(self, engine: Engine, size: int, room: float, products: int) -> None:
+        missing = 1 - room / size
         once = engine.seconds / (self.threads if engine.hints.device == "cpu" else 1)
         warnings.warn(
-            f"the kernel matrix takes {format_bytes(self.bytes)}, but memory and temporary files have room for only "
+            f"the kernel matrix takes {format_bytes(size)}, but memory and temporary files have room for only "
             f"{format_bytes(room)}, so each product computes {missing:.0%} of it again. Training may take "
             f"about {format_seconds(once * (1 + products * missing))} instead of {format_seconds(once)}; to avoid "
             "that, set TMPDIR to a folder on a disk with more room",
@@ -121,24 +101,33 @@ class KeptTiles:
         )
 
 
-class Homes:
+def _sharing_memory(engine: Engine, memory: float) -> tuple[Layout, float]:
+    """Tiles that run in a share of the engine's `max_memory`, and what that leaves of `memory` for kept ones."""
+    limit, hints = engine.options.max_memory or 0, engine.hints
+    edge = max(math.isqrt(int(RUNNING_SHARE * limit / ENTRY_BYTES)) // GRANULE * GRANULE, hints.least_items, GRANULE)
+    layout = cut(engine, edge, edge)
+    running = max(int(RUNNING_SHARE * limit), layout.tile_bytes)
+    return replace(layout, shared_bytes=max(limit - running, hints.shared_bytes)), memory - hints.shared_bytes - running
+
+
+class Homes(Sink):
     """The sink that keeps blocks, until it is full. It takes at most half of the memory that is free at the start.
 
     The free room is checked as it goes, so jobs that run side by side do not all count on the same bytes. The file has
     no name, and so vanishes with the process however that ends.
     """
 
+    portable = False
+
     def __init__(self, size: int, memory: float, dtype: str, spills: bool) -> None:
         self.places: list[Home] = []  # of the first tiles
-        self.filled, self.is_full = 0, False  # `filled` is in bytes
-        self.size, self.dtype, self.spills = size, np.dtype(dtype), spills
+        self.filled, self.is_full, self.dtype = 0, False, np.dtype(dtype)  # `filled` is in bytes
         self._memory_reserve = available_memory(swap=False) / 2 if size > ALWAYS_FITS else np.inf
-        self._memory_left = max(min(memory, self._memory_reserve), 0)
+        self._memory = max(min(memory, self._memory_reserve), 0)
         self._folder = scratch_folder() if spills and (size > ALWAYS_FITS or memory < np.inf) else None
         free = shutil.disk_usage(self._folder).free if self._folder else 0
         self._disk_reserve = max(DISK_RESERVE, DISK_RESERVE_SHARE * free)
-        self.room = self._memory_left + max(free - self._disk_reserve, 0)
-        self._slab = np.empty(0, dtype)  # what is still unused of the last one
+        self.room = self._memory + max(free - self._disk_reserve, 0)
         self._file: Any = None
         self._lock = threading.Lock()
 
@@ -147,11 +136,10 @@ class Homes:
 
     def collect(self, block: np.ndarray) -> None:
         if not self.is_full:
-            home: Home | None = self._in_memory(block) if self._file is None else None
-            home = self._in_file(block) if home is None else home
-            if home is None:
-                self.is_full = True
-            else:
+            # A copy, since the block may be a view of a larger array or lie in a GPU's pinned memory.
+            home = block.copy() if self._file is None and self._has_memory(block.nbytes) else self._in_file(block)
+            self.is_full = home is None
+            if home is not None:
                 self.places.append(home)
                 self.filled += block.nbytes
 
@@ -169,16 +157,10 @@ class Homes:
             raise OSError(f"the kernel matrix's temporary file in {self._folder} was cut short")
         return block
 
-    def _in_memory(self, block: np.ndarray) -> np.ndarray | None:
-        if len(self._slab) < block.size:
-            size = max(int(min(SLAB_BYTES, self.size - self.filled, self._memory_left)), block.nbytes)
-            crowded = self._memory_reserve < np.inf and available_memory(swap=False) - size < self._memory_reserve
-            if crowded or size > self._memory_left:
-                return None
-            self._slab, self._memory_left = np.empty(size // block.itemsize, self.dtype), self._memory_left - size
-        home, self._slab = self._slab[: block.size].reshape(block.shape), self._slab[block.size :]
-        home[:] = block
-        return home
+    def _has_memory(self, size: int) -> bool:
+        due = self._memory_reserve < np.inf and self.filled % RECHECK_BYTES + size >= RECHECK_BYTES
+        crowded = due and available_memory(swap=False) - RECHECK_BYTES < self._memory_reserve
+        return self.filled + size <= self._memory and not crowded
 
     def _in_file(self, block: np.ndarray) -> int | None:
         with suppress(OSError):  # a quota, or a disk that others have filled
@@ -204,11 +186,6 @@ def scratch_folder() -> Path | None:
     return None
 
 
-def matrix_bytes(rows: Encoded, columns: Encoded, dtype: str) -> int:
-    entries = len(rows) * (len(rows) + 1) // 2 if rows is columns else len(rows) * len(columns)
-    return entries * np.dtype(dtype).itemsize
-
-
 def format_seconds(seconds: float) -> str:
     """A time as people say it, such as "3 hours"."""
     units = {"days": 86400, "hours": 3600, "min": 60, "s": 1}
@@ -227,7 +204,7 @@ class KeptProductSink(ProductSink):
 
     def collect(self, piece: list[tuple[np.ndarray, np.ndarray]]) -> None:
         for items, terms in piece:
-            _add_rows(terms, items, self.product)
+            _add_rows(terms, items, self.result)
 
 
 @jit(fastmath={"reassoc", "contract"})
@@ -259,8 +236,10 @@ def _add_rows(terms: np.ndarray, items: np.ndarray, product: np.ndarray) -> None
             product[item, vector] += terms[place, vector]
 
 
-class BlockSink:
+class BlockSink(Sink):
     """Copies chosen rows and columns of a symmetric matrix into `out`. An index may be chosen more than once."""
+
+    portable = False
 
     def __init__(self, wanted: list[tuple[np.ndarray, np.ndarray]], count: int, dtype: str) -> None:
         self.wanted, self.count = wanted, count
@@ -275,9 +254,6 @@ class BlockSink:
                 if len(i) and len(j):
                     scatter(np.ascontiguousarray(values[from_i][:, from_j]), i, j, False, out)
 
-    def collect(self, piece: None) -> None:
-        pass
-
     def _within(self, chosen: np.ndarray, band: Band) -> tuple[np.ndarray, np.ndarray]:
         """Which of the chosen indices the band has, and where it has them."""
         if (key := (id(chosen), band.key)) not in self._found:
@@ -289,13 +265,11 @@ class BlockSink:
 
 
 class StoredEngine(Engine):
-    """Reads the blocks of a finished Zarr matrix, whose chunks have the shape `chunk`, or those of its transpose."""
+    """Reads the blocks of a finished Zarr matrix, or those of its transpose."""
 
-    def __init__(
-        self, folder: Path, chunk: tuple[int, int], identity: object, *job: Any, transposed: bool = False
-    ) -> None:
+    def __init__(self, store: Store, *job: Any, transposed: bool = False) -> None:
         super().__init__(*job)
-        self.folder, self.chunk, self._held, self.transposed = folder, chunk, identity, transposed
+        self.store, self.transposed = store, transposed
 
     @property
     def seconds(self) -> float:
@@ -303,7 +277,7 @@ class StoredEngine(Engine):
 
     @property
     def identity(self) -> Hashable:
-        return self.folder
+        return self.store.path
 
     def block(self, tile: Tile) -> np.ndarray:
         rows, columns = tile.rows.indices, tile.columns.indices
@@ -314,14 +288,7 @@ class StoredEngine(Engine):
         return Wide.of(np.concatenate([self._entries(few, few).diagonal() for few in some], dtype=np.float64))
 
     def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        if identity_of(self.folder) != self._held:  # its chunks may now have another shape, or other values
-            raise ValueError(f"{self.folder} was extended or replaced after it was opened; call matrix(store=) again")
-        out, (height, width) = np.empty((len(rows), len(columns)), self.options.dtype), self.chunk
-        for i in np.unique(rows // height):
-            for j in np.unique(columns // width):
-                down, across = np.flatnonzero(rows // height == i), np.flatnonzero(columns // width == j)
-                # Zarr itself would read the whole chunk for any part of it.
-                chunk = np.memmap(self.folder / f"c/{i}/{j}", out.dtype.newbyteorder("<"), "r", shape=self.chunk)
-                found = np.asarray(chunk).ravel().take(rows[down, None] % height * width + columns[across] % width)
-                scatter(found.astype(out.dtype, copy=False), down, across, False, out)
+        if Store.at(path := self.store.path) != self.store:  # its chunks may now have another shape, or other values
+            raise ValueError(f"{path} was extended or replaced after it was opened; call matrix(store=) again")
+        self.store.read(rows, columns, out := np.empty((len(rows), len(columns)), self.options.dtype))
         return out

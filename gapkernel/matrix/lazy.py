@@ -6,8 +6,10 @@ kernel without features that map is a `PairMap`, which goes back to the tiles.
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,16 +25,15 @@ from gapkernel.core.engine import Engine, MakeEngine
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights, Route
 from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
-from gapkernel.core.tile import Tile
 from gapkernel.encoding.collection import Encoded
-from gapkernel.matrix.kept import BlockSink, KeptProductSink, KeptTiles, StoredEngine, matrix_bytes
+from gapkernel.matrix.kept import BlockSink, KeptProductSink, KeptTiles, StoredEngine
 from gapkernel.numerics.wide import Wide, in_range
-from gapkernel.tiles.cutting import Layout, cut
+from gapkernel.tiles.cutting import Layout, Scales, cut
 from gapkernel.tiles.distinct import Duplicates, distinct
 from gapkernel.tiles.norms import self_values
-from gapkernel.tiles.running import gram, placed, run
+from gapkernel.tiles.running import gram, run
 from gapkernel.tiles.sinks import ProductSink, Sink
-from gapkernel.tiles.store import identity_of
+from gapkernel.tiles.store import Store
 
 SOLVER_BYTES = 2**31  # for a solver's own arrays, where there is no max_memory
 # A plan may not depend on the room that is free. It expects that a matrix up to this size will find a home.
@@ -50,70 +51,67 @@ class Workload:
 MANY = Workload(products=50)  # about what a solver or an eigenvalue routine asks for
 
 
+@dataclass(eq=False)
 class LazyMatrix:
-    """K(rows, columns). Without a `workload` its map is for a model, which decides for itself whether to use it."""
+    """K(rows, columns). Without a `workload` its map is for a model, which decides for itself whether to use it.
 
-    def __init__(
-        self, kernel: KernelLike, rows: Encoded, columns: Encoded, options: Options, workload: Workload | None = None
-    ) -> None:
-        self.kernel, self.rows, self.columns, self.options, self.workload = kernel, rows, columns, options, workload
-        self.shape, self._lock = (len(rows), len(columns)), Locks()
-        self.make_engine: MakeEngine = kernel._engine
-        self.store: Path | None = None  # the Zarr matrix that the engine reads, if there is one
+    A copy made by `replace` or by pickling has nothing kept.
+    """
+
+    kernel: KernelLike
+    rows: Encoded
+    columns: Encoded
+    options: Options
+    workload: Workload | None = None
+    stored: Callable[..., StoredEngine] | None = None  # makes the engine in the kernel's place, to read a Zarr matrix
+
+    def __post_init__(self) -> None:
+        self.shape, self._lock = (len(self.rows), len(self.columns)), Locks()
+        self._make_engine: MakeEngine = self.stored or self.kernel._engine
         self.wide: LazyMatrix | None = None  # what `widened` last returned
         self._engine: Engine | None = None
         self._layout: Layout | None = None
-        self._distinct: LazyMatrix | None = None
         self._map: FeatureMap | None = None
         self._map_is_ready = False
 
-    def take(self, rows: np.ndarray | None, columns: np.ndarray | None, **options: Any) -> LazyMatrix:
-        """Some rows and columns, still uncomputed and with any changed options. None stands for all of them."""
-        left = self.rows if rows is None else self.rows.take(rows)
-        symmetric = columns is rows and self.columns is self.rows
-        right = left if symmetric else self.columns if columns is None else self.columns.take(columns)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LazyMatrix, (self.kernel, self.rows, self.columns, self.options, self.workload, self.stored)
+
+    def take(self, rows: np.ndarray, columns: np.ndarray, **options: Any) -> LazyMatrix:
+        """Some rows and columns, still uncomputed and with any changed options."""
+        left = self.rows.take(rows)
+        right = left if columns is rows and self.columns is self.rows else self.columns.take(columns)
         return LazyMatrix(self.kernel, left, right, replace(self.options, **options), Workload())
 
     def with_options(self, **options: Any) -> LazyMatrix:
-        """The same matrix from the same source, with nothing kept."""
-        other = LazyMatrix(self.kernel, self.rows, self.columns, replace(self.options, **options), self.workload)
-        other.make_engine, other.store = self.make_engine, self.store
-        return other
+        return replace(self, options=replace(self.options, **options))
 
     def transposed(self) -> LazyMatrix:
-        other = LazyMatrix(self.kernel, self.columns, self.rows, self.options, self.workload)
-        if self.store is not None:
-            other.store = self.store
-            other.make_engine = partial(self.make_engine, transposed=True)  # type: ignore[call-arg]
-        return other
+        stored = self.stored and partial(self.stored, transposed=True)
+        return replace(self, rows=self.columns, columns=self.rows, stored=stored)
 
     def stored_at(self, path: str | os.PathLike[str]) -> LazyMatrix:
         """The matrix that reads its entries from this Zarr folder, once any that it lacks have been computed."""
         if not (isinstance(path, str | os.PathLike) and Path(os.fsdecode(path)).suffix.lower() == ".zarr"):
             raise ValueError(f"store must be a path ending in .zarr, not {path!r}")
-        array, other = self.toarray(path), self.with_options(device="cpu", client=None)
-        other.store = Path(os.fsdecode(path)).expanduser().resolve()
-        other.make_engine = partial(StoredEngine, other.store, array.chunks, identity_of(other.store))
-        return other
+        self.toarray(path)
+        store = Store.at(Path(os.fsdecode(path)).expanduser().resolve())
+        return replace(self.with_options(device="cpu", client=None), stored=partial(StoredEngine, store))
 
     def widened(self) -> LazyMatrix:
         """The matrix in float64, for a solver that finds float32 too coarse. It takes the place of this one's map."""
         with self._lock():
-            options = replace(self.options, dtype="float64")
-            self.wide = self.wide or LazyMatrix(self.kernel, self.rows, self.columns, options, self.workload)
+            self.wide = self.wide or replace(self.with_options(dtype="float64"), stored=None)
             self._map, self._map_is_ready = None, False
             return self.wide
 
     def distinct(self) -> tuple[LazyMatrix, Duplicates, Duplicates]:
         """The matrix without its repeated items, and the groups of equal rows and of equal columns."""
-        if self.store is not None:  # which has a row for every item
+        if self.stored:  # which has a row for every item
             return self, *(Duplicates(np.arange(count), count) for count in self.shape)  # type: ignore[return-value]
         (rows, row_groups), (columns, column_groups) = distinct(self.rows), distinct(self.columns)
-        if rows is self.rows and columns is self.columns:
-            return self, row_groups, column_groups
-        with self._lock():
-            self._distinct = self._distinct or LazyMatrix(self.kernel, rows, columns, self.options)
-            return self._distinct, row_groups, column_groups
+        smaller = self if rows is self.rows and columns is self.columns else replace(self, rows=rows, columns=columns)
+        return smaller, row_groups, column_groups
 
     # Entries come from the engine.
 
@@ -121,10 +119,15 @@ class LazyMatrix:
     def engine(self) -> Engine:
         """The engine on this machine. Asking for it drops the map if `max_memory` has no room for both."""
         with self._lock():
-            self._engine = self._engine or self.make_engine(self.rows, self.columns, self.options)
+            self._engine = self._engine or self._make_engine(self.rows, self.columns, self.options)
             if self._map_is_ready and self._is_crowded(self.planned_map()):
                 self._map, self._map_is_ready = None, False
             return self._engine
+
+    def local_engine(self) -> Engine:
+        """An engine for estimates and self-values. The caller of a cluster need not have the workers' GPUs."""
+        options = replace(self.options, device="cpu") if self.options.client else self.options
+        return self._engine or self._make_engine(self.rows, self.columns, options)
 
     def ready_engine(self) -> tuple[Engine, Layout]:
         """The engine with its shared work done, and its tiles."""
@@ -135,38 +138,36 @@ class LazyMatrix:
                 self._layout = cut(engine)
             return engine, self._layout
 
-    @property
-    def engine_source(self) -> MakeEngine:
-        """The workers of a cluster each make an engine of their own. Without one, the kept engine serves."""
-        return self.make_engine if self.options.client else _giving(self.engine)
+    def placed(self) -> AbstractContextManager[Engine]:
+        """The engine where its tiles will run: the kept one, or a proxy for those of a cluster's workers."""
+        if self.options.client is None:
+            return nullcontext(self.engine)
+        from gapkernel.tiles.cluster import on_cluster
+
+        return on_cluster(self._make_engine, self.rows, self.columns, self.options)
 
     @property
     def engine_bytes(self) -> int:
-        own = self._engine.hints.shared_bytes if self._engine else 0
-        return own + (self._distinct.engine_bytes if self._distinct else 0)
+        return self._engine.hints.shared_bytes if self._engine else 0
 
     def release_engine(self) -> None:
-        self._engine = self._layout = self._distinct = None
-
-    def local_engine(self) -> Engine:
-        """An engine for estimates and self-values. The caller of a cluster need not have the workers' GPUs."""
-        options = replace(self.options, device="cpu") if self.options.client else self.options
-        return self._engine or self.make_engine(self.rows, self.columns, options)
+        self._engine = self._layout = None
 
     def diagonal(self) -> np.ndarray:
         """The self-values of a symmetric matrix."""
         return in_range(self_values(self.local_engine(), self.rows, self.options.progress).floats(), self.options.dtype)
 
-    def run(self, sink: Sink, make_engine: MakeEngine | None = None) -> None:
-        """Compute every tile into the sink, by this matrix's engine unless another is given."""
-        with placed(make_engine or self.engine_source, self.rows, self.columns, self.options) as engine:
-            layout = cut(engine)
-            run(engine, layout, layout.tiles(), sink, self.options)
+    def run(self, sink: Sink, scales: Scales = None) -> None:
+        """Compute every tile into the sink."""
+        with self.placed() as engine:
+            run(engine, replace(cut(engine), scales=scales), sink)
 
     def toarray(self, out: Any = None, extend: bool = False) -> Any:
         """The whole matrix, in a new array or wherever `out` says."""
-        source = self.make_engine if self.options.client else _giving(self.engine)
-        return gram(source, self.rows, self.columns, out, self.options, self.kernel, extend)
+        if self.options.client is None:
+            return gram(self.engine, out, self.kernel, extend)
+        with self.placed() as engine:
+            return gram(engine, out, self.kernel, extend)
 
     # Products come from the map.
 
@@ -177,7 +178,7 @@ class LazyMatrix:
 
     def planned_map(self) -> FeatureMap:
         with self._lock():
-            self._map = self._map or (PairMap(self) if self.store else self.kernel._feature_map(self))
+            self._map = self._map or (PairMap(self) if self.stored else self.kernel._feature_map(self))
             return self._map
 
     def ready_map(self) -> FeatureMap:
@@ -244,10 +245,6 @@ class LazyMatrix:
         shares_engine = isinstance(route, PairMap) and not route.keeps
         return not shares_engine and self.engine_bytes + route.bytes > (self.options.max_memory or np.inf) / 2
 
-    def __getstate__(self) -> dict[str, Any]:
-        kept = dict.fromkeys(["_engine", "_layout", "_distinct", "wide", "_map"])
-        return self.__dict__ | kept | {"_map_is_ready": False}
-
 
 class PairMap(FeatureMap):
     """The map that every kernel has: an item's features are its kernel values. Repeated products keep the tiles.
@@ -262,10 +259,10 @@ class PairMap(FeatureMap):
         self.products = matrix.workload.products if matrix.workload else 1
         self.keeps, limit = self.products > 1, self.options.max_memory
         self.kind = Route.STORED if self.keeps else Route.TILES
-        self.stored_bytes = matrix.shape[0] * matrix.shape[1] * np.dtype(self.options.dtype).itemsize
-        self.kept_bytes = matrix_bytes(matrix.rows, matrix.columns, self.options.dtype)
+        self.entries = math.comb(len(self.items) + 1, 2) if matrix.rows is self.items else math.prod(matrix.shape)
+        self.kept_bytes = self.entries * np.dtype(self.options.dtype).itemsize
         self.memory = self._share = np.inf if limit is None else limit // 2
-        self._whole = matrix.with_options() if self.keeps else matrix  # with no cycle, tiles go when their matrix does
+        self._whole = replace(matrix) if self.keeps else matrix  # with no cycle, tiles go when their matrix does
         self._kept: KeptTiles | None = None
         self._lock = Locks()
 
@@ -286,7 +283,7 @@ class PairMap(FeatureMap):
     @property
     def route(self) -> str:  # type: ignore[override]
         """Kept tiles that turn out to have no room are computed again, and so count as "tiles" from then on."""
-        recomputes = self._kept is not None and self._kept.job is not None and self._whole.store is None
+        recomputes = self._kept and self._kept.placed and not self._whole.stored
         return (Route.TILES if recomputes else self.kind).value
 
     @property
@@ -295,9 +292,8 @@ class PairMap(FeatureMap):
 
     @property
     def product_seconds(self) -> float:  # type: ignore[override]
-        if self.keeps and self.kept_bytes <= LIKELY_ROOM:
-            return self.kept_bytes / np.dtype(self.options.dtype).itemsize * COSTS.stored_entry
-        return self._estimates[1]
+        is_read = self.keeps and self.kept_bytes <= LIKELY_ROOM
+        return self.entries * COSTS.stored_entry if is_read else self._estimates[1]
 
     @property
     def bytes(self) -> int:  # type: ignore[override]
@@ -311,21 +307,14 @@ class PairMap(FeatureMap):
 
     def columns_seconds(self, columns: int) -> float:
         """All the columns share each block."""
-        return self.product_seconds + (columns - 1) * len(self.matrix.rows) * len(self.items) * COSTS.dense_product
+        return self.product_seconds + (columns - 1) * math.prod(self.matrix.shape) * COSTS.dense_product
 
     def score_seconds(self, rows: Encoded, columns: int) -> float:
         planned = self.matrix.rows
         return self.columns_seconds(columns) * (rows.total + len(rows)) / max(planned.total + len(planned), 1)
 
-    def ready(self, scale: Wide) -> bool:
-        self.scale = scale
-        return True
-
     def fold(self, V: np.ndarray) -> FeatureWeights:
         return ItemWeights(self, V)
-
-    def product(self, V: np.ndarray) -> np.ndarray:
-        return self.times(V, self.items, self.scale, self.options)
 
     def times(self, V: np.ndarray, rows: Encoded, scale: Wide, options: Options) -> np.ndarray:
         """K(rows, items) @ V, with each row and each item scaled."""
@@ -334,36 +323,29 @@ class PairMap(FeatureMap):
         smaller, row_groups, column_groups = matrix.distinct()
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             weights = np.stack([np.bincount(column_groups.group, v, column_groups.count) for v in V.T], 1, dtype=float)
-
-        def source() -> MakeEngine:
-            if scale.is_ones and self.scale.is_ones:
-                return smaller.engine_source
-            # A scale comes from a norm, so equal items have equal scales.
+        scales = None
+        if not (scale.is_ones and self.scale.is_ones):  # a scale comes from a norm, so equal items have equal scales
             scales = scale[row_groups.firsts], self.scale[column_groups.firsts]
-            return partial(ScaledEngine, smaller.engine_source, *scales)
-
         keeps = expected and self.keeps
         sink = (KeptProductSink if keeps else ProductSink)(len(smaller.rows), weights, smaller.rows is smaller.columns)
         if keeps:
-            self._kept_tiles(smaller, source).run(sink)
+            self._kept_tiles(smaller, scales).run(sink)
         else:
-            smaller.run(sink, source())
-        return sink.product[row_groups.group]
+            smaller.run(sink, scales)
+        return sink.result[row_groups.group]
 
     def blocks(self, wanted: list[tuple[np.ndarray, np.ndarray]], dtype: str) -> list[np.ndarray]:
         """`LazyMatrix.blocks`, for a symmetric matrix whose own map this is."""
         smaller, groups, _ = self.matrix.distinct()
         sink = BlockSink([(groups.group[rows], groups.group[columns]) for rows, columns in wanted], groups.count, dtype)
-        self._kept_tiles(smaller, lambda: smaller.engine_source).run(sink)
+        self._kept_tiles(smaller, None).run(sink)
         return sink.out
 
-    def _kept_tiles(self, smaller: LazyMatrix, source: Callable[[], MakeEngine]) -> KeptTiles:
+    def _kept_tiles(self, smaller: LazyMatrix, scales: Scales) -> KeptTiles:
         with self._lock():
             if self._kept is None:
-                job = source(), smaller.rows, smaller.columns, smaller.options
-                self._kept = KeptTiles(*job, self.memory, self.products)
-                if self._kept.job is None:
-                    smaller.release_engine()
+                self._kept = KeptTiles(smaller.placed, scales, self.memory, self.products)
+                if self._kept.placed is None:
                     self.matrix.release_engine()
             return self._kept
 
@@ -377,31 +359,6 @@ class ItemWeights(FeatureWeights):
 
     def scores(self, items: Encoded, scale: Wide, options: Options) -> np.ndarray:
         return self.map.times(self.weights, items, scale, options)
-
-
-class ScaledEngine(Engine):
-    """K(s, t) · row_scale[s] · column_scale[t], as one term of a multiple or of a normalised sum."""
-
-    def __init__(self, make: MakeEngine, row_scale: Wide, column_scale: Wide, *job: Any) -> None:
-        super().__init__(*job)
-        self.inner, self.row_scale, self.column_scale = make(*job), row_scale, column_scale
-        self.hints = self.inner.hints.but(ceiling=np.inf)
-
-    @property
-    def seconds(self) -> float:
-        return self.inner.seconds
-
-    def ready(self) -> None:
-        self.inner.ready()
-
-    def block(self, tile: Tile) -> np.ndarray:
-        return self.inner.block(
-            tile.rescaled(self.row_scale[tile.rows.indices], self.column_scale[tile.columns.indices])
-        )
-
-
-def _giving(engine: Engine) -> MakeEngine:
-    return lambda *_: engine
 
 
 def checked_vectors(given: Any, columns: int) -> np.ndarray:

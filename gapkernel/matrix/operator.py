@@ -18,7 +18,7 @@ from gapkernel.encoding.collection import Encoded, Items
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import paired_values
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, Layout, by_size, panels, threads, tile_edge
+from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, Layout, block_share, by_size, panels, tile_edge
 from gapkernel.tiles.sinks import finish
 
 FEW_ROWS = 16  # up to this many rows meet the columns in wide bands, so that there are few tiles
@@ -134,11 +134,7 @@ def _block(matrix: LazyMatrix, rows: np.ndarray, columns: np.ndarray) -> np.ndar
         return matrix.take(rows, columns).toarray()
     engine, layout = matrix.ready_engine()
     out, whole = np.empty((len(rows), len(columns)), matrix.options.dtype), len(columns) == len(matrix.columns)
-    work = math.prod(
-        (int(side.sizes[some].sum()) + len(some)) / (side.total + len(side))
-        for side, some in ((matrix.rows, rows), (matrix.columns, columns))
-    )
-    seconds = engine.seconds * work * (1 + engine.symmetric)
+    seconds = engine.seconds * block_share(engine, rows, columns) * (1 + engine.symmetric)
 
     def fill(tile: Tile, control: np.ndarray) -> None:
         block = engine.block(tile)
@@ -155,7 +151,7 @@ def _block(matrix: LazyMatrix, rows: np.ndarray, columns: np.ndarray) -> np.ndar
     )
     run_each(
         fill, tiles, share=lambda tile: len(tile.rows) * len(tile.columns) / out.size, seconds=seconds,
-        threads=threads(engine, layout, matrix.options), progress=Progress(matrix.options.progress and None, "kernel"),
+        threads=layout.threads(matrix.options), progress=Progress(matrix.options.progress and None, "kernel"),
     )  # fmt: skip
     return out
 

@@ -16,7 +16,7 @@ from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide, in_range
-from gapkernel.tiles.cutting import GRANULE, SHORTEST_TILE, cut, threads, tile_edge
+from gapkernel.tiles.cutting import GRANULE, SHORTEST_TILE, cut, tile_edge
 
 Receiver = Callable[[np.ndarray, np.ndarray, np.ndarray], None]  # takes pairs' rows, columns and values
 
@@ -37,7 +37,7 @@ class ListedPairs:
         self.engine = kernel._engine(rows, columns, replace(options, device="cpu", client=None, engine="dp"))
         self.engine.ready()
         self.receive = receive
-        self.threads = threads(self.engine, cut(self.engine), options) if options.max_memory else options.threads
+        self.threads = cut(self.engine).threads(options) if options.max_memory else options.threads
         self.batch = int(min(BATCH, (options.max_memory or np.inf) / 4 / PAIR_BYTES + 1))
         self.progress: bool | None = False
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from gapkernel.core.options import Options
 from gapkernel.matrix.kept import format_seconds
 from gapkernel.matrix.lazy import LazyMatrix, PairMap, Workload
 from gapkernel.matrix.maps import route_seconds
-from gapkernel.tiles.cutting import cut, threads
+from gapkernel.tiles.cutting import cut
 
 
 @dataclass(frozen=True)
@@ -45,25 +46,19 @@ class Plan:
     route: str = ""
 
     @staticmethod
-    def of(engine: Engine, options: Options) -> Plan:
-        layout, shape = cut(engine), (len(engine.rows), len(engine.columns))
-        count = threads(engine, layout, options)
-        size = (
-            shape[0] * shape[1] * np.dtype(options.dtype).itemsize
-            + engine.hints.shared_bytes
-            + count * layout.tile_bytes
-        )
-        seconds = (
-            COSTS.call + engine.seconds / (count if engine.hints.device == "cpu" else 1) + engine.ready_seconds / count
-        )
-        return Plan(shape, options.dtype, engine.hints.method, engine.hints.device, count, seconds, size)
+    def of(engine: Engine, options: Options, result_bytes: int | None = None) -> Plan:
+        """The plan of all the engine's tiles. The result is the whole matrix, unless its size is given."""
+        hints, layout = engine.hints, cut(engine)
+        count, result = layout.threads(options), math.prod(engine.shape) * np.dtype(options.dtype).itemsize
+        seconds = COSTS.call + engine.seconds / (count if hints.device == "cpu" else 1) + engine.ready_seconds / count
+        size = (result if result_bytes is None else result_bytes) + hints.shared_bytes + count * layout.tile_bytes
+        return Plan(engine.shape, options.dtype, hints.method, hints.device, count, seconds, size)
 
     @staticmethod
     def of_product(lazy: LazyMatrix, route: FeatureMap | None = None) -> Plan:
         route, options, shape = route or lazy.planned_map(), lazy.options, lazy.shape
         if isinstance(route, PairMap):
-            plan = Plan.of(lazy.engine, options)
-            return replace(plan, bytes=plan.bytes - route.stored_bytes + 16 * sum(shape), route=route.route)
+            return replace(Plan.of(lazy.engine, options, 16 * sum(shape)), route=route.route)
         seconds = COSTS.call + route_seconds(route, lazy.rows, lazy.workload or Workload()) / options.threads
         return Plan(shape, options.dtype, "features", "cpu", options.threads, seconds, route.bytes, route.route)
 

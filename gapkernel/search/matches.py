@@ -15,7 +15,7 @@ from gapkernel.matrix.pairs import ListedPairs
 from gapkernel.search.candidates import check_approximable, close_pairs, signatures
 from gapkernel.search.nearest import least_value
 from gapkernel.tiles.distinct import Duplicates
-from gapkernel.tiles.sinks import PortableSink
+from gapkernel.tiles.sinks import Sink
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -48,7 +48,7 @@ def matches(lazy: LazyMatrix, threshold: float, approximate: bool, exclude_self:
     return _assembled(sink, row_groups, column_groups, exclude_self)
 
 
-class MatchSink(PortableSink):
+class MatchSink(Sink):
     """Gathers the matches of distinct items. Of a symmetric matrix, it holds each pair in one order only."""
 
     def __init__(self, floor: Any, rows: Duplicates, columns: Duplicates, symmetric: bool) -> None:

@@ -23,7 +23,7 @@ from gapkernel.matrix.pairs import ListedPairs
 from gapkernel.search.candidates import check_approximable, closest_pairs, signatures
 from gapkernel.tiles.distinct import Duplicates
 from gapkernel.tiles.norms import self_values
-from gapkernel.tiles.sinks import PortableSink
+from gapkernel.tiles.sinks import Sink
 
 NOBODY = np.iinfo(np.int64).max  # the index of an empty place, which any candidate of the same value beats
 ERROR_BOUNDS = {"float64": 1e-11, "float32": 1e-4}  # of a normalised value, as the manual promises
@@ -96,7 +96,7 @@ def _warn_of_featureless(lazy: LazyMatrix, unmatched: np.ndarray) -> None:
             warnings.warn(ItemWarning("X", empty[0], predicate), stacklevel=4)
 
 
-class NearestSink(PortableSink):
+class NearestSink(Sink):
     """Keeps each item's `k` best. A block is first cut down to its own best, on the thread that computed it."""
 
     def __init__(self, count: int, k: int, symmetric: bool) -> None:

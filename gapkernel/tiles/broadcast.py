@@ -61,7 +61,7 @@ class Broadcast(WorkerPlugin):
         self._payload = payload
 
     def setup(self, worker: Any) -> None:
-        self.once = Cache()  # for what the worker's threads share
+        self._once = Cache()
         self._controls: dict[int, np.ndarray] = {}
         self._withdrawn = False
         keep_freed_memory(True)
@@ -74,7 +74,7 @@ class Broadcast(WorkerPlugin):
 
     def contents(self) -> Any:
         """The object. It is built by the first task that asks, since `setup` would hold up the worker's event loop."""
-        return self.once("contents", self._build)
+        return self._once("contents", self._build)
 
     def _build(self) -> Any:
         built, self._payload = pickle.loads(self._payload)(), b""

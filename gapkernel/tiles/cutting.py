@@ -11,6 +11,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
+
+Shape = tuple[int, int]
+Scales = tuple[Wide, Wide] | None  # any factors for the rows and for the columns, as in one term of a normalised sum
 
 SHORTEST_TILE = 1e-2  # seconds; in a shorter tile, Python's overhead would be noticeable
 ENOUGH_TILES = 128  # to keep a large machine's threads busy to the end
@@ -47,21 +51,32 @@ class Layout:
     columns: list[Panel]
     symmetric: bool
     tile_bytes: int  # the working memory of one running tile
+    shared_bytes: int  # the part of max_memory that is not for running tiles
+    scales: Scales = None
 
-    def tiles_of(self, rows: Panel, columns: Panel) -> Iterator[Tile]:
-        mirrored = self.symmetric and rows is columns
+    def tiles(self, rows: list[Panel] | None = None, columns: list[Panel] | None = None) -> Iterator[Tile]:
+        """The tiles of these panels, or of all."""
+        for down, across in product(rows or self.rows, columns or self.columns):
+            if not self.symmetric or across.start <= down.start:
+                yield from self._tiles_of(down, across, self.symmetric and across.start == down.start)
+
+    def _tiles_of(self, rows: Panel, columns: Panel, on_diagonal: bool) -> Iterator[Tile]:
+        scales = self.scales
         for i, left in enumerate(rows.bands):
-            for j, right in enumerate(columns.bands[: i + 1] if mirrored else columns.bands):
-                yield Tile(left, right, Wide.ones(len(left)), Wide.ones(len(right)), mirrored and i == j)
+            for j, right in enumerate(columns.bands[: i + 1] if on_diagonal else columns.bands):
+                tile = Tile(left, right, Wide.ones(len(left)), Wide.ones(len(right)), on_diagonal and i == j)
+                yield tile.rescaled(scales[0][left.indices], scales[1][right.indices]) if scales else tile
 
-    def tiles(self) -> Iterator[Tile]:
-        for i, rows in enumerate(self.rows):
-            for columns in self.columns[: i + 1] if self.symmetric else self.columns:
-                yield from self.tiles_of(rows, columns)
+    def threads(self, options: Options) -> int:
+        """How many threads to use: as many as were asked for, if `max_memory` has room for a tile on each."""
+        return options.threads_within(self.tile_bytes, self.shared_bytes)
 
 
-def cut(engine: Engine, tallest: int | None = None, widest: int | None = None) -> Layout:
-    """The engine's tiles. Every panel but the last holds a power of two of items, or `tallest` or `widest` if less."""
+def cut(engine: Engine, tallest: int | None = None, widest: int | None = None, seams: Shape = (0, 0)) -> Layout:
+    """The engine's tiles. Every panel but the last holds a power of two of items, or `tallest` or `widest` if less.
+
+    A new panel also starts at the row and at the column that `seams` names.
+    """
     rows, columns, edge = engine.rows, engine.columns, tile_edge(engine)
     parts = min(max(engine.seconds / SHORTEST_TILE, 1), ENOUGH_TILES)  # the number of tiles to aim at
     if engine.symmetric:
@@ -76,26 +91,27 @@ def cut(engine: Engine, tallest: int | None = None, widest: int | None = None) -
     height, width = min(height, tallest or height), min(width, widest or width)
     entries = min(height, len(rows)) * min(width, len(columns))
     return Layout(
-        panels(rows, height, row_parts, engine.hints.least_items),
-        panels(columns, width, column_parts, engine.hints.least_items),
+        panels(rows, height, row_parts, engine.hints.least_items, seams[0]),
+        panels(columns, width, column_parts, engine.hints.least_items, seams[1]),
         engine.symmetric,
         entries * ENTRY_BYTES * engine.hints.planes + engine.hints.scratch_bytes,
+        engine.hints.shared_bytes,
     )
 
 
-def panels(items: Encoded, width: int, parts: float, least: int = 1) -> list[Panel]:
+def panels(items: Encoded, width: int, parts: float, least: int = 1, seam: int = 0) -> list[Panel]:
     """Panels of `width` items, in about `parts` bands of equal work over all."""
     per_panel = power_of_two(parts * min(width / max(len(items), 1), 1))
 
     def build() -> list[Panel]:
-        spans = [(start, min(start + width, len(items))) for start in range(0, len(items), width)]
+        spans = pairwise(sorted({*range(0, len(items), width), seam, len(items)}))
         band_size = (items.total + len(items)) / max(len(items) / width, 1) / per_panel if per_panel > 1 else math.inf
         return [
             Panel(start, stop, [band(run) for run in by_size(items, np.arange(start, stop), band_size, least)])
             for start, stop in spans
         ]
 
-    return items.memo(("panels", width, per_panel, least), build)
+    return items.memo(("panels", width, per_panel, least, seam), build)
 
 
 def band(indices: np.ndarray) -> Band:
@@ -104,14 +120,14 @@ def band(indices: np.ndarray) -> Band:
 
 def share_of(engine: Engine, tile: Tile) -> float:
     """The tile's share of the job, from 0 to about 1."""
-    if not engine.symmetric:
-        return _share(engine.rows, tile.rows) * _share(engine.columns, tile.columns)
-    return _share(engine.rows, tile.rows) * _share(engine.rows, tile.columns) * (1 if tile.diagonal else 2)
+    images = 2 if engine.symmetric and not tile.diagonal else 1
+    return images * block_share(engine, tile.rows.indices, tile.columns.indices)
 
 
-def threads(engine: Engine, layout: Layout, options: Options) -> int:
-    """How many threads to use: as many as were asked for, if `max_memory` has room for a tile on each."""
-    return options.threads_within(layout.tile_bytes, engine.hints.shared_bytes)
+def block_share(engine: Engine, rows: np.ndarray, columns: np.ndarray) -> float:
+    """The share of the whole rectangle's work that lies in these rows and columns."""
+    sides = (engine.rows, rows), (engine.columns, columns)
+    return math.prod((int(side.sizes[some].sum()) + len(some)) / (side.total + len(side)) for side, some in sides)
 
 
 def check_budget(engine: Engine, tile_bytes: int) -> None:
@@ -122,10 +138,6 @@ def check_budget(engine: Engine, tile_bytes: int) -> None:
             f"this job needs at least {format_bytes(1.005 * needed)} of working memory, "
             f"but max_memory is {format_bytes(limit)}; raise it"
         )
-
-
-def _share(items: Encoded, some: Band) -> float:
-    return (int(items.sizes[some.indices].sum()) + len(some)) / (items.total + len(items))
 
 
 def by_size(items: Encoded, indices: np.ndarray, size: float, least: int) -> Iterator[np.ndarray]:

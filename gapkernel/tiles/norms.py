@@ -44,11 +44,9 @@ def _by_bands(
         check_budget(engine, engine.hints.scratch_bytes)
     # A job that is thought brief runs on this thread, which then cannot hear Ctrl-C.
     seconds = max(seconds, engine.self_seconds(items))
-    found: list[Wide] = []
-    threads = options.threads_within(engine.hints.scratch_bytes)
-    run_each(
-        partial(compute, items), bands, found.append, share=lambda band: squares[band.indices].sum() / total,
-        threads=threads, seconds=seconds, progress=Progress(progress, "norms"),
+    found = run_each(
+        partial(compute, items), bands, share=lambda band: squares[band.indices].sum() / total, seconds=seconds,
+        threads=options.threads_within(engine.hints.scratch_bytes), progress=Progress(progress, "norms"),
     )  # fmt: skip
     for band, some in zip(bands, found, strict=True):
         values.mantissa[..., band.indices], values.exponent[..., band.indices] = some.mantissa, some.exponent
@@ -130,9 +128,6 @@ class NormalizedEngine(Engine):
             jet[:, places, places] = 0
             jet[0, places, places] = rows.mantissa != 0
         return tile.scale(jet)
-
-    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        return Wide.of(np.zeros((len(self.options.wrt), len(band))))
 
     def _slopes(self, items: Encoded, factors: Wide) -> np.ndarray:
         """The derivatives of the logarithms of the norms."""

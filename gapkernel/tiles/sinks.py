@@ -6,10 +6,10 @@ of their own.
 
 from __future__ import annotations
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -24,32 +24,35 @@ from gapkernel.numerics.wide import in_range
 SMALL_MATRIX = 2**14  # entries; NumPy places these in less time than it would take to load compiled code
 
 
-class Sink(Protocol):
+class Sink(ABC):
     """Receives the blocks. What it keeps of one block, such as its best matches, is that block's piece."""
+
+    portable = True  # whether a pickled copy can digest, so that a cluster's workers send back pieces and not blocks
+    result: Any  # what `collect` has gathered, which such a copy leaves behind
 
     @abstractmethod
     def digest(self, tile: Tile, block: np.ndarray) -> Any:
         """Use a finished block, on the thread that made it."""
 
-    def collect(self, piece: Any) -> None:
+    def collect(self, piece: Any) -> None:  # noqa: B027
         """Take what `digest` returned, on the caller's thread and in the tiles' order."""
-        return None
 
-
-class PortableSink(Sink):
-    """A sink that can digest on a pickled copy, so that a cluster's workers send back pieces instead of blocks."""
-
-    @abstractmethod
     def piece_bytes(self, tile: Tile) -> int:
         """At most how large this tile's piece is."""
+        return 8 * len(tile.rows) * len(tile.columns)
 
     def group(self, tile: Tile) -> Hashable:
         """Consecutive tiles of one group are digested by the same copy."""
         return tile
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"result": None}
+
 
 class ArraySink(Sink):
     """Fills the NumPy array `out`. A GPU mirrors and orders its blocks itself, and then calls only `place`."""
+
+    portable = False
 
     def __init__(self, out: Any, symmetric: bool) -> None:
         self.out, self.symmetric = np.asarray(out) if isinstance(out, np.ndarray) else out, symmetric
@@ -118,12 +121,12 @@ def scatter(block: np.ndarray, rows: np.ndarray, columns: np.ndarray, mirror: bo
                 out[np.uint64(columns[j]), np.uint64(rows[i])] = block[i, j]
 
 
-class ProductSink(PortableSink):
+class ProductSink(Sink):
     """Multiplies the matrix by some vectors. It sums in float64, in the tiles' order."""
 
     def __init__(self, count: int, weights: np.ndarray, symmetric: bool) -> None:
         self.weights, self.symmetric = weights, symmetric
-        self.product = np.zeros((count, weights.shape[1]))
+        self.result = np.zeros((count, weights.shape[1]))
 
     def digest(self, tile: Tile, block: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Rows of the product, each with what this block adds to them."""
@@ -137,18 +140,20 @@ class ProductSink(PortableSink):
     def collect(self, piece: list[tuple[np.ndarray, np.ndarray]]) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             for items, terms in piece:
-                self.product[items] += terms
+                self.result[items] += terms
 
     def piece_bytes(self, tile: Tile) -> int:
         return 8 * self.weights.shape[1] * (len(tile.rows) + self.symmetric * len(tile.columns))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"product": None}
+
+def ceiling(engine: Engine, tile: Tile) -> float:
+    """No true value of the block exceeds this in magnitude. The engine's own ceiling holds only before any scaling."""
+    return engine.hints.ceiling if tile.row_scale.is_ones and tile.column_scale.is_ones else np.inf
 
 
 def finish(engine: Engine, tile: Tile, block: np.ndarray) -> np.ndarray:
     """The block as the user gets it: whole, in range and in the result's type."""
-    return in_range(mirrored(block) if tile.diagonal else block, engine.options.dtype, engine.hints.ceiling)
+    return in_range(mirrored(block) if tile.diagonal else block, engine.options.dtype, ceiling(engine, tile))
 
 
 def digested(engine: Engine, sink: Sink, tile: Tile, control: np.ndarray) -> Any:
@@ -171,7 +176,8 @@ def _from_gpu(engine: Engine, sink: Sink, tile: Tile) -> list[Any] | np.ndarray:
     if not isinstance(inner, CudaEngine):
         return engine.block(tile)
     matrix, mirror = (sink.out, sink.mirrors(tile)) if isinstance(sink, ArraySink) else (None, False)
-    found = inner.compute(request, Finishing(engine.options.dtype, engine.hints.ceiling, diagonal, matrix, mirror).read)
+    finishing = Finishing(engine.options.dtype, ceiling(engine, tile), diagonal, matrix, mirror)
+    found = inner.compute(request, finishing.read)
     if isinstance(found, np.ndarray) and diagonal is not None:
         np.fill_diagonal(found, diagonal)
     return found

@@ -13,8 +13,9 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,10 @@ import numpy as np
 
 from gapkernel.advice import advice
 from gapkernel.core.files import LOCK, claimed, copy_permissions, discard, draft_name, drafting, drafts, exchange
+from gapkernel.core.tile import STRIP_ENTRIES
 from gapkernel.encoding.collection import Encoded
 from gapkernel.encoding.similarity import Similarity
+from gapkernel.tiles.sinks import scatter
 
 FORMAT = 1
 METADATA = "zarr.json"
@@ -31,7 +34,7 @@ FLUSHED = "chunks_flushed"  # an attribute of an unfinished matrix, which the fi
 REPLACED = "replaced"  # a draft of this name marks the old matrix, which has its successor's name for a moment
 OWN_ATTRIBUTES = "gapkernel_format", "kernel", "fingerprint", "plan", "complete", FLUSHED
 
-_ARRAY = {
+_ARRAY: dict[str, Any] = {
     "zarr_format": 3,
     "node_type": "array",
     "fill_value": "NaN",  # what a reader sees of a chunk that is not there yet
@@ -51,47 +54,47 @@ class Store:
     path: Path
     shape: tuple[int, int]
     dtype: str
-    chunk: tuple[int, int]
-    identity: dict[str, Any]  # the attributes `kernel` and `fingerprint`
+    kernel: dict[str, Any]  # as `describe` gives it
+    fingerprint: str
+    chunk: tuple[int, int] = (0, 0)  # chosen when the matrix is begun
 
     @staticmethod
-    def find(path: Path, shape: tuple[int, int], dtype: str, identity: dict[str, Any]) -> Store | None:
-        """The store of this matrix, or None if the path is free."""
-        if _is_free(path):
-            return None
+    def at(path: Path) -> Store:
+        """Whichever matrix is at this path."""
         metadata = _own_metadata(path)
-        attributes = metadata["attributes"]
-        if attributes["kernel"] != identity["kernel"]:
-            raise _occupied(path, f"holds the matrix of another kernel, {json.dumps(attributes['kernel'])}")
-        if attributes["fingerprint"] != identity["fingerprint"] or metadata["shape"] != list(shape):
-            raise _occupied(path, "holds the matrix of another input")
-        if metadata["data_type"] != dtype:
-            raise _occupied(path, f"holds this matrix with the dtype {metadata['data_type']}, not {dtype}")
-        height, width = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-        if not can_cut(shape, (height, width)):
-            raise _occupied(path, "was cut into other chunks after gapkernel wrote it")
-        return Store(path, shape, dtype, (height, width), identity)
+        attributes, chunk = metadata["attributes"], tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+        shape, dtype = tuple(metadata["shape"]), metadata["data_type"]
+        return Store(path, shape, dtype, attributes["kernel"], attributes["fingerprint"], chunk)
 
-    @staticmethod
-    def to_extend(path: Path, rows: Encoded, columns: Encoded, dtype: str, kernel: object) -> Store | None:
-        """The finished matrix of the first of these items, or None if the path is free or is for all of them."""
-        if _is_free(path):
+    def find(self) -> Store | None:
+        """This matrix with the chunks that it was begun with, or None if its path is free. Any other is refused."""
+        if _is_free(self.path):
             return None
-        metadata = _own_metadata(path)
-        (height, width), stored = metadata["shape"], metadata["attributes"]
-        identity = {"kernel": describe(kernel), "fingerprint": stored["fingerprint"]}
-        store = Store.find(path, (height, width), dtype, identity)
-        if store is None or not _begins(stored["fingerprint"], rows, columns, store.shape):
-            sides = "X" if rows is columns else "X and Y"
+        found = Store.at(self.path)
+        if found.kernel != self.kernel:
+            raise _occupied(self.path, f"holds the matrix of another kernel, {json.dumps(found.kernel)}")
+        if found.fingerprint != self.fingerprint or found.shape != self.shape:
+            raise _occupied(self.path, "holds the matrix of another input")
+        if found.dtype != self.dtype:
+            raise _occupied(self.path, f"holds this matrix with the dtype {found.dtype}, not {self.dtype}")
+        if not can_cut(found.shape, found.chunk):
+            raise _occupied(self.path, "was cut into other chunks after gapkernel wrote it")
+        return found
+
+    def predecessor(self, rows: Encoded, columns: Encoded) -> Store | None:
+        """The finished matrix of the first of this one's items, or None if the path is free or is for all of them."""
+        if _is_free(path := self.path) or (old := Store.at(path)).fingerprint == self.fingerprint:
+            return None
+        replace(old, kernel=self.kernel, dtype=self.dtype).find()  # which refuses another kernel or dtype
+        (height, width), sides = old.shape, "X" if rows is columns else "X and Y"
+        if not _begins(old.fingerprint, rows, columns, old.shape):
             raise OccupiedError(
                 f"{path} cannot be extended, since the items of its {height:,} × {width:,} matrix are not the first "
                 f"ones of {sides}; keep those in their order, put the new ones after them, and give Y if it had one"
             )
-        if stored["fingerprint"] == fingerprint(rows, columns):
-            return None
-        if not store.is_complete():
+        if not old.is_complete():
             raise OccupiedError(f"{path} is unfinished; finish it with its own {height:,} items, and then extend it")
-        return store
+        return old
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -102,22 +105,18 @@ class Store:
         return self.chunk[0] * self.chunk[1] * np.dtype(self.dtype).itemsize
 
     def is_complete(self) -> bool:
-        begun = (self.path / METADATA).exists()
-        return begun and _own_metadata(self.path)["attributes"]["complete"] is True and bool(self.present().all())
+        return _own_metadata(self.path)["attributes"]["complete"] is True and bool(self.present().all())
 
     def begin(self, plan: dict[str, str], old: Store | None = None) -> None:
         """Mark the matrix as unfinished, and clear away what killed runs left.
 
         Only a new matrix records the `plan`. One that extends `old` gets all that the user has added to that.
         """
-        new: dict[str, Any] = _ARRAY | {
-            "shape": self.shape,
-            "data_type": self.dtype,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunk}},
-            "attributes": {"gapkernel_format": FORMAT, **self.identity, "plan": plan},
-        }
+        own = {"gapkernel_format": FORMAT, "kernel": self.kernel, "fingerprint": self.fingerprint, "plan": plan}
+        grid = {"name": "regular", "configuration": {"chunk_shape": self.chunk}}
+        new = _ARRAY | {"shape": self.shape, "data_type": self.dtype, "chunk_grid": grid, "attributes": own}
         self.path.mkdir(exist_ok=True)
-        metadata = _own_metadata(self.path) if (self.path / METADATA).exists() else new
+        metadata: Any = _own_metadata(self.path) if (self.path / METADATA).exists() else new
         if old is not None:
             earlier = _own_metadata(old.path)
             own = {name: value for name, value in metadata["attributes"].items() if name in OWN_ATTRIBUTES}
@@ -151,24 +150,25 @@ class Store:
                 row[:] = [str(j) in whole for j in range(len(row))]
         return present
 
-    def read_into(self, values: np.ndarray, top: int, left: int) -> None:
-        """Copy the entries from this row and column on into `values`, as far as both reach."""
-        (height, width), dtype = self.chunk, np.dtype(self.dtype).newbyteorder("<")
-        bottom, right = min(top + len(values), self.shape[0]), min(left + values.shape[1], self.shape[1])
-        for i in range(top // height, -(-bottom // height)) if top < bottom and left < right else ():
-            for j in range(left // width, -(-right // width)):
-                a, b = max(top, i * height), min(bottom, (i + 1) * height)  # the rows that the two share
-                c, d = max(left, j * width), min(right, (j + 1) * width)  # and the columns
-                offset = (a - i * height) * width * dtype.itemsize
-                found = np.fromfile(self._file(i, j), dtype, (b - a) * width, offset=offset).reshape(b - a, width)
-                values[a - top : b - top, c - left : d - left] = found[:, c - j * width : d - j * width]
+    def read(self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+        """Copy the entry (rows[i], columns[j]) to out[i, j]."""
+        height, width = self.chunk
+        for i, j in product(np.unique(rows // height), np.unique(columns // width)):
+            down, across = np.flatnonzero(rows // height == i), np.flatnonzero(columns // width == j)
+            # Zarr itself would read the whole chunk for any part of it.
+            chunk = np.asarray(np.memmap(self._file(i, j), out.dtype.newbyteorder("<"), "r", shape=self.chunk))
+            for some in np.array_split(down, len(down) * len(across) // STRIP_ENTRIES + 1):
+                found = chunk.ravel().take(rows[some, None] % height * width + columns[across] % width)
+                scatter(found.astype(out.dtype, copy=False), some, across, False, out)
 
     def write(self, i: int, j: int, values: np.ndarray) -> None:
+        if not (self.path / METADATA).exists():
+            raise FileNotFoundError(f"{self.path} is not there; a cluster needs a file system that all workers share")
         with drafting(self._file(i, j), self.path) as draft:
             draft.write_bytes(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
             # Where there are no locks, another run may have put its own matrix here. This check follows the writing,
             # since a draft that lies in a folder which is then moved away cannot be renamed.
-            Store.find(self.path, self.shape, self.dtype, self.identity)
+            self.find()
             self._file(i, j).parent.mkdir(parents=True, exist_ok=True)
 
     def link(self, i: int, j: int, other: Store) -> bool:
@@ -199,13 +199,6 @@ class Store:
             discard(abandoned)
         with drafting(self.path / METADATA) as draft:
             draft.write_text(json.dumps(metadata, indent=2))
-
-
-def identity_of(path: Path) -> tuple[Any, ...]:
-    """What tells the matrix at this path from any other that could take its place."""
-    metadata = _own_metadata(path)
-    attributes = metadata["attributes"]
-    return attributes["kernel"], attributes["fingerprint"], metadata["data_type"], metadata["chunk_grid"]
 
 
 def can_cut(shape: tuple[int, int], chunk: tuple[int, int]) -> bool:
