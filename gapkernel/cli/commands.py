@@ -8,7 +8,6 @@ import shutil
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -19,16 +18,13 @@ from llvmlite.binding import get_host_cpu_name
 
 import gapkernel
 from gapkernel.backends.simd.emitter import host
-from gapkernel.cli.inputs import INPUT_FLAGS, TEXT_FLAGS, input_name, name_records, normalised, read_records, taken
-from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, running_options
+from gapkernel.cli.inputs import INPUT_FLAGS, TEXT_FLAGS, Input, normalised, read_records
+from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, use_options
 from gapkernel.cli.labels import libsvm_labelled, libsvm_targets
-from gapkernel.cli.messages import Command, name_items, note, timed
-from gapkernel.cli.output import MATRICES, Output, output_flags, table_preview
+from gapkernel.cli.messages import command, name_items, note, timed
+from gapkernel.cli.output import MATRICES, Output, number_cells, output_flags, text_cell
 from gapkernel.core.errors import MisreadWarning
 from gapkernel.core.options import Options
-from gapkernel.formats.records import Records
-from gapkernel.formats.writing import matrix_rows, write_libsvm, write_table
-from gapkernel.kernels.base import Kernel
 from gapkernel.tiles.store import store_matrix
 
 PACKAGES = (
@@ -58,31 +54,22 @@ def job_flags(formats: Sequence[str]) -> list[click.Parameter]:
     ]
 
 
-@dataclass(frozen=True)
 class Job:
-    kernel: Kernel  # with the options that were given
-    rows: Records
-    other: Records | None
-    output: Output
+    """A kernel, the items of one or two files, and where the result goes."""
 
-    @staticmethod
-    def of(flags: dict[str, Any], formats: Sequence[str]) -> Job:
-        """The job of a command's flags. The input is read last, so that a mistake in a flag is reported at once."""
-        kernel, output = build_kernel(flags), Output.of(flags, formats)
+    def __init__(self, flags: dict[str, Any], formats: Sequence[str]) -> None:
+        """The input is read last, so that a mistake in a flag is reported at once."""
+        self.kernel, self.output = build_kernel(flags), Output(flags["out"], flags["out_format"], formats)
         if flags["file"] == flags["other"] == "-":
             raise ValueError(
                 "standard input can be read only once; leave out OTHER to compare its items with each other"
             )
-        kernel = kernel.with_options(**running_options(flags))
-        rows, other = read_records(flags["file"], flags, kernel), None
-        name_records("X", (flags["file"], rows))
-        if flags["other"] is not None:
-            other = read_records(flags["other"], flags, kernel)
-            name_records("Y", (flags["other"], other))
-        return Job(kernel, rows, other, output)
+        use_options(flags)
+        self.rows = read_records(flags["file"], flags, self.kernel).named("X")
+        self.other = None if flags["other"] is None else read_records(flags["other"], flags, self.kernel).named("Y")
 
     @property
-    def columns(self) -> Records:
+    def columns(self) -> Input:
         return self.rows if self.other is None else self.other
 
     @property
@@ -90,7 +77,7 @@ class Job:
         return len(self.rows) * (len(self.rows) + 1) // 2 if self.other is None else len(self.rows) * len(self.other)
 
 
-@click.command(cls=Command, params=job_flags(MATRICES))
+@command(*job_flags(MATRICES))
 @click.option(
     "--extend", is_flag=True, help="Grow a .zarr that holds the first of these items, at the new entries' cost."
 )
@@ -99,7 +86,7 @@ def gram(extend: bool, **flags: Any) -> None:
 
     Each is a file, a folder of text files, or - for standard input. Running the same command again resumes a .zarr.
     """
-    job = Job.of(flags, MATRICES)
+    job = Job(flags, MATRICES)
     output = job.output
     if extend and output.format != "zarr":
         raise ValueError("only a stored matrix can grow; give --out a name that ends in .zarr, or leave out --extend")
@@ -107,25 +94,22 @@ def gram(extend: bool, **flags: Any) -> None:
         raise ValueError("a matrix is either grown or replaced; leave out --extend or --force")
     if flags["dry_run"]:
         return click.echo(f"{job.kernel._expression()}\n{job.kernel.plan(job.rows, job.other)}")
-    if output.format == "libsvm":
-        job = _labelled_for_libsvm(job, flags)
-        targets = libsvm_targets(job.rows, job.columns, input_name(flags["file"]))
+    if output.format == "libsvm":  # the training records are the columns, and in a square also the rows
+        kept = libsvm_labelled(job.columns)
+        job.rows, job.other = (kept.named("X"), None) if job.other is None else (job.rows, kept.named("Y"))
+        targets = libsvm_targets(job.rows, job.columns)
     # A resumed matrix computes only some of its pairs, so it has no rate.
     resumed = output.format == "zarr" and output.path is not None and output.path.exists()
     K, timing = timed(lambda: _matrix(job, flags["force"], extend), None if resumed else job.pairs)
-    if output.format is None:
-        columns = max(shutil.get_terminal_size().columns // 12, 2)
-        click.echo(table_preview(matrix_rows(K, job.rows, job.columns), room=10, columns=columns))
+    if output.format == "libsvm":
+        output.write_libsvm(K, targets)
     elif output.format not in ("npy", "zarr"):
-        with output.opened() as file:
-            if output.format == "libsvm":
-                write_libsvm(file, K, targets)
-            else:
-                write_table(file, matrix_rows(K, job.rows, job.columns), output.format)
+        rows = ([text_cell(name), *number_cells(values)] for name, values in zip(job.rows.ids, K, strict=True))
+        output.write(["id", *job.columns.ids], rows, room=10, columns=max(shutil.get_terminal_size().columns // 12, 2))
     note(f"{len(job.rows):,} × {len(job.columns):,} matrix {timing}")
 
 
-@click.command(cls=Command, params=[*kernel_flags(), *TEXT_FLAGS])
+@command(*kernel_flags(), *TEXT_FLAGS)
 @click.argument("s")
 @click.argument("t")
 @click.option("--top", type=int, default=10, help="How many shared features to list.  [10]")
@@ -145,7 +129,7 @@ def explain(s: str, t: str, top: int, color: bool | None, **flags: Any) -> None:
     click.echo(terminal(explanation, color, shutil.get_terminal_size().columns), color=color)
 
 
-@click.command(cls=Command)
+@command()
 def info() -> None:
     """Versions, the CPU's vectors, and GPUs."""
     vectors = f"{host().vector_bytes * 8}-bit: {host().lanes('float64')} float64 or {host().lanes('float32')} float32"
@@ -160,15 +144,6 @@ def info() -> None:
         "gpus": ", ".join(device for device in gapkernel.devices() if device != "cpu") or "none",
     }
     click.echo("\n".join(f"{name:14}{fact}" for name, fact in facts.items()))
-
-
-def _labelled_for_libsvm(job: Job, flags: dict[str, Any]) -> Job:
-    """The job without the training records that have no label. They are the columns, and in a square also the rows."""
-    side, path = ("X", flags["file"]) if job.other is None else ("Y", flags["other"])
-    places = libsvm_labelled(job.columns, input_name(path))
-    name_records(side, (path, job.columns), places=places)
-    kept = taken(job.columns, places)
-    return replace(job, rows=kept) if job.other is None else replace(job, other=kept)
 
 
 def _matrix(job: Job, force: bool, extend: bool) -> Any:

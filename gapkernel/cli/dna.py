@@ -4,33 +4,29 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, islice, repeat, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-import click
 import numpy as np
 from click import Argument, IntRange, Option
 
 from gapkernel.cached import cached_property
-from gapkernel.cli.inputs import READING, input_name, read_record_batches
-from gapkernel.cli.kernels import RUNNING, running_options
-from gapkernel.cli.messages import Command, name_items, note
-from gapkernel.cli.output import Output, Rows, output_flags
+from gapkernel.cli.inputs import READING, given, input_name, read_record_batches
+from gapkernel.cli.kernels import RUNNING
+from gapkernel.cli.messages import command, name_items, note
+from gapkernel.cli.output import TABLES, Rows, number_cells, output_flags, rows_of, text_cell
 from gapkernel.cli.serving import FLAGS, MODEL, Serving
 from gapkernel.core.errors import ItemWarning
 from gapkernel.formats.fasta import fasta_stretches
 from gapkernel.formats.genome import Variant, read_variants
 from gapkernel.formats.records import shown
 from gapkernel.formats.request import Request
-from gapkernel.formats.writing import number_cells, text_cell, text_cells
 from gapkernel.kernels.algebra import leaves
 from gapkernel.kernels.window_kernel import WindowKernel
-from gapkernel.models.loading import load
 from gapkernel.models.lsgkm_file import COMPLEMENT
-from gapkernel.models.model import Model
 
 BATCH_BASES = 2**22  # that are scored at a time, which bounds the memory of both commands
 BATCH_SLICES = 2**14  # likewise, for a scan
@@ -43,10 +39,27 @@ class Scored(NamedTuple):
     numbers: np.ndarray  # a row of its score by output, and for a window model another of its windows' summed scores
 
 
-@click.command(
-    cls=Command,
-    params=[MODEL, Argument(["file"], metavar="VCF|REF"), Argument(["other"], required=False, metavar="[ALT]"), *FLAGS],
-)
+class OnGenome(Serving):
+    """A model that scores `width` bases of a genome at a time, and whose shortest window has `length` bases."""
+
+    def __init__(self, flags: dict[str, Any], formats: Sequence[str] = TABLES) -> None:
+        super().__init__(flags, formats)
+        model, kernel = self.model, cast(Any, self.model.kernel)
+        windows: list[Any] = [leaf for leaf in leaves(kernel) if isinstance(leaf, WindowKernel)]
+        self.length = min((leaf.length for leaf in windows), default=1)
+        self.width = width = flags["width"] or model.reading.get("width", 0)
+        if not width:
+            raise ValueError("the model does not say how many bases to score; pass --width, such as its items' length")
+        if width < self.length:
+            raise ValueError(f"no window of the model's {self.length} bases fits in {width}; use a larger --width")
+        # Every genome has gaps, so a model that would refuse their N passes over the windows that hold it.
+        if isinstance(model.kernel, WindowKernel) and kernel._alphabet and kernel.unknown == "error":
+            self.model = model.replace(kernel=kernel.replace(unknown="skip"))
+        # A genome's case only marks its repeats, so it is read in the case of the model's items.
+        self.lower = all(isinstance(item, str) and item.islower() for item in islice(model.items, 100))
+
+
+@command(MODEL, Argument(["file"], metavar="VCF|REF"), Argument(["other"], required=False, metavar="[ALT]"), *FLAGS)
 def variants(**flags: Any) -> None:
     """The change in MODEL's score for each variant.
 
@@ -59,65 +72,53 @@ def variants(**flags: Any) -> None:
         raise ValueError("variants need their flanks; pass --genome and --width with a VCF file, or give REF and ALT")
     if flags["file"] == flags["other"] == "-":
         raise ValueError("standard input can be read only once; give REF or ALT as a file")
-    job = Serving.of(flags)
-    names = ["ref_score", "alt_score", "change", *["delta_svm"] * isinstance(job.model.kernel, WindowKernel)]
-    scores = [column for name in names for column in job.columns(name)]
-    if flags["other"] is None:
-        rows = chain([["chrom", "pos", "id", "ref", "alt", *scores]], _vcf_rows(job))
+    job = OnGenome(flags) if flags["other"] is None else Serving(flags)
+    sums = WindowSums(job) if isinstance(job.model.kernel, WindowKernel) else None
+    scores = job.columns("ref_score", "alt_score", "change", *["delta_svm"] * bool(sums))
+    if isinstance(job, OnGenome):
+        job.output.write(["chrom", "pos", "id", "ref", "alt", *scores], _vcf_rows(job, sums))
     else:
-        rows = chain([["id", "alt_id", *scores]], _paired_rows(job))
-    job.output.write(rows)
+        job.output.write(["id", "alt_id", *scores], _paired_rows(job, sums))
 
 
-def _vcf_rows(job: Serving) -> Rows:
-    flags, width, model = job.flags, _width(job.flags, job.model), _for_genome(job.model)
-    for name in (option.name for option in READING if option.name not in ("genome", "width", "encoding", "skip")):
-        if flags[str(name)] is not None:
-            raise ValueError(f"a VCF file has no {name}; leave out --{name}")
-    spelt, reach, size = _spelling(model), _window_length(model) - 1, max(BATCH_BASES // (2 * width), 1)
-    sums = WindowSums(model, job.options) if isinstance(model.kernel, WindowKernel) else None
-    with Request.of(encoding=flags["encoding"], skip=flags["skip"]).opened(flags["file"]) as source:
-        found = read_variants(source, Path(flags["genome"]).expanduser(), width)
-        while batch := list(islice(found, size)):
+def _vcf_rows(job: OnGenome, sums: WindowSums | None) -> Rows:
+    flags = given(job.flags, (option.name for option in READING))
+    for name in (name for name in flags if name not in ("genome", "width", "encoding", "skip")):
+        raise ValueError(f"a VCF file has no {name}; leave out --{name}")
+    with Request.of(**flags).opened(job.flags["file"]) as source:
+        found = read_variants(source, Path(flags["genome"]).expanduser(), job.width)
+        while batch := list(islice(found, max(BATCH_BASES // (2 * job.width), 1))):
             *cells, refs, alts, before, after = zip(*batch, strict=True)
             scored = np.flatnonzero(list(map(len, refs)))
             name_items("X", partial(_variant_name, batch, scored))
-            sequences = list(filter(None, refs + alts))  # every REF, and then every ALT
-            sequences = sequences if spelt is str.upper else list(map(spelt, sequences))
-            ref, alt = np.split(_by_output(model.scores(sequences, **job.options)), 2)
+            sequences = [s.lower() if job.lower else s for s in refs + alts if s]  # every REF, and then every ALT
+            ref, alt = job.model.scores(sequences).reshape(2, len(scored), job.outputs)
             parts = [ref, alt, alt - ref]
-            if sums:  # the windows that lie wholly in a flank cancel
-                spare = (np.tile(np.maximum(np.array(flank)[scored] - reach, 0), 2) for flank in (before, after))
-                ref, alt = np.split(sums.of(sequences, *spare), 2)
+            if sums:  # the windows that lie wholly in a flank cancel, so their bases are cut off
+                cuts = np.tile(np.maximum(np.array([before, after])[:, scored] - job.length + 1, 0), 2).tolist()
+                cores = [s[start : len(s) - end] for s, start, end in zip(sequences, *cuts, strict=True)]
+                ref, alt = np.split(sums.of(cores), 2)
                 parts.append(alt - ref)
-            numbers = [number_cells(column) for column in np.hstack(parts).T]
-            if len(scored) < len(batch):
-                numbers = [[next(cell) if ref else "" for ref in refs] for cell in map(iter, numbers)]
-            yield from zip(*map(text_cells, cells), *numbers, strict=True)
+            numbers = np.full((len(batch), len(parts) * job.outputs), np.nan, ref.dtype)
+            numbers[scored] = np.hstack(parts)
+            yield from rows_of(*cells, numbers)
 
 
 def _variant_name(batch: list[Variant], scored: np.ndarray, index: int) -> str:
     return f"the variant at {':'.join(batch[scored[index % len(scored)]][:2])}"
 
 
-def _by_output(scores: np.ndarray) -> np.ndarray:
-    return scores if scores.ndim == 2 else scores[:, None]
-
-
 class WindowSums:
     """Sums the scores that a sequence's windows have as items of their own, which is what deltaSVM compares."""
 
-    def __init__(self, model: Model, options: dict[str, Any]) -> None:
-        self.model, self.options, self.length = model, options, _window_length(model)
-        alphabet = getattr(model.kernel, "_alphabet", None)
-        self._is_dna = alphabet is not None and tuple(alphabet.symbols) == tuple("ACGT") and self.length <= TABLE_LENGTH
+    def __init__(self, job: Serving) -> None:
+        kernel: Any = job.model.kernel
+        self.model, self.outputs, self.length, self.alphabet = job.model, job.outputs, kernel.length, kernel._alphabet
+        self._is_dna = self.alphabet and tuple(self.alphabet.symbols) == tuple("ACGT") and self.length <= TABLE_LENGTH
         self._scanned = 0
 
-    def of(self, sequences: list[Any], skipped: Any = None, spare: Any = None) -> np.ndarray:
-        """By [sequence, output]. The sequences may lose `skipped` symbols at their starts and `spare` at their ends."""
-        if skipped is not None:
-            ends = zip(sequences, skipped.tolist(), (-spare).tolist(), strict=True)
-            sequences = [s[start : stop or None] for s, start, stop in ends]
+    def of(self, sequences: list[Any]) -> np.ndarray:
+        """The sums, by [sequence, output]."""
         # The sequences are scanned end to end, and the windows that span two of them are passed over.
         joined = "".join(sequences) if set(map(type, sequences)) <= {str} else list(chain.from_iterable(sequences))
         owners = np.repeat(np.arange(len(sequences)), list(map(len, sequences)))
@@ -128,18 +129,18 @@ class WindowSums:
             scores = self._table[self._codes(joined)[starts]]
         else:
             with warnings.catch_warnings(action="ignore", category=ItemWarning):  # each sequence has had its own
-                scores = _by_output(self.model.scan(joined, self.length, **self.options))[starts]
+                scores = self.model.scan(joined, self.length).reshape(-1, self.outputs)[starts]
         return np.array([np.bincount(owners[starts], column, len(sequences)) for column in scores.T], scores.dtype).T
 
     @cached_property
     def _table(self) -> np.ndarray:
         """Each window's scores, by its code. A window that is not listed has those of its reverse complement."""
-        table = np.empty((4**self.length, self.model._table.shape[1]), self.model.scores([], **self.options).dtype)
-        for windows, scores in self.model.window_scores(**self.options):
-            text = "".join(windows)
-            if self.model.kernel._alphabet.stranded:  # type: ignore[attr-defined]
-                table[self._codes(text.translate(COMPLEMENT)[::-1], self.length)[::-1]] = _by_output(scores)
-            table[self._codes(text, self.length)] = _by_output(scores)
+        table = np.empty((4**self.length, self.outputs), self.model.scores([]).dtype)
+        for windows, scores in self.model.window_scores():
+            text, scores = "".join(windows), scores.reshape(-1, self.outputs)
+            if self.alphabet.stranded:
+                table[self._codes(text.translate(COMPLEMENT)[::-1], self.length)[::-1]] = scores
+            table[self._codes(text, self.length)] = scores
         return table
 
     def _codes(self, text: str, step: int = 1) -> np.ndarray:
@@ -157,9 +158,8 @@ def _is_bases(text: str) -> bool:
     return not text.encode(errors="replace").translate(None, b"ACGT")
 
 
-def _paired_rows(job: Serving) -> Rows:
+def _paired_rows(job: Serving, sums: WindowSums | None) -> Rows:
     paths = job.flags["file"], job.flags["other"]
-    sums = WindowSums(job.model, job.options) if isinstance(job.model.kernel, WindowKernel) else None
 
     def records(path: str) -> Iterator[Scored]:
         for batch, _, scores in job.batches(path, scored=True):
@@ -209,17 +209,14 @@ def _by_id(pairs: list[tuple[Scored, Scored]]) -> list[tuple[Scored, Scored]]:
     return pairs
 
 
-@click.command(
-    cls=Command,
-    params=[
-        MODEL,
-        Argument(["file"]),
-        Option(["--width"], type=IntRange(1), help="The bases in a slice.  [the width that MODEL was trained with]"),
-        Option(["--step"], type=IntRange(1), default=1, help="The bases from one slice's start to the next.  [1]"),
-        *output_flags(["bedgraph"]),
-        *(option for option in READING if option.name in _SCAN_READING),
-        *RUNNING,
-    ],
+@command(
+    MODEL,
+    Argument(["file"]),
+    Option(["--width"], type=IntRange(1), help="The bases in a slice.  [the width that MODEL was trained with]"),
+    Option(["--step"], type=IntRange(1), default=1, help="The bases from one slice's start to the next.  [1]"),
+    *output_flags(["bedgraph"]),
+    *(option for option in READING if option.name in _SCAN_READING),
+    *RUNNING,
 )
 def scan(**flags: Any) -> None:
     """MODEL's score for each slice of FILE's sequences, which may be whole chromosomes, as a bedGraph.
@@ -227,35 +224,34 @@ def scan(**flags: Any) -> None:
     A score stands at the --step bases in the middle of its slice, counted from 0 with the end left out. A slice without
     one whole window of known bases, as in a gap of the assembly, has no row. --where id=chr21 chooses a chromosome.
     """
-    output, options = Output.of(flags, ["bedgraph"]), running_options(flags)
-    model = load(flags["model"])
-    width, step, model = _width(flags, model), flags["step"], _for_genome(model)
+    job = OnGenome(flags, ["bedgraph"])
+    width, step = job.width, flags["step"]
     if step > width:
         raise ValueError(f"slices of {width:,} bases that start {step:,} apart leave bases out; use a smaller --step")
-    if model.weights.shape[1:] not in ((), (1,)):
+    if job.outputs > 1:
         raise ValueError("a bedGraph has one score at a place, but this model has several; train it on two classes")
-    spelt, size = _spelling(model), step * min(max(BATCH_BASES // step, 1), BATCH_SLICES)
+    size = step * min(max(BATCH_BASES // step, 1), BATCH_SLICES)
 
     def rows() -> Rows:
-        request, counts = Request.of(**{name: flags[name] for name in _SCAN_READING}), Counter[str]()
+        request, counts = Request.of(**given(flags, _SCAN_READING)), Counter[str]()
         with request.opened(flags["file"]) as source:
             for name, start, text in fasta_stretches(source, request, size, width - step):
                 name_items("s", lambda _, place=f"{name} from {start:,} on": place)  # type: ignore[misc]
-                known = np.flatnonzero(slices := _known_slices(model, text := spelt(text), width, step))
+                text = text.lower() if job.lower else text.upper()
+                known = np.flatnonzero(slices := _known_slices(job, text, step))
                 counts.update(scored=len(known), left=len(slices) - len(known))
                 if len(known):
-                    scores = model.scan(text[known[0] * step : known[-1] * step + width], width, step, **options)
+                    scores = job.model.scan(text[known[0] * step : known[-1] * step + width], width, step)
                     starts = start + known * step + (width - step) // 2
-                    ends = (map(str, places.tolist()) for places in (starts, starts + step))
-                    yield from zip(repeat(text_cell(name)), *ends, number_cells(scores.ravel()[known - known[0]]))
+                    yield from rows_of([name] * len(known), starts, starts + step, scores[known - known[0]])
         note(f"Scored {counts['scored']:,} slices, and left out {counts['left']:,} without a known window")
 
-    output.write(rows())
+    job.output.write([], rows())
 
 
-def _known_slices(model: Model, text: str, width: int, step: int) -> np.ndarray:
+def _known_slices(job: OnGenome, text: str, step: int) -> np.ndarray:
     """Whether each whole slice holds a window without N or any other letter that the model's alphabet lacks."""
-    alphabet, length = getattr(leaves(model.kernel)[0], "_alphabet", None), _window_length(model)
+    alphabet, length, width = getattr(leaves(job.model.kernel)[0], "_alphabet", None), job.length, job.width
     if min(width, len(text)) < length:
         return np.zeros(0, bool)
     unknown = np.full(256, alphabet is not None)
@@ -264,29 +260,3 @@ def _known_slices(model: Model, text: str, width: int, step: int) -> np.ndarray:
     windows = np.append(0, (before[length:] == before[:-length]).cumsum())  # how many known ones start before a place
     starts = np.arange(0, len(text) - width + 1, step)
     return windows[starts + width - length + 1] > windows[starts]
-
-
-def _window_length(model: Model) -> int:
-    return min((leaf.length for leaf in leaves(model.kernel) if isinstance(leaf, WindowKernel)), default=1)  # type: ignore[attr-defined]
-
-
-def _width(flags: dict[str, Any], model: Model) -> int:
-    if (width := flags["width"] or model.reading.get("width")) is None:
-        raise ValueError("the model does not say how many bases to score; pass --width, such as its items' length")
-    if width < (length := _window_length(model)):
-        raise ValueError(f"no window of the model's {length} bases fits in {width}; use a larger --width")
-    return width
-
-
-def _for_genome(model: Model) -> Model:
-    """Every genome has gaps, so a model that would refuse their N passes over the windows that hold it."""
-    kernel: Any = model.kernel
-    if not (isinstance(model.kernel, WindowKernel) and kernel._alphabet and kernel.unknown == "error"):
-        return model
-    return Model(kernel.replace(unknown="skip"), model.items, model.weights, model.bias)
-
-
-def _spelling(model: Model) -> Callable[[str], str]:
-    """A genome's case only marks its repeats, so it is read in the case of the model's items."""
-    lower = all(isinstance(item, str) and item.islower() for item in islice(model.items, 100))
-    return str.lower if lower else str.upper

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from click import BadParameter, Choice, Option, get_current_context
+from click import BadParameter, Choice, Option
 
 from gapkernel.cli.messages import name_items, note
 from gapkernel.encoding.trees import Tree
@@ -20,7 +20,7 @@ from gapkernel.formats.dependencies import SHAPES
 from gapkernel.formats.reading import BATCH_BYTES, BATCH_RECORDS, FORMATS, read, read_batches
 from gapkernel.formats.records import Records, shown
 from gapkernel.kernels.algebra import On, leaves
-from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.base import Kernel, Prepared
 from gapkernel.kernels.trees import TreeKernel
 from gapkernel.models.model import Model
 
@@ -77,6 +77,7 @@ TEXT_FLAGS = [
 INPUT_FLAGS = [*READING, *TEXT_FLAGS]
 MULTILABEL = Option(["--multilabel"], metavar="SEPARATOR", help="A cell lists several labels, with this between them.")
 
+_ARGUMENTS = [*(option.name for option in READING), "keep", "remembered"]  # the flags that `read` takes
 # The flags of `train` that its model keeps. The readers apply the first kind where a file's format has such a thing.
 _FOR_READERS = ("column", "label", "shape", "width")
 _FOR_COMMANDS = ("case", "fold_accents", "keep_unicode", "multilabel", "positive_class")
@@ -85,7 +86,7 @@ _PIPED_BATCHES = 10  # a guess at what follows a full batch, where there is no s
 
 def remembered(flags: dict[str, Any]) -> dict[str, Any]:
     """What a model keeps of how its items were read."""
-    kept = {name: flags[name] for name in (*_FOR_READERS, *_FOR_COMMANDS) if flags[name] is not None}
+    kept = given(flags, _FOR_READERS + _FOR_COMMANDS)
     if flags["genome"]:  # whose sequences are read in upper case
         kept.setdefault("case", "upper")
     return kept
@@ -97,8 +98,8 @@ def recalled(flags: dict[str, Any], model: Model) -> dict[str, Any]:
     # A model from Python may hold text in any form, and is then best matched by text as it is.
     if "keep_unicode" not in reading and isinstance(model.items, list):
         reading["keep_unicode"] = _converted(model.items, _composed) != model.items
-    own = {name: reading.get(name) for name in _FOR_COMMANDS if flags.get(name) is None}
-    return flags | own | {"remembered": {name: reading[name] for name in _FOR_READERS if name in reading}}
+    own = {name: reading.get(name) for name in _FOR_COMMANDS} | given(flags, _FOR_COMMANDS)
+    return flags | own | {"remembered": given(reading, _FOR_READERS)}
 
 
 def normalised(items: list[Any], flags: dict[str, Any]) -> list[Any]:
@@ -135,30 +136,44 @@ def _converted(item: Any, step: Callable[[str], str]) -> Any:
     return item
 
 
-def taken(records: Records, places: np.ndarray) -> Records:
-    """The records at these places."""
+@dataclass(frozen=True, repr=False)
+class Input(Records):
+    """A command's records, which know what messages call them."""
 
-    def some(column: Any) -> Any:
-        return None if column is None else [column[place] for place in places.tolist()]
+    source: str = field(kw_only=True)  # the name of their file
+    called: Callable[[int], str] = field(kw_only=True)  # the name of the record at an index
 
-    fields = {name: some(getattr(records, name)) for name in ("items", "ids", "labels", "label_lists")}
-    return replace(records, **fields, columns={name: some(cells) for name, cells in records.columns.items()})
+    def named(self, side: str) -> Input:
+        """Tell messages that the items of `side` are these."""
+        name_items(side, self.called)
+        return self
+
+    def prepared(self, kernel: Kernel) -> Prepared:
+        return Prepared(kernel, self.items, kernel._encoded(self.named("X").items, "X"))
+
+    def taken(self, places: np.ndarray) -> Input:
+        """The records at these places."""
+
+        def some(column: Any) -> Any:
+            return None if column is None else [column[place] for place in places.tolist()]
+
+        parts = {name: some(getattr(self, name)) for name in ("items", "ids", "labels", "label_lists")}
+        columns = {name: some(cells) for name, cells in self.columns.items()}
+        return replace(self, **parts, columns=columns, called=lambda index: self.called(places[index]))
 
 
-def read_records(path: str, flags: dict[str, Any], kernel: Kernel) -> Records:
+def read_records(path: str, flags: dict[str, Any], kernel: Kernel) -> Input:
     """The whole file, read as the flags say and checked against the kernel that is to compare its items."""
-    records = _checked(read(path, **_arguments(flags)), path, flags, kernel)
+    records = _checked(read(path, **given(flags, _ARGUMENTS)), path, flags, kernel)
     for name, count in Counter(records.ids).most_common(1):
         if count > 1:
-            note(f"Warning: {count:,} records of {input_name(path)} have the id {shown(name)}")
+            note(f"Warning: {count:,} records of {records.source} have the id {shown(name)}")
     return records
 
 
-def read_record_batches(
-    path: str, flags: dict[str, Any], kernel: Kernel, size: int = BATCH_RECORDS
-) -> Iterator[Records]:
+def read_record_batches(path: str, flags: dict[str, Any], kernel: Kernel, size: int = BATCH_RECORDS) -> Iterator[Input]:
     """`read_records` a batch at a time. It does not look for repeated ids, since that would mean keeping them all."""
-    batches = read_batches(path, size=size, **_arguments(flags))
+    batches = read_batches(path, size=size, **given(flags, _ARGUMENTS))
     for batch in chain([next(batches, Records([], []))], batches):
         yield _checked(batch, path, flags, kernel)
 
@@ -173,35 +188,14 @@ def expected_records(path: str, first: Records) -> int:
     return len(first) * max(size // max(weight, 1), 2)
 
 
-def _arguments(flags: dict[str, Any]) -> dict[str, Any]:
-    return given(flags, READING) | {name: flags[name] for name in ("keep", "remembered") if flags.get(name)}
-
-
 def input_name(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
-def name_records(side: str, *files: tuple[str, Records], places: np.ndarray | None = None) -> None:
-    """Tell messages that the items of `side` are the records of these paths, one file after the other.
-
-    With `places`, the items are only the records at those.
-    """
-    kept = "those that --where keeps from " if get_current_context().params.get("where") else ""
-
-    def name(index: int) -> str:
-        index = index if places is None else int(places[index])
-        for path, records in files:
-            if index < len(records):
-                return f"record {records.start + index + 1} of {kept}{input_name(path)}"
-            index -= len(records)
-        return "an item"
-
-    name_items(side, name)
-
-
-def _checked(records: Records, path: str, flags: dict[str, Any], kernel: Kernel) -> Records:
+def _checked(records: Records, path: str, flags: dict[str, Any], kernel: Kernel) -> Input:
+    source = input_name(path)
     if not records:
-        raise ValueError(f"{input_name(path)} has no records")
+        raise ValueError(f"{source} has no records")
     if isinstance(records[0], str) and flags.get("word_lists"):  # whose few single letters would match, with no sign
         raise ValueError(
             f"{flags['word_lists'][0]} lists words, but text is compared by its characters; "
@@ -209,13 +203,15 @@ def _checked(records: Records, path: str, flags: dict[str, Any], kernel: Kernel)
         )
     if isinstance(records[0], Tree) and not any(isinstance(part, TreeKernel) for part in leaves(kernel)):
         raise ValueError(
-            f"{input_name(path)} holds trees; pass --kernel subset-tree, partial-tree or subtree, "
+            f"{source} holds trees; pass --kernel subset-tree, partial-tree or subtree, "
             f"or for the words of CoNLL-U --shape sequence"
         )
     if isinstance(records[0], dict) and not any(isinstance(part, On) for part in leaves(kernel, within_fields=False)):
         raise ValueError("several columns need a kernel for each, which only Python can build; pass --column once")
-    return replace(records, items=normalised(records.items, flags))
+    records, first = replace(records, items=normalised(records.items, flags)), records.start + 1
+    among = f"those that --where keeps from {source}" if flags["where"] else source
+    return Input(**vars(records), source=source, called=lambda index: f"record {first + index} of {among}")
 
 
-def given(flags: dict[str, Any], options: Sequence[Option]) -> dict[str, Any]:
-    return {option.name: flags[option.name] for option in options if option.name and flags[option.name] is not None}
+def given(flags: dict[str, Any], names: Iterable[Any]) -> dict[str, Any]:
+    return {name: flags[name] for name in names if flags.get(name) is not None}

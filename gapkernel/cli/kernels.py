@@ -20,7 +20,6 @@ from click import Choice, Option
 import gapkernel
 from gapkernel.cli.inputs import given
 from gapkernel.core.errors import MisreadWarning
-from gapkernel.core.options import check_options
 from gapkernel.encoding.similarity import Similarity
 from gapkernel.extras import require
 from gapkernel.formats.reading import read
@@ -161,20 +160,19 @@ def kernel_flags() -> list[Option]:
 
 
 def build_kernel(flags: dict[str, Any]) -> Kernel:
-    """The kernel that `flags` describe. Its flags are taken out of `flags`.
+    """The kernel that `flags` describe.
 
-    `word_lists` is put in, with the files of words that were given to a kernel whose tokenizer was left out.
+    `word_lists` is put in `flags`, with the files of words that were given to a kernel whose tokenizer was left out.
     """
     warnings.simplefilter("error", MisreadWarning)  # until the command ends. A saved model is used as it is.
-    name, tanimoto, gamma = flags.pop("kernel"), flags.pop("tanimoto"), flags.pop("rbf")
-    every = {field.name for kind in KERNELS.values() for field in fields(kind)}
-    given = {parameter: value for parameter in sorted(every) if (value := flags.pop(parameter)) is not None}
+    name, tanimoto, gamma = flags["kernel"], flags["tanimoto"], flags["rbf"]
+    chosen = given(flags, sorted({field.name for kind in KERNELS.values() for field in fields(kind)}))
     own = [field.name for field in fields(KERNELS[name])]
-    for parameter in sorted(given.keys() - own):
+    for parameter in sorted(chosen.keys() - own):
         raise ValueError(f"the {name} kernel has no {flag_name(parameter)}; it has {', '.join(map(flag_name, own))}")
-    kernel = KERNELS[name](**{key: _READERS[key](value) if key in _READERS else value for key, value in given.items()})
-    if "tokenizer" in own and "tokenizer" not in given:
-        flags["word_lists"] = [given[key] for key in _BY_TOKEN if key in given and _lists_words(getattr(kernel, key))]
+    kernel = KERNELS[name](**{key: _READERS[key](value) if key in _READERS else value for key, value in chosen.items()})
+    if "tokenizer" in own and "tokenizer" not in chosen:
+        flags["word_lists"] = [chosen[key] for key in _BY_TOKEN if key in chosen and _lists_words(getattr(kernel, key))]
     kernel = kernel.tanimoto() if tanimoto else kernel
     return kernel if gamma is None else kernel.rbf(gamma)
 
@@ -184,14 +182,14 @@ def _lists_words(parameter: Any) -> bool:
     return 2 * sum(len(token) > 1 for token in tokens) > len(tokens)
 
 
-def running_options(flags: dict[str, Any]) -> dict[str, Any]:
-    """The checked options that the flags give. A Dask client stays connected until the command ends."""
-    options = given(flags, RUNNING)
+def use_options(flags: dict[str, Any]) -> None:
+    """Make the options that the flags give the defaults, and keep any Dask client connected, until the command ends."""
+    context, options = click.get_current_context(), given(flags, (option.name for option in RUNNING))
     address = options.pop("client", None)
-    options = check_options(options)
+    context.with_resource(gapkernel.options(**options))
     if address:
-        options["client"] = click.get_current_context().with_resource(require("distributed", "dask").Client(address))
-    return options
+        client = context.with_resource(require("distributed", "dask").Client(address))
+        context.with_resource(gapkernel.options(client=client))
 
 
 def flag_name(parameter: str) -> str:

@@ -24,9 +24,10 @@ from typing import Any
 import numpy as np
 
 from gapkernel.cached import cached_property
+from gapkernel.cli.inputs import Input
 from gapkernel.cli.messages import note
+from gapkernel.cli.output import NUMBER
 from gapkernel.formats.records import Records, counted, listed, shown
-from gapkernel.formats.writing import NUMBER
 from gapkernel.models import measures
 from gapkernel.models.model import best_classes
 from gapkernel.models.solvers.problem import one_against_rest
@@ -176,8 +177,9 @@ class Targets:
     positive: str | None = None  # the class that average precision is of, if it is not simply the rarer one
 
     @staticmethod
-    def for_training(records: Records, flags: dict[str, Any], source: str) -> Targets:
+    def for_training(records: Input, flags: dict[str, Any]) -> Targets:
         """The targets of a learner. A label that it cannot use stops the run, and is named with its record."""
+        source = records.source
         if records.labels is None:
             raise ValueError(f"{source} has no labels; name their column with --label, or use --positive")
         labels, learner = written_labels(records, flags["multilabel"]), flags["learner"]
@@ -194,7 +196,7 @@ class Targets:
         elif learner == "svr" or (learner == "ridge" and _are_measurements(_single(labels)[1])):
             places, names = _single(labels, values=True)
             way_out = f"correct it, or pass --learner {'svc' if learner == 'svr' else 'ridge-classifier'} for classes"
-            targets = Targets(places, _checked_numbers(records, places, names, source, way_out))
+            targets = Targets(places, _checked_numbers(records, places, names, way_out))
         else:
             places, names = _single(labels)
             classes = _checked_classes(names, len(places), learner, source, least=2)
@@ -202,7 +204,7 @@ class Targets:
                 _refuse_lists(classes, source)
             for place, name in zip(places, names, strict=True):
                 if name[0] == "#" and _SPREADSHEET_ERROR.fullmatch(name):
-                    raise ValueError(f"{_has(records, place, source, name)}, a spreadsheet's error; correct it")
+                    raise ValueError(f"{_has(records, place, name)}, a spreadsheet's error; correct it")
             if (positive := flags["positive_class"]) is not None:
                 if len(classes) > 2:
                     raise ValueError(f"{source} has {len(classes):,} classes, not two; leave out --positive-class")
@@ -213,7 +215,7 @@ class Targets:
             note(f"{counted(bare, 'record')} of {source} with an empty list of labels will count against every label")
         if flags["positive_class"] is not None and targets.positive is None:
             raise ValueError(f"the labels of {source} are not two classes; leave out --positive-class")
-        _note_unlabelled(records, places, source)
+        _note_unlabelled(records, places)
         return targets
 
     @staticmethod
@@ -283,16 +285,16 @@ def named_classes(names: Sequence[str], classes: Sequence[Any]) -> list[int]:
     return places
 
 
-def libsvm_labelled(records: Records, source: str) -> np.ndarray:
-    """The places of the records of a training file that have a label, and so belong in LIBSVM's files."""
+def libsvm_labelled(records: Input) -> Input:
+    """The records of a training file that have a label, and so belong in LIBSVM's files."""
     if records.labels is None:
-        return np.arange(len(records))
+        return records
     places = _single(written_labels(records, None))[0]
-    _note_unlabelled(records, places, source)
-    return places
+    _note_unlabelled(records, places)
+    return records.taken(places)
 
 
-def libsvm_targets(rows: Records, training: Records, source: str) -> list[str]:
+def libsvm_targets(rows: Input, training: Input) -> list[str]:
     """Each row's label as the number that LIBSVM needs.
 
     The training labels decide the numbers, so that a file of test rows agrees with the training file.
@@ -300,7 +302,7 @@ def libsvm_targets(rows: Records, training: Records, source: str) -> list[str]:
     if rows.labels is None:
         note("Warning: there are no labels, so each row's is 0; name their column with --label")
         return ["0"] * len(rows)
-    labels = written_labels(rows, None)
+    labels, source = written_labels(rows, None), rows.source
     if any(label is not None and len(label) != 1 for label in labels):
         raise ValueError(f"{source} has several labels for a record, but LIBSVM takes one; use the command train")
     known = _single(written_labels(training, None))[1] or _single(labels)[1]
@@ -311,7 +313,7 @@ def libsvm_targets(rows: Records, training: Records, source: str) -> list[str]:
     # LIBSVM's classes are whole numbers. So fractions are measurements, and classes such as 007 and 7 need new numbers.
     if (_has_fractions(classes) and _are_measurements(known)) or len(set(read_numbers(known).values())) == len(classes):
         names = [BOOLEANS.get(name.lower(), name) for name in names]
-        values = _checked_numbers(rows, places, names, source, "LIBSVM needs one, like the training labels", known)
+        values = _checked_numbers(rows, places, names, "LIBSVM needs one, like the training labels", known)
         return [
             name if NUMBER.fullmatch(name) else repr(value) for name, value in zip(names, values.tolist(), strict=True)
         ]
@@ -322,22 +324,20 @@ def libsvm_targets(rows: Records, training: Records, source: str) -> list[str]:
     return [str(place + 1) for place in class_places(names, classes)]
 
 
-def _has(records: Records, place: int, source: str, name: str) -> str:
-    return f"record {shown(records.ids[place] or place + 1)} of {source} has the label {shown(name)}"
+def _has(records: Input, place: int, name: str) -> str:
+    return f"record {shown(records.ids[place] or place + 1)} of {records.source} has the label {shown(name)}"
 
 
-def _note_unlabelled(records: Records, places: np.ndarray, source: str) -> None:
+def _note_unlabelled(records: Input, places: np.ndarray) -> None:
     if not len(places):
-        raise ValueError(f"no record of {source} has a label; name another column with --label")
-    if len(places) < len(records):
-        first = records.ids[np.setdiff1d(np.arange(len(records)), places)[0]]
-        note(
-            f"Left out {counted(len(records) - len(places), 'record')} of {source} with no label, first {shown(first)}"
-        )
+        raise ValueError(f"no record of {records.source} has a label; name another column with --label")
+    if len(left := np.setdiff1d(np.arange(len(records)), places)):
+        first = shown(records.ids[left[0]])
+        note(f"Left out {counted(len(left), 'record')} of {records.source} with no label, first {first}")
 
 
 def _checked_numbers(
-    records: Records, places: np.ndarray, names: list[str], source: str, way_out: str, beside: Sequence[str] = ()
+    records: Input, places: np.ndarray, names: list[str], way_out: str, beside: Sequence[str] = ()
 ) -> np.ndarray:
     """The value of each name. The labels `beside` them help to tell what a comma is."""
     numbers = read_numbers({*names, *beside})
@@ -345,7 +345,7 @@ def _checked_numbers(
         if name not in numbers:
             ambiguous = read_numbers([name]) or _THOUSANDS.fullmatch(name)
             cause = "whose point or comma can be read in two ways" if ambiguous else "which is not a number"
-            raise ValueError(f"{_has(records, place, source, name)}, {cause}; {way_out}")
+            raise ValueError(f"{_has(records, place, name)}, {cause}; {way_out}")
     return np.array([numbers[name] for name in names], np.float64)
 
 

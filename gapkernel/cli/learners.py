@@ -7,14 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from gapkernel.advice import advice
+from gapkernel.cli.inputs import given
 from gapkernel.cli.labels import Targets, named_classes
 from gapkernel.kernels.value import check_number
-from gapkernel.models.solvers.problem import ClassWeight, class_factors
+from gapkernel.models.solvers.problem import class_factors
 from gapkernel.models.solvers.ridge import Ridge
 from gapkernel.models.solvers.svm import Svc, Svr
 
@@ -30,13 +32,13 @@ SETTINGS = {
 def check_settings(flags: dict[str, Any]) -> None:
     """Refuse the flags that do not suit the learner, which needs no input to tell."""
     name, own = flags["learner"], SETTINGS[flags["learner"]]
-    given = {key: flags[key] for keys in SETTINGS.values() for key in keys if flags[key] is not None}
-    for key in sorted(given.keys() - own):
+    chosen = given(flags, chain(*SETTINGS.values()))
+    for key in sorted(chosen.keys() - own):
         raise ValueError(advice(f"the {name} learner has no {key}", f"it has {', '.join(f'${key}' for key in own)}"))
-    for key, values in given.items():
+    for key, values in chosen.items():
         for value in np.atleast_1d(values).tolist():
             check_number(key, value, zero=key == "epsilon")
-    if len(candidates := given.get(own[0], [])) > 1 and not flags["cv"]:
+    if len(candidates := chosen.get(own[0], [])) > 1 and not flags["cv"]:
         raise ValueError(f"{len(candidates)} values of {own[0]} were given; pass --cv 5 to choose among them")
     if not flags["intercept"] and not name.startswith("ridge"):
         raise ValueError(f"the {name} learner always has a bias; leave out --no-intercept")
@@ -51,34 +53,24 @@ class HeldOut:
     measures: dict[str, float]  # the mean of each over the folds that have it
 
 
-@dataclass(frozen=True)
 class Learner:
-    name: str
-    targets: Targets
-    candidates: list[float]  # the values of its first setting
-    settings: dict[str, Any]  # those of the others, where they are not the solver's defaults
-    class_weight: ClassWeight  # factors by the place of their class, or "balanced"
+    """A solver's settings for some targets. The one that is `tuned` has several `candidates` for its value."""
 
-    @staticmethod
-    def of(flags: dict[str, Any], targets: Targets) -> Learner:
-        name, weights = flags["learner"], flags["class_weight"]
-        tuned, *others = SETTINGS[name]
-        settings, default = {key: flags[key] for key in others if flags[key] is not None}, 1.0
-        if name == "svr":  # its settings are in the unit of the targets
+    def __init__(self, flags: dict[str, Any], targets: Targets) -> None:
+        self.name, self.targets, self.class_weight = flags["learner"], targets, flags["class_weight"]
+        self.tuned, *others = SETTINGS[self.name]
+        self.settings, default = given(flags, others), 1.0
+        if self.name == "svr":  # its settings are in the unit of the targets
             default = _spread(targets.truths)
-            settings = {"epsilon": 0.1 * default, "tol": 1e-3 * default} | settings
-        elif name.startswith("ridge"):
-            settings["fit_intercept"] = flags["intercept"] and targets.classes is None
+            self.settings = {"epsilon": 0.1 * default, "tol": 1e-3 * default} | self.settings
+        elif self.name.startswith("ridge"):
+            self.settings["fit_intercept"] = flags["intercept"] and targets.classes is None
+        self.candidates = flags[self.tuned] or [default]
         if targets.classes is None:
             for flag in filter(flags.get, ("class_weight", "probability")):
                 raise ValueError(advice("a regression has no classes", f"leave out ${flag}"))
-        elif isinstance(weights, dict):
-            weights = dict(zip(named_classes(list(weights), targets.classes), weights.values(), strict=True))
-        return Learner(name, targets, flags[tuned] or [default], settings, weights)
-
-    @property
-    def tuned(self) -> str:
-        return SETTINGS[self.name][0]
+        elif isinstance(weights := self.class_weight, dict):  # its factors go by the place of their class
+            self.class_weight = dict(zip(named_classes(list(weights), targets.classes), weights.values(), strict=True))
 
     def fit(self, K: Any, value: float, used: np.ndarray) -> tuple[np.ndarray, Any]:
         """Weights and bias from the items that are `used`, with `value` for the first setting. The others weigh 0."""

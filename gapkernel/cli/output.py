@@ -1,7 +1,8 @@
-"""Where a command's result goes: a file, a pipe, or a terminal, which gets the start of it laid out to be read."""
+"""A command's result as text, and where it goes: a file, a pipe, or a terminal, which gets the start of it."""
 
 from __future__ import annotations
 
+import csv
 import io
 import os
 import re
@@ -9,7 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cache
 from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -19,14 +20,15 @@ import numpy as np
 from click import Choice, Option
 
 from gapkernel.core.files import claimed, writing
-from gapkernel.formats.writing import text_cell, write_table
 from gapkernel.printable import cells, printable
 
 TABLES, MATRICES = ("csv", "tsv"), ("npy", "zarr", "csv", "tsv", "libsvm")
 MOST_ROWS = 20  # on a terminal
 FORCE = Option(["--force"], is_flag=True, help="Replace an output that exists.")
+NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_HARMLESS = re.compile(r"[\w.,:;*<>\[\]]*", re.ASCII)  # cells that a spreadsheet and a terminal show as they are
 
-Rows = Iterator[Sequence[str]]  # a table's header, and then its rows
+Rows = Iterator[Sequence[str]]  # the cells of each row of a table
 
 
 def output_flags(formats: Sequence[str]) -> list[Option]:
@@ -37,29 +39,29 @@ def output_flags(formats: Sequence[str]) -> list[Option]:
     ]
 
 
-@dataclass(frozen=True)
 class Output:
-    """A checked destination. Its path is held against other writers from the check to the end of the command."""
+    """A checked destination. Its path is held against other writers from the check to the end of the command.
 
-    path: Path | None  # None for standard output
-    format: str | None  # None for a terminal, which gets the start of the result, laid out to be read
+    Attributes:
+        path: None for standard output.
+        format: one of `formats`, or None for a terminal, which gets the start of the result, laid out to be read.
+    """
 
-    @staticmethod
-    def of(flags: dict[str, Any], formats: Sequence[str]) -> Output:
-        """The destination of a result in one of `formats`. It refuses now what would otherwise fail after the work."""
-        out, format = flags["out"], flags["out_format"]
-        if out in (None, "-"):
+    def __init__(self, out: str | None = None, format: str | None = None, formats: Sequence[str] = TABLES) -> None:
+        """Refuse now what would otherwise fail after the work."""
+        self.path, self.format = None, format or (None if out is None and sys.stdout.isatty() else "tsv")
+        if out is None or out == "-":
             if format in ("npy", "npz", "zarr"):
                 raise ValueError(f"{format} cannot go to standard output; name a file with --out")
-            return Output(None, format or (None if out is None and sys.stdout.isatty() else "tsv"))
-        path = Path(str(out)).expanduser()
+            return
+        path = Path(out).expanduser()
         extension = path.suffix[1:].lower()
-        format = format or {"svm": "libsvm"}.get(extension, extension)
+        self.format = format = format or {"svm": "libsvm"}.get(extension, extension)
         if format not in formats:
             raise ValueError(f"{path} has no known extension; end it in .{', .'.join(formats)}, or pass --out-format")
         if format != extension and {format, extension} & {"npy", "npz", "zarr"}:
             raise ValueError(f"{path} is the wrong name for {format}; end it in .{format}")
-        return Output(reserved(path, flags, is_zarr=format == "zarr"), format)
+        self.path = reserved(path, is_zarr=format == "zarr")
 
     @contextmanager
     def opened(self) -> Iterator[TextIO]:
@@ -74,20 +76,39 @@ class Output:
         with writing(self.path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             yield file
 
-    def write(self, rows: Rows, most: int = MOST_ROWS) -> None:
-        """Write a table, or show `most` rows on a terminal. If its first row fails, not even the header is written."""
+    def write(self, header: Sequence[str], rows: Rows, **preview: int) -> None:
+        """Write a table, or show its `table_preview`. If its first row fails, not even the header is written.
+
+        Both "csv" and "tsv" put a cell that holds a quotation mark in quotes, as pandas and R expect.
+        """
+        rows = chain([list(map(text_cell, header))] if header else [], list(islice(rows, 1)), rows)
         if self.format is None:
-            return click.echo(table_preview(rows, most))
-        start = list(islice(rows, 2))
+            return click.echo(table_preview(rows, **preview))
+        delimiter = "," if self.format == "csv" else "\t"
         with self.opened() as file:
-            write_table(file, chain(start, rows), self.format)
+            writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+            for row in rows:
+                line = delimiter.join(row)  # three times as quick as the writer. No cell holds a line break.
+                if line and line.count(delimiter) < len(row) and '"' not in line:
+                    file.write(line + "\n")
+                else:
+                    writer.writerow(row)
+
+    def write_libsvm(self, K: np.ndarray, targets: Sequence[str]) -> None:
+        """`target 0:row 1:K(x, x_1) …`, with rows numbered from 1 and zeros written out."""
+        with self.opened() as file:
+            for row, (target, values) in enumerate(zip(targets, K, strict=True), 1):
+                # LIBSVM refuses a whole file for one denormal number.
+                numbers = number_cells(np.where(np.abs(values) < np.finfo(values.dtype).tiny, 0, values))
+                file.write(f"{target} 0:{row} {' '.join(f'{j}:{number}' for j, number in enumerate(numbers, 1))}\n")
 
 
-def reserved(out: str | Path, flags: dict[str, Any], *, is_zarr: bool = False) -> Path:
+def reserved(out: str | Path, *, is_zarr: bool = False) -> Path:
     """Check a path that the running command will write, and claim it until that command ends.
 
     A file that the command reads may not be replaced even by force. A dry run claims nothing.
     """
+    flags = click.get_current_context().params
     path, inputs = Path(out).expanduser(), map(flags.get, ("model", "file", "other", "positive", "negative", "genome"))
     if path.exists() and not is_zarr and not path.is_file():
         raise ValueError(f"{path} is not a regular file; name a file, or use - for standard output")
@@ -100,6 +121,32 @@ def reserved(out: str | Path, flags: dict[str, Any], *, is_zarr: bool = False) -
         # A stored matrix needs no force, since the same command resumes it. It refuses any other command itself.
         click.get_current_context().with_resource(claimed(path, replace=flags["force"] or is_zarr))
     return path
+
+
+def rows_of(*columns: Sequence[str] | np.ndarray) -> Rows:
+    """The cells of columns of text or of numbers, a row at a time. An array with two axes is several columns."""
+    table: list[Sequence[str]] = []
+    for column in columns:
+        table += map(number_cells, np.atleast_2d(column.T)) if isinstance(column, np.ndarray) else [_text_cells(column)]
+    return zip(*table, strict=True)
+
+
+def number_cells(values: np.ndarray) -> list[str]:
+    """The fewest digits that read back as the same numbers. NaN stands for no value, and is an empty cell."""
+    found = list(map(str, values) if values.dtype == np.float32 else map(repr, values.tolist()))
+    return [cell.removeprefix("nan") for cell in found] if "nan" in found else found
+
+
+def _text_cells(column: Sequence[Any]) -> Sequence[str]:
+    """`text_cell` of each. One look at all of them usually saves looking at each, and repeated ones are made once."""
+    texts = list(map(str, column))
+    return texts if _HARMLESS.fullmatch("".join(texts)) else list(map(cache(text_cell), texts))
+
+
+def text_cell(name: object) -> str:
+    """An id or other text on one line, behind an apostrophe if a spreadsheet would take it for a formula."""
+    text = printable(name)
+    return f"'{text}" if re.match(r"[\s\"]*[-=+@＝＋－＠]", text) and not NUMBER.fullmatch(text) else text
 
 
 def class_cells(classes: Sequence[Any]) -> list[str]:

@@ -12,11 +12,10 @@ import click
 import numpy as np
 
 from gapkernel.cli.commands import Job, job_flags
-from gapkernel.cli.messages import Command, note, timed
-from gapkernel.cli.output import TABLES, Rows, table_preview
+from gapkernel.cli.messages import command, note, timed
+from gapkernel.cli.output import TABLES, Rows, number_cells, text_cell
 from gapkernel.core.memory import ALWAYS_FITS, available_memory
 from gapkernel.formats.records import Records, counted, shown
-from gapkernel.formats.writing import number_cells, text_cell
 from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.search.matches import MATCH_BYTES
 from gapkernel.search.nearest import neighbour_bytes
@@ -27,22 +26,19 @@ APPROXIMATE = click.Option(
 )
 
 
-@click.command(
-    cls=Command,
-    params=[
-        click.Option(["-k"], type=int, help="Neighbours of each item.  [10, or as many as there are]"),
-        click.Option(["--threshold"], type=float, help="Leave out the neighbours below this value."),
-        APPROXIMATE,
-        click.Option(["--texts"], is_flag=True, help="Add both items' texts, and their labels if there are any."),
-        *job_flags(TABLES),
-    ],
+@command(
+    click.Option(["-k"], type=int, help="Neighbours of each item.  [10, or as many as there are]"),
+    click.Option(["--threshold"], type=float, help="Leave out the neighbours below this value."),
+    APPROXIMATE,
+    click.Option(["--texts"], is_flag=True, help="Add both items' texts, and their labels if there are any."),
+    *job_flags(TABLES),
 )
 def nearest(k: int | None, threshold: float | None, approximate: bool, texts: bool, **flags: Any) -> None:
     """The best matches of FILE's items among OTHER's, or among each other.
 
     The matrix is never held. The result has the columns id, rank, neighbour and value.
     """
-    job = Job.of(flags, TABLES)
+    job = Job(flags, TABLES)
     k = max(min(10, len(job.columns) - (job.other is None)), 1) if k is None else k
     if flags["dry_run"]:
         kept = neighbour_bytes(len(job.rows), len(job.columns), check_whole("k", k), job.other is None)
@@ -54,8 +50,6 @@ def nearest(k: int | None, threshold: float | None, approximate: bool, texts: bo
     indices[~values.any(axis=1)] = -1  # an item that resembles nothing would get whichever items come first
 
     def rows() -> Rows:
-        details = [*_titles(job.rows, ""), *_titles(job.columns, "neighbour_")] if texts else []
-        yield ["id", "rank", "neighbour", "value", *details]
         names = list(map(text_cell, job.columns.ids))
         for i, name in enumerate(map(text_cell, job.rows.ids)):
             own = _details(job.rows, i, texts)
@@ -64,26 +58,23 @@ def nearest(k: int | None, threshold: float | None, approximate: bool, texts: bo
                     yield [name, str(rank), names[j], value, *own, *_details(job.columns, j, texts)]
 
     def texts_alone() -> Rows:
-        yield ["item", "value", "neighbour"]
         for (i, rank), j in np.ndenumerate(indices):
             if j >= 0:
                 yield ["" if rank else str(job.rows[i]), f"{values[i, rank]:.3g}", str(job.columns[j])]
 
     if job.output.format is None and not texts:
-        click.echo(table_preview(texts_alone(), room=max((shutil.get_terminal_size().columns - 12) // 2, 10)))
+        room = max((shutil.get_terminal_size().columns - 12) // 2, 10)
+        job.output.write(["item", "value", "neighbour"], texts_alone(), room=room)
     else:
-        job.output.write(rows())
+        job.output.write(["id", "rank", "neighbour", "value", *_titles(job, "neighbour") * texts], rows())
     note(f"Neighbours of {len(job.rows):,} items {timing}")
 
 
-@click.command(
-    cls=Command,
-    params=[
-        click.Option(["--threshold"], type=float, default=0.8, help="The least value of a pair.  [0.8]"),
-        APPROXIMATE,
-        click.Option(["--groups"], is_flag=True, help="List the groups that the pairs connect, and not the pairs."),
-        *job_flags(TABLES),
-    ],
+@command(
+    click.Option(["--threshold"], type=float, default=0.8, help="The least value of a pair.  [0.8]"),
+    APPROXIMATE,
+    click.Option(["--groups"], is_flag=True, help="List the groups that the pairs connect, and not the pairs."),
+    *job_flags(TABLES),
 )
 def duplicates(threshold: float, approximate: bool, groups: bool, **flags: Any) -> None:
     """Every pair of similar or equal items: within FILE, or between FILE and OTHER.
@@ -92,7 +83,7 @@ def duplicates(threshold: float, approximate: bool, groups: bool, **flags: Any) 
     the columns group, id and text, largest group first.
     """
     check_number("threshold", threshold)
-    job = Job.of(flags, TABLES)
+    job = Job(flags, TABLES)
     if flags["dry_run"]:
         return _print_plan(job, f"The values from {threshold:g} up", 0, approximate)
 
@@ -101,7 +92,10 @@ def duplicates(threshold: float, approximate: bool, groups: bool, **flags: Any) 
         return _with_equal_items(job, found)
 
     (i, j, values), timing = timed(search, None if approximate else job.pairs)
-    job.output.write(_group_rows(job, i, j) if groups else _pair_rows(job, i, j, values))
+    if groups:
+        _write_groups(job, i, j)
+    else:
+        job.output.write(["id", "match", "value", *_titles(job, "match")], _pair_rows(job, i, j, values))
     note(f"{counted(len(values), 'pair')} of at least {threshold:g} {timing}")
 
 
@@ -135,14 +129,13 @@ def _with_equal_items(job: Job, found: Any) -> tuple[np.ndarray, ...]:
 
 
 def _pair_rows(job: Job, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Rows:
-    yield ["id", "match", "value", *_titles(job.rows, ""), *_titles(job.columns, "match_")]
     for place in np.lexsort((columns, rows, -values)):
         i, j = int(rows[place]), int(columns[place])
         names = text_cell(job.rows.ids[i]), text_cell(job.columns.ids[j])
         yield [*names, *number_cells(values[place : place + 1]), *_details(job.rows, i), *_details(job.columns, j)]
 
 
-def _group_rows(job: Job, rows: np.ndarray, columns: np.ndarray) -> Rows:
+def _write_groups(job: Job, rows: np.ndarray, columns: np.ndarray) -> None:
     """With two files, a column says which of them holds the item: 1 or 2."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -153,17 +146,19 @@ def _group_rows(job: Job, rows: np.ndarray, columns: np.ndarray) -> Rows:
     component = connected_components(links, directed=False)[1]
     sizes = np.bincount(component)[component]
     members = np.lexsort((component, -sizes))[: np.count_nonzero(sizes > 1)]
-    numbers = np.cumsum(np.diff(component[members], prepend=-1) != 0)
-    yield ["group", *["file"] * (len(files) - 1), "id", "text", *["label"] * labelled]
+    numbers, table = np.cumsum(np.diff(component[members], prepend=-1) != 0), []
     for number, member in zip(numbers.tolist(), members.tolist(), strict=True):
         which = int(member >= len(job.rows))
         records, place = files[which], member - which * len(job.rows)
         details = _details(records, place)[: 1 + labelled]
-        yield [str(number), *[str(which + 1)] * (len(files) - 1), text_cell(records.ids[place]), *details]
+        table.append([str(number), *[str(which + 1)] * (len(files) - 1), text_cell(records.ids[place]), *details])
+    job.output.write(["group", *["file"] * (len(files) - 1), "id", "text", *["label"] * labelled], iter(table))
 
 
-def _titles(records: Records, prefix: str) -> list[str]:
-    return [f"{prefix}text", *[f"{prefix}label"] * (records.labels is not None)]
+def _titles(job: Job, partner: str) -> list[str]:
+    """The header of the `_details` of an item and of its partner."""
+    sides = ("", job.rows), (f"{partner}_", job.columns)
+    return [prefix + title for prefix, records in sides for title in ["text", "label"][: 1 + bool(records.labels)]]
 
 
 def _details(records: Records, place: int, wanted: bool = True) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -16,23 +15,21 @@ from click import Argument, Choice, IntRange, Option
 from gapkernel.cli.inputs import (
     INPUT_FLAGS,
     MULTILABEL,
+    Input,
     input_name,
-    name_records,
     read_record_batches,
     read_records,
     remembered,
-    taken,
 )
-from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, running_options
+from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, use_options
 from gapkernel.cli.labels import Targets, class_key
 from gapkernel.cli.learners import SETTINGS, HeldOut, Learner, assign_folds, check_settings, training_scores
-from gapkernel.cli.messages import Command, check_featureless, note, timed
-from gapkernel.cli.output import FORCE, TABLES, Output, Rows, label_cells, output_columns, reserved
+from gapkernel.cli.messages import check_featureless, command, note, timed
+from gapkernel.cli.output import FORCE, TABLES, Output, label_cells, output_columns, reserved, rows_of
 from gapkernel.formats.records import Records, shown
-from gapkernel.formats.writing import number_cells, text_cell
 from gapkernel.kernels.base import Kernel, Prepared
 from gapkernel.models.lsgkm_file import COMPLEMENT, is_lsgkm_name, lsgkm_header
-from gapkernel.models.model import Model
+from gapkernel.models.model import Model, count_outputs
 
 CALIBRATION_FOLDS = 5  # where --cv does not say, as in LIBSVM and scikit-learn
 
@@ -94,7 +91,7 @@ TRAINING = [
 ]
 
 
-@click.command(cls=Command, params=[*TRAINING, *kernel_flags(), *INPUT_FLAGS, *RUNNING])
+@command(*TRAINING, *kernel_flags(), *INPUT_FLAGS, *RUNNING)
 def train(**flags: Any) -> None:
     """Train a model on FILE's items and labels, or on a file of positives and one of negatives.
 
@@ -106,33 +103,31 @@ def train(**flags: Any) -> None:
     kernel, paths = build_kernel(flags), _paths(flags)
     check_settings(flags)
     out, scores_output = _outputs(flags)
-    options, reading = running_options(flags), remembered(flags)
-    files = [read_records(path, flags, kernel) for path in paths]
-    records, source = files[0], " and ".join(map(input_name, paths))
+    use_options(flags)
+    files, reading = [read_records(path, flags, kernel) for path in paths], remembered(flags)
+    records = files[0] if len(files) == 1 else _labelled_by_file(*files)
     if len(files) == 2:
-        records = _labelled_by_file(*files)
         flags["learner"] = "ridge-classifier" if flags["learner"] == "ridge" else flags["learner"]
         if flags["positive_class"] is None and flags["learner"] != "svr":
             flags["positive_class"] = reading["positive_class"] = "1"
-    targets = Targets.for_training(records, flags, source)
-    learner, records = Learner.of(flags, targets), taken(records, targets.places)
-    name_records("X", *zip(paths, files, strict=True), places=targets.places)
+    targets = Targets.for_training(records, flags)
+    learner, records, source = Learner(flags, targets), records.taken(targets.places), records.source
     if for_lsgkm:  # refuse now what could not be saved
         outputs = len(targets.classes) if targets.classes and targets.values.ndim == 2 else 1
         lsgkm_header(kernel, outputs, max(map(len, records)), flags["probability"])
         _check_forgotten(flags, kernel, dict(zip(paths, files, strict=True)), targets)
 
     def fit() -> Model | None:
-        items = Prepared(kernel, records.items, kernel._encoded(records.items, "X"))
+        items = records.prepared(kernel)
         folds = _folds(flags, targets, records, items)
-        K = kernel.matrix(items, store=flags["store"], **options)
+        K = kernel.matrix(items, store=flags["store"])
         check_featureless(int((K.diagonal() == 0).sum()), len(records), source, "no features")
         results = (
             {} if folds is None else {value: learner.cross_validate(K, value, folds) for value in learner.candidates}
         )
         value = _chosen(learner, results) if flags["cv"] else learner.candidates[0]
         if scores_output and folds is not None:
-            scores_output.write(_held_out_rows(records, targets, folds, results[value].scores))
+            _write_held_out(scores_output, records, targets, folds, results[value].scores)
         if not out:
             return None
         weights, bias = learner.fit(K, value, np.ones(len(records), bool))
@@ -178,11 +173,11 @@ def _outputs(flags: dict[str, Any]) -> tuple[Path | None, Output | None]:
     named = [Path(name).expanduser().resolve() for name in (out, scores, flags["store"]) if name]
     if len(set(named)) < len(named):
         raise ValueError("two results cannot share a name; give each of --out, --cv-scores and --store its own")
-    table = Output.of(flags | {"out": scores, "out_format": None}, TABLES) if scores else None
-    return reserved(out, flags) if out else None, table
+    table = Output(scores) if scores else None
+    return reserved(out) if out else None, table
 
 
-def _check_forgotten(flags: dict[str, Any], kernel: Kernel, files: dict[str, Records], targets: Targets) -> None:
+def _check_forgotten(flags: dict[str, Any], kernel: Kernel, files: dict[str, Input], targets: Targets) -> None:
     """LS-GKM's format keeps neither flags nor names of classes. Stop if `predict` would then score another column."""
     for path in (path for path in files if flags["column"] and Path(path).exists()):
         unasked = []
@@ -199,10 +194,16 @@ def _check_forgotten(flags: dict[str, Any], kernel: Kernel, files: dict[str, Rec
         note("In LS-GKM's format, {} is the class -1 and {} is 1".format(*map(shown, targets.classes or ())))
 
 
-def _labelled_by_file(positives: Records, negatives: Records) -> Records:
-    labels = ["1"] * len(positives) + ["-1"] * len(negatives)
-    columns = {name: cells + negatives.columns[name] for name, cells in positives.columns.items()}
-    return Records(positives.items + negatives.items, positives.ids + negatives.ids, labels, columns=columns)
+def _labelled_by_file(positives: Input, negatives: Input) -> Input:
+    count = len(positives)
+    return Input(
+        positives.items + negatives.items,
+        positives.ids + negatives.ids,
+        ["1"] * count + ["-1"] * len(negatives),
+        columns={name: cells + negatives.columns[name] for name, cells in positives.columns.items()},
+        source=f"{positives.source} and {negatives.source}",
+        called=lambda index: positives.called(index) if index < count else negatives.called(index - count),
+    )
 
 
 def _folds(flags: dict[str, Any], targets: Targets, records: Records, items: Prepared) -> np.ndarray | None:
@@ -227,12 +228,9 @@ def _plain_text(text: str, stranded: bool) -> str:
 def _chosen(learner: Learner, results: dict[float, HeldOut]) -> float:
     """The candidate whose first measure is best, or the earliest of those that tie. All their measures are printed."""
     names = list(dict.fromkeys(name for found in results.values() for name in found.measures))
-    rows = [[learner.tuned, *map(text_cell, names)]]
-    rows += [[f"{value:g}", *(str(found.measures.get(name, "")) for name in names)] for value, found in results.items()]
-    Output(None, None if sys.stdout.isatty() else "tsv").write(iter(rows), len(rows))
-    best = (min if learner.targets.classes is None else max)(
-        results, key=lambda value: results[value].measures[names[0]]
-    )
+    table = np.array([[found.measures.get(name, np.nan) for name in names] for found in results.values()])
+    Output().write([learner.tuned, *names], rows_of([f"{value:g}" for value in results], table), most=len(table))
+    best = list(results)[table[:, 0].argmin() if learner.targets.classes is None else table[:, 0].argmax()]
     if len(results) > 1:
         note(
             f"{learner.tuned} = {best:g} has the best {names[0]}. The best of {len(results)} is optimistic, "
@@ -241,10 +239,8 @@ def _chosen(learner: Learner, results: dict[float, HeldOut]) -> float:
     return best
 
 
-def _held_out_rows(records: Records, targets: Targets, folds: np.ndarray, scores: np.ndarray) -> Rows:
-    table, classes = scores.reshape(len(scores), -1), targets.classes
-    labels = number_cells(targets.truths) if classes is None else label_cells(classes, targets.truths)
-    name = "prediction" if classes is None else "score"
-    yield ["id", "label", "fold", *output_columns(name, classes, table.shape[1])]
-    columns = map(text_cell, records.ids), labels, map(str, (folds + 1).tolist()), *map(number_cells, table.T)
-    yield from zip(*columns, strict=True)
+def _write_held_out(output: Output, records: Records, targets: Targets, folds: np.ndarray, scores: np.ndarray) -> None:
+    classes, truths = targets.classes, targets.truths
+    name, labels = ("prediction", truths) if classes is None else ("score", label_cells(classes, truths))
+    header = ["id", "label", "fold", *output_columns(name, classes, count_outputs(scores))]
+    output.write(header, rows_of(records.ids, labels, folds + 1, scores))

@@ -163,7 +163,7 @@ def read_batches(path: str | os.PathLike[str], *, size: int = BATCH_RECORDS, **a
 def _batches(path: str | os.PathLike[str], request: Request, size: int | None = None) -> Iterator[Records]:
     """Without a `size` there is exactly one batch, which must fit in memory. A record without an id gets its number."""
     with request.opened(path) as source:
-        room = BATCH_BYTES if size else ALWAYS_FITS
+        room: float = BATCH_BYTES if size else ALWAYS_FITS
         if source.file is not None and source.file.is_dir():
             records = _read_folder(source.file, source, request)
         else:

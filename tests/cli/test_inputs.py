@@ -4,7 +4,7 @@ import click
 import pytest
 
 import gapkernel as gk
-from gapkernel.cli.inputs import INPUT_FLAGS, name_records, read_record_batches
+from gapkernel.cli.inputs import INPUT_FLAGS, read_record_batches
 from gapkernel.cli.messages import Command
 from tests.formats.samples import conllu, xlsx
 
@@ -23,8 +23,7 @@ def batches(**flags):
     kernel = gk.Mismatch(1, mismatches=0, alphabet="ACGT")
     for batch in read_record_batches(flags["file"], flags, kernel, size=3):
         click.echo(f"{batch.ids} {batch.items}")
-        name_records("X", (flags["file"], batch))
-        kernel._encode(batch.items, "X")
+        batch.prepared(kernel)
 
 
 @pytest.fixture(autouse=True)

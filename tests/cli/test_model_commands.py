@@ -1,7 +1,9 @@
 import re
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ from sklearn import kernel_ridge, metrics, svm
 
 import gapkernel as gk
 from gapkernel import Model, load
-from gapkernel.cli.output import table_preview
+from gapkernel.cli.output import Output, table_preview
 
 RNG = np.random.default_rng(0)
 DNA = ["".join(RNG.choice(list("ACGT"), 20)) + ("GATAAG" if i < 12 else "CCC" if i < 24 else "") for i in range(36)]
@@ -99,10 +101,10 @@ def test_labels_that_the_model_does_not_know(run):
     assert "they count as errors" in some and "On 2 labels (and not on 1 more): accuracy 0.5" in some
 
 
-def test_predict_writes_each_batch_before_it_reads_the_next(run, seams):
+def test_predict_writes_each_batch_before_it_reads_the_next(run, seams, monkeypatch):
     events = []
     seams.wrap("read_record_batches", lambda read, *how: (events.append("r") or batch for batch in read(*how)))
-    seams.set(write_table=lambda file, rows, format: [events.append("w") for _ in rows])
+    monkeypatch.setattr(Output, "opened", lambda _: nullcontext(SimpleNamespace(write=lambda line: events.append("w"))))
     run("predict dna.model pos.fa")
     assert "".join(events) == "rwwww" + "rwww" * 3
 
