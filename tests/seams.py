@@ -16,7 +16,6 @@ import pytest
 
 import gapkernel as gk
 from gapkernel.backends.simd import emitter
-from gapkernel.backends.simd.driver import STRIPED
 from gapkernel.core.engine import Hints
 from gapkernel.core.tile import DONE, STOP, new_control
 from gapkernel.engines.subsequence.cell import program
@@ -230,7 +229,7 @@ def same_on_any_threads(job):
 
 def stripes(packings):
     """Whether the packs that these calls of `pack_targets` made were striped: a set of True and False."""
-    return {bool(flag) for call in packings for flag in call.result.table[:, STRIPED]}
+    return {bool(flag) for call in packings for flag in call.result.table["striped"]}
 
 
 def raw_engine(kernel, X, Y=None, **options):

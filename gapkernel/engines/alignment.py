@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,26 +11,13 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
-from gapkernel.backends.simd.cell import (
-    COLUMN_BITS,
-    UNIT,
-    WEIGHT_BITS,
-    Cell,
-    ColumnConstants,
-    Precision,
-    Program,
-    Row,
-    Variant,
-    constant_table,
-    laid_out,
-)
-from gapkernel.backends.simd.comparison import Comparison, SweepPlan
+from gapkernel.backends.simd.cell import COLUMN_BITS, UNIT, WEIGHT_BITS, Cell, Constants, Precision, Program, Rows
+from gapkernel.backends.simd.comparison import Batch, Comparison, SweepEngine
 from gapkernel.backends.simd.emitter import Machine
 from gapkernel.backends.simd.sweep import Sweep
 from gapkernel.cached import Cache
-from gapkernel.core.engine import Engine, Hints
+from gapkernel.core.engine import Hints
 from gapkernel.core.options import Options
-from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.matches import Matches
 from gapkernel.encoding.sequences import Sequences, Token
 from gapkernel.numerics.wide import Wide, ldexp
@@ -72,32 +58,29 @@ class AlignmentRecurrence:
     programs: Cache = field(default_factory=Cache)  # kept here, so that they and `factors` go when the kernel does
 
 
-class AlignmentEngine(Engine):
+class AlignmentEngine(SweepEngine):
+    hints = Hints(definite=False)
+
     def __init__(self, recurrence: AlignmentRecurrence, rows: Sequences, columns: Sequences, options: Options) -> None:
-        super().__init__(rows, columns, options)
-        self.recurrence, compare = recurrence, partial(AlignmentComparison.of, recurrence, options.dtype)
-        self.plan = SweepPlan(compare, rows, columns, options, states=2, width=0, weighted=False)
-        self.hints = Hints(definite=False, scratch_bytes=self.plan.scratch_bytes, planes=self.plan.planes)
+        super().__init__(rows, columns, options, states=2, width=0, weighted=False)
+        self.recurrence = recurrence
 
     @property
     def seconds(self) -> float:
-        return self.size_products * (COSTS.alignment_cell + self.plan.soft_seconds) + self.pairs * COSTS.alignment_pair
+        return self.size_products * (COSTS.alignment_cell + self.soft_seconds) + self.pairs * COSTS.alignment_pair
 
     def self_seconds(self, items: Sequences) -> float:
-        return self.plan.self_seconds(items, COSTS.alignment_cell)
+        return self.own_seconds(items, COSTS.alignment_cell)
 
-    def block(self, tile: Tile) -> np.ndarray:
-        values = self._finished(Wide.of(*self.plan.values(tile, self.plan.comparison))[0])
-        return tile.scale(values.mantissa, values.exponent)
+    def compare(self, queries: Sequences, targets: Sequences) -> AlignmentComparison:
+        place = {symbol: place for place, symbol in enumerate(self.recurrence.symbols)}
+        left, right = (np.array([place[token] for token in side.tokens], np.int64) for side in (queries, targets))
+        matches = Matches(left, right, self.recurrence.factors)
+        return AlignmentComparison(queries, targets, self.options.dtype, self.room, matches, recurrence=self.recurrence)
 
-    def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        return self._finished(self.plan.own_comparison(items).paired(band.indices, band.indices, control)[0])
-
-    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
-        return self._finished(self.plan.pair_values(i, j, control))
-
-    def _finished(self, sums: Wide) -> Wide:
+    def finished(self, sums: Wide) -> Wide:
         """The kernel's values from Z − 1."""
+        sums = sums.settled()
         if not self.recurrence.log:
             return sums + Wide.of(1.0)
         beyond = np.maximum(sums.exponent - 64, 0)  # past 2^64 the 1 no longer counts
@@ -108,40 +91,22 @@ class AlignmentEngine(Engine):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AlignmentComparison(Comparison):
     recurrence: AlignmentRecurrence
-    matches: Matches
 
-    @staticmethod
-    def of(
-        recurrence: AlignmentRecurrence, dtype: str, queries: Sequences, targets: Sequences, room: int
-    ) -> AlignmentComparison:
-        place = {symbol: place for place, symbol in enumerate(recurrence.symbols)}
-        left, right = (np.array([place[token] for token in side.tokens], np.int64) for side in (queries, targets))
-        return AlignmentComparison(
-            recurrence=recurrence,
-            queries=queries,
-            targets=targets,
-            matches=Matches(left, right, recurrence.factors),
-            dtype=dtype,
-            machine=emitter.host(),
-            room=room,
-        )
-
-    def program(self, precision: Precision, rows: np.ndarray, columns: np.ndarray, weakest: float) -> Program | None:
-        if precision == "float32" and not (self.dtype == "float32" and self._fits_float32(rows, columns)):
+    def program(self, precision: Precision, batch: Batch) -> Program | None:
+        if precision == "float32" and not (self.dtype == "float32" and self._fits_float32(batch)):
             return None
-        build = partial(program, self.recurrence, precision, self.machine)
-        return self.recurrence.programs((precision, self.machine), build)
+        form = precision, emitter.host()
+        return self.recurrence.programs(form, partial(program, self.recurrence, *form))
 
-    def _fits_float32(self, rows: np.ndarray, columns: np.ndarray) -> bool:
+    def _fits_float32(self, batch: Batch) -> bool:
         """A relative error in Z is an absolute one in ln Z, so with `log` the larger self-values allow longer pairs."""
-        sizes = self.queries.sizes[rows], self.targets.sizes[columns]
-        if min(map(np.median, sizes)) > FLOAT32_LONGEST:
+        if min(map(np.median, batch.sizes)) > FLOAT32_LONGEST:
             return False
         allowance = 1.0
-        if self.recurrence.log:
-            sides = (self.queries.take(rows), self.matches.left), (self.targets.take(columns), self.matches.right)
+        if self.recurrence.log and (matches := self.matches):
+            sides = (self.queries.take(batch.rows), matches.left), (self.targets.take(batch.columns), matches.right)
             allowance = max(math.sqrt(math.prod(self._least_log(*side) for side in sides)), 1)
-        return sum(map(np.max, sizes)) <= FLOAT32_SYMBOLS * allowance
+        return sum(map(np.max, batch.sizes)) <= FLOAT32_SYMBOLS * allowance
 
     def _least_log(self, items: Sequences, places: np.ndarray) -> float:
         """A lower bound on ln Z of each of these items with itself, from its one alignment without a shift or a gap."""
@@ -149,8 +114,8 @@ class AlignmentComparison(Comparison):
         return max(float(np.add.reduceat(logs, items.offsets[:-1])[items.sizes > 0].min(initial=1e9)), 0)
 
 
-class Constants(NamedTuple):
-    """The cell's own: their logarithms when a program is made, and vectors in the emitted code."""
+class Own(NamedTuple):
+    """The cell's own constants: their logarithms when a program is made, and vectors in the emitted code."""
 
     o: Any
     e: Any
@@ -158,33 +123,21 @@ class Constants(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AlignmentVariant(Variant):
-    """When it is `scaled`, column j holds its state times e^−j, so Y needs no multiplying by e.
+class AlignmentCell(Cell):
+    """The recurrence of `AlignmentRecurrence`.
 
-    Moving to the next column then divides by e, which is included in the table of matches and in `row_open`.
+    When it is `scaled`, column j holds its state times e^−j, so Y needs no multiplying by e. Moving to the next column
+    then divides by e, which is included in the table of matches and in `row_open`.
     """
-
-    def cell(self, sweep: Sweep) -> Cell:
-        return AlignmentCell(sweep)
 
     @property
     def strip(self) -> int:
         """A column holds two states and its total, and about seven registers serve the whole row."""
         return 1 if self.precision == "wide" else min((self.machine.registers - 7) // 3, 6)
 
-
-class AlignmentCell(Cell):
-    """The recurrence of `AlignmentRecurrence`."""
-
-    sweep: Sweep
-    levels = starts = 1
-    states = 2
-    constants = Constants
-
-    def run(self, rows: Iterator[Row]) -> None:
-        sweep, math, lanes = self.sweep, self.sweep.math, self.sweep.emit.lanes
-        P, total = sweep.P, sweep.total
-        o, e, row_open = sweep.constants()
+    def run(self, sweep: Sweep, rows: Rows) -> None:
+        math, lanes, P, total = sweep.math, self.lanes, sweep.P, sweep.total
+        o, e, row_open = sweep.constants(Own)
         for row, matches in rows:
             slots = [sweep.carry(row, state) for state in (NEXT, GAPPED)]
             H, Y = (math.load(slot, lanes) for slot in slots)
@@ -193,7 +146,7 @@ class AlignmentCell(Cell):
                 M = math.matched(match, math.add(above, math.fma(o, X, sweep.starts[0, j])))
                 total[0, j] = math.add(total[0, j], M)
                 P[NEXT, j], P[GAPPED, j] = H, math.fma(e, X, above)
-                H, Y = math.fma(row_open, Y, M), math.add(Y, M) if sweep.variant.scaled else math.fma(e, Y, M)
+                H, Y = math.fma(row_open, Y, M), math.add(Y, M) if self.scaled else math.fma(e, Y, M)
             for slot, number in zip(slots, (H, Y), strict=True):
                 math.store(number, slot, lanes)
 
@@ -208,26 +161,16 @@ def program(recurrence: AlignmentRecurrence, precision: Precision, machine: Mach
     if furthest > FACTOR_BITS[precision] or lost_bits > WEIGHT_BITS[precision]:
         return None
 
-    variant = AlignmentVariant(machine=machine, precision=precision, soft=True)
+    cell = AlignmentCell(machine=machine, precision=precision, extra_states=1, soft=True)
     # The values grow along the diagonal, so the scales take less of the range than they may.
     period = int(min(COLUMN_BITS[precision] / 4 / max(gap_bits[1], 1e-9), LONGEST_PERIOD))
-    period -= period % variant.strip
-    variant, period = replace(variant, scaled=period > 0), period or variant.strip
-    step = recurrence.gap_extend * variant.scaled
-    scales, exponent = step * np.arange(period)[:, None], -UNIT[precision] - lost_bits
-    own = Constants(o=-recurrence.gap_open, e=-recurrence.gap_extend, row_open=step - recurrence.gap_open)
-    numbers = _exp(laid_out(-step * period, own, ColumnConstants(scales, -scales, scales - step), period, 1))
-    numbers.exponent[:] -= laid_out(0, Constants(0, 0, 0), ColumnConstants(0, 0, starts=exponent), period, 1)
-    constants = constant_table([numbers], variant)
-    return Program(
-        variant=variant,
-        levels=1,
-        states=2,
-        period=period,
-        constants=constants,
-        exponent=exponent,
-        match_gain=math.exp(step),
-    )
+    period -= period % cell.strip
+    cell = replace(cell, scaled=period > 0)
+    step, unit = recurrence.gap_extend * cell.scaled, UNIT[precision] + lost_bits
+    own = Own(o=-recurrence.gap_open, e=-recurrence.gap_extend, row_open=step - recurrence.gap_open)
+    start, scales = Wide.of([math.exp(-step)], unit), _exp(np.outer(np.arange(period + 1), [step, -step]))
+    constants = Constants(1, period, cell.table(_exp(np.array(own))), cell.table(start), cell.table(scales))
+    return Program(cell, constants, -unit, match_gain=math.exp(step))
 
 
 def _exp(x: np.ndarray) -> Wide:

@@ -81,6 +81,10 @@ class Wide:
             square, left = square * square, left // 2
         return result
 
+    def settled(self) -> Wide:
+        """The same numbers as `of` would give them, for those that were built without it."""
+        return Wide.of(self.mantissa, self.exponent)
+
     def inverse(self) -> Wide:
         """1 / x, and 0 for 0."""
         return Wide.of(1.0) / self

@@ -52,7 +52,7 @@ def sweeps(seams):
     calls = []
 
     def noting(run, chosen, queries, packs, shape, *rest):
-        calls.append((chosen.variant.precision, shape, packs))
+        calls.append((chosen.cell.precision, shape, packs))
         return run(chosen, queries, packs, shape, *rest)
 
     seams.wrap("run", noting)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llvmlite import ir
 
-from gapkernel.backends.simd.emitter import I64, Emitter, Value
+from gapkernel.backends.simd.emitter import I64, Count, Emitter, Value
 
 Number = tuple[Value, ...]
-Count = Any  # a Python int if it is compiled in, else an int64 value
 F32, F64 = ir.FloatType(), ir.DoubleType()
 ZERO_EXPONENT = -(2.0**60)  # the exponent of a wide 0, so low that it never decides that of a sum
 
@@ -186,15 +185,6 @@ def _join(numbers: Iterable[Number]) -> Number:
     return tuple(part for number in numbers for part in number)
 
 
-def each(emit: Emitter, count: Count) -> Iterator[Count]:
-    """Emit the body of a `for` once for each index if the count is compiled in, and else once, inside a loop."""
-    if isinstance(count, int):
-        yield from range(count)
-    else:
-        with emit.loop(count) as index:
-            yield index
-
-
 class Table:
     """Numbers by [level, column], in registers or, given `memory`, there."""
 
@@ -217,7 +207,7 @@ class Table:
             self.variables[place] = [self.emit.variable(part) for part in number]
 
     def places(self, levels: Count) -> Iterator[tuple[Count, int]]:
-        for level in each(self.emit, levels):
+        for level in self.emit.each(levels):
             for column in range(self.columns):
                 yield level, column
 

@@ -1,4 +1,4 @@
-"""What a recurrence gives the sweep: its cell, the variants in which that is compiled, and the constants of a job."""
+"""What a recurrence gives the sweep: its cell, which is compiled, and the constants that the compiled code reads."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from dataclasses import astuple, dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from gapkernel.backends.simd.arithmetic import ZERO_EXPONENT, Count, Match, Number
+from gapkernel.backends.simd.arithmetic import ZERO_EXPONENT, Match, Number
 from gapkernel.backends.simd.emitter import Machine, Value
 from gapkernel.cached import cached_property
 from gapkernel.numerics.wide import Wide
@@ -27,69 +26,42 @@ WEIGHT_BITS = {"float32": 96, "float64": 1400, "wide": math.inf}
 
 PADDING = -2  # fills a target's lane past its end. A query is padded with ABSENT, so the two never match
 MATCH, GAP = range(2)  # a symbol's two weights
+SCALE, UNSCALE = range(2)  # what a column's state is multiplied by while the sweep holds it, and the inverse of that
 
 CARRY_BYTES = 24 * 1024  # how much of the first-level cache a chunk may take
 TALLEST_CHUNK = 256  # rows; this is also the most terms that a float32 total takes
 
-
-class ColumnConstants(NamedTuple):
-    """The constants of the columns of one period. Each field is by column, and `starts` is also by level."""
-
-    scale: ArrayLike  # what the column's state is multiplied by while the sweep holds it
-    unscale: ArrayLike  # the inverse of that
-    starts: ArrayLike  # the weight with which a match in this column begins something new, already scaled
-
-
-SCALE, UNSCALE, STARTS = range(len(ColumnConstants._fields))  # their places within a column of the table
-
-
-class Row(NamedTuple):
-    """One row of a strip."""
-
-    number: Value  # within the chunk
-    matches: list[Match]  # by column
-
-
-class Cell(ABC):
-    """Emits a recurrence into a `Sweep`, whose tables hold its state."""
-
-    levels: Count  # how many `starts` a column has; a Python int also keeps the state in registers
-    starts: Count  # how many of those the cell reads
-    states: Count  # the numbers that a column passes down, which are as many as a row passes to the right
-    totals: Count = 1  # the results for a pair
-    constants: Any  # the NamedTuple class of the cell's own constants
-
-    def __init__(self, sweep: Any) -> None:
-        self.sweep = sweep
-
-    @abstractmethod
-    def run(self, rows: Iterator[Row]) -> None:
-        """Take a strip down a chunk. The body of a `for` over `rows` is emitted once, inside the loop."""
-
-    def finish_strip(self, total: Number, final: Value) -> None:
-        """Add the strip's `total` to the results. `final` is true for the last strip of a chunk."""
-        self.sweep.add_to_sum(0, total)
+Rows = Iterator[tuple[Value, list[Match]]]  # a row's number within its chunk, and its match with each column of a strip
 
 
 @dataclass(frozen=True, kw_only=True)
-class Variant(ABC):
-    """Everything that is fixed when the sweep is compiled. A cell's subclass adds whole numbers and flags."""
+class Cell(ABC):
+    """Emits a recurrence into a `Sweep`, whose tables hold its state. Each value of the fields is compiled apart."""
 
     machine: Machine
     precision: Precision
+    levels: int = 1  # held in registers; 0 for any number of them, held in memory
+    starts: int = 1  # a match may begin something new at this many levels, from the lowest; 0 for all of them
+    extra_states: int  # a column passes down this many more numbers than there are levels, as does a row
+    each_level: bool = False  # a pair has a result for every level, not only for the last
     soft: bool = False  # matches are read from a table
     match_weights: bool = False  # a hard match has a weight by symbol
     gap_weights: bool = False  # the cell reads a weight for the symbol of each row and of each column
     derivatives: int = 0  # how many every number carries
     scaled: bool = False  # each column holds its state times a scale, which saves a multiplication along the row
 
-    @abstractmethod
-    def cell(self, sweep: Any) -> Cell: ...
-
     @property
     @abstractmethod
     def strip(self) -> int:
         """How many symbols of the query have their state in registers at once."""
+
+    @abstractmethod
+    def run(self, sweep: Any, rows: Rows) -> None:
+        """Take a strip down a chunk. The body of a `for` over `rows` is emitted once, inside the loop."""
+
+    def finish_strip(self, sweep: Any, total: Number, final: Value) -> None:
+        """Add the strip's `total` to the results. `final` is true for the last strip of a chunk."""
+        sweep.add_to_sum(0, total)
 
     @cached_property
     def dtype(self) -> str:
@@ -109,44 +81,40 @@ class Variant(ABC):
         machine, precision, *numbers = astuple(self)
         return "_".join([type(self).__name__, precision, *(str(int(number)) for number in (*machine, *numbers))])
 
+    def table(self, numbers: Wide) -> np.ndarray:
+        """The numbers as this cell reads them. If it has derivatives, the last axis holds each number with its own."""
+        if self.precision == "wide":
+            return np.stack([numbers.mantissa, np.where(numbers.mantissa, numbers.exponent, ZERO_EXPONENT)], -1).ravel()
+        with np.errstate(over="ignore"):
+            return numbers.floats().astype(self.dtype).ravel()
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Program:
-    """A variant with its constants. The sweep's totals, times 2^exponent, are the recurrence's values.
 
-    `levels`, `states` and `totals` are those of the `Cell`.
-    """
+class Constants(NamedTuple):
+    """The arrays come from `Cell.table`."""
 
-    variant: Variant
     levels: int
-    states: int
-    totals: int = 1
     period: int  # the number of columns after which the scale returns to 1
-    constants: np.ndarray
+    own: np.ndarray  # those that only the cell reads
+    starts: np.ndarray  # by level: the weight with which a match begins something new
+    scales: np.ndarray  # by [column, SCALE or UNSCALE], from 0 to at least `period`
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A cell with its constants. The sweep's sums, times 2^exponent, are the recurrence's values."""
+
+    cell: Cell
+    constants: Constants
     exponent: int
     match_gain: float = 1.0  # multiplies every soft match
 
     @cached_property
+    def state_parts(self) -> int:
+        """The vectors that a column passes down, or a row to the right."""
+        return (self.constants.levels + self.cell.extra_states) * self.cell.parts
+
+    @cached_property
     def chunk(self) -> int:
         """The most rows of a pack that one sweep covers."""
-        row_bytes = (self.states * self.variant.parts + 1) * self.variant.machine.vector_bytes
+        row_bytes = (self.state_parts + 1) * self.cell.machine.vector_bytes
         return min(max(CARRY_BYTES // row_bytes, 16), TALLEST_CHUNK)
-
-
-def laid_out(rescale: float, own: tuple[float, ...], columns: ColumnConstants, period: int, levels: int) -> np.ndarray:
-    """A program's constants in the order that the sweep reads: `rescale`, the cell's `own`, and then each column's.
-
-    `rescale` brings the state that passes along a row back to the scale 1, at the end of each period.
-    """
-    fields = zip(columns, (1, 1, levels), strict=True)
-    return np.append([rescale, *own], np.hstack([np.broadcast_to(field, (period, width)) for field, width in fields]))
-
-
-def constant_table(numbers: list[Wide], variant: Variant) -> np.ndarray:
-    """A table of numbers, followed by a table for each derivative, in the layout that the variant reads."""
-    if variant.precision == "wide":
-        parts = [part for n in numbers for part in (n.mantissa, np.where(n.mantissa, n.exponent, ZERO_EXPONENT))]
-    else:
-        parts = [n.floats() for n in numbers]
-    with np.errstate(over="ignore"):
-        return np.stack(parts, axis=1).astype(variant.dtype).ravel()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 Value = Any  # an llvmlite value
+Count = Any  # a Python int if it is compiled in, else an int64 value
 
 
 class Machine(NamedTuple):
@@ -70,16 +71,24 @@ class Emitter:
 
     def index(self, *terms: Any) -> Value:
         """The sum of the terms; a tuple is the product of its factors."""
-        total = I64(0)
-        for term in terms:
-            product = I64(1)
-            for factor in term if isinstance(term, tuple) else (term,):
-                product = self.builder.mul(product, I64(factor) if isinstance(factor, int) else factor)
-            total = self.builder.add(total, product)
-        return total
+        factors = (term if isinstance(term, tuple) else (term,) for term in terms)
+        products = (reduce(self.builder.mul, [I64(x) if isinstance(x, int) else x for x in some]) for some in factors)
+        return reduce(self.builder.add, products) if terms else I64(0)
+
+    def plus(self, count: Count, more: int) -> Count:
+        return count + more if isinstance(count, int) else self.index(count, more)
+
+    def test(self, a: Value, operator: str, b: Value | int) -> Value:
+        """Compare two integers, or two vectors of them."""
+        return self.builder.icmp_signed(operator, a, I64(b) if isinstance(b, int) else b)
 
     def at(self, pointer: Value, *terms: Any) -> Value:
         return self.builder.gep(pointer, [self.index(*terms)])
+
+    def aligned(self, pointer: Value) -> Value:
+        """The first address from here on that starts a cache line."""
+        address = self.index(self.builder.ptrtoint(pointer, I64), 63)
+        return self.builder.inttoptr(self.builder.and_(address, I64(-64)), pointer.type)
 
     def load(self, pointer: Value) -> Value:
         return self.builder.load(self._to_vector(pointer), align=1)
@@ -114,6 +123,14 @@ class Emitter:
         hints = module.add_metadata([f"loop {len(module.metadata)}"])
         hints.operands = (hints, module.add_metadata(["llvm.loop.unroll.disable"]))
         last.terminator.set_metadata("llvm.loop", hints)
+
+    def each(self, count: Count) -> Iterator[Count]:
+        """Emit the body of a `for` once for each index if the count is compiled in, and else once, inside a loop."""
+        if isinstance(count, int):
+            yield from range(count)
+        else:
+            with self.loop(count) as index:
+                yield index
 
     def fence(self) -> None:
         """Keep loads and stores on their side of this point. Loading early would push the state out of registers."""

@@ -14,12 +14,13 @@ from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.cell import Derivative
-from gapkernel.engines.subsequence.dp import SubsequenceComparison, SubsequenceEngine
+from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.wide import Wide
 
-# Computes a comparison's planes with the caller's scales, and multiplies each plane by a factor of its own.
-Planes = Callable[[SubsequenceComparison, Wide], np.ndarray]
+# `planes(factors, **changes)` sweeps the caller's comparison with these changes to its fields. The result has the
+# caller's scales, and each plane is multiplied by its factor.
+Planes = Callable[..., np.ndarray]
 
 
 class CpuDerivatives(SubsequenceEngine):
@@ -43,7 +44,7 @@ class CpuDerivatives(SubsequenceEngine):
         options: Options,
     ) -> None:
         super().__init__(recurrence, rows, columns, options)
-        self.paths, self.tied, self.relative, self.held = paths, tied, relative, recurrence.lengths.low * relative
+        self.paths, self.tied, self.held = paths, tied, recurrence.lengths.low * relative
         if recurrence.lengths.low < recurrence.lengths.high:  # the sweep then gives a plane for each level
             self.hints = self.hints.but(planes=max(self.levels, self.hints.planes))
 
@@ -52,30 +53,29 @@ class CpuDerivatives(SubsequenceEngine):
         return super().seconds * 1.5  # a low estimate keeps tiles large, as each has much work beside the sweep
 
     def jet(self, tile: Tile) -> np.ndarray:
-        def planes(comparison: SubsequenceComparison, factors: Wide) -> np.ndarray:
-            mantissas, exponents = self.plan.values(tile, comparison)
-            shape = (-1, 1, 1)
-            return tile.scale(mantissas * factors.mantissa.reshape(shape), exponents + factors.exponent.reshape(shape))
+        def planes(factors: Wide, **changes: Any) -> np.ndarray:
+            values, factors = (
+                self.values(tile, replace(self.comparison(*self.sides), **changes)),
+                factors[:, None, None],
+            )
+            return tile.scale(values.mantissa * factors.mantissa, values.exponent + factors.exponent)
 
-        return self._jet(planes, (len(tile.rows), len(tile.columns)))
-
-    def self_jet(self, band: Band, scale: Wide, control: np.ndarray) -> np.ndarray:
-        def planes(comparison: SubsequenceComparison, factors: Wide) -> np.ndarray:
-            return (comparison.paired(band.indices, band.indices, control) * factors[:, None] * scale).floats()
-
-        return self._jet(planes, (len(band),))
+        return self._jet(planes, self.longest, (len(tile.rows), len(tile.columns)))
 
     def self_derivatives(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         """By [path, item], the derivatives of K(x, x) for a band of `rows` or `columns`."""
-        own = CpuDerivatives(self.recurrence, self.paths, self.tied, self.relative, items, items, self.options)
         unit = Wide.of(1.0, self.self_values(items, band, control).exponent)
-        return Wide.of(own.self_jet(band, unit.inverse(), control)[1:]) * unit
 
-    def _jet(self, planes: Planes, shape: tuple[int, ...]) -> np.ndarray:
+        def planes(factors: Wide, **changes: Any) -> np.ndarray:
+            values = replace(self.comparison(items, items), **changes).paired(band.indices, band.indices, control)
+            return (values * factors[:, None] / unit).floats()
+
+        return Wide.of(self._jet(planes, items.longest, (len(band),))[1:]) * unit
+
+    def _jet(self, planes: Planes, longest: int, shape: tuple[int, ...]) -> np.ndarray:
+        all_lengths = self.recurrence.all_lengths(longest)
         with np.errstate(over="ignore", invalid="ignore"):
-            found = (
-                self._of_all_lengths(planes) if self.recurrence.all_lengths(self.longest) else self._by_length(planes)
-            )
+            found = self._of_all_lengths(planes) if all_lengths else self._by_length(planes, longest)
         return np.stack([found.get(path, np.zeros(shape)) for path in [(), *self.paths]])
 
     def _of_all_lengths(self, planes: Planes) -> dict[tuple[Any, ...], np.ndarray]:
@@ -83,29 +83,28 @@ class CpuDerivatives(SubsequenceEngine):
         derivatives = both[: 1 + (("match_decay",) in self.paths)]
         # A normalised sum cancels a term of 2 / match_decay, which float32 cannot afford once that is large.
         dtype = self.options.dtype if self.recurrence.match_decay >= 0.05 else "float64"
-        found = planes(replace(self.plan.comparison, derivatives=derivatives, dtype=dtype), Wide.ones(1))
+        found = planes(Wide.ones(1), derivatives=derivatives, planes=1 + len(derivatives), dtype=dtype)
         return dict(zip([(), ("decay",), ("match_decay",)], found, strict=False))
 
-    def _by_length(self, planes: Planes) -> dict[tuple[Any, ...], np.ndarray]:
+    def _by_length(self, planes: Planes, longest: int) -> dict[tuple[Any, ...], np.ndarray]:
         """One sweep gives each K_n and its derivative by decay. The other derivatives are multiples of those."""
         recurrence, given = self.recurrence, self.recurrence.lengths.given
         if given is None:
-            weights = {n + 1: w for n, w in enumerate(recurrence.lengths.weights(self.longest)) if w}
+            weights = {n + 1: w for n, w in enumerate(recurrence.lengths.weights(longest)) if w}
         else:
-            weights = {n: w for n, w in given.items() if n <= self.longest and (w or ("length", n) in self.paths)}
+            weights = {n: w for n, w in given.items() if n <= longest and (w or ("length", n) in self.paths)}
         if not weights:
             return {}
         dual = ("decay",) in self.paths
 
         def swept(lengths: np.ndarray) -> np.ndarray:
-            top = int(lengths[-1])
-            comparison = replace(
-                self.plan.comparison,
-                recurrence=replace(recurrence, lengths=Lengths(top, top), match_decay=1.0),
+            return planes(
+                Wide.of(recurrence.match_decay) ** np.repeat(2 * lengths, 1 + dual),
+                recurrence=replace(recurrence, lengths=Lengths.of(int(lengths[-1])), match_decay=1.0),
                 derivatives=(Derivative(1, 0),) * dual,
-                each_length=len(lengths) > 1,
+                each_level=len(lengths) > 1,
+                planes=len(lengths) * (1 + dual),
             )
-            return planes(comparison, Wide.of(recurrence.match_decay) ** np.repeat(2 * lengths, 1 + dual))
 
         if len(weights) > 1 and recurrence.gap_weights is None:
             scaled = swept(lengths := np.arange(1, max(weights) + 1))

@@ -11,7 +11,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +18,8 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
 from gapkernel.backends.simd.cell import GAP, MATCH, Precision, Program
-from gapkernel.backends.simd.comparison import MERGED_PLANES, Comparison, SweepPlan, TokenFactors
+from gapkernel.backends.simd.comparison import MERGED_PLANES, Batch, Comparison, SweepEngine, TokenFactors
 from gapkernel.cached import cached_property
-from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.sequences import ABSENT, Sequences
@@ -44,29 +42,18 @@ class NormsByFeatures(NamedTuple):
     seconds: float
 
 
-class SubsequenceEngine(Engine):
-    """Blocks come from the sweep, by way of `plan`, or from a plain loop if the job is too small to repay compiling."""
+class SubsequenceEngine(SweepEngine):
+    """Blocks come from the sweep, or from a plain loop if the job is too small to repay compiling."""
 
-    rows: Sequences
-    columns: Sequences
     numbers = 1  # the most that a state holds: its value, and its derivatives if any
 
     def __init__(self, recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> None:
-        super().__init__(rows, columns, options)
         self.recurrence, self.longest = recurrence, min(rows.longest, columns.longest)
         self.levels = recurrence.levels(self.longest)
-        self.plan = SweepPlan(
-            partial(SubsequenceComparison.of, recurrence, options.dtype),
-            rows,
-            columns,
-            options,
-            states=self.levels * self.numbers,
-            width=None if recurrence.similarity is None else recurrence.similarity.width,
-            weighted=recurrence.weighted,
-        )
-        # With all lengths even short items can overflow, and are then computed again.
-        planes = MERGED_PLANES if recurrence.all_lengths(self.longest) else self.plan.planes
-        self.hints = self.hints.but(scratch_bytes=self.plan.scratch_bytes, planes=planes)
+        width = None if recurrence.similarity is None else recurrence.similarity.width
+        super().__init__(rows, columns, options, self.levels * self.numbers, width, recurrence.weighted)
+        if recurrence.all_lengths(self.longest):  # then even short items can overflow, and are computed again
+            self.hints = self.hints.but(planes=MERGED_PLANES)
         self.norms_by_features: dict[bool, NormsByFeatures | None] = {}  # by whether the side is `rows`; see `choices`
 
     @property
@@ -78,13 +65,13 @@ class SubsequenceEngine(Engine):
     def seconds(self) -> float:
         longest = self.rows.longest, self.columns.longest
         narrow = self.options.dtype == "float32" and self.recurrence.fits_float32(*longest)
-        cell = self._cell_seconds(self.longest) / (1 + narrow) + self.plan.soft_seconds
+        cell = self._cell_seconds(self.longest) / (1 + narrow) + self.soft_seconds
         return self.size_products * cell + self.pairs * COSTS.dp_pair
 
     def self_seconds(self, items: Sequences) -> float:
         if by_features := self.norms_by_features.get(items is self.rows):
             return by_features.seconds
-        return self.plan.self_seconds(items, self._cell_seconds(items.longest))
+        return self.own_seconds(items, self._cell_seconds(items.longest))
 
     def block(self, tile: Tile) -> np.ndarray:
         if self._is_small(self.rows) and self._is_small(self.columns):
@@ -94,23 +81,31 @@ class SubsequenceEngine(Engine):
             if found := self._plain(rows, self.columns, tile.rows.indices[i], tile.columns.indices[j]):
                 block[i, j], exponent = found
                 return tile.scale(block, exponent)
-        mantissas, exponents = self.plan.values(tile, self.plan.comparison)
-        return tile.scale(mantissas[0], exponents if isinstance(exponents, int) else exponents[0])
+        return super().block(tile)
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         if by_features := self.norms_by_features.get(items is self.rows):
             return by_features.compute(band, control)
         if self._is_small(items) and (found := self._plain(items, items, band.indices, band.indices)):
             return Wide.of(*found)
-        comparison = self.plan.own_comparison(items)
+        comparison = self.comparison(items, items)
         values = comparison.paired(band.indices, band.indices, control)[0]
         if comparison.matches is None or not comparison.matches.signed:
             return values
         unsigned = replace(comparison, matches=replace(comparison.matches, absolute=True))
         return above_rounding(values, unsigned.paired(band.indices, band.indices, control)[0], self.options.dtype)
 
-    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
-        return self.plan.pair_values(i, j, control)
+    def compare(self, queries: Sequences, targets: Sequences) -> SubsequenceComparison:
+        recurrence, matches, weights = self.recurrence, None, None
+        if recurrence.similarity is not None:
+            matches = recurrence.similarity.matches(queries.tokens, targets.tokens)
+        else:
+            queries = _with_joint_codes(queries, targets) if recurrence.weighted else queries.translated(targets)
+        if recurrence.weighted:
+            weights = TokenFactors(_factors(recurrence, queries), _factors(recurrence, targets))
+        return SubsequenceComparison(
+            queries, targets, self.options.dtype, self.room, matches, weights, recurrence=recurrence
+        )
 
     def _is_small(self, items: Sequences) -> bool:
         """Whether a collection takes the plain loop. Each is judged alone, so its norms have the same bits in any call.
@@ -144,76 +139,32 @@ class SubsequenceComparison(Comparison):
     """Picks the program of the recurrence that serves a tile."""
 
     recurrence: Recurrence
-    longest: int  # no shared subsequence is longer
     derivatives: tuple[Derivative, ...] = ()
-    each_length: bool = False
-
-    @staticmethod
-    def of(
-        recurrence: Recurrence, dtype: str, queries: Sequences, targets: Sequences, room: int
-    ) -> SubsequenceComparison:
-        matches = weights = None
-        if recurrence.similarity is not None:
-            matches = recurrence.similarity.matches(queries.tokens, targets.tokens)
-        else:
-            queries = _with_joint_codes(queries, targets) if recurrence.weighted else queries.translated(targets)
-        if recurrence.weighted:
-            weights = TokenFactors(_factors(recurrence, queries), _factors(recurrence, targets))
-        return SubsequenceComparison(
-            recurrence=recurrence,
-            queries=queries,
-            targets=targets,
-            matches=matches,
-            weights=weights,
-            longest=min(queries.longest, targets.longest),
-            dtype=dtype,
-            machine=emitter.host(),
-            room=room,
-        )
+    each_level: bool = False
 
     @property
-    def planes(self) -> int:
-        return (self.recurrence.levels(self.longest) if self.each_length else 1) * (1 + len(self.derivatives))
+    def longest(self) -> int:
+        """No shared subsequence is longer."""
+        return min(self.queries.longest, self.targets.longest)
 
     @property
     def is_zero(self) -> bool:
         return not self.recurrence.levels(self.longest)
 
-    def program(self, precision: Precision, rows: np.ndarray, columns: np.ndarray, weakest: float) -> Program | None:
-        recurrence, lost_bits = self.recurrence, 0
-        if precision == "float32" and not (
-            self.dtype == "float32"
-            and recurrence.fits_float32(int(self.queries.sizes[rows].max()), int(self.targets.sizes[columns[-1]]))
-        ):
+    def program(self, precision: Precision, batch: Batch) -> Program | None:
+        recurrence, lost_bits, longest = self.recurrence, 0, (int(sizes.max()) for sizes in batch.sizes)
+        if precision == "float32" and not (self.dtype == "float32" and recurrence.fits_float32(*longest)):
             return None
         if precision != "wide":
-            if not weakest:
+            if not (weakest := batch.weakest):
                 return None
-            bits = -math.log2(weakest) + self._weight_bits(rows, columns)
+            bits = -math.log2(weakest)  # how far below 1 the matches can take one step of a subsequence
+            if self.weights is not None and recurrence.match_weights is not None:
+                sides = zip((self.queries, self.targets), (batch.rows, batch.columns), self.weights, strict=True)
+                bits += math.ceil(max(_least_step(x.codes, x.offsets, *side, recurrence.decay) for x, *side in sides))
             lost_bits = math.ceil(bits * recurrence.levels(self.longest) - 1e-6)
-        longest = recurrence.horizon(self.longest)
-        return program(
-            *recurrence.outline, longest, precision, self.machine, self.derivatives, self.each_length, lost_bits
-        )
-
-    def finish(self, program: Program, sums: np.ndarray) -> None:
-        """In the scaled form, a total k levels below the last is too large by decay^−k."""
-        if not (self.each_length and program.variant.scaled):
-            return
-        totals = sums.reshape(program.levels, -1, *sums.shape[1:])
-        g, below = self.recurrence.decay, np.arange(len(totals))[::-1].reshape(-1, 1, 1)
-        with np.errstate(over="ignore", invalid="ignore"):
-            if self.derivatives:
-                totals[:, 1] += below / g * totals[:, 0]
-            totals *= g ** below[:, None]
-
-    def _weight_bits(self, rows: np.ndarray, columns: np.ndarray) -> int:
-        """How many bits below 1 the match weights can take one step of a subsequence of these items."""
-        if self.weights is None or self.recurrence.match_weights is None:
-            return 0
-        sides = (self.queries, rows, self.weights.queries), (self.targets, columns, self.weights.targets)
-        decay = self.recurrence.decay
-        return math.ceil(max(_least_step(x.codes, x.offsets, indices, weights, decay) for x, indices, weights in sides))
+        form = precision, emitter.host(), self.derivatives, self.each_level, lost_bits
+        return program(*recurrence.outline, recurrence.horizon(self.longest), *form)
 
 
 def _with_joint_codes(queries: Sequences, targets: Sequences) -> Sequences:

@@ -97,6 +97,12 @@ class Recurrence:
         """weight[n] · match_decay^(2n) at index n − 1, for items no longer than `longest`. Do not write to it."""
         return _coefficients(self.lengths, self.match_decay, self.top(longest))
 
+    def relative_coefficients(self, longest: int) -> tuple[Wide, int]:
+        """The `coefficients` over a power of two that brings the least of those that count near 1, and its exponent."""
+        coefficients = self.coefficients(longest)
+        least = int(min(coefficients.exponent[coefficients.mantissa != 0], default=0))
+        return Wide.of(coefficients.mantissa, coefficients.exponent - least), least
+
     def roots(self, longest: int) -> Wide:
         """The coefficients' square roots, which are the features' factors."""
         weights = self.lengths.weights(longest)

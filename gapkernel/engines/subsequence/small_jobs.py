@@ -12,20 +12,20 @@ from functools import lru_cache
 import numpy as np
 
 from gapkernel.backends.simd import emitter
-from gapkernel.backends.simd.driver import RECTANGLE, TRIANGLE, Factors, Queries, run, striped
+from gapkernel.backends.simd.driver import run, striped
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
+from gapkernel.backends.simd.sweep import RECTANGLE, TRIANGLE, Factors, Queries
 from gapkernel.core.tile import new_control
 from gapkernel.engines.subsequence.cell import program
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.jit import jit
-from gapkernel.numerics.wide import Wide
 
 WEIGHT_BITS = 600  # the lengths' coefficients may differ by this much, which leaves the sums room in a float64
 
 Codes = tuple[np.ndarray, np.ndarray]  # the codes of some items, and their offsets
 SMALL_PAIR = 1.2e4  # cell-levels with the norms; up to here the plain loop is as quick as packing for the sweep
 
-_BOTH, _UNWEIGHTED = np.arange(2), Factors()
+_UNWEIGHTED = Factors()
 _TRIANGLE = np.array([[1, 1, 0], [0, 1, 0]])  # the items of the shared value, and then of each self-value
 
 Raw = tuple[list[float], int]  # K(s, t), then K(t, t) and K(s, s) if they are wanted, and an exponent for them all
@@ -48,13 +48,8 @@ def plain_values(
 @lru_cache(maxsize=256)
 def _coefficients(recurrence: Recurrence, levels: int) -> tuple[np.ndarray, int] | None:
     """By level, with the least of them near 1, and the exponent that was taken out."""
-    if not levels:
-        return np.zeros(0), 0
-    coefficients = recurrence.coefficients(levels)
-    counted = coefficients.exponent[coefficients.mantissa != 0]
-    if np.ptp(counted) > WEIGHT_BITS:
-        return None
-    return Wide.of(coefficients.mantissa, coefficients.exponent - counted.min()).floats(), int(counted.min())
+    weights, exponent = recurrence.relative_coefficients(levels)
+    return (weights.floats(), exponent) if weights.span <= WEIGHT_BITS else None
 
 
 @jit(_nrt=False, fastmath={"contract"})
@@ -111,15 +106,11 @@ def _by_sweep(
 ) -> Raw | None:
     longest = max(sizes)
     chosen = program(*recurrence.outline, recurrence.horizon(longest), "float64", emitter.host())
-    if (
-        chosen is None
-        or chosen.levels > chosen.variant.machine.registers - 4
-        or longest > chosen.variant.lanes * chosen.chunk
-    ):
+    if chosen is None or not chosen.cell.levels or longest > chosen.cell.lanes * chosen.chunk:
         return None
-    packs = striped(codes, offsets, sizes if normalize else sizes[:1], chosen.variant)
-    shape, queries = (TRIANGLE, _BOTH) if normalize else (RECTANGLE, _BOTH[1:])
-    out, _ = run(chosen, Queries(codes, offsets, queries, longest), packs, shape, _UNWEIGHTED, new_control())
-    rows = out[0].tolist()
+    packs = striped(codes, offsets, sizes if normalize else sizes[:1], chosen.cell)
+    shape, first = (TRIANGLE, 0) if normalize else (RECTANGLE, 1)
+    queries = Queries(codes, offsets[first:], np.array(sizes[first:]), packs.symbols, longest)
+    rows = run(chosen, queries, packs, shape, _UNWEIGHTED, new_control()).out[0].tolist()
     values = [*rows[1], rows[0][0]] if normalize else rows[0]
     return (values, chosen.exponent) if math.isfinite(sum(values)) else None

@@ -69,9 +69,9 @@ def test_packs_stripes_and_chunks(kernel, dtype, short_chunks):
 
 def test_a_normalised_matrix_compares_an_item_with_itself_once(seams):
     def counting(run, *arguments):
-        sums, edge = run(*arguments)
-        compared.append(np.count_nonzero(sums))
-        return sums, edge
+        job = run(*arguments)
+        compared.append(np.count_nonzero(job.out))
+        return job
 
     compared = []
     seams.wrap("run", counting)
@@ -169,7 +169,7 @@ def test_one_pair_with_too_large_a_table_goes_by_in_pieces(kernel, dtype, seams)
     sweeps = seams.spy("run")
     seams.set(MOST_ROOM=1500)
     assert_normalised(kernel, [text(45, "abcdefghijkl"), text(70, "abcdefghijkl")], dtype=dtype)
-    assert any(edge is not None for call in sweeps for edge in call.arguments[7:])  # a sweep resumed another
+    assert any(call.result.resumes for call in sweeps)
 
 
 @dtypes

@@ -108,7 +108,7 @@ class CudaDP(CudaEngine):
     def _comparison(self) -> Comparison:
         """The CPU's, for its queries, targets and soft matches."""
         queries, targets = (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
-        return self.on_cpu.plan.compare(queries, targets, 0)
+        return self.on_cpu.compare(queries, targets)
 
     @cached_property
     def _programs(self) -> dict[Precision, CudaProgram]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.cuda.devices import C_TYPES
-from gapkernel.engines.subsequence.cell import COLUMN_BITS, UNIT, WEIGHT_BITS
+from gapkernel.backends.simd.cell import COLUMN_BITS
+from gapkernel.engines.subsequence.cell import level_weights
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.numerics.wide import Wide
 
@@ -76,33 +76,22 @@ class CudaProgram:
 
 
 def program(recurrence: Recurrence, longest: int, precision: Precision, lost_bits: int = 0) -> CudaProgram | None:
-    """The program for items up to `longest`, or None if its constants fit no float of this precision.
-
-    The float's range is divided between the weights and the sums as on the CPU. `lost_bits` is how far below 1, in
-    bits, soft matches can take K_n(x, x).
-    """
-    g, all_lengths, soft = recurrence.decay, recurrence.all_lengths(longest), recurrence.similarity is not None
-    weights = recurrence.coefficients(1 if all_lengths else longest)
-    counted, levels = weights.exponent[weights.mantissa != 0], len(weights)
-    spare_bits = WEIGHT_BITS[precision] - np.ptp(counted) - lost_bits
-    if spare_bits < 0:
+    """The program for `level_weights`, if there are any."""
+    if (found := level_weights(recurrence, longest, precision, lost_bits)) is None:
         return None
-
-    variant, bits = (
-        CudaVariant(precision, levels, len(counted) > 1, all_lengths, soft=soft),
-        -math.log2(g) if g else math.inf,
-    )
+    g, levels, soft = recurrence.decay, len(found.weights), recurrence.similarity is not None
+    weighted = bool(np.count_nonzero(found.weights.mantissa) > 1)
+    variant = CudaVariant(precision, levels, weighted, recurrence.all_lengths(longest), soft=soft)
     if not variant.strip:
         variant = CudaVariant(precision, 0, soft=soft)
-    elif variant.period * bits <= COLUMN_BITS[precision] and levels * bits <= spare_bits:
+    elif found.scalable and variant.period * found.decay_bits <= COLUMN_BITS[precision]:
         variant = variant._replace(scaled=True)
 
-    # In the scaled form every step from one level to the next gains a factor of decay, which the start weights and
-    # the feedback take back in advance.
+    # In the scaled form each step from one level to the next multiplies a subsequence by the decay. To cancel that,
+    # a subsequence of n symbols starts with weight / decay^(n − 1), and the feedback is divided by the decay.
     step, phases = g if variant.scaled else 1.0, np.arange(variant.period)
-    exponent = int(counted.min()) - UNIT[precision] - lost_bits
-    starts = Wide.of(weights.mantissa, weights.exponent - exponent) / Wide.of(step) ** np.arange(levels)
+    starts = found.weights / Wide.of(step) ** np.arange(levels)
     first = [g, recurrence.match_decay**2 / step, step**variant.period]
     constants = np.concatenate([first, step**-phases, starts.floats()[::-1]])
     with np.errstate(over="ignore", under="ignore"):
-        return CudaProgram(variant, levels, constants.astype(precision), exponent)
+        return CudaProgram(variant, levels, constants.astype(precision), found.exponent)
