@@ -16,13 +16,6 @@ class Operands(Encoded):
     def __init__(self, first: Encoded, second: Encoded) -> None:
         self.first, self.second, self.sizes = first, second, first.sizes + second.sizes
 
-    def at(self, path: tuple[str, ...]) -> Encoded:
-        """The encoding of the operand that a path such as ("k1", "k2") leads to."""
-        found: Any = self
-        for operand in path:
-            found = found.first if operand == "k1" else found.second
-        return found
-
     def take(self, indices: np.ndarray) -> Operands:
         return Operands(self.first.take(indices), self.second.take(indices))
 
@@ -37,20 +30,11 @@ class Operands(Encoded):
         self.second.check_comparable(other.second)
 
 
-class Count(Encoded):
-    """A collection as a constant reads it."""
-
-    def __init__(self, count: int) -> None:
-        self.sizes = np.zeros(count, np.int64)
-
-    def take(self, indices: np.ndarray) -> Count:
-        return Count(len(indices))
-
-    def identities(self) -> list[Hashable]:
-        return [None] * len(self)
-
-    def fingerprint(self) -> bytes:
-        return hashlib.sha256(str(len(self)).encode()).digest()
+def operand_of(items: Any, path: tuple[str, ...]) -> Any:
+    """The items as the operand reads them that a path such as ("k1", "k2") leads to."""
+    for operand in path:
+        items = items.first if operand == "k1" else items.second
+    return items
 
 
 def select(records: Items, key: Any, name: str) -> Items:

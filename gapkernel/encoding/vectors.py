@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from gapkernel.cached import cached_property
 from gapkernel.core.errors import ItemError
 from gapkernel.encoding.collection import Encoded, Items, is_table
+from gapkernel.encoding.sequences import ABSENT
 
 STRIP = 2**14  # the entries that are converted at a time, where converting all would take more memory than the rows
 
@@ -23,7 +24,7 @@ class Vectors(Encoded):
     are always just the items. `names` are a data frame's column names.
     """
 
-    def __init__(self, matrix: Any, names: list[str] | None = None, places: np.ndarray | None = None) -> None:
+    def __init__(self, matrix: Any, names: Any = None, places: np.ndarray | None = None) -> None:
         self.matrix, self.names = matrix, names
         self.places = np.arange(matrix.shape[0]) if places is None else places
         self.dense, self.width = isinstance(matrix, np.ndarray), matrix.shape[1]
@@ -43,6 +44,19 @@ class Vectors(Encoded):
         from scipy.sparse import csr_array
 
         return csr_array(self.matrix[self.places[some]]) if self.dense else self.matrix[some]
+
+    def numbering(self, other: Self) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
+        """A function from coordinates here to their places among those that `other` uses, or ABSENT; and how many.
+
+        Both are sparse. Hashed features may have billions of coordinates, of which few are used.
+        """
+        used = other.memo("used", lambda: np.append(np.unique(other.matrix.indices), ABSENT))
+
+        def place_of(coordinates: np.ndarray) -> np.ndarray:
+            places = np.searchsorted(used[:-1], coordinates)
+            return np.where(used[places] == coordinates, places, ABSENT)
+
+        return place_of, len(used) - 1
 
     def take(self, indices: np.ndarray) -> Vectors:
         if self.dense:

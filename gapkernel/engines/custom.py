@@ -1,7 +1,7 @@
 """Kernels that users define by a Python function.
 
-A function of one item lists its features. It runs once for each item, and the rest is compiled. A function of two items
-gives their value, one pair at a time.
+A function of one item lists its features. It runs once for each item, and the rest is the linear kernel of sparse rows.
+A function of two items gives their value, one pair at a time.
 """
 
 from __future__ import annotations
@@ -10,26 +10,26 @@ import hashlib
 import io
 import math
 import pickle
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import pairwise
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.sparse_rows import SparseRows, sparse_product
-from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, stack_rows
 from gapkernel.core.options import Options
 from gapkernel.core.threads import BRIEF
 from gapkernel.core.tile import DONE, STOP, Band, Tile
 from gapkernel.encoding.collection import Encoded, Items, is_table
 from gapkernel.encoding.sequences import ABSENT
-from gapkernel.numerics.wide import Wide
+from gapkernel.encoding.vectors import Vectors
+from gapkernel.engines.polynomial import divided, magnitudes
+from gapkernel.numerics.wide import Wide, ldexp
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -47,13 +47,9 @@ def listed(items: Items) -> list[Any]:
     return [items[i] for i in range(items.shape[0])] if is_table(items) else items
 
 
-@contextmanager
-def reporting(where: Any) -> Iterator[None]:
-    """Raise any error again with `where()`, which names the items that the function was given."""
-    try:
-        yield
-    except Exception as error:
-        raise ValueError(f"{where()}: the kernel's function failed with {type(error).__name__}: {error}") from error
+def failure(where: str, error: Exception) -> ValueError:
+    """`where` names the items that the function was given."""
+    return ValueError(f"{where}: the kernel's function failed with {type(error).__name__}: {error}")
 
 
 def finite(value: Any) -> float:
@@ -62,114 +58,70 @@ def finite(value: Any) -> float:
     return float(value)
 
 
-class FeatureRows(Encoded):
-    """Item i is `matrix[i] · 2^exponents[i]`, whose largest entry is about 1. `columns` numbers the features."""
+class FeatureRows(Vectors):
+    """Vectors whose coordinates are features, which `names` numbers. Two collections may have different ones.
 
-    def __init__(self, matrix: csr_array, exponents: np.ndarray, columns: dict[Hashable, int]) -> None:
-        self.matrix, self.exponents, self.columns = matrix, exponents, columns
-        self.sizes = np.diff(matrix.indptr).astype(np.int64)
+    The rows of `matrix` are always just the items.
+    """
 
-    def take(self, indices: np.ndarray) -> FeatureRows:
-        return FeatureRows(self.matrix[indices], self.exponents[indices], self.columns)
+    names: dict[Hashable, int]
 
-    def identities(self) -> list[Hashable]:
-        parts = (np.split(array, self.matrix.indptr[1:])[:-1] for array in (self.matrix.indices, self.matrix.data))
-        return [(i.tobytes(), v.tobytes(), e) for i, v, e in zip(*parts, self.exponents.tolist(), strict=True)]
+    def translation(self, names: Mapping[Hashable, int]) -> np.ndarray:
+        """For each feature here, its number in `names`, or ABSENT."""
+        return np.array([names.get(name, ABSENT) for name in self.names], np.int32)
+
+    def numbering(self, other: FeatureRows) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
+        return self.translation(other.names).take, other.width
+
+    def take(self, indices: np.ndarray) -> Self:
+        return type(self)(self.matrix[indices], self.names)
+
+    def check_comparable(self, other: Vectors) -> None:
+        pass
 
     def fingerprint(self) -> bytes:
-        names, digest = list(map(ascii, self.columns)), hashlib.sha256()
-        for start, stop, exponent in zip(self.matrix.indptr, self.matrix.indptr[1:], self.exponents, strict=False):
-            row = zip(self.matrix.indices[start:stop], self.matrix.data[start:stop].tolist(), strict=True)
-            digest.update(ascii((int(exponent), sorted((names[i], value) for i, value in row))).encode())
+        """Of each row's largest exponent, and its values divided by 2 to that power, in the order of their names."""
+        names, digest = list(map(ascii, self.names)), hashlib.sha256()
+        for start, stop in pairwise(self.matrix.indptr):
+            features, values = self.matrix.indices[start:stop], self.matrix.data[start:stop]
+            exponent = int(np.frexp(np.abs(values).max(initial=0))[1])
+            row = zip(features, ldexp(values, -exponent).tolist(), strict=True)
+            digest.update(ascii((exponent, sorted((names[i], value) for i, value in row))).encode())
         return digest.digest()
 
-    def translation(self, columns: Mapping[Hashable, int]) -> np.ndarray:
-        """For each feature here, its number in `columns`, or ABSENT."""
-        return np.array([columns.get(name, ABSENT) for name in self.columns], np.int32)
-
     def scaled(self, scale: Wide) -> csr_array:
-        matrix = self.matrix.copy()
-        matrix.data = (Wide.of(matrix.data, self.exponents.repeat(self.sizes)) * scale[self.owners]).floats()
+        matrix = self.sparse()  # a copy
+        matrix.data = (Wide.of(matrix.data) * scale[np.arange(len(self)).repeat(np.diff(matrix.indptr))]).floats()
         return matrix
-
-    @property
-    def owners(self) -> np.ndarray:
-        return np.arange(len(self)).repeat(self.sizes)
 
 
 def encode_features(function: Callable[[Any], Any], items: Items, name: str) -> FeatureRows:
-    from scipy.sparse import csr_array
-
-    columns: dict[Hashable, int] = {}
-    indices, values, ends = [np.zeros(0, np.int32)], [np.zeros(0)], [0]
-    exponents: list[int] = []
-    with reporting(lambda: f"item {len(exponents)} of {name}"):
-        for item in listed(items):
+    def features(position: int, item: Any) -> Mapping[Any, Any]:
+        try:
             if not isinstance(row := function(item), Mapping):
                 raise TypeError(f"it gave {type(row).__name__} where a dict of {{feature: value}} belongs")
-            found = np.fromiter(map(finite, row.values()), np.float64, len(row))
-            indices.append(np.array([columns.setdefault(feature, len(columns)) for feature in row], np.int32))
-            ends.append(ends[-1] + len(row))
-            exponents.append(int(np.frexp(np.abs(found).max(initial=0))[1]))
-            with np.errstate(under="ignore"):
-                values.append(np.ldexp(found, -exponents[-1]))
-    matrix = csr_array((np.concatenate(values), np.concatenate(indices), ends), (len(exponents), len(columns)))
-    matrix.sort_indices()
-    return FeatureRows(matrix, np.array(exponents, np.int64), columns)
+            return dict(zip(row, map(finite, row.values()), strict=True))
+        except Exception as error:
+            raise failure(f"item {position} of {name}", error) from error
 
-
-class FeatureRowsEngine(Engine):
-    rows: FeatureRows
-    columns: FeatureRows
-
-    def __init__(self, rows: FeatureRows, columns: FeatureRows, options: Options) -> None:
-        super().__init__(rows, columns, options)
-        self.hints = Hints("features", shared_bytes=8 * rows.total + 52 * columns.total, scratch_bytes=2**18)
-
-    @property
-    def seconds(self) -> float:
-        """Two items are taken to share features as they would share the words of running text."""
-        features = self.rows.total / max(len(self.rows), 1) + self.columns.total / max(len(self.columns), 1)
-        listing = (self.rows.total + self.columns.total) * COSTS.set_token
-        return self.pairs * (COSTS.shared_pair + features * COSTS.set_shared_token) + listing
-
-    def block(self, tile: Tile) -> np.ndarray:
-        rows, columns = self.rows.exponents[tile.rows.indices], self.columns.exponents[tile.columns.indices]
-        return tile.rescaled(Wide.of(1.0, rows), Wide.of(1.0, columns)).scale(sparse_product(*self._sides, tile))
-
-    def self_values(self, items: FeatureRows, band: Band, control: np.ndarray) -> Wide:
-        some = items.take(band.indices)
-        return Wide.of(np.bincount(some.owners, some.matrix.data**2, len(band)), 2 * some.exponents)
-
-    @cached_property
-    def _sides(self) -> tuple[SparseRows, SparseRows]:
-        def sparse_rows(items: FeatureRows) -> SparseRows:
-            features = items.translation(self.columns.columns)[items.matrix.indices]
-            return SparseRows(
-                items.matrix.indptr.astype(np.int64), features, items.matrix.data, len(self.columns.columns)
-            )
-
-        right = self.columns.memo("sparse rows", lambda: sparse_rows(self.columns))
-        return right if self.symmetric else sparse_rows(self.rows), right
+    matrix, names = stack_rows(features(position, item) for position, item in enumerate(listed(items)))
+    return FeatureRows(matrix, {feature: column for column, feature in enumerate(names)})
 
 
 class FeatureRowsMap(FeatureMap):
     route, further_column = "sparse rows", 0.25
 
-    def __init__(self, items: FeatureRows, options: Options) -> None:
+    def __init__(self, items: Any, options: Options) -> None:
         super().__init__(items, options)
-        self.setup_seconds, self.product_seconds = (
-            items.total * COSTS.set_token,
-            2 * items.total * COSTS.map_entry,
-        )
-        self.bytes, self.weight_bytes = 80 * items.total, 16 * len(items.columns)
+        self.setup_seconds, self.product_seconds = items.entries * COSTS.set_token, 2 * items.entries * COSTS.map_entry
+        self.bytes, self.weight_bytes = 80 * items.entries, 16 * items.width
 
     def ready(self, scale: Wide) -> bool:
         self.matrix = self.items.scaled(scale)
-        return (scale * Wide.of(1.0, self.items.exponents)).span < FLOAT_EXPONENT
+        return (scale * magnitudes(self.items).squares.sqrt()).span < FLOAT_EXPONENT
 
     def fold(self, V: np.ndarray) -> FeatureWeights:
-        return NamedWeights(self.items.columns, self.matrix.T @ V)
+        return NamedWeights(self.items.names, self.matrix.T @ V)
 
     def product(self, V: np.ndarray) -> np.ndarray:
         return self.matrix @ (self.matrix.T @ V)
@@ -180,16 +132,17 @@ class FeatureRowsMap(FeatureMap):
 
 @dataclass(frozen=True, eq=False)
 class NamedWeights(FeatureWeights):
-    columns: dict[Hashable, int]
+    names: dict[Hashable, int]
     weights: np.ndarray
 
     def scores(self, items: FeatureRows, scale: Wide, options: Options) -> np.ndarray:
-        places, weights = items.translation(self.columns), np.zeros((len(items.columns), self.weights.shape[1]))
+        places, weights = items.translation(self.names), np.zeros((items.width, self.weights.shape[1]))
         weights[places != ABSENT] = self.weights[places[places != ABSENT]]
-        return (Wide.of(items.matrix @ weights, items.exponents[:, None]) * scale[:, None]).floats()
+        exponents = magnitudes(items).exponents
+        return (Wide.of(divided(items.matrix, exponents) @ weights, exponents[:, None]) * scale[:, None]).floats()
 
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]]:
-        names = list(self.columns)
+        names = list(self.names)
         return [(names[i], self.weights[i]) for i in np.argsort(-np.abs(self.weights).max(axis=1), kind="stable")[:k]]
 
 
@@ -219,9 +172,8 @@ class Objects(Encoded):
     def value(self, i: int, other: Objects, j: int) -> float:
         try:
             return finite(self.function(self.items[i], other.items[j]))
-        except Exception:
-            with reporting(lambda: f"{self.place(i)} and {other.place(j)}"):
-                raise
+        except Exception as error:
+            raise failure(f"{self.place(i)} and {other.place(j)}", error) from error
 
     def place(self, i: int) -> str:
         return f"item {self.positions[i]} of {self.name}"

@@ -3,6 +3,9 @@
 A plain sum of n terms can be off by n roundings, and the polynomial kernel multiplies that error by its degree. So
 plain sums are kept to `longest_sum` terms, and are then added by Kahan's compensated summation, which costs two
 roundings however many there are.
+
+Dense rows go through BLAS, and so does one dense collection with a sparse one. Two sparse ones take the shared sparse
+product. A row whose square could leave the range of floats is first divided by a power of two.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.sparse_rows import PART, SparseRows, sparse_product
+from gapkernel.backends.sparse_rows import PART, SCRATCH_BYTES, SparseRows, sparse_product
 from gapkernel.cached import cached_property
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.engine import Engine, Hints
@@ -39,20 +42,21 @@ class PolynomialEngine(Engine):
 
     rows: Vectors
     columns: Vectors
-    dots: DenseDots | SparseDots
 
     def __init__(self, degree: int, gamma: float, coef0: float, rows: Vectors, columns: Vectors, options: Options):
         super().__init__(rows, columns, options)
         self.degree, self.gamma, self.coef0 = degree, gamma, coef0
         factors = max(degree, options.factors)  # the algebra may raise this kernel to a further power
         longest_sum = max(int(TOLERANCE[options.dtype] / (ROUNDING * factors)) - OTHER_ROUNDINGS, 1)
-        if rows.dense or columns.dense:
-            self.dots = DenseDots(rows, columns, longest_sum)
-            self.hints = _dense_hints(self.dots.slab, options.max_memory)
+        terms = min(rows.most_entries, columns.most_entries)
+        self.sparse = not (rows.dense or columns.dense)
+        self.compensates = self.sparse and min(terms, PART) + terms // PART > longest_sum
+        self.slab = max(min(rows.width, longest_sum, WIDEST_SLAB), 1)
+        if self.sparse:  # the rows are renumbered, and the columns are also turned into postings
+            scratch = 8 * min(columns.entries, columns.width) if self.compensates else SCRATCH_BYTES
+            self.hints = Hints("features", shared_bytes=4 * rows.entries + 40 * columns.entries, scratch_bytes=scratch)
         else:
-            self.dots = SparseDots(rows, columns, longest_sum)
-            # The rows are renumbered, and the columns are also turned into postings.
-            self.hints = Hints("features", shared_bytes=4 * rows.entries + 40 * columns.entries)
+            self.hints = _dense_hints(self.slab, options.max_memory)
         strip = min(WIDE_STRIP, len(rows) * len(columns)) * WIDE_BYTES
         self.hints = self.hints.but(scratch_bytes=self.hints.scratch_bytes + strip)
 
@@ -62,14 +66,15 @@ class PolynomialEngine(Engine):
         pair = COSTS.polynomial_pair + entries * (
             COSTS.polynomial_dense_term if self.rows.dense and self.columns.dense else COSTS.polynomial_sparse_term
         )
-        if isinstance(self.dots, SparseDots) and self.dots.merges:
+        if self.compensates:
             pair += 2 * entries * COSTS.polynomial_entry
         if not (self._plain(self.rows).all() and self._plain(self.columns).all()):
             pair += COSTS.polynomial_squaring * self.degree.bit_length()
         return self.pairs * pair + (self.rows.entries + self.columns.entries) * COSTS.polynomial_entry
 
     def block(self, tile: Tile) -> np.ndarray:
-        dots, rows, columns = self.dots.block(tile), tile.rows.indices, tile.columns.indices
+        dots = self._sparse_dots(tile) if self.sparse else self._dense_dots(tile)
+        rows, columns = tile.rows.indices, tile.columns.indices
         if self._plain(self.rows)[rows].all() and self._plain(self.columns)[columns].all():
             with np.errstate(under="ignore"):
                 dots *= self.gamma
@@ -84,6 +89,38 @@ class PolynomialEngine(Engine):
 
     def self_values(self, items: Vectors, band: Band, control: np.ndarray) -> Wide:
         return self._value(magnitudes(items).squares[band.indices])
+
+    def _dense_dots(self, tile: Tile) -> np.ndarray:
+        """The dot products of the divided rows and columns, a slab of coordinates at a time."""
+
+        def slab(items: Vectors, band: Band, start: int) -> Any:
+            part = items.matrix[items.places[band.indices], start : start + self.slab]
+            return divided(part, magnitudes(items).exponents[band.indices])
+
+        def product(start: int) -> np.ndarray:
+            return np.ascontiguousarray(slab(self.rows, tile.rows, start) @ slab(self.columns, tile.columns, start).T)
+
+        with one_blas_thread():
+            total = product(0)
+            lost = np.zeros(total.size if self.rows.width > self.slab else 0)
+            for start in range(self.slab, self.rows.width, self.slab):
+                if not tile.control[STOP]:
+                    _add_block(total.ravel(), lost, product(start).ravel())
+        return total
+
+    def _sparse_dots(self, tile: Tile) -> np.ndarray:
+        """The same for sparse rows. Where the sums of the shared product would be too long, each pair has its own."""
+        left, right = self._sides
+        if not self.compensates:
+            return sparse_product(left, right, tile)
+        out, spread = np.zeros((len(tile.rows), len(tile.columns))), np.zeros(right.width + 1)
+        _compensated_dots(left.arrays, right.arrays, tile.rows.indices, tile.columns.indices, spread, tile.control, out)
+        return out
+
+    @cached_property
+    def _sides(self) -> tuple[SparseRows, SparseRows]:
+        right = self.columns.memo("sparse rows", lambda: _renumbered(self.columns, self.columns))
+        return right if self.symmetric else _renumbered(self.rows, self.columns), right
 
     def _value(self, dots: Wide) -> Wide:
         return (dots * Wide.of(self.gamma) + Wide.of(self.coef0)) ** self.degree
@@ -135,77 +172,24 @@ def magnitudes(items: Vectors) -> Magnitudes:
     return items.memo("magnitudes", measure)
 
 
-class DenseDots:
-    """By BLAS, a slab of coordinates at a time. One of the two collections may be sparse."""
-
-    def __init__(self, rows: Vectors, columns: Vectors, longest_sum: int) -> None:
-        self.rows, self.columns, self.slab = rows, columns, max(min(rows.width, longest_sum, WIDEST_SLAB), 1)
-
-    def block(self, tile: Tile) -> np.ndarray:
-        """The dot products of the tile's rows and columns, each divided by its power of two."""
-        with one_blas_thread():
-            total = self._product(tile, 0)
-            if self.rows.width > self.slab:
-                lost = np.zeros_like(total)
-                for start in range(self.slab, self.rows.width, self.slab):
-                    if tile.control[STOP]:
-                        break
-                    _add_block(total.ravel(), lost.ravel(), self._product(tile, start).ravel())
-        return total
-
-    def _product(self, tile: Tile, start: int) -> np.ndarray:
-        left, right = (
-            self._slab(self.rows, tile.rows.indices, start),
-            self._slab(self.columns, tile.columns.indices, start),
-        )
-        return np.ascontiguousarray(left @ right.T)
-
-    def _slab(self, items: Vectors, indices: np.ndarray, start: int) -> Any:
-        slab = items.matrix[items.places[indices], start : start + self.slab]
-        if (exponents := magnitudes(items).exponents[indices]).any():
-            if items.dense:
-                np.ldexp(slab, -exponents[:, None].astype(np.int32), out=slab)
-            else:
-                slab.data = ldexp(slab.data, -np.repeat(exponents, np.diff(slab.indptr)))
-        return slab
+def divided(matrix: Any, exponents: np.ndarray) -> Any:
+    """A dense or sparse matrix with row i divided by 2^exponents[i]. It is copied only if that changes it."""
+    if not exponents.any():
+        return matrix
+    if isinstance(matrix, np.ndarray):
+        return ldexp(matrix, -exponents[:, None])
+    data = ldexp(matrix.data, -np.repeat(exponents, np.diff(matrix.indptr)))
+    return type(matrix)((data, matrix.indices, matrix.indptr), matrix.shape)
 
 
-class SparseDots:
-    """By the shared sparse product, or by merging each pair of rows where the sums of that would be too long."""
-
-    def __init__(self, rows: Vectors, columns: Vectors, longest_sum: int) -> None:
-        self.rows, self.columns = rows, columns
-        terms = min(rows.most_entries, columns.most_entries)
-        self.merges = min(terms, PART) + terms // PART > longest_sum
-
-    def block(self, tile: Tile) -> np.ndarray:
-        """The dot products of the tile's rows and columns, each divided by its power of two."""
-        left, right = self._sides
-        if not self.merges:
-            return sparse_product(left, right, tile)
-        out = np.zeros((len(tile.rows), len(tile.columns)))
-        sides = ((side.offsets, side.features, side.values) for side in (left, right))
-        _merge(*sides, tile.rows.indices, tile.columns.indices, tile.control, out)
-        return out
-
-    @cached_property
-    def _sides(self) -> tuple[SparseRows, SparseRows]:
-        """Both sides over just the coordinates that the columns use, as hashed features may have billions."""
-        used = self.columns.memo("used", lambda: np.unique(self.columns.matrix.indices))
-        right = self.columns.memo("sparse rows", lambda: _renumbered(self.columns, used))
-        return right if self.rows is self.columns else _renumbered(self.rows, used), right
-
-
-def _renumbered(items: Vectors, used: np.ndarray) -> SparseRows:
-    """The rows divided by their powers of two, with each coordinate replaced by its place in `used`, or by −1."""
-    matrix, exponents = items.matrix, magnitudes(items).exponents
-    features, known = np.empty(matrix.nnz, np.int32), np.append(used, -1)
+def _renumbered(items: Vectors, columns: Vectors) -> SparseRows:
+    """The rows divided by their powers of two, over just the coordinates that `columns` uses."""
+    matrix, (place_of, width) = items.matrix, items.numbering(columns)
+    features = np.empty(matrix.nnz, np.int32)
     for start in range(0, matrix.nnz, STRIP_ENTRIES):
-        coordinates = matrix.indices[start : start + STRIP_ENTRIES]
-        places = np.searchsorted(used, coordinates)
-        features[start : start + STRIP_ENTRIES] = np.where(known[places] == coordinates, places, -1)
-    values = ldexp(matrix.data, -np.repeat(exponents, np.diff(matrix.indptr))) if exponents.any() else matrix.data
-    return SparseRows(matrix.indptr.astype(np.int64), features, values, len(used))
+        features[start : start + STRIP_ENTRIES] = place_of(matrix.indices[start : start + STRIP_ENTRIES])
+    values = divided(matrix, magnitudes(items).exponents).data
+    return SparseRows(matrix.indptr.astype(np.int64), features, values, width)
 
 
 @jit(_nrt=False, forceinline=True)
@@ -224,13 +208,11 @@ def _add_block(total: np.ndarray, lost: np.ndarray, terms: np.ndarray) -> None:
 @jit(_nrt=False)
 def _square(row: np.ndarray, exponent: int) -> float:
     """x · x for the row divided by 2^exponent."""
-    total, lost = 0.0, 0.0
-    # 2^−exponent may fit no float, so it is applied as two factors.
-    half, rest = math.ldexp(1.0, -exponent // 2), math.ldexp(1.0, -exponent - -exponent // 2)
+    total, lost, factor = 0.0, 0.0, math.ldexp(1.0, -exponent)
     for first in range(0, len(row), 4):  # four terms a step, since each step waits for the one before
         terms = 0.0
         for k in range(first, min(first + 4, len(row))):
-            terms += (row[k] * half * rest) ** 2
+            terms += (row[k] * factor) ** 2
         total, lost = _add(total, lost, terms)
     return total
 
@@ -246,25 +228,26 @@ def _measure(
             peak = 0.0
             for value in row:
                 peak = max(peak, abs(value))
-            exponents[i] = math.frexp(peak)[1]
+            exponents[i] = min(max(math.frexp(peak)[1], -1000), 1000)  # so that 2^−exponent is a normal float
             squares[i] = _square(row, exponents[i])
 
 
 @jit(_nrt=False)
-def _merge(left: Any, right: Any, rows: np.ndarray, columns: np.ndarray, control: np.ndarray, out: np.ndarray) -> None:
-    """Each pair's dot product, by merging its two rows. A row's features ascend, but for the −1s of the left side."""
+def _compensated_dots(left, right, rows, columns, spread, control, out):  # type: ignore[no-untyped-def]
+    """Each column is written into `spread`, which is zeros. Its last entry stays 0, for a row's ABSENT features."""
     (left_offsets, left_features, left_values), (right_offsets, right_features, right_values) = left, right
-    for i, row in enumerate(rows):
-        for j, column in enumerate(columns):
+    for j, column in enumerate(columns):
+        for q in range(right_offsets[column], right_offsets[column + 1]):
+            spread[right_features[q]] = right_values[q]
+        for i, row in enumerate(rows):
             if stopped(control):
                 return
-            p, q, total, lost = left_offsets[row], right_offsets[column], 0.0, 0.0
-            while p < left_offsets[row + 1] and q < right_offsets[column + 1]:
-                ours, theirs = left_features[p], right_features[q]
-                if ours == theirs:
-                    total, lost = _add(total, lost, left_values[p] * right_values[q])
-                p, q = p + (ours <= theirs), q + (ours >= theirs)
+            total, lost = 0.0, 0.0
+            for p in range(left_offsets[row], left_offsets[row + 1]):
+                total, lost = _add(total, lost, left_values[p] * spread[left_features[p]])
             out[i, j] = total
+        for q in range(right_offsets[column], right_offsets[column + 1]):
+            spread[right_features[q]] = 0.0
 
 
 def monomials(

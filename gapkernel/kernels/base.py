@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
 import numpy as np
@@ -21,7 +22,7 @@ from gapkernel.core.terms import Term
 from gapkernel.encoding.collection import Encoded, Items, as_items, is_table, snapshot
 from gapkernel.explain import Explanation, attribute, explain
 from gapkernel.kernels.hooks import Hooks
-from gapkernel.kernels.value import check_flag, check_number, check_whole
+from gapkernel.kernels.value import CLASSES, check_flag, check_number, check_whole
 from gapkernel.matrix.gradients import gradient
 from gapkernel.matrix.lazy import MANY, LazyMatrix, PairMap, Workload
 from gapkernel.matrix.maps import choose_route
@@ -39,9 +40,6 @@ if TYPE_CHECKING:
 
 Collection = Iterable[Any]
 
-# The algebra's kernels derive from `Kernel`, so `algebra` enters its operations here rather than being imported.
-ALGEBRA: dict[str, Callable[..., Kernel]] = {}
-
 
 class Kernel(Hooks):
     """A similarity of two items that is a dot product of their features.
@@ -56,6 +54,7 @@ class Kernel(Hooks):
 
     __array_ufunc__ = None  # so that a NumPy scalar times a kernel is a kernel
     _is_constant = False
+    _error_factor = cast(float, 1)  # how many times the formula magnifies the rounding error of a plain kernel
     _reads_records = cast(bool, False)  # whether an item is a record with fields
     _falls_back = cast(bool, False)  # whether it has a features engine that leaves the jobs past its limits to "dp"
 
@@ -368,7 +367,7 @@ class Kernel(Hooks):
         """
         if hasattr(self, "normalize"):
             return self.replace(normalize=True)
-        return self if self._normalizes else ALGEBRA["normalized"](self)
+        return self if self._normalizes else _operation("Normalized", self)
 
     def on(self, key: Any) -> Kernel:
         """This kernel on `item[key]`, or on a data frame's column `key`.
@@ -376,7 +375,7 @@ class Kernel(Hooks):
         >>> gk.Substring(1, normalize=False).on("name").pair({"name": "ab"}, {"name": "b"})
         1.0
         """
-        return ALGEBRA["on"](self, key)
+        return _operation("On", self, key)
 
     def rbf(self, gamma: float = 1.0) -> Kernel:
         """The kernel exp(gamma · (K(s, t) − K(s, s)/2 − K(t, t)/2)), for a `gamma` above 0.
@@ -384,7 +383,7 @@ class Kernel(Hooks):
         >>> round(gk.Substring(2).rbf(gamma=2).pair("cat", "car"), 3)
         0.368
         """
-        return ALGEBRA["rbf"](self, gamma)
+        return _operation("Rbf", self, gamma)
 
     def tanimoto(self) -> Kernel:
         """The kernel K(s, t) / (K(s, s) + K(t, t) − K(s, t)), which is 0 where both items have no features.
@@ -392,24 +391,24 @@ class Kernel(Hooks):
         >>> round(gk.Substring(2, normalize=False).tanimoto().pair("cat", "car"), 3)
         0.333
         """
-        return ALGEBRA["tanimoto"](self)
+        return _operation("Tanimoto", self)
 
     def __add__(self, other: Kernel | float) -> Kernel:
-        return ALGEBRA["+"](self, other)
+        return _operation("Sum", self, other) if isinstance(other, Kernel | Real) else NotImplemented
 
     def __radd__(self, other: float) -> Kernel:
         return self if type(other) is int and other == 0 else self + other  # `sum` starts from 0
 
     def __mul__(self, other: Kernel | float) -> Kernel:
-        return ALGEBRA["*"](self, other)
+        return _operation("Product", self, other) if isinstance(other, Kernel | Real) else NotImplemented
 
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: float) -> Kernel:
-        return ALGEBRA["/"](self, divisor)
+        return self * (1 / check_number("a kernel's divisor", divisor)) if isinstance(divisor, Real) else NotImplemented
 
     def __pow__(self, exponent: int) -> Kernel:
-        return ALGEBRA["**"](self, exponent)
+        return _operation("Power", self, exponent)
 
     # The private methods below add the options, normalising and the planner's choices to a family's hooks.
 
@@ -421,11 +420,6 @@ class Kernel(Hooks):
     def _is_cosine(self) -> bool:
         """Whether a value is the cosine of the angle between two items' features."""
         return self._normalizes
-
-    @property
-    def _error_factor(self) -> float:
-        """How many times the kernel's formula magnifies the rounding error of a plain kernel."""
-        return 1
 
     def _resolve(self, options: Mapping[str, Any]) -> Options:
         return resolve_options(self._options, options)
@@ -512,6 +506,18 @@ class Prepared:
     def __reduce__(self) -> tuple[Any, ...]:
         # Encodings are private and may change between releases; the items do not.
         return self.kernel.prepare, (self.items,)
+
+
+def _operation(name: str, kernel: Kernel, *arguments: Any) -> Kernel:
+    """The algebra's kernel of this name. The options that its operands carry move out to it."""
+    options = dict(kernel._options)
+    if name in ("Sum", "Product"):  # a number is the second operand, on whichever side it was written
+        second = arguments[0] if isinstance(arguments[0], Kernel) else CLASSES["Constant"](*arguments)
+        for option, value in second._options.items():
+            if options.setdefault(option, value) != value:
+                raise ValueError(f"the two kernels carry different values of {option}; call with_options on the result")
+        arguments = (second._copy({}),)
+    return CLASSES[name](kernel._copy({}), *arguments)._copy(options)
 
 
 def _counted(collection: Any, name: str) -> tuple[Collection, int]:

@@ -14,15 +14,8 @@ from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
-from gapkernel.engines.custom import (
-    FeatureRows,
-    FeatureRowsEngine,
-    FeatureRowsMap,
-    Objects,
-    PairwiseEngine,
-    encode_features,
-    listed,
-)
+from gapkernel.engines.custom import FeatureRows, FeatureRowsMap, Objects, PairwiseEngine, encode_features, listed
+from gapkernel.engines.polynomial import PolynomialEngine, divided, magnitudes
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import parameter
@@ -57,20 +50,21 @@ class Features(Kernel):
         return encode_features(self.function, items, name)
 
     def _raw_engine(self, rows: FeatureRows, columns: FeatureRows, options: Options) -> Engine:
-        return FeatureRowsEngine(rows, columns, options)
+        return PolynomialEngine(1, 1.0, 0.0, rows, columns, options)
 
     def _raw_feature_map(self, items: FeatureRows, options: Options) -> FeatureMap:
         return FeatureRowsMap(items, options)
 
     def _features(self, items: FeatureRows, scale: Scale) -> Listed:
-        return items.scaled(scale()), list(items.columns)
+        return items.scaled(scale()), list(items.names)
 
     def _shared_features(self, s: Any, t: Any, top: int) -> list[tuple[Any, Wide]]:
         """The `top` features that add most to the raw value, with what each adds."""
         both = self._encode([s, t], "the pair")
-        names, products = list(both.columns), both.matrix.toarray().prod(axis=0)
+        names, exponents = list(both.names), magnitudes(both).exponents
+        products = divided(both.matrix, exponents).toarray().prod(axis=0)
         best = heapq.nlargest(top, np.flatnonzero(products), key=products.__getitem__)
-        return [(names[i], Wide.of(products[i], both.exponents.sum())) for i in best]
+        return [(names[i], Wide.of(products[i], exponents.sum())) for i in best]
 
 
 class Pairwise(Kernel):

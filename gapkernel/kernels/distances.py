@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded
-from gapkernel.kernels.algebra import Unary, wrap
+from gapkernel.kernels.algebra import Unary
 from gapkernel.kernels.algebra.engines import RbfEngine, TanimotoEngine
-from gapkernel.kernels.base import ALGEBRA
-from gapkernel.kernels.value import check_number
+from gapkernel.kernels.value import check_number, parameter
 
 INNER = "kernel__"  # goes before a path of the operand that would clash with `gamma`
 
@@ -20,11 +18,7 @@ INNER = "kernel__"  # goes before a path of the operand that would clash with `g
 class Rbf(Unary):
     """K = exp(gamma · (kernel(s, t) − kernel(s, s)/2 − kernel(t, t)/2))."""
 
-    gamma: float = 1.0
-
-    def __post_init__(self) -> None:
-        self._set(gamma=check_number("gamma", self.gamma))
-        super().__post_init__()
+    gamma: float = parameter(1.0, check_number)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -33,7 +27,7 @@ class Rbf(Unary):
     def replace(self, **paths: Any) -> Self:
         gamma = paths.pop("gamma", self.gamma)
         inner = self.kernel.replace(**{path.removeprefix(INNER): value for path, value in paths.items()})
-        return replace(self, kernel=inner, gamma=gamma).with_options(**self._options)
+        return self._copy(self._options, kernel=inner, gamma=gamma)
 
     def _expression(self) -> str:
         return self._call(f"rbf(gamma={self.gamma!r})")
@@ -64,6 +58,3 @@ class Tanimoto(Unary):
 
 def _outer(path: str) -> str:
     return INNER + path if path == "gamma" or path.startswith(INNER) else path
-
-
-ALGEBRA.update(rbf=partial(wrap, Rbf), tanimoto=partial(wrap, Tanimoto))

@@ -44,10 +44,9 @@ class Polynomial(Kernel):
     coef0: float = parameter(1.0, check_number, zero=True)
     normalize: bool = False
 
-    @property
-    def _error_factor(self) -> float:
-        """A power multiplies the relative error of the dot product."""
-        return self.degree
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(_error_factor=self.degree)  # a power multiplies the relative error of the dot product
 
     def _encode(self, items: Items, name: str) -> Vectors:
         return encode_vectors(items, name)

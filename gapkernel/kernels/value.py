@@ -24,6 +24,9 @@ from gapkernel.encoding.sequences import check_tokenizer
 DECAY_BOUNDS = 1e-3, 1.0
 FACTOR_BOUNDS = 1e-5, 1e5  # of scales, constants and length weights, as for scikit-learn's ConstantKernel
 
+# The package's own kernels by name. The algebra's derive from `Kernel`, which therefore cannot import them.
+CLASSES: dict[str, Any] = {}
+
 
 def parameter(default: Any, check: Callable[..., Any], **limits: Any) -> Any:
     """A field that is stored as `check(name, value, **limits)` returns it. If its default is None, None passes."""
@@ -38,6 +41,8 @@ class Value:
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, frozen=True, repr=False, eq=False)
+        if cls.__module__.startswith("gapkernel.kernels."):
+            CLASSES[cls.__name__] = cls
 
     def __post_init__(self) -> None:
         """Check each parameter by itself. A subclass adds the checks that concern several of them."""
@@ -77,9 +82,7 @@ class Value:
             prefix = f"{name}__"
             if inner := {path.removeprefix(prefix): value for path, value in paths.items() if path.startswith(prefix)}:
                 changes[name] = changes.get(name, own[name]).replace(**inner)
-        changed = replace(self, **changes)  # type: ignore[type-var]
-        changed._set(_options=self._options)
-        return changed
+        return self._copy(self._options, **changes)
 
     @takes_options
     def with_options(self, **options: Unpack[OptionKeywords]) -> Self:
@@ -88,9 +91,7 @@ class Value:
         >>> gk.Subsequence(3).with_options(dtype="float32").gram(["cat"]).dtype
         dtype('float32')
         """
-        changed = replace(self)  # type: ignore[type-var]
-        changed._set(_options=MappingProxyType({**self._options, **check_options(options)}))
-        return changed
+        return self._copy({**self._options, **check_options(options)})
 
     def set_params(self, **paths: Any) -> NoReturn:
         """Refuse a scikit-learn search that sets parameters on `SVC`'s kernel, since it would ignore a changed copy."""
@@ -98,6 +99,12 @@ class Value:
             f"a kernel cannot change in place, so {', '.join(paths)} cannot be set; search over kernel=[...], "
             f"or put gapkernel.sklearn.GramTransformer ahead of kernel='precomputed'"
         )
+
+    def _copy(self, options: Mapping[str, Any], /, **changes: Any) -> Self:
+        """A copy that carries these options, with some fields changed."""
+        changed = replace(self, **changes)  # type: ignore[type-var]
+        changed._set(_options=MappingProxyType(dict(options)))
+        return changed
 
     def _set(self, **checked: Any) -> None:
         """Store parameters in their checked form, while the value is being built."""

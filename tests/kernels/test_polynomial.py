@@ -103,9 +103,9 @@ def test_a_power_of_it_keeps_the_error_bound_on_long_rows(form):
 
 def test_ordinary_degrees_take_one_plain_product():
     dense, compressed = (encode_vectors(form(np.ones((1, 10_000))), "X") for form in FORMS[:2])
-    for degree, slab, merges in [(5, 10_000, False), (2500, 20, True)]:
-        dots = [gk.Polynomial(degree)._raw_engine(rows, rows, Options()).dots for rows in (dense, compressed)]
-        assert (dots[0].slab, dots[1].merges) == (slab, merges)
+    for degree, slab, compensates in [(5, 10_000, False), (2500, 20, True)]:
+        engines = [gk.Polynomial(degree)._raw_engine(rows, rows, Options()) for rows in (dense, compressed)]
+        assert (engines[0].slab, engines[1].compensates) == (slab, compensates)
 
 
 @pytest.mark.parametrize("job", ["nearest", "one query", "K.zarr"])

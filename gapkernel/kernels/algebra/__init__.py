@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import hashlib
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,13 +19,13 @@ import numpy as np
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.feature_map import FeatureMap
-from gapkernel.core.options import Options
+from gapkernel.core.options import Options, ParameterPath
 from gapkernel.core.terms import Term
 from gapkernel.encoding.collection import Encoded, Items, is_table
-from gapkernel.encoding.operands import Count, Operands, select
-from gapkernel.kernels.algebra.engines import ConstantEngine, PowerEngine, ProductEngine, SumEngine
-from gapkernel.kernels.algebra.features import ConstantMap, Linear, conjoin, operand_of
-from gapkernel.kernels.base import ALGEBRA, Kernel
+from gapkernel.encoding.operands import Operands, operand_of, select
+from gapkernel.kernels.algebra.engines import ConstantEngine, ProductEngine, SumEngine
+from gapkernel.kernels.algebra.features import ConstantFeature, ConstantMap, Linear, conjoin
+from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.matrix.lazy import LazyMatrix
@@ -46,13 +46,10 @@ class Constant(Kernel):
 
     scale: float
     _is_constant = True
+    _error_factor = 0
 
     def __post_init__(self) -> None:
         self._set(scale=check_number("a kernel's scale or constant", self.scale, zero=True))
-
-    @property
-    def _error_factor(self) -> float:
-        return 0
 
     def _expression(self) -> str:
         return repr(self.scale)
@@ -60,21 +57,20 @@ class Constant(Kernel):
     def _continuous(self) -> list[str]:
         return ["scale"]
 
-    def _encode(self, items: Items, name: str) -> Count:
-        return Count(items.shape[0] if is_table(items) else len(items))
+    def _encode(self, items: Items, name: str) -> ConstantFeature:
+        count = items.shape[0] if is_table(items) else len(items)
+        return ConstantFeature(np.full((count, 1), math.sqrt(self.scale)), {(): 0})
 
     def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
         return ConstantEngine(self.scale, rows, columns, options)
 
     def _feature_map(self, matrix: LazyMatrix) -> FeatureMap:
-        return ConstantMap(math.sqrt(self.scale), matrix.columns, matrix.options)
+        return ConstantMap(matrix.columns, matrix.options)
 
-    def _features(self, items: Count, scale: Scale) -> Listed:
-        from scipy.sparse import csr_array
+    def _features(self, items: ConstantFeature, scale: Scale) -> Listed:
+        return items.scaled(scale()), [()]
 
-        return csr_array((scale() * Wide.of(self.scale).sqrt()).floats()[:, None]), [()]
-
-    def _sketch(self, items: Count, dim: int, seed: int, options: Options) -> np.ndarray:
+    def _sketch(self, items: Encoded, dim: int, seed: int, options: Options) -> np.ndarray:
         # Every item has the same row of random signs, whose squared length is the constant.
         signs = np.frombuffer(hashlib.shake_256(b"%d" % seed).digest(dim), np.uint8) % 2 * 2.0 - 1
         return np.tile(in_range(signs * math.sqrt(self.scale / dim), options.dtype), (len(items), 1))
@@ -83,7 +79,9 @@ class Constant(Kernel):
 class Operation(Kernel):
     """A kernel with operands. Its size is worked out once, as an operand may be used many times."""
 
-    def _measure(self, *operands: Kernel) -> None:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        operands = [getattr(self, name) for name in ("k1", "k2", "kernel") if hasattr(self, name)]
         for operand in operands:
             if not isinstance(operand, Kernel):
                 raise TypeError(f"an operand of a sum or a product must be a kernel, not {operand!r}")
@@ -97,16 +95,31 @@ class Operation(Kernel):
             )
         factor = self._magnified(*(operand._error_factor for operand in operands))
         records = isinstance(self, On) or any(operand._reads_records for operand in operands)
-        self._set(_operands=operands, _parts=parts, _depth=depth, _factor=factor, _reads_records=records)
+        self._set(_operands=operands, _parts=parts, _depth=depth, _error_factor=factor, _reads_records=records)
         self._set(_falls_back=any(operand._falls_back for operand in operands))
 
     def _magnified(self, *factors: float) -> float:
         """This operation's `_error_factor`, from those of its operands."""
         return max(factors)
 
-    @property
-    def _error_factor(self) -> float:
-        return self.__dict__["_factor"]
+    @abstractmethod
+    def _chain(self) -> Iterator[tuple[ParameterPath, Kernel]]:
+        """The operands from left to right, each with its path. In a + b + c, or in a * b * c, there are three."""
+
+    def _continuous(self) -> list[str]:
+        return ["__".join((*path, name)) for path, kernel in self._chain() for name in kernel._continuous()]
+
+    def _check_tokens(self, rows: Encoded, columns: Encoded) -> None:
+        for path, kernel in self._chain():
+            kernel._check_tokens(operand_of(rows, path), operand_of(columns, path))
+
+    def _operand_engines(self, rows: Encoded, columns: Encoded, options: Options) -> list[Engine]:
+        engines, inner = [], self._wide_enough(options)
+        for path, kernel in self._chain():
+            # Each operand gives the derivatives by its own parameters.
+            wrt = tuple(wanted[len(path) :] for wanted in options.wrt if wanted[: len(path)] == path)
+            engines.append(kernel._engine(operand_of(rows, path), operand_of(columns, path), replace(inner, wrt=wrt)))
+        return engines
 
     def _wide_enough(self, options: Options) -> Options:
         """The operands' options: float64, if this operation would magnify float32's errors past the bound."""
@@ -163,10 +176,6 @@ class Binary(Operation):
     k1: Kernel
     k2: Kernel
     symbol: ClassVar[str]
-    engine: ClassVar[type[SumEngine | ProductEngine]]
-
-    def __post_init__(self) -> None:
-        self._measure(self.k1, self.k2)
 
     def _key(self) -> tuple[Any, ...]:
         return type(self), self.k1._key(), self.k2._key()
@@ -176,27 +185,11 @@ class Binary(Operation):
         right = self.k2._expression() if isinstance(self, Sum) and not isinstance(self.k2, Sum) else _operand(self.k2)
         return f"{left} {self.symbol} {right}"
 
-    def _continuous(self) -> list[str]:
-        return ["__".join((*path, name)) for path, kernel in self._chain() for name in kernel._continuous()]
-
     def _encode(self, items: Items, name: str) -> Operands:
         return Operands(self.k1._encode(items, name), self.k2._encode(items, name))
 
-    def _check_tokens(self, rows: Operands, columns: Operands) -> None:
-        self.k1._check_tokens(rows.first, columns.first)
-        self.k2._check_tokens(rows.second, columns.second)
-
-    def _raw_engine(self, rows: Operands, columns: Operands, options: Options) -> Engine:
-        engines, inner = [], self._wide_enough(options)
-        for path, kernel in self._chain():
-            # Each operand gives the derivatives by its own parameters.
-            wrt = tuple(wanted[len(path) :] for wanted in options.wrt if wanted[: len(path)] == path)
-            engines.append(kernel._engine(rows.at(path), columns.at(path), replace(inner, wrt=wrt)))
-        return self.engine(engines, rows, columns, options)
-
-    def _chain(self) -> Iterator[tuple[tuple[str, ...], Kernel]]:
-        """The operands of a + b + c, or of a * b * c, from left to right and each with its path."""
-        waiting: list[tuple[tuple[str, ...], Any]] = [((), self)]
+    def _chain(self) -> Iterator[tuple[ParameterPath, Kernel]]:
+        waiting: list[tuple[ParameterPath, Any]] = [((), self)]
         while waiting:
             path, kernel = waiting.pop()
             if type(kernel) is type(self):
@@ -208,7 +201,10 @@ class Binary(Operation):
 class Sum(Binary):
     """K = k1 + k2: the features of both, side by side."""
 
-    symbol, engine = "+", SumEngine
+    symbol = "+"
+
+    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        return SumEngine(self._operand_engines(rows, columns, options), rows, columns, options)
 
     @property
     def _linear(self) -> Linear:
@@ -218,7 +214,10 @@ class Sum(Binary):
 class Product(Binary):
     """K = k1 · k2: every conjunction of a feature of one with a feature of the other."""
 
-    symbol, engine = "*", ProductEngine
+    symbol = "*"
+
+    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
+        return ProductEngine(self._operand_engines(rows, columns, options), 1, rows, columns, options)
 
     def _magnified(self, *factors: float) -> float:
         return sum(factors)
@@ -240,24 +239,18 @@ class Unary(Operation):
 
     kernel: Kernel
 
-    def __post_init__(self) -> None:
-        self._measure(self.kernel)
-
     @property
     def parameters(self) -> dict[str, Any]:
         return self.kernel.parameters
 
     def replace(self, **paths: Any) -> Self:
-        return replace(self, kernel=self.kernel.replace(**paths)).with_options(**self._options)
+        return self._copy(self._options, kernel=self.kernel.replace(**paths))
 
-    def _continuous(self) -> list[str]:
-        return self.kernel._continuous()
+    def _chain(self) -> Iterator[tuple[ParameterPath, Kernel]]:
+        yield (), self.kernel
 
     def _encode(self, items: Items, name: str) -> Encoded:
         return self.kernel._encode(items, name)
-
-    def _check_tokens(self, rows: Encoded, columns: Encoded) -> None:
-        self.kernel._check_tokens(rows, columns)
 
     def _call(self, call: str) -> str:
         return f"{_operand(self.kernel, Power)}.{call}"
@@ -273,9 +266,7 @@ class Power(Unary):
             if not float(self.exponent).is_integer():
                 raise ValueError(f"only a whole power of a kernel is a kernel, not the power {self.exponent!r}")
             self._set(exponent=int(self.exponent))
-        self._set(exponent=check_whole("the power of a kernel", self.exponent))
-        if self.exponent > HIGHEST_POWER:
-            raise ValueError(f"the power of a kernel must be at most {HIGHEST_POWER}, not {self.exponent}")
+        self._set(exponent=check_whole("the power of a kernel", self.exponent, most=HIGHEST_POWER))
         super().__post_init__()
 
     def _magnified(self, *factors: float) -> float:
@@ -285,7 +276,7 @@ class Power(Unary):
         return f"{_operand(self.kernel, Power)} ** {self.exponent}"
 
     def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
-        return PowerEngine(self.kernel._engine(rows, columns, self._wide_enough(options)), self.exponent, options)
+        return ProductEngine(self._operand_engines(rows, columns, options), self.exponent, rows, columns, options)
 
     def _features(self, items: Encoded, scale: Scale) -> Listed:
         norms = _norms(self.kernel, items)
@@ -350,34 +341,12 @@ def leaves(kernel: Kernel, within_fields: bool = True) -> list[Kernel]:
     while waiting:
         if id(part := waiting.pop()) not in seen and not isinstance(part, Constant):
             seen.add(id(part))
-            operands = [value for value in part._fields().values() if isinstance(value, Kernel)]
+            operands = getattr(part, "_operands", ())
             if operands and (within_fields or not isinstance(part, On)):
                 waiting += reversed(operands)
             else:
                 found.append(part)
     return found
-
-
-def combine(operation: type[Binary], kernel: Kernel, other: Any) -> Kernel:
-    """A number is the second operand, on whichever side it was written."""
-    if not isinstance(other, Kernel | Real):
-        return NotImplemented
-    second = other if isinstance(other, Kernel) else Constant(other)  # type: ignore[arg-type]
-    for name in kernel._options.keys() & second._options.keys():
-        if kernel._options[name] != second._options[name]:
-            raise ValueError(f"the two kernels carry different values of {name}; call with_options on the result")
-    # `replace` copies a kernel without its options, which move to the outermost kernel.
-    return operation(replace(kernel), replace(second)).with_options(**{**kernel._options, **second._options})
-
-
-def divide(kernel: Kernel, divisor: Any) -> Kernel:
-    if not isinstance(divisor, Real):
-        return NotImplemented
-    return kernel * (1 / check_number("the divisor of a kernel", divisor))
-
-
-def wrap(operation: type[Unary], kernel: Kernel, *arguments: Any) -> Kernel:
-    return operation(replace(kernel), *arguments).with_options(**kernel._options)
 
 
 def _norms(kernel: Kernel, items: Encoded) -> Wide:
@@ -386,7 +355,3 @@ def _norms(kernel: Kernel, items: Encoded) -> Wide:
 
 def _operand(kernel: Kernel, *also_bracketed: type) -> str:
     return f"({kernel._expression()})" if isinstance(kernel, (Binary, *also_bracketed)) else kernel._expression()
-
-
-ALGEBRA.update({"+": partial(combine, Sum), "*": partial(combine, Product), "/": divide})
-ALGEBRA.update({"**": partial(wrap, Power), "normalized": partial(wrap, Normalized), "on": partial(wrap, On)})

@@ -1,13 +1,15 @@
-"""The engines of the algebra. Each combines its operands block by block, and carries its own derivative."""
+"""The engines of the algebra. Each combines its operands block by block, and carries its own derivative.
+
+A sum or a product states its formula once, for jets. That serves blocks, whose planes are arrays, and also self-values
+and listed pairs, whose planes are wide numbers.
+"""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from functools import reduce
-from operator import add, mul
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import band as keyed_band
 from gapkernel.tiles.norms import self_derivatives, self_values
+
+Jets = Iterator[Any]  # for each operand, its value and then its derivatives by its own parameters
 
 FLOAT_POWER = 64  # a higher power of a block at unit scale could leave the range of floats
 FLOAT_EXPONENT = 400  # self-values within 2 to the ± this are added and divided as plain floats
@@ -103,137 +107,88 @@ class Combination(Engine):
         """The operand's encoding of `items`, which is `rows` or `columns`."""
         return operand.rows if items is self.rows else operand.columns
 
-    def _reduced_pairs(self, operation: Any, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
+
+class Formula(Combination):
+    """Each value depends only on the operands' values for the same pair."""
+
+    @abstractmethod
+    def formula(self, jets: Jets) -> list[Any]:
+        """The value, and then its derivatives by each operand's parameters in turn. It may overwrite the `jets`."""
+
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
         found = []
         for operand in self.operands:
             order = np.lexsort((operand.columns.sizes[j], operand.rows.sizes[i]))
             if (values := operand.pair_values(i[order], j[order], control)) is None:
                 return None
-            found.append(values[np.argsort(order)])
-        return reduce(operation, found)
+            found.append([values[np.argsort(order)]])
+        return self.formula(iter(found))[0]
 
-    def _of_each(self, method: str, items: Encoded, band: Band, control: np.ndarray) -> list[Wide]:
-        """Each operand's `self_values` or `self_derivatives`, in the order of the band."""
-        found = []
+    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        return self.formula(self._self_jets(items, band, control, derivatives=False))[0]
+
+    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        jet = self.formula(self._self_jets(items, band, control, derivatives=True))
+        return Wide.concatenate([plane[None] for plane in jet])[1:]
+
+    def _self_jets(self, items: Encoded, band: Band, control: np.ndarray, derivatives: bool) -> Jets:
         for operand in self.operands:
             own, _, back = _resorted(encoded := self._side(operand, items), band)
-            found.append(getattr(operand, method)(encoded, own, control)[..., back])
-        return found
+            planes: Any = operand.self_derivatives(encoded, own, control) if derivatives else ()
+            yield [plane[back] for plane in (operand.self_values(encoded, own, control), *planes)]
 
 
-class SumEngine(Combination):
-    def jet(self, tile: Tile) -> np.ndarray:
-        total, *derivatives = _jet(self.operands[0], tile)
-        for operand in self.operands[1:]:
-            values, *more = _jet(operand, tile)
-            derivatives += more
+class SumEngine(Formula):
+    def formula(self, jets: Jets) -> list[Any]:
+        total, *derivatives = next(jets)
+        for value, *own in jets:
             with np.errstate(over="ignore", invalid="ignore"):
-                total += values
-        return np.stack([total, *derivatives]) if derivatives else total[None]
+                total += value
+            derivatives += own
+        return [total, *derivatives]
 
-    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
-        return self._reduced_pairs(add, i, j, control)
-
-    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        return reduce(add, self._of_each("self_values", items, band, control))
-
-    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        return Wide.concatenate(self._of_each("self_derivatives", items, band, control))
-
-
-class AtUnitScale(Combination):
-    """Its operands are computed at a scale where their values are at most about 1, so that no product overflows."""
-
-    def ready(self) -> None:
-        super().ready()
-        self.units = [(_units(operand, operand.rows), _units(operand, operand.columns)) for operand in self.operands]
-
-    def _unit_jet(self, which: int, tile: Tile) -> tuple[np.ndarray, Wide, Wide]:
-        """An operand's jet, and the units of its rows and of its columns."""
-        rows, columns = self.units[which][0][tile.rows.indices], self.units[which][1][tile.columns.indices]
-        at_unit = replace(tile, row_scale=rows.inverse(), column_scale=columns.inverse())
-        return _jet(self.operands[which], at_unit), rows, columns
-
-
-class ProductEngine(AtUnitScale):
     def jet(self, tile: Tile) -> np.ndarray:
-        """By the product rule, each factor multiplies the planes so far, and adds planes for its own derivatives."""
-        product, *units = self._unit_jet(0, tile)
-        scaled = tile.rescaled(*units)
-        for which in range(1, len(self.operands)):
-            factor, *units = self._unit_jet(which, tile)
-            scaled, by_factor = scaled.rescaled(*units), product[0] * factor[1:]
-            product *= factor[0]
-            product = np.concatenate([product, by_factor]) if len(by_factor) else product
-        return scaled.scale(product)
-
-    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
-        return self._reduced_pairs(mul, i, j, control)
-
-    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        return reduce(mul, self._of_each("self_values", items, band, control))
-
-    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        values, derivatives = (
-            self._of_each(name, items, band, control) for name in ("self_values", "self_derivatives")
-        )
-        return Wide.concatenate([reduce(mul, values[:i] + values[i + 1 :], own) for i, own in enumerate(derivatives)])
+        return _stacked(self.formula(_jet(operand, tile) for operand in self.operands))
 
 
-class PowerEngine(AtUnitScale):
-    def __init__(self, base: Engine, exponent: int, options: Options) -> None:
-        super().__init__([base], base.rows, base.columns, options)
+class ProductEngine(Formula):
+    """The product of the operands, to the power `exponent`. They are computed at unit scale, so that none overflows."""
+
+    def __init__(self, operands: list[Engine], exponent: int, *job: Any) -> None:
+        super().__init__(operands, *job)
         self.exponent = exponent
 
     @property
     def identity(self) -> Hashable:
         return super().identity, self.exponent
 
+    def ready(self) -> None:
+        super().ready()
+        self.units = list(map(_units, self.operands))
+
+    def formula(self, jets: Jets) -> list[Any]:
+        product, *derivatives = next(jets)
+        for factor, *own in jets:  # the product rule
+            derivatives = [earlier * factor for earlier in derivatives] + [product * plane for plane in own]
+            product *= factor
+        if self.exponent == 1:
+            return [product, *derivatives]
+        lower = product ** (self.exponent - 1)
+        exponent = Wide.of(self.exponent) if isinstance(product, Wide) else self.exponent
+        return [product * lower, *(plane * exponent * lower for plane in derivatives)]
+
     def jet(self, tile: Tile) -> np.ndarray:
-        jet, rows, columns = self._unit_jet(0, tile)
-        tile = tile.rescaled(rows**self.exponent, columns**self.exponent)
-        jet[1:] *= self.exponent
+        jets = (_unit_jet(operand, units, tile) for operand, units in zip(self.operands, self.units, strict=True))
+        rows = self.exponent * sum(units.rows[tile.rows.indices] for units in self.units)
+        columns = self.exponent * sum(units.columns[tile.columns.indices] for units in self.units)
+        scaled = tile.rescaled(Wide.of(1.0, rows), Wide.of(1.0, columns))
         if self.exponent <= FLOAT_POWER:
-            return tile.scale(jet * jet[0] ** (self.exponent - 1))
-        lower = Wide.of(jet[0]) ** (self.exponent - 1)
-        return tile.scale(jet * lower.mantissa, lower.exponent)
-
-    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        return self.operands[0].self_values(items, band, control) ** self.exponent
-
-    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        lower = self.operands[0].self_values(items, band, control) ** (self.exponent - 1)
-        return self.operands[0].self_derivatives(items, band, control) * lower * Wide.of(self.exponent)
+            return scaled.scale(_stacked(self.formula(jets)))
+        jet = Wide.concatenate([plane[None] for plane in self.formula(map(Wide.of, jets))])
+        return scaled.scale(jet.mantissa, jet.exponent)
 
 
-def _units(engine: Engine, items: Encoded) -> Wide:
-    """A power of two near each item's norm. Dividing by it is exact, so counts stay whole."""
-    return Wide.of(1.0, self_values(engine, items).exponent // 2)
-
-
-def _jet(operand: Engine, tile: Tile) -> np.ndarray:
-    """The operand's jet in float64. The operand has sizes of its own, and needs the bands sorted by those."""
-    rows, row_order, row_back = _resorted(operand.rows, tile.rows)
-    columns, column_order, column_back = _resorted(operand.columns, tile.columns)
-    if rows is tile.rows and columns is tile.columns:
-        return operand.jet(tile).astype(np.float64, copy=False)
-    row_scale, column_scale = tile.row_scale[row_order], tile.column_scale[column_order]
-    own = replace(tile, rows=rows, columns=columns, row_scale=row_scale, column_scale=column_scale)
-    jet = operand.jet(own).astype(np.float64, copy=False)
-    for plane in jet if tile.diagonal else ():
-        mirrored(plane)
-    return jet.take(row_back, 1).take(column_back, 2)
-
-
-def _resorted(items: Encoded, band: Band) -> tuple[Band, np.ndarray, np.ndarray]:
-    """The band by ascending size in `items`, the permutation that sorts it, and the one that undoes that."""
-    order = np.argsort(items.sizes[band.indices], kind="stable")
-    if (order == np.arange(len(order))).all():
-        return band, order, order
-    return (Band if band.key is None else keyed_band)(band.indices[order]), order, np.argsort(order)
-
-
-class OverlapEngine(AtUnitScale):
+class OverlapEngine(Combination):
     """A function of the overlap K(s, t) / (K(s, s) + K(t, t)), which is at most 1/2 for a definite kernel."""
 
     def __init__(self, base: Engine, options: Options) -> None:
@@ -247,21 +202,23 @@ class OverlapEngine(AtUnitScale):
 
     def ready(self) -> None:
         super().ready()
+        self.units = _units(self.base)
         self.own = [self_values(self.base, side) for side in (self.rows, self.columns)]
         if self.base.options.wrt:
             self.own_derivatives = [self_derivatives(self.base, side) for side in (self.rows, self.columns)]
 
     def jet(self, tile: Tile) -> np.ndarray:
         # The operand's jet is divided by K(s, s) + K(t, t), in extended range if a self-value needs that.
-        jet, rows, columns = self._unit_jet(0, replace(tile, skip_diagonal=True))
+        jet = _unit_jet(self.base, self.units, replace(tile, skip_diagonal=True))
         i, j = tile.rows.indices[:, None], tile.columns.indices
         left, right = self.own[0][i], self.own[1][j]
+        rows, columns = Wide.of(1.0, self.units.rows[i]), Wide.of(1.0, self.units.columns[j])
         if max(left.span, right.span) < FLOAT_EXPONENT:
             sums = left.floats() + right.floats()
-            jet *= np.outer(rows.floats(), columns.floats()) / np.where(sums, sums, np.inf)
+            jet *= rows.floats() * columns.floats() / np.where(sums, sums, np.inf)
         else:
             sums = (left + right).floats()
-            jet *= (rows[:, None] * columns / (left + right)).floats()
+            jet *= (rows * columns / (left + right)).floats()
         slopes = np.zeros((0, 1, 1))
         if len(jet) > 1:
             slopes = ((self.own_derivatives[0][:, i] + self.own_derivatives[1][:, None, j]) / (left + right)).floats()
@@ -313,3 +270,46 @@ class TanimotoEngine(OverlapEngine):
     def _of_overlap(self, overlap: np.ndarray, changes: np.ndarray, slopes: np.ndarray, sums: np.ndarray) -> np.ndarray:
         rest = 1 - overlap  # the Tanimoto value is overlap / (1 − overlap)
         return np.concatenate([[overlap / rest], (changes - overlap * slopes) / rest**2])
+
+
+class Units(NamedTuple):
+    """For each item, the exponent of a power of two near its norm. Dividing by that is exact, so counts stay whole."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+
+
+def _units(engine: Engine) -> Units:
+    return Units(*(self_values(engine, side).exponent // 2 for side in (engine.rows, engine.columns)))
+
+
+def _unit_jet(operand: Engine, units: Units, tile: Tile) -> np.ndarray:
+    """The operand's jet divided by its units, so that its values are at most about 1. The tile's scales are unused."""
+    rows, columns = Wide.of(1.0, -units.rows[tile.rows.indices]), Wide.of(1.0, -units.columns[tile.columns.indices])
+    return _jet(operand, replace(tile, row_scale=rows, column_scale=columns))
+
+
+def _stacked(planes: list[np.ndarray]) -> np.ndarray:
+    return np.stack(planes) if len(planes) > 1 else planes[0][None]
+
+
+def _jet(operand: Engine, tile: Tile) -> np.ndarray:
+    """The operand's jet in float64. The operand has sizes of its own, and needs the bands sorted by those."""
+    rows, row_order, row_back = _resorted(operand.rows, tile.rows)
+    columns, column_order, column_back = _resorted(operand.columns, tile.columns)
+    if rows is tile.rows and columns is tile.columns:
+        return operand.jet(tile).astype(np.float64, copy=False)
+    row_scale, column_scale = tile.row_scale[row_order], tile.column_scale[column_order]
+    own = replace(tile, rows=rows, columns=columns, row_scale=row_scale, column_scale=column_scale)
+    jet = operand.jet(own).astype(np.float64, copy=False)
+    for plane in jet if tile.diagonal else ():
+        mirrored(plane)
+    return jet.take(row_back, 1).take(column_back, 2)
+
+
+def _resorted(items: Encoded, band: Band) -> tuple[Band, np.ndarray, np.ndarray]:
+    """The band by ascending size in `items`, the permutation that sorts it, and the one that undoes that."""
+    order = np.argsort(items.sizes[band.indices], kind="stable")
+    if (order == np.arange(len(order))).all():
+        return band, order, order
+    return (Band if band.key is None else keyed_band)(band.indices[order]), order, np.argsort(order)

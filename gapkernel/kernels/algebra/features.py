@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,8 @@ import numpy as np
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options, ParameterPath
 from gapkernel.encoding.collection import Encoded
+from gapkernel.encoding.operands import operand_of
+from gapkernel.engines.custom import FeatureRows, FeatureRowsMap
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed
 from gapkernel.matrix.lazy import LazyMatrix, PairMap
@@ -20,8 +23,6 @@ from gapkernel.numerics.wide import Wide, in_range
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-Named = list[tuple[Any, np.ndarray]] | None
 
 MOST_ENTRIES = 5 * 10**7  # conjunctions, over all items
 
@@ -68,11 +69,6 @@ class Linear(NamedTuple):
             return in_range(total * np.sqrt(np.float64(self.factor)), options.dtype)
 
 
-def operand_of(items: Any, path: ParameterPath) -> Encoded:
-    """The items as the operand at `path` reads them."""
-    return items.at(path) if path else items
-
-
 def qualified(name: Any, path: ParameterPath) -> Any:
     """A term's feature as its sum names it: ("k1", ("k2", name)) for the path ("k1", "k2")."""
     for operand in reversed(path):
@@ -89,9 +85,8 @@ class SumMap(FeatureMap):
         self.route = " + ".join(dict.fromkeys(term.route for term in self.maps))
         self.setup_seconds = sum(term.setup_seconds for term in self.maps)
         self.product_seconds = sum(term.product_seconds for term in self.maps)
-        self.fold_share = sum(term.fold_share * term.product_seconds for term in self.maps) / (
-            self.product_seconds or 1
-        )
+        folding = sum(term.fold_share * term.product_seconds for term in self.maps)
+        self.fold_share = folding / (self.product_seconds or 1)
         self.solver_share = max(term.solver_share for term in self.maps)
         self._count_bytes()
 
@@ -136,7 +131,7 @@ class SumWeights(FeatureWeights):
         ]
         return np.sum(found, axis=0)
 
-    def top_features(self, k: int) -> Named:
+    def top_features(self, k: int) -> list[tuple[Any, np.ndarray]] | None:
         features = []
         for path, term in zip(self.paths, self.terms, strict=True):
             if (own := term.top_features(k)) is None:
@@ -145,41 +140,18 @@ class SumWeights(FeatureWeights):
         return sorted(features, key=lambda feature: -np.abs(feature[1]).max())[:k]
 
 
-class ConstantMap(FeatureMap):
-    """One feature that every item has, with the value `root`."""
+class ConstantFeature(FeatureRows):
+    """A collection as a constant reads it: every item has the one feature `()`, whose value is the constant's root."""
 
-    route, setup_seconds, product_seconds, bytes = "constant", 0.0, 0.0, 0
+    def identities(self) -> list[Hashable]:
+        return [None] * len(self)
 
-    def __init__(self, root: float, items: Encoded, options: Options) -> None:
-        super().__init__(items, options)
-        self.root = root
-
-    def ready(self, scale: Wide) -> bool:
-        self.column = (scale * Wide.of(self.root)).floats()[:, None]
-        return bool(np.isfinite(self.column).all())
-
-    def fold(self, V: np.ndarray) -> ConstantWeights:
-        return ConstantWeights(self.root, (self.column * V).sum(axis=0))
-
-    def product(self, V: np.ndarray) -> np.ndarray:
-        return self.column * self.fold(V).weights
-
-    def sparse_rows(self) -> csr_array:
-        from scipy.sparse import csr_array
-
-        return csr_array(self.column)
+    def fingerprint(self) -> bytes:
+        return hashlib.sha256(str(len(self)).encode()).digest()
 
 
-@dataclass(frozen=True, eq=False)
-class ConstantWeights(FeatureWeights):
-    root: float
-    weights: np.ndarray
-
-    def scores(self, items: Encoded, scale: Wide, options: Options) -> np.ndarray:
-        return (scale * Wide.of(self.root)).floats()[:, None] * self.weights
-
-    def top_features(self, k: int) -> Named:
-        return [((), self.weights)][:k]
+class ConstantMap(FeatureRowsMap):
+    route = "constant"
 
 
 def conjoin(factors: list[Listed]) -> Listed:
