@@ -229,9 +229,6 @@ class OverlapEngine(Combination):
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             return tile.scale(self._of_overlap(jet[0], jet[1:], slopes, sums))
 
-    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        return Wide.of(np.zeros((len(self.options.wrt), len(band))))
-
     @abstractmethod
     def _of_overlap(self, overlap: np.ndarray, changes: np.ndarray, slopes: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """The jet. With `sums` = K(s, s) + K(t, t), `changes` is dK(s, t) / sums, and `slopes` is d(sums) / sums."""
