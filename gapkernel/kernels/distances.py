@@ -40,20 +40,19 @@ class Rbf(Unary):
         inner = replace(self._wide_enough(options), wrt=wrt)
         if not (self.kernel._normalizes and self.gamma <= 1):  # the exponent magnifies errors by gamma · K(s, s)
             inner = replace(inner, dtype="float64")
-        return RbfEngine(self.kernel._engine(rows, columns, inner), self.gamma, options)
+        return RbfEngine([self.kernel._engine(rows, columns, inner)], rows, columns, options, gamma=self.gamma)
 
 
 class Tanimoto(Unary):
     """K = kernel(s, t) / (kernel(s, s) + kernel(t, t) − kernel(s, t))."""
+
+    _combination = TanimotoEngine
 
     def _magnified(self, *factors: float) -> float:
         return 4 * factors[0]  # the steepest slope of x / (1 − x) up to x = 1/2
 
     def _expression(self) -> str:
         return self._call("tanimoto()")
-
-    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
-        return TanimotoEngine(self.kernel._engine(rows, columns, self._wide_enough(options)), options)
 
 
 def _outer(path: str) -> str:

@@ -29,6 +29,13 @@ def test_a_chain_of_300_kernels_computes_and_pickles(combine):
     np.testing.assert_allclose(copy.gram(X), expected, atol=1e-11 * expected.max())
 
 
+def test_sums_and_products_may_alternate_to_the_greatest_depth():
+    kernel = gk.Substring(1)
+    for _ in range(175):
+        kernel = (kernel + 1) * 0.5
+    assert kernel.pair("a", "b") == pytest.approx(1)
+
+
 @pytest.mark.parametrize(("grow", "limit"), [(lambda k: k * k, "20,000 parts"), (lambda k: k + 1, "350 operations")])
 def test_an_expression_past_the_limits_is_refused(grow, limit):
     kernel = gk.Substring(1)

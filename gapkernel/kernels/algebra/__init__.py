@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -79,6 +79,8 @@ class Constant(Kernel):
 class Operation(Kernel):
     """A kernel with operands. Its size is worked out once, as an operand may be used many times."""
 
+    _combination: ClassVar[Callable[..., Engine]]  # takes the operands' engines, the rows, the columns and the options
+
     def __post_init__(self) -> None:
         super().__post_init__()
         operands = [getattr(self, name) for name in ("k1", "k2", "kernel") if hasattr(self, name)]
@@ -113,13 +115,13 @@ class Operation(Kernel):
         for path, kernel in self._chain():
             kernel._check_tokens(operand_of(rows, path), operand_of(columns, path))
 
-    def _operand_engines(self, rows: Encoded, columns: Encoded, options: Options) -> list[Engine]:
+    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
         engines, inner = [], self._wide_enough(options)
         for path, kernel in self._chain():
             # Each operand gives the derivatives by its own parameters.
             wrt = tuple(wanted[len(path) :] for wanted in options.wrt if wanted[: len(path)] == path)
             engines.append(kernel._engine(operand_of(rows, path), operand_of(columns, path), replace(inner, wrt=wrt)))
-        return engines
+        return self._combination(engines, rows, columns, options)
 
     def _wide_enough(self, options: Options) -> Options:
         """The operands' options: float64, if this operation would magnify float32's errors past the bound."""
@@ -201,10 +203,7 @@ class Binary(Operation):
 class Sum(Binary):
     """K = k1 + k2: the features of both, side by side."""
 
-    symbol = "+"
-
-    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
-        return SumEngine(self._operand_engines(rows, columns, options), rows, columns, options)
+    symbol, _combination = "+", SumEngine
 
     @property
     def _linear(self) -> Linear:
@@ -214,10 +213,7 @@ class Sum(Binary):
 class Product(Binary):
     """K = k1 · k2: every conjunction of a feature of one with a feature of the other."""
 
-    symbol = "*"
-
-    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
-        return ProductEngine(self._operand_engines(rows, columns, options), 1, rows, columns, options)
+    symbol, _combination = "*", ProductEngine
 
     def _magnified(self, *factors: float) -> float:
         return sum(factors)
@@ -275,8 +271,8 @@ class Power(Unary):
     def _expression(self) -> str:
         return f"{_operand(self.kernel, Power)} ** {self.exponent}"
 
-    def _raw_engine(self, rows: Encoded, columns: Encoded, options: Options) -> Engine:
-        return ProductEngine(self._operand_engines(rows, columns, options), self.exponent, rows, columns, options)
+    def _combination(self, *job: Any) -> Engine:
+        return ProductEngine(*job, exponent=self.exponent)
 
     def _features(self, items: Encoded, scale: Scale) -> Listed:
         norms = _norms(self.kernel, items)

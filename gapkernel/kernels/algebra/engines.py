@@ -2,13 +2,16 @@
 
 A sum or a product states its formula once, for jets. That serves blocks, whose planes are arrays, and also self-values
 and listed pairs, whose planes are wide numbers.
+
+Expressions may be hundreds deep, so each level adds at most two calls to the stack.
 """
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +25,7 @@ from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import band as keyed_band
 from gapkernel.tiles.norms import self_derivatives, self_values
 
-Jets = Iterator[Any]  # for each operand, its value and then its derivatives by its own parameters
+Jet = Any  # a list or a stack of planes: the values, and then their derivatives
 
 FLOAT_POWER = 64  # a higher power of a block at unit scale could leave the range of floats
 FLOAT_EXPONENT = 400  # self-values within 2 to the ± this are added and divided as plain floats
@@ -112,8 +115,11 @@ class Formula(Combination):
     """Each value depends only on the operands' values for the same pair."""
 
     @abstractmethod
-    def formula(self, jets: Jets) -> list[Any]:
-        """The value, and then its derivatives by each operand's parameters in turn. It may overwrite the `jets`."""
+    def combined(self, left: Jet, right: Jet) -> Jet:
+        """The jet of the two together, with the derivatives of `left` first. It may overwrite `left`."""
+
+    def formula(self, jets: list[Jet]) -> Jet:
+        return reduce(self.combined, jets)
 
     def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
         found = []
@@ -122,7 +128,7 @@ class Formula(Combination):
             if (values := operand.pair_values(i[order], j[order], control)) is None:
                 return None
             found.append([values[np.argsort(order)]])
-        return self.formula(iter(found))[0]
+        return self.formula(found)[0]
 
     def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return self.formula(self._self_jets(items, band, control, derivatives=False))[0]
@@ -131,31 +137,34 @@ class Formula(Combination):
         jet = self.formula(self._self_jets(items, band, control, derivatives=True))
         return Wide.concatenate([plane[None] for plane in jet])[1:]
 
-    def _self_jets(self, items: Encoded, band: Band, control: np.ndarray, derivatives: bool) -> Jets:
+    def _self_jets(self, items: Encoded, band: Band, control: np.ndarray, derivatives: bool) -> list[Jet]:
+        jets = []
         for operand in self.operands:
             own, _, back = _resorted(encoded := self._side(operand, items), band)
-            planes: Any = operand.self_derivatives(encoded, own, control) if derivatives else ()
-            yield [plane[back] for plane in (operand.self_values(encoded, own, control), *planes)]
+            planes: Jet = operand.self_derivatives(encoded, own, control) if derivatives else ()
+            jets.append([plane[back] for plane in (operand.self_values(encoded, own, control), *planes)])
+        return jets
 
 
 class SumEngine(Formula):
-    def formula(self, jets: Jets) -> list[Any]:
-        total, *derivatives = next(jets)
-        for value, *own in jets:
-            with np.errstate(over="ignore", invalid="ignore"):
-                total += value
-            derivatives += own
-        return [total, *derivatives]
+    def combined(self, left: Jet, right: Jet) -> Jet:
+        total, *derivatives = left
+        with np.errstate(over="ignore", invalid="ignore"):
+            total += right[0]
+        return [total, *derivatives, *right[1:]]
 
     def jet(self, tile: Tile) -> np.ndarray:
-        return _stacked(self.formula(_jet(operand, tile) for operand in self.operands))
+        jet = _jet(self.operands[0], tile)
+        for operand in self.operands[1:]:
+            jet = self.combined(jet, _jet(operand, tile))
+        return _stacked(jet)
 
 
 class ProductEngine(Formula):
     """The product of the operands, to the power `exponent`. They are computed at unit scale, so that none overflows."""
 
-    def __init__(self, operands: list[Engine], exponent: int, *job: Any) -> None:
-        super().__init__(operands, *job)
+    def __init__(self, *job: Any, exponent: int = 1) -> None:
+        super().__init__(*job)
         self.exponent = exponent
 
     @property
@@ -164,13 +173,16 @@ class ProductEngine(Formula):
 
     def ready(self) -> None:
         super().ready()
-        self.units = list(map(_units, self.operands))
+        self.units = [Units.of(operand) for operand in self.operands]
 
-    def formula(self, jets: Jets) -> list[Any]:
-        product, *derivatives = next(jets)
-        for factor, *own in jets:  # the product rule
-            derivatives = [earlier * factor for earlier in derivatives] + [product * plane for plane in own]
-            product *= factor
+    def combined(self, left: Jet, right: Jet) -> Jet:
+        product, *derivatives = left
+        derivatives = [plane * right[0] for plane in derivatives] + [product * plane for plane in right[1:]]
+        product *= right[0]
+        return [product, *derivatives]
+
+    def formula(self, jets: list[Jet]) -> Jet:
+        product, *derivatives = super().formula(jets)
         if self.exponent == 1:
             return [product, *derivatives]
         lower = product ** (self.exponent - 1)
@@ -178,22 +190,25 @@ class ProductEngine(Formula):
         return [product * lower, *(plane * exponent * lower for plane in derivatives)]
 
     def jet(self, tile: Tile) -> np.ndarray:
-        jets = (_unit_jet(operand, units, tile) for operand, units in zip(self.operands, self.units, strict=True))
+        jet = _jet(self.operands[0], self.units[0].dividing(tile))
+        for operand, units in zip(self.operands[1:], self.units[1:], strict=True):
+            jet = self.combined(jet, _jet(operand, units.dividing(tile)))
         rows = self.exponent * sum(units.rows[tile.rows.indices] for units in self.units)
         columns = self.exponent * sum(units.columns[tile.columns.indices] for units in self.units)
-        scaled = tile.rescaled(Wide.of(1.0, rows), Wide.of(1.0, columns))
+        tile = tile.rescaled(Wide.of(1.0, rows), Wide.of(1.0, columns))
         if self.exponent <= FLOAT_POWER:
-            return scaled.scale(_stacked(self.formula(jets)))
-        jet = Wide.concatenate([plane[None] for plane in self.formula(map(Wide.of, jets))])
-        return scaled.scale(jet.mantissa, jet.exponent)
+            return tile.scale(_stacked(self.formula([jet])))
+        power = Wide.concatenate([plane[None] for plane in self.formula([Wide.of(jet)])])
+        return tile.scale(power.mantissa, power.exponent)
 
 
 class OverlapEngine(Combination):
     """A function of the overlap K(s, t) / (K(s, s) + K(t, t)), which is at most 1/2 for a definite kernel."""
 
-    def __init__(self, base: Engine, options: Options) -> None:
-        super().__init__([base], base.rows, base.columns, options)
-        self.base, self.hints = base, self.hints.but(ceiling=1.0 if base.hints.definite else np.inf, planes=2)
+    def __init__(self, *job: Any) -> None:
+        super().__init__(*job)
+        self.base = self.operands[0]
+        self.hints = self.hints.but(ceiling=1.0 if self.hints.definite else np.inf, planes=2)
         self._seconds += self.pairs * COSTS.distance_pair
 
     @property
@@ -202,14 +217,14 @@ class OverlapEngine(Combination):
 
     def ready(self) -> None:
         super().ready()
-        self.units = _units(self.base)
+        self.units = Units.of(self.base)
         self.own = [self_values(self.base, side) for side in (self.rows, self.columns)]
         if self.base.options.wrt:
             self.own_derivatives = [self_derivatives(self.base, side) for side in (self.rows, self.columns)]
 
     def jet(self, tile: Tile) -> np.ndarray:
         # The operand's jet is divided by K(s, s) + K(t, t), in extended range if a self-value needs that.
-        jet = _unit_jet(self.base, self.units, replace(tile, skip_diagonal=True))
+        jet = _jet(self.base, self.units.dividing(replace(tile, skip_diagonal=True)))
         i, j = tile.rows.indices[:, None], tile.columns.indices
         left, right = self.own[0][i], self.own[1][j]
         rows, columns = Wide.of(1.0, self.units.rows[i]), Wide.of(1.0, self.units.columns[j])
@@ -237,8 +252,8 @@ class OverlapEngine(Combination):
 class RbfEngine(OverlapEngine):
     """The derivative by gamma, if it is wanted, is the last plane."""
 
-    def __init__(self, base: Engine, gamma: float, options: Options) -> None:
-        super().__init__(base, options)
+    def __init__(self, *job: Any, gamma: float) -> None:
+        super().__init__(*job)
         self.gamma = gamma
 
     @property
@@ -275,18 +290,17 @@ class Units(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
 
+    @staticmethod
+    def of(engine: Engine) -> Units:
+        return Units(*(self_values(engine, side).exponent // 2 for side in (engine.rows, engine.columns)))
 
-def _units(engine: Engine) -> Units:
-    return Units(*(self_values(engine, side).exponent // 2 for side in (engine.rows, engine.columns)))
+    def dividing(self, tile: Tile) -> Tile:
+        """The tile with 1 / unit in place of its scales, so that its values are at most about 1."""
+        rows, columns = self.rows[tile.rows.indices], self.columns[tile.columns.indices]
+        return replace(tile, row_scale=Wide.of(1.0, -rows), column_scale=Wide.of(1.0, -columns))
 
 
-def _unit_jet(operand: Engine, units: Units, tile: Tile) -> np.ndarray:
-    """The operand's jet divided by its units, so that its values are at most about 1. The tile's scales are unused."""
-    rows, columns = Wide.of(1.0, -units.rows[tile.rows.indices]), Wide.of(1.0, -units.columns[tile.columns.indices])
-    return _jet(operand, replace(tile, row_scale=rows, column_scale=columns))
-
-
-def _stacked(planes: list[np.ndarray]) -> np.ndarray:
+def _stacked(planes: Jet) -> np.ndarray:
     return np.stack(planes) if len(planes) > 1 else planes[0][None]
 
 

@@ -40,7 +40,8 @@ class Linear(NamedTuple):
         for path, kernel in self.terms:
             sides = operand_of(matrix.rows, path), operand_of(matrix.columns, path)
             route = kernel._feature_map(own := LazyMatrix(kernel, *sides, options, matrix.workload))
-            if own.workload is None and options.engine == "auto":  # a model folds the terms that it then scores sooner
+            if own.workload is None and options.engine == "auto" and not kernel._is_constant:
+                # A model folds only the terms that it then scores sooner.
                 route = min(route, PairMap(own), key=lambda either: either.score_seconds(own.rows, 1))
             routes.append((path, route))
         if all(isinstance(route, PairMap | ConstantMap) for _, route in routes):
