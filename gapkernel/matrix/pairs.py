@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -18,45 +17,31 @@ from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.cutting import GRANULE, SHORTEST_TILE, cut, tile_edge
 
-Receiver = Callable[[np.ndarray, np.ndarray, np.ndarray], None]  # takes pairs' rows, columns and values
-
 BATCH = 2**18  # pairs; the more are sorted together, the more evenly they fill a vector's lanes
 PAIR_BYTES = 128  # of a batch
 TASK_PAIRS = 4096
 
 
 class ListedPairs:
-    """Computes pairs on this machine's CPU. Those given to `add` wait for a full batch, and then go to `receive`."""
+    """Computes pairs on this machine's CPU, at most `batch` at a time."""
 
-    def __init__(
-        self, kernel: KernelLike, rows: Encoded, columns: Encoded, options: Options, receive: Receiver
-    ) -> None:
+    def __init__(self, kernel: KernelLike, rows: Encoded, columns: Encoded, options: Options) -> None:
         if options.device.startswith("cuda"):
             raise ValueError(advice("listed pairs have no CUDA engine", "use $device or 'cpu'", device="auto"))
         # The planner would choose for the whole matrix, whose features a few pairs cannot repay.
         self.engine = kernel._engine(rows, columns, replace(options, device="cpu", client=None, engine="dp"))
         self.engine.ready()
-        self.receive = receive
         self.threads = cut(self.engine).threads(options) if options.max_memory else options.threads
         self.batch = int(min(BATCH, (options.max_memory or np.inf) / 4 / PAIR_BYTES + 1))
-        self.progress: bool | None = False
-        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
-        self._count = 0
 
-    def add(self, pairs: tuple[np.ndarray, np.ndarray]) -> None:
-        self._waiting.append(pairs)
-        self._count += len(pairs[0])
-        if self._count >= self.batch:
-            self.flush()
+    def values(self, i: np.ndarray, j: np.ndarray, progress: bool | None = False) -> np.ndarray:
+        """K(rows[i[n]], columns[j[n]]) for each n."""
+        out = np.empty(len(i), self.engine.options.dtype)
+        for some in (slice(start, start + self.batch) for start in range(0, len(i), self.batch)):
+            out[some] = self._values(i[some], j[some], Progress(progress, "pairs"))
+        return out
 
-    def flush(self) -> None:
-        if self._count:
-            i, j = map(np.concatenate, zip(*self._waiting, strict=True))
-            self._waiting, self._count = [], 0
-            for some in (slice(start, start + self.batch) for start in range(0, len(i), self.batch)):
-                self.receive(i[some], j[some], self._values(i[some], j[some]))
-
-    def _values(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    def _values(self, i: np.ndarray, j: np.ndarray, progress: Progress) -> np.ndarray:
         engine, out = self.engine, np.zeros(len(i))
         left, right = engine.rows.sizes[i], engine.columns.sizes[j]
         order, pair_seconds = np.argsort(left * (engine.columns.longest + 1) + right), engine.seconds / engine.pairs
@@ -74,20 +59,14 @@ class ListedPairs:
                 out[few] = engine.block(tile)[row_places, column_places]
 
         parts = (order[start : start + count] for start in range(0, len(i), count))
-        seconds, progress = len(i) * side * pair_seconds, Progress(self.progress, "pairs")
-        run_each(fill, parts, threads=self.threads, seconds=seconds, progress=progress)
+        run_each(fill, parts, threads=self.threads, seconds=len(i) * side * pair_seconds, progress=progress)
         return in_range(out, engine.options.dtype, engine.hints.ceiling)
 
 
 def paired_values(kernel: KernelLike, rows: Encoded, columns: Encoded, options: Options) -> np.ndarray:
     """K(rows[i], columns[i]) for each i that both have."""
     places = np.arange(min(len(rows), len(columns)))
-    out = np.empty(len(places), options.dtype)
-    listed = ListedPairs(kernel, rows, columns, options, lambda i, _, values: out.put(i, values))
-    listed.progress = options.progress
-    listed.add((places, places))
-    listed.flush()
-    return out
+    return ListedPairs(kernel, rows, columns, options).values(places, places, options.progress)
 
 
 def _band(items: Encoded, indices: np.ndarray) -> tuple[Band, np.ndarray]:

@@ -26,19 +26,20 @@ from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.collection import Encoded
+from gapkernel.matrix.lazy import LazyMatrix
+from gapkernel.matrix.pairs import ListedPairs
 from gapkernel.search.hamming import (
-    COLUMN,
+    BITS,
+    PLACE,
+    PLACE_BITS,
     WORDS,
     Buckets,
-    Shortlists,
+    append_closer,
+    bucket_keys,
     close_in_buckets,
-    cut_lists,
     distances,
-    fill_buckets,
-    keep_closest,
 )
 
-BITS = 64 * WORDS
 BATCH, ROTATED_AT_ONCE = 2**13, 2**10  # items
 ITEM_BYTES = 24 * BITS  # of an item of a batch, with its temporaries
 SKETCH_VARIANCE = 1.25  # the sketch's own error adds about a quarter to the variance of a distance
@@ -49,6 +50,7 @@ MOST_MASKS = 4096
 BUCKET_BYTES = 32  # for each item, while one mask is worked on
 
 Pairs = tuple[np.ndarray, np.ndarray]  # positions among the rows and among the columns
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # the same, and the pairs' values
 
 
 class Signatures(NamedTuple):
@@ -58,7 +60,64 @@ class Signatures(NamedTuple):
     items: np.ndarray  # their positions in the collection
 
 
-def check_approximable(kernel: KernelLike, items: Encoded, options: Options) -> None:
+class Candidates:
+    """Finds the candidates of a matrix, computes them in batches on this machine, and passes those to `receive`."""
+
+    def __init__(self, matrix: LazyMatrix, receive: Callable[[Entries], None]) -> None:
+        kernel, self.options, self.receive = matrix.kernel, matrix.options, receive
+        _check_approximable(kernel, matrix.rows, self.options)
+        # The signatures are kept with their collection, so a prepared one is indexed only once.
+        self.rows, self.columns = (
+            side.memo("signatures", partial(_signatures, kernel, side, self.options))
+            for side in (matrix.rows, matrix.columns)
+        )
+        self.listed = ListedPairs(kernel, matrix.rows, matrix.columns, self.options)
+        self._waiting: list[Pairs] = []
+        self._count = 0
+
+    def compute_close(self, threshold: float) -> None:
+        """Each pair that may reach the threshold. With one collection, a pair comes in one order only."""
+        rows, columns, options, limit = self.rows, self.columns, self.options, farthest(threshold)
+        if symmetric := rows is columns:
+            self.receive((rows.items, rows.items, np.ones(len(rows.items), options.dtype)))
+        items = len(rows.items) + len(columns.items) * (not symmetric)
+        pairs = len(rows.items) * len(columns.items) / (1 + symmetric)
+        threads = int(min(options.threads, (options.max_memory or np.inf) / 2 / (items * BUCKET_BYTES + 1)))
+        if threads and (quicker := _quickest_masks(items, pairs, threshold)):
+            seconds, masks = quicker
+            self._run(partial(_by_buckets, rows, columns, limit, masks), range(len(masks)), threads, seconds)
+        else:
+            self._run_scan(partial(_scan, rows, columns, limit), pairs)
+
+    def compute_closest(self, count: int, threshold: float | None) -> None:
+        """The `count` closest columns of each row, among those that may reach the threshold."""
+        rows, columns, too_far = self.rows, self.columns, 1 + (BITS if threshold is None else farthest(threshold))
+        count = max(min(count, len(columns.items)), 1)
+        self._run_scan(partial(_closest, rows, columns, count, too_far), len(rows.items) * len(columns.items))
+
+    def add(self, pairs: Pairs) -> None:
+        """These pairs wait for a full batch, or for `flush`."""
+        self._waiting.append(pairs)
+        self._count += len(pairs[0])
+        if self._count >= self.listed.batch:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._count:
+            i, j = map(np.concatenate, zip(*self._waiting, strict=True))
+            self._waiting, self._count = [], 0
+            self.receive((i, j, self.listed.values(i, j)))
+
+    def _run_scan(self, work: Callable[[int, np.ndarray], Pairs], pairs: float) -> None:
+        self._run(work, range(0, len(self.rows.items), BLOCK_ROWS), self.options.threads, pairs * COSTS.signature_pair)
+
+    def _run(self, work: Callable[[int, np.ndarray], Pairs], parts: range, threads: int, seconds: float) -> None:
+        progress = Progress(self.options.progress, "search")
+        run_each(work, parts, self.add, threads=threads, seconds=seconds, progress=progress)
+        self.flush()
+
+
+def _check_approximable(kernel: KernelLike, items: Encoded, options: Options) -> None:
     try:
         kernel._sketch(items.take(np.arange(0)), BITS, 0, options)
     except UnsupportedError:
@@ -66,11 +125,6 @@ def check_approximable(kernel: KernelLike, items: Encoded, options: Options) -> 
     if not kernel._is_cosine:
         cause = f"an approximate search compares angles, so it needs a normalised kernel, which {kernel!r} is not"
         raise UnsupportedError(advice(cause, "normalise it, or leave out $approximate"))
-
-
-def signatures(kernel: KernelLike, items: Encoded, options: Options) -> Signatures:
-    """They are kept with the collection, so a prepared one is indexed only once."""
-    return items.memo("signatures", partial(_signed, kernel, items, options))
 
 
 def flip_chance(value: float) -> float:
@@ -83,7 +137,7 @@ def farthest(threshold: float) -> int:
     return math.ceil(BITS * chance + DEVIATIONS * math.sqrt(SKETCH_VARIANCE * BITS * chance * (1 - chance))) + 1
 
 
-def _signed(kernel: KernelLike, items: Encoded, options: Options) -> Signatures:
+def _signatures(kernel: KernelLike, items: Encoded, options: Options) -> Signatures:
     words, featured = np.empty((len(items), WORDS), np.uint64), np.empty(len(items), bool)
     batch = int(min(BATCH, (options.max_memory or np.inf) / 2 / ITEM_BYTES + 1))
     quiet, progress = replace(options, dtype="float32", progress=False), Progress(options.progress, "index")
@@ -110,53 +164,8 @@ def _rotation() -> np.ndarray:
     return np.linalg.qr(np.random.default_rng(0).normal(size=(BITS, BITS)))[0].astype(np.float32)
 
 
-def close_pairs(
-    rows: Signatures, columns: Signatures, threshold: float, collect: Callable[[Pairs], None], options: Options
-) -> None:
-    """Pass each candidate to `collect` once, in batches. With one collection, a pair comes in one order only."""
-    symmetric, limit = rows is columns, farthest(threshold)
-    items = len(rows.items) + len(columns.items) * (not symmetric)
-    pairs = len(rows.items) * len(columns.items) / (1 + symmetric)
-    seconds = pairs * COSTS.signature_pair
-    threads = int(min(options.threads, (options.max_memory or np.inf) / 2 / (items * BUCKET_BYTES + 1)))
-    if threads and (quicker := _quickest_masks(items, pairs, threshold, seconds)):
-        seconds, masks = quicker
-        work, parts = partial(_by_buckets, rows, columns, limit, masks), range(len(masks))
-    else:
-        work, parts, threads = partial(_scan, rows, columns, limit), _firsts(rows), options.threads
-    run_each(work, parts, collect, threads=threads, seconds=seconds, progress=Progress(options.progress, "search"))
-
-
-def closest_pairs(
-    rows: Signatures,
-    columns: Signatures,
-    count: int,
-    threshold: float | None,
-    collect: Callable[[Pairs], None],
-    options: Options,
-) -> None:
-    """Pass the `count` closest columns of each row to `collect`, a few rows at a time."""
-    too_far = 1 + (BITS if threshold is None else farthest(threshold))
-
-    def closest(first: int, control: np.ndarray) -> Pairs:
-        size = len(rows.items[first : first + BLOCK_ROWS])
-        filled, kept = np.zeros(size, np.int64), np.empty((size, 2 * count, 2), np.int32)
-        lists = Shortlists(count, np.full(size, too_far, np.int32), filled, kept, np.empty(BITS + 1, np.int32))
-        for start, block in _blocks(rows, columns, first, len(columns.items), control):
-            keep_closest(block, start, lists)
-        cut_lists(lists)
-        i, places = np.nonzero(np.arange(count) < filled[:, None])
-        return rows.items[first + i], columns.items[kept[i, places, COLUMN]]
-
-    seconds, progress = (
-        len(rows.items) * len(columns.items) * COSTS.signature_pair,
-        Progress(options.progress, "search"),
-    )
-    run_each(closest, _firsts(rows), collect, threads=options.threads, seconds=seconds, progress=progress)
-
-
-def _firsts(rows: Signatures) -> range:
-    return range(0, len(rows.items), BLOCK_ROWS)
+def _block_width(rows: int) -> int:
+    return BLOCK_ENTRIES // max(rows, 16)
 
 
 def _blocks(
@@ -164,7 +173,7 @@ def _blocks(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """The distances of some rows and the columns up to `stop`, with each block's first column."""
     left = rows.words[first : first + BLOCK_ROWS]
-    width = BLOCK_ENTRIES // max(len(left), 16)
+    width = _block_width(len(left))
     for start in range(0, stop, width):
         if control[STOP]:
             return
@@ -183,17 +192,33 @@ def _scan(rows: Signatures, columns: Signatures, limit: int, first: int, control
     return rows.items[i[kept]], columns.items[j[kept]]
 
 
+def _closest(rows: Signatures, columns: Signatures, count: int, too_far: int, first: int, control: np.ndarray) -> Pairs:
+    """The `count` closest columns of some rows, the earliest among equals.
+
+    Each row has a list of keys. Its first `count` are the closest at the last partition, and closer ones are appended.
+    """
+    some = rows.items[first : first + BLOCK_ROWS]
+    room = 2 * count + min(_block_width(len(some)), len(columns.items))
+    lists, filled = np.full((len(some), room), too_far << PLACE_BITS), np.full(len(some), count)
+    for start, block in _blocks(rows, columns, first, len(columns.items), control):
+        append_closer(block, start, lists[:, count - 1] >> PLACE_BITS, lists, filled)
+        if filled.max() > 2 * count or start + block.shape[1] == len(columns.items):
+            lists[:, : filled.max()].partition(count - 1)
+            filled[:] = count
+    i, places = np.nonzero(lists[:, :count] < too_far << PLACE_BITS)
+    return some[i], columns.items[lists[i, places] & PLACE]
+
+
 def _by_buckets(
     rows: Signatures, columns: Signatures, limit: int, masks: np.ndarray, number: int, control: np.ndarray
 ) -> Pairs:
     """The close pairs that agree on the mask with this number, and on no earlier one."""
     masks = masks[: number + 1]
-    bits = min(int(np.bitwise_count(masks[-1]).sum()) + 1, max(len(rows.items), len(columns.items)).bit_length())
 
     def bucketed(side: Signatures) -> Buckets:
-        keys, order = np.empty((2, len(side.items)), np.uint32)
-        fill_buckets(side.words, masks[-1], 64 - bits, keys, ends := np.zeros(2**bits, np.uint32), order)
-        return Buckets(side.words, order, ends)
+        bucket_keys(side.words, masks[-1], keys := np.empty(len(side.items), np.int64))
+        keys.sort()
+        return Buckets(side.words, keys)
 
     left = bucketed(rows)
     right, found = left if rows is columns else bucketed(columns), np.empty((len(rows.items), 2), np.int64)
@@ -202,9 +227,9 @@ def _by_buckets(
     return rows.items[found[:count, 0]], columns.items[found[:count, 1]]
 
 
-def _quickest_masks(items: int, pairs: float, threshold: float, to_beat: float) -> tuple[float, np.ndarray] | None:
+def _quickest_masks(items: int, pairs: float, threshold: float) -> tuple[float, np.ndarray] | None:
     """The time and the masks of the quickest search by buckets, if that beats the scan."""
-    best = None
+    best, to_beat = None, pairs * COSTS.signature_pair
     for bits in range(6, 33) if to_beat > items * COSTS.bucket_item else ():
         count = _masks_needed(bits, threshold)
         seconds = count * (items * COSTS.bucket_item + pairs * 0.5**bits * COSTS.bucket_pair)

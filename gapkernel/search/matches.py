@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,50 +11,43 @@ from gapkernel.advice import advice
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.core.tile import Tile
 from gapkernel.matrix.lazy import LazyMatrix
-from gapkernel.matrix.pairs import ListedPairs
-from gapkernel.search.candidates import check_approximable, close_pairs, signatures
-from gapkernel.search.nearest import least_value
+from gapkernel.numerics.wide import TOLERANCE
+from gapkernel.search.candidates import Candidates, Entries
 from gapkernel.tiles.distinct import Duplicates
 from gapkernel.tiles.sinks import Sink
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values
-
 MATCH_BYTES = 64  # at the peak, while the result is assembled
 SAMPLE, SAMPLED_MATCHES = 256, 32  # items on each side, and the matches among them that an estimate needs
 
 
 def matches(lazy: LazyMatrix, threshold: float, approximate: bool, exclude_self: bool) -> csr_array:
-    kernel, options = lazy.kernel, lazy.options
-    if approximate:
-        check_approximable(kernel, lazy.rows, options)
-    matrix, row_groups, column_groups = lazy.distinct()
-    symmetric, limits = matrix.rows is matrix.columns, np.finfo(options.dtype)
-    floor = np.array(np.clip(least_value(threshold, options), limits.smallest_subnormal, limits.max), options.dtype)[()]
-    sink = MatchSink(floor, row_groups, column_groups, symmetric)
+    (matrix, row_groups, column_groups), dtype = lazy.distinct(), lazy.options.dtype
+    sink = MatchSink(least_value(threshold, dtype), row_groups, column_groups, matrix.rows is matrix.columns)
     if math.prod(lazy.shape) > sink.room:
         _check_sample(matrix, sink, row_groups, column_groups)
-    if not approximate:
+    if approximate:
+        Candidates(matrix, sink.offer).compute_close(threshold)
+    else:
         matrix.run(sink)
-    elif threshold <= 1:
-        rows = signatures(kernel, matrix.rows, options)
-        listed = ListedPairs(kernel, matrix.rows, matrix.columns, options, sink.offer)
-        if symmetric:
-            sink.offer(rows.items, rows.items, np.ones(len(rows.items), options.dtype))
-        close_pairs(rows, signatures(kernel, matrix.columns, options), threshold, listed.add, options)
-        listed.flush()
     return _assembled(sink, row_groups, column_groups, exclude_self)
+
+
+def least_value(threshold: float, dtype: str) -> np.floating:
+    """The lowest computed value above 0 whose true value may reach the threshold. Equal items then always pass at 1."""
+    limits = np.finfo(dtype)
+    return limits.dtype.type(np.clip(threshold * (1 - TOLERANCE[dtype]), limits.smallest_subnormal, limits.max))
 
 
 class MatchSink(Sink):
     """Gathers the matches of distinct items. Of a symmetric matrix, it holds each pair in one order only."""
 
-    def __init__(self, floor: Any, rows: Duplicates, columns: Duplicates, symmetric: bool) -> None:
+    def __init__(self, floor: np.floating, rows: Duplicates, columns: Duplicates, symmetric: bool) -> None:
         self.floor, self.symmetric = floor, symmetric
         self.sizes = np.diff(rows.starts), np.diff(columns.starts)
-        self.pieces: list[Entries] = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, floor.dtype))]
+        self.result: list[Entries] = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, floor.dtype))]
         self.count, self.room = 0, max(available_memory(), ALWAYS_FITS) / MATCH_BYTES  # in entries of the result
 
     def digest(self, tile: Tile, block: np.ndarray) -> Entries:
@@ -65,13 +58,14 @@ class MatchSink(Sink):
 
     def collect(self, piece: Entries) -> None:
         if len(piece[0]):
-            self.pieces.append(piece)
+            self.result.append(piece)
             self.count += int(self._entries(*piece[:2]).sum())
         if self.count > self.room:
-            i, j, values = map(np.concatenate, zip(*self.pieces, strict=True))
+            i, j, values = map(np.concatenate, zip(*self.result, strict=True))
             raise self.refusal("more than", self.count, values, self._entries(i, j))
 
-    def offer(self, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> None:
+    def offer(self, entries: Entries) -> None:
+        i, j, values = entries
         kept = values >= self.floor
         self.collect((i[kept], j[kept], values[kept]))
 
@@ -94,9 +88,6 @@ class MatchSink(Sink):
     def _entries(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.sizes[0][i] * self.sizes[1][j] * (1 + self.symmetric * (i != j))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"floor": self.floor}
-
 
 def _check_sample(matrix: LazyMatrix, sink: MatchSink, rows: Duplicates, columns: Duplicates) -> None:
     """Refuse before the work if the matches among a few random items, scaled up, would not fit."""
@@ -112,8 +103,8 @@ def _assembled(sink: MatchSink, rows: Duplicates, columns: Duplicates, exclude_s
     """From the matches of the groups to those of their members."""
     from scipy.sparse import csr_array
 
-    i, j, values = map(np.concatenate, zip(*sink.pieces, strict=True))
-    sink.pieces.clear()
+    i, j, values = map(np.concatenate, zip(*sink.result, strict=True))
+    sink.result.clear()
     if sink.symmetric:
         off = i != j
         i, j, values = np.append(i, j[off]), np.append(j, i[off]), np.append(values, values[off])
