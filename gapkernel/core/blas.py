@@ -19,43 +19,30 @@ Counts = dict[Any, int]  # the number of threads of each library
 PER_THREAD = ("mkl", "accelerate")  # the libraries whose limit always belongs to the thread that set it
 ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 
+# Where a limit holds for the whole process, each thread that enters pushes the counts that it found, and each that
+# leaves puts back the newest. So the last to leave puts back the first, in whichever order they leave.
+_found: list[Counts] = []
+_lock = threading.Lock()
+
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Run the matrix products inside this block on the calling thread alone."""
-    with _process_limit:
-        before = _set({library: 1 for library in _libraries() if _limits_each_thread(library)})
-        try:
-            yield
-        finally:
-            _set(before)
+    with _lock:
+        own = _set({library: 1 for library in _libraries() if _limits_each_thread(library)})
+        _found.append(_set({library: 1 for library in _libraries() if library not in own}))
+    try:
+        yield
+    finally:
+        with _lock:
+            _set(own | _found.pop())
 
 
-class _ProcessLimit:
-    """Where a limit holds for the whole process, the first thread to enter sets it and the last to leave lifts it."""
-
-    def __init__(self) -> None:
-        self.lock, self._inside = threading.Lock(), 0
-        self._before: Counts = {}
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self._inside:
-                self._before = _set({library: 1 for library in _libraries() if not _limits_each_thread(library)})
-            self._inside += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self.lock:
-            self._inside -= 1
-            if not self._inside:
-                _set(self._before)
-
-    def after_fork(self) -> None:
-        """The threads that were inside do not exist in the child."""
-        if self._inside:
-            _set(self._before)
-        self._inside = 0
-        self.lock.release()
+def _after_fork() -> None:
+    """The threads that were inside do not exist in the child."""
+    while _found:
+        _set(_found.pop())
+    _lock.release()
 
 
 class _Accelerate:
@@ -109,10 +96,5 @@ def _libraries() -> list[Any]:
     return libraries
 
 
-_process_limit = _ProcessLimit()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_process_limit.lock.acquire,
-        after_in_parent=_process_limit.lock.release,
-        after_in_child=_process_limit.after_fork,
-    )
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork)

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
@@ -22,6 +22,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 ParameterPath = tuple[Any, ...]
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_ALLOWED = {
+    "dtype": "float32 or float64",
+    "device": "'auto', 'cpu', 'cuda' or a GPU such as 'cuda:1'",
+    "engine": "'auto', 'dp' or 'features'",
+    "n_jobs": "a number of threads, -1 for every CPU, or None",
+    "progress": "True, False or None",
+    "max_memory": "a number of bytes or a size such as '2GB'",
+    "client": "a dask.distributed.Client or None",
+}
 _thread = threading.local()
 
 
@@ -113,72 +122,39 @@ def resolve_options(carried: Mapping[str, Any], given: Mapping[str, Any]) -> Opt
 
 
 def check_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    for name in given.keys() - _CHECKS.keys():
-        raise TypeError(f"unknown option {name!r}; the options are {', '.join(_CHECKS)}")
-    return {name: _CHECKS[name](value) for name, value in given.items()}
+    return {name: _checked(name, value) for name, value in given.items()}
 
 
-def _dtype(value: Any) -> str:
-    try:
-        name = np.dtype(value).name
-    except TypeError:
-        name = ""
-    if name not in ("float32", "float64"):
-        raise ValueError(f"dtype must be float32 or float64, not {value!r}")
-    return name
+def _checked(name: str, value: Any) -> Any:
+    """The option's value in its plain form."""
+    if name not in _ALLOWED:
+        raise TypeError(f"unknown option {name!r}; the options are {', '.join(_ALLOWED)}")
+    match name, value:
+        case "n_jobs" | "progress" | "max_memory" | "client", None:
+            return None
+        case "dtype", _:
+            with suppress(TypeError):
+                if np.dtype(value).name in ("float32", "float64"):
+                    return np.dtype(value).name
+        case "device", str() if re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value):
+            return value
+        case "engine", "auto" | "dp" | "features":
+            return value
+        case "n_jobs", Integral() if value != 0 and not isinstance(value, bool):
+            return int(value)
+        case "progress", _ if value in (True, False):
+            return bool(value)
+        case "max_memory", _ if 1 <= (size := _bytes(value)) < np.inf:
+            return int(size)
+        case "client", _:
+            if hasattr(value, "submit") and hasattr(value, "scatter"):
+                return value
+            raise TypeError(f"client must be {_ALLOWED[name]}, not {type(value).__name__}")
+    raise ValueError(f"{name} must be {_ALLOWED[name]}, not {value!r}")
 
 
-def _device(value: Any) -> str:
-    if not (isinstance(value, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value)):
-        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or a GPU such as 'cuda:1', not {value!r}")
-    return value
-
-
-def _engine(value: Any) -> str:
-    if value not in ("auto", "dp", "features"):
-        raise ValueError(f"engine must be 'auto', 'dp' or 'features', not {value!r}")
-    return value
-
-
-def _n_jobs(value: Any) -> int | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, Integral) or value == 0:
-        raise ValueError(f"n_jobs must be a number of threads, -1 for every CPU, or None, not {value!r}")
-    return int(value)
-
-
-def _progress(value: Any) -> bool | None:
-    if value not in (None, True, False):
-        raise ValueError(f"progress must be True, False or None, not {value!r}")
-    return None if value is None else bool(value)
-
-
-def _max_memory(value: Any) -> int | None:
-    if value is None:
-        return None
-    size = 0.0
+def _bytes(value: Any) -> float:
+    """A number or a size such as "2GB" in bytes, and 0 for anything else."""
     if isinstance(value, str) and (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt]i?|)b?", value.strip().lower())):
-        size = float(match[1]) * _UNITS[match[2]]
-    elif isinstance(value, Real) and not isinstance(value, bool):
-        size = float(value)
-    if not 1 <= size < np.inf:
-        raise ValueError(f"max_memory must be a number of bytes or a size such as '2GB', not {value!r}")
-    return int(size)
-
-
-def _client(value: Any) -> Any:
-    if value is not None and not (hasattr(value, "submit") and hasattr(value, "scatter")):
-        raise TypeError(f"client must be a dask.distributed.Client or None, not {type(value).__name__}")
-    return value
-
-
-_CHECKS = {
-    "dtype": _dtype,
-    "device": _device,
-    "engine": _engine,
-    "n_jobs": _n_jobs,
-    "progress": _progress,
-    "max_memory": _max_memory,
-    "client": _client,
-}
+        return float(match[1]) * _UNITS[match[2]]
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else 0
