@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from gapkernel.formats.records import LabelList, ReadError, Reading, Records, li
 from gapkernel.formats.request import ITEM_NAMES, Request
 from gapkernel.formats.sources import Source, is_hidden
 from gapkernel.formats.spreadsheets import read_xlsx
-from gapkernel.formats.tables import read_csv, read_parquet, read_tsv
+from gapkernel.formats.tables import read_delimited, read_parquet
 from gapkernel.kernels.value import check_whole
 
 BATCH_RECORDS = 10_000
@@ -61,8 +62,8 @@ FORMATS = {
     "fasttext": Format(read_fasttext, "ft", "skip where keep", r"(.*\s)?__label__\S"),
     "smiles": Format(read_smiles, "smi smiles ism cxsmiles", f"{_TABLE} delimiter", r"(?i)smiles( \w+)+\n"),
     "bed": Format(read_bed, "bed narrowpeak broadpeak gappedpeak", f"{_TAGGED} genome width"),
-    "csv": Format(read_csv, "csv", f"{_TABLE} delimiter", _CSV_HEADER),
-    "tsv": Format(read_tsv, "tsv tab", f"{_TABLE} delimiter", r".*\S\t.*\S"),
+    "csv": Format(partial(read_delimited, usual=","), "csv", f"{_TABLE} delimiter", _CSV_HEADER),
+    "tsv": Format(partial(read_delimited, usual="\t"), "tsv tab", f"{_TABLE} delimiter", r".*\S\t.*\S"),
     "xlsx": Format(read_xlsx, "xlsx xlsm", f"{_TABLE} sheet"),
     "parquet": Format(read_parquet, "parquet pq", "label id where keep column"),
 }

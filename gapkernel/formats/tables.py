@@ -26,14 +26,6 @@ _ROWS_AT_A_TIME = 512  # of Parquet
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|average|mean)\b")  # how a spreadsheet's last row is titled
 
 
-def read_csv(source: Source, request: Request) -> Reading:
-    return _read_delimited(source, request, ",")
-
-
-def read_tsv(source: Source, request: Request) -> Reading:
-    return _read_delimited(source, request, "\t")
-
-
 def table_columns(first: Sequence[str], request: Request) -> Columns:
     """The columns of a table with this first row. Without a header they are numbered, and a lone one is the items."""
     if not request.header and request.column is None:
@@ -77,7 +69,8 @@ def table_record(columns: Columns, cells: list[str], line: int, source: Source) 
     return record
 
 
-def _read_delimited(source: Source, request: Request, usual: str) -> Reading:
+def read_delimited(source: Source, request: Request, usual: str) -> Reading:
+    """A CSV or TSV file, whose delimiter is the `usual` one unless its header shows another."""
     start, delimiter, spaced = _layout(source.head, request, usual)
     # None leaves it to the quotation marks themselves, since programs differ on whether they quote cells between tabs.
     quoted = None if delimiter == "\t" else True
@@ -229,9 +222,14 @@ def read_parquet(source: Source, request: Request) -> Reading:
         names = table.schema_arrow.names
         columns = Columns(names, request)
         for number, cells in enumerate(_parquet_rows(table, file, {place: names[place] for place in columns.used}), 1):
-            if record := columns.record(cells):
-                for place in columns.items:
-                    _check_item(cells[place], names[place], number, alone=not columns.several)
+            record = columns.record(cells)
+            for place in columns.items if record else ():
+                if cells[place] is None:
+                    cause = f"row {number} has no value for {names[place]!r}"
+                    raise ReadError(cause, "drop such rows, or fill them with empty text")
+                if not (columns.several or isinstance(cells[place], str | bytes | list)):
+                    cause = f"the {names[place]!r} of row {number} is {shown(cells[place])}, not text or a list"
+                    raise ReadError(cause, "change $column")
             yield record
     except (arrow.ArrowException, OSError) as error:
         cause = str(error).partition("\n")[0]
@@ -246,10 +244,3 @@ def _parquet_rows(table: Any, file: IO[bytes], names: dict[int, str]) -> Iterato
         check_expansion(unpacked := unpacked + batch.nbytes, size, way_out)  # a repeated value is stored only once
         for values in zip(*(batch.column(name).to_pylist() for name in names.values()), strict=True):
             yield dict(zip(names, values, strict=True))
-
-
-def _check_item(value: Any, name: str, number: int, alone: bool) -> None:
-    if value is None:
-        raise ReadError(f"row {number} has no value for {name!r}; drop such rows, or fill them with empty text")
-    if alone and not isinstance(value, str | bytes | list):
-        raise ReadError(f"the {name!r} of row {number} is {shown(value)}, not text or a list", "change $column")
