@@ -94,9 +94,7 @@ SEAMS = {
     "formats.reading": "ALWAYS_FITS BATCH_BYTES available_memory",
     "formats.sources": "ALWAYS_UNPACKED BLOCK LARGEST_WHOLE LONGEST_LINE",
     "formats.spreadsheets": "MOST_CELLS",
-    "cli.commands": "write_table",
     "cli.dna": "BATCH_BASES",
-    "cli.output": "write_table",
     "cli.serving": "read_record_batches",
 }
 

@@ -25,6 +25,7 @@ from gapkernel.cli.messages import command, name_items, note, timed
 from gapkernel.cli.output import MATRICES, Output, number_cells, output_flags, text_cell
 from gapkernel.core.errors import MisreadWarning
 from gapkernel.core.options import Options
+from gapkernel.explain.explanation import terminal
 from gapkernel.tiles.store import store_matrix
 
 PACKAGES = (
@@ -116,8 +117,6 @@ def gram(extend: bool, **flags: Any) -> None:
 @click.option("--color/--no-color", default=None, help="Shade the text, or put bars under it.  [on a terminal]")
 def explain(s: str, t: str, top: int, color: bool | None, **flags: Any) -> None:
     """Why the texts or bracketed trees S and T are alike."""
-    from gapkernel.explain.explanation import terminal
-
     name_items("X", lambda _: "S")
     name_items("Y", lambda _: "T")
     s, t = normalised([s, t], flags)

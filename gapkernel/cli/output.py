@@ -18,9 +18,10 @@ from typing import Any, TextIO
 import click
 import numpy as np
 from click import Choice, Option
+from wcwidth import wcswidth
 
 from gapkernel.core.files import claimed, writing
-from gapkernel.printable import cells, printable
+from gapkernel.printable import printable
 
 TABLES, MATRICES = ("csv", "tsv"), ("npy", "zarr", "csv", "tsv", "libsvm")
 MOST_ROWS = 20  # on a terminal
@@ -174,9 +175,10 @@ def table_preview(rows: Rows, most: int = MOST_ROWS, room: int = 40, columns: in
     """The header and up to `most` rows of so many `columns`, with decimals rounded and other text cut to its `room`."""
     start = list(islice(rows, most + 2))  # one more than is shown, to see if any are left
     table = [[_fitted(row[0], room), *(_rounded(cell, room) for cell in row[1:columns])] for row in start[: most + 1]]
-    widths = [max(map(cells, column)) for column in zip(*table, strict=True)]
+    widths = [max(map(wcswidth, column)) for column in zip(*table, strict=True)]
     lines = [
-        "  ".join(text + " " * (width - cells(text)) for text, width in zip(row, widths, strict=True)) for row in table
+        "  ".join(text + " " * (width - wcswidth(text)) for text, width in zip(row, widths, strict=True))
+        for row in table
     ]
     whole = (len(table), len(table[0])) == (len(start), len(start[0]))
     return "\n".join(map(str.rstrip, lines)) + ("" if whole else "\n… pass --out FILE, or --out -, for all of it")
@@ -191,8 +193,8 @@ def _rounded(cell: str, room: int) -> str:
 
 def _fitted(item: str, room: int) -> str:
     text = printable(item[: 4 * room])
-    if cells(text) <= room:
+    if wcswidth(text) <= room:
         return text
-    while cells(text) >= room:
+    while wcswidth(text) >= room:
         text = text[:-1]
     return text + "…"

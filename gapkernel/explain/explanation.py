@@ -7,10 +7,11 @@ from html import escape
 from typing import Any, NamedTuple
 
 import numpy as np
+from wcwidth import wcswidth
 
 from gapkernel.encoding.sequences import Token
 from gapkernel.extras import require
-from gapkernel.printable import cells, printable
+from gapkernel.printable import printable
 
 POSITIVE, NEGATIVE = (245, 130, 32), (66, 146, 230)  # orange and blue, both light enough for black text
 BARS = " ▁▂▃▄▅▆▇█"
@@ -103,13 +104,13 @@ def wrapped(words: list[Word], gap: int, width: int) -> list[list[Word]]:
     lines: list[list[Word]] = [[]]
     used = 0
     for word in words:
-        if lines[-1] and used + cells(word.text) > width:
+        if lines[-1] and used + wcswidth(word.text) > width:
             line = lines[-1]
             cut = next((i for i in range(len(line), len(line) * 2 // 3, -1) if line[i - 1].text == " "), len(line))
             lines[-1:] = line[:cut], line[cut:]
-            used = sum(cells(moved.text) + gap for moved in lines[-1])
+            used = sum(wcswidth(moved.text) + gap for moved in lines[-1])
         lines[-1].append(word)
-        used += cells(word.text) + gap
+        used += wcswidth(word.text) + gap
     return lines
 
 
@@ -158,7 +159,7 @@ def _painted(word: Word) -> str:
 
 def _bar(word: Word) -> str:
     height = round(word.shade * (len(BARS) - 1))
-    return ("−" if height < 0 else BARS[height]) * cells(word.text)
+    return ("−" if height < 0 else BARS[height]) * wcswidth(word.text)
 
 
 def _figure(explanation: Explanation) -> Any:
@@ -189,7 +190,7 @@ def _draw_text(ax: Any, lines: list[list[Word]], gap: int) -> None:
         x = 0
         for word in line:
             text = shortened(word.text, COLUMNS)
-            width = cells(text)
+            width = wcswidth(text)
             shades[y, x : x + width] = word.shade
             ax.text(x + width / 2, y + 0.72, text, family="monospace", size=10, ha="center", clip_on=True, **TEXT)
             x += width + gap

@@ -1,3 +1,4 @@
+import pickle
 import re
 import shutil
 import subprocess
@@ -119,6 +120,7 @@ def test_every_parameter_has_a_flag_with_help(command):
     ("command", "message"),
     [
         ("gram missing.csv", "missing.csv: No such file"),
+        ("gram 'a; skip=2 $skip.csv'", r"a; skip=2 \$skip.csv: No such file"),
         ("gram title.csv", "under a title.*; pass --skip 1, or .* with --column$"),
         ("gram other.csv", "only 'a=1', 'Body'; choose one with --column, or pass --no-header if"),
         ("gram words.csv --encoding utf-32", "--encoding cp1252"),
@@ -150,6 +152,12 @@ def test_an_error_is_one_line_and_changes_nothing(run, command, message):
     result = run(command, status=1)
     assert re.fullmatch(f"Error: .*{message}.*", result.stderr.removesuffix("\n")), result.stderr
     assert result.stdout == "" and {path.name: path.read_text() for path in Path().iterdir()} == FILES
+
+
+def test_an_error_keeps_its_arguments_on_the_way_from_another_process():
+    with pytest.raises(ValueError, match="pass skip=1, or") as raised:
+        gk.read("title.csv")
+    assert pickle.loads(pickle.dumps(raised.value)).args[0].parts[2] == {"skip": 1}
 
 
 def test_a_dry_run_of_nearest_counts_no_matrix(run):

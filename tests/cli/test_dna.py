@@ -1,17 +1,14 @@
 """From peaks and a VCF file to variant scores and a track, on a small generated genome."""
 
 import gzip
-import shlex
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from Bio import bgzf
-from click.testing import CliRunner
 
 import gapkernel as gk
-from gapkernel.cli import main
 from gapkernel.formats import ReadError
 
 MOTIF, WIDTH, LENGTH = "TGACTCAGC", 40, 6
@@ -37,20 +34,12 @@ FASTA = "".join(
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, seams):
-    monkeypatch.chdir(tmp_path)
+def run(run, seams):
     seams.set(BATCH_BASES=250)
     Path("genome.fa").write_text(FASTA)
     items = [CHR1[start : start + WIDTH] for start in range(30, 630, 50)]
     kernel = gk.LSGKM(LENGTH, informative=4, mismatches=2)
     gk.Model(kernel, items, np.resize([-1, 1], len(items)), 0.3, [-1, 1]).save("m.model")
-
-    def run(command, status=0, input=None):
-        result = CliRunner().invoke(main, shlex.split(command), input=input, catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        result.rows = [line.split("\t") for line in result.stdout.splitlines()]
-        return result
-
     return run
 
 

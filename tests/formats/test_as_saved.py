@@ -106,9 +106,10 @@ def bgzipped(*blocks):
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress], ids=["gz", "bz2", "xz"])
-def test_every_stream_of_an_archive_is_read_or_it_is_refused(read, pack):
+def test_every_stream_of_an_archive_is_read_or_it_is_refused(read, seams, pack):
+    seams.set(BLOCK=2**12)
     first, second = pack(FIRST), pack(SECOND)
-    for padding in (b"", b"\0" * 4, b"\0" * 2**19):
+    for padding in (b"", b"\0" * 4, b"\0" * 2**15):
         assert read("a.fa", first + padding + second + padding).ids == ["a", "b"]
     for place in range(len(second)):
         for damaged in (second[: place + 1][: len(second) - 1], second[:place] + b"?" + second[place + 1 :]):
