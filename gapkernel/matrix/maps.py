@@ -1,10 +1,12 @@
-"""The choice of a product's route, and the feature map of a normalised or scaled kernel."""
+"""The choice of a product's route, and the feature map of a sum, a multiple or a normalised kernel."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +14,9 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.core.engine import MakeEngine
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
-from gapkernel.core.options import Options
+from gapkernel.core.options import Options, ParameterPath
 from gapkernel.encoding.collection import Encoded
+from gapkernel.encoding.operands import operand_of
 from gapkernel.matrix.lazy import LazyMatrix, PairMap, Workload
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.norms import inverse_norms
@@ -33,7 +36,7 @@ def choose_route(raw_map: Callable[[], FeatureMap | None], norms: MakeEngine | N
     features = raw_map() if allowed else None
     if features is None or features.bytes > (options.max_memory or np.inf):
         return tiled
-    features = ScaledMap(features, norms=norms) if norms else features
+    features = SumMap([((), features)], features.items, features.options, norms=norms) if norms else features
     if workload is None or options.engine == "features":
         return features
     return min(tiled, features, key=lambda route: route_seconds(route, rows, workload))
@@ -62,35 +65,58 @@ def _setup_seconds(route: FeatureMap, columns: int) -> float:
     return route.setup_seconds + columns * route.weight_bytes * COSTS.weight_byte
 
 
-class ScaledMap(FeatureMap):
-    """Another map with each item's row multiplied by `factor`, and divided by its norm if `norms` gives an engine."""
+class SumMap(FeatureMap):
+    """The maps of one or more terms side by side, each with the path to its term, such as ("k1", "k2").
 
-    def __init__(self, raw: FeatureMap, factor: float = 1.0, norms: MakeEngine | None = None) -> None:
-        super().__init__(raw.items, raw.options)
-        self.raw, self.scaling = raw, Scaling(factor, norms)
-        self.route, self.product_seconds, self.fold_share = raw.route, raw.product_seconds, raw.fold_share
-        self.bytes, self.weight_bytes, self.solver_share = raw.bytes, raw.weight_bytes, raw.solver_share
-        self.kind, self.setup_seconds = raw.kind, raw.setup_seconds + self.scaling.seconds(raw.items, raw.options)
+    Each item's row is multiplied by `factor`, and divided by its norm if `norms` gives an engine.
+    """
+
+    def __init__(
+        self,
+        terms: list[tuple[ParameterPath, FeatureMap]],
+        items: Encoded,
+        options: Options,
+        factor: float = 1.0,
+        norms: MakeEngine | None = None,
+    ) -> None:
+        super().__init__(items, options)
+        self.terms, self.maps, self.scaling = terms, [term for _, term in terms], Scaling(factor, norms)
+        self.route = " + ".join(dict.fromkeys(term.route for term in self.maps))
+        self.setup_seconds = sum(term.setup_seconds for term in self.maps) + self.scaling.seconds(items, options)
+        self.product_seconds = sum(term.product_seconds for term in self.maps)
+        folding = sum(term.fold_share * term.product_seconds for term in self.maps)
+        self.fold_share = folding / (self.product_seconds or 1)
+        self.solver_share = max(term.solver_share for term in self.maps)
+        self._count_bytes()
+
+    def _count_bytes(self) -> None:
+        self.bytes = sum(term.bytes for term in self.maps)
+        self.weight_bytes = sum(term.weight_bytes for term in self.maps)
 
     def ready(self, scale: Wide) -> bool:
-        built = self.raw.ready(self.scaling(self.items, scale, self.options))
-        self.bytes, self.weight_bytes = self.raw.bytes, self.raw.weight_bytes
+        scale = self.scaling(self.items, scale, self.options)
+        built = all(term.ready(scale) for term in self.maps)
+        self._count_bytes()
         return built
 
     def columns_seconds(self, columns: int) -> float:
-        return self.raw.columns_seconds(columns)
+        return sum(term.columns_seconds(columns) for term in self.maps)
 
     def score_seconds(self, rows: Encoded, columns: int) -> float:
-        return self.raw.score_seconds(rows, columns) + self.scaling.seconds(rows, self.options)
+        scoring = sum(term.score_seconds(operand_of(rows, path), columns) for path, term in self.terms)
+        return scoring + self.scaling.seconds(rows, self.options)
 
     def fold(self, V: np.ndarray) -> FeatureWeights:
-        return ScaledWeights(self.raw.fold(V), self.scaling)
+        return SumWeights([(path, term.fold(V)) for path, term in self.terms], self.scaling)
 
     def product(self, V: np.ndarray) -> np.ndarray:
-        return self.raw.product(V)
+        return reduce(add, (term.product(V) for term in self.maps))
 
     def sparse_rows(self) -> csr_array | None:
-        return self.raw.sparse_rows()
+        from scipy.sparse import hstack
+
+        rows = [term.sparse_rows() for term in self.maps]
+        return None if any(own is None for own in rows) else rows[0] if len(rows) == 1 else hstack(rows, format="csr")
 
 
 @dataclass(frozen=True)
@@ -108,15 +134,33 @@ class Scaling:
 
 
 @dataclass(frozen=True, eq=False)
-class ScaledWeights(FeatureWeights):
-    raw: FeatureWeights
+class SumWeights(FeatureWeights):
+    terms: list[tuple[ParameterPath, FeatureWeights]]
     scaling: Scaling
 
+    @property
+    def raw(self) -> FeatureWeights:
+        """For a normalised kernel, the weights of its one term, which is the raw kernel."""
+        return self.terms[0][1]
+
     def scores(self, items: Encoded, scale: Wide, options: Options) -> np.ndarray:
-        return self.raw.scores(items, self.scaling(items, scale, options), options)
+        scale = self.scaling(items, scale, options)
+        return reduce(add, (term.scores(operand_of(items, path), scale, options) for path, term in self.terms))
 
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]] | None:
-        return self.raw.top_features(k)
+        features = []
+        for path, term in self.terms:
+            if (own := term.top_features(k)) is None:
+                return None
+            features += [(qualified(name, path) if len(self.terms) > 1 else name, weights) for name, weights in own]
+        return sorted(features, key=lambda feature: -np.abs(feature[1]).max())[:k]
+
+
+def qualified(name: Any, path: ParameterPath) -> Any:
+    """A term's feature as its sum names it: ("k1", ("k2", name)) for the path ("k1", "k2")."""
+    for operand in reversed(path):
+        name = operand, name
+    return name
 
 
 def _for_norms(make: MakeEngine, items: Encoded, options: Options) -> Any:

@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import threading
+from traceback import walk_stack
 
 import numpy as np
 import pandas as pd
@@ -29,11 +30,16 @@ def test_a_chain_of_300_kernels_computes_and_pickles(combine):
     np.testing.assert_allclose(copy.gram(X), expected, atol=1e-11 * expected.max())
 
 
-def test_sums_and_products_may_alternate_to_the_greatest_depth():
-    kernel = gk.Substring(1)
-    for _ in range(175):
-        kernel = (kernel + 1) * 0.5
-    assert kernel.pair("a", "b") == pytest.approx(1)
+def test_each_level_of_an_expression_adds_two_calls_so_that_the_deepest_fits_the_stack():
+    def deepest_call(levels):
+        depths = []
+        kernel = gk.Pairwise(lambda s, t: depths.append(len(list(walk_stack(None)))) or 1)
+        for _ in range(levels // 2):
+            kernel = (kernel + 1) * 0.5
+        assert kernel.pair("a", "b") == pytest.approx(1)
+        return max(depths)
+
+    assert deepest_call(16) - deepest_call(6) <= 2 * 10
 
 
 @pytest.mark.parametrize(("grow", "limit"), [(lambda k: k * k, "20,000 parts"), (lambda k: k + 1, "350 operations")])

@@ -1,16 +1,16 @@
-"""The features of the algebra: a sum's maps side by side, a constant's one feature, and a product's conjunctions."""
+"""The features of the algebra: those of a sum's terms, a constant's one feature, and a product's conjunctions."""
 
 from __future__ import annotations
 
 import hashlib
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options, ParameterPath
 from gapkernel.encoding.collection import Encoded
 from gapkernel.encoding.operands import operand_of
@@ -18,11 +18,11 @@ from gapkernel.engines.custom import FeatureRows, FeatureRowsMap
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed
 from gapkernel.matrix.lazy import LazyMatrix, PairMap
-from gapkernel.matrix.maps import ScaledMap
+from gapkernel.matrix.maps import SumMap, qualified
 from gapkernel.numerics.wide import Wide, in_range
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    pass
 
 MOST_ENTRIES = 5 * 10**7  # conjunctions, over all items
 
@@ -46,8 +46,7 @@ class Linear(NamedTuple):
             routes.append((path, route))
         if all(isinstance(route, PairMap | ConstantMap) for _, route in routes):
             return None
-        whole = SumMap(routes, matrix.columns, matrix.options)
-        return whole if self.factor == 1 else ScaledMap(whole, math.sqrt(self.factor))
+        return SumMap(routes, matrix.columns, matrix.options, factor=math.sqrt(self.factor))
 
     def features(self, items: Encoded, scale: Wide) -> Listed:
         from scipy.sparse import hstack
@@ -68,77 +67,6 @@ class Linear(NamedTuple):
                 own = hashed if len(self.terms) > 1 else seed
                 total = total + kernel._sketch(operand_of(items, path), dim, own, options)
             return in_range(total * np.sqrt(np.float64(self.factor)), options.dtype)
-
-
-def qualified(name: Any, path: ParameterPath) -> Any:
-    """A term's feature as its sum names it: ("k1", ("k2", name)) for the path ("k1", "k2")."""
-    for operand in reversed(path):
-        name = operand, name
-    return name
-
-
-class SumMap(FeatureMap):
-    """The maps of a sum's terms, side by side."""
-
-    def __init__(self, terms: list[tuple[ParameterPath, FeatureMap]], items: Encoded, options: Options) -> None:
-        super().__init__(items, options)
-        self.paths, self.maps = [path for path, _ in terms], [term for _, term in terms]
-        self.route = " + ".join(dict.fromkeys(term.route for term in self.maps))
-        self.setup_seconds = sum(term.setup_seconds for term in self.maps)
-        self.product_seconds = sum(term.product_seconds for term in self.maps)
-        folding = sum(term.fold_share * term.product_seconds for term in self.maps)
-        self.fold_share = folding / (self.product_seconds or 1)
-        self.solver_share = max(term.solver_share for term in self.maps)
-        self._count_bytes()
-
-    def _count_bytes(self) -> None:
-        self.bytes = sum(term.bytes for term in self.maps)
-        self.weight_bytes = sum(term.weight_bytes for term in self.maps)
-
-    def ready(self, scale: Wide) -> bool:
-        built = all(term.ready(scale) for term in self.maps)
-        self._count_bytes()
-        return built
-
-    def columns_seconds(self, columns: int) -> float:
-        return sum(term.columns_seconds(columns) for term in self.maps)
-
-    def score_seconds(self, rows: Encoded, columns: int) -> float:
-        terms = zip(self.paths, self.maps, strict=True)
-        return sum(term.score_seconds(operand_of(rows, path), columns) for path, term in terms)
-
-    def fold(self, V: np.ndarray) -> FeatureWeights:
-        return SumWeights(self.paths, [term.fold(V) for term in self.maps])
-
-    def product(self, V: np.ndarray) -> np.ndarray:
-        return sum((term.product(V) for term in self.maps), np.zeros(V.shape))
-
-    def sparse_rows(self) -> csr_array | None:
-        from scipy.sparse import hstack
-
-        rows = [term.sparse_rows() for term in self.maps]
-        return None if any(own is None for own in rows) else rows[0] if len(rows) == 1 else hstack(rows, format="csr")
-
-
-@dataclass(frozen=True, eq=False)
-class SumWeights(FeatureWeights):
-    paths: list[ParameterPath]
-    terms: list[FeatureWeights]
-
-    def scores(self, items: Any, scale: Wide, options: Options) -> np.ndarray:
-        found = [
-            term.scores(operand_of(items, path), scale, options)
-            for path, term in zip(self.paths, self.terms, strict=True)
-        ]
-        return np.sum(found, axis=0)
-
-    def top_features(self, k: int) -> list[tuple[Any, np.ndarray]] | None:
-        features = []
-        for path, term in zip(self.paths, self.terms, strict=True):
-            if (own := term.top_features(k)) is None:
-                return None
-            features += [(qualified(name, path) if len(self.terms) > 1 else name, weights) for name, weights in own]
-        return sorted(features, key=lambda feature: -np.abs(feature[1]).max())[:k]
 
 
 class ConstantFeature(FeatureRows):
