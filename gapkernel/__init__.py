@@ -24,8 +24,7 @@ from gapkernel.kernels.substring import Substring
 from gapkernel.kernels.subtree import Subtree
 from gapkernel.kernels.weighted_degree import WeightedDegree
 from gapkernel.matrix.plan import Plan
-from gapkernel.models.loading import load
-from gapkernel.models.model import Model
+from gapkernel.models.model import Model, load
 
 if TYPE_CHECKING:
     from gapkernel.matrix.operator import KernelMatrix

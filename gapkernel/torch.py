@@ -25,7 +25,7 @@ from gapkernel.encoding.collection import as_items
 from gapkernel.encoding.sequences import Token, Tokenizer, check_tokenizer, encode_sequences
 from gapkernel.extras import require
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.value import fitted_ranges, numbers_of
+from gapkernel.kernels.value import fitted_ranges, numbers_of, with_numbers
 from gapkernel.matrix.gradients import JET_ENTRIES, weighted_diagonal_gradient, weighted_gradient
 
 if TYPE_CHECKING:
@@ -119,9 +119,9 @@ class GPKernel(gpytorch.kernels.Kernel):
             raise TypeError(f"GPKernel takes a kernel of gapkernel's and a TokenCodes, not {given}")
         self.codes, self._start = codes, _with_tokenizer(kernel, codes.tokenizer)
         self._ranges = fitted_ranges(kernel, bounds, fixed)
-        self._fitted = np.concatenate([[], *(numbers_of(kernel.parameters[path]) for path in self._ranges)]) > 0
+        self._fitted = numbers_of(kernel, self._ranges) > 0
         for path, (low, high) in self._ranges.items():
-            values = numbers_of(kernel.parameters[path])
+            values = numbers_of(kernel, [path])
             values = values[values > 0]
             if not (low < high and low <= values.min() and values.max() <= high):
                 raise ValueError(
@@ -173,12 +173,9 @@ class GPKernel(gpytorch.kernels.Kernel):
         }
 
     def _at(self, present: dict[str, torch.Tensor]) -> Kernel:
-        changes, starts = {}, self._start.parameters
-        for path, found in present.items():
-            high, values = self._ranges[path][1], numbers_of(start := starts[path])
-            values[values > 0] = [high if high < value < high * (1 + ROUNDING) else value for value in found.tolist()]
-            changes[path] = dict(zip(start, values.tolist(), strict=True)) if isinstance(start, Mapping) else values[0]
-        return self._start.replace(**changes)
+        highs = ((value, self._ranges[path][1]) for path, values in present.items() for value in values.tolist())
+        numbers = [high if high < value < high * (1 + ROUNDING) else value for value, high in highs]
+        return with_numbers(self._start, present, numbers)
 
     def _distinct(self, *inputs: torch.Tensor) -> tuple[list[Any], list[np.ndarray]]:
         """The distinct items of these tensors, and for each row of each tensor the number of its item."""

@@ -149,7 +149,7 @@ class Input(Records):
         return self
 
     def prepared(self, kernel: Kernel) -> Prepared:
-        return Prepared(kernel, self.items, kernel._encoded(self.named("X").items, "X"))
+        return kernel._prepared(self.named("X").items, "X")
 
     def taken(self, places: np.ndarray) -> Input:
         """The records at these places."""

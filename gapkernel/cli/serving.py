@@ -22,8 +22,7 @@ from gapkernel.explain.explanation import feature_name
 from gapkernel.kernels.algebra import leaves
 from gapkernel.kernels.base import Prepared
 from gapkernel.kernels.lsgkm import BASES
-from gapkernel.models.loading import load
-from gapkernel.models.model import Model, best_classes, count_outputs
+from gapkernel.models.model import Model, best_classes, count_outputs, load
 from gapkernel.models.positions import check_sequence, tokenized
 
 MODEL = Argument(["model"])
@@ -155,7 +154,7 @@ def _attributions(model: Model, batch: Prepared, hypothetical: bool, symbols: Se
         return
     for _, run in groupby(range(len(items)), lambda place: len(items[place])):
         places = np.array(list(run))
-        some = Prepared(batch.kernel, [items[place] for place in places], batch.encoded.take(places))
+        some = batch._take(places)
         yield from model.hypothetical(some)
 
 

@@ -432,6 +432,12 @@ class Kernel(Hooks):
             return self._encode(as_items(collection, name), name)
         return collection.encoded if collection.kernel._key() == self._key() else self._encode(collection.items, name)
 
+    def _prepared(self, collection: Collection, name: str, copy: bool = False) -> Prepared:
+        """The items, or with `copy` a snapshot of them, beside their encoding. Norms wait until they are needed."""
+        items = collection.items if isinstance(collection, Prepared) else as_items(collection, name)
+        items = snapshot(items) if copy else items
+        return Prepared(self, items, self._encoded(collection if isinstance(collection, Prepared) else items, name))
+
     def _sides(self, X: Collection, Y: Collection | None) -> tuple[Encoded, Encoded]:
         rows = self._encoded(X, "X")
         columns = rows if Y is None or Y is X else self._encoded(Y, "Y")
@@ -499,6 +505,12 @@ class Prepared:
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.items)
+
+    def _take(self, indices: np.ndarray) -> Prepared:
+        """The items at these positions, in a collection of the same kind."""
+        items: Any = getattr(self.items, "iloc", self.items)
+        chosen = items[indices] if is_table(self.items) else [items[index] for index in indices.tolist()]
+        return Prepared(self.kernel, chosen, self.encoded.take(indices))
 
     def __repr__(self) -> str:
         return f"<{len(self):,} items prepared for {self.kernel!r}>"

@@ -7,7 +7,7 @@ returns the value in its plain Python type.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from numbers import Integral, Real
@@ -219,6 +219,18 @@ def fitted_ranges(kernel: KernelLike, bounds: Any, fixed: Any) -> dict[str, tupl
     return {path: ranges[path] for path in paths if path not in fixed and parameters[path]}
 
 
-def numbers_of(parameter: Any) -> np.ndarray:
-    """A continuous parameter's one value, or the weights of a dict."""
-    return np.array(list(parameter.values()) if isinstance(parameter, Mapping) else [parameter], np.float64)
+def numbers_of(kernel: Value, paths: Iterable[str]) -> np.ndarray:
+    """The numbers under these continuous paths, end to end: a parameter's one value, or the weights of a dict."""
+    values = map(kernel.parameters.__getitem__, paths)
+    return np.array([n for value in values for n in (value.values() if isinstance(value, Mapping) else [value])], float)
+
+
+def with_numbers(kernel: Any, paths: Iterable[str], numbers: Iterable[float]) -> Any:
+    """The kernel with `numbers` in place of those under the `paths`. A weight of 0 stays 0, and takes no number."""
+    supply, old, new = iter(numbers), kernel.parameters, {}
+    for path in paths:
+        weights = old[path]
+        new[path] = (
+            {n: w and next(supply) for n, w in weights.items()} if isinstance(weights, Mapping) else next(supply)
+        )
+    return kernel.replace(**new)

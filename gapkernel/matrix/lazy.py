@@ -361,16 +361,22 @@ class ItemWeights(FeatureWeights):
         return self.map.times(self.weights, items, scale, options)
 
 
-def checked_vectors(given: Any, columns: int) -> np.ndarray:
+def checked_numbers(given: Any, name: str) -> np.ndarray:
+    """An argument as an array of finite, real numbers."""
     if np.ma.is_masked(given):
-        raise ValueError("V has masked entries, whose hidden values would be used; pass V.filled(0) to leave them out")
-    V = np.asarray(given)
-    if V.dtype.kind not in "biuf":
-        raise TypeError(f"V must be a dense array of real numbers, not {type(given).__name__} of {V.dtype}")
-    if V.ndim not in (1, 2) or len(V) != columns:
-        raise ValueError(
-            f"V must have a row for each item of Y, so shape ({columns},) or ({columns}, m), not {V.shape}"
-        )
-    for row, *_ in np.argwhere(~np.isfinite(V))[:1]:
-        raise ValueError(f"row {row} of V holds NaN or infinity; V must be finite")
+        raise ValueError(f"{name} has masked entries, whose hidden values would be used; pass {name}.filled(0)")
+    if (numbers := np.asarray(given)).dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a dense array of real numbers, not {type(given).__name__} of {numbers.dtype}")
+    for row, *_ in np.argwhere(~np.isfinite(np.atleast_1d(numbers)))[:1]:
+        raise ValueError(f"row {row} of {name} holds NaN or infinity; it must be finite")
+    return numbers
+
+
+def checked_vectors(given: Any, count: int, name: str = "V") -> np.ndarray:
+    """The same, for a weight or a row of weights for each of `count` items."""
+    V = checked_numbers(given, name)
+    if V.ndim not in (1, 2) or len(V) != count:
+        way_out = "; pass the transpose" if V.shape[1:] == (count,) else ""
+        shapes = f"({count},) or ({count}, m)"
+        raise ValueError(f"{name} must have a row for each item, so shape {shapes}, not {V.shape}{way_out}")
     return V

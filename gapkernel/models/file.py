@@ -12,6 +12,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -27,17 +28,26 @@ from gapkernel.encoding.sequences import plain_token
 from gapkernel.encoding.similarity import Similarity
 from gapkernel.encoding.trees import Tree, as_tree
 from gapkernel.formats.records import ReadError
-from gapkernel.formats.sources import check_expansion
-from gapkernel.kernels.base import Kernel, Prepared
+from gapkernel.formats.sources import ZIP, Source, check_expansion
+from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.value import CLASSES
 from gapkernel.models.items import Columns, as_read
-from gapkernel.models.lsgkm_file import ModelFileError, is_lsgkm_name, write_lsgkm
+from gapkernel.models.lsgkm_file import (
+    OPENING,
+    TABLE_OPENING,
+    is_lsgkm_name,
+    read_lsgkm,
+    read_window_weights,
+    write_lsgkm,
+)
 
 # The format's number is raised only by a change that an earlier release would misread without noticing. A model that
 # has none of the parts that format 2 added is still written as format 1, which every release reads.
 FORMAT = 2
 DESCRIPTION, NUMBERS = "model.json", "numbers.bin"
 PARTS = ("kernel", "items", "weights", "bias", "classes")
-ADDED_PARTS = ("multilabel", "calibration", "reading")
+ADDED_PARTS: dict[str, Any] = {"multilabel": False, "calibration": None, "reading": {}}  # with their defaults
+GZIP, PICKLE = b"\x1f\x8b", b"\x80"  # how such files start
 CHUNK = 2**22  # bytes that are compressed at a time, so that Ctrl-C is heard
 PLAIN = {type(None), bool, int, float, str}
 EXACT = {list, tuple, set, frozenset, dict, bytes, np.ndarray, Tree, Columns}  # these too return as what they were
@@ -45,18 +55,16 @@ NESTED_KERNELS = 20  # a kernel deeper than this in an expression is listed apar
 NUMERIC = "biuf"  # the kinds of array that are stored as bytes
 
 
-def write_model(
-    path: str | os.PathLike[str], items: Prepared, weights: np.ndarray, bias: Any, classes: Any, **added: Any
-) -> None:
-    """`added` has those of ADDED_PARTS that the model uses. A name that ends in .model.txt gets LS-GKM's format."""
+def write_model(path: str | os.PathLike[str], model: dict[str, Any]) -> None:
+    """`model` has the arguments of `Model`, with prepared items. A name ending in .model.txt gets LS-GKM's format."""
     if is_lsgkm_name(path):
-        return write_lsgkm(path, items, weights, bias, classes, **added)
-    writer = Writer()
-    written: dict[str, Any] = {"kernel": writer.write(items.kernel)}
+        return write_lsgkm(path, model)
+    writer, items = Writer(), model["items"]
+    written = {"kernel": writer.write(items.kernel)}
     writer.exact = "function" in writer.functions  # our kernels read a named tuple as a tuple, but a user's may not
-    parts = as_read(items.kernel, items.items), weights, bias, classes
-    written |= zip(PARTS[1:], map(writer.write, parts), strict=True)
-    written |= {part: writer.write(added[part]) for part in ADDED_PARTS if part in added}
+    written["items"] = writer.write(as_read(items.kernel, items.items))
+    added = [part for part, default in ADDED_PARTS.items() if not np.array_equal(model[part], default)]
+    written |= {part: writer.write(model[part]) for part in (*PARTS[2:], *added)}
     if writer.operands:
         written["operands"] = writer.operands
     functions = {  # names to remind the user, by which nothing is ever looked up
@@ -80,17 +88,35 @@ def write_model(
                     member.write(content[start : start + CHUNK])
 
 
-def read_model(file: IO[bytes], functions: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `Model`. `functions` has what was passed for each parameter that may hold a function."""
+def read_model(source: Source, functions: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `Model`, whichever program wrote the file. `functions` has those that `load` was given."""
+    stored = source.stored.peek()
+    if stored.startswith(ZIP):
+        return _read_archive(source.stored, functions)
+    if any(opening.startswith(stored) for opening in (ZIP, GZIP, OPENING.encode())):
+        raise ReadError(f"it is {'cut off' if stored else 'empty'}; copy it again")
+    start = source.binary.peek().decode("utf-8-sig", "replace").replace("\r\n", "\n").lstrip()
+    if start.startswith(OPENING) or re.match(TABLE_OPENING, start):
+        for name in (name for name, given in functions.items() if given is not None):
+            raise TypeError(f"a model of LS-GKM's or deltaSVM's has no {name}; leave out {name}=")
+        return read_lsgkm(source) if start.startswith(OPENING) else read_window_weights(source)
+    if start.startswith(ZIP.decode()):
+        raise ReadError("it is a zip archive that was packed again; unpack it")
+    if stored.startswith(PICKLE):
+        raise ReadError("it looks like a pickle, which could run any code; write models with Model.save")
+    raise ReadError("it is neither a gapkernel model nor one of LS-GKM's or deltaSVM's")
+
+
+def _read_archive(file: IO[bytes], functions: Mapping[str, Any]) -> dict[str, Any]:
     with _checked(), zipfile.ZipFile(file) as archive:
         # Reading a member stops at the size that it declares. Our own packing shrinks nothing more than 230 times.
         unpacked = sum(member.file_size for member in archive.infolist())
         check_expansion(unpacked, file.seek(0, os.SEEK_END), "zip its two files again without compression")
         description = json.loads(_member(archive, DESCRIPTION)) if DESCRIPTION in archive.namelist() else None
         if not (isinstance(description, dict) and "gapkernel_model" in description):
-            raise ModelFileError("it is a zip archive, but not a gapkernel model")
+            raise ReadError("it is a zip archive, but not a gapkernel model")
         if (found := description["gapkernel_model"]) > FORMAT:
-            raise ModelFileError(f"it has format {found}, and this release reads up to {FORMAT}; upgrade gapkernel")
+            raise ReadError(f"it has format {found}, and this release reads up to {FORMAT}; upgrade gapkernel")
         numbers = _member(archive, NUMBERS)
         needed = {parameter: list(map(str, names)) for parameter, names in description["functions"].items()}
     reader = Reader(numbers, {name: _matched(name, needed.get(name, []), given) for name, given in functions.items()})
@@ -100,13 +126,12 @@ def read_model(file: IO[bytes], functions: Mapping[str, Any]) -> dict[str, Any]:
         present = [*PARTS, *(part for part in ADDED_PARTS if part in description)]
         parts, tokens = {part: reader.read(description[part]) for part in present}, description["tokens_sha256"]
     if tokens is not None:
-        encoded = parts["kernel"]._encoded(parts["items"], "items")
-        if encoded.fingerprint().hex() != tokens:
+        parts["items"] = parts["kernel"]._prepared(parts["items"], "items")
+        if parts["items"].encoded.fingerprint().hex() != tokens:
             raise ValueError(
                 f"this tokenizer splits the model's items otherwise than the one that it was saved with; "
                 f"pass that one, which was {' and '.join(needed['tokenizer'])}"
             )
-        parts["items"] = Prepared(parts["kernel"], parts["items"], encoded)
     return parts
 
 
@@ -115,12 +140,12 @@ def _checked() -> Iterator[None]:
     """Give one error for whatever a damaged file makes the zip reader, the JSON reader or a constructor raise."""
     try:
         yield
-    except (ModelFileError, ReadError):
+    except ReadError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
-        raise ModelFileError(f"it is cut off or damaged ({error}); copy it again") from None
+        raise ReadError(f"it is cut off or damaged ({error}); copy it again") from None
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError) as error:
-        raise ModelFileError(f"it is damaged ({type(error).__name__}: {error})") from None
+        raise ReadError(f"it is damaged ({type(error).__name__}: {error})") from None
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
@@ -142,8 +167,8 @@ def _matched(parameter: str, names: list[str], given: Any) -> list[Callable[...,
     return functions
 
 
-def _unknown(thing: str) -> ModelFileError:
-    return ModelFileError(f"it holds {thing}, which this release does not know; upgrade gapkernel")
+def _unknown(thing: str) -> ReadError:
+    return ReadError(f"it holds {thing}, which this release does not know; upgrade gapkernel")
 
 
 class Writer:
@@ -216,7 +241,7 @@ class Writer:
     def _kernel(self, kernel: Kernel) -> dict[str, Any]:
         """Defaults are left out, so a file that does not use a parameter opens in the releases before it, too."""
         name = type(kernel).__name__
-        if kernel_classes().get(name) is not type(kernel):
+        if CLASSES.get(name) is not type(kernel):
             raise TypeError(
                 f"{name} is not one of gapkernel's kernels, and a model file holds no code; "
                 f"build the kernel with gapkernel.Features or gapkernel.Pairwise, or pickle the model"
@@ -285,18 +310,8 @@ class Reader:
         return array.reshape(shape).copy()
 
 
-def kernel_classes() -> dict[str, type[Kernel]]:
-    """gapkernel's own kernels by name, with those of the algebra."""
-    found, waiting = {}, Kernel.__subclasses__()
-    for kind in waiting:
-        waiting += kind.__subclasses__()
-        if kind.__module__.startswith("gapkernel.kernels."):
-            found[kind.__name__] = kind
-    return found
-
-
 def _kernel(name: str, parameters: dict[str, Any]) -> Kernel:
-    if (kind := kernel_classes().get(name)) is None:
+    if (kind := CLASSES.get(name)) is None:
         raise _unknown(f"the kernel {name!r}")
     for parameter in sorted(parameters.keys() - {field.name for field in fields(kind)}):
         raise _unknown(f"{name}'s parameter {parameter!r}")

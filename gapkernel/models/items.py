@@ -1,4 +1,4 @@
-"""A model's items: choosing some of them, and keeping only the fields that its kernel reads."""
+"""A model's items as its file holds them, with only the fields that its kernel reads."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ import numpy as np
 from gapkernel.encoding.collection import Items, biopython_types, is_table
 from gapkernel.encoding.operands import select
 from gapkernel.encoding.trees import as_tree
-from gapkernel.kernels.algebra import On
+from gapkernel.kernels.algebra import On, leaves
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.trees import TreeKernel
-from gapkernel.models.positions import leaves
 
 
 class Columns:
@@ -22,8 +21,11 @@ class Columns:
     def __init__(self, values: dict[Any, list[Any]], count: int) -> None:
         self.values, self.columns, self.shape = values, list(values), (count, len(values))
 
-    def __getitem__(self, column: Any) -> list[Any]:
-        return self.values[column]
+    def __getitem__(self, key: Any) -> Any:
+        """A column or, for an array of indices, those rows, as in polars."""
+        if isinstance(key, np.ndarray):
+            return Columns({name: [values[row] for row in key] for name, values in self.values.items()}, len(key))
+        return self.values[key]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -33,15 +35,6 @@ class Columns:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(list(self.values.values()), dtype).T
-
-
-def take_items(items: Items, indices: np.ndarray) -> Items:
-    """The items at these positions, in a collection of the same kind."""
-    if isinstance(items, Columns):
-        return Columns({name: take_items(items[name], indices) for name in items.columns}, len(indices))
-    if is_table(items):
-        return items.iloc[indices] if hasattr(items, "iloc") else items[indices]
-    return [items[index] for index in indices.tolist()]
 
 
 def as_read(kernel: Kernel, items: Items) -> Items:

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapkernel.core.files import writing
+from gapkernel.formats.records import ReadError
 from gapkernel.formats.sources import Source
-from gapkernel.kernels.base import Kernel, Prepared
+from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.distances import Rbf
 from gapkernel.kernels.lsgkm import LSGKM
 
@@ -27,10 +28,6 @@ LONGEST_SEQUENCE = 2047  # LS-GKM reads no more bases of one
 COMPLEMENT = str.maketrans("ACGT", "TGCA")
 
 Lines = Iterator[tuple[int, str]]  # with their numbers
-
-
-class ModelFileError(ValueError):
-    """A file is not a whole model that this release can read."""
 
 
 class KernelType(NamedTuple):
@@ -58,7 +55,7 @@ def read_lsgkm(source: Source) -> dict[str, Any]:
     sequences, coefficients = _support_vectors(lines)
     if len(sequences) != count:
         cause = CUT_OFF if len(sequences) < count else ""
-        raise ModelFileError(f"it has {len(sequences):,} support vectors, but its header says {count:,}{cause}")
+        raise ReadError(f"it has {len(sequences):,} support vectors, but its header says {count:,}{cause}")
     bias = -header.value("rho", _number)
     return {"kernel": kernel, "items": sequences, "weights": coefficients, "bias": bias, "classes": classes}
 
@@ -73,13 +70,13 @@ def read_window_weights(source: Source) -> dict[str, Any]:
             if window.strip("ACGT") or len(window) != (length or len(window)):
                 raise ValueError(window)
             if weights.setdefault(window, value := _number(weight)) != value:
-                raise ModelFileError(f"line {number} gives {window} a second weight; keep one")
+                raise ReadError(f"line {number} gives {window} a second weight; keep one")
             length = len(window)
-        except ModelFileError:
+        except ReadError:
             raise
         except ValueError:
             if count:
-                raise ModelFileError(f"line {number} is not a window of {length} bases and its weight") from None
+                raise ReadError(f"line {number} is not a window of {length} bases and its weight") from None
     # A window stands for its reverse complement too, unless that has a line of its own.
     others = "\n".join(weights).translate(COMPLEMENT)[::-1].split()[::-1]
     own, listed = np.fromiter(map(str.__eq__, weights, others), bool), sum(map(weights.__contains__, others))
@@ -94,7 +91,7 @@ def read_window_weights(source: Source) -> dict[str, Any]:
             length, informative=length, mismatches=0, estimate=None, reverse_complement=stranded, normalize=False
         )
     except ValueError as error:
-        raise ModelFileError(f"it is not a table of windows and their weights ({error})") from None
+        raise ReadError(f"it is not a table of windows and their weights ({error})") from None
     return {"kernel": kernel, "items": list(weights), "weights": values}
 
 
@@ -132,20 +129,18 @@ def lsgkm_header(kernel: Kernel, outputs: int = 1, longest: int = 0, calibrated:
     return header | ({"M": peak, "H": half_life} if kind.centered else {})
 
 
-def write_lsgkm(
-    path: str | os.PathLike[str], items: Prepared, weights: np.ndarray, bias: Any, classes: Any, **added: Any
-) -> None:
-    """The classes become −1 and 1, and the flags with which the items were read are left out."""
-    encoded: Any = items.encoded
-    outputs = 2 if added.get("multilabel") else weights.shape[1] if weights.ndim == 2 else 1
-    places = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1)) if len(weights) else np.arange(0)
-    described = lsgkm_header(items.kernel, outputs, encoded.sizes[places].max(initial=0), "calibration" in added)
+def write_lsgkm(path: str | os.PathLike[str], model: dict[str, Any]) -> None:
+    """`model` has the arguments of `Model`. Its classes become −1 and 1, and its `reading` is left out."""
+    encoded, weights, classes = model["items"].encoded, model["weights"], model["classes"]
+    places, outputs = np.unique(weights.nonzero()[0]), 2 if model["multilabel"] else math.prod(weights.shape[1:])
+    longest, calibrated = encoded.sizes[places].max(initial=0), model["calibration"] is not None
+    described = lsgkm_header(model["kernel"], outputs, longest, calibrated)
     if not len(places) or encoded.sizes[places].min() < described["L"]:
         raise _unwritable("it needs support vectors, each at least as long as a window")
     coefficients = weights.ravel()
     places, positive = places[np.argsort(coefficients[places] < 0, kind="stable")], int((coefficients > 0).sum())
     header = {"svm_type": "epsilon_svr" if classes is None else "c_svc", **described, "nr_class": 2}
-    header |= {"total_sv": len(places), "rho": 0.0 - np.asarray(bias).item()}
+    header |= {"total_sv": len(places), "rho": 0.0 - np.asarray(model["bias"]).item()}
     header |= {} if classes is None else {"label": "1 -1", "nr_sv": f"{positive} {len(places) - positive}"}
     letters = np.frombuffer("".join(encoded.tokens).encode(), np.uint8)
     lines = [f"{key} {_spelt(value)}\n" for key, value in header.items()] + ["SV\n"]
@@ -173,20 +168,20 @@ class _Header(dict[str, str]):
             if key == "SV":
                 return
             self[key] = value.strip()
-        raise ModelFileError(f"it ends before its line 'SV'{CUT_OFF}")
+        raise ReadError(f"it ends before its line 'SV'{CUT_OFF}")
 
     def value(self, key: str, parse: Callable[[str], Any] = str) -> Any:
         if key not in self:
-            raise ModelFileError(f"its header has no line for {key}")
+            raise ReadError(f"its header has no line for {key}")
         try:
             return parse(self[key])
         except ValueError:
-            raise ModelFileError(f"its header has {self[key][:40]!r} for {key}, which cannot be read") from None
+            raise ReadError(f"its header has {self[key][:40]!r} for {key}, which cannot be read") from None
 
 
 def _kernel(header: _Header) -> Kernel:
     if (name := header.value("kernel_type")) not in KERNEL_TYPES:
-        raise ModelFileError(f"it is a model of LIBSVM's with the kernel {name[:40]!r}, and not one of LS-GKM's")
+        raise ReadError(f"it is a model of LIBSVM's with the kernel {name[:40]!r}, and not one of LS-GKM's")
     kind = KERNEL_TYPES[name]
     length, informative, mismatches = (header.value(key, int) for key in ("L", "k", "d"))
     center = (header.value("M", int), header.value("H", _number)) if kind.centered else None
@@ -204,7 +199,7 @@ def _kernel(header: _Header) -> Kernel:
         )
         return kernel if gamma is None else kernel.rbf(gamma)
     except (ValueError, TypeError) as error:
-        raise ModelFileError(f"its header describes no kernel: {error}") from None
+        raise ReadError(f"its header describes no kernel: {error}") from None
 
 
 def _classes(header: _Header) -> list[int] | None:
@@ -213,7 +208,7 @@ def _classes(header: _Header) -> list[int] | None:
         return None
     labels = header.value("label", lambda text: list(map(int, text.split())))
     if len(labels) != 2:
-        raise ModelFileError(f"it has {len(labels)} classes, but a model of LS-GKM's has 2")
+        raise ReadError(f"it has {len(labels)} classes, but a model of LS-GKM's has 2")
     return labels[::-1]
 
 
@@ -223,12 +218,12 @@ def _support_vectors(lines: Lines) -> tuple[list[str], list[float]]:
         if not line.strip():
             continue
         if not line.endswith(("\n", "\r")):  # nothing else would show that the last sequence has lost its end
-            raise ModelFileError(f"its last line has no line break{CUT_OFF}")
+            raise ReadError(f"its last line has no line break{CUT_OFF}")
         try:
             coefficient, sequence = line.split()
             coefficients.append(_number(coefficient))
         except ValueError:
-            raise ModelFileError(f"line {number} is not a coefficient and a sequence") from None
+            raise ReadError(f"line {number} is not a coefficient and a sequence") from None
         sequences.append(sequence)
     return sequences, coefficients
 

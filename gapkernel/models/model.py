@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, fields, replace
 from functools import partial
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Unpack
 
@@ -19,20 +20,24 @@ from gapkernel.core.errors import ItemError, UnsupportedError
 from gapkernel.core.options import OptionKeywords, Options, takes_options
 from gapkernel.core.options import options as default_options
 from gapkernel.encoding.alphabet import Symbols
-from gapkernel.encoding.collection import Encoded, Items, as_items, snapshot
-from gapkernel.kernels.algebra import Binary, Unary, leaves
+from gapkernel.encoding.collection import Encoded, Items
+from gapkernel.encoding.operands import operand_of
+from gapkernel.formats.records import ReadError
+from gapkernel.formats.sources import Source
+from gapkernel.kernels.algebra import Operation, leaves
 from gapkernel.kernels.algebra.attribution import attribution
 from gapkernel.kernels.base import Collection, Kernel, Prepared
 from gapkernel.kernels.lsgkm import LSGKM
 from gapkernel.kernels.value import check_flag, check_whole
-from gapkernel.matrix.lazy import LazyMatrix
+from gapkernel.matrix.lazy import LazyMatrix, checked_numbers, checked_vectors
 from gapkernel.matrix.plan import Plan
 from gapkernel.models import positions
 from gapkernel.models.dna import DnaFolding, linear_part
-from gapkernel.models.file import write_model
+from gapkernel.models.file import read_model, write_model
 from gapkernel.models.folding import Folding
-from gapkernel.models.items import take_items
-from gapkernel.search.nearest import ERROR_BOUNDS
+from gapkernel.numerics.wide import TOLERANCE
+
+Functions = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
 BLOCK_ENTRIES = 2**20  # the most values that `unmatched` holds at a time
 
@@ -82,27 +87,31 @@ class Model:
     ) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel, such as gapkernel.Substring(), not {kernel!r}")
-        own = snapshot(items.items if isinstance(items, Prepared) else as_items(items, "items"))
-        encoded = kernel._encoded(items if isinstance(items, Prepared) else own, "items")
-        weights = _check_weights(weights, len(encoded))
-        vars(self).update(
-            kernel=kernel,
-            items=own,
-            weights=weights,
-            bias=_check_bias(bias, weights),
-            multilabel=check_flag("multilabel", multilabel),
-            classes=_check_classes(classes, weights, multilabel),
-            calibration=_check_calibration(calibration, weights),
-            reading=_check_reading(reading),
-        )
         self._prepared: Prepared
         self._table: np.ndarray  # the weights by [item, output]
         self._foldings: dict[Options, Folding]  # the latest, by the options that decide its values
         self._expected: int | None
         self._lock: Locks
-        table = weights.reshape(len(weights), count_outputs(weights))
-        vars(self).update(_prepared=Prepared(kernel, own, encoded), _table=table)
-        vars(self).update(_foldings={}, _expected=None, _lock=Locks())
+        prepared = kernel._prepared(items, "items", copy=True)
+        weights = _frozen(checked_vectors(weights, len(prepared), "weights"))
+        table = weights if weights.ndim == 2 else weights[:, None]
+        if not (outputs := table.shape[1]):
+            raise ValueError(f"weights must have a column for at least one output, not the shape {weights.shape}")
+        bias = _by_output(bias, "bias", [(), (outputs,)], f"be one number, or one for each of the {outputs} outputs")
+        if calibration is not None:
+            wanted = f"have a slope and an intercept for each output, so shape {outputs, 2}"
+            calibration = _by_output(calibration, "calibration", [(outputs, 2)], wanted)
+        vars(self).update(
+            kernel=kernel,
+            items=prepared.items,
+            weights=weights,
+            bias=bias.item() if weights.ndim == 1 else np.broadcast_to(bias, outputs),
+            multilabel=check_flag("multilabel", multilabel),
+            classes=None if classes is None else _check_classes(classes, outputs, multilabel),
+            calibration=calibration,
+            reading=_check_reading(reading),
+        )
+        vars(self).update(_prepared=prepared, _table=table, _foldings={}, _expected=None, _lock=Locks())
 
     @takes_options
     def scores(self, X: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
@@ -179,7 +188,7 @@ class Model:
         doubtful = np.arange(len(rows))
         if scores is not None and leaves(self.kernel) == [self.kernel]:  # rbf and constants give every item a score
             scores = np.reshape(scores, (len(rows), self._table.shape[1]))
-            noise = ERROR_BOUNDS[resolved.dtype] * (np.abs(self._table).max(axis=0, initial=0) + np.abs(self.bias))
+            noise = TOLERANCE[resolved.dtype] * (np.abs(self._table).max(axis=0, initial=0) + np.abs(self.bias))
             doubtful = np.flatnonzero((np.abs(scores - self.bias) <= noise).all(axis=1))
         return np.isin(np.arange(len(rows)), _unmatched(self.kernel, rows, items, doubtful, resolved))
 
@@ -342,8 +351,7 @@ class Model:
         kept = np.flatnonzero(self._table.any(axis=1))
         if len(kept) == len(self.weights):
             return self
-        items = Prepared(self.kernel, take_items(self.items, kept), self._prepared.encoded.take(kept))
-        return self.replace(items=items, weights=self.weights[kept])
+        return self.replace(items=self._prepared._take(kept), weights=self.weights[kept])
 
     def replace(self, **changes: Any) -> Model:
         """A copy of the model in which `changes` replace some of the constructor's arguments.
@@ -367,7 +375,7 @@ class Model:
         ...     gk.load(f"{folder}/tone.model")
         <Model of 2 items, on Substring(length=2)>
         """
-        write_model(path, self._prepared, self.weights, self.bias, self.classes, **self._keywords())
+        write_model(path, self._arguments() | {"items": self._prepared})
 
     def __repr__(self) -> str:
         outputs = f" and {self.weights.shape[1]} outputs" if self.weights.ndim == 2 else ""
@@ -375,13 +383,10 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The encoding and the fold are private and may change between releases, so they are made again.
-        return partial(Model, **self._keywords()), (self.kernel, self.items, self.weights, self.bias, self.classes)
+        return partial(Model, **self._arguments()), ()
 
-    def _keywords(self) -> dict[str, Any]:
-        """The constructor's keyword arguments that are not at their defaults."""
-        found: dict[str, Any] = {"multilabel": self.multilabel or None, "calibration": self.calibration}
-        found["reading"] = dict(self.reading) or None
-        return {name: value for name, value in found.items() if value is not None}
+    def _arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {"reading": dict(self.reading)}
 
     def _folding(self, options: Options) -> Folding:
         key = replace(options, n_jobs=None, progress=None)
@@ -418,6 +423,38 @@ class Model:
             return (by_output[..., 0] if self.weights.ndim == 1 else by_output).astype(options.dtype, copy=False)
 
 
+def load(path: str | os.PathLike[str], *, tokenizer: Functions = None, function: Functions = None) -> Model:
+    """Read a file that `Model.save` wrote, a model of LS-GKM's, or deltaSVM's table of weights.
+
+    The last two may be gzipped. A table becomes the model whose score is the sum over an item's windows. No code in a
+    file is ever run.
+
+    Args:
+        path: the file. Its content decides how it is read, not its name.
+        tokenizer: the kernel's tokenizer again, if that was a function. A kernel with several takes a list of them,
+            in the order in which they first appear in it.
+        function: likewise, the function of a `Features` or `Pairwise` kernel.
+
+    Returns:
+        The model. A file that is cut off, damaged, foreign or from a later release raises a ValueError that says so.
+
+    >>> import tempfile, gapkernel as gk
+    >>> model = gk.Model(gk.Substring(1, tokenizer=str.split, normalize=False), ["good film"], [2])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     model.save(f"{folder}/tone.model")
+    ...     gk.load(f"{folder}/tone.model", tokenizer=str.split).scores(["a good book"])
+    array([2.])
+    """
+    with Source(Path(path).expanduser(), called=os.fspath(path)) as source:
+        arguments = read_model(source, {"tokenizer": tokenizer, "function": function})
+        try:
+            return Model(**arguments)
+        except (ValueError, TypeError) as error:
+            if function is not None:  # the fault may well be the function's
+                raise
+            raise ReadError(f"it is damaged ({error})") from None
+
+
 def best_classes(scores: np.ndarray) -> np.ndarray:
     """For each row of a classifier's scores, the place of its class."""
     return (scores.ravel() > 0).astype(np.intp) if count_outputs(scores) == 1 else scores.argmax(axis=1)
@@ -425,11 +462,10 @@ def best_classes(scores: np.ndarray) -> np.ndarray:
 
 def _unmatched(kernel: Kernel, rows: Any, items: Any, among: np.ndarray, options: Options) -> np.ndarray:
     """Those of the rows `among` whose value with every item is 0, under each plain kernel inside `kernel`."""
-    if isinstance(kernel, Binary):
-        among = _unmatched(kernel.k1, rows.first, items.first, among, options)
-        return _unmatched(kernel.k2, rows.second, items.second, among, options)
-    if isinstance(kernel, Unary):
-        return _unmatched(kernel.kernel, rows, items, among, options)
+    if isinstance(kernel, Operation):
+        for path, operand in kernel._chain():
+            among = _unmatched(operand, operand_of(rows, path), operand_of(items, path), among, options)
+        return among
     # Most rows share a feature with the first few items, so the rest meet ever larger batches.
     start, options = 0, replace(options, engine="auto", progress=False)
     while len(among) and start < len(items) and not kernel._is_constant:
@@ -452,32 +488,17 @@ def _listed_top_features(items: Prepared, weights: np.ndarray, k: int) -> list[t
     return [(names[column], by_feature[column]) for column in best]
 
 
-def _check_weights(weights: Any, count: int) -> np.ndarray:
-    numbers = _finite(weights, "weights")
-    if numbers.ndim not in (1, 2) or len(numbers) != count or 0 in numbers.shape[1:]:
-        way_out = "; pass their transpose" if numbers.ndim == 2 and numbers.shape[1] == count else ""
-        raise ValueError(
-            f"weights must have a row for each item, so shape ({count},) or ({count}, outputs), "
-            f"not {numbers.shape}{way_out}"
-        )
-    return numbers
+def _by_output(given: Any, name: str, shapes: list[tuple[int, ...]], wanted: str) -> np.ndarray:
+    """Finite numbers in one of these shapes, which `wanted` puts into words."""
+    if (numbers := checked_numbers(given, name)).shape not in shapes:
+        raise ValueError(f"{name} must {wanted}, not {numbers.shape}")
+    return _frozen(numbers)
 
 
-def _check_bias(bias: Any, weights: np.ndarray) -> float | np.ndarray:
-    """A float for weights of shape (n,), and otherwise a number for each output."""
-    numbers, outputs = _finite(bias, "bias"), count_outputs(weights)
-    if numbers.shape not in ((), (outputs,)):
-        raise ValueError(f"bias must be one number, or one for each of the {outputs} outputs, not {numbers.shape}")
-    return numbers.item() if weights.ndim == 1 else np.broadcast_to(numbers, outputs)
-
-
-def _check_classes(classes: Any, weights: np.ndarray, multilabel: bool) -> np.ndarray | None:
-    if classes is None:
-        return None
+def _check_classes(classes: Any, outputs: int, multilabel: bool) -> np.ndarray:
     if isinstance(classes, str | bytes | Set) or not isinstance(classes, Iterable):
         raise TypeError(f"classes must list the classes in order, not be a {type(classes).__name__}")
-    labels, outputs = list(classes), count_outputs(weights)
-    binary = outputs == 1 and not multilabel
+    labels, binary = list(classes), outputs == 1 and not multilabel
     if len(labels) != outputs + binary:
         needed = "one output needs 2 classes" if binary else f"{outputs} outputs need {outputs} classes"
         raise ValueError(f"{needed}, but classes has {len(labels)}")
@@ -493,17 +514,6 @@ def _check_classes(classes: Any, weights: np.ndarray, multilabel: bool) -> np.nd
     return array
 
 
-def _check_calibration(calibration: Any, weights: np.ndarray) -> np.ndarray | None:
-    if calibration is None:
-        return None
-    numbers, shape = _finite(calibration, "calibration"), (count_outputs(weights), 2)
-    if numbers.shape != shape:
-        raise ValueError(
-            f"calibration needs a slope and an intercept for each output, so shape {shape}, not {numbers.shape}"
-        )
-    return numbers
-
-
 def _check_reading(reading: Mapping[str, Any] | None) -> Mapping[str, Any]:
     """A read-only copy, as a file would give it back."""
     try:
@@ -516,14 +526,8 @@ def count_outputs(weights: np.ndarray) -> int:
     return 1 if weights.ndim == 1 else weights.shape[1]
 
 
-def _finite(given: Any, name: str) -> np.ndarray:
-    if np.ma.is_masked(given):
-        raise ValueError(f"{name} has masked entries; fill them in, as with .filled(0)")
-    array = np.asarray(given)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be real numbers in a dense array, not {type(given).__name__} of {array.dtype}")
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must hold no NaN or infinity")
+def _frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only copy in float64."""
     numbers = np.array(array, np.float64, order="C")
     numbers.flags.writeable = False
     return numbers

@@ -7,7 +7,6 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from gapkernel.encoding.collection import as_items
 from gapkernel.kernels.base import Collection, Kernel, Prepared
 
 PREFIX = "kernel__"
@@ -50,13 +49,7 @@ def check_kernel(kernel: Any) -> Kernel:
     return kernel
 
 
-def encoded_items(kernel: Any, X: Collection) -> Prepared:
-    """Like `kernel.prepare`, but errors call the items X, and norms wait until they are needed."""
-    items = X.items if isinstance(X, Prepared) else as_items(X, "X")
-    return Prepared(check_kernel(kernel), items, kernel._encoded(X if isinstance(X, Prepared) else items, "X"))
-
-
 def training_items(kernel: Any, X: Collection) -> Prepared:
-    if not len(training := encoded_items(kernel, X)):
+    if not len(training := check_kernel(kernel)._prepared(X, "X")):
         raise ValueError("X is empty; fitting needs at least one item")
     return training

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.gaussian_process import kernels
 
 from gapkernel.kernels.base import Collection, Kernel
-from gapkernel.kernels.value import fitted_ranges, numbers_of
+from gapkernel.kernels.value import fitted_ranges, numbers_of, with_numbers
 from gapkernel.sklearn.estimator import PREFIX, KernelParameters, check_kernel
 
 
@@ -36,27 +36,24 @@ class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
     def __init__(
         self, kernel: Kernel, bounds: Mapping[str, tuple[float, float]] | None = None, fixed: Sequence[str] = ()
     ) -> None:
-        self.kernel = kernel
+        self.kernel = check_kernel(kernel)
         self.bounds = bounds
         self.fixed = fixed
-        self._check()
+        self._ranges()  # which checks the other two
 
     def __call__(self, X: Collection, Y: Collection | None = None, eval_gradient: bool = False) -> Any:
         """The Gram matrix, and with `eval_gradient` also its derivatives by `theta`, stacked on a last axis."""
         if eval_gradient and Y is not None:
             raise ValueError("the gradient is only evaluated when Y is None")
-        free = self._free() if eval_gradient else {}
-        gram, by_path = self.kernel.gradient(X, wrt=list(free)) if free else (self.kernel.gram(X, Y), {})
+        paths = list(self._ranges()) if eval_gradient else []
+        gram, by_path = self.kernel.gradient(X, wrt=paths) if paths else (self.kernel.gram(X, Y), {})
         gram = gram.astype(np.float64, copy=False)
         if not eval_gradient:
             return gram
-        by_theta = [
-            value * np.atleast_3d(by_path[path])[:, :, place]
-            for path, values in free.items()
-            for place, value in enumerate(values)
-            if value > 0
-        ]
-        return gram, np.stack(by_theta, axis=-1) if free else np.empty((*gram.shape, 0))
+        numbers = numbers_of(self.kernel, paths)
+        by_theta = np.dstack([np.empty((*gram.shape, 0)), *(by_path[p] for p in paths)]).compress(numbers > 0, axis=2)
+        by_theta *= numbers[numbers > 0]  # the derivative by a logarithm
+        return gram, by_theta
 
     def diag(self, X: Collection) -> np.ndarray:
         return self.kernel.diag(X).astype(np.float64, copy=False)
@@ -66,28 +63,26 @@ class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
 
     @property
     def hyperparameters(self) -> list[kernels.Hyperparameter]:
-        free, ranges = self._free(), self._ranges()
+        ranges = self._ranges()
         return [
-            kernels.Hyperparameter(PREFIX + path, "numeric", ranges[path], int(np.count_nonzero(free[path])))
-            if path in free
+            kernels.Hyperparameter(
+                PREFIX + path, "numeric", ranges[path], int(sum(numbers_of(self.kernel, [path]) > 0))
+            )
+            if path in ranges
             else kernels.Hyperparameter(PREFIX + path, "numeric", "fixed")
             for path in sorted(self.kernel._continuous())
         ]
 
     @property
     def theta(self) -> np.ndarray:
-        return np.log([value for values in self._free().values() for value in values if value > 0])
+        numbers = numbers_of(self.kernel, self._ranges())
+        return np.log(numbers[numbers > 0])
 
     @theta.setter
     def theta(self, theta: np.ndarray) -> None:
         if len(theta) != self.n_dims:
             raise ValueError(f"theta must have {self.n_dims} entries, not {len(theta)}")
-        supply, changes = iter(np.exp(theta)), {}
-        for path, values in self._free().items():
-            new = [next(supply) if value > 0 else 0.0 for value in values]
-            old = self.kernel.parameters[path]
-            changes[path] = dict(zip(old, new, strict=True)) if isinstance(old, Mapping) else new[0]
-        self.kernel = self.kernel.replace(**changes)
+        self.kernel = with_numbers(self.kernel, self._ranges(), np.exp(theta))
 
     @property
     def bounds(self) -> Any:
@@ -105,13 +100,6 @@ class GPKernel(KernelParameters, kernels.GenericKernelMixin, kernels.Kernel):
         given = {"bounds": self._bounds, "fixed": self.fixed}
         return f"GPKernel({self.kernel!r}{''.join(f', {name}={value!r}' for name, value in given.items() if value)})"
 
-    def _free(self) -> dict[str, np.ndarray]:
-        """The values under each path that is fitted."""
-        return {path: numbers_of(self.kernel.parameters[path]) for path in sorted(self._ranges())}
-
     def _ranges(self) -> dict[str, tuple[float, float]]:
-        return fitted_ranges(self.kernel, self._bounds, self.fixed)
-
-    def _check(self) -> None:
-        check_kernel(self.kernel)
-        self._ranges()
+        """The bounds of each path that is fitted, in the order of `theta`."""
+        return dict(sorted(fitted_ranges(self.kernel, self._bounds, self.fixed).items()))

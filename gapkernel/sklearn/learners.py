@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from gapkernel.kernels.base import Collection, Kernel, Prepared
 from gapkernel.matrix.operator import KernelMatrix
@@ -59,10 +59,6 @@ class KernelLearner(KernelEstimator):
             raise ValueError(f"training needs kernel.matrix(X), of one collection with itself, not {X!r}")
         return Prepared(self.kernel, X.items, X.lazy.rows), X
 
-    def _check_given(self, y: ArrayLike | None) -> None:
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-
     def predict(self, X: Collection) -> np.ndarray:
         """The class of each item, or for a regression its value."""
         check_is_fitted(self)
@@ -79,7 +75,7 @@ class KernelClassifier(ClassifierMixin, KernelLearner):
 
         `y` has each item's class. For several labels to an item, it has a column of 0 and 1 for each label.
         """
-        self._check_given(y)
+        validate_data(self, y=y, skip_check_array=True)  # which refuses None
         given = y.toarray() if issparse(y) else np.asarray(y)  # type: ignore[union-attr]
         if given.ndim == 2 and given.shape[1] > 1:
             return self._fit_labels(X, given, sample_weight)
@@ -183,7 +179,7 @@ class KernelSVR(RegressorMixin, KernelLearner):
 
     def fit(self, X: Collection, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the items `X` with a number for each. An item whose sample weight is 0 is left out."""
-        self._check_given(y)
+        validate_data(self, y=y, skip_check_array=True)  # which refuses None
         self._fit(X, column_or_1d(y, warn=True), sample_weight)
         if not len(self.model_.weights):
             message = (
@@ -224,7 +220,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelLearner):
 
     def fit(self, X: Collection, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the items `X` with a number, or a row of numbers, for each. A sample weight of 0 leaves one out."""
-        self._check_given(y)
+        validate_data(self, y=y, skip_check_array=True)  # which refuses None
         return self._fit(X, y, sample_weight)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, _safe_indexing, check_random_state, indexable
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gapkernel.kernels.base import Collection, Kernel
@@ -90,8 +90,7 @@ class Nystroem(KernelTransformer):
             message = f"n_components is {wanted}, but there are {len(training)} items; all of them are landmarks"
             warnings.warn(message, stacklevel=2)
         self.component_indices_ = check_random_state(self.random_state).permutation(len(training))[:wanted].copy()
-        (items,) = indexable(training.items)
-        self.components_ = self.kernel.prepare(_safe_indexing(items, self.component_indices_))
+        self.components_ = self.kernel.prepare(training._take(self.component_indices_))
         self.projection_ = _whitening(self.kernel.gram(self.components_))
         self._n_features_out = len(self.components_)
         return self

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gapkernel.explain.explanation import feature_name, is_spelt
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.numerics.wide import in_range
-from gapkernel.sklearn.estimator import encoded_items, training_items
+from gapkernel.sklearn.estimator import training_items
 from gapkernel.sklearn.transformers import KernelTransformer
 
 
@@ -50,13 +50,13 @@ class Vectorizer(KernelTransformer, auto_wrap_output_keys=None):  # type: ignore
         training = training_items(self.kernel, X)
         matrix, names = self.kernel.features(training)
         self.vocabulary_ = {name: column for column, name in enumerate(names)}
-        self._example = encoded_items(self.kernel, training.items[:1])  # the fitted kernel, and the kind of item
+        self._example = training._take(np.arange(1))  # the fitted kernel, and the kind of item
         return self._typed(matrix)
 
     def transform(self, X: Collection) -> csr_array:
         """A sparse row for each item of `X`."""
         check_is_fitted(self)
-        items = encoded_items(self._example.kernel, X)
+        items = self._example.kernel._prepared(X, "X")
         items.encoded.check_comparable(self._example.encoded)
         matrix, names = items.kernel.features(items)
         places = np.fromiter(map(self.vocabulary_.get, names, repeat(-1)), np.int32, len(names))

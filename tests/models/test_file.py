@@ -19,8 +19,8 @@ import gapkernel as gk
 from gapkernel import Model, load
 from gapkernel.cli.kernels import KERNELS
 from gapkernel.encoding.trees import as_tree
+from gapkernel.formats import ReadError
 from gapkernel.kernels.algebra import MOST_DEPTH
-from gapkernel.models.lsgkm_file import ModelFileError
 
 PINNED = {number: Path(__file__).with_name(f"format-{number}.model") for number in (1, 2)}
 SOFT = gk.Similarity(["a", ("b", 1)], [[1, 0.25], [0.25, 1]])
@@ -212,7 +212,7 @@ def test_loading_has_the_limit_on_expansion_which_no_saved_model_meets(path, sea
         archive.writestr("numbers.bin", bytes(10**7))
     for content in (path.read_bytes(), gzip.compress(b"svm_type c_svc" + b"\n" * 10**7)):
         path.write_bytes(content)
-        with pytest.raises(ModelFileError, match="more than 500 times"):
+        with pytest.raises(ReadError, match="more than 500 times"):
             load(path)
 
 
@@ -267,13 +267,13 @@ def test_every_cut_and_every_damaged_byte_is_an_error_or_harmless(path):
     whole = path.read_bytes()
     for size in range(1, len(whole)):
         path.write_bytes(whole[:size])
-        with pytest.raises(ModelFileError, match="cut off"):
+        with pytest.raises(ReadError, match="cut off"):
             load(path)
     for place in range(len(whole)):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
         try:
             loaded = load(path)
-        except ModelFileError:
+        except ReadError:
             continue
         assert_same(loaded, model)  # the byte was one that zip does not need, such as a date
 
@@ -297,7 +297,7 @@ def test_every_cut_and_every_damaged_byte_is_an_error_or_harmless(path):
 )
 def test_newer_and_inconsistent_files(old, new, message, path):
     saved(path)
-    with pytest.raises(ModelFileError, match=message):
+    with pytest.raises(ReadError, match=message):
         load(rewritten(path, old, new))
 
 
@@ -315,7 +315,7 @@ def test_foreign_files_are_refused_and_a_pickle_is_not_run(path):
         (path.with_suffix(".npz").read_bytes(), "a zip archive, but not a gapkernel model"),
     ]:
         path.write_bytes(content)
-        with pytest.raises(ModelFileError, match=f"m.model: .*{message}"):
+        with pytest.raises(ReadError, match=f"m.model: .*{message}"):
             load(path)
     assert not path.with_name("touched").exists()
     with pytest.raises(FileNotFoundError):

@@ -71,7 +71,9 @@ def test_a_fold_that_has_been_built_changes_no_bit_of_another_call():
 
 @pytest.mark.parametrize("engine", ["auto", "features"])
 @pytest.mark.parametrize(
-    ("kernel", "items"), [(gk.LSGKM(8, informative=5), DNA[:200]), (gk.Substring((1, 4)), SENTENCES[:300])], ids=repr
+    ("kernel", "items"),
+    [(gk.LSGKM(8, informative=5), DNA[:200]), (gk.Substring((1, 4)), SENTENCES[:300])],
+    ids=["DNA", "text"],
 )
 def test_many_classes_stay_within_max_memory(kernel, items, engine):
     model, X, limit = model_of(kernel, items, 175), items[:10], 12 * 10**6

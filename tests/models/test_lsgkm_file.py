@@ -5,7 +5,7 @@ import pytest
 
 import gapkernel as gk
 from gapkernel import load
-from gapkernel.models.lsgkm_file import ModelFileError
+from gapkernel.formats import ReadError
 
 TEXT = """svm_type c_svc
 kernel_type gkm_esttrunc
@@ -117,7 +117,7 @@ def test_a_table_of_deltasvm_sums_the_weights_of_the_windows(table, score, loade
 
 @pytest.mark.parametrize("line", ["AC\t1", "ACN\t1", "ACG\tnan", "ACG\t1\t2", "AAC\t2"])
 def test_a_fault_in_a_table_is_named_by_its_line(line, loaded):
-    with pytest.raises(ModelFileError, match="line 2 "):
+    with pytest.raises(ReadError, match="line 2 "):
         loaded(f"AAC\t1\n{line}\n")
 
 
@@ -129,7 +129,7 @@ def test_classes_follow_the_header(loaded):
 @pytest.mark.parametrize("whole", [TEXT.encode(), gzip.compress(TEXT.encode(), mtime=0)], ids=["text", "gzip"])
 def test_every_cut_is_an_error(whole, loaded):
     for size in range(1, len(whole)):
-        with pytest.raises(ModelFileError, match="cut off"):
+        with pytest.raises(ReadError, match="cut off"):
             loaded(whole[:size])
 
 
@@ -147,5 +147,5 @@ def test_every_cut_is_an_error(whole, loaded):
     ],
 )
 def test_faults_are_named(old, new, message, loaded):
-    with pytest.raises(ModelFileError, match=message):
+    with pytest.raises(ReadError, match=message):
         loaded(TEXT.replace(old, new))

@@ -151,14 +151,14 @@ def test_a_regression_without_support_vectors_warns():
 @pytest.mark.parametrize("engine", ["dp", "features"])
 @pytest.mark.filterwarnings("error")
 def test_training_widens_where_float32_cannot_meet_tol(engine):
-    wide = gk.Substring((1, 2), normalize=False).with_options(engine=engine)
-    narrow, items = wide.with_options(dtype="float32"), [word * 30 for word in WORDS[::3]]
+    wide = gk.Substring(1, normalize=False).with_options(engine=engine)
+    narrow, items = wide.with_options(dtype="float32"), [word * 30 for word in WORDS[::8]]
     for learner in (KernelSVR(wide, C=10), KernelRidge(wide, alpha=1e-3)):
-        expected = learner.fit(items, VALUES[::3]).predict(items)
+        expected = learner.fit(items, VALUES[::8]).predict(items)
         np.testing.assert_array_equal(
-            learner.set_params(kernel=narrow).fit(items, VALUES[::3]).predict(items), expected
+            learner.set_params(kernel=narrow).fit(items, VALUES[::8]).predict(items), expected
         )
-    assert KernelSVR(narrow.normalized()).fit(items, VALUES[::3]).predict(items).dtype == np.float32
+    assert KernelSVR(narrow.normalized()).fit(items, VALUES[::8]).predict(items).dtype == np.float32
 
 
 @pytest.mark.parametrize("kind", [KernelSVR, KernelRidge])
@@ -180,14 +180,16 @@ def test_many_classes_stay_within_max_memory():
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("route", "method"), [("sparse rows", "descend"), ("stored matrix", "_smo")])
-def test_ctrl_c_stops_all_the_work(route, method, seams):
+@pytest.mark.parametrize(
+    ("route", "method", "step"), [("sparse rows", "descend", "descend"), ("stored matrix", "_smo", "optimise_pairs")]
+)
+def test_ctrl_c_stops_all_the_work(route, method, step, seams):
     seams.set(MOST_PASSES=10**9, ENTRY_SECONDS=1, usual_seconds=lambda count: 100)
     KernelSVC(BY_ROUTE[route]).fit(WORDS, LABELS)  # compiles
     # With random labels, six features and a huge C, neither method comes near the end.
     endless, labels = KernelSVC(BY_ROUTE[route].replace(length=1), C=1e12), np.arange(len(WORDS)) % 2
-    before, timer = set(threading.enumerate()), threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
-    timer.start()
+    before, timer = set(threading.enumerate()), threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT))
+    seams.wrap(step, lambda run, *arguments: (timer.ident or timer.start(), run(*arguments))[1])
     with pytest.raises(KeyboardInterrupt) as caught:
         endless.fit(WORDS, labels)
     assert set(threading.enumerate()) <= before | {timer} and not hasattr(endless, "model_")

@@ -23,7 +23,7 @@ from gapkernel.backends.simd.emitter import prefetch
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import DONE, STOP
 from gapkernel.jit import jit
-from gapkernel.models.solvers.dual import Dual
+from gapkernel.models.solvers.dual import Arrays, Dual, bias_shifts
 from gapkernel.models.solvers.problem import share_solved
 
 if TYPE_CHECKING:
@@ -55,16 +55,16 @@ def descend(
 def _solve(
     rows: csr_array, diagonal: np.ndarray, penalty: float, tol: float, dual: Dual, control: np.ndarray
 ) -> np.ndarray:
-    matrix = rows.indptr, rows.indices.view(f"u{rows.indices.itemsize}"), rows.data, diagonal
-    problem = dual.residuals, dual.low, dual.high, dual.epsilon, penalty
-    weights, folded, rng = np.zeros(len(diagonal)), np.zeros(rows.shape[1]), np.random.default_rng(0)
+    # Compiled code tests a signed index for being negative, so the features' numbers are read as unsigned.
+    matrix, problem = (rows.indptr, rows.indices.view(f"u{rows.indices.itemsize}"), rows.data), dual.arrays()
+    weights, folded, rng = problem.weights, np.zeros(rows.shape[1]), np.random.default_rng(0)
     everyone, earlier = np.flatnonzero(dual.low < dual.high), weights.copy()
     bias, total, visits_left = 0.0, 0.0, MOST_PASSES * len(everyone)
 
     def visit(items: np.ndarray, margin: float) -> tuple[np.ndarray, float]:
         nonlocal total, visits_left
         order, visits_left = rng.permutation(items), visits_left - max(len(items), len(everyone) // 1000, 1)
-        kept, total, gap = _visit(order, *matrix, *problem, bias, total, margin, weights, folded, control)
+        kept, total, gap = _visit(order, matrix, diagonal, problem, folded, penalty, bias, total, margin, control)
         return order[:kept], gap
 
     active, gap, recall_gap = everyone, np.inf, np.inf
@@ -89,20 +89,14 @@ def _solve(
 @jit(fastmath={"reassoc", "contract"})
 def _visit(
     order: np.ndarray,
-    starts: np.ndarray,
-    features: np.ndarray,
-    values: np.ndarray,
+    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
     diagonal: np.ndarray,
-    targets: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    epsilon: float,
+    dual: Arrays,
+    folded: np.ndarray,
     penalty: float,
     bias: float,
     total: float,
     margin: float,
-    weights: np.ndarray,
-    folded: np.ndarray,
     control: np.ndarray,
 ) -> tuple[int, float, float]:
     """Give each item of `order` its best weight in turn. `folded` is Φᵀ weights, and `total` the weights' sum.
@@ -110,6 +104,7 @@ def _visit(
     The items that are not `margin` inside their bound move to the front of `order`. Returns their number, the new
     total, and the gap that the pass met.
     """
+    (starts, features, values), (low, high, epsilon, weights, targets) = rows, dual
     kept, most_rise, most_fall = 0, 0.0, 0.0
     for k, i in enumerate(order):
         if stopped(control):
@@ -126,11 +121,8 @@ def _visit(
         for entry in range(first, last):
             score += values[entry] * folded[features[entry]]
         weight, residual = weights[i], targets[i] - score - bias - penalty * total
-        rise, fall = -np.inf, -np.inf  # what the objective gains for each unit by which the weight rises, or falls
-        if weight < high[i]:
-            rise = residual - epsilon if weight >= 0 else residual + epsilon
-        if weight > low[i]:
-            fall = epsilon - residual if weight > 0 else -epsilon - residual
+        to_least, to_most = bias_shifts(weight, low[i], high[i], epsilon)
+        rise, fall = residual + to_least, -residual - to_most  # what the objective gains for each unit of such a move
         if max(rise, fall) < -margin:
             continue
         order[kept] = i

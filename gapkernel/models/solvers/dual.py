@@ -9,14 +9,15 @@ is 0. The multiplier of the sum is the model's bias, which is therefore not regu
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.jit import jit
 
-@dataclass(eq=False)
-class Dual:
-    """The problem of one output, with the weights that have been reached."""
+
+class Arrays(NamedTuple):
+    """A problem, as compiled code takes it."""
 
     low: np.ndarray
     high: np.ndarray
@@ -24,8 +25,19 @@ class Dual:
     weights: np.ndarray
     residuals: np.ndarray  # targets − K @ weights
 
-    def __post_init__(self) -> None:
-        self.move_to(self.weights, self.residuals)
+
+class Dual:
+    """The problem of one output, with the weights that have been reached."""
+
+    def __init__(
+        self, low: np.ndarray, high: np.ndarray, epsilon: float, weights: np.ndarray, residuals: np.ndarray
+    ) -> None:
+        self.low, self.high, self.epsilon = low, high, epsilon
+        self.move_to(weights, residuals)
+
+    def arrays(self) -> Arrays:
+        """With copies of the weights and residuals, which compiled code may change."""
+        return Arrays(self.low, self.high, self.epsilon, self.weights.copy(), self.residuals.copy())
 
     def move_to(self, weights: np.ndarray, residuals: np.ndarray) -> None:
         """Take new weights, and find the biases that each item allows.
@@ -76,3 +88,11 @@ class Dual:
         inside = heavy & (weights > self.low) & (weights < self.high)
         scaled = inside if abs(weights[inside].sum()) >= abs(excess) else heavy
         return np.where(scaled, weights * max(1 - excess / weights[scaled].sum(), 0), weights) if excess else weights
+
+
+@jit
+def bias_shifts(weight: float, low: float, high: float, epsilon: float) -> tuple[float, float]:
+    """What one item's residual needs added to become its least bias, and its most bias, as in `Dual.move_to`."""
+    to_least = -np.inf if weight >= high else -epsilon if weight >= 0 else epsilon
+    to_most = np.inf if weight <= low else -epsilon if weight > 0 else epsilon
+    return to_least, to_most

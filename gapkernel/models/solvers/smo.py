@@ -11,7 +11,7 @@ import numpy as np
 from gapkernel.backends.control import stopped
 from gapkernel.core.tile import STOP
 from gapkernel.jit import jit
-from gapkernel.models.solvers.dual import Dual
+from gapkernel.models.solvers.dual import Arrays, Dual, bias_shifts
 
 ROUND = 1000  # steps, after which items may be set aside
 VISIT_SECONDS, STEP_SECONDS = 2.5e-9, 3e-8  # the rough time of a step: for each item that may move, and besides
@@ -28,51 +28,37 @@ def optimise_pairs(block: np.ndarray, dual: Dual, tol: float, seconds: float, co
 
     Returns the seconds that are left. They are estimated from the steps, so that no clock decides the result.
     """
-    diagonal, items = block.diagonal().astype(np.float64), dual.candidates()
+    items = dual.candidates()
     while dual.gap > tol and seconds > 0 and not control[STOP]:
         # An item that has had no reason to move is set aside until the others are solved, as in LIBSVM's shrinking.
         part = dual.take(items)
         items = items[part.candidates()] if part.gap > tol else dual.candidates()
-        weights, residuals = dual.weights.copy(), dual.residuals.copy()
-        steps = _round(
-            block, diagonal[items], items, dual.low, dual.high, dual.epsilon, tol, weights, residuals, control
-        )
+        steps = _round(block, items, moved := dual.arrays(), tol, control)
         seconds -= steps * (STEP_SECONDS + len(items) * VISIT_SECONDS)
-        if np.array_equal(weights, dual.weights):  # the steps are lost in the rounding of the weights
+        if np.array_equal(moved.weights, dual.weights):  # the steps are lost in the rounding of the weights
             return 0
-        dual.move_to(weights, residuals)
+        dual.move_to(moved.weights, moved.residuals)
     return seconds
 
 
 @jit(fastmath={"contract"})
-def _round(
-    block: np.ndarray,
-    diagonal: np.ndarray,
-    items: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    epsilon: float,
-    tol: float,
-    weights: np.ndarray,
-    residuals: np.ndarray,
-    control: np.ndarray,
-) -> int:
-    """Take up to ROUND steps among `items`, update all `weights` and `residuals`, and return the number of steps.
+def _round(block: np.ndarray, items: np.ndarray, dual: Arrays, tol: float, control: np.ndarray) -> int:
+    """Take up to ROUND steps among `items`, update all the weights and residuals, and return the number of steps.
 
     As in `Dual`, an item's least bias is its residual plus `to_least`, and its most bias its residual plus `to_most`.
     Weight moves to the item whose least bias is highest, from the one that then lowers the objective most.
     """
-    count = len(items)
-    earlier, own, row = np.empty(count), np.empty(count), np.empty(count)
-    to_least, to_most = np.empty(count), np.empty(count)
+    low, high, epsilon, weights, residuals = dual
+    count, steps = len(items), 0
+    # These arrays go by the place in `items`. `own` has their residuals, and `row` their entries with the rising item.
+    earlier, own, diagonal = np.empty(count), np.empty(count), np.empty(count)
+    row, to_least, to_most = np.empty(count), np.empty(count), np.empty(count)
     rising, floor = 0, -np.inf
-    for k in range(count):
-        item = items[k]
-        earlier[k], own[k] = weights[item], residuals[item]
-        to_least[k], to_most[k] = _shifts(weights[item], low[item], high[item], epsilon)
+    for k, item in enumerate(items):
+        earlier[k], own[k], diagonal[k] = weights[item], residuals[item], block[item, item]
+        to_least[k], to_most[k] = bias_shifts(weights[item], low[item], high[item], epsilon)
         if own[k] + to_least[k] > floor:
             rising, floor = k, own[k] + to_least[k]
-    steps = 0
     while steps < ROUND and not stopped(control):
         i, falling, ceiling, best_gain = items[rising], -1, np.inf, -1.0
         for k in range(count):
@@ -93,25 +79,16 @@ def _round(
             step = min(step, (floor - (own[falling] + to_most[falling])) / curvature)
         weights[i] = top if step == top - weights[i] else min(weights[i] + step, top)
         weights[j] = bottom if step == weights[j] - bottom else max(weights[j] - step, bottom)
-        to_least[rising], to_most[rising] = _shifts(weights[i], low[i], high[i], epsilon)
-        to_least[falling], to_most[falling] = _shifts(weights[j], low[j], high[j], epsilon)
+        to_least[rising], to_most[rising] = bias_shifts(weights[i], low[i], high[i], epsilon)
+        to_least[falling], to_most[falling] = bias_shifts(weights[j], low[j], high[j], epsilon)
         floor = -np.inf
         for k in range(count):
             own[k] -= step * (row[k] - block[j, np.uint64(items[k])])
             if own[k] + to_least[k] > floor:
                 rising, floor = k, own[k] + to_least[k]
-    for k in range(count):
-        item = items[k]
+    for k, item in enumerate(items):
         change = weights[item] - earlier[k]
         if change != 0:
             for other in range(len(residuals)):
                 residuals[other] -= change * block[item, other]
     return steps
-
-
-@jit
-def _shifts(weight: float, low: float, high: float, epsilon: float) -> tuple[float, float]:
-    """What an item's residual needs added to become its least bias, and its most bias."""
-    to_least = -np.inf if weight >= high else -epsilon if weight >= 0 else epsilon
-    to_most = np.inf if weight <= low else -epsilon if weight > 0 else epsilon
-    return to_least, to_most
