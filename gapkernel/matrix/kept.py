@@ -241,18 +241,17 @@ class BlockSink(Sink):
 
     portable = False
 
-    def __init__(self, wanted: list[tuple[np.ndarray, np.ndarray]], count: int, dtype: str) -> None:
-        self.wanted, self.count = wanted, count
-        self.out = [np.empty((len(rows), len(columns)), dtype) for rows, columns in wanted]
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, count: int, dtype: str) -> None:
+        self.rows, self.columns, self.count = rows, columns, count
+        self.out = np.empty((len(rows), len(columns)), dtype)
         self._found: dict[tuple[int, Any], tuple[np.ndarray, np.ndarray]] = {}
 
     def digest(self, tile: Tile, block: np.ndarray) -> None:
         images = [(tile.rows, tile.columns, block), (tile.columns, tile.rows, block.T)]
-        for (rows, columns), out in zip(self.wanted, self.out, strict=True):
-            for left, right, values in images[: 1 if tile.diagonal else 2]:
-                (i, from_i), (j, from_j) = self._within(rows, left), self._within(columns, right)
-                if len(i) and len(j):
-                    scatter(np.ascontiguousarray(values[from_i][:, from_j]), i, j, False, out)
+        for left, right, values in images[: 1 if tile.diagonal else 2]:
+            (i, from_i), (j, from_j) = self._within(self.rows, left), self._within(self.columns, right)
+            if len(i) and len(j):
+                scatter(np.ascontiguousarray(values[from_i][:, from_j]), i, j, False, self.out)
 
     def _within(self, chosen: np.ndarray, band: Band) -> tuple[np.ndarray, np.ndarray]:
         """Which of the chosen indices the band has, and where it has them."""

@@ -176,9 +176,10 @@ class LazyMatrix:
         if self._map is None and self.workload:
             self.workload = replace(self.workload, vectors=outputs)
 
-    def planned_map(self) -> FeatureMap:
+    def planned_map(self, tiles: bool = False) -> FeatureMap:
+        """The map, which the first call chooses. With `tiles` it takes those, and plans no other."""
         with self._lock():
-            self._map = self._map or (PairMap(self) if self.stored else self.kernel._feature_map(self))
+            self._map = self._map or (PairMap(self) if self.stored or tiles else self.kernel._feature_map(self))
             return self._map
 
     def ready_map(self) -> FeatureMap:
@@ -225,12 +226,12 @@ class LazyMatrix:
         limit = self.options.max_memory
         return SOLVER_BYTES if limit is None else max(limit - self.ready_map().bytes, 0)
 
-    def blocks(self, wanted: list[tuple[np.ndarray, np.ndarray]], dtype: str | None = None) -> list[np.ndarray]:
-        """For each pair of rows and columns, their entries. Kept tiles give them all in one pass."""
+    def block(self, rows: np.ndarray, columns: np.ndarray, dtype: str | None = None) -> np.ndarray:
+        """The entries of these rows and columns of a symmetric matrix. Kept tiles give them in one pass."""
         route, dtype = self.ready_map(), dtype or self.options.dtype
         if isinstance(route, PairMap) and route.keeps:
-            return route.blocks(wanted, dtype)
-        return [self._by_pairs(*sides).toarray().astype(dtype, copy=False) for sides in wanted]
+            return route.block(rows, columns, dtype)
+        return self._by_pairs(rows, columns).toarray().astype(dtype, copy=False)
 
     def block_seconds(self, items: np.ndarray) -> float:
         """An estimate of the time for the entries among these items."""
@@ -334,10 +335,10 @@ class PairMap(FeatureMap):
             smaller.run(sink, scales)
         return sink.result[row_groups.group]
 
-    def blocks(self, wanted: list[tuple[np.ndarray, np.ndarray]], dtype: str) -> list[np.ndarray]:
-        """`LazyMatrix.blocks`, for a symmetric matrix whose own map this is."""
+    def block(self, rows: np.ndarray, columns: np.ndarray, dtype: str) -> np.ndarray:
+        """`LazyMatrix.block`, for a symmetric matrix whose own map this is."""
         smaller, groups, _ = self.matrix.distinct()
-        sink = BlockSink([(groups.group[rows], groups.group[columns]) for rows, columns in wanted], groups.count, dtype)
+        sink = BlockSink(groups.group[rows], groups.group[columns], groups.count, dtype)
         self._kept_tiles(smaller, None).run(sink)
         return sink.out
 

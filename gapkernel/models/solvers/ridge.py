@@ -81,7 +81,7 @@ class System:
 
     def direct_solution(self, targets: np.ndarray) -> np.ndarray | None:
         if self.stored and len(targets) <= DIRECT_ITEMS and 3 * 8 * len(targets) ** 2 <= self.room:
-            (matrix,) = self.K.blocks([(self.items, self.items)], "float64")
+            matrix = self.K.block(self.items, self.items, "float64")
             matrix[np.diag_indices(len(matrix))] += self.shift[:, 0]
             with suppress(np.linalg.LinAlgError):  # repeated items with alpha = 0
                 return np.linalg.solve(matrix, targets)
@@ -120,7 +120,7 @@ class System:
         if self.stored:  # F is in float32 if that leaves room for more columns
             narrow = self._rank(LANDMARKS, 8) < self._rank(LANDMARKS, 4) and whole.min() > 1e-20 and whole.max() < 1e20
             chosen = order[: self._rank(LANDMARKS, 4 if narrow else 8)]
-            (factor,) = self.K.blocks([(self.items, self.items[chosen])], "float32" if narrow else "float64")
+            factor = self.K.block(self.items, self.items[chosen], "float32" if narrow else "float64")
         else:
             chosen = order[: self._rank(LANDMARKS_PER_OUTPUT * self.outputs, 32)]
             factor = self.kernel_product(np.arange(len(whole))[:, None] == chosen)

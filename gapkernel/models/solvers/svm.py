@@ -169,7 +169,7 @@ class Solver:
 
     def _smo(self, duals: list[Dual], items: np.ndarray, tol: float, seconds: float) -> float:
         """Give each problem `seconds` of SMO among these items, and return the least that one leaves unspent."""
-        (block,), parts = self.K.blocks([(items, items)]), [dual.take(items) for dual in duals]
+        block, parts = self.K.block(items, items), [dual.take(items) for dual in duals]
         left = run_each(
             lambda part, control: optimise_pairs(block, part, tol, seconds, control), parts,
             threads=self.K.options.threads, seconds=seconds * len(duals),
