@@ -38,7 +38,7 @@ from gapkernel.encoding.sequences import ABSENT
 RECTANGLE, TRIANGLE, PAIRED, BELOW = range(4)
 
 # The tables by [level, column] that may lie in memory. The last two are for the cell to use as it likes.
-START_TABLE, P_TABLE, WEIGHT_TABLE, *CELL_TABLES = TABLES = range(5)
+START_TABLE, P_TABLE, QUERY_TABLE, WEIGHT_TABLE, *CELL_TABLES = TABLES = range(6)
 
 Matcher = Callable[[Value, int], Match]  # from a row of the pack and a column of the strip
 
@@ -294,6 +294,9 @@ class Matching:
         self.absent = self.emit.constant(self.symbol, ABSENT)
         self.side_by_side = self.builder.not_(sweep.striped)
         self.shared = self.builder.and_(self.side_by_side, self.builder.not_(sweep.paired))
+        # The symbols of the last strip wait in memory, or they would push the cell's state out of its registers.
+        table = self.builder.bitcast(sweep.memory(QUERY_TABLE), self.symbol.as_pointer())
+        self.slots = [self.emit.at(table, j * self.emit.lanes) for j in range(sweep.cell.strip)]
 
     def next_pack(self) -> None:
         """Fill the profile: each query symbol's soft matches with the whole pack, so that a sweep needs no gather."""
@@ -306,25 +309,26 @@ class Matching:
                     emit.store(self._gather(targets, query), self._profile(column, row))
 
     def next_chunk(self) -> None:
-        self.variables = [self.emit.variable(self.absent) for _ in range(self.sweep.cell.strip)]
+        for slot in self.slots:
+            self.emit.store(self.absent, slot)
 
     def next_strip(self, first: Value) -> None:
         """Read a vector into `queries` for each symbol of the strip that starts at position `first` of the query."""
         emit, builder, sweep = self.emit, self.builder, self.sweep
-        for j, query in enumerate(self.variables):
+        for j, slot in enumerate(self.slots):
             inside = emit.test(emit.index(first, j), "<", sweep.length)
             position = emit.index(sweep.start, builder.select(inside, emit.index(first, j), I64(0)))
             with builder.if_else(builder.and_(self.side_by_side, sweep.paired)) as (many_queries, one_query):
                 with many_queries:
                     symbols = emit.load(emit.at(self.job.queries.partners, (position, emit.lanes)))
-                    builder.store(builder.select(inside, self._at_least(symbols, ABSENT), self.absent), query)
+                    emit.store(builder.select(inside, self._at_least(symbols, ABSENT), self.absent), slot)
                 with one_query:
                     code = builder.select(inside, builder.load(emit.at(self.job.queries.codes, position)), I32(ABSENT))
                     symbols = emit.splat(builder.sext(code, self.symbol))
                     # Stripes run one strip behind each other, so each takes the symbol that its neighbour just had.
-                    shifted = emit.shuffle(builder.load(query), symbols, range(1, emit.lanes + 1))
-                    builder.store(builder.select(sweep.striped, shifted, symbols), query)
-        self.queries = list(map(builder.load, self.variables))
+                    shifted = emit.shuffle(emit.load(slot), symbols, range(1, emit.lanes + 1))
+                    emit.store(builder.select(sweep.striped, shifted, symbols), slot)
+        self.queries = list(map(emit.load, self.slots))
         for j in range(len(self.queries) * sweep.cell.match_weights):
             emit.store(self.weights(MATCH, j), emit.at(sweep.memory(WEIGHT_TABLE), (j, emit.lanes)))
 
