@@ -63,7 +63,7 @@ SEAMS = {
     "engines.windows.positions": "BATCH SORTED STRETCH FoldedTable.parts",
     "encoding.matches": "BLOCK_COLUMNS",
     "engines.trees.best_fragments": "MOST_STEPS",
-    "engines.trees.dp": "LARGEST_TABLE RUN_NODES SOFT_RUN_NODES CpuTrees._diagonal",
+    "engines.trees.dp": "LARGEST_TABLE RUN_NODES SOFT_RUN_NODES CpuTrees._diagonal walk",
     "engines.subsequence.attribution": "CHECKPOINT_BYTES FLOAT_BITS STACK_BYTES",
     "engines.subsequence.best_features": "MOST_STEPS",
     "explain.heat_maps": "MOST_PIXELS",

@@ -49,6 +49,24 @@ class Subtrees:
         labels = self.labels
         return [(labels.tokens[code], *self.children[i].tolist()) for i, code in enumerate(labels.codes.tolist())]
 
+    def tree(self, subtree: int) -> Tree:
+        nodes, waiting = [], [subtree]
+        while waiting:
+            nodes.append(waiting.pop())
+            waiting += self.children[nodes[-1]][::-1].tolist()
+        labels = tuple(self.labels.tokens[code] for code in self.labels.codes[nodes])
+        return Tree(labels, tuple(self.children.sizes[nodes].tolist()))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """How many nodes each subtree has."""
+        return _summed(self.children.offsets, self.children.codes, np.ones(len(self), np.int64))
+
+    @cached_property
+    def inner_nodes(self) -> np.ndarray:
+        """How many of those are not leaves."""
+        return _summed(self.children.offsets, self.children.codes, self.children.sizes.clip(max=1))
+
     @cached_property
     def _productions(self) -> Numbering:
         """A production is a node's label and its children's labels."""
@@ -119,6 +137,15 @@ def _link(offsets: np.ndarray, children: np.ndarray, orphans: np.ndarray) -> Non
             waiting -= 1
             children[k] = orphans[waiting]
         orphans[waiting], waiting = node, waiting + 1
+
+
+@jit
+def _summed(offsets: np.ndarray, children: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Add to each subtree's count those of all its descendants."""
+    for subtree in range(len(counts)):
+        for k in range(offsets[subtree], offsets[subtree + 1]):
+            counts[subtree] += counts[children[k]]
+    return counts
 
 
 class Numbering:

@@ -10,12 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.core.tile import STOP, new_control
 from gapkernel.encoding.forest import encode_trees
-from gapkernel.tiles.cutting import band
 from tests import naive, naive_trees, strategies
 from tests.contract import Contract, assert_within_promise
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree
+from tests.seams import only_tile, raw_engine, stop
 
 KERNELS = [gk.Subtree(), gk.SubsetTree(), gk.PartialTree()]
 # "c" is outside both, and matches only itself.
@@ -153,14 +152,12 @@ class TestSize:
         comb = "(a (a x) " * 3000 + "x" + ")" * 3000
         assert gk.SubsetTree(normalize=False).gram([comb], max_memory="20MB") > 3000**2 * 0.4
 
-    def test_a_stopped_block_does_no_work(self):
-        kernel = gk.PartialTree(normalize=False)
-        forest = encode_trees([chain(100)], "X")
-        bound, one = kernel._raw_engine(forest, forest, kernel._resolve({})), band(np.arange(1))
-        (_, index), control = bound._indexes(one, bound.run_nodes)[0], new_control()
-        assert bound._comparison.values(forest, index, 1, 0, control, 1.0)[0] > 0
-        control[STOP] = 1
-        assert bound._comparison.values(forest, index, 1, 0, control, 1.0)[0] == 0
+    def test_a_stopped_block_does_no_work(self, seams):
+        engine = raw_engine(gk.PartialTree(normalize=False), [chain(100)])
+        tile = only_tile(engine)
+        assert engine.block(tile) > 0
+        seams.wrap("walk", lambda walk, *job: stop(tile) or walk(*job))
+        assert engine.block(tile) == 0
 
 
 def test_similarities_that_cancel_leave_no_features():

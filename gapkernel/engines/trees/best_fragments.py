@@ -192,15 +192,10 @@ def best_fragments(recurrence: TreeRecurrence, s: Tree, t: Tree, top: int) -> li
 def _best_subtrees(recurrence: TreeRecurrence, s: Tree, t: Tree, top: int) -> list[tuple[Tree, Decimal]]:
     trees, decay = encode_trees([s, t], "the pair"), Decimal(recurrence.decay)
     left, right = (Counter(trees.nodes[side].tolist()) for side in (0, 1))
-    inner: list[int] = []
-    sizes: list[int] = []
-    for _, *children in trees.subtrees.entries():
-        inner.append(bool(children) + sum(inner[child] for child in children))
-        sizes.append(1 + sum(sizes[child] for child in children))
+    inner = trees.subtrees.inner_nodes.tolist()
     values = {n: left[n] * right[n] * decay ** max(inner[n], 1) for n in left if inner[n] or recurrence.leaves}
-    places = {n: slice(node, node + sizes[n]) for node, n in enumerate(trees.nodes[0].tolist())}
     best = heapq.nlargest(top, filter(values.get, values), values.__getitem__)
-    return [(Tree(s.labels[places[n]], s.arities[places[n]]), values[n]) for n in best]
+    return [(trees.subtrees.tree(n), values[n]) for n in best]
 
 
 def _soften(similarity: Similarity, s: Tree, t: Tree, gains: dict[Token, Decimal], partners: Partners) -> None:

@@ -11,6 +11,7 @@ log₂ n + 1 levels of working memory, whatever its shape.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,15 +21,29 @@ from gapkernel.backends.control import stopped
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.forest import Forest
+from gapkernel.encoding.sequences import ABSENT
+from gapkernel.engines.trees.recurrence import TreeRecurrence
 from gapkernel.jit import jit
-from gapkernel.numerics.compiled import plus, settled, times
+from gapkernel.numerics.compiled import pack, plus, settled, times
+from gapkernel.numerics.wide import Wide
 
-# A step is (action, argument, level).
-OPEN = 0  # start on the subtree `argument`
-FOLD_LARGEST = 1  # take in child number `argument`, whose result is on this level
-FOLD = 2  # the same, with the result one level up
-CLOSE = 3  # finish the subtree `argument`, and leave its result on this level
-TALLY = 4  # the tree is done
+# What a step does with its node.
+OPEN = 0  # start its sum or product over its children
+CLOSE = 1  # finish it, and leave the result on its level
+FOLD = 2  # take that result into its parent's sum or product
+TALLY = 3  # it is a root, so the tree is done
+
+NODE = np.dtype(
+    [
+        ("count", np.int32),  # the nodes of its subtree, which follow it in bracket order
+        ("group", np.int32),  # of the index, with the same key
+        ("soft", np.int32),  # its label's row in the table of soft matches, or ABSENT
+        ("parent", np.int32),
+        ("position", np.int32),  # among its parent's children
+        ("level", np.int32),
+        ("start", np.int32),  # the first step of its subtree
+    ]
+)
 
 
 class SubtreeIndex(NamedTuple):
@@ -77,55 +92,53 @@ def build_index(trees: Forest, keys: np.ndarray, stride: int) -> SubtreeIndex:
     )
 
 
-def steps_of(nodes: np.ndarray, arities: np.ndarray) -> np.ndarray:
-    """Three steps a node, for whole trees in bracket order. `arities` is by subtree."""
-    steps = np.empty((3 * len(nodes), 3), np.int32)
-    _plan(nodes, arities, steps, *np.empty((3, len(nodes)), np.int64))
-    return steps
+class RowTrees(NamedTuple):
+    nodes: np.ndarray  # of NODE, in bracket order
+    actions: np.ndarray  # by step, of which a node has three
+    subjects: np.ndarray  # the node of each step
+
+
+def row_trees(trees: Forest, keys: np.ndarray, stride: int, index: SubtreeIndex) -> RowTrees:
+    """The steps that compare these trees with the index. `keys` and `stride` are as in `build_index`."""
+    nodes, keys = np.zeros(trees.total, NODE), keys[trees.nodes.codes]
+    if stride:
+        keys = np.where(keys == ABSENT, ABSENT, keys + np.repeat(np.arange(len(trees)) * stride, trees.sizes))
+    groups = np.searchsorted(index.keys, keys)
+    nodes["group"] = np.where(index.keys.take(groups, mode="clip") == keys, groups, len(index.keys))
+    nodes["count"], nodes["soft"] = trees.subtrees.sizes[trees.nodes.codes], ABSENT
+    rows = RowTrees(nodes, np.empty(3 * len(nodes), np.int8), np.empty(3 * len(nodes), np.int32))
+    _plan(*rows)
+    return rows
 
 
 @jit(_nrt=False)
-def _plan(
-    nodes: np.ndarray, arities: np.ndarray, steps: np.ndarray, sizes: np.ndarray, starts: np.ndarray, levels: np.ndarray
-) -> None:
-    """Fill `steps`. The other three are scratch space, by node: its subtree's size, first step and level.
+def _plan(nodes: np.ndarray, actions: np.ndarray, subjects: np.ndarray) -> None:
+    """Write the steps, and the fields of the nodes from `parent` on.
 
     A subtree of n nodes takes 3n − 1 steps, so each node can tell its children where theirs start, and write its own
     around them. The order is: the largest child's steps, OPEN, each child's FOLD after that child's steps, and CLOSE.
     """
-    for node in range(len(nodes) - 1, -1, -1):
-        sizes[node] = 1
-        for _ in range(arities[nodes[node]]):
-            sizes[node] += sizes[node + sizes[node]]
     tree_end = 0
-    for node in range(len(nodes)):
-        end = node + sizes[node]
-        if node == tree_end:
-            tree_end, starts[node], levels[node] = end, 3 * node, 0
-            _put(steps, 3 * end - 1, TALLY, 0, 0)
-        at, level = starts[node], levels[node]
-        largest = child = node + 1
-        while child < end:
-            largest = child if sizes[child] > sizes[largest] else largest
-            child += sizes[child]
-        if largest < end:
-            starts[largest], levels[largest] = at, level
-            at += 3 * sizes[largest] - 1
-        at = _put(steps, at, OPEN, nodes[node], level)
-        child, position = node + 1, 0
-        while child < end:
-            if child != largest:
-                starts[child], levels[child] = at, level + 1
-                at += 3 * sizes[child] - 1
-            at = _put(steps, at, FOLD_LARGEST if child == largest else FOLD, position, level)
-            child, position = child + sizes[child], position + 1
-        _put(steps, at, CLOSE, nodes[node], level)
-
-
-@jit(_nrt=False)
-def _put(steps: np.ndarray, at: int, action: int, argument: int, level: int) -> int:
-    steps[at, 0], steps[at, 1], steps[at, 2] = action, argument, level
-    return at + 1
+    for n in range(len(nodes)):
+        node, end = nodes[n], n + nodes[n].count
+        if n == tree_end:
+            tree_end, node.start = end, 3 * n
+            actions[3 * end - 1], subjects[3 * end - 1] = TALLY, n
+        largest = c = n + 1
+        while c < end:
+            largest = c if nodes[c].count > nodes[largest].count else largest
+            c += nodes[c].count
+        at = node.start + (3 * nodes[largest].count - 1 if largest < end else 0)
+        actions[at], subjects[at] = OPEN, n
+        c, position = n + 1, 0
+        while c < end:
+            child, later = nodes[c], c != largest
+            child.parent, child.position, child.level = n, position, node.level + later
+            child.start = at + 1 if later else node.start
+            at += 3 * child.count if later else 1
+            actions[at], subjects[at] = FOLD, c
+            c, position = c + child.count, position + 1
+        actions[at + 1], subjects[at + 1] = CLOSE, n
 
 
 class Rule(NamedTuple):
@@ -140,19 +153,19 @@ class Rule(NamedTuple):
     gain: Any  # the factor in front: μ or λ
 
 
-class RowTrees(NamedTuple):
-    steps: np.ndarray
-    keys: np.ndarray  # by subtree
-    stride: int  # as in `build_index`
-    leaves: np.ndarray  # by subtree
+@lru_cache(maxsize=16)
+def _rule(match: str, decay: float, depth_decay: float, dtype: np.dtype) -> Rule:
+    partial = match == "label"
+    # λ² is squared as a Wide, since it may be below the least float.
+    start, gain = (Wide.of([decay]) ** 2, Wide.of([depth_decay])) if partial else (Wide.ones(1), Wide.of([decay]))
+    numbers = Wide.concatenate([Wide.of([0, 1, decay, match == "production"]), start, gain])
+    return Rule(partial, *(pack(numbers) if dtype.kind == "c" else numbers.floats()).tolist())
 
 
 class SoftMatches(NamedTuple):
-    """table[rows[subtree], columns[member]] multiplies Δ, for the subtrees whose key is `key`."""
+    """table[node.soft, columns[member]] multiplies Δ."""
 
-    key: int
     table: np.ndarray
-    rows: np.ndarray
     columns: np.ndarray
 
 
@@ -160,86 +173,72 @@ class Scratch(NamedTuple):
     results: np.ndarray  # [level, member of the group]: Δ of the last closed node, then a 0 for all other members
     running: np.ndarray  # [level, member of the group]: the open node's sum or product
     grid: np.ndarray  # [level, child in the group]: a row of Q
-    open_group: np.ndarray  # [level]: the group that the open node matches
-    closed_group: np.ndarray  # [level]: the same for the last closed node
-    closed_leaf: np.ndarray  # [level]: whether that node is a leaf
     totals: np.ndarray  # [member]: Δ summed over the tree's nodes
-    seen: np.ndarray  # [group]: whether the tree has met it
-    met: np.ndarray  # those groups
+    tallied: np.ndarray  # [group]: the root of the last tree whose totals were handed out
 
 
-def new_scratch(index: SubtreeIndex, longest: int, dtype: Any) -> Scratch:
-    levels, members, children = longest.bit_length() + 1, index.most_members, index.most_children
-    return Scratch(
-        results=np.empty((levels, members + 1), dtype),
-        running=np.empty((levels, members), dtype),
-        grid=np.empty((levels, children), dtype),
-        open_group=np.zeros(levels, np.int64),
-        closed_group=np.zeros(levels, np.int64),
-        closed_leaf=np.zeros(levels, bool),
-        totals=np.zeros(len(index.subtrees), dtype),
-        seen=np.zeros(len(index.keys), bool),
-        met=np.empty(len(index.keys), np.int64),
-    )
-
-
-@jit(_nrt=False)
 def walk(
-    rule: Rule,
+    recurrence: TreeRecurrence,
     rows: RowTrees,
     index: SubtreeIndex,
     soft: SoftMatches,
-    scratch: Scratch,
     out: np.ndarray,
     control: np.ndarray,
     share: float,
 ) -> None:
-    """Add K(row tree, column tree) to `out`, and `share` to the control for each step."""
-    mode = flush_denormals()
-    row, met = 0, 0
-    for step in range(len(rows.steps)):
-        action, argument, level = rows.steps[step, 0], rows.steps[step, 1], rows.steps[step, 2]
+    """Add K(row tree, column tree) to `out`, in floats or packed wide numbers, and add `share` to the control."""
+    levels, members = rows.nodes["level"].max() + 1, index.most_members
+    scratch = Scratch(
+        results=np.empty((levels, members + 1), out.dtype),
+        running=np.empty((levels, members), out.dtype),
+        grid=np.empty((levels, index.most_children), out.dtype),
+        totals=np.zeros(len(index.subtrees), out.dtype),
+        tallied=np.full(len(index.first_member), ABSENT, np.int32),
+    )
+    rule = _rule(recurrence.match, recurrence.decay, recurrence.depth_decay, out.dtype)
+    _walk(rule, rows, index, soft, scratch, out, control, share / len(rows.actions))
+
+
+@jit(_nrt=False)
+def _walk(rule, rows, index, soft, scratch, out, control, step_share):  # type: ignore[no-untyped-def]
+    mode, row = flush_denormals(), 0
+    for step in range(len(rows.actions)):
         if step % 64 == 0:
-            control[DONE] += 64 * share
+            control[DONE] += 64 * step_share
             if stopped(control):
                 break
-        if action == OPEN:
-            key = rows.keys[argument]
-            key = key + row * rows.stride if key >= 0 else key
-            group = np.searchsorted(index.keys, key)
-            scratch.open_group[level] = (
-                group if group < len(index.keys) and index.keys[group] == key else len(index.keys)
-            )
-        group = scratch.open_group[level]
-        first, last = index.first_member[group], index.first_member[group + 1]
-        running = scratch.running[level, : last - first]
+        action, n = rows.actions[step], rows.subjects[step]
+        node = rows.nodes[n]
+        opened = rows.nodes[node.parent] if action == FOLD else node
+        first, last = index.first_member[opened.group], index.first_member[opened.group + 1]
+        running, results = scratch.running[opened.level, : last - first], scratch.results[node.level]
         if action == OPEN:
             running[:] = rule.start
             if rule.partial:
-                scratch.grid[level, : index.first_child[last] - index.first_child[first]] = rule.zero
+                scratch.grid[node.level, : index.first_child[last] - index.first_child[first]] = rule.zero
         elif action == CLOSE:
-            if rows.keys[argument] == soft.key:
+            if node.soft != ABSENT:
                 for m in range(len(running)):
-                    running[m] = times(running[m], soft.table[soft.rows[argument], soft.columns[first + m]])
-            _close(rule, running, scratch.results[level], scratch.totals[first:])
-            scratch.closed_group[level], scratch.closed_leaf[level] = group, rows.leaves[argument]
-            if first < last and not scratch.seen[group]:
-                scratch.seen[group], scratch.met[met] = True, group
-                met += 1
-        elif action == TALLY:
-            for m in range(met):
-                _tally(rule, index, scratch.met[m], scratch.totals, out[row])
-                scratch.seen[scratch.met[m]] = False
-            row, met = row + 1, 0
-        else:
-            source = level + (action == FOLD)
-            child_group = scratch.closed_group[source]
-            low, high = index.first_member[child_group], index.first_member[child_group + 1]
-            child, bounds = scratch.results[source, : high - low + 1], index.first_child[first : last + 1]
+                    running[m] = times(running[m], soft.table[node.soft, soft.columns[first + m]])
+            totals = scratch.totals[first:]
+            for m in range(len(running)):
+                results[m] = times(rule.gain, running[m])
+                totals[m] = plus(totals[m], results[m])
+            results[len(running)] = rule.zero
+        elif action == FOLD:
+            low, high = index.first_member[node.group], index.first_member[node.group + 1]
+            child, bounds = results[: high - low + 1], index.first_child[first : last + 1]
             if rule.partial:
-                _fold_grid(rule, child, low, bounds, index.children[bounds[0] :], running, scratch.grid[level])
-            elif low < high and not scratch.closed_leaf[source]:
-                _fold_product(rule, child, low, bounds, index.children[argument:], running)
+                _fold_grid(rule, child, low, bounds, index.children[bounds[0] :], running, scratch.grid[opened.level])
+            elif low < high and node.count > 1:
+                _fold_product(rule, child, low, bounds, index.children[node.position :], running)
+        else:
+            for k in range(n, n + node.count):
+                group = rows.nodes[k].group
+                if scratch.tallied[group] != n:
+                    scratch.tallied[group] = n
+                    _tally(rule, index, group, scratch.totals, out[row])
+            row += 1
     restore_denormals(mode)
 
 
@@ -271,14 +270,6 @@ def _fold_grid(
             R = plus(E, times(rule.decay, R))
             Q[j] = plus(R, times(rule.decay, before))
         running[m] = plus(running[m], total)
-
-
-@jit(_nrt=False)
-def _close(rule: Rule, running: np.ndarray, results: np.ndarray, totals: np.ndarray) -> None:
-    for m in range(len(running)):
-        results[m] = times(rule.gain, running[m])
-        totals[m] = plus(totals[m], results[m])
-    results[len(running)] = rule.zero
 
 
 @jit(_nrt=False)
