@@ -24,11 +24,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapkernel.backends.control import stopped
-from gapkernel.backends.listing.occurrences import ONCE, SUMMED
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.jit import jit
+
+# What a string adds to the value of two items that have it a and b times.
+SUMMED = 0  # a · b
+ONCE = 1  # 1
+SMALLER = 2  # min(a, b), as if its k-th occurrence in an item were a feature of its own
 
 UNBOUNDED = -1  # a `max_gaps` that lets an occurrence skip any number of symbols
 POSITION = 2**32 - 1  # a mask: a place is item · 2^32 + position

@@ -21,6 +21,7 @@ from gapkernel.backends.growth import (
     BUCKETS,
     MOST_POSITIONS,
     PLACE_BYTES,
+    SMALLER,
     TEXT_BYTES,
     UNBOUNDED,
     Budget,
@@ -31,7 +32,6 @@ from gapkernel.backends.growth import (
     Slab,
     Task,
 )
-from gapkernel.backends.listing.occurrences import SMALLER
 from gapkernel.backends.planner import AUTO_BYTES
 from gapkernel.backends.sparse_rows import SCRATCH_BYTES, sparse_product
 from gapkernel.core.engine import Engine, Hints

@@ -13,9 +13,9 @@ from decimal import Decimal
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.listing.lister import Source
+from gapkernel.backends.growth import UNBOUNDED
+from gapkernel.backends.listing.lister import Lister, Source
 from gapkernel.backends.listing.sparse_map import sparse_map
-from gapkernel.backends.listing.subsequences import SubsequenceLister
 from gapkernel.backends.sparse_rows import SparseRows, sparse_product
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
@@ -128,10 +128,10 @@ class SubsetsEngine(Engine):
 
 
 def subsets_map(sums: SubsetSums, items: Sets, options: Options) -> FeatureMap | None:
-    return sparse_map(SubsetLister(items.tokens, sums.sizes, sums.decay, 1.0, None), items, options)
+    return sparse_map(SubsetLister(items.tokens, sums.sizes, sums.decay, max_gaps=UNBOUNDED), items, options)
 
 
-class SubsetLister(SubsequenceLister):
-    def source(self, items: Sets) -> Source:  # type: ignore[override]
+class SubsetLister(Lister):
+    def source(self, items: Sets) -> Source:
         """Tokens are sorted by their names, which gives the same order in every collection."""
         return super().source(items.memo("alphabetical", items.alphabetical))

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from gapkernel.backends.listing.lister import named_features
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine
-from gapkernel.core.feature_map import FeatureMap, check_listable
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
@@ -24,7 +25,7 @@ from gapkernel.engines.subsequence.feature_maps import subsequence_map
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.subsequence.sketch import SubsequenceSketch
 from gapkernel.engines.subsequence.small_jobs import short_pair
-from gapkernel.engines.subsequence.sparse import list_subsequences, listing_size
+from gapkernel.engines.subsequence.sparse import SubsequenceLister
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_number, check_whole, parameter
@@ -128,8 +129,7 @@ class Subsequence(Kernel):
     def _features(self, items: Sequences, scale: Scale) -> Listed:
         if self.similarity is not None:
             raise self._unsupported("features")
-        check_listable(*listing_size(self._recurrence, items), "a shorter length")
-        return list_subsequences(self._recurrence, items, scale())
+        return named_features(SubsequenceLister(self._recurrence, items.tokens), items, scale, "a shorter length")
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
         if self.similarity is not None or self.max_gaps is not None:

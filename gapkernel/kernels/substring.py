@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY
 import numpy as np
 
 from gapkernel.advice import advice
-from gapkernel.backends.listing.occurrences import ONCE, SMALLER, SUMMED
+from gapkernel.backends.growth import ONCE, SMALLER, SUMMED
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Length, Lengths, check_length
@@ -97,7 +97,7 @@ class Substring(Kernel):
         return substring_map(self._spectrum, self._alphabet, items, options)
 
     def _features(self, items: Sequences, scale: Scale) -> Listed:
-        return list_substrings(self._spectrum, self._alphabet, items, scale())
+        return list_substrings(self._spectrum, self._alphabet, items, scale)
 
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
         if self._alphabet or self._spectrum.repeats == SMALLER:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 
 from gapkernel.advice import advice
-from gapkernel.backends.listing.lister import named_features, named_size
-from gapkernel.backends.listing.patterns import SubstringLister
+from gapkernel.backends.listing.lister import Lister, named_features
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError
-from gapkernel.core.feature_map import FeatureMap, check_listable
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
@@ -62,6 +61,5 @@ class WeightedDegree(Kernel):
         if self.shift:
             raise UnsupportedError(advice(f"features is not available for {self!r}", "it needs $shift", shift=0))
         weights = dict(enumerate(explaining.length_weights(self.length).tolist(), 1))
-        lister = SubstringLister(items.tokens, Lengths.of(weights), anchored=True)
-        check_listable(*named_size(lister, items, self.length), "a smaller length")
-        return named_features(lister, items, scale())
+        lister = Lister(items.tokens, Lengths.of(weights), anchored=True)
+        return named_features(lister, items, scale, "a smaller length")

@@ -9,8 +9,7 @@ import pytest
 
 import gapkernel as gk
 from gapkernel.backends.listing import sparse_map
-from gapkernel.backends.listing.lister import named_features
-from gapkernel.backends.listing.patterns import SubstringLister, WindowLister
+from gapkernel.backends.listing.lister import Lister, WindowLister, named_features
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
 from gapkernel.encoding.alphabet import Alphabet
@@ -27,7 +26,7 @@ def texts(count, longest, letters, seed=0):
 def listed(build, X):
     """Each item's {feature: value} by the lister that `build` makes of the tokens."""
     items = encode_sequences(X, None, "X")
-    matrix, names = named_features(build(items.tokens), items, Wide.ones(len(X)))
+    matrix, names = named_features(build(items.tokens), items, lambda: Wide.ones(len(X)), "")
     return [{name: value for name, value in zip(names, row, strict=True) if value} for row in matrix.toarray()]
 
 
@@ -37,13 +36,13 @@ def test_strings_longer_than_one_key_are_told_apart(symbols):
     X = [[*rng.integers(0, 2, 5).tolist(), *[symbols - 1] * 50, *rng.integers(0, 2, 5).tolist()] for _ in range(4)]
     lengths = [1, 3, 21, 22, 31, 32, 52]
     weights = Lengths.of(dict.fromkeys(lengths, 1.0))
-    found = listed(lambda _: SubstringLister(list(range(symbols)), weights), X)
+    found = listed(lambda _: Lister(list(range(symbols)), weights), X)
     assert found == [Counter(tuple(s[i : i + n]) for n in lengths for i in range(len(s) - n + 1)) for s in X]
 
 
 def test_anchored_substrings_are_named_by_their_positions():
     X = texts(6, 30, "ACGT")
-    found = listed(lambda tokens: SubstringLister(tokens, Lengths(1, 14), anchored=True), X)
+    found = listed(lambda tokens: Lister(tokens, Lengths(1, 14), anchored=True), X)
     assert found == [{(i, tuple(s[i : i + n])): 1 for n in range(1, 15) for i in range(len(s) - n + 1)} for s in X]
 
 
@@ -91,14 +90,14 @@ def test_long_and_empty_rows_side_by_side(seams):
 
 
 def test_a_feature_that_occurs_a_million_times_keeps_the_bound():
-    (row,) = listed(lambda tokens: SubstringLister(tokens, Lengths(1, 1), 0.1), ["a" * 3_000_000])
+    (row,) = listed(lambda tokens: Lister(tokens, Lengths(1, 1), 0.1), ["a" * 3_000_000])
     assert math.isclose(row["a",], 3_000_000 * 0.1, rel_tol=1e-15)
 
 
 def test_a_map_gives_up_past_its_memory_or_the_range_of_floats():
     kernel = gk.Substring(12, normalize=False)
     items = kernel._encoded(texts(3000, 400, "ACGT"), "X")
-    substrings = SubstringLister(items.tokens, Lengths(12, 12))
+    substrings = Lister(items.tokens, Lengths(12, 12))
     assert sparse_map.sparse_map(substrings, items, Options(max_memory=10**6)) is None
     tight = sparse_map.sparse_map(substrings, items, Options(max_memory=25 * 10**6))
     assert not tight.ready(Wide.ones(len(items)))  # the rows fit, but the vocabulary does not

@@ -1,4 +1,4 @@
-"""What every way of listing features has in common, and the listing of a whole collection on several threads.
+"""What is counted in an item, how much of it there can be, and the listing of a whole collection on several threads.
 
 Items are listed in batches, each over a small vocabulary of its own that stays in the CPU's cache. Only a batch's
 distinct features are then sought in the large one. Batches join it in order, so threads change no number.
@@ -7,24 +7,38 @@ distinct features are then sought in the large one. Batches join it in order, so
 from __future__ import annotations
 
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
+from gapkernel.backends.growth import SMALLER, SUMMED, UNBOUNDED
+from gapkernel.backends.listing.occurrences import (
+    Batch,
+    Entries,
+    Hits,
+    Neighbours,
+    Rules,
+    Shares,
+    Stack,
+    list_patterns,
+    list_subsequences,
+)
+from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary, digit_shifts
 from gapkernel.backends.sparse_rows import SparseRows
-from gapkernel.cached import cached_property
+from gapkernel.core.feature_map import check_listable
 from gapkernel.core.lengths import Lengths
-from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
+from gapkernel.core.memory import check_memory
 from gapkernel.core.options import Options, resolve_options
-from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.threads import Progress, batches, run_each
 from gapkernel.core.tile import STOP
+from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
+from gapkernel.jit import jit
+from gapkernel.numerics.compiled import ONE, pack
 from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
@@ -32,127 +46,188 @@ if TYPE_CHECKING:
 
 BATCH_NODES = 2**16  # the vocabulary of a batch then takes about 1 MB
 LISTING_BYTES = NODE_BYTES + 24  # for a node while it is listed: its place in the vocabulary, and its entry
-
-MATCH, GAP = range(2)  # a token has one factor for where it is matched, and one for where it is skipped
-
-WeighTokens = Callable[[list[Any]], tuple[np.ndarray, np.ndarray]]  # those two factors, for each of the tokens
-
-
-class Batch(NamedTuple):
-    """Some items of a `Source`, as compiled code sees them."""
-
-    codes: np.ndarray
-    offsets: np.ndarray
-    digits: np.ndarray
-    token_weights: np.ndarray
-    indices: np.ndarray
-    scales: np.ndarray  # the features of item indices[i] are multiplied by scales[i] · 2^scale_exponents[i]
-    scale_exponents: np.ndarray
+STRETCH, STACK_CELLS = 256, 2**14  # positions that take a step together, and the most of those over all depths
+COUNTLESS = 1e100  # features, at which counting them stops
+MOST_STEPS = 2**19  # of the patterns of gaps, for each position of an item
+UNSHARED = Shares(np.zeros(0), np.zeros(0))
 
 
-class Entries(NamedTuple):
-    """Room for a batch's rows. Row i is the entries from offsets[i] to offsets[i + 1]."""
+@dataclass(eq=False)
+class Lister:
+    """Lists the strings that can be spelt with `tokens`. It keeps no items, and can read any collection.
 
-    offsets: np.ndarray
-    nodes: np.ndarray
-    values: np.ndarray
+    An occurrence of n symbols has the value sqrt(weight[n]) · match_decay^n, times the `factors` of its tokens.
 
-    def rows(self, vocabulary: Vocabulary) -> SparseRows:
-        count = self.offsets[-1]
-        return SparseRows(self.offsets, self.nodes[:count], self.values[:count], len(vocabulary))
+    Args:
+        max_gaps: how many symbols an occurrence may skip in all, or UNBOUNDED.
+        alphabet: its symbols replace `tokens`, and no feature covers any other symbol. If it is stranded, the features
+            are those of K(s, t) + K(s, reverse complement of t).
+        anchored: equal strings at different positions are different features, named (position, tokens).
+        named: whether the features are those that `kernel.features` names.
+    """
 
+    tokens: list[Any]
+    lengths: Lengths
+    match_decay: float = 1.0
+    _: KW_ONLY
+    max_gaps: int = 0
+    repeats: int = SUMMED
+    alphabet: Alphabet | None = None
+    anchored: bool = False
+    named: bool = True
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    """A collection as one lister reads it. The last three fields are upper bounds, by item."""
+    def __post_init__(self) -> None:
+        self.tokens = self.tokens if self.alphabet is None else list(self.alphabet.symbols)
+        self.known = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), self.tokens)
+        self.digit_bits = (len(self.tokens) + 1).bit_length()  # the digit after the last token's is an open position
 
-    items: Sequences
-    digits: np.ndarray  # by code: the token's digit, or 0 if the lister has none for it
-    token_weights: np.ndarray  # by [MATCH or GAP, code]; it may be empty if all tokens weigh the same
-    entries: np.ndarray  # the features of the item
-    nodes: np.ndarray  # the nodes that it adds to a vocabulary, which are at least as many
-    work: np.ndarray  # the symbols that listing it reads
-
-    @cached_property
-    def total(self) -> float:
-        """The nodes of all the items, if they shared none."""
-        return float(self.nodes.sum())
-
-    @cached_property
-    def largest(self) -> float:
-        """The most nodes of one item."""
-        return float(self.nodes.max(initial=1))
-
-    @property
-    def seconds(self) -> float:
-        """An estimate of the time to list all the items."""
-        return float(self.work.sum() * COSTS.listing_step + self.total * COSTS.listing_node) + COSTS.call
-
-    def batch(self, indices: np.ndarray, scale: Wide) -> tuple[Batch, Entries]:
-        """These items, and room for their rows."""
-        room, scales = int(self.entries[indices].sum()), (np.array(scale.mantissa), np.array(scale.exponent))
-        batch = Batch(self.items.codes, self.items.offsets, self.digits, self.token_weights, indices, *scales)
-        return batch, Entries(np.zeros(len(indices) + 1, np.int64), np.empty(room, np.int32), np.zeros(room))
-
-
-class Lister(ABC):
-    """Lists the features that can be spelt with `tokens`. It keeps no items, and can read any collection."""
-
-    signed = False  # whether a feature with negative values is subtracted from the kernel
-    named = True  # whether the features are those that `kernel.features` names
-
-    def __init__(self, tokens: list[Any]) -> None:
-        self.known = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), tokens)
-        self.digit_bits = (len(tokens) + 1).bit_length()  # the digit after the last token's is an open position
-
-    @abstractmethod
     def source(self, items: Any) -> Source:
         """These items, ready to be listed. It takes no more than linear time."""
+        return Source(self, items, items.translation(self.known), self.factors(items))
 
-    @abstractmethod
+    def factors(self, items: Sequences) -> np.ndarray | None:
+        """A row of the tokens' factors where they are matched and one where they are skipped, or None to count."""
+        return np.ones((2, len(items.tokens))) if self.max_gaps else None
+
+    def patterns(self, longest: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each pattern, which of so many positions it leaves open, and the factor of its features."""
+        return np.zeros((1, longest), bool), np.ones(1)
+
+    def rules(self, longest: int) -> Rules:
+        """What is counted in items no longer than `longest`."""
+        roots = root_weights(self.lengths, self.match_decay, longest)
+        (opens, factors), strands = self.patterns(len(roots)), 2 if self.alphabet and self.alphabet.stranded else 1
+        return Rules(
+            open_digits=opens * (len(self.tokens) + 1),
+            factors=factors / np.sqrt(strands),  # both strands of both items meet, which makes twice the kernel
+            roots=pack(roots),
+            shifts=digit_shifts(self.digit_bits, len(roots), self.anchored),
+            shortest=min(self.lengths.low, longest + 1),
+            max_gaps=min(self.max_gaps, longest),
+            repeats=self.repeats,
+            strands=strands,
+            barriers=self.alphabet is not None,
+            anchored=self.anchored,
+        )
+
+    def names(self, vocabulary: Vocabulary, nodes: np.ndarray) -> list[Any]:
+        """The features' names: tuples of tokens, with None for an open position."""
+        spelt = vocabulary.spell(nodes, self.digit_bits, [*self.tokens, None])
+        if self.anchored:
+            return [(position, tokens) for tokens, position in spelt]
+        return [(tokens, max(mark, 1)) if self.repeats == SMALLER else tokens for tokens, mark in spelt]
+
+
+class WindowLister(Lister):
+    """K = Σ weights[kept] · (the pairs of windows of `length` symbols that agree at the positions `kept`).
+
+    A weight may be negative. With a stranded alphabet, each pattern must weigh as much as its mirror image.
+    """
+
+    def __init__(
+        self, tokens: list[Any], length: int, weights: Mapping[tuple[int, ...], float], alphabet: Alphabet | None = None
+    ) -> None:
+        super().__init__(tokens, Lengths(length, length), alphabet=alphabet)
+        self.opens = np.array([[offset not in kept for offset in range(length)] for kept in weights])
+        self.weights = np.array(list(weights.values()))
+
+    def patterns(self, longest: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.opens[:, :longest], np.sign(self.weights) * np.sqrt(np.abs(self.weights))
+
+
+class Source:
+    """A collection as one lister reads it. `translation` and `factors` are by the items' codes."""
+
+    def __init__(self, lister: Lister, items: Sequences, translation: np.ndarray, factors: np.ndarray | None) -> None:
+        self.items, self.digits, self.factors = items, translation + np.int32(1), factors
+        self.rules = rules = lister.rules(items.longest)
+        with np.errstate(over="ignore"):  # by depth, how many features there can be, and whether a prefix takes a node
+            strings = (float(len(lister.tokens)) ** (rules.open_digits == 0).cumsum(axis=1)).sum(axis=0)
+            strings = strings.clip(max=COUNTLESS) * (items.longest if rules.anchored or rules.repeats == SMALLER else 1)
+        has_node = (rules.roots.real != 0) | (rules.shifts[1:] == 0)
+        # Upper bounds by item: on its features, on the nodes that they take, and on the symbols read to find them.
+        self.entries, self.nodes, work = bounds = np.zeros((3, len(items)))
+        _bound(items.sizes, rules, has_node, strings, bounds)
+        self.total = float(self.nodes.sum())
+        self.most_nodes = min(self.total, strings[has_node].sum() + items.longest)  # of the whole collection
+        self.seconds = float(work.sum() * COSTS.listing_step + self.total * COSTS.listing_node) + COSTS.call
+        # A batch also holds a copy of its items. This is the memory of both, counted in nodes.
+        self.loads = self.nodes + items.sizes * (rules.strands / 4 if factors is None else 1)
+        self.largest = float(self.loads.max(initial=1))
+        self.few_patterns = rules.max_gaps <= 0 or bool((work <= MOST_STEPS * items.sizes).all())
+        self.fits = self.few_patterns and self.largest <= MOST_NODES
+
+    def check_patterns(self) -> None:
+        if not self.few_patterns:
+            raise MemoryError(
+                f"an item of {self.items.longest:,} symbols has more than {MOST_STEPS:,} patterns to list at each "
+                f"position; use fewer lengths or a smaller max_gaps"
+            )
+
+    def vocabulary_for(self, indices: np.ndarray) -> Vocabulary:
+        """An empty vocabulary with room for these items, which are a small batch or a single item."""
+        if (nodes := self.nodes[indices].sum()) > MOST_NODES:
+            raise MemoryError(f"an item has up to {nodes:.3g} features, past the limit of {MOST_NODES:,}")
+        check_memory(nodes * LISTING_BYTES, f"an item has up to {nodes:.3g} features, which take")
+        return Vocabulary(int(nodes))
+
     def rows(
-        self, source: Source, indices: np.ndarray, scale: Wide, vocabulary: Vocabulary, grows: bool, control: np.ndarray
+        self, indices: np.ndarray, scale: Wide, vocabulary: Vocabulary, control: np.ndarray, shares: Shares = UNSHARED
     ) -> SparseRows:
         """These items' features times their scales, with the vocabulary's nodes as columns.
 
         A vocabulary that `grows` must have room for the items' nodes. Otherwise what it lacks is left out.
         """
+        items, rules, room = self.items.take(indices), self.rules, int(self.entries[indices].sum())
+        digits = self.digits[items.codes]
+        if rules.strands == 2:  # the digits of complementary bases add up to 5
+            digits = np.append(digits, np.where(digits, 5 - digits, digits)[::-1])
+        matches, gaps = np.zeros((2, 0)) if self.factors is None else self.factors.take(items.codes, axis=1)
+        batch = Batch(digits, items.offsets, matches, gaps, pack(scale))
+        entries = Entries(
+            offsets=np.zeros(len(items) + 1, np.int64),
+            nodes=np.empty(room, np.int32),
+            values=np.zeros(room),
+            errors=np.zeros(room * (rules.repeats == SUMMED)),
+            counts=np.zeros(room * (rules.repeats != SUMMED), np.int64),
+            latest=np.zeros(len(vocabulary.keys), np.int32),
+        )
+        depths, walks = min(len(rules.roots), items.longest) + 1, rules.max_gaps == UNBOUNDED
+        width = items.longest + 1 if walks else max(min(STRETCH, STACK_CELLS // depths, items.longest), 1)
+        amounts = np.full((depths, width), ONE if np.iscomplexobj(matches) else 1.0)
+        stack = Stack(np.empty((depths, 1 if walks else width), np.int64), amounts, *np.empty((2, depths), np.int64))
+        if walks:
+            earlier, later = np.empty((2, items.total + 1), np.int64)
+            neighbours = Neighbours(earlier, later, np.full(digits.max(initial=0) + 1, -1))
+            list_subsequences(batch, rules, vocabulary.table, stack, neighbours, entries, control)
+        else:
+            hits = Hits(np.empty(width, np.int64), np.empty(width))
+            list_patterns(batch, rules, vocabulary.table, stack, hits, entries, shares, control)
+        count = entries.offsets[-1]
+        return SparseRows(entries.offsets, entries.nodes[:count], entries.values[:count], len(vocabulary))
 
-    def most_nodes(self, source: Source) -> float:
-        """A bound on the vocabulary of the whole collection."""
-        return source.total
 
-    def fresh_rows(
-        self, source: Source, indices: np.ndarray, scale: Wide, control: np.ndarray
-    ) -> tuple[SparseRows, Vocabulary]:
-        """`rows` over a vocabulary of their own."""
-        vocabulary = self.vocabulary_for(source, indices)
-        return self.rows(source, indices, scale, vocabulary, True, control), vocabulary
-
-    def vocabulary_for(self, source: Source, indices: np.ndarray) -> Vocabulary:
-        """An empty vocabulary with room for these items, which are a small batch or a single item."""
-        if (nodes := source.nodes[indices].sum()) > MOST_NODES:
-            raise MemoryError(f"an item has up to {nodes:.3g} features, past the limit of {MOST_NODES:,}")
-        if nodes * LISTING_BYTES > ALWAYS_FITS and nodes * LISTING_BYTES > (free := available_memory()):
-            raise MemoryError(
-                f"an item has up to {nodes:.3g} features, which take {format_bytes(nodes * LISTING_BYTES)}, and "
-                f"{format_bytes(free)} of memory is available"
-            )
-        return Vocabulary(int(nodes))
-
-    def names(self, vocabulary: Vocabulary, nodes: np.ndarray) -> list[Any]:
-        """The features' names: tuples of tokens, with None for an open position."""
-        return [self.name(*spelt) for spelt in vocabulary.spell(nodes, self.digit_bits, [*self.known.tokens, None])]
-
-    def name(self, tokens: tuple, mark: int) -> Any:
-        return tokens
-
-    def digits(self, items: Sequences) -> np.ndarray:
-        return items.translation(self.known) + np.int32(1)
+@jit(_nrt=False)
+def _bound(sizes, rules, has_node, strings, bounds):  # type: ignore[no-untyped-def]
+    """Add up the bounds of a `Source` over the prefixes of n symbols, of which at most strings[n − 1] differ."""
+    shortest, copies = rules.shortest, rules.strands * len(rules.factors)
+    for item, size in enumerate(sizes):
+        choices = gappings = distinct = 1.0
+        max_gaps = size if rules.max_gaps == UNBOUNDED else rules.max_gaps
+        bounds[1, item] = size * rules.anchored
+        for n in range(1, min(len(strings), size) + 1 if size >= shortest else 0):
+            # The ways to choose n positions that leave room for a whole feature, and to place gaps after a given start.
+            choices *= (size - shortest + n if n <= shortest else size - n + 1) / n
+            gappings *= (n - 1 + max_gaps) / (n - 1) if n > 1 else 1
+            occurrences = copies * np.ceil(min(choices, gappings * (size + 1 - max(n, shortest)), COUNTLESS))
+            bounds[2, item] += distinct * size if rules.max_gaps == UNBOUNDED else occurrences
+            distinct = min(occurrences, strings[n - 1])
+            bounds[0, item] += distinct if rules.roots[n - 1].real else 0
+            bounds[1, item] += distinct if has_node[n - 1] else 0
 
 
 def list_rows(
-    lister: Lister, source: Source, scale: Wide, options: Options, check: Callable[[int, np.ndarray], object]
+    source: Source, scale: Wide, options: Options, check: Callable[[int, np.ndarray], object]
 ) -> tuple[SparseRows, Vocabulary]:
     """All the items' rows. `check` sees the most nodes after each batch, and its values, and may raise to give up."""
     vocabulary, offsets, room = Vocabulary(0), np.zeros(len(source.items) + 1, np.int64), int(source.entries.sum())
@@ -165,52 +240,43 @@ def list_rows(
         vocabulary.add(own).take(rows.features, out=features[place], mode="clip")  # the default mode copies
         values[place] = rows.values
 
-    list_batches(lister, source, scale, options, lambda *batch: batch, lambda batch: join(*batch))
+    list_batches(source, scale, options, lambda *batch: batch, lambda batch: join(*batch))
     for array in (features, values):
         array.resize(offsets[-1], refcheck=False)  # in place, and no view of it is left
     return SparseRows(offsets, features, values, len(vocabulary)), vocabulary
 
 
 def list_batches(
-    lister: Lister,
-    source: Source,
-    scale: Wide,
-    options: Options,
-    use: Callable[..., Any],
-    collect: Callable[[Any], Any],
+    source: Source, scale: Wide, options: Options, use: Callable[..., Any], collect: Callable[[Any], Any]
 ) -> None:
     """Call use(items, rows, their vocabulary) for each batch on a thread, and `collect` with the results in order."""
-    threads = options.threads
-    if options.max_memory is not None:
-        threads = int(max(min(threads, options.max_memory / 8 / LISTING_BYTES / max(BATCH_NODES, source.largest)), 1))
+    threads = options.threads_within(int(8 * LISTING_BYTES * max(BATCH_NODES, source.largest)))
     working = threading.Semaphore(threads)  # collecting counts as one of the threads
 
     def work(run: slice, control: np.ndarray) -> Any:
         with working:
-            rows, vocabulary = lister.fresh_rows(source, np.arange(run.start, run.stop), scale[run], control)
+            vocabulary = source.vocabulary_for(indices := np.arange(run.start, run.stop))
+            rows = source.rows(indices, scale[run], vocabulary, control)
             return None if control[STOP] else use(run, rows, vocabulary)
 
     def collect_in_turn(result: Any) -> None:
         with working:
             collect(result)
 
-    runs, progress = batches(source.nodes, BATCH_NODES), Progress(options.progress, "features")
+    runs, progress = batches(source.loads, BATCH_NODES), Progress(options.progress, "features")
     run_each(work, runs, collect_in_turn, threads=threads, seconds=source.seconds, progress=progress)
 
 
-def named_size(lister: Lister, items: Any, longest_name: int) -> tuple[int, int]:
-    """Upper bounds on the number of values, and on the bytes that they take with names of up to so many tokens."""
-    source = lister.source(items)
-    count, nodes = int(source.entries.sum()), int(lister.most_nodes(source))
-    names = min(count, nodes) * (64 + 8 * longest_name)
-    return count, (40 * count + 2 * NODE_BYTES * nodes + names) * (1 + nodes // MOST_NODES)
-
-
-def named_features(lister: Lister, items: Any, scale: Wide) -> tuple[csr_array, list[Any]]:
-    """A column for each feature that occurs, in the order in which they first do."""
+def named_features(lister: Lister, items: Any, scale: Callable[[], Wide], way_out: str) -> tuple[csr_array, list[Any]]:
+    """A column for each feature that occurs, in the order in which they first do. A refusal names the `way_out`."""
     from scipy.sparse import csr_array
 
-    rows, vocabulary = list_rows(lister, lister.source(items), scale, resolve_options({}, {}), lambda *_: None)
+    source = lister.source(items)
+    source.check_patterns()
+    count, nodes = int(source.entries.sum()), int(source.most_nodes)
+    size = 40 * count + 2 * NODE_BYTES * nodes + min(count, nodes) * (64 + 8 * len(source.rules.roots))
+    check_listable(count, size * (1 + nodes // MOST_NODES), way_out)
+    rows, vocabulary = list_rows(source, scale(), resolve_options({}, {}), lambda *_: None)
     used = np.zeros(rows.width, bool)
     used[rows.features] = True
     columns = (used.cumsum(dtype=np.int32) - 1)[rows.features]
@@ -241,12 +307,3 @@ def unit_exponents(roots: Wide, sizes: np.ndarray) -> np.ndarray:
     """
     exponents = np.where(roots.mantissa, roots.exponent, roots.exponent.min(initial=0))
     return np.maximum.accumulate(np.append(exponents.min(initial=0), exponents))[np.minimum(sizes, len(roots))]
-
-
-def batches(sizes: np.ndarray, most: float) -> list[slice]:
-    """Runs of items whose sizes add up to no more than `most`. A larger item is a run of its own."""
-    ends, runs = sizes.cumsum(), [slice(0, 0)]
-    while (start := runs[-1].stop) < len(sizes):
-        stop = int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right"))
-        runs.append(slice(start, max(stop, start + 1)))
-    return runs[1:]

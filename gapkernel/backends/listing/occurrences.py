@@ -1,7 +1,7 @@
-"""The compiled loop that finds each occurrence of some patterns in an item, and adds it to its feature.
+"""The two compiled loops that find the features of items, and add up their occurrences.
 
-A pattern picks the symbols at some offsets from a position. Patterns that begin alike share their first steps, so the
-steps form a tree, which is listed in preorder. These are the patterns of three symbols with at most one gap:
+`list_patterns` visits each occurrence, so it serves where gaps are bounded. It goes depth first through the ways to
+place them. These are the ways for three symbols and at most one gap:
 
     depth 0    depth 1    depth 2
     offset 0 ─ offset 1 ─ offset 2     abc
@@ -10,6 +10,10 @@ steps form a tree, which is listed in preorder. These are the patterns of three 
 
 A step is taken for a whole stretch of positions at once, in a few short loops: extend each position's key by a symbol,
 look the keys up in the vocabulary, and count them. A key or a node of 0 marks a position where the pattern has failed.
+
+`list_subsequences` serves unbounded gaps, whose occurrences are too many to visit. It spells each subsequence once.
+
+In both, an occurrence's *amount* is the product of its symbols' factors. Those are floats, or packed wide numbers.
 """
 
 from __future__ import annotations
@@ -19,204 +23,237 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapkernel.backends.control import stopped
-from gapkernel.backends.listing.lister import GAP, MATCH
+from gapkernel.backends.growth import ONCE, SUMMED
 from gapkernel.backends.listing.vocabulary import NUMBER, START, node_of
 from gapkernel.jit import jit
-from gapkernel.numerics.compiled import ZERO_EXPONENT, wide
-
-# What becomes of a string that occurs several times in an item. If two items have it a and b times:
-SUMMED = 0  # it adds a · b to their value
-ONCE = 1  # it adds 1
-SMALLER = 2  # it adds min(a, b), because its k-th occurrence in an item is a feature of its own
-APART = 3  # as SUMMED, but each occurrence has its own entry in the row, so that it can be explained
-
-STEP = np.dtype(
-    [
-        ("depth", np.int32),  # the number of steps above it
-        ("offset", np.int32),  # where it reads, from the pattern's first position
-        ("span", np.int32),  # how many positions the shortest pattern through it covers
-        ("symbols", np.int32),  # how many symbols have been read after it
-        ("open", np.int32),  # whether it reads nothing, so that any symbol matches
-        ("after", np.int32),  # the first step after its subtree
-    ]
-)
+from gapkernel.numerics.compiled import plus, settled, times
 
 LEAST_POWER, MOST_POWER = -1075, 1024  # of two: the first underflows, and the second overflows
 POWERS = np.concatenate([[0.0], np.ldexp(1.0, np.arange(LEAST_POWER + 1, MOST_POWER)), [np.inf]])
 
 
-class Patterns(NamedTuple):
-    steps: np.ndarray  # of STEP
-    factors: np.ndarray  # by step, one occurrence is worth factor · 2^exponent. It is 0 where no pattern ends
-    exponents: np.ndarray
-    shifts: np.ndarray  # by depth, how many bits up its digit goes in the key. A shift of 0 starts a new key
-    open_digit: int  # the digit that stands for an open position
+class Batch(NamedTuple):
+    """Some items. If both strands count, the reverse complement of the whole batch follows it in `digits`."""
+
+    digits: np.ndarray  # by position; 0 for a token that the lister does not know
+    offsets: np.ndarray
+    matches: np.ndarray  # by position, the factor for matching it. It is empty if occurrences are only counted
+    gaps: np.ndarray  # and for skipping it
+    scales: np.ndarray  # by item, the packed factor of all its features
+
+
+class Rules(NamedTuple):
+    """What a lister counts. A depth is the number of symbols that are read before the next."""
+
+    open_digits: np.ndarray  # by [pattern, depth]: the digit that stands for any symbol there, or 0 to read the symbol
+    factors: np.ndarray  # by pattern
+    roots: np.ndarray  # by depth, the packed factor of a feature that ends there, or 0 if none does
+    shifts: np.ndarray  # by depth; see `digit_shifts`
+    shortest: int
+    max_gaps: int
     repeats: int
-    strands: int  # 2 to read each item's reverse complement too
-    barriers: bool  # whether a token without a digit stops even the patterns that would skip it
+    strands: int
+    barriers: bool  # whether a token without a digit stops even the patterns that leave it open
     anchored: bool  # whether a feature includes the position at which it starts
 
 
-class Stack(NamedTuple):
-    """The prefix of the current pattern at each depth, by [depth, position in the stretch]."""
+class Entries(NamedTuple):
+    """Room for a batch's rows. Row i is the entries from offsets[i] to offsets[i + 1]."""
 
-    keys: np.ndarray
-    weights: np.ndarray  # the product of its tokens' weights is weight · 2^exponent
-    exponents: np.ndarray
-    unread: np.ndarray  # by depth alone: the offset after its last symbol
-
-
-class Scratch(NamedTuple):
-    text: np.ndarray  # the digits of the strand that is being read
-    reach: np.ndarray  # by position in `text`, how many positions a pattern may cover from there
-    hits: np.ndarray  # by position in the stretch, the node that the current step found
-    amounts: np.ndarray  # and the value of that occurrence
+    offsets: np.ndarray
+    nodes: np.ndarray
+    values: np.ndarray
+    errors: np.ndarray  # SUMMED: what rounding has left out of the entry's value so far
+    counts: np.ndarray  # otherwise: how often the entry's string has occurred on this strand
     latest: np.ndarray  # by node, one past its last entry, which tells whether the current row has it already
 
 
-class Details(NamedTuple):
-    """What is found beside the rows. Of the arrays by entry, only the one for the patterns' `repeats` is not empty."""
+class Stack(NamedTuple):
+    """The current prefix at each depth. The first two arrays are by [depth, position]."""
 
-    peaks: np.ndarray  # by item, the largest exponent of one occurrence's value, before the item's scale
-    errors: np.ndarray  # SUMMED: what rounding has left out of the entry's value so far
-    counts: np.ndarray  # ONCE and SMALLER: how often the entry's string has occurred on this strand
-    origins: np.ndarray  # APART: the occurrence's position · the number of steps + its last step
-
-
-@jit(_nrt=False)
-def list_occurrences(batch, patterns, table, stack, scratch, control, entries, details):  # type: ignore[no-untyped-def]
-    """Fill in `entries` and `details` for the items of a `Batch`, with the nodes of `table` as the features."""
-    steps, count, weighted, stretch = patterns.steps, 0, batch.token_weights.shape[1] > 0, len(scratch.hits)
-    for i, index in enumerate(batch.indices):
-        item, first, peak = batch.codes[batch.offsets[index] : batch.offsets[index + 1]], count, ZERO_EXPONENT
-        for strand in range(patterns.strands):
-            _write_strand(item, batch.digits, strand, patterns.barriers, scratch)
-            for entry in range(first, min(count, len(details.counts))):
-                details.counts[entry] = 0
-            for start in range(0, len(item), stretch):
-                for p in range(min(stretch, len(item) - start)):
-                    stack.keys[0, p] = node_of(table, NUMBER | start + p) << 32 if patterns.anchored else START
-                number = 0
-                while number < len(steps):
-                    if stopped(control):
-                        return
-                    step, factor = steps[number], patterns.factors[number]
-                    width = min(stretch, len(item) - start - step.span + 1)
-                    if width <= 0:
-                        number = step.after
-                        continue
-                    keys, hits = stack.keys[step.depth + 1, :width], scratch.hits[:width]
-                    _extend(stack.keys[step.depth], step, patterns, scratch, start, keys)
-                    if weighted:
-                        _weigh(item[start:], batch.token_weights, step.depth, step.offset, stack, keys)
-                    is_full = patterns.shifts[step.depth + 1] == 0 and step.after > number + 1
-                    if (factor or is_full) and _look_up(table, keys, is_full, hits) and factor:
-                        exponent, amounts = patterns.exponents[number], scratch.amounts[:width]
-                        scaled = factor * batch.scales[i], exponent + batch.scale_exponents[i]
-                        peak = max(peak, exponent + _value(*scaled, weighted, stack, step.depth + 1, hits, amounts))
-                        origin = start * len(steps) + number
-                        count = _count(width, origin, patterns, table, scratch, first, count, entries, details)
-                    number += 1
-        entries.offsets[i + 1], details.peaks[i] = count, peak
+    keys: np.ndarray  # `list_subsequences` has one prefix for all positions, and so one column
+    amounts: np.ndarray
+    starts: np.ndarray  # the first offset, or position, from which the next symbol can be taken
+    nexts: np.ndarray  # and the one that is tried next
 
 
-@jit(_nrt=False, forceinline=True)
-def _write_strand(item, digits, reverse, barriers, scratch):  # type: ignore[no-untyped-def]
-    reach = 0
-    for p in range(len(item) - 1, -1, -1):
-        digit = digits[np.uint32(item[len(item) - 1 - p if reverse else p])]
-        reach = reach + 1 if digit or not barriers else 0
-        scratch.text[p] = 5 - digit if reverse else digit  # the digits of complementary bases add up to 5
-        scratch.reach[p] = reach
+class Neighbours(NamedTuple):
+    """For each position, the nearest ones with the same digit. The first array is −1 where there is none."""
+
+    earlier: np.ndarray
+    later: np.ndarray  # its last place is spare
+    last_seen: np.ndarray  # by digit, for filling those in
 
 
-@jit(_nrt=False, forceinline=True)
-def _extend(prefixes, step, patterns, scratch, start, keys):  # type: ignore[no-untyped-def]
-    """Make each position's key from its prefix and the digit that this step reads there."""
-    text, reach = scratch.text[start + step.offset :], scratch.reach[start:]
-    shift, span, is_open = patterns.shifts[step.depth], step.span, step.open
-    for p in range(len(keys)):
-        digit = patterns.open_digit if is_open else np.int64(text[p])
-        fits = (prefixes[p] != 0) & (digit != 0) & (reach[p] >= span)
-        keys[p] = prefixes[p] | digit << shift if fits else 0
+class Hits(NamedTuple):
+    """What the current step found, by position in the stretch."""
+
+    nodes: np.ndarray
+    values: np.ndarray
+
+
+class Shares(NamedTuple):
+    """For an explanation, each occurrence times its feature's weight is divided among the positions that it matches."""
+
+    weights: np.ndarray  # by node
+    totals: np.ndarray  # by position; it is empty if nothing is explained
 
 
 @jit(_nrt=False)
-def _weigh(item, token_weights, depth, offset, stack, keys):  # type: ignore[no-untyped-def]
-    """Multiply each prefix's weight by that of the token matched at `offset`, and of the tokens skipped before it."""
-    weights, exponents = stack.weights, stack.exponents
-    for p in range(len(keys)):
-        weight, exponent = wide(weights[depth, p] * token_weights[MATCH, item[p + offset]], exponents[depth, p])
-        for gap in range(p + stack.unread[depth], p + offset):
-            weight, exponent = wide(weight * token_weights[GAP, item[gap]], exponent)
-        weights[depth + 1, p], exponents[depth + 1, p] = weight, exponent
-        keys[p] *= weight != 0
-    stack.unread[depth + 1] = offset + 1
+def list_patterns(batch, rules, table, stack, hits, entries, shares, control):  # type: ignore[no-untyped-def]
+    """Fill in the `entries`, with the nodes of `table` as the features."""
+    count: Any = np.int64(0)
+    stretch = len(hits.nodes)
+    for item in range(len(batch.scales)):
+        first, start, stop = count, batch.offsets[item], batch.offsets[item + 1]
+        for _ in range(rules.strands):
+            for entry in range(first, min(count, len(entries.counts))):
+                entries.counts[entry] = 0
+            for at in range(start, stop, stretch):
+                for p in range(min(stretch, stop - at)):
+                    stack.keys[0, p] = node_of(table, NUMBER | at + p - start) << 32 if rules.anchored else START
+                for pattern, factor in enumerate(rules.factors):
+                    depth = stack.nexts[0] = 0
+                    while depth >= 0 and not stopped(control):
+                        offset = stack.nexts[depth]
+                        width = min(stretch, stop - at - offset - max(rules.shortest - depth - 1, 0))
+                        if width <= 0 or offset > depth + rules.max_gaps * (depth > 0):
+                            depth -= 1
+                            continue
+                        _step(batch, rules, stack, pattern, depth, at + offset, width)
+                        stack.nexts[depth] = stack.nexts[depth + 1] = offset + 1
+                        goes_on, nodes = depth + 1 < len(rules.roots), hits.nodes[:width]
+                        is_full = goes_on and rules.shifts[depth + 1] == 0
+                        root = times(rules.roots[depth], batch.scales[item])
+                        if (root.real or is_full) and _look_up(table, stack.keys[depth + 1], is_full, nodes):
+                            for p, amount in enumerate(stack.amounts[depth + 1, :width]):
+                                hits.values[p] = factor * _value(amount, root)
+                            count = _count(hits, width if root.real else 0, rules.repeats, table, entries, first, count)
+                            if len(shares.totals):
+                                _share(nodes, hits.values, stack.nexts[: depth + 1], shares.weights, shares.totals[at:])
+                        depth += goes_on
+            start, stop = len(batch.digits) - stop, len(batch.digits) - start  # the other strand
+        entries.offsets[item + 1] = count
 
 
 @jit(_nrt=False, forceinline=True)
-def _look_up(table, keys, is_full, hits):  # type: ignore[no-untyped-def]
+def _step(batch, rules, stack, pattern, depth, at, width):  # type: ignore[no-untyped-def]
+    """Make the prefixes of the next depth, by matching the symbols from `at` on. Those of this depth skip them."""
+    digits, prefixes, keys = batch.digits[at:], stack.keys[depth], stack.keys[depth + 1]
+    shift, open_digit, barriers = rules.shifts[depth], rules.open_digits[pattern, depth], rules.barriers
+    for p in range(width):
+        digit = open_digit if open_digit != 0 and (digits[p] != 0 or not barriers) else np.int64(digits[p])
+        keys[p] = prefixes[p] | digit << shift if (prefixes[p] != 0) & (digit != 0) else 0
+    matches, gaps, before, after = batch.matches[at:], batch.gaps[at:], stack.amounts[depth], stack.amounts[depth + 1]
+    for p in range(width if len(batch.matches) else 0):
+        after[p] = amount = settled(times(before[p], matches[p]))
+        keys[p] &= -np.int64(amount.real != 0)
+    for p in range(width if rules.max_gaps and depth else 0):
+        before[p] = settled(times(before[p], gaps[p]))
+
+
+@jit(_nrt=False, forceinline=True)
+def _look_up(table, keys, is_full, nodes):  # type: ignore[no-untyped-def]
     """Find the keys' nodes, and say whether there are any. A key that `is_full` is replaced by a link to its node."""
     any_node = 0
-    for p in range(len(hits)):
-        hits[p] = node_of(table, keys[p]) if keys[p] else 0
-        any_node |= hits[p]
-    for p in range(len(hits) if is_full else 0):
-        keys[p] = hits[p] << 32
+    for p in range(len(nodes)):
+        nodes[p] = node_of(table, keys[p]) if keys[p] else 0
+        any_node |= nodes[p]
+    for p in range(len(nodes) if is_full else 0):
+        keys[p] = nodes[p] << 32
     return any_node != 0
 
 
 @jit(_nrt=False, forceinline=True)
-def _value(factor, exponent, weighted, stack, depth, hits, amounts):  # type: ignore[no-untyped-def]
-    """Write each occurrence's value to `amounts`, and return the highest exponent that token weights added."""
-    highest, plain = ZERO_EXPONENT if weighted else 0, factor * _power(exponent)
-    for p in range(len(hits)):
-        amounts[p] = plain
-    for p in range(len(hits) if weighted else 0):
-        amounts[p] = factor * stack.weights[depth, p] * _power(exponent + stack.exponents[depth, p])
-        highest = max(highest, stack.exponents[depth, p]) if hits[p] else highest
-    return highest
+def _value(amount: complex, root: complex) -> float:
+    """An amount times a packed factor, as a float. A plain amount has no imaginary part, so its exponent is 0."""
+    power = min(max(int(amount.imag + root.imag), LEAST_POWER), MOST_POWER)
+    return amount.real * (root.real * POWERS[power - LEAST_POWER])
 
 
 @jit(_nrt=False, forceinline=True)
-def _power(exponent: int) -> float:
-    return POWERS[min(max(exponent, LEAST_POWER), MOST_POWER) - LEAST_POWER]
-
-
-@jit(_nrt=False, forceinline=True)
-def _count(width, origin, patterns, table, scratch, first, count, entries, details):  # type: ignore[no-untyped-def]
+def _count(hits, width, repeats, table, entries, first, count):  # type: ignore[no-untyped-def]
     """Add the step's occurrences to the row whose entries are `first` to `count`, and return its new `count`."""
-    repeats, values = patterns.repeats, entries.values
+    values = entries.values
     for p in range(width):
-        node, amount = scratch.hits[p], scratch.amounts[p]
+        node, value = hits.nodes[p], hits.values[p]
         if not node:
             continue
-        entry, count = _entry(node, scratch.latest, count if repeats == APART else first, count, entries.nodes)
+        entry, count = _entry(node, entries, first, count)
         if repeats == SUMMED:  # Kahan's sum, since a feature may occur millions of times
-            amount, before = amount + details.errors[entry], values[entry]
-            values[entry] = before + amount
-            details.errors[entry] = amount - (values[entry] - before)
-        elif repeats == APART:
-            values[entry], details.origins[entry] = amount, origin + p * len(patterns.steps)
-        else:
-            details.counts[entry] += 1
-            if details.counts[entry] > 1:  # a repeat is left out, or is the string's node marked with the count
-                node = 0 if repeats == ONCE else node_of(table, node << 32 | NUMBER | details.counts[entry])
-                if not node:
-                    continue
-                entry, count = _entry(node, scratch.latest, first, count, entries.nodes)
-            values[entry] += amount
+            value, before = value + entries.errors[entry], values[entry]
+            values[entry] = before + value
+            entries.errors[entry] = value - (values[entry] - before)
+            continue
+        entries.counts[entry] += 1
+        if entries.counts[entry] > 1:  # a repeat is left out, or is the string's node marked with the count
+            node = 0 if repeats == ONCE else node_of(table, node << 32 | NUMBER | entries.counts[entry])
+            if not node:
+                continue
+            entry, count = _entry(node, entries, first, count)
+        values[entry] += value
     return count
 
 
 @jit(_nrt=False, forceinline=True)
-def _entry(node: int, latest: np.ndarray, first: int, count: int, nodes: np.ndarray) -> tuple[Any, Any]:
+def _entry(node: int, entries: Entries, first: int, count: int) -> tuple[Any, Any]:
     """The node's entry from `first` on, which is appended if there is none, and the new number of entries.
 
     Whether a node is new cannot be predicted, so this uses arithmetic in place of a branch.
     """
-    last = np.int64(latest[np.uint64(node)]) - 1
+    last = np.int64(entries.latest[np.uint64(node)]) - 1
     is_new = last < first
     entry = last + is_new * (count - last)
-    nodes[np.uint64(entry)], latest[np.uint64(node)] = node, entry + 1
+    entries.nodes[np.uint64(entry)], entries.latest[np.uint64(node)] = node, entry + 1
     return np.uint64(entry), count + is_new
+
+
+@jit(_nrt=False)
+def _share(nodes, values, nexts, weights, totals):  # type: ignore[no-untyped-def]
+    """Add the step's occurrences to `Shares`. At each depth, they matched the offset before the one in `nexts`."""
+    for p, node in enumerate(nodes):
+        for offset in nexts[: len(nexts) if weights[node] else 0]:
+            totals[p + offset - 1] += values[p] * weights[node] / len(nexts)
+
+
+@jit(_nrt=False)
+def list_subsequences(batch, rules, table, stack, neighbours, entries, control):  # type: ignore[no-untyped-def]
+    """Walk each item's subsequences depth first. Each is extended by every symbol that follows its first occurrence.
+
+    amounts[depth, p] is the amount of the prefix's occurrences before p, with the gaps up to p. The `table` must grow.
+    """
+    (keys, amounts, starts, nexts), count, zero = stack, 0, stack.amounts.dtype.type(0)
+    earlier, later, last_seen = neighbours
+    for p, digit in enumerate(batch.digits):
+        earlier[p], later[p], later[last_seen[digit]], last_seen[digit] = last_seen[digit], len(batch.digits), p, p
+    for item in range(len(batch.scales)):
+        first, stop = batch.offsets[item], batch.offsets[item + 1]
+        depth, starts[0], nexts[0], keys[0, 0] = 0, first, first, START
+        while depth >= 0 and not stopped(control):
+            p, prefix = nexts[depth], amounts[depth]
+            nexts[depth] = p + 1
+            if p + max(rules.shortest - depth, 1) > stop:
+                depth -= 1
+                continue
+            if earlier[p] >= starts[depth] or not batch.digits[p]:  # the symbol has been tried, or is unknown
+                continue
+            before, q = zero, p  # the longer subsequence ends wherever this symbol is, from p on
+            while q < stop:
+                before, q = plus(before, prefix[q - first]), later[q]
+            total = times(before, batch.matches[p])
+            if not total.real:
+                continue
+            key = keys[depth, 0] | np.int64(batch.digits[p]) << rules.shifts[depth]
+            root, goes_on = times(rules.roots[depth], batch.scales[item]), depth + 1 < len(rules.roots)
+            is_full = goes_on and rules.shifts[depth + 1] == 0
+            node = node_of(table, key) if root.real or is_full else 0
+            if root.real:
+                entries.nodes[count], entries.values[count], count = node, _value(total, root), count + 1
+            if goes_on:
+                depth, amount, match, digit = depth + 1, zero, batch.matches[p], batch.digits[p]
+                digits, gaps, shorter = batch.digits[p:stop], batch.gaps[p:], prefix[p - first :]
+                longer = amounts[depth, p + 1 - first :]
+                for k in range(len(digits)):
+                    longer[k] = amount = plus(times(amount, gaps[k]), times(shorter[k], match) * (digits[k] == digit))
+                keys[depth, 0], starts[depth], nexts[depth] = node << 32 if is_full else key, p + 1, p + 1
+        entries.offsets[item + 1] = count

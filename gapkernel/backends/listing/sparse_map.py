@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Lister, batches, list_batches, list_rows
+from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Lister, list_batches, list_rows
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.cached import cached_property
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights, new_weights
 from gapkernel.core.options import Options
-from gapkernel.core.threads import run_each
+from gapkernel.core.threads import batches, run_each
 from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ LARGEST = 1e100  # past this value of a feature, a product could overflow on the
 def sparse_map(lister: Lister, items: Any, options: Options) -> SparseMap | None:
     """The map of these items, or None if their features may be too many for `max_memory`."""
     found = SparseMap(lister, items, options)
-    return found if found.row_bytes <= found.room and found.source.largest <= MOST_NODES else None
+    return found if found.row_bytes <= found.room and found.source.fits else None
 
 
 class SparseMap(FeatureMap):
@@ -44,8 +44,9 @@ class SparseMap(FeatureMap):
     def __init__(self, lister: Lister, items: Any, options: Options) -> None:
         super().__init__(items, options)
         self.lister, self.source, self.room = lister, lister.source(items), options.max_memory or MOST_BYTES
-        self.entries, nodes = float(self.source.entries.sum()), lister.most_nodes(self.source)
-        batch = min(max(BATCH_NODES, self.source.largest), self.source.total)
+        self.entries, nodes = float(self.source.entries.sum()), self.source.most_nodes
+        self.signed = self.source.rules.factors.min() < 0  # whether the negative features are subtracted
+        batch = min(max(BATCH_NODES, self.source.largest), self.source.loads.sum())
         self.row_bytes = int(ENTRY_BYTES * self.entries + 4 * LISTING_BYTES * batch) + 64 * len(items)
         # The bound on the vocabulary is far too high for real text, so `ready` checks its true size.
         self.bytes = min(self.row_bytes + int(2 * NODE_BYTES * nodes), max(self.room, self.row_bytes))
@@ -67,7 +68,7 @@ class SparseMap(FeatureMap):
                 raise _TooLargeError
 
         try:
-            self.rows, self.vocabulary = list_rows(self.lister, self.source, scale, self.options, check)
+            self.rows, self.vocabulary = list_rows(self.source, scale, self.options, check)
         except _TooLargeError:
             return False
         # Each part of a fold has weights of its own, and a few parts may be waiting to be added to the total.
@@ -82,10 +83,9 @@ class SparseMap(FeatureMap):
         return self.by_columns(self._product, V)
 
     def _product(self, V: np.ndarray) -> np.ndarray:
-        weights, found, seconds = self._fold(V), [V[:0]], self.product_seconds * V.shape[1]
-        threads = self.options.threads
-        run_each(lambda rows, _: rows(weights), self._gathering, found.append, threads=threads, seconds=seconds)
-        return np.concatenate(found)
+        weights, seconds = self._fold(V), self.product_seconds * V.shape[1]
+        found = run_each(lambda rows, _: rows(weights), self._gathering, threads=self.options.threads, seconds=seconds)
+        return np.concatenate([V[:0], *found])
 
     def sparse_rows(self) -> csr_array | None:
         """The columns of a row are in no order. It is None if some features are subtracted."""
@@ -94,7 +94,7 @@ class SparseMap(FeatureMap):
         rows = self.rows
         offsets = rows.offsets.astype(np.int32) if rows.offsets[-1] < 2**31 else rows.offsets
         shape = len(self.items), rows.width
-        return None if self.lister.signed else csr_array((rows.values, rows.features, offsets), shape)
+        return None if self.signed else csr_array((rows.values, rows.features, offsets), shape)
 
     def _fold(self, V: np.ndarray) -> np.ndarray:
         V, total = np.ascontiguousarray(V, np.float64), new_weights(self.rows.width, V.shape[1])
@@ -107,7 +107,7 @@ class SparseMap(FeatureMap):
         spare = self._spare_bytes // (8 * self.rows.width * max(V.shape[1], 1))
         threads, seconds = max(min(self.options.threads, (spare - 1) // 4), 1), self.product_seconds * V.shape[1]
         run_each(lambda task, _: task[1] @ V[task[0]], self._scattering, add, threads=threads, seconds=seconds)
-        return total * self._signs if self.lister.signed else total
+        return total * self._signs if self.signed else total
 
     @property
     def _spare_bytes(self) -> int:
@@ -143,7 +143,7 @@ class SparseWeights(FeatureWeights):
             known = SparseRows(rows.offsets, nodes, np.where(nodes, rows.values, 0), len(self.weights))
             out[run] = _multiplier(known, slice(0, run.stop - run.start))(self.weights)
 
-        list_batches(self.lister, self.lister.source(items), scale, options, score, lambda _: None)
+        list_batches(self.lister.source(items), scale, options, score, lambda _: None)
         return out
 
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]] | None:

@@ -28,6 +28,15 @@ AT_ONCE = 2**22  # nodes in one compiled call, which does not hear Ctrl-C
 AHEAD = 8  # nodes between fetching a slot, fetching its key, and using them
 
 
+def digit_shifts(digit_bits: int, longest: int, marked: bool) -> np.ndarray:
+    """For each place in a string and the one after its last, how many bits up that digit goes. A 0 starts a new key.
+
+    A string that is `marked` continues the node of its mark, so its first key has the second form.
+    """
+    places, first = np.arange(longest + 1), 0 if marked else START_BITS // digit_bits
+    return digit_bits * np.where(places < first, places, (places - first) % (LINK_BITS // digit_bits))
+
+
 class Table(NamedTuple):
     """A vocabulary as compiled code sees it."""
 
@@ -38,6 +47,8 @@ class Table(NamedTuple):
 
 class Vocabulary:
     """Nodes are numbered in the order in which they came, so a parent has a lower number than its children."""
+
+    grows = True  # whether listing adds the strings that it lacks
 
     def __init__(self, room: int) -> None:
         self.keys = np.empty(room + 1, np.int64)
@@ -51,8 +62,9 @@ class Vocabulary:
     def bytes(self) -> int:
         return self.keys.nbytes + self.slots.nbytes
 
-    def table(self, grows: bool) -> Table:
-        return Table(self.keys, self.slots, grows)
+    @property
+    def table(self) -> Table:
+        return Table(self.keys, self.slots, self.grows)
 
     def add(self, other: Vocabulary) -> np.ndarray:
         """Take in the strings of `other`, and return the number that each of its nodes has here."""
@@ -79,9 +91,9 @@ class Vocabulary:
             yield from zip(strings, marks.tolist(), strict=True)
 
     def _translate(self, other: Vocabulary, grows: bool) -> np.ndarray:
-        numbers = np.zeros(len(other), np.int32)
+        numbers, table = np.zeros(len(other), np.int32), Table(self.keys, self.slots, grows)
         for start in range(1, len(other), AT_ONCE):
-            _translate(other.keys, start, min(start + AT_ONCE, len(other)), self.table(grows), numbers)
+            _translate(other.keys, start, min(start + AT_ONCE, len(other)), table, numbers)
         return numbers
 
 

@@ -28,7 +28,7 @@ from gapkernel.engines.subsequence.dense import (
 from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.engines.subsequence.panels import FeaturePanel, RankedItems, fill, size
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.engines.subsequence.sparse import can_list, subsequence_lister
+from gapkernel.engines.subsequence.sparse import SubsequenceLister
 from gapkernel.numerics.wide import Wide
 
 PRODUCTS = 10  # how many products a map is taken to serve: one for `matvec`, and tens for a solver
@@ -38,9 +38,7 @@ def subsequence_map(recurrence: Recurrence, items: Sequences, options: Options) 
     """The quicker map that fits in memory. Soft matches have none."""
     if recurrence.similarity is not None:
         return None
-    maps: list[FeatureMap | None] = []
-    if can_list(recurrence, items):
-        maps.append(sparse_map(subsequence_lister(recurrence, items.tokens), items, options))
+    maps: list[FeatureMap | None] = [sparse_map(SubsequenceLister(recurrence, items.tokens), items, options)]
     if recurrence.max_gaps is None and not recurrence.weighted:
         maps.append(panel_map(recurrence, items, options))
     return min(filter(None, maps), key=lambda m: m.setup_seconds + PRODUCTS * m.product_seconds, default=None)

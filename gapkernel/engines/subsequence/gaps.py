@@ -22,19 +22,19 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Source, batches
-from gapkernel.backends.listing.occurrences import APART
+from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Source
+from gapkernel.backends.listing.occurrences import Shares
 from gapkernel.backends.listing.sparse_map import MOST_BYTES, largest_rows
-from gapkernel.backends.listing.vocabulary import MOST_NODES
 from gapkernel.backends.planner import features_may_gain, no_features_engine, quickest
 from gapkernel.backends.shared_features import match_chances
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Attribution, Contributions, Term
+from gapkernel.core.threads import batches
 from gapkernel.core.tile import DONE, STOP, Band, Tile, new_control
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.engines.subsequence.sparse import can_list, gaps_lister, sparse_engine
+from gapkernel.engines.subsequence.sparse import RANGE_BITS, SubsequenceLister, fits_floats, sparse_engine
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import ZERO, pack, plus, settled, times, unpack
 from gapkernel.numerics.wide import Wide
@@ -102,10 +102,15 @@ class GapsRecurrence(Engine):
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         if not (source := self._listed[items]):
             return self._compare(items, items, band.indices, band.indices, control)
-        lister = gaps_lister(self.recurrence, items.tokens)
-        runs = batches(source.nodes[band.indices], self._batch_nodes)
-        found = Wide.concatenate([lister.squared_norms(source, band.indices[run], control) for run in runs])
-        return Wide.ones(len(band)) if control[STOP] else found
+        unit, sums = unpack(source.rules.roots[source.rules.shortest - 1]), np.zeros(len(band))
+        for run in batches(source.loads[band.indices], self._batch_nodes):
+            some = band.indices[run]
+            rows = source.rows(some, Wide.ones(len(some)) / unit, source.vocabulary_for(some), control)
+            if control[STOP]:
+                break
+            filled, squares = np.diff(rows.offsets) > 0, np.square(rows.values, out=rows.values)
+            sums[run][filled] = np.add.reduceat(squares, rows.offsets[:-1][filled])
+        return Wide.of(sums) * unit * unit
 
     def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
         return self._compare(self.rows, self.columns, i, j, control)
@@ -117,10 +122,14 @@ class GapsRecurrence(Engine):
     def _source_for_norms(self, items: Sequences) -> Source | None:
         """The items ready to be listed, if that is the quicker way to their self-values."""
         seconds = self._recurrence_self_seconds(items)
-        if self.options.engine == "dp" or seconds < COSTS.tile or not can_list(self.recurrence, items):
+        if self.options.engine == "dp" or seconds < COSTS.tile or not self.recurrence.top(items.longest):
             return None
-        source = gaps_lister(self.recurrence, items.tokens).source(items)
-        fits = source.largest <= min((self.options.max_memory or MOST_BYTES) / 6 / LISTING_BYTES, MOST_NODES)
+        source = SubsequenceLister(self.recurrence, items.tokens).source(items)
+        roots = unpack(source.rules.roots[source.rules.roots.real != 0])
+        # The squares are summed as plain floats, in units of the shortest length's weight.
+        in_range = fits_floats(self.recurrence, items) and roots.exponent.max() - roots.exponent[0] < RANGE_BITS / 2
+        room = (self.options.max_memory or MOST_BYTES) / 6 / LISTING_BYTES
+        fits = in_range and source.fits and source.largest <= room
         return source if fits and source.seconds < seconds + COSTS.call else None
 
     def _recurrence_self_seconds(self, items: Sequences) -> float:
@@ -190,10 +199,10 @@ def _from_start(s, t, left, right, coefficients, ending, above, control):  # typ
 
 def attribution(term: Term) -> Attribution:
     shared = _SharedFeatures(term)
-    left = shared.spread(term.row, shared.scale, shared.theirs)
+    left = shared.spread(shared.row, shared.scale, shared.theirs)
     if len(term.columns) != 1:
         return left, np.zeros(0)
-    return left, shared.spread(term.columns, shared.their_scales, shared.own)
+    return left, shared.spread(shared.columns, shared.their_scales, shared.own)
 
 
 def contributions_of(term: Term, top: int) -> Contributions:
@@ -207,30 +216,24 @@ class _SharedFeatures:
     """For each feature of the term's row: its value there, and the sum of its scaled values in the columns."""
 
     def __init__(self, term: Term) -> None:
-        self.recurrence, control = term.kernel._recurrence, new_control()
-        self.lister = lister = gaps_lister(self.recurrence, term.row.tokens)
-        row, columns = lister.source(term.row), lister.source(term.columns)
-        norm = lister.squared_norms(row, _FIRST, control).sqrt()  # moving it to the columns keeps both sides in range
-        self.scale, self.their_scales = norm.inverse(), term.scales * norm
-        own, self.vocabulary = lister.fresh_rows(row, _FIRST, self.scale, control)
+        recurrence, control = term.kernel._recurrence, new_control()
+        self.lister = SubsequenceLister(recurrence, term.row.tokens)
+        self.row, self.columns = self.lister.source(term.row), self.lister.source(term.columns)
+        self.row.check_patterns()
+        self.columns.check_patterns()
+        self.vocabulary = self.row.vocabulary_for(_FIRST)
+        square = GapsRecurrence(recurrence, term.row, term.row, Options()).self_values(term.row, Band(_FIRST), control)
+        # Moving the row's norm to the columns keeps both sides in range.
+        self.scale, self.their_scales = square.sqrt().inverse(), term.scales * square.sqrt()
+        own = self.row.rows(_FIRST, self.scale, self.vocabulary, control)
         self.own, self.theirs = np.bincount(own.features, own.values, own.width), np.zeros(own.width)
-        weighted = np.flatnonzero(self.their_scales.mantissa)
-        for run in batches(columns.nodes[weighted], max(BATCH_NODES, own.width)):
-            some = weighted[run]
-            rows = lister.rows(columns, some, self.their_scales[some], self.vocabulary, False, control)
+        self.vocabulary.grows, weighted = False, np.flatnonzero(self.their_scales.mantissa)
+        for run in batches(self.columns.loads[weighted], max(BATCH_NODES, own.width)):
+            rows = self.columns.rows(weighted[run], self.their_scales[weighted[run]], self.vocabulary, control)
             self.theirs += np.bincount(rows.features, rows.values, own.width)
 
-    def spread(self, item: Sequences, scale: Wide, weights: np.ndarray) -> np.ndarray:
+    def spread(self, item: Source, scale: Wide, weights: np.ndarray) -> np.ndarray:
         """Each occurrence in `item` times its feature's weight, divided equally among its matched positions."""
-        lister = gaps_lister(self.recurrence, self.lister.known.tokens)
-        lister.repeats, table, shares = APART, lister.steps(item.longest).table, np.zeros(item.total)
-        rows, details = lister.occurrences(lister.source(item), _FIRST, scale, self.vocabulary, False, new_control())
-        starts, steps = np.divmod(details.origins[: len(rows.values)], max(len(table), 1))
-        depths = table["depth"][steps]
-        each = rows.values * weights[rows.features] / (depths + 1)
-        for depth in range(depths.max(initial=-1) + 1):
-            # Steps are in preorder, so a step's ancestor at this depth is the last step there before it.
-            ancestors = np.maximum.accumulate(np.where(table["depth"] == depth, np.arange(len(table)), 0))
-            deep = depths >= depth
-            shares += np.bincount(starts[deep] + table["offset"][ancestors[steps[deep]]], each[deep], len(shares))
-        return shares
+        shares = Shares(weights.astype(np.float64), np.zeros(item.items.total))
+        item.rows(_FIRST, scale, self.vocabulary, new_control(), shares)
+        return shares.totals

@@ -6,31 +6,32 @@ They are few where items are short, such as names and the words of sentences, an
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gapkernel.backends.growth import UNBOUNDED, Features, LengthWeights, Side
-from gapkernel.backends.listing.lister import (
-    GAP,
-    MATCH,
-    Lister,
-    named_features,
-    named_size,
-)
-from gapkernel.backends.listing.occurrences import SUMMED
-from gapkernel.backends.listing.patterns import SubstringLister
-from gapkernel.backends.listing.subsequences import SubsequenceLister
+from gapkernel.backends.growth import SUMMED, UNBOUNDED, Features, LengthWeights, Side
+from gapkernel.backends.listing.lister import Lister
 from gapkernel.backends.shared_features import SharedFeatures
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.numerics.compiled import pack
 from gapkernel.numerics.wide import Wide, ldexp
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+RANGE_BITS = 300  # plain floats serve where the features' weights and amounts each lie within 2 to the ± this
 
-FLOAT_BITS = 900  # how many powers of two a weight may lie below 1, and still keep all its digits
-RANGE_BITS = 300  # shared features are plain floats, so their weights and values must each lie within 2 to the ± this
+
+class SubsequenceLister(Lister):
+    """A skipped symbol multiplies an occurrence's value by the decay, and each token by its weight."""
+
+    def __init__(self, recurrence: Recurrence, tokens: list[Any]) -> None:
+        gaps = UNBOUNDED if recurrence.max_gaps is None else recurrence.max_gaps
+        super().__init__(tokens, recurrence.lengths, recurrence.match_decay, max_gaps=gaps)
+        self.recurrence = recurrence
+
+    def factors(self, items: Sequences) -> np.ndarray:
+        factors = np.array(self.recurrence.token_weights(items.tokens))
+        return factors if fits_floats(self.recurrence, items) else pack(Wide.of(factors))
 
 
 class SharedSubsequences(SharedFeatures):
@@ -44,18 +45,18 @@ class SharedSubsequences(SharedFeatures):
         term = LengthWeights(np.append(0.0, relative if len(relative) else 0), int(exponents[0]))
         gaps, matches = recurrence.max_gaps, None
         if recurrence.match_weights is not None:
-            matches = recurrence.token_weights(direct.columns.tokens)[MATCH]
+            matches = recurrence.token_weights(direct.columns.tokens)[0]
         if gaps is None or gaps > max(direct.rows.longest, direct.columns.longest) - term.shortest:
             gaps = UNBOUNDED
         counted = gaps == 0 and matches is None
         features = Features(Features.contiguous(term), SUMMED, None if counted else gaps, recurrence.decay, matches)
         super().__init__(direct, features)
-        self.in_range = rise <= RANGE_BITS and all(_fits_floats(recurrence, side) for side in self.sides)
+        self.in_range = rise <= RANGE_BITS and all(fits_floats(recurrence, side) for side in self.sides)
 
     def side(self, items: Sequences) -> Side:
         if self.recurrence.gap_weights is None:
             return super().side(items)
-        return super().side(items)._replace(gap_factors=self.recurrence.token_weights(items.tokens)[GAP][items.codes])
+        return super().side(items)._replace(gap_factors=self.recurrence.token_weights(items.tokens)[1][items.codes])
 
 
 def sparse_engine(direct: Any) -> SharedSubsequences | None:
@@ -63,7 +64,7 @@ def sparse_engine(direct: Any) -> SharedSubsequences | None:
     return engine if (engine := SharedSubsequences(direct)).fits else None
 
 
-def _fits_floats(recurrence: Recurrence, items: Sequences) -> bool:
+def fits_floats(recurrence: Recurrence, items: Sequences) -> bool:
     """Whether no feature's value can overflow, and only negligible ones can underflow."""
     top, longest, skipped = recurrence.top(items.longest), max(items.longest, 1), recurrence.max_gaps
     choices = top if skipped is None else min(top, skipped + 1)  # of a position, which together fix an occurrence
@@ -74,45 +75,3 @@ def _fits_floats(recurrence: Recurrence, items: Sequences) -> bool:
         if not match.all():  # an item may then have no occurrence without gaps
             bits -= min(longest, longest if skipped is None else skipped) * np.log2(gap[gap > 0].min(initial=1))
     return bool(bits < RANGE_BITS)
-
-
-def subsequence_lister(recurrence: Recurrence, tokens: list[Any]) -> Lister:
-    if recurrence.max_gaps is not None:
-        return gaps_lister(recurrence, tokens)
-    weights = recurrence.token_weights if recurrence.weighted else None
-    return SubsequenceLister(tokens, recurrence.lengths, recurrence.match_decay, recurrence.decay, weights)
-
-
-def gaps_lister(recurrence: Recurrence, tokens: list[Any]) -> SubstringLister:
-    """The lister for a recurrence with `max_gaps`. The weights of skipped tokens already hold the decay."""
-    weights, decay = (recurrence.token_weights, 1.0) if recurrence.weighted else (None, recurrence.decay)
-    max_gaps = recurrence.max_gaps or 0
-    return SubstringLister(
-        tokens, recurrence.lengths, recurrence.match_decay, max_gaps=max_gaps, decay=decay, token_weights=weights
-    )
-
-
-def can_list(recurrence: Recurrence, items: Sequences) -> bool:
-    """Whether listing these items keeps the error bound, and has few enough patterns if gaps are bounded.
-
-    Without `max_gaps`, the weight of the gaps may underflow. That matters only if `match_weights` make a subsequence
-    with such gaps outweigh all those without any.
-    """
-    if recurrence.max_gaps is not None:
-        return gaps_lister(recurrence, items.tokens).holds(items)
-    if not (recurrence.weighted and items.total):
-        return True
-    match, gap = recurrence.token_weights(items.tokens)
-    if items.longest * np.log2(gap[gap > 0].min(initial=1)) > -FLOAT_BITS:
-        return True
-    return bool(match.all() and recurrence.top(items.longest) * np.ptp(np.log2(match)) < FLOAT_BITS / 2)
-
-
-def listing_size(recurrence: Recurrence, items: Sequences) -> tuple[int, int]:
-    """Upper bounds on the number of values, and on the bytes that they and their names take."""
-    return named_size(subsequence_lister(recurrence, items.tokens), items, recurrence.top(items.longest))
-
-
-def list_subsequences(recurrence: Recurrence, items: Sequences, scale: Wide) -> tuple[csr_array, list[Any]]:
-    """A column for each subsequence, named by its tuple of tokens."""
-    return named_features(subsequence_lister(recurrence, items.tokens), items, scale)

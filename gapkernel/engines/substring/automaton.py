@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapkernel.backends.control import stopped
-from gapkernel.backends.growth import between, with_itself
-from gapkernel.backends.listing.occurrences import ONCE, SMALLER, SUMMED
+from gapkernel.backends.growth import ONCE, SMALLER, SUMMED, between, with_itself
 from gapkernel.core.tile import DONE
 from gapkernel.jit import jit
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.growth import Features, LengthWeights, Side, own_value
-from gapkernel.backends.listing.occurrences import ONCE, SMALLER, SUMMED
+from gapkernel.backends.growth import ONCE, SMALLER, SUMMED, Features, LengthWeights, Side, own_value
 from gapkernel.backends.planner import features_may_gain, quickest
 from gapkernel.backends.shared_features import SharedFeatures
 from gapkernel.cached import cached_property

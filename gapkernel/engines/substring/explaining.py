@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.listing.occurrences import ONCE, SUMMED
+from gapkernel.backends.growth import ONCE, SUMMED
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.substring.engines import all_strands, given_strands

@@ -14,14 +14,12 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.growth import LengthWeights, between
-from gapkernel.backends.listing.lister import batches, named_features, named_size
-from gapkernel.backends.listing.occurrences import SMALLER, SUMMED
-from gapkernel.backends.listing.patterns import SubstringLister
+from gapkernel.backends.growth import SMALLER, SUMMED, LengthWeights, between
+from gapkernel.backends.listing.lister import Lister, named_features
 from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights, check_listable, new_weights
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights, new_weights
 from gapkernel.core.options import Options
-from gapkernel.core.threads import run_each
+from gapkernel.core.threads import batches, run_each
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.substring.automaton import (
@@ -53,8 +51,7 @@ def substring_map(
     spectrum: Spectrum, alphabet: Alphabet | None, items: Sequences, options: Options
 ) -> FeatureMap | None:
     """Sparse rows, which solvers like best, unless the substrings are long and an automaton can serve."""
-    lister = _lister(spectrum.without_negligible_lengths(), alphabet, items)
-    listed = sparse_map(lister, items, options) if lister.holds(items) else None
+    listed = sparse_map(_lister(spectrum.without_negligible_lengths(), alphabet, items), items, options)
     if listed and listed.source.total <= MOST_LISTED * items.total:
         return listed
     terms = spectrum.terms(items.longest)
@@ -66,19 +63,17 @@ def substring_map(
 
 
 def list_substrings(
-    spectrum: Spectrum, alphabet: Alphabet | None, items: Sequences, scale: Wide
+    spectrum: Spectrum, alphabet: Alphabet | None, items: Sequences, scale: Callable[[], Wide]
 ) -> tuple[csr_array, list[Any]]:
     """A column for each substring, named by its tuple of tokens. The shorter come first."""
-    lister = _lister(spectrum, alphabet, items)
-    check_listable(*named_size(lister, items, len(spectrum.lengths.weights(items.longest))), "fewer lengths")
-    matrix, names = named_features(lister, items, scale)
+    matrix, names = named_features(_lister(spectrum, alphabet, items), items, scale, "fewer lengths")
     lengths = [len(name[0] if spectrum.repeats == SMALLER else name) for name in names]
     order = np.argsort(lengths, kind="stable")
     return matrix[:, order].sorted_indices(), [names[column] for column in order.tolist()]
 
 
-def _lister(spectrum: Spectrum, alphabet: Alphabet | None, items: Sequences) -> SubstringLister:
-    return SubstringLister(items.tokens, spectrum.lengths, spectrum.decay, repeats=spectrum.repeats, alphabet=alphabet)
+def _lister(spectrum: Spectrum, alphabet: Alphabet | None, items: Sequences) -> Lister:
+    return Lister(items.tokens, spectrum.lengths, spectrum.decay, repeats=spectrum.repeats, alphabet=alphabet)
 
 
 class Corpus(NamedTuple):

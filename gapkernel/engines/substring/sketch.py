@@ -8,8 +8,8 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.growth import ONCE
 from gapkernel.backends.hashing import mixed, token_keys
-from gapkernel.backends.listing.occurrences import ONCE
 from gapkernel.core.engine import Embedding
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence

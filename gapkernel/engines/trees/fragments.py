@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from decimal import Decimal
 from itertools import product
 from math import prod
@@ -16,8 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gapkernel.backends.listing.lister import Source
-from gapkernel.backends.listing.patterns import SubstringLister
+from gapkernel.backends.listing.lister import Lister, Source
 from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.backends.listing.vocabulary import Vocabulary
 from gapkernel.core.feature_map import FeatureMap
@@ -125,20 +123,20 @@ def subtree_map(recurrence: TreeRecurrence, trees: Forest, options: Options) -> 
     return sparse_map(SubtreeLister(recurrence, trees.subtrees), trees, options)
 
 
-class SubtreeLister(SubstringLister):
+class SubtreeLister(Lister):
     """A tree is read as the sequence of the subtrees at its nodes. Each weighs sqrt(decay) for each inner node."""
 
     def __init__(self, recurrence: TreeRecurrence, subtrees: Subtrees) -> None:
         super().__init__(range(len(subtrees)), Lengths(1, 1))  # type: ignore[arg-type]
         self.recurrence, self.subtrees = recurrence, subtrees
 
-    def source(self, trees: Forest) -> Source:  # type: ignore[override]
+    def source(self, trees: Forest) -> Source:
         children, inner = trees.subtrees.children, np.zeros(len(trees.subtrees))
         _count_inner_nodes(children.offsets, children.codes, inner)
         with np.errstate(under="ignore"):  # a subtree that underflows holds a smaller one, which far outweighs it
             weights = self.recurrence.decay ** (inner.clip(1) / 2) * ((inner > 0) | self.recurrence.leaves)
-        digits = trees.subtrees.codes_in(self.subtrees, "subtree") + np.int32(1)
-        return replace(super().source(trees.nodes), digits=digits, token_weights=np.stack([weights, weights]))
+        translation = trees.subtrees.codes_in(self.subtrees, "subtree")
+        return Source(self, trees.nodes, translation, np.stack([weights, weights]))
 
     def names(self, vocabulary: Vocabulary, nodes: np.ndarray) -> list[Any]:
         """The subtrees in brackets."""

@@ -97,7 +97,7 @@ def test_a_stopped_tile_leaves_nothing_unfinished_in_the_cache(engine):
     stopped, tile = only_tile(bound), only_tile(bound)
     with opened() as seams:
         seams.wrap(
-            "fill" if engine == "dense" else "_list_subsequences", lambda step, *job: stop(stopped) or step(*job)
+            "fill" if engine == "dense" else "SharedFeatures._add", lambda step, *job: stop(stopped) or step(*job)
         )
         bound.block(stopped)
     expected = naive.gram(kernel, [X[i] for i in tile.rows.indices])
