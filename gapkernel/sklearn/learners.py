@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -33,11 +34,11 @@ from gapkernel.sklearn.estimator import KernelEstimator, check_kernel, training_
 class KernelLearner(KernelEstimator):
     """An estimator whose fit is a `gk.Model`. `fit` takes the items, or `kernel.matrix(items)` to share with others."""
 
-    _problem: type[Problem]  # it takes the estimator's parameters, but for the kernel and the class weights
+    _problem: type[Problem]  # whose settings are the estimator's parameters of the same names
 
     def _fit(self, X: Collection, targets: ArrayLike, sample_weight: ArrayLike | None, **labels: Any) -> Self:
-        settings = self.get_params(deep=False)
-        problem = self._problem(**{name: settings[name] for name in settings.keys() - {"kernel", "class_weight"}})
+        settings = signature(self._problem).parameters
+        problem = self._problem(**{name: getattr(self, name) for name in settings if hasattr(self, name)})
         items, K = self._items_and_matrix(X)
         weights, bias = problem.solve(K, targets, sample_weight, ConvergenceWarning)
         # Weights that are too large for float32 in training are so in scoring too, and a large bias takes the digits.
