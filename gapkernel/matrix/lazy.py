@@ -176,10 +176,9 @@ class LazyMatrix:
         if self._map is None and self.workload:
             self.workload = replace(self.workload, vectors=outputs)
 
-    def planned_map(self, tiles: bool = False) -> FeatureMap:
-        """The map, which the first call chooses. With `tiles` it takes those, and plans no other."""
+    def planned_map(self) -> FeatureMap:
         with self._lock():
-            self._map = self._map or (PairMap(self) if self.stored or tiles else self.kernel._feature_map(self))
+            self._map = self._map or (PairMap(self) if self.stored else self.kernel._feature_map(self))
             return self._map
 
     def ready_map(self) -> FeatureMap:

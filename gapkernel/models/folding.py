@@ -55,7 +55,6 @@ class Folding:
         self.kernel, self.items, self.weights, self.options = kernel, items, weights, options
         self.outputs, self.room, self._cache = weights.shape[1], options.max_memory or AUTO_BYTES, Cache()
         self.sample = items.take(np.linspace(0, len(items) - 1, min(SAMPLE, len(items))).astype(np.int64))
-        self.longest = items.longest
 
     def sums(self, rows: Encoded, expected: int | None, options: Options) -> np.ndarray:
         """K(rows, items) @ weights in float64. `expected` is the number of rows in all calls together, if known."""
@@ -100,6 +99,7 @@ class Folding:
         return None if self.may_fit and self._pays(unfolded, expected) else unfolded
 
     def _pays(self, unfolded: Unfolded, expected: int | None) -> bool:
+        """Whether to fold. Without `expected`, a fold that quickens later calls may slow this one a little."""
         rows, otherwise = unfolded.matrix.rows, unfolded.seconds
         folding, scoring = fold_seconds(self._planned, self.outputs), self._planned.score_seconds(rows, self.outputs)
         if expected is None and scoring < otherwise and self._quickens_scores:
@@ -112,7 +112,7 @@ class Folding:
 
     def _rough_seconds(self, rows: Encoded) -> float:
         """Of scoring with the fold. Rows no longer than the model's items are taken to cost what its sample does."""
-        if rows.longest > self.longest:
+        if rows.longest > self.items.longest:
             return self._planned.score_seconds(rows, self.outputs)
         return self._sample_seconds * (rows.total + len(rows)) / (self.sample.total + len(self.sample))
 

@@ -48,8 +48,8 @@ class BoxStep:
         rounding = 1e-15 * (np.sqrt(self.weights**2 @ self.metric) + abs(excess) * units[SUM])
         now = self._trial(np.zeros(2 + rank), self.weights + descent * self.inverse / damping)
         hessian, was_free = np.diag(self.stiffness), np.zeros(len(self.weights), bool)
-        # The multiplier of `undamped` makes the problem a saddle, which has no line search. Any value of it gives a
-        # sound step, so it is dropped from the unknowns the first time that a whole Newton step fails.
+        # The dual function is convex in the multiplier of `undamped` and concave in the others, so no line search suits
+        # them all. Any value of that one gives a sound step, so it is held fixed once a whole Newton step has failed.
         unknown = np.ones(2 + rank, bool)
         for _ in range(MOST_PASSES):
             errors = np.abs(now.errors * units)
@@ -58,6 +58,7 @@ class BoxStep:
                 if errors[unknown].max() <= ACCURACY * now.size + floor:
                     return now.weights
             free = (now.unclipped > self.low) & (now.unclipped < self.high)
+            # Only the free items, which are at no bound, respond to the multipliers. Few of them change in a pass.
             hessian += self._gram(free & ~was_free) - self._gram(was_free & ~free)
             was_free, move = free, np.zeros(2 + rank)
             system = hessian[np.ix_(unknown, unknown)]
@@ -66,6 +67,7 @@ class BoxStep:
                 move[unknown] = np.linalg.solve(system, now.errors[unknown])
             except np.linalg.LinAlgError:  # beside a huge F, rounding has lost the damping
                 return None
+            # `pull` is the force that the move puts on each weight, which then falls by pull / (its entry of D).
             pull = self.factor @ move[FACTOR].astype(self.factor.dtype) + (move[SUM] + move[UNDAMPED] * self.undamped)
             length = 1.0 if unknown[UNDAMPED] else self._line_search(now, move, pull)
             trial = self._trial(now.multipliers + length * move, now.unclipped - length * self.inverse * pull)

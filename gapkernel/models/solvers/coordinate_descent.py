@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # quasi-Newton solver is quicker, so it takes over.
 MOST_PASSES = 100
 PENALTY = 0.1  # on the squared sum of the weights, in units of a typical K(x, x)
-SHRINKING = 0.1  # an item is set aside when it is this share of the last pass's violation inside its bound
+SHRINKING = 0.1  # the margin by which an item is set aside, as a share of the last pass's gap
 RECALL = 30  # the items that were set aside return whenever the gap has fallen by this factor
 AHEAD, PREFETCHED_ENTRIES = 4, 64  # how many items ahead a row is fetched, and how much of it
 # From pass FOCUS_FROM on, after every FOCUS_EVERY passes, the 1 / FOCUS_SHARE of the items that moved most get up to
@@ -101,8 +101,8 @@ def _visit(
 ) -> tuple[int, float, float]:
     """Give each item of `order` its best weight in turn. `folded` is Φᵀ weights, and `total` the weights' sum.
 
-    The items that are not `margin` inside their bound move to the front of `order`. Returns their number, the new
-    total, and the gap that the pass met.
+    An item at a bound is set aside if leaving the bound would raise the objective by over `margin` for each unit. The
+    others move to the front of `order`. Returns their number, the new total, and the gap that the pass met.
     """
     (starts, features, values), (low, high, epsilon, weights, targets) = rows, dual
     kept, most_rise, most_fall = 0, 0.0, 0.0

@@ -95,7 +95,8 @@ class System:
         strips = [slice(start, start + STRIP) for start in range(0, len(factor), STRIP)]
         explained = np.einsum("ij,ij->i", factor, factor, dtype=np.float64)[:, None]
         rest = np.maximum(diagonal - explained, diagonal / 1000) + (whole - diagonal)
-        # By Woodbury's identity. It is taken from F as rounded, so that it is positive definite whatever F's dtype.
+        # By Woodbury's identity, the inverse is D⁻¹ − D⁻¹ F core⁻¹ Fᵀ D⁻¹, where `rest` is D. The core is computed from
+        # F as it was rounded, so that the result is positive definite whatever F's dtype.
         core = np.eye(factor.shape[1]) + sum((factor[some] / rest[some]).T @ factor[some] for some in strips)
         root = _inverse_root(core, 0)
 
