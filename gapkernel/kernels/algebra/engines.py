@@ -1,18 +1,16 @@
 """The engines of the algebra. Each combines its operands block by block, and carries its own derivative.
 
-A sum or a product states its formula once, for jets. That serves blocks, whose planes are arrays, and also self-values
-and listed pairs, whose planes are wide numbers.
-
 Expressions may be hundreds deep, so each level adds at most two calls to the stack.
 """
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from operator import add, mul
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -24,8 +22,6 @@ from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
 from gapkernel.tiles.cutting import band as keyed_band
 from gapkernel.tiles.norms import self_derivatives, self_values
-
-Jet = Any  # a list or a stack of planes: the values, and then their derivatives
 
 FLOAT_POWER = 64  # a higher power of a block at unit scale could leave the range of floats
 FLOAT_EXPONENT = 400  # self-values within 2 to the ± this are added and divided as plain floats
@@ -111,57 +107,10 @@ class Combination(Engine):
         return operand.rows if items is self.rows else operand.columns
 
 
-class Formula(Combination):
-    """Each value depends only on the operands' values for the same pair."""
+class Reduction(Combination):
+    """The sum or the product of the operands, to the power `exponent`."""
 
-    @abstractmethod
-    def combined(self, left: Jet, right: Jet) -> Jet:
-        """The jet of the two together, with the derivatives of `left` first. It may overwrite `left`."""
-
-    def formula(self, jets: list[Jet]) -> Jet:
-        return reduce(self.combined, jets)
-
-    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
-        found = []
-        for operand in self.operands:
-            order = np.lexsort((operand.columns.sizes[j], operand.rows.sizes[i]))
-            if (values := operand.pair_values(i[order], j[order], control)) is None:
-                return None
-            found.append([values[np.argsort(order)]])
-        return self.formula(found)[0]
-
-    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        return self.formula(self._self_jets(items, band, control, derivatives=False))[0]
-
-    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
-        jet = self.formula(self._self_jets(items, band, control, derivatives=True))
-        return Wide.concatenate([plane[None] for plane in jet])[1:]
-
-    def _self_jets(self, items: Encoded, band: Band, control: np.ndarray, derivatives: bool) -> list[Jet]:
-        jets = []
-        for operand in self.operands:
-            own, _, back = _resorted(encoded := self._side(operand, items), band)
-            planes: Jet = operand.self_derivatives(encoded, own, control) if derivatives else ()
-            jets.append([plane[back] for plane in (operand.self_values(encoded, own, control), *planes)])
-        return jets
-
-
-class SumEngine(Formula):
-    def combined(self, left: Jet, right: Jet) -> Jet:
-        total, *derivatives = left
-        with np.errstate(over="ignore", invalid="ignore"):
-            total += right[0]
-        return [total, *derivatives, *right[1:]]
-
-    def jet(self, tile: Tile) -> np.ndarray:
-        jet = _jet(self.operands[0], tile)
-        for operand in self.operands[1:]:
-            jet = self.combined(jet, _jet(operand, tile))
-        return _stacked(jet)
-
-
-class ProductEngine(Formula):
-    """The product of the operands, to the power `exponent`. They are computed at unit scale, so that none overflows."""
+    operation: ClassVar[Callable[[Wide, Wide], Wide]]
 
     def __init__(self, *job: Any, exponent: int = 1) -> None:
         super().__init__(*job)
@@ -171,35 +120,74 @@ class ProductEngine(Formula):
     def identity(self) -> Hashable:
         return super().identity, self.exponent
 
+    def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
+        found = []
+        for operand in self.operands:
+            order = np.lexsort((operand.columns.sizes[j], operand.rows.sizes[i]))
+            if (values := operand.pair_values(i[order], j[order], control)) is None:
+                return None
+            found.append(values[np.argsort(order)])
+        return reduce(self.operation, found) ** self.exponent
+
+    def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        return reduce(self.operation, self._of_each("self_values", items, band, control)) ** self.exponent
+
+    def _of_each(self, method: str, items: Encoded, band: Band, control: np.ndarray) -> list[Wide]:
+        """Each operand's `self_values` or `self_derivatives`, in the order of the band."""
+        found = []
+        for operand in self.operands:
+            own, _, back = _resorted(encoded := self._side(operand, items), band)
+            found.append(getattr(operand, method)(encoded, own, control)[..., back])
+        return found
+
+
+class SumEngine(Reduction):
+    operation = staticmethod(add)
+
+    def jet(self, tile: Tile) -> np.ndarray:
+        total, *derivatives = _jet(self.operands[0], tile)
+        for operand in self.operands[1:]:
+            values, *more = _jet(operand, tile)
+            derivatives += more
+            with np.errstate(over="ignore", invalid="ignore"):
+                total += values
+        return np.stack([total, *derivatives]) if derivatives else total[None]
+
+    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        return Wide.concatenate(self._of_each("self_derivatives", items, band, control))
+
+
+class ProductEngine(Reduction):
+    """The factors are computed in their `Units`, so that no product overflows."""
+
+    operation = staticmethod(mul)
+
     def ready(self) -> None:
         super().ready()
         self.units = [Units.of(operand) for operand in self.operands]
 
-    def combined(self, left: Jet, right: Jet) -> Jet:
-        product, *derivatives = left
-        derivatives = [plane * right[0] for plane in derivatives] + [product * plane for plane in right[1:]]
-        product *= right[0]
-        return [product, *derivatives]
-
-    def formula(self, jets: list[Jet]) -> Jet:
-        product, *derivatives = super().formula(jets)
-        if self.exponent == 1:
-            return [product, *derivatives]
-        lower = product ** (self.exponent - 1)
-        exponent = Wide.of(self.exponent) if isinstance(product, Wide) else self.exponent
-        return [product * lower, *(plane * exponent * lower for plane in derivatives)]
-
     def jet(self, tile: Tile) -> np.ndarray:
+        """By the product rule, each factor multiplies the planes so far, and adds planes for its own derivatives."""
         jet = _jet(self.operands[0], self.units[0].dividing(tile))
         for operand, units in zip(self.operands[1:], self.units[1:], strict=True):
-            jet = self.combined(jet, _jet(operand, units.dividing(tile)))
+            factor = _jet(operand, units.dividing(tile))
+            by_factor = jet[0] * factor[1:]
+            jet *= factor[0]
+            jet = np.concatenate([jet, by_factor]) if len(by_factor) else jet
         rows = self.exponent * sum(units.rows[tile.rows.indices] for units in self.units)
         columns = self.exponent * sum(units.columns[tile.columns.indices] for units in self.units)
         tile = tile.rescaled(Wide.of(1.0, rows), Wide.of(1.0, columns))
+        jet[1:] *= self.exponent
         if self.exponent <= FLOAT_POWER:
-            return tile.scale(_stacked(self.formula([jet])))
-        power = Wide.concatenate([plane[None] for plane in self.formula([Wide.of(jet)])])
-        return tile.scale(power.mantissa, power.exponent)
+            return tile.scale(jet * jet[0] ** (self.exponent - 1) if self.exponent > 1 else jet)
+        lower = Wide.of(jet[0]) ** (self.exponent - 1)
+        return tile.scale(jet * lower.mantissa, lower.exponent)
+
+    def self_derivatives(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
+        values = self._of_each("self_values", items, band, control)
+        derivatives = self._of_each("self_derivatives", items, band, control)
+        by_factor = [reduce(mul, values[:i] + values[i + 1 :], own) for i, own in enumerate(derivatives)]
+        return Wide.concatenate(by_factor) * reduce(mul, values) ** (self.exponent - 1) * Wide.of(self.exponent)
 
 
 class OverlapEngine(Combination):
@@ -298,10 +286,6 @@ class Units(NamedTuple):
         """The tile with 1 / unit in place of its scales, so that its values are at most about 1."""
         rows, columns = self.rows[tile.rows.indices], self.columns[tile.columns.indices]
         return replace(tile, row_scale=Wide.of(1.0, -rows), column_scale=Wide.of(1.0, -columns))
-
-
-def _stacked(planes: Jet) -> np.ndarray:
-    return np.stack(planes) if len(planes) > 1 else planes[0][None]
 
 
 def _jet(operand: Engine, tile: Tile) -> np.ndarray:
