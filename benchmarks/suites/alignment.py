@@ -12,7 +12,7 @@ from numba import njit
 
 import gapkernel as gk
 from benchmarks.measuring import Data, Row, race, random_strings, seconds
-from gapkernel.encoding.scores import score_factors
+from gapkernel.encoding.similarity import score_factors
 
 RESIDUES = "ARNDCQEGHILKMFPSTWYV"
 ONE_THREAD = {"engine": "dp", "device": "cpu", "n_jobs": 1}

@@ -56,7 +56,7 @@ def snapshot(items: Items) -> Items:
             table.isetitem(place, _copied(items.iloc[:, place].to_numpy()))
         return table
     if is_table(items):
-        return _copied(items) if isinstance(items, np.ndarray) else copy.deepcopy(items)
+        return _copied(items)
     copies = list(items)
     for position, item in enumerate(items):
         if type(item) is not str:
@@ -68,11 +68,7 @@ def snapshot(items: Items) -> Items:
 def _copied(value: Any) -> Any:
     copied: Any
     if isinstance(value, np.ndarray):
-        copied = value.copy()
-        if value.dtype == object:
-            for index, part in np.ndenumerate(value):
-                copied[index] = _copied(part)
-        return copied
+        return np.frompyfunc(_copied, 1, 1)(value, out=value.copy()) if value.dtype == object else value.copy()
     if isinstance(value, list | tuple):
         if is_nltk_tree(value):
             return value.copy(deep=True)  # type: ignore[union-attr,call-arg]

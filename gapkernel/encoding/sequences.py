@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from itertools import chain, count
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -100,13 +100,15 @@ class Sequences(Encoded):
         codes = self.codes if len(code_of) == len(self.tokens) else merged[self.codes]
         return Sequences(codes, self.sizes, list(code_of), self.kinds)
 
-    def take(self, indices: np.ndarray) -> Sequences:
+    def take(self, indices: np.ndarray) -> Self:
         """The collection of these items, with the same codes for the same tokens."""
         sizes = self.sizes[indices]
         if sizes.sum() > LONG_ITEM * len(sizes):
-            return Sequences(np.concatenate([self[i] for i in indices]), sizes, self.tokens, self.kinds)
-        shifts = self.offsets[indices] - (np.cumsum(sizes) - sizes)
-        return Sequences(self.codes[np.repeat(shifts, sizes) + np.arange(sizes.sum())], sizes, self.tokens, self.kinds)
+            codes = np.concatenate([self[i] for i in indices])
+        else:
+            shifts = self.offsets[indices] - (np.cumsum(sizes) - sizes)
+            codes = self.codes[np.repeat(shifts, sizes) + np.arange(sizes.sum())]
+        return type(self)(codes, sizes, self.tokens, self.kinds)
 
     def identities(self) -> list[Hashable]:
         data, ends = self.codes.tobytes(), (self.offsets * self.codes.itemsize).tolist()

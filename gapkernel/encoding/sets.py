@@ -22,10 +22,6 @@ class Sets(Sequences):
         pairs = pairs[np.diff(pairs, prepend=-1) != 0]
         return Sets(pairs.astype(np.int32), np.bincount(pairs >> 32, minlength=len(items)), items.tokens, items.kinds)
 
-    def take(self, indices: np.ndarray) -> Sets:
-        taken = super().take(indices)
-        return Sets(taken.codes, taken.sizes, self.tokens, self.kinds)
-
     def alphabetical(self) -> Sets:
         """The same sets, with codes in the order of their tokens. Python's order of a set differs between processes."""
         order = sorted(range(len(self.tokens)), key=lambda code: ascii(self.tokens[code]))
@@ -48,11 +44,8 @@ def encode_sets(items: Items, tokenizer: Tokenizer, name: str, ignore_case: bool
     items = items if is_table(items) else list(map(listed, items))
     sequences = encode_sequences(items, tokenize if callable(tokenizer) else tokenizer, name, ignore_case)  # type: ignore[arg-type]
     sets = Sets.of(sequences)
-    if (
-        0 < len(sets.tokens) <= 2
-        and set(sets.tokens) <= {0, 1}
-        and (sets.total < sequences.total or _is_boolean(items))
-    ):
+    are_bits = 0 < len(sets.tokens) <= 2 and set(sets.tokens) <= {0, 1}
+    if are_bits and (sets.total < sequences.total or np.asarray(items[0]).dtype == bool):
         warnings.warn(
             f"the items of {name} are rows of bits, but each is read as the set of its values, 0 and 1; to compare "
             f"fingerprints, pass the places of their set bits: [np.flatnonzero(row) for row in {name}]",
@@ -60,7 +53,3 @@ def encode_sets(items: Items, tokenizer: Tokenizer, name: str, ignore_case: bool
             stacklevel=2,
         )
     return sets
-
-
-def _is_boolean(items: Items) -> bool:
-    return np.asarray(items[0]).dtype == bool

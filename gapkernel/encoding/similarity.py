@@ -1,4 +1,7 @@
-"""What a user may say about single tokens: how well two of them match, and what each weighs."""
+"""What a user may say about single tokens: how well two of them match, and what each weighs.
+
+Matches may also come from a substitution matrix, such as BLOSUM62, which has a score for each two symbols.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import hashlib
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import chain
 from numbers import Real
 from typing import Any
@@ -16,17 +20,12 @@ from numpy.typing import ArrayLike
 from gapkernel.core.errors import MisreadWarning
 from gapkernel.core.lengths import Weights
 from gapkernel.encoding.matches import NO_FIELD, Matches
-from gapkernel.encoding.scores import (
-    ROUNDING,
-    Scores,
-    check_numbers,
-    check_scores,
-    check_symbols,
-    check_symmetric,
-    score_factors,
-)
-from gapkernel.encoding.sequences import ABSENT, Token, fold_case
+from gapkernel.encoding.sequences import ABSENT, Token, fold_case, plain_token
 
+Scores = str | tuple[Iterable[Token], ArrayLike]
+
+ROUNDING = 1e-12  # of a matrix's largest entry: a smaller asymmetry or negative eigenvalue is let pass
+LARGEST_EXPONENT = 700  # exp of this is a normal float64, and so is its inverse
 LEAST, MOST = 1e-20, 1e20  # of a token weight other than 0, so that a product of four is far inside a float64
 
 
@@ -253,6 +252,73 @@ def _negative_eigenvalue(values: np.ndarray) -> float:
     """The lowest eigenvalue, or 0 if none is negative beyond rounding."""
     lowest = float(np.linalg.eigvalsh(values).min(initial=0))
     return lowest if lowest < -ROUNDING * np.abs(values).max(initial=0) * len(values) else 0.0
+
+
+def check_scores(name: str, scores: Any) -> Scores:
+    """`scores` in its plain, hashable form. It may also be a matrix that Biopython has loaded or read."""
+    if isinstance(scores, str):
+        _named(scores)
+        return str(scores)
+    if hasattr(scores, "alphabet"):
+        scores = scores.alphabet, scores
+    if not (isinstance(scores, tuple | list) and len(scores) == 2 and isinstance(scores[0], Iterable)):
+        raise TypeError(f"{name} must be a name such as 'BLOSUM62', or (symbols, matrix), not {type(scores).__name__}")
+    symbols, matrix = check_symmetric(scores[0], scores[1], "the score matrix")
+    return symbols, tuple(map(tuple, matrix.tolist()))
+
+
+def score_factors(scores: Scores, beta: float) -> tuple[tuple[Token, ...], np.ndarray]:
+    """The symbols of checked `scores`, and the matrix of exp(beta · score)."""
+    symbols, matrix = _named(scores) if isinstance(scores, str) else scores
+    exponents = beta * np.array(matrix, np.float64)
+    if (peak := np.abs(exponents).max(initial=0)) > LARGEST_EXPONENT:
+        raise ValueError(
+            f"beta · score must lie between −{LARGEST_EXPONENT} and {LARGEST_EXPONENT}, but reaches {peak:g} in "
+            f"magnitude; use a smaller beta, or smaller scores"
+        )
+    return tuple(symbols), np.exp(exponents)
+
+
+def check_symmetric(symbols: Iterable[Token], matrix: ArrayLike, what: str) -> tuple[tuple[Token, ...], np.ndarray]:
+    """Distinct symbols, and an exactly symmetric matrix with a row for each."""
+    symbols, values = check_symbols(symbols), check_numbers(matrix, what)
+    if values.shape != (len(symbols),) * 2:
+        raise ValueError(f"{len(symbols)} symbols need a square matrix of that size, not of shape {values.shape}")
+    for i, j in np.argwhere(np.abs(values - values.T) > ROUNDING * np.abs(values).max(initial=0))[:1]:
+        raise ValueError(
+            f"{what} must be symmetric, but has {values[i, j]} for "
+            f"({symbols[i]!r}, {symbols[j]!r}) and {values[j, i]} the other way"
+        )
+    return symbols, values / 2 + values.T / 2
+
+
+def check_symbols(symbols: Iterable[Token]) -> tuple[Token, ...]:
+    plain: dict[Token, None] = {}
+    for symbol in map(plain_token, symbols):
+        if symbol in plain:
+            raise ValueError(f"the symbol {symbol!r} is listed twice")
+        plain[symbol] = None
+    return tuple(plain)
+
+
+def check_numbers(numbers: Any, what: str) -> np.ndarray:
+    try:
+        values = np.array(numbers, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{what} must be rows of numbers, all of the same size") from None
+    if not np.isfinite(values).all():
+        raise ValueError(f"{what} must hold no NaN or infinity")
+    return values
+
+
+@cache
+def _named(name: str) -> tuple[tuple[Token, ...], np.ndarray]:
+    from Bio.Align import substitution_matrices as matrices
+
+    if name not in (names := matrices.load()):
+        raise ValueError(f"no score matrix is named {name!r}; give (symbols, matrix), or one of {', '.join(names)}")
+    matrix = matrices.load(name)
+    return check_symmetric(matrix.alphabet, matrix, name)
 
 
 class TokenWeights(Weights):

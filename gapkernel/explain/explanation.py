@@ -45,13 +45,48 @@ class Explanation:
 
     def plot(self) -> Any:
         """A matplotlib figure: the two items shaded by weight, over a bar for each feature."""
-        return _figure(self)
+        gap = len(self._separator)
+        items = [wrapped(words, gap, COLUMNS) for words in shaded_items(self)]
+        heights = [len(lines) if len(lines) <= MOST_LINES else 7 for lines in items] + [max(len(self.features), 1)]
+        size = 8, LINE_INCHES * sum(heights) + 0.3 * len(items) + 1
+        figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
+        figure.suptitle(f"K(s, t) = {self.value:.4g}")
+        # Each panel has margins of its own, so that long feature names do not squeeze the text.
+        ratios = [height + 0.5 for height in heights[:-1]] + [heights[-1] + 2.5]
+        axes = [panel.subplots() for panel in figure.subfigures(len(ratios), height_ratios=ratios, squeeze=False).flat]
+        for ax, name, lines, weights in zip(axes, "st", items, (self.left, self.right), strict=False):
+            if len(lines) <= MOST_LINES:
+                _draw_text(ax, lines, gap)
+            else:
+                ax.plot(weights, color=_rgb(1), linewidth=0.6)
+                ax.margins(x=0)
+                ax.set_xlabel("position")
+            ax.set_ylabel(name, rotation=0, style="italic", va="center", labelpad=10)
+        _draw_features(axes[-1], self)
+        return figure
 
     def __str__(self) -> str:
         return terminal(self, color=False)
 
     def _repr_html_(self) -> str:
-        return html(self)
+        """The items on white, so that the shades mean the same in a dark theme, and a table of the features."""
+        box = (
+            "font-family:monospace;white-space:pre-wrap;overflow-wrap:anywhere;background:#fff;color:#000;padding:.5em"
+        )
+        parts = [f"<p>K(s, t) = <b>{self.value:.6g}</b></p>"]
+        for words in shaded_items(self):
+            spans = (
+                f'<span style="background:rgb{color(word.shade)}">{_html_text(word.text)}</span>' for word in words
+            )
+            parts.append(f'<p dir="auto" style="{box};border:1px solid #ccc">{self._separator.join(spans)}</p>')
+        rows = "".join(
+            f'<tr><td style="text-align:left"><code>{_html_text(feature_name(feature, self._separator))}</code></td>'
+            f'<td style="text-align:right">{contribution:.4g}</td></tr>'
+            for feature, contribution in self.features
+        )
+        if rows:
+            parts.append(f'<table><tr><th style="text-align:left">feature</th><th>contribution</th></tr>{rows}</table>')
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 class Word(NamedTuple):
@@ -114,23 +149,6 @@ def wrapped(words: list[Word], gap: int, width: int) -> list[list[Word]]:
     return lines
 
 
-def html(explanation: Explanation) -> str:
-    """The items on white, so that the shades mean the same in a dark theme, and a table of the features."""
-    box = "font-family:monospace;white-space:pre-wrap;overflow-wrap:anywhere;background:#fff;color:#000;padding:.5em"
-    parts = [f"<p>K(s, t) = <b>{explanation.value:.6g}</b></p>"]
-    for words in shaded_items(explanation):
-        spans = (f'<span style="background:rgb{color(word.shade)}">{_html_text(word.text)}</span>' for word in words)
-        parts.append(f'<p dir="auto" style="{box};border:1px solid #ccc">{explanation._separator.join(spans)}</p>')
-    rows = "".join(
-        f'<tr><td style="text-align:left"><code>{_html_text(feature_name(feature, explanation._separator))}</code></td>'
-        f'<td style="text-align:right">{contribution:.4g}</td></tr>'
-        for feature, contribution in explanation.features
-    )
-    if rows:
-        parts.append(f'<table><tr><th style="text-align:left">feature</th><th>contribution</th></tr>{rows}</table>')
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
-
-
 def terminal(explanation: Explanation, color: bool, width: int = 80) -> str:
     """Without `color`, a bar under each token stands for its shade, and − for a negative one."""
     separator, lines = explanation._separator, [f"K(s, t) = {explanation.value:.6g}"]
@@ -160,28 +178,6 @@ def _painted(word: Word) -> str:
 def _bar(word: Word) -> str:
     height = round(word.shade * (len(BARS) - 1))
     return ("−" if height < 0 else BARS[height]) * wcswidth(word.text)
-
-
-def _figure(explanation: Explanation) -> Any:
-    gap = len(explanation._separator)
-    items = [wrapped(words, gap, COLUMNS) for words in shaded_items(explanation)]
-    heights = [len(lines) if len(lines) <= MOST_LINES else 7 for lines in items] + [max(len(explanation.features), 1)]
-    size = 8, LINE_INCHES * sum(heights) + 0.3 * len(items) + 1
-    figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
-    figure.suptitle(f"K(s, t) = {explanation.value:.4g}")
-    # Each panel has margins of its own, so that long feature names do not squeeze the text.
-    ratios = [height + 0.5 for height in heights[:-1]] + [heights[-1] + 2.5]
-    axes = [panel.subplots() for panel in figure.subfigures(len(ratios), height_ratios=ratios, squeeze=False).flat]
-    for ax, name, lines, weights in zip(axes, "st", items, (explanation.left, explanation.right), strict=False):
-        if len(lines) <= MOST_LINES:
-            _draw_text(ax, lines, gap)
-        else:
-            ax.plot(weights, color=_rgb(1), linewidth=0.6)
-            ax.margins(x=0)
-            ax.set_xlabel("position")
-        ax.set_ylabel(name, rotation=0, style="italic", va="center", labelpad=10)
-    _draw_features(axes[-1], explanation)
-    return figure
 
 
 def _draw_text(ax: Any, lines: list[list[Word]], gap: int) -> None:

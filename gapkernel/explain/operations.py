@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,26 +21,23 @@ def explain(kernel: KernelLike, s: Any, t: Any, top: int = 10) -> Explanation:
     >>> gk.explain.explain(gk.Substring(2, normalize=False), "cat", "car").value
     1.0
     """
-    terms = list(kernel._terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1), (s, t))))
-    for term in terms:
-        if not (term.kernel._explainer or term.kernel._is_constant):
-            raise term.kernel._unsupported("explain")
+    terms, constants = _terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1), (s, t)), "explain")
     attributions = [_attribution(term) for term in terms]
     features: Contributions = []
     for term, weights in zip(terms, attributions, strict=True):
         if top and (weights is None or weights[0].any()):
-            constant = term.kernel._is_constant
-            features += [((), _constant([term]))] if constant else term.kernel._explainer.contributions(term, top)
+            features += term.kernel._explainer.contributions(term, top)
+    features += [((), constant) for constant in constants if top]
     in_range(np.array([contribution for _, contribution in features]), "float64")
     features = sorted((feature for feature in features if feature[1]), key=lambda feature: -feature[1])[:top]
 
-    tokens = _common_tokens(terms, both=True)
+    tokens = None if None in attributions else _common_tokens([(term.row, term.columns) for term in terms])
     if tokens is None:
         return Explanation(kernel.with_options(dtype="float64").pair(s, t), features)
-    left, right = (_added(terms, attributions, side, len(tokens[side])) for side in (0, 1))
+    left, right = (_added(attributions, side, sum(constants)) for side in (0, 1))
     letters = all(isinstance(token, str) and len(token) == 1 for side in tokens for token in side)
     spelt = letters and not any(getattr(term.kernel, "tokenizer", None) for term in terms)
-    value = float(in_range(left.sum(keepdims=True), "float64")[0]) if len(left) else _constant(terms)
+    value = float(in_range(left.sum(keepdims=True), "float64")[0] if len(left) else sum(constants))
     return Explanation(value, features, left, right, tokens[0], tokens[1], "" if spelt else " ")
 
 
@@ -51,48 +48,42 @@ def attribute(kernel: KernelLike, s: Any, Y: Iterable[Any], weights: Any) -> np.
     array([2., 2., 0.])
     """
     row, columns = kernel._sides([s], Y)
-    whole = Term(kernel, row, columns, Wide.of(_checked_weights(weights, len(columns))))
-    terms = list(kernel._terms(whole))
-    for term in terms:
-        if not (_has_positions(term) or term.kernel._is_constant):
-            raise term.kernel._unsupported("attribute")
-    tokens = _common_tokens(terms, both=False)
-    if tokens is None:
+    terms, constants = _terms(Term(kernel, row, columns, Wide.of(_checked_weights(weights, len(columns)))), "attribute")
+    if _common_tokens([(term.row,) for term in terms]) is None:
         raise UnsupportedError(f"the terms of {kernel!r} read different tokens, so call attribute on each of them")
-    return _added(terms, [_attribution(term) for term in terms], 0, len(tokens[0]))
+    return _added([_attribution(term) for term in terms], 0, sum(constants))
+
+
+def _terms(whole: Term, operation: str) -> tuple[list[Term], list[float]]:
+    """The terms that read the items, each of which must have the `operation`, and what each constant adds."""
+    terms, constants = [], []
+    for term in whole.kernel._terms(whole):
+        if term.kernel._is_constant:
+            constants.append(float((term.scales * Wide.of(term.kernel.scale)).floats().sum()))
+        elif term.kernel._explainer and (operation == "explain" or term.kernel._explainer.attribution):
+            terms.append(term)
+        else:
+            raise term.kernel._unsupported(operation)
+    return terms, constants
 
 
 def _attribution(term: Term) -> Attribution | None:
+    attribution = term.kernel._explainer.attribution
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):  # `_added` reports an overflow
-        return term.kernel._explainer.attribution(term) if _has_positions(term) else None
+        return attribution and attribution(term)
 
 
-def _has_positions(term: Term) -> bool:
-    return bool(term.kernel._explainer and term.kernel._explainer.attribution)
-
-
-def _constant(terms: Sequence[Term]) -> float:
-    constants = [term.scales * Wide.of(term.kernel.scale) for term in terms if term.kernel._is_constant]
-    return float(sum(constant.floats().sum() for constant in constants))
-
-
-def _added(terms: Sequence[Term], attributions: Sequence[Attribution | None], side: int, size: int) -> np.ndarray:
+def _added(attributions: list[Any], side: int, constant: float) -> np.ndarray:
     """The weights of one side. A constant belongs to no position, so all of them share it."""
-    even = np.full(size, _constant(terms) / max(size, 1))
     with np.errstate(over="ignore", invalid="ignore"):
-        return in_range(sum((weights[side] for weights in attributions if weights is not None), even), "float64")
+        total = np.sum([weights[side] for weights in attributions], axis=0)
+        return in_range(total + constant / max(len(total), 1), "float64")
 
 
-def _common_tokens(terms: Sequence[Term], both: bool) -> tuple[tuple[Token, ...], ...] | None:
-    """The tokens of s, and with `both` those of t, if every term reads the same ones."""
-    readings = set()
-    for term in terms:
-        if _has_positions(term):
-            sides = (term.row, term.columns) if both else (term.row,)
-            readings.add(tuple(tuple(map(side.tokens.__getitem__, side[0].tolist())) for side in sides))
-        elif not term.kernel._is_constant:
-            return None
-    return readings.pop() if len(readings) == 1 else None
+def _common_tokens(readings: list[Any]) -> tuple[tuple[Token, ...], ...] | None:
+    """The tokens of s, or of s and t, if they are the same in each term's encoding of those."""
+    found = {tuple(tuple(map(side.tokens.__getitem__, side[0].tolist())) for side in sides) for sides in readings}
+    return found.pop() if len(found) == 1 else None
 
 
 def _checked_weights(weights: Any, count: int) -> np.ndarray:

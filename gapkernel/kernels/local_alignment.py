@@ -12,9 +12,8 @@ from gapkernel.core.engine import Engine
 from gapkernel.core.errors import ItemError
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.scores import Scores, check_scores, score_factors
 from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences, fold_case
-from gapkernel.encoding.similarity import folded_places
+from gapkernel.encoding.similarity import Scores, check_scores, folded_places, score_factors
 from gapkernel.engines.alignment import AlignmentEngine, AlignmentRecurrence
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.value import check_number, parameter

@@ -6,7 +6,7 @@ Expressions may be hundreds deep, so each level adds at most two calls to the st
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import reduce
 from operator import add, mul
@@ -110,7 +110,7 @@ class Combination(Engine):
 class Reduction(Combination):
     """The sum or the product of the operands, to the power `exponent`."""
 
-    operation: ClassVar[Callable[[Wide, Wide], Wide]]
+    operation: ClassVar[Any]  # `add` or `mul`
 
     def __init__(self, *job: Any, exponent: int = 1) -> None:
         super().__init__(*job)
@@ -142,7 +142,7 @@ class Reduction(Combination):
 
 
 class SumEngine(Reduction):
-    operation = staticmethod(add)
+    operation = add
 
     def jet(self, tile: Tile) -> np.ndarray:
         total, *derivatives = _jet(self.operands[0], tile)
@@ -160,7 +160,7 @@ class SumEngine(Reduction):
 class ProductEngine(Reduction):
     """The factors are computed in their `Units`, so that no product overflows."""
 
-    operation = staticmethod(mul)
+    operation = mul
 
     def ready(self) -> None:
         super().ready()
