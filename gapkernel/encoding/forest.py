@@ -130,7 +130,10 @@ def encode_trees(items: Items, name: str) -> Forest:
 
 @jit(_nrt=False)
 def _link(offsets: np.ndarray, children: np.ndarray, orphans: np.ndarray) -> None:
-    """Fill in each node's children, for nodes in the reverse of their brackets' order."""
+    """Fill in each node's children, for nodes in the reverse of their brackets' order.
+
+    In that order a node comes just after its children. `orphans[:waiting]` is a stack of those that lack a parent yet.
+    """
     waiting = 0
     for node in range(len(offsets) - 1):
         for k in range(offsets[node], offsets[node + 1]):
@@ -153,20 +156,18 @@ class Numbering:
 
     With `nested`, a tail is the position of an earlier row, and stands for that row's code.
 
-    It is a trie whose edges are in one hash table, so that rows of any length are told apart exactly. A state is a
-    head, or after `head_count` the slot of the edge that leads to it.
+    It is a trie whose edges are in one hash table, so that rows of any length are told apart exactly. Its first
+    `head_count` states are the heads, and the edge in slot k leads to state `head_count` + k. `_numbers` has the code
+    of the row that ends at each state.
     """
 
     def __init__(self, heads: np.ndarray, head_count: int, tails: Sequences, nested: bool) -> None:
         self._nested, slots = nested, 2 << (3 * tails.total // 4).bit_length()
         self._edges, self._numbers = np.full(slots, ABSENT, np.int64), np.full(head_count + slots, ABSENT, np.int32)
-        self.codes = self._walk(heads, tails, True)
+        self.codes = self.find(heads, tails, insert=True)
 
-    def find(self, heads: np.ndarray, tails: Sequences) -> np.ndarray:
-        """The codes that these other rows have here, or ABSENT. Their heads and tails may be ABSENT too."""
-        return self._walk(heads, tails, False)
-
-    def _walk(self, heads: np.ndarray, tails: Sequences, insert: bool) -> np.ndarray:
+    def find(self, heads: np.ndarray, tails: Sequences, insert: bool = False) -> np.ndarray:
+        """The codes that these rows have here, or ABSENT. Unless they are inserted, their parts may be ABSENT too."""
         codes = np.empty(len(heads), np.int32)
         _walk(heads, tails.offsets, tails.codes, self._nested, insert, self._edges, self._numbers, codes)
         return codes
@@ -192,7 +193,7 @@ def _walk(
             if min(state, tail) == ABSENT:
                 state = np.int64(ABSENT)
                 break
-            edge = state << 31 | tail
+            edge = state << 31 | tail  # the key of an edge is the state that it leaves, and its tail
             # Fibonacci hashing, and then linear probing.
             slot = np.int64(np.uint64(edge) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
             while edges[slot] != edge and edges[slot] != ABSENT:

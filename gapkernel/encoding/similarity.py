@@ -322,7 +322,7 @@ def _named(name: str) -> tuple[tuple[Token, ...], np.ndarray]:
 
 
 class TokenWeights(Weights):
-    """A `{token: factor}` dict that cannot change. It may be large, so it compares and prints by a digest."""
+    """A `{token: factor}` dict that cannot change. It may be large, so it hashes and prints by a digest."""
 
     def __init__(self, weights: Mapping[Any, float]) -> None:
         self._weights = {token: weights[token] for token in sorted(weights, key=ascii)}
@@ -337,12 +337,6 @@ class TokenWeights(Weights):
         """These weights for tokens in lower case."""
         factors = list(self._weights.values())
         return TokenWeights({token: factors[place] for token, place in folded_places(self._weights).items()})
-
-    def __contains__(self, token: object) -> bool:
-        return token in self._weights
-
-    def __eq__(self, other: object) -> bool:
-        return self._digest == other._digest if isinstance(other, TokenWeights) else self._weights == other
 
     def __hash__(self) -> int:
         return hash(self._digest)

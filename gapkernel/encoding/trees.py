@@ -96,18 +96,14 @@ def as_tree(item: Any) -> Tree:
     if isinstance(item, Tree):
         return item
     if isinstance(item, str):
-        return _parsed(item, several=False)[0]
+        return parse_trees(item, several=False)[0]
     if isinstance(item, tuple | list):
         return _flatten(item)
     raise TypeError(f"a tree must be a bracketed string, nested tuples or an nltk.Tree, not {type(item).__name__}")
 
 
-def parse_trees(text: str) -> list[Tree]:
-    """Every bracketed tree of a text. A fault is a ValueError that gives its line and column."""
-    return _parsed(text, several=True)
-
-
-def _parsed(text: str, several: bool) -> list[Tree]:
+def parse_trees(text: str, several: bool = True) -> list[Tree]:
+    """Every bracketed tree of a text, or its only one. A fault is a ValueError that gives its line and column."""
     labels, arities = parse_brackets([text], several)
     words, counts = tuple(map(labels.tokens.__getitem__, labels.codes.tolist())), tuple(arities.tolist())
     return [Tree(words[start:end], counts[start:end]) for start, end in pairwise(labels.offsets.tolist())]
@@ -183,11 +179,12 @@ def _parse(
 
     The result is the first fault, the lexeme and the depth at which it was found, and the numbers of nodes and trees.
     """
-    nodes = trees = depth = root = start = 0
+    nodes = trees = depth = 0
+    root = start = 0  # the first node of the tree that is being read, and the lexeme at which that tree opened
     for place in range(len(lexemes)):
         lexeme, opening = lexemes[place], place > 0 and lexemes[place - 1] == _OPEN
         if opening and lexeme > _UNLABELLED:
-            labels[nodes - 1] = lexeme
+            labels[nodes - 1] = lexeme  # a word after "(" labels the node which that bracket opened
         elif lexeme == _END:
             if depth:
                 return _UNCLOSED, start, depth, nodes, trees
@@ -205,7 +202,7 @@ def _parse(
                     labels[node], arities[node] = labels[node + 1], arities[node + 1]
             if not depth and several:
                 sizes[trees], trees, root = nodes - root, trees + 1, nodes
-        else:
+        else:  # a new node: "(" opens one, and a bare word is a leaf
             if depth:
                 arities[inside[depth - 1]] += 1
             elif nodes > root or lexeme != _OPEN:

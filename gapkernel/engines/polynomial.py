@@ -258,11 +258,13 @@ def monomials(
     Returns each product's row, monomial and value, and for each monomial the ascending columns of its factors.
     """
     rows = np.arange(len(offsets) - 1)
-    last, repeats = offsets[:-1].astype(np.int64), np.zeros(len(rows))  # the last factor's entry, and its power
+    # For each product so far: the entry that is its last factor, how often it has that factor, and its monomial's code.
+    last, repeats, kinds = offsets[:-1].astype(np.int64), np.zeros(len(rows)), np.zeros(len(rows), np.int64)
     products, orderings = Wide.ones(len(rows)), Wide.ones(len(rows))
     used, codes = np.unique(columns, return_inverse=True)
-    kinds, factors = np.zeros(len(rows), np.int64), np.zeros((1, 0), columns.dtype)
-    for taken in range(1, degree + 1):  # each product so far gains every factor from its last one on
+    factors = np.zeros((1, 0), columns.dtype)
+    for taken in range(1, degree + 1):
+        # Each product becomes the parent of one for each entry from its last factor on, so that factors stay in order.
         choices = offsets[rows + 1] - last
         parents = np.repeat(np.arange(len(rows)), choices)
         skipped = np.arange(len(parents)) - (choices.cumsum() - choices)[parents]

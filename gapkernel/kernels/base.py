@@ -302,9 +302,9 @@ class Kernel(Hooks):
         Returns:
             (matrix, {path: derivative}). The derivatives by a dict of weights are stacked on a last axis.
 
-        >>> K, derivatives = gk.Subsequence(1, normalize=False).gradient(["a"])
+        >>> K, derivatives = gk.Subsequence(3, normalize=False).gradient(["cat"])
         >>> K, derivatives["decay"]
-        (array([[0.25]]), array([[1.]]))
+        (array([[0.015625]]), array([[0.1875]]))
         """
         return gradient(self, *self._sides(X, Y), wrt, self._resolve(options))
 

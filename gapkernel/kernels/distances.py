@@ -19,6 +19,7 @@ class Rbf(Unary):
     """K = exp(gamma · (kernel(s, t) − kernel(s, s)/2 − kernel(t, t)/2))."""
 
     gamma: float = parameter(1.0, check_number)
+    _suffix = ".rbf(gamma={gamma!r})"
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -28,9 +29,6 @@ class Rbf(Unary):
         gamma = paths.pop("gamma", self.gamma)
         inner = self.kernel.replace(**{path.removeprefix(INNER): value for path, value in paths.items()})
         return self._copy(self._options, kernel=inner, gamma=gamma)
-
-    def _expression(self) -> str:
-        return self._call(f"rbf(gamma={self.gamma!r})")
 
     def _continuous(self) -> list[str]:
         return [*map(_outer, self.kernel._continuous()), "gamma"]
@@ -47,12 +45,10 @@ class Tanimoto(Unary):
     """K = kernel(s, t) / (kernel(s, s) + kernel(t, t) − kernel(s, t))."""
 
     _combination = TanimotoEngine
+    _suffix = ".tanimoto()"
 
     def _magnified(self, *factors: float) -> float:
         return 4 * factors[0]  # the steepest slope of x / (1 − x) up to x = 1/2
-
-    def _expression(self) -> str:
-        return self._call("tanimoto()")
 
 
 def _outer(path: str) -> str:

@@ -41,7 +41,8 @@ def test_vectors_give_cosines_and_other_tokens_match_themselves():
 def test_no_cache_keeps_a_parameter_by_token_alive(name):
     # No other test has equal parameters, which a cache would hold in place of these.
     given = gk.Similarity("ab", [[1, 0.123], [0.123, 1]]) if name == "similarity" else {"a": 0.123}
-    kernel, X = gk.Subsequence(3, **{name: given}), ["abab", "babba"]
+    others = {"match_weights": {"b": 2}} if name == "gap_weights" else {}  # a form that other tests compile too
+    kernel, X = gk.Subsequence(3, **others | {name: given}), ["abab", "babba"]
     kernel.gram(X, engine="dp"), kernel.pair(*X)
     parameter = weakref.ref(getattr(kernel, name))
     del kernel, given

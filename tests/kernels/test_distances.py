@@ -41,7 +41,7 @@ class TestDistances(Contract):
     "kernel",
     [
         gk.Subsequence(3).rbf(0.7),
-        gk.Subsequence({1: 1, 3: 3}, normalize=False).rbf(0.2) * 2,
+        gk.Subsequence({1: 1, 2: 0.5, 3: 3}, normalize=False).rbf(0.2) * 2,
         gk.Subsequence(3, match_decay=0.8, normalize=False).tanimoto(),
         (gk.Subsequence(3).tanimoto() + gk.Substring(1).rbf(2).rbf(0.5)).normalized(),
     ],

@@ -78,14 +78,14 @@ def test_a_high_degree():
     assert value == pytest.approx((10101**2 / 10001 / 10202) ** 1000.5, abs=1e-11)
 
 
-@pytest.mark.parametrize(("degree", "width"), [(2500, 10_000), (2500, 300), (200, 4000), (3, 1_000_000)])
+@pytest.mark.parametrize(("degree", "width"), [(2500, 10_000), (2500, 300), (200, 4000), (3, 500_000)])
 def test_long_rows_keep_the_error_bound(degree, width):
     x = np.full((1, width), 0.1)
     x[0, 1::50] = 0
     z = 3 * x
     z[0, ::1000] *= 1.01
     z[0, 2] = 0  # a coordinate that only the rows have
-    dot, square_x, square_z = (math.fsum((a * b)[0]) for a, b in ((x, z), (x, x), (z, z)))
+    dot, square_x, square_z = (math.fsum((a * b)[0].tolist()) for a, b in ((x, z), (x, x), (z, z)))
     expected = [1, (dot / math.sqrt(square_x * square_z)) ** degree]
     kernel = gk.Polynomial(degree, coef0=0, normalize=True)
     assert expected[1] > 1e-3

@@ -24,14 +24,13 @@ from gapkernel.core.terms import Term
 from gapkernel.encoding.collection import Encoded, Items, is_table
 from gapkernel.encoding.operands import Operands, operand_of, select
 from gapkernel.kernels.algebra.engines import ConstantEngine, ProductEngine, SumEngine
-from gapkernel.kernels.algebra.features import ConstantFeature, ConstantMap, Linear, conjoin
+from gapkernel.kernels.algebra.features import ConstantFeature, ConstantMap, Linear, conjunctions
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.maps import choose_route
 from gapkernel.numerics.wide import Wide, in_range
-from gapkernel.tiles.norms import self_values
 
 FLOAT32_FACTORS = 4  # the errors of factors add up, so a product of more is computed in float64
 MOST_FACTORS = 10_000  # past this, float64 does not keep the error bound either
@@ -225,15 +224,14 @@ class Product(Binary):
     def _features(self, items: Operands, scale: Scale) -> Listed:
         if self._linear:
             return super()._features(items, scale)
-        norms = _norms(self.k1, items.first)  # moved to the second factor, so that the first stays in range
-        first = self.k1._scaled_features(items.first, norms.inverse())
-        return conjoin([first, self.k2._scaled_features(items.second, scale() * norms)])
+        return conjunctions((self.k1, items.first), 1, (self.k2, items.second), scale)
 
 
 class Unary(Operation):
     """A kernel around another, whose parameters keep their paths."""
 
     kernel: Kernel
+    _suffix: ClassVar[str]  # what follows the operand in the expression, as a template of the fields
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -248,14 +246,15 @@ class Unary(Operation):
     def _encode(self, items: Items, name: str) -> Encoded:
         return self.kernel._encode(items, name)
 
-    def _call(self, call: str) -> str:
-        return f"{_operand(self.kernel, Power)}.{call}"
+    def _expression(self) -> str:
+        return _operand(self.kernel, Power) + self._suffix.format_map(vars(self))
 
 
 class Power(Unary):
     """K = kernel^exponent: the conjunctions of that many features."""
 
     exponent: int
+    _suffix = " ** {exponent}"
 
     def __post_init__(self) -> None:
         if isinstance(self.exponent, float | np.floating):
@@ -268,17 +267,11 @@ class Power(Unary):
     def _magnified(self, *factors: float) -> float:
         return factors[0] * self.exponent
 
-    def _expression(self) -> str:
-        return f"{_operand(self.kernel, Power)} ** {self.exponent}"
-
     def _combination(self, *job: Any) -> Engine:
         return ProductEngine(*job, exponent=self.exponent)
 
     def _features(self, items: Encoded, scale: Scale) -> Listed:
-        norms = _norms(self.kernel, items)
-        unit = self.kernel._scaled_features(items, norms.inverse())
-        last = self.kernel._scaled_features(items, scale() * norms ** (self.exponent - 1))
-        return conjoin([unit] * (self.exponent - 1) + [last])
+        return conjunctions((self.kernel, items), self.exponent - 1, (self.kernel, items), scale)
 
 
 class Transparent(Unary):
@@ -296,9 +289,7 @@ class Normalized(Transparent):
     """K = kernel(s, t) / sqrt(kernel(s, s) · kernel(t, t))."""
 
     _normalizes = True
-
-    def _expression(self) -> str:
-        return self._call("normalized()")
+    _suffix = ".normalized()"
 
     def _sketch(self, items: Encoded, dim: int, seed: int, options: Options) -> np.ndarray:
         rows = self.kernel._sketch(items, dim, seed, replace(options, dtype="float64"))
@@ -312,13 +303,11 @@ class On(Transparent):
     """K = kernel(s[key], t[key])."""
 
     key: Any
+    _suffix = ".on({key!r})"
 
     @property
     def _is_cosine(self) -> bool:
         return self.kernel._is_cosine
-
-    def _expression(self) -> str:
-        return self._call(f"on({self.key!r})")
 
     def _key(self) -> tuple[Any, ...]:
         return On, self.kernel._key(), repr(self.key)  # a slice has no hash
@@ -343,10 +332,6 @@ def leaves(kernel: Kernel, within_fields: bool = True) -> list[Kernel]:
             else:
                 found.append(part)
     return found
-
-
-def _norms(kernel: Kernel, items: Encoded) -> Wide:
-    return self_values(kernel._engine(items, items, kernel._exact_options()), items).sqrt()
 
 
 def _operand(kernel: Kernel, *also_bracketed: type) -> str:

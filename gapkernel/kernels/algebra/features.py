@@ -16,10 +16,11 @@ from gapkernel.encoding.collection import Encoded
 from gapkernel.encoding.operands import operand_of
 from gapkernel.engines.custom import FeatureRows, FeatureRowsMap
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed
+from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.matrix.lazy import LazyMatrix, PairMap
 from gapkernel.matrix.maps import SumMap, qualified
 from gapkernel.numerics.wide import Wide, in_range
+from gapkernel.tiles.norms import self_values
 
 if TYPE_CHECKING:
     pass
@@ -83,10 +84,18 @@ class ConstantMap(FeatureRowsMap):
     route = "constant"
 
 
-def conjoin(factors: list[Listed]) -> Listed:
-    """Row by row, every product of one feature from each factor, named by the tuple of their names."""
+def conjunctions(first: tuple[Kernel, Encoded], repeats: int, last: tuple[Kernel, Encoded], scale: Scale) -> Listed:
+    """The features of first^repeats · last, where each is a kernel with its encoding of the items.
+
+    Row by row, they are every product of one feature from each factor, named by the tuple of their names.
+    """
     from scipy.sparse import csr_array
 
+    # The norms of the first factors are moved to the last, so that the products on the way stay in range.
+    kernel, items = first
+    norms = self_values(kernel._engine(items, items, kernel._exact_options()), items).sqrt()
+    factors = [kernel._scaled_features(items, norms.inverse())] * repeats
+    factors.append(last[0]._scaled_features(last[1], scale() * norms**repeats))
     with np.errstate(over="ignore"):
         entries = np.prod([np.diff(matrix.indptr).astype(np.float64) for matrix, _ in factors], axis=0).sum()
     if not entries <= MOST_ENTRIES:
