@@ -69,7 +69,7 @@ class _Accelerate:
 def _set(counts: Counts) -> Counts:
     """Set these libraries' numbers of threads, and return the numbers that they had."""
     before = {library: library.num_threads for library in counts}
-    for library, count in counts.items():
+    for library, count in counts.items() - before.items():
         # threadpoolctl ignores all but the thread that set OpenBLAS's shared limit, until that one is cleared.
         claimed = library.internal_api == "openblas" and not _limits_each_thread(library)
         if claimed:

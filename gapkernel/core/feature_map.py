@@ -10,7 +10,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,14 +24,6 @@ if TYPE_CHECKING:
 WEIGHT_BYTES = 2**30  # the most that the weights inside a product take, unless one column's take more
 
 
-class Route(Enum):
-    """Where a product gets its numbers from. Solvers choose their method by this."""
-
-    FEATURES = "features"
-    STORED = "stored matrix"
-    TILES = "tiles"  # each product computes every pair
-
-
 class FeatureMap(ABC):
     """Φ for one encoded collection. Building one is cheap: it estimates its costs, and computes nothing.
 
@@ -40,8 +31,8 @@ class FeatureMap(ABC):
     bits on any number of threads. The error of a score is within the bound of `options.dtype` times Σ_j |V_j|.
     """
 
-    kind = Route.FEATURES
     route: str  # how Φ is held, as a plan names it, such as "sparse rows"
+    stored = False  # whether products read a matrix that is computed once. Solvers choose their method by this
     setup_seconds: float  # an estimate for `ready` on one thread
     product_seconds: float  # an estimate for `product` with one column
     bytes: int  # an estimate of the peak memory of `ready` and of such a product

@@ -48,6 +48,7 @@ class Tile:
     diagonal: bool = False  # the bands are one band of a symmetric matrix: entries with j > i may be left 0
     control: np.ndarray = field(default_factory=new_control)
     skip_diagonal: bool = False  # on a diagonal tile, the engine may also skip the entries with i = j
+    mirror: bool = False  # off the diagonal of a symmetric matrix: the block also stands for its mirror image
 
     def rescaled(self, rows: Wide, columns: Wide) -> Tile:
         """This tile with its scales multiplied by these."""

@@ -24,7 +24,7 @@ from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import in_range
 from gapkernel.tiles.cutting import Layout, cut, power_of_two, share_of
 from gapkernel.tiles.norms import self_derivatives
-from gapkernel.tiles.sinks import scatter
+from gapkernel.tiles.sinks import ArraySink
 
 JET_ENTRIES = 2**19  # in all the planes of one tile of `weighted_gradient`, however many parameters there are
 
@@ -57,8 +57,7 @@ def gradient(
 
     def fill(tile: Tile, jet: np.ndarray) -> None:
         for out, block in zip(planes, jet, strict=True):
-            block = np.ascontiguousarray(in_range(block, dtype, engine.hints.ceiling if out is matrix else np.inf))
-            scatter(block, tile.rows.indices, tile.columns.indices, engine.symmetric and not tile.diagonal, out)
+            ArraySink(out).digest(tile, in_range(block, dtype, engine.hints.ceiling if out is matrix else np.inf))
 
     _each_jet(engine, cut(engine), fill, lambda _: None)
     return matrix, derivatives
@@ -74,7 +73,7 @@ def weighted_gradient(
     def summed(tile: Tile, jet: np.ndarray) -> np.ndarray:
         i, j = tile.rows.indices[:, None], tile.columns.indices
         own = weights[i, j].astype(np.float64, copy=False)
-        if engine.symmetric and not tile.diagonal:  # the tile also stands for its mirror image
+        if tile.mirror:
             own += weights[j, i]
         return np.einsum("pij,ij->p", jet[1:], own)
 

@@ -14,7 +14,7 @@ import tempfile
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -197,7 +197,7 @@ class KeptProductSink(ProductSink):
     """Multiplies by a compiled loop in place of BLAS, whose rounding may depend on where a block lies in memory."""
 
     def digest(self, tile: Tile, block: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        rows, columns, mirrored = tile.rows.indices, tile.columns.indices, self.symmetric and not tile.diagonal
+        rows, columns, mirrored = tile.rows.indices, tile.columns.indices, tile.mirror
         left = self.weights.take(rows, axis=0) if mirrored else np.zeros((len(rows), self.weights.shape[1]))
         to_rows, to_columns = _multiply_both_ways(np.ascontiguousarray(block), left, self.weights[columns].T.copy())
         return [(rows, to_rows), (columns, to_columns.T)] if mirrored else [(rows, to_rows)]
@@ -248,7 +248,7 @@ class BlockSink(Sink):
 
     def digest(self, tile: Tile, block: np.ndarray) -> None:
         images = [(tile.rows, tile.columns, block), (tile.columns, tile.rows, block.T)]
-        for left, right, values in images[: 1 if tile.diagonal else 2]:
+        for left, right, values in images[: 1 + tile.mirror]:
             (i, from_i), (j, from_j) = self._within(self.rows, left), self._within(self.columns, right)
             if len(i) and len(j):
                 scatter(np.ascontiguousarray(values[from_i][:, from_j]), i, j, False, self.out)
@@ -273,10 +273,6 @@ class StoredEngine(Engine):
     @property
     def seconds(self) -> float:
         return 4 * self.pairs * COSTS.stored_entry
-
-    @property
-    def identity(self) -> Hashable:
-        return self.store.path
 
     def block(self, tile: Tile) -> np.ndarray:
         rows, columns = tile.rows.indices, tile.columns.indices

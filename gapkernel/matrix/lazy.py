@@ -22,7 +22,7 @@ from gapkernel.advice import advice
 from gapkernel.backends.costs import COSTS
 from gapkernel.cached import Locks, cached_property
 from gapkernel.core.engine import Engine, MakeEngine
-from gapkernel.core.feature_map import FeatureMap, FeatureWeights, Route
+from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded
@@ -63,11 +63,11 @@ class LazyMatrix:
     columns: Encoded
     options: Options
     workload: Workload | None = None
-    stored: Callable[..., StoredEngine] | None = None  # makes the engine in the kernel's place, to read a Zarr matrix
+    reader: Callable[..., StoredEngine] | None = None  # makes the engine in the kernel's place, to read a Zarr matrix
 
     def __post_init__(self) -> None:
         self.shape, self._lock = (len(self.rows), len(self.columns)), Locks()
-        self._make_engine: MakeEngine = self.stored or self.kernel._engine
+        self._make_engine: MakeEngine = self.reader or self.kernel._engine
         self.wide: LazyMatrix | None = None  # what `widened` last returned
         self._engine: Engine | None = None
         self._layout: Layout | None = None
@@ -75,7 +75,7 @@ class LazyMatrix:
         self._map_is_ready = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LazyMatrix, (self.kernel, self.rows, self.columns, self.options, self.workload, self.stored)
+        return LazyMatrix, (self.kernel, self.rows, self.columns, self.options, self.workload, self.reader)
 
     def take(self, rows: np.ndarray, columns: np.ndarray, **options: Any) -> LazyMatrix:
         """Some rows and columns, still uncomputed and with any changed options."""
@@ -87,8 +87,8 @@ class LazyMatrix:
         return replace(self, options=replace(self.options, **options))
 
     def transposed(self) -> LazyMatrix:
-        stored = self.stored and partial(self.stored, transposed=True)
-        return replace(self, rows=self.columns, columns=self.rows, stored=stored)
+        reader = self.reader and partial(self.reader, transposed=True)
+        return replace(self, rows=self.columns, columns=self.rows, reader=reader)
 
     def stored_at(self, path: str | os.PathLike[str]) -> LazyMatrix:
         """The matrix that reads its entries from this Zarr folder, once any that it lacks have been computed."""
@@ -96,18 +96,18 @@ class LazyMatrix:
             raise ValueError(f"store must be a path ending in .zarr, not {path!r}")
         self.toarray(path)
         store = Store.at(Path(os.fsdecode(path)).expanduser().resolve())
-        return replace(self.with_options(device="cpu", client=None), stored=partial(StoredEngine, store))
+        return replace(self.with_options(device="cpu", client=None), reader=partial(StoredEngine, store))
 
     def widened(self) -> LazyMatrix:
         """The matrix in float64, for a solver that finds float32 too coarse. It takes the place of this one's map."""
         with self._lock():
-            self.wide = self.wide or replace(self.with_options(dtype="float64"), stored=None)
+            self.wide = self.wide or replace(self.with_options(dtype="float64"), reader=None)
             self._map, self._map_is_ready = None, False
             return self.wide
 
     def distinct(self) -> tuple[LazyMatrix, Duplicates, Duplicates]:
         """The matrix without its repeated items, and the groups of equal rows and of equal columns."""
-        if self.stored:  # which has a row for every item
+        if self.reader:  # which has a row for every item
             return self, *(Duplicates(np.arange(count), count) for count in self.shape)  # type: ignore[return-value]
         (rows, row_groups), (columns, column_groups) = distinct(self.rows), distinct(self.columns)
         smaller = self if rows is self.rows and columns is self.columns else replace(self, rows=rows, columns=columns)
@@ -178,7 +178,7 @@ class LazyMatrix:
 
     def planned_map(self) -> FeatureMap:
         with self._lock():
-            self._map = self._map or (PairMap(self) if self.stored else self.kernel._feature_map(self))
+            self._map = self._map or (PairMap(self) if self.reader else self.kernel._feature_map(self))
             return self._map
 
     def ready_map(self) -> FeatureMap:
@@ -228,21 +228,21 @@ class LazyMatrix:
     def block(self, rows: np.ndarray, columns: np.ndarray, dtype: str | None = None) -> np.ndarray:
         """The entries of these rows and columns of a symmetric matrix. Kept tiles give them in one pass."""
         route, dtype = self.ready_map(), dtype or self.options.dtype
-        if isinstance(route, PairMap) and route.keeps:
+        if isinstance(route, PairMap) and route.stored:
             return route.block(rows, columns, dtype)
         return self._by_pairs(rows, columns).toarray().astype(dtype, copy=False)
 
     def block_seconds(self, items: np.ndarray) -> float:
         """An estimate of the time for the entries among these items."""
         route = self.ready_map()
-        return route.product_seconds if route.kind is Route.STORED else self._by_pairs(items, items).engine.seconds
+        return route.product_seconds if route.stored else self._by_pairs(items, items).engine.seconds
 
     def _by_pairs(self, rows: np.ndarray, columns: np.ndarray) -> LazyMatrix:
         return self.take(rows, columns, progress=False, device="cpu", engine="auto", client=None)
 
     def _is_crowded(self, route: FeatureMap) -> bool:
         """Whether the map and the engine together leave less than half of `max_memory` for the work itself."""
-        shares_engine = isinstance(route, PairMap) and not route.keeps
+        shares_engine = isinstance(route, PairMap) and not route.stored
         return not shares_engine and self.engine_bytes + route.bytes > (self.options.max_memory or np.inf) / 2
 
 
@@ -257,12 +257,11 @@ class PairMap(FeatureMap):
     def __init__(self, matrix: LazyMatrix) -> None:
         super().__init__(matrix.columns, matrix.options)
         self.products = matrix.workload.products if matrix.workload else 1
-        self.keeps, limit = self.products > 1, self.options.max_memory
-        self.kind = Route.STORED if self.keeps else Route.TILES
+        self.stored, limit = self.products > 1, self.options.max_memory
         self.entries = math.comb(len(self.items) + 1, 2) if matrix.rows is self.items else math.prod(matrix.shape)
         self.kept_bytes = self.entries * np.dtype(self.options.dtype).itemsize
         self.memory = self._share = np.inf if limit is None else limit // 2
-        self._whole = replace(matrix) if self.keeps else matrix  # with no cycle, tiles go when their matrix does
+        self._whole = replace(matrix) if self.stored else matrix  # with no cycle, tiles go when their matrix does
         self._kept: KeptTiles | None = None
         self._lock = Locks()
 
@@ -272,7 +271,7 @@ class PairMap(FeatureMap):
 
         An engine that needs more than its share of `max_memory` gets it all, and then the tiles go straight to disk.
         """
-        if not self.keeps or (limit := self.options.max_memory) is None:
+        if not self.stored or (limit := self.options.max_memory) is None:
             return self._whole
         try:
             cut((own := self._whole.with_options(max_memory=limit - self.bytes)).local_engine())
@@ -283,21 +282,21 @@ class PairMap(FeatureMap):
     @property
     def route(self) -> str:  # type: ignore[override]
         """Kept tiles that turn out to have no room are computed again, and so count as "tiles" from then on."""
-        recomputes = self._kept and self._kept.placed and not self._whole.stored
-        return (Route.TILES if recomputes else self.kind).value
+        recomputes = self._kept and self._kept.placed and not self._whole.reader
+        return "stored matrix" if self.stored and not recomputes else "tiles"
 
     @property
     def setup_seconds(self) -> float:  # type: ignore[override]
-        return self._estimates[0] + self._estimates[1] * self.keeps
+        return self._estimates[0] + self._estimates[1] * self.stored
 
     @property
     def product_seconds(self) -> float:  # type: ignore[override]
-        is_read = self.keeps and self.kept_bytes <= LIKELY_ROOM
+        is_read = self.stored and self.kept_bytes <= LIKELY_ROOM
         return self.entries * COSTS.stored_entry if is_read else self._estimates[1]
 
     @property
     def bytes(self) -> int:  # type: ignore[override]
-        return int(min(self.kept_bytes, self._share)) if self.keeps else self.matrix.engine_bytes
+        return int(min(self.kept_bytes, self._share)) if self.stored else self.matrix.engine_bytes
 
     @cached_property
     def _estimates(self) -> tuple[float, float]:
@@ -326,9 +325,9 @@ class PairMap(FeatureMap):
         scales = None
         if not (scale.is_ones and self.scale.is_ones):  # a scale comes from a norm, so equal items have equal scales
             scales = scale[row_groups.firsts], self.scale[column_groups.firsts]
-        keeps = expected and self.keeps
-        sink = (KeptProductSink if keeps else ProductSink)(len(smaller.rows), weights, smaller.rows is smaller.columns)
-        if keeps:
+        kept = expected and self.stored
+        sink = (KeptProductSink if kept else ProductSink)(len(smaller.rows), weights)
+        if kept:
             self._kept_tiles(smaller, scales).run(sink)
         else:
             smaller.run(sink, scales)

@@ -25,7 +25,6 @@ from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.sinks import Sink
 
 NOBODY = np.iinfo(np.int64).max  # the index of an empty place, which any candidate of the same value beats
-ERROR_BOUNDS = {"float64": 1e-11, "float32": 1e-4}
 NEIGHBOUR_BYTES = 32  # its value and index, in a heap and in the result
 CANDIDATES, MORE_CANDIDATES = 16, 64  # an approximate search computes k times the first, plus the second, for each row
 RANKED_AT_ONCE = 2**18  # neighbours; compiled code does not hear Ctrl-C
@@ -38,7 +37,7 @@ def nearest(
     neighbour_bytes(*lazy.shape, k, exclude_self)
     matrix, row_groups, column_groups = lazy.distinct()
     # Groups are ordered like their first members, so the k best items lie in the k best groups.
-    sink = NearestSink(matrix.shape[0], min(k + exclude_self, matrix.shape[1]), matrix.rows is matrix.columns)
+    sink = NearestSink(matrix.shape[0], min(k + exclude_self, matrix.shape[1]))
     if approximate:
         _among_candidates(matrix, threshold, sink)
     else:
@@ -80,8 +79,8 @@ def _warn_of_featureless(lazy: LazyMatrix, unmatched: np.ndarray) -> None:
 class NearestSink(Sink):
     """Keeps each item's `k` best. A block is first cut down to its own best, on the thread that computed it."""
 
-    def __init__(self, count: int, k: int, symmetric: bool) -> None:
-        self.k, self.symmetric = k, symmetric
+    def __init__(self, count: int, k: int) -> None:
+        self.k = k
         # By item, a value that k of its candidates have reached, so that lower ones can be dropped at once. Threads
         # raise it without a lock: a lost update only leaves a lower bound, which is still true.
         self.floors = np.full(count, -np.inf)
@@ -91,7 +90,7 @@ class NearestSink(Sink):
         rows, columns, block = tile.rows.indices, tile.columns.indices, np.ascontiguousarray(block)
         offer_rows(of_rows := Heaps.above(self.floors[rows], min(self.k, len(columns))), block, columns)
         sides = [(rows, of_rows)]
-        if self.symmetric and not tile.diagonal:
+        if tile.mirror:
             floors = self.floors[columns]
             offer_columns(of_columns := Heaps.above(floors, min(self.k, len(rows))), block, rows, floors)
             sides.append((columns, of_columns))
@@ -107,7 +106,7 @@ class NearestSink(Sink):
 
     def piece_bytes(self, tile: Tile) -> int:
         rows, columns = len(tile.rows), len(tile.columns)
-        return 24 * (rows * min(self.k, columns) + self.symmetric * columns * min(self.k, rows))
+        return 24 * (rows * min(self.k, columns) + tile.mirror * columns * min(self.k, rows))
 
 
 def neighbour_bytes(rows: int, columns: int, k: int, exclude_self: bool) -> int:

@@ -54,7 +54,7 @@ def _resume(engine: Engine, wanted: Store, old: Store | None, run: Run) -> None:
     with claimed(wanted.path):
         # It is sought again, since another run may have begun it meanwhile.
         store = wanted.find() or replace(wanted, chunk=_chunk_shape(engine, old))
-        sink = ChunkSink(store, engine.symmetric, old)
+        sink = ChunkSink(store, old)
         layout, entries = sink.layout(engine), sink.new_entries(*np.indices(store.grid))
         linked = (entries == 0) & (old is not None and old.chunk == store.chunk)
         check_room(store.path, int(np.count_nonzero(~store.present() & ~linked)) * store.chunk_bytes, store.dtype)
@@ -73,8 +73,8 @@ def _resume(engine: Engine, wanted: Store, old: Store | None, run: Run) -> None:
 class ChunkSink(Sink):
     """Gathers tiles into chunks. The thread that brings a chunk's last entries writes it, and then its mirror."""
 
-    def __init__(self, store: Store, symmetric: bool, old: Store | None) -> None:
-        self.store, self.symmetric, self.old = store, symmetric, old
+    def __init__(self, store: Store, old: Store | None) -> None:
+        self.store, self.old = store, old
         self._known = old.shape if old else (0, 0)  # the rows and columns whose entries are not computed again
         self._open: dict[Shape, np.ndarray] = {}  # the values of the chunks that have been begun
         self._awaited: dict[Shape, int] = {}  # how many entries each of those still lacks
@@ -132,7 +132,7 @@ class ChunkSink(Sink):
         with self._lock():
             if (i, j) not in self._open:
                 self._open[i, j], self._awaited[i, j] = self.started(i, j), self.new_entries(i, j)
-        values, mirror = self._open[i, j], self.symmetric and i == j and not tile.diagonal
+        values, mirror = self._open[i, j], tile.mirror and i == j
         rows, columns = tile.rows.indices - i * height, tile.columns.indices - j * width
         scatter(np.ascontiguousarray(block), rows, columns, mirror, values)
         with self._lock():
@@ -140,7 +140,7 @@ class ChunkSink(Sink):
             if self._awaited[i, j]:
                 return
             del self._open[i, j], self._awaited[i, j]
-        if self.symmetric and i != j:
+        if tile.mirror and i != j:
             self.store.remove(j, i)  # a mirror that other hardware wrote may differ in its last bits
             self.store.write(i, j, values)
             self.store.write(j, i, values.T)

@@ -57,15 +57,16 @@ class Layout:
     def tiles(self, rows: list[Panel] | None = None, columns: list[Panel] | None = None) -> Iterator[Tile]:
         """The tiles of these panels, or of all."""
         for down, across in product(rows or self.rows, columns or self.columns):
-            if not self.symmetric or across.start <= down.start:
-                yield from self._tiles_of(down, across, self.symmetric and across.start == down.start)
+            for (i, left), (j, right) in product(enumerate(down.bands), enumerate(across.bands)):
+                if not self.symmetric or (across.start, j) <= (down.start, i):
+                    yield self._tile(left, right)
 
-    def _tiles_of(self, rows: Panel, columns: Panel, on_diagonal: bool) -> Iterator[Tile]:
-        scales = self.scales
-        for i, left in enumerate(rows.bands):
-            for j, right in enumerate(columns.bands[: i + 1] if on_diagonal else columns.bands):
-                tile = Tile(left, right, Wide.ones(len(left)), Wide.ones(len(right)), on_diagonal and i == j)
-                yield tile.rescaled(scales[0][left.indices], scales[1][right.indices]) if scales else tile
+    def _tile(self, rows: Band, columns: Band) -> Tile:
+        diagonal = self.symmetric and rows.key == columns.key
+        scales = Wide.ones(len(rows)), Wide.ones(len(columns))
+        if self.scales:
+            scales = self.scales[0][rows.indices], self.scales[1][columns.indices]
+        return Tile(rows, columns, *scales, diagonal, mirror=self.symmetric and not diagonal)
 
     def threads(self, options: Options) -> int:
         """How many threads to use: as many as were asked for, if `max_memory` has room for a tile on each."""
@@ -120,8 +121,7 @@ def band(indices: np.ndarray) -> Band:
 
 def share_of(engine: Engine, tile: Tile) -> float:
     """The tile's share of the job, from 0 to about 1."""
-    images = 2 if engine.symmetric and not tile.diagonal else 1
-    return images * block_share(engine, tile.rows.indices, tile.columns.indices)
+    return (1 + tile.mirror) * block_share(engine, tile.rows.indices, tile.columns.indices)
 
 
 def block_share(engine: Engine, rows: np.ndarray, columns: np.ndarray) -> float:

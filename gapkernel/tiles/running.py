@@ -35,7 +35,7 @@ def gram(engine: Engine, out: Any, kernel: object, extend: bool) -> Any:
     if path is not None:
         return _fill_npy(engine, path.resolve())
     out = _result_array(engine.shape, engine.options.dtype, out)
-    run(engine, cut(engine), (DeviceSink if _on_device(out) else ArraySink)(out, engine.symmetric))
+    run(engine, cut(engine), (DeviceSink if _on_device(out) else ArraySink)(out))
     return out
 
 
@@ -64,7 +64,7 @@ def _fill_npy(engine: Engine, path: Path) -> np.ndarray:
         if hasattr(os, "posix_fallocate"):  # a write through a map that finds the disk full would kill the process
             with draft.open("r+b") as file:
                 os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
-        run(engine, cut(engine), ArraySink(mapped, engine.symmetric))
+        run(engine, cut(engine), ArraySink(mapped))
         mapped.flush()
         del mapped  # Windows does not rename a mapped file
     return np.load(path, mmap_mode="r")

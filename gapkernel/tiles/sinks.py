@@ -1,7 +1,6 @@
 """What becomes of a block: it is finished, and a sink puts it in an array or multiplies it by some vectors.
 
-A block off the diagonal of a symmetric matrix also stands for its mirror image. Searches and stored matrices have sinks
-of their own.
+Searches and stored matrices have sinks of their own.
 """
 
 from __future__ import annotations
@@ -54,15 +53,11 @@ class ArraySink(Sink):
 
     portable = False
 
-    def __init__(self, out: Any, symmetric: bool) -> None:
-        self.out, self.symmetric = np.asarray(out) if isinstance(out, np.ndarray) else out, symmetric
+    def __init__(self, out: Any) -> None:
+        self.out = np.asarray(out) if isinstance(out, np.ndarray) else out
 
     def digest(self, tile: Tile, block: np.ndarray) -> None:
-        self.place(tile.rows.indices, tile.columns.indices, block, self.mirrors(tile))
-
-    def mirrors(self, tile: Tile) -> bool:
-        """Whether the transpose of this tile's block belongs in the matrix too."""
-        return self.symmetric and not tile.diagonal
+        self.place(tile.rows.indices, tile.columns.indices, block, tile.mirror)
 
     def place(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, mirror: bool = False) -> None:
         """Write the values to these rows and columns and, if `mirror`, their transpose to the opposite ones."""
@@ -76,8 +71,8 @@ class ArraySink(Sink):
 class DeviceSink(ArraySink):
     """Fills a CuPy array. Its own GPU writes to it directly, and blocks from anywhere else are copied there."""
 
-    def __init__(self, out: Any, symmetric: bool) -> None:
-        super().__init__(out, symmetric)
+    def __init__(self, out: Any) -> None:
+        super().__init__(out)
         (self.device,) = named_devices(f"cuda:{out.device.id}")
         self.device.run(out.device.synchronize)  # the caller's own streams may still be using the array
 
@@ -124,16 +119,15 @@ def scatter(block: np.ndarray, rows: np.ndarray, columns: np.ndarray, mirror: bo
 class ProductSink(Sink):
     """Multiplies the matrix by some vectors. It sums in float64, in the tiles' order."""
 
-    def __init__(self, count: int, weights: np.ndarray, symmetric: bool) -> None:
-        self.weights, self.symmetric = weights, symmetric
-        self.result = np.zeros((count, weights.shape[1]))
+    def __init__(self, count: int, weights: np.ndarray) -> None:
+        self.weights, self.result = weights, np.zeros((count, weights.shape[1]))
 
     def digest(self, tile: Tile, block: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Rows of the product, each with what this block adds to them."""
         rows, columns, block = tile.rows.indices, tile.columns.indices, block.astype(np.float64, copy=False)
         with one_blas_thread(), np.errstate(over="ignore", under="ignore", invalid="ignore"):
             piece = [(rows, block @ self.weights[columns])]
-            if self.symmetric and not tile.diagonal:
+            if tile.mirror:
                 piece.append((columns, block.T @ self.weights[rows]))
         return piece
 
@@ -143,7 +137,7 @@ class ProductSink(Sink):
                 self.result[items] += terms
 
     def piece_bytes(self, tile: Tile) -> int:
-        return 8 * self.weights.shape[1] * (len(tile.rows) + self.symmetric * len(tile.columns))
+        return 8 * self.weights.shape[1] * (len(tile.rows) + tile.mirror * len(tile.columns))
 
 
 def ceiling(engine: Engine, tile: Tile) -> float:
@@ -175,7 +169,7 @@ def _from_gpu(engine: Engine, sink: Sink, tile: Tile) -> list[Any] | np.ndarray:
     inner, request, diagonal = engine.unwrapped(tile)
     if not isinstance(inner, CudaEngine):
         return engine.block(tile)
-    matrix, mirror = (sink.out, sink.mirrors(tile)) if isinstance(sink, ArraySink) else (None, False)
+    matrix, mirror = (sink.out, tile.mirror) if isinstance(sink, ArraySink) else (None, False)
     finishing = Finishing(engine.options.dtype, ceiling(engine, tile), diagonal, matrix, mirror)
     found = inner.compute(request, finishing.read)
     if isinstance(found, np.ndarray) and diagonal is not None:

@@ -12,7 +12,6 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gapkernel.core.feature_map import Route
 from gapkernel.core.threads import Progress
 from gapkernel.kernels.value import check_flag, check_number
 from gapkernel.matrix.lazy import LazyMatrix
@@ -69,7 +68,7 @@ class System:
     def __init__(self, K: LazyMatrix, items: np.ndarray, shift: np.ndarray, outputs: int) -> None:
         self.K, self.items, self.shift, self.outputs = K, items, shift[:, None], outputs
         self.map, self.diagonal = K.ready_map(), K.diagonal()[items]
-        self.stored, self.room = self.map.kind is Route.STORED, K.spare_bytes - 8 * VECTORS * outputs * len(items)
+        self.stored, self.room = self.map.stored, K.spare_bytes - 8 * VECTORS * outputs * len(items)
 
     def __call__(self, V: np.ndarray) -> np.ndarray:
         return self.kernel_product(V) + self.shift * V

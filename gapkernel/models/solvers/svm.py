@@ -20,7 +20,6 @@ from itertools import islice
 import numpy as np
 
 from gapkernel.cached import cached_property
-from gapkernel.core.feature_map import Route
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.kernels.value import check_number
 from gapkernel.matrix.lazy import LazyMatrix
@@ -91,7 +90,7 @@ class Solver:
     def __init__(self, K: LazyMatrix, duals: list[Dual], tol: float, bar: Progress) -> None:
         self.K, self.duals, self.bar, self.spread = K, duals, bar, max(np.ptp(dual.residuals) for dual in duals)
         self.diagonal, self.route, self.room = K.diagonal(), K.ready_map(), K.spare_bytes
-        self.tol, self.stored = max(tol, ROUNDING * self.spread), self.route.kind is Route.STORED
+        self.tol, self.stored = max(tol, ROUNDING * self.spread), self.route.stored
         self.movable = int(np.any([dual.low < dual.high for dual in duals], axis=0).sum())  # the items not left out
         largest_block = max(math.isqrt(min(self.room // 2, BLOCK_BYTES) // self.diagonal.itemsize), 16)
         self.block_size = min(self.movable, largest_block)

@@ -106,5 +106,5 @@ def test_out_may_be_on_another_gpu(emulate):
 def test_a_stopped_tile_writes_nothing_to_out(cupy):
     engine, tile = engine_and_tile(KERNEL, ITEMS[:16])
     out, cupy.on_launch = cupy.zeros((16, 16), "float64"), lambda launch: tile.control.put(STOP, 1)
-    sinks.digested(engine, DeviceSink(out, symmetric=True), tile, tile.control)
+    sinks.digested(engine, DeviceSink(out), tile, tile.control)
     assert tile.control[STOP] and not out.get().any()
