@@ -49,7 +49,7 @@ SEAMS = {
     "backends.shared_features": "AUTO_BYTES BAND LEAST_SLAB SLAB_ROW STREAMING_BAND "
     "SharedFeatures._add SharedFeatures._fill_diagonal",
     "engines.subsequence.choices": "_by_features",
-    "engines.subsequence.dense": "DenseFeatures.holds fill",
+    "engines.subsequence.dense": "BandFeatures.fill DenseFeatures.holds",
     "engines.subsequence.feature_maps": "panel_map sparse_map",
     "engines.substring.features": "MOST_LISTED",
     "engines.weighted_degree.feature_map": "RUN_PATHS",

@@ -297,13 +297,3 @@ def root_weights(lengths: Lengths, match_decay: float, longest: int) -> Wide:
 def _root_weights(lengths: Lengths, match_decay: float, longest: int) -> Wide:
     weights = lengths.weights(longest)
     return Wide.of(weights).sqrt() * Wide.of(match_decay) ** np.arange(1, len(weights) + 1)
-
-
-def unit_exponents(roots: Wide, sizes: np.ndarray) -> np.ndarray:
-    """For items of these sizes, the exponent of the largest of the `roots` that each is long enough for.
-
-    Each length that an item has adds at least its root's square to the item's self-value. So in these units, nothing
-    that matters can underflow.
-    """
-    exponents = np.where(roots.mantissa, roots.exponent, roots.exponent.min(initial=0))
-    return np.maximum.accumulate(np.append(exponents.min(initial=0), exponents))[np.minimum(sizes, len(roots))]

@@ -62,8 +62,8 @@ def pack_targets(items: Sequences, indices: np.ndarray, packing: Packing) -> Pac
     table = np.empty(len(indices), PACK)
     first, tallest = _group(items.sizes[indices], *packing[1:], np.zeros(len(indices) + packing.lanes), table)
     table = table[first:].copy()
-    symbols = aligned_empty(_stacked(table) * packing.lanes, SYMBOL_TYPE[packing.dtype])
-    _fill(items.codes, items.offsets, indices, table, packing.lanes, symbols)
+    symbols = aligned_empty(stacked(table) * packing.lanes, SYMBOL_TYPE[packing.dtype])
+    fill(items.codes, items.offsets, indices, table, packing.lanes, symbols)
     return Packs(symbols, table, len(indices), tallest)
 
 
@@ -71,7 +71,7 @@ def striped(codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, ...], cell
     """The first few items of `codes`, each striped in a single chunk."""
     heights = [-(-size // cell.lanes) for size in sizes]
     (table, indices), symbols = _stripes(*heights), np.empty(sum(heights) * cell.lanes, SYMBOL_TYPE[cell.dtype])
-    _fill(codes, offsets, indices, table, cell.lanes, symbols)
+    fill(codes, offsets, indices, table, cell.lanes, symbols)
     return Packs(symbols, table, len(sizes), 0)
 
 
@@ -90,13 +90,13 @@ def paired_queries(items: Sequences, indices: np.ndarray, packs: Packs, cell: Ce
     table = packs.table[side_by_side]
     if not own:
         table["height"] = np.maximum.reduceat(sizes, packs.table["first"])[side_by_side]
-        partners = aligned_empty(_stacked(table) * cell.lanes, partners.dtype)
-        _fill(items.codes, items.offsets, indices, table, cell.lanes, partners)
+        partners = aligned_empty(stacked(table) * cell.lanes, partners.dtype)
+        fill(items.codes, items.offsets, indices, table, cell.lanes, partners)
     starts[table["first"]], sizes[table["first"]] = table["top"], table["height"]
     return Queries(items.codes, starts, sizes, partners, int(sizes.max()))
 
 
-def _stacked(table: np.ndarray) -> int:
+def stacked(table: np.ndarray) -> int:
     """Set each pack's `top` to lie below the one before, and return the rows of them all."""
     heights = table["height"]
     table["top"] = heights.cumsum() - heights
@@ -135,9 +135,10 @@ def _group(
 
 
 @jit(_nrt=False)
-def _fill(
+def fill(
     codes: np.ndarray, offsets: np.ndarray, indices: np.ndarray, table: np.ndarray, lanes: int, symbols: np.ndarray
 ) -> None:
+    """Write the items of each pack to its rows of `symbols`, and PADDING to the rest."""
     for k in range(len(symbols)):
         symbols[k] = PADDING
     for p in range(len(table)):

@@ -34,31 +34,22 @@ FLOAT_BITS = 500  # how far below the largest coefficient the least may lie, for
 FEW_LEVELS = 5  # fewer levels are padded to this many, for which the loop is compiled with its short loops unrolled
 
 
-class CodedPair(NamedTuple):
-    """Two items as codes, and what their symbols weigh."""
+class Symbols(NamedTuple):
+    """The item t as codes, and what the symbols of a pair weigh."""
 
-    s: np.ndarray
     t: np.ndarray
-    table: np.ndarray | None  # soft matches, by a code of s and a code of t; with None, equal codes match
+    table: np.ndarray  # soft matches, by a code of s and a code of t; if it is empty, equal codes match
     weights: np.ndarray  # of a hard match, by a code of s
     s_gaps: np.ndarray  # the decay of a skipped symbol, by a code of s
     t_gaps: np.ndarray  # the same by a position of t
-    weakest: float  # the least match of a symbol with itself, or 1
 
 
-class Direction(NamedTuple):
-    """What one pass reads, in its own order and in its type of number."""
+class Levels(NamedTuple):
+    """The constants of one pass."""
 
-    t: np.ndarray
-    table: np.ndarray  # as in `CodedPair`, but empty for hard matches
-    weights: np.ndarray
-    s_gaps: np.ndarray
-    t_gaps: np.ndarray
-    starts: np.ndarray  # by level
-    gains: np.ndarray  # by level
+    starts: np.ndarray
+    gains: np.ndarray
     shift: int
-    zero: Any
-    one: Any
 
 
 class Positions:
@@ -82,51 +73,49 @@ class Positions:
             gains, firsts = Wide.ones(self.levels), Wide.of(lengths == 1)
             lasts = coefficients / (self.unit * Wide.of(lengths))
         self._least_exponent = int(lasts.exponent.min(initial=0))
-        constants = firsts, gains, lasts, Wide.of([0, 1])
-        self._constants = {False: list(map(Wide.floats, constants)), True: list(map(pack, constants))}
+        passes = (firsts, gains), (lasts[::-1], gains[::-1])
+        self._floats = [Levels(starts.floats(), gains.floats(), self.shift) for starts, gains in passes]
+        self._wide = [Levels(pack(starts), pack(gains), self.shift) for starts, gains in passes]
 
-    def attribution(self, pair: CodedPair, scale: Wide) -> np.ndarray:
-        """The raw attribution times scale / `unit`, for the positions of s and then of t, each last first."""
-        if not (self.levels and len(pair.s) and len(pair.t)):
-            return np.zeros(len(pair.s) + len(pair.t))
-        weakest = pair.weakest
+    def attribution(self, s: np.ndarray, symbols: Symbols, weakest: float, scale: Wide) -> np.ndarray:
+        """The raw attribution times scale / `unit`, for the positions of s and then of t, each last first.
+
+        `weakest` is the least match of a symbol with itself, or 1.
+        """
+        if not (self.levels and len(s) and len(symbols.t)):
+            return np.zeros(len(s) + len(symbols.t))
         lost_bits = -math.log2(weakest) * (self.levels if self.shift else 1) if weakest else math.inf
         if lost_bits < FLOAT_BITS + self._least_exponent:
-            floats = self._passes(pair, wide=False)
+            floats = self._passes(s, symbols, *self._floats)
             if np.isfinite(floats).all():
                 return ldexp(floats * scale.mantissa, scale.exponent)
-        return (unpack(self._passes(pair, wide=True)) * scale).floats()
+        wide = Symbols(symbols.t, *(pack(Wide.of(numbers)) for numbers in symbols[1:]))
+        return (unpack(self._passes(s, wide, *self._wide)) * scale).floats()
 
-    def _passes(self, pair: CodedPair, wide: bool) -> np.ndarray:
+    def _passes(self, s: np.ndarray, symbols: Symbols, there: Levels, back: Levels) -> np.ndarray:
         """The attribution of s and then of t, each last first, in floats or in packed wide numbers.
 
         The matches of long items are too many for the stack. They are computed again, a stretch of rows at a time,
         from checkpoints, so that memory grows with the lengths and not with their product.
         """
-        levels, s, t = self.levels, pair.s, pair.t
-        firsts, gains, lasts, (zero, one) = self._constants[wide]
-        numbers = np.empty((0, 0)) if pair.table is None else pair.table, pair.weights, pair.s_gaps, pair.t_gaps
-        table, match_weights, s_gaps, t_gaps = (pack(Wide.of(x)) if wide else x for x in numbers)
-        there = Direction(t, table, match_weights, s_gaps, t_gaps, firsts, gains, self.shift, zero, one)
-        t_back, gaps_back, starts_back, gains_back = (array[::-1].copy() for array in (t, t_gaps, lasts, gains))
-        back = there._replace(t=t_back, t_gaps=gaps_back, starts=starts_back, gains=gains_back)
-        sweep = compiled_sweep(levels == FEW_LEVELS and not wide)
-        most_matches = int(np.bincount(t)[: len(pair.weights)].max(initial=1)) if pair.table is None else len(t)
+        levels, t, dtype = self.levels, symbols.t, symbols.weights.dtype
+        backward = symbols._replace(t=t[::-1].copy(), t_gaps=symbols.t_gaps[::-1].copy())
+        sweep = compiled_sweep(levels == FEW_LEVELS and dtype == np.float64)
+        most_matches = len(t) if symbols.table.size else int(np.bincount(t)[: len(symbols.weights)].max(initial=1))
         row = levels * most_matches  # the most that one row pushes onto the stack
-        stretch = max(min(STACK_BYTES // (row * zero.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
-        stack, weights = np.empty(stretch * row, zero.dtype), np.full(len(s) + len(t), zero)
-        following = np.full(len(t) * (levels - self.shift), zero)  # the backward pass's state
+        stretch = max(min(STACK_BYTES // (row * dtype.itemsize), STEPS_PER_CALL // (levels * len(t)), len(s)), 1)
+        stack, weights = np.empty(stretch * row, dtype), np.zeros(len(s) + len(t), dtype)
+        following = np.zeros(len(t) * (levels - self.shift), dtype)  # the backward pass's state
         checkpoints = max(CHECKPOINT_BYTES // max(following.nbytes, 1), 2)
 
         def forward(state: np.ndarray, rows: np.ndarray) -> int:
-            return sweep(rows, there, state, stack, 0, weights[:0], weights[:0])
+            return sweep(rows, symbols, there, state, stack, 0, weights[:0], weights[:0])
 
         def there_and_back(state: np.ndarray, first: int, stop: int) -> None:
             """Attribute the rows `first` to `stop`, given the forward pass's state before them."""
             if stop - first <= stretch:
                 top, rows = forward(state, s[first:stop]), s[first:stop][::-1].copy()
-                sides = weights[len(s) - stop :], weights[len(s) :]
-                sweep(rows, back, following, stack, top, *sides)
+                sweep(rows, backward, back, following, stack, top, weights[len(s) - stop :], weights[len(s) :])
                 return
             part = stretch * math.ceil((stop - first) / stretch / checkpoints)
             starts, states = range(first, stop, part), [state]
@@ -159,7 +148,8 @@ def compiled_sweep(few: bool) -> Any:
     @jit(variant=str(int(few)), fastmath={"contract"})
     def sweep(
         s: np.ndarray,
-        direction: Direction,
+        symbols: Symbols,
+        constants: Levels,
         P: np.ndarray,
         stack: np.ndarray,
         top: int,
@@ -172,8 +162,8 @@ def compiled_sweep(few: bool) -> Any:
         which is now what may follow it, and adds the product to left[a] and right[b].
         """
         float_mode, u = flush_denormals(), np.uint64  # unsigned indices skip the test for negative ones
-        t, table, weights, s_gaps, t_gaps, starts, gains, shift, zero, one = direction
-        levels = len(starts)
+        (t, table, weights, s_gaps, t_gaps), (starts, gains, shift) = symbols, constants
+        levels, zero, one = len(starts), P.dtype.type(0), P.dtype.type(1)
         if few:
             levels, shift = FEW_LEVELS, 1
         soft, count = table.size > 0, levels - shift

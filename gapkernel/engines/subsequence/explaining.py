@@ -7,7 +7,7 @@ import numpy as np
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.engines.subsequence import gaps as bounded_gaps
-from gapkernel.engines.subsequence.attribution import CodedPair, Positions
+from gapkernel.engines.subsequence.attribution import Positions, Symbols
 from gapkernel.engines.subsequence.best_features import Matched, best_subsequences
 
 
@@ -25,14 +25,14 @@ def attribution(term: Term) -> Attribution:
     for j in np.flatnonzero(term.scales.mantissa):
         codes, weakest = columns[j], least_weight
         if matches is None:
-            t, table = in_s[codes], None
+            t, table = in_s[codes], np.empty((0, 0))
         else:
             used, t = np.unique(codes, return_inverse=True)
             table, weakest = matches.table(own, used), weakest * matches.weakest(own, used)
             table *= s_weights[:, None]
             table *= t_weights[used]
-        pair = CodedPair(s, t.astype(np.int32), table, squares, s_gaps, t_gaps[codes], weakest)
-        found = positions.attribution(pair, scales[j])
+        symbols = Symbols(t.astype(np.int32), table, squares, s_gaps, t_gaps[codes])
+        found = positions.attribution(s, symbols, weakest, scales[j])
         left += found[: len(s)][::-1]
         right = found[len(s) :][::-1]
     return left, right

@@ -18,15 +18,9 @@ from gapkernel.core.feature_map import FeatureMap, FeatureWeights, new_weights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.subsequence.dense import (
-    LONGEST,
-    DenseFeatures,
-    held_symbols,
-    holders_by_rank,
-    length_factors,
-)
+from gapkernel.engines.subsequence.dense import DenseFeatures
 from gapkernel.engines.subsequence.dp import SubsequenceEngine
-from gapkernel.engines.subsequence.panels import FeaturePanel, RankedItems, fill, size
+from gapkernel.engines.subsequence.panels import LONGEST, BandFeatures, FeaturePanel, size
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.subsequence.sparse import SubsequenceLister
 from gapkernel.numerics.wide import Wide
@@ -77,24 +71,17 @@ class PanelRows:
     """A collection's features as pieces, each of one panel for those items of a band that hold its rarest symbol."""
 
     def __init__(self, layout: PanelLayout, items: Sequences, scale: Wide) -> None:
-        shares = np.zeros(len(layout.ranked.tokens))  # only the engine's estimates read them
-        self.layout, self.side = layout, RankedItems(items, items.translation(layout.ranked), shares, shares)
-        self.factors, units = length_factors(layout.recurrence, items.sizes, LONGEST)
-        self.scale, self.kept = (scale * units).floats()[:, None], dict[int, np.ndarray]()
-        self.pieces: list[tuple[int, np.ndarray]] = []
-        for start in range(0, len(items), layout.band):
-            band = np.arange(start, min(start + layout.band, len(items)))
-            holders = {rank: band[some] for rank, some in holders_by_rank(held_symbols(self.side, band)).items()}
-            self.pieces += [
-                (n, holders[panel.rarest]) for n, panel in enumerate(layout.panels) if panel.rarest in holders
-            ]
+        ranks, starts = items.translation(layout.ranked), range(0, len(items), layout.band)
+        indices = (np.arange(start, min(start + layout.band, len(items))) for start in starts)
+        bands = [BandFeatures(layout.recurrence, items, ranks, some) for some in indices]
+        self.layout, self.kept = layout, dict[int, np.ndarray]()
+        self.scale = (scale * Wide.concatenate([band.units for band in bands])).floats()[:, None]
+        columns = list(zip(layout.panels, layout.starts.tolist(), strict=False))
+        self.pieces = [(band, panel, at) for band in bands for panel, at in columns if panel.rarest in band.holders]
 
     def features(self, piece: int, control: np.ndarray) -> np.ndarray:
-        if piece in self.kept:
-            return self.kept[piece]
-        (number, chosen), layout = self.pieces[piece], self.layout
-        factors = self.factors[:, chosen]
-        return fill(self.side, chosen, layout.panels[number], layout.recurrence.decay, factors, "float64", control)
+        band, panel, _ = self.pieces[piece]
+        return self.kept[piece] if piece in self.kept else band.fill(panel, "float64", control)
 
     def fold(self, V: np.ndarray, seconds: float, threads: int) -> np.ndarray:
         """Φᵀ V, where building the pieces that are not kept takes `seconds`."""
@@ -116,10 +103,10 @@ class PanelRows:
         """`multiply(features, items, columns)` says what each piece adds to `out`, and where."""
 
         def work(piece: int, control: np.ndarray) -> tuple[Any, np.ndarray]:
-            number, items = self.pieces[piece]
+            band, panel, column = self.pieces[piece]
             rows = self.features(piece, control)
             with one_blas_thread():
-                return multiply(rows, items, slice(*self.layout.starts[number : number + 2]))
+                return multiply(rows, band.indices[band.holders[panel.rarest]], slice(column, column + panel.width))
 
         def add(found: tuple[Any, np.ndarray]) -> None:
             out[found[0]] += found[1]
@@ -148,12 +135,12 @@ class PanelMap(FeatureMap):
         codes = np.argsort(side.ranks)[np.count_nonzero(side.ranks == ABSENT) :]
         ranked = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), [side.items.tokens[c] for c in codes.tolist()])
         panels = list(dense.space.panels(dense.widest))
-        widths = np.array([0, *(sum(map(size, panel.boxes)) for panel in panels)])
-        layout = PanelLayout(dense.recurrence, ranked, panels, widths.cumsum(), dense.hints.most_items)
+        starts = np.cumsum([0, *(panel.width for panel in panels)])
+        layout = PanelLayout(dense.recurrence, ranked, panels, starts, dense.hints.most_items)
         self.rows = rows = PanelRows(layout, self.items, scale)
         if not np.abs(rows.scale).max(initial=0) * 2 ** dense.largest_bits() < LARGEST:
             return False
-        sizes = np.cumsum([8 * len(items) * widths[number + 1] for number, items in rows.pieces])
+        sizes = np.cumsum([8 * len(band.holders[panel.rarest]) * panel.width for band, panel, _ in rows.pieces])
         kept: list[np.ndarray] = []
         run_each(
             rows.features, range(np.searchsorted(sizes, self.kept_bytes, "right")), kept.append, threads=self.threads,

@@ -14,19 +14,28 @@ from typing import NamedTuple
 import numpy as np
 
 from gapkernel.backends.control import stopped
+from gapkernel.backends.listing.lister import root_weights
 from gapkernel.backends.simd.emitter import aligned_empty, flush_denormals, restore_denormals
 from gapkernel.encoding.sequences import ABSENT, Sequences
+from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.jit import jit
+from gapkernel.numerics.wide import Wide
 
+LONGEST = 16  # with items of up to 2^31 symbols, the square of a feature then fits a float64
 COMMON = 0.7  # a symbol is common if this share of the pairs hold it; a group of its own would then save too little
 STRETCH = 4096  # positions that are summed apart, so that rounding does not grow with an item's length
 LEAST_SCALE = 2.0**-200  # below this, the scale is multiplied into the levels and starts again from 1
 # The factors give each item a norm of at least 1/2. Products of features below these would be slow denormals.
 NEGLIGIBLE = {"float32": 2.0**-60, "float64": 2.0**-500}
 
-# The fields of a level: the first rank that its symbol may have, how many ranks it may have, where the level starts in
-# memory, and the size of the level below.
-FIRST, RANKS, START, RUN = range(4)
+LEVEL = np.dtype(
+    [
+        ("first", np.int64),  # its symbol may have `ranks` ranks, from this one
+        ("ranks", np.int64),
+        ("start", np.int64),  # in memory
+        ("run", np.int64),  # the size of the level below
+    ]
+)
 
 Box = tuple[range, ...]
 
@@ -36,6 +45,7 @@ class FeaturePanel(NamedTuple):
 
     rarest: int  # the rank that an item must hold, or ABSENT
     boxes: list[Box]
+    width: int
 
 
 class RankedItems(NamedTuple):
@@ -78,14 +88,14 @@ def size(box: Box) -> int:
 
 
 def _packed(rarest: int, boxes: list[Box], widest: int) -> Iterator[FeaturePanel]:
-    taken: list[Box] = []
+    panel = FeaturePanel(rarest, [], 0)
     for box in (part for whole in boxes if size(whole) for part in _sliced(whole, widest)):
-        if sum(map(size, taken)) + size(box) > widest:
-            yield FeaturePanel(rarest, taken)
-            taken = []
-        taken.append(box)
-    if taken:
-        yield FeaturePanel(rarest, taken)
+        if panel.width + size(box) > widest:
+            yield panel
+            panel = FeaturePanel(rarest, [], 0)
+        panel = FeaturePanel(rarest, [*panel.boxes, box], panel.width + size(box))
+    if panel.boxes:
+        yield panel
 
 
 def _sliced(box: Box, widest: int) -> Iterator[Box]:
@@ -127,40 +137,58 @@ def _count_holders(codes: np.ndarray, offsets: np.ndarray, last_holder: np.ndarr
                 counts[1, code] += offsets[item + 1] - offsets[item]
 
 
-def fill(
-    side: RankedItems,
-    indices: np.ndarray,
-    panel: FeaturePanel,
-    decay: float,
-    factors: np.ndarray,
-    dtype: str,
-    control: np.ndarray,
-) -> np.ndarray:
-    """A row for each of these items. factors[n − 1, i] multiplies the features of length n of item indices[i].
+class BandFeatures:
+    """The features of the items `indices`, a panel at a time. `ranks` is as in `RankedItems`."""
 
-    Level i holds, for each prefix u of i symbols, the weight of its occurrences so far, decayed to this position.
-    With level 0 always 1, the next symbol c does this, from the top down:
+    def __init__(self, recurrence: Recurrence, items: Sequences, ranks: np.ndarray, indices: np.ndarray) -> None:
+        self.decay, self.items, self.ranks, self.indices = recurrence.decay, items, ranks, indices
+        # Each length that an item has adds at least its root's square to the item's self-value. So in units of the
+        # largest root that it is long enough for, nothing that matters can underflow.
+        roots = root_weights(recurrence.lengths, recurrence.match_decay, LONGEST)
+        least = roots.exponent.min(initial=0)
+        by_size = np.maximum.accumulate(np.append(least, np.where(roots.mantissa, roots.exponent, least)))
+        units = by_size[np.minimum(items.sizes[indices], len(roots))]
+        self.units = Wide.of(1.0, units)
+        # The roots in those units, by [length − 1, item].
+        self.factors = Wide(roots.mantissa[:, None], np.minimum(roots.exponent[:, None] - units, 0)).floats()
+        held = np.zeros((ranks.max(initial=0) + 2, len(indices)), bool)
+        _mark(items.codes, items.offsets, ranks, indices, held)
+        # By rank, the places of the items that hold it, if any does. All of them count as holding ABSENT.
+        self.holders = {rank: np.flatnonzero(held[rank]) for rank in np.flatnonzero(held[:ABSENT].any(axis=1)).tolist()}
+        self.holders[ABSENT] = np.arange(len(indices))
 
-        total[u c]    += level[n − 1][u]
-        level[i][u c]  = decay · level[i][u c] + level[i − 1][u]
+    def fill(self, panel: FeaturePanel, dtype: str, control: np.ndarray) -> np.ndarray:
+        """A row for each of the holders of the panel's rarest symbol, in its `units`.
 
-    The last symbol of a prefix varies slowest, so each addition is of one run of memory to another. The levels are
-    stored divided by a common `scale`, so that multiplying that one number by the decay decays them all.
-    """
-    out, column = np.empty((len(indices), sum(map(size, panel.boxes))), dtype), 0
-    factors = np.ascontiguousarray(factors)  # or `_fill` would be compiled again for a strided row
-    for box in panel.boxes:
-        levels, start, run = [(0, 1, 0, 1)], 8, 1
-        for ranks in box:
-            levels.append((ranks.start, len(ranks), start, run))
-            run *= len(ranks)
-            start += 8 * math.ceil(run / 8)  # on a cache line
-        _fill(
-            side.items.codes, side.items.offsets, side.ranks, indices, np.array(levels), decay,
-            factors[len(box) - 1], NEGLIGIBLE[dtype], aligned_empty(start + run, np.float64), control, out, column,
-        )  # fmt: skip
-        column += run
-    return out
+        Level i holds, for each prefix u of i symbols, the weight of its occurrences so far, decayed to this position.
+        With level 0 always 1, the next symbol c does this, from the top down:
+
+            total[u c]    += level[n − 1][u]
+            level[i][u c]  = decay · level[i][u c] + level[i − 1][u]
+
+        The last symbol of a prefix varies slowest, so each addition is of one run of memory to another. The levels are
+        stored divided by a common `scale`, so that multiplying that one number by the decay decays them all.
+        """
+        chosen, column = self.holders[panel.rarest], 0
+        out = np.empty((len(chosen), panel.width), dtype)
+        items = self.items.codes, self.items.offsets, self.ranks, self.indices[chosen]
+        for box in panel.boxes:
+            levels, start, run = [(0, 1, 0, 1)], 8, 1
+            for ranks in box:
+                levels.append((ranks.start, len(ranks), start, run))
+                run *= len(ranks)
+                start += 8 * math.ceil(run / 8)  # on a cache line
+            factors, state = self.factors[len(box) - 1, chosen], aligned_empty(start + run, np.float64)
+            _fill(*items, np.array(levels, LEVEL), self.decay, factors, NEGLIGIBLE[dtype], state, control, out, column)
+            column += run
+        return out
+
+
+@jit(_nrt=False)
+def _mark(codes: np.ndarray, offsets: np.ndarray, ranks: np.ndarray, indices: np.ndarray, held: np.ndarray) -> None:
+    for i in range(len(indices)):
+        for position in range(offsets[indices[i]], offsets[indices[i] + 1]):
+            held[ranks[codes[position]], i] = True
 
 
 @jit(_nrt=False, fastmath={"contract"})
@@ -173,7 +201,7 @@ def _fill(  # type: ignore[no-untyped-def]
     stretches before it.
     """
     float_mode, top, inverse = flush_denormals(), len(levels) - 1, 1 / decay
-    width, start = levels[top, RANKS] * levels[top, RUN], levels[top, START]
+    width, start = levels[top].ranks * levels[top].run, levels[top].start
     total, sums = state[start : start + width], state[len(state) - width :]
     for k in range(len(state)):
         state[k] = 0
@@ -189,15 +217,15 @@ def _fill(  # type: ignore[no-untyped-def]
                 rank, resets = ranks[np.uint32(codes[position])], scale * decay < LEAST_SCALE
                 state[0] = 1 / scale
                 for level in range(top, 0, -1):
-                    here, run, place = levels[level, START], levels[level, RUN], rank - levels[level, FIRST]
+                    here, run, place = levels[level].start, levels[level].run, rank - levels[level].first
                     if resets and level < top:
-                        for k in range(here, levels[level + 1, START]):
+                        for k in range(here, levels[level + 1].start):
                             state[np.uint64(k)] *= scale * decay
-                    if 0 <= place < levels[level, RANKS]:
+                    if 0 <= place < levels[level].ranks:
                         # The new term must not decay yet, so it is divided by the decay that `scale` is about to take.
                         # The total, and any level that was just reset, are not stored divided by the scale.
                         factor = scale if resets or level == top else inverse
-                        target, source = np.uint64(here + place * run), np.uint64(levels[level - 1, START])
+                        target, source = np.uint64(here + place * run), np.uint64(levels[level - 1].start)
                         for k in range(np.uint64(run)):
                             state[target + k] += factor * state[source + k]
                 scale = 1.0 if resets else scale * decay

@@ -158,7 +158,8 @@ class TreeComparison:
         """`trees` against the `width` columns of the index, in floats or, if any needs them, in packed wide numbers."""
 
         def walked(trees: Forest, dtype: type, share: float) -> np.ndarray:
-            rows, out = row_trees(trees, self.row_keys, stride, index), np.zeros((len(trees), width), dtype)
+            rows = row_trees(trees, self.row_keys, stride, index)
+            out: np.ndarray = np.zeros((len(trees), width), dtype)
             walk(self.recurrence, rows, index, self._soft(trees, rows, index, dtype, control), out, control, share)
             return out
 

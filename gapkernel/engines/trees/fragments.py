@@ -24,7 +24,6 @@ from gapkernel.core.options import Options
 from gapkernel.encoding.forest import Forest, Subtrees
 from gapkernel.encoding.trees import show_label
 from gapkernel.engines.trees.recurrence import TreeRecurrence
-from gapkernel.jit import jit
 
 Entry = tuple[Any, ...]  # (label, child, ...), where a child is the number of an earlier entry
 Weighted = dict[int, Decimal]  # by fragment
@@ -50,9 +49,8 @@ def listing_cost(recurrence: TreeRecurrence, trees: Forest) -> tuple[Decimal, De
     """Bounds on the number of features over all the trees, and on the bytes that listing and naming them takes."""
     entries = trees.subtrees.entries()
     distinct: list[Decimal] = []  # the fragments at each subtree's root
-    sizes: list[int] = []
     held = ZERO
-    for _, *children in entries:
+    for (_, *children), size in zip(entries, trees.subtrees.sizes.tolist(), strict=True):
         total = work = ONE
         if recurrence.partial:
             ending: dict[int, Decimal] = {}  # the sequences of fragments that end in each distinct child
@@ -62,8 +60,7 @@ def listing_cost(recurrence: TreeRecurrence, trees: Forest) -> tuple[Decimal, De
         elif recurrence.match == "production":
             total = work = prod((1 + distinct[c] for c in children if len(entries[c]) > 1), start=ONE)
         distinct.append(total)
-        sizes.append(1 + sum(sizes[child] for child in children))
-        held += work * (400 + 8 * sizes[-1])
+        held += work * (400 + 8 * size)
     count = sum((distinct[subtree] for tree in range(len(trees)) for subtree in set(trees.nodes[tree].tolist())), ZERO)
     return count, 32 * count + held
 
@@ -131,8 +128,7 @@ class SubtreeLister(Lister):
         self.recurrence, self.subtrees = recurrence, subtrees
 
     def source(self, trees: Forest) -> Source:
-        children, inner = trees.subtrees.children, np.zeros(len(trees.subtrees))
-        _count_inner_nodes(children.offsets, children.codes, inner)
+        inner = trees.subtrees.inner_nodes
         with np.errstate(under="ignore"):  # a subtree that underflows holds a smaller one, which far outweighs it
             weights = self.recurrence.decay ** (inner.clip(1) / 2) * ((inner > 0) | self.recurrence.leaves)
         translation = trees.subtrees.codes_in(self.subtrees, "subtree")
@@ -140,23 +136,4 @@ class SubtreeLister(Lister):
 
     def names(self, vocabulary: Vocabulary, nodes: np.ndarray) -> list[Any]:
         """The subtrees in brackets."""
-        wanted, table = [subtree for (subtree,) in super().names(vocabulary, nodes)], self.subtrees
-        needed, waiting = set(wanted), list(wanted)
-        while waiting:
-            children = set(table.children[waiting.pop()].tolist()) - needed
-            needed |= children
-            waiting += children
-        fragments, numbers = Fragments(), dict[int, int]()
-        for subtree in sorted(needed):  # children have lower numbers
-            label = table.labels.tokens[table.labels.codes[subtree]]
-            numbers[subtree] = fragments.add((label, *map(numbers.get, table.children[subtree].tolist())))
-        names = fragments.names()
-        return [names[numbers[subtree]] for subtree in wanted]
-
-
-@jit(_nrt=False)
-def _count_inner_nodes(offsets: np.ndarray, children: np.ndarray, inner: np.ndarray) -> None:
-    for subtree in range(len(inner)):
-        inner[subtree] = offsets[subtree] < offsets[subtree + 1]
-        for k in range(offsets[subtree], offsets[subtree + 1]):
-            inner[subtree] += inner[children[k]]
+        return [str(self.subtrees.tree(subtree)) for (subtree,) in super().names(vocabulary, nodes)]

@@ -37,7 +37,7 @@ def test_a_plan_has_each_unit_with_any_work_once_by_descending_work(sizes, trian
         assert (np.diff([work[tuple(unit)] for unit in batch.units]) <= 0).all()
         assert batch.carry_size == max(carry_sizes[pack] for pack in batch.units[:, 1])
         assert batch.blocks == 1 or batch.blocks * batch.carry_size <= room
-    assert sum(share for batch in batches for _, share in batch.launches) == pytest.approx(bool(batches) * 1.0)
+    assert sum(launch.share for batch in batches for launch in batch.launches) == pytest.approx(bool(batches) * 1.0)
 
 
 def test_tiles_of_one_shape_share_a_plan_and_each_band_is_uploaded_once(cupy, seams):

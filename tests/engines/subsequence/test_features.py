@@ -97,7 +97,8 @@ def test_a_stopped_tile_leaves_nothing_unfinished_in_the_cache(engine):
     stopped, tile = only_tile(bound), only_tile(bound)
     with opened() as seams:
         seams.wrap(
-            "fill" if engine == "dense" else "SharedFeatures._add", lambda step, *job: stop(stopped) or step(*job)
+            "BandFeatures.fill" if engine == "dense" else "SharedFeatures._add",
+            lambda step, *job: stop(stopped) or step(*job),
         )
         bound.block(stopped)
     expected = naive.gram(kernel, [X[i] for i in tile.rows.indices])
@@ -106,9 +107,9 @@ def test_a_stopped_tile_leaves_nothing_unfinished_in_the_cache(engine):
 
 
 def test_features_that_fit_are_built_once(seams):
-    fills = seams.spy("fill")
+    fills = seams.spy("BandFeatures.fill")
     S(3, normalize=False).gram(["ACGT" + item for item in texts(1500, 99, "ACGT")], engine="features", device="cpu")
-    assert sorted(item for call in fills for item in call.arguments[1].tolist()) == list(range(1500))
+    assert sorted(item for call in fills for item in call.arguments[0].indices.tolist()) == list(range(1500))
 
 
 def test_working_memory_stays_inside_the_limit(engine):

@@ -53,37 +53,27 @@ def gpu_engine(on_cpu: list[Engine], to_beat: float) -> Engine | None:
     Under "auto" it must take less than `to_beat` seconds on GPUs that work, or the result is None.
     """
     option = on_cpu[0].options.device
-    if option != "auto":
-        return _required(on_cpu, named_devices(option))
     try:
         devices = named_devices(option)
     except CudaError:
-        return None
-    for engine in _on_devices(on_cpu, devices):
-        if engine.seconds < to_beat:
+        if option == "auto":
+            return None
+        raise
+    engines: list[CudaEngine] = [CudaDP(engine, devices) for engine in on_cpu if isinstance(engine, SubsequenceEngine)]
+    engines += [CudaFeatures(engine, devices) for engine in on_cpu if isinstance(engine, DenseFeatures)]
+    for engine in sorted(engines, key=lambda engine: engine.seconds):
+        if engine.options.engine in ("auto", engine.hints.method) and engine.seconds <= to_beat:
             faults = {device: fault(device, engine.hints.method) for device in devices}
             for reason in filter(None, faults.values()):
+                if option != "auto":
+                    raise CudaError(advice(reason, "use $device, or another of gapkernel.devices()", device="cpu"))
                 warnings.warn(f"{reason}; going on without it", RuntimeWarning, stacklevel=1)
             if working := [device for device in devices if faults[device] is None]:
                 return type(engine)(engine.on_cpu, working)
-    return None
-
-
-def _required(on_cpu: list[Engine], devices: list[Device]) -> Engine:
-    if not (engines := _on_devices(on_cpu, devices)):
+    if option != "auto":
         cause = "a GPU's features are dense, and these items could share too many"
         raise MemoryError(advice(cause, "use $engine or $device", engine="dp", device="cpu"))
-    for reason in filter(None, (fault(device, engines[0].hints.method) for device in devices)):
-        raise CudaError(advice(reason, "use $device, or another of gapkernel.devices()", device="cpu"))
-    return engines[0]
-
-
-def _on_devices(on_cpu: list[Engine], devices: list[Device]) -> list[CudaEngine]:
-    """The engines that have a form for GPUs and that the `engine` option allows, quickest first."""
-    engines: list[CudaEngine] = [CudaDP(engine, devices) for engine in on_cpu if isinstance(engine, SubsequenceEngine)]
-    engines += [CudaFeatures(engine, devices) for engine in on_cpu if isinstance(engine, DenseFeatures)]
-    allowed = (engine for engine in engines if engine.options.engine in ("auto", engine.hints.method))
-    return sorted(allowed, key=lambda engine: engine.seconds)
+    return None
 
 
 def fault(device: Device, engine: str) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from gapkernel.backends.cuda.devices import Device
 from gapkernel.backends.retry import in_halves, retry_overflowed
 from gapkernel.backends.simd.comparison import Comparison
 from gapkernel.cached import cached_property
-from gapkernel.core.tile import Band, Tile
-from gapkernel.engines.subsequence.cuda.launches import WarpPacks, match_table, packed, run
+from gapkernel.core.tile import Tile
+from gapkernel.engines.subsequence.cuda.launches import WarpPacks, packed, run
 from gapkernel.engines.subsequence.cuda.variants import LANES, CudaProgram, Precision, program
 from gapkernel.engines.subsequence.dp import SubsequenceEngine
 
@@ -77,32 +77,23 @@ class CudaDP(CudaEngine):
         return retry_overflowed(found, partial(self._widening, programs[1:], scaled_block), tile)
 
     def _sums(self, chosen: CudaProgram, device: Device, tile: Tile) -> Sums:
-        queries, targets = self._packs(tile)
-        if self._comparison.matches is None or not (len(queries.used) and len(targets.used)):
-            table = device.cupy.zeros(1, chosen.variant.precision)
-        else:
-            table = match_table(device.cupy, self._comparison.matches, queries, targets, chosen.variant.precision)
-        symbols = self._symbols(device, tile, 0, queries), self._symbols(device, tile, 1, targets)
-        array = run(device, chosen, queries, targets, symbols, tile.diagonal, table, tile.control)
+        def upload(packs: WarpPacks) -> WarpPacks:
+            packs = packs._replace(symbols=device.cupy.asarray(packs.symbols))
+            device.wait()  # other streams may read them next
+            return packs
+
+        # The symbols stay on the GPU for later tiles.
+        bands = (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)
+        queries, targets = (
+            self.caches[device.name].get(bands[side], side, packs.symbols.nbytes, tile.control, partial(upload, packs))
+            for side, packs in enumerate(self._packs(tile))
+        )
+        array = run(device, chosen, queries, targets, self._comparison.matches, tile)
         return Sums(array, tile, chosen.exponent, self.transposed)
 
-    def _symbols(self, device: Device, tile: Tile, side: int, packs: WarpPacks) -> Any:
-        """The symbols of the queries (side 0) or the targets (side 1) on the GPU, where they stay for later tiles."""
-
-        def upload() -> Any:
-            symbols = device.cupy.asarray(packs.symbols)
-            device.wait()  # other streams may read them next
-            return symbols
-
-        return self.caches[device.name].get(self._bands(tile)[side], side, packs.symbols.nbytes, tile.control, upload)
-
-    def _bands(self, tile: Tile) -> tuple[Band, Band]:
-        return (tile.columns, tile.rows) if self.transposed else (tile.rows, tile.columns)
-
     def _packs(self, tile: Tile) -> tuple[WarpPacks, WarpPacks]:
-        queries, targets = self._bands(tile)
-        sides, soft = self._comparison, self._comparison.matches is not None
-        return packed(sides.queries, queries, 1, soft), packed(sides.targets, targets, LANES, soft)
+        tile, sides, soft = tile.turned() if self.transposed else tile, self._comparison, bool(self._comparison.matches)
+        return packed(sides.queries, tile.rows, 1, soft), packed(sides.targets, tile.columns, LANES, soft)
 
     @cached_property
     def _comparison(self) -> Comparison:

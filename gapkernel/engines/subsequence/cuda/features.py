@@ -14,10 +14,10 @@ from gapkernel.backends.cuda.blocks import CudaEngine, Reading, Sums
 from gapkernel.backends.cuda.devices import STREAMS, Device
 from gapkernel.backends.retry import in_halves
 from gapkernel.cached import cached_property
-from gapkernel.core.tile import DONE, STOP, Band, Tile
+from gapkernel.core.tile import Band, Tile
 from gapkernel.engines.subsequence.cuda.launches import packed
-from gapkernel.engines.subsequence.dense import DenseFeatures, held_symbols
-from gapkernel.engines.subsequence.panels import FeaturePanel, RankedItems, size
+from gapkernel.engines.subsequence.dense import DenseFeatures, shared_panels
+from gapkernel.engines.subsequence.panels import BandFeatures, FeaturePanel, RankedItems, size
 
 T = TypeVar("T")
 
@@ -70,59 +70,56 @@ class CudaFeatures(CudaEngine):
         from cupy import cublas
 
         cupy, space = device.cupy, self.on_cpu.space
-        sides = _DeviceBand(self, device, space.rows, tile.rows), _DeviceBand(self, device, space.columns, tile.columns)
+        rows, columns = (
+            _DeviceBand(self, device, *side) for side in [(space.rows, tile.rows), (space.columns, tile.columns)]
+        )
         block = cupy.zeros((len(tile.rows), len(tile.columns)), np.float64)
-        for number, panel in enumerate(self._panels):
-            i, j = (np.flatnonzero(side.holders[panel.rarest]) for side in sides)
-            if len(i) and len(j) and not tile.control[STOP]:
-                left = sides[0].features(number, i, tile.control)
-                right = left if tile.diagonal else sides[1].features(number, j, tile.control)
-                product = cupy.zeros((len(i), len(j)), self.on_cpu.dtype)
-                for start in range(0, len(left), MOST_TERMS):
-                    terms = slice(start, start + MOST_TERMS)
-                    cublas.gemm("T", "N", left[terms], right[terms], product, beta=1.0)
-                block[cupy.asarray(i[:, None]), cupy.asarray(j)] += product
-                # Cached features may come from another stream's pool, which would reuse them as soon as they are freed.
-                device.wait()
-                del left, right, product
-            tile.control[DONE] = (number + 1) / len(self._panels)
-        return Sums(block, tile.rescaled(sides[0].units, sides[1].units))
+        for number, panel in shared_panels(self._panels, rows, columns, tile.control):
+            i, j = rows.holders[panel.rarest], columns.holders[panel.rarest]
+            left = rows.features(number, panel, tile.control)
+            right = left if tile.diagonal else columns.features(number, panel, tile.control)
+            product = cupy.zeros((len(i), len(j)), self.on_cpu.dtype)
+            for start in range(0, len(left), MOST_TERMS):
+                terms = slice(start, start + MOST_TERMS)
+                cublas.gemm("T", "N", left[terms], right[terms], product, beta=1.0)
+            block[cupy.asarray(i[:, None]), cupy.asarray(j)] += product
+            # Cached features may come from another stream's pool, which would reuse them as soon as they are freed.
+            device.wait()
+            del left, right, product
+        return Sums(block, tile.rescaled(rows.units, columns.units))
 
     @cached_property
     def _panels(self) -> list[FeaturePanel]:
         return list(self.on_cpu.space.panels(self.widest))
 
 
-class _DeviceBand:
+class _DeviceBand(BandFeatures):
     """A band's items, copied to the current GPU."""
 
     def __init__(self, engine: CudaFeatures, device: Device, side: RankedItems, band: Band) -> None:
-        self.engine, self.device, self.key = engine, device, side.items is engine.rows
-        self.keyed = Band(band.indices, band.indices.tobytes())
-        self.holders, (self.factors, self.units) = held_symbols(side, band.indices), engine.on_cpu.factors(side, band)
+        super().__init__(engine.on_cpu.recurrence, side.items, side.ranks, band.indices)
+        self.engine, self.device, self.key = engine, device, (side.items is engine.rows, band.indices.tobytes())
         items = packed(side.items, band, 1, renumbered=False)
         self.arrays = tuple(map(device.cupy.asarray, (items.symbols, items.starts, side.ranks)))
 
-    def features(self, number: int, chosen: np.ndarray, control: np.ndarray) -> Any:
-        """Panel `number` by [feature, chosen item]."""
-        panel = self.engine._panels[number]
-        needed = len(chosen) * sum(map(size, panel.boxes)) * np.dtype(self.engine.on_cpu.dtype).itemsize
-        cache = self.engine.caches[self.device.name]
-        return cache.get(self.keyed, (self.key, number), needed, control, partial(self._build, panel, chosen))
+    def features(self, number: int, panel: FeaturePanel, control: np.ndarray) -> Any:
+        """The transpose of what `fill` gives on the CPU."""
+        needed = len(self.holders[panel.rarest]) * panel.width * np.dtype(self.engine.on_cpu.dtype).itemsize
+        return self.engine.caches[self.device.name]((self.key, number), partial(self._build, panel), needed, control)
 
-    def _build(self, panel: FeaturePanel, chosen: np.ndarray) -> Any:
-        cupy, dense, width, column = self.device.cupy, self.engine.on_cpu, sum(map(size, panel.boxes)), 0
+    def _build(self, panel: FeaturePanel) -> Any:
+        cupy, chosen, width, column = self.device.cupy, self.holders[panel.rarest], panel.width, 0
         totals, items = cupy.zeros((len(chosen), width), np.float64), cupy.asarray(chosen)
         for box in panel.boxes:
             bounds, prefixes = np.array([(ranks.start, len(ranks)) for ranks in box], np.int32), size(box[:-1])
             arguments = (
                 *self.arrays, items, np.int32(len(chosen)), cupy.asarray(bounds), np.int32(prefixes),
-                np.float64(dense.recurrence.decay), cupy.asarray(self.factors[len(box) - 1, chosen]),
+                np.float64(self.decay), cupy.asarray(self.factors[len(box) - 1, chosen]),
                 totals, np.int32(width), np.int32(column),
             )  # fmt: skip
             kernel = self.device.kernel(SOURCE, (f"LEVELS={len(box)}",))
             kernel((math.ceil(len(chosen) * prefixes / THREADS),), (THREADS,), arguments)
             column += size(box)
-        features = totals.T.astype(dense.dtype, order="C")
+        features = totals.T.astype(self.engine.on_cpu.dtype, order="C")
         self.device.wait()  # other streams may read them next
         return features

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapkernel.backends.cuda.devices import Device
-from gapkernel.core.tile import DONE, STOP, Band
-from gapkernel.encoding.sequences import Sequences, renumber
+from gapkernel.backends.simd.comparison import compact
+from gapkernel.backends.simd.driver import PACK, fill, stacked
+from gapkernel.core.tile import DONE, STOP, Band, Tile
+from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.similarity import Matches
 from gapkernel.engines.subsequence.cuda.variants import LANES, CudaProgram
-from gapkernel.jit import jit
 
 KEPT_SYMBOLS = 2**26  # a collection up to this size keeps its layouts, in the host's memory
 KEPT_PLANS = 16  # a plan for the largest tile takes 1 MB
@@ -31,46 +32,32 @@ MOST_BLOCKS = 16  # on one multiprocessor; every GPU since Turing holds this man
 class WarpPacks(NamedTuple):
     """Items in groups of `lanes`. A row of a pack holds one symbol of each; one row of padding follows the last."""
 
-    symbols: np.ndarray  # int32
+    symbols: Any  # int32; `run` wants them on the GPU
     starts: np.ndarray  # int64: where each pack begins, and where the last ends
     sizes: np.ndarray  # int32, of each item
     used: np.ndarray  # the code that each symbol stands for, if they were renumbered
-
-    @property
-    def heights(self) -> np.ndarray:
-        """The rows of each pack, if they have LANES lanes."""
-        return np.diff(self.starts) // LANES
 
 
 def packed(items: Sequences, band: Band, lanes: int, renumbered: bool) -> WarpPacks:
     """The band's items in packs. If `renumbered`, the symbols that they use are numbered from 0."""
 
     def build() -> WarpPacks:
-        codes, offsets, indices, sizes = items.codes, items.offsets, band.indices, items.sizes[band.indices]
-        used: list[int] = []
-        if renumbered:
-            some = items.take(indices)
-            (codes, used), offsets, indices = renumber(some.codes), some.offsets, np.arange(len(some))
-        starts = np.append(0, np.cumsum(np.maximum.reduceat(sizes, np.arange(0, len(sizes), lanes)))) * lanes
-        symbols = np.zeros(starts[-1] + lanes, np.int32)
-        _interleave(codes, offsets, indices, starts, lanes, symbols)
-        return WarpPacks(symbols, starts, sizes.astype(np.int32), np.array(used, np.int64))
+        some, used = compact(items, band.indices) if renumbered else (items, np.zeros(0, np.int64))
+        indices, firsts = np.arange(len(band)) if renumbered else band.indices, np.arange(0, len(band), lanes)
+        table, sizes = np.zeros(len(firsts), PACK), some.sizes[indices]
+        table["first"], table["members"] = firsts, np.minimum(len(band) - firsts, lanes)
+        table["height"] = np.maximum.reduceat(sizes, firsts)
+        symbols = np.empty((stacked(table) + 1) * lanes, np.int32)
+        fill(some.codes, some.offsets, indices, table, lanes, symbols)
+        return WarpPacks(symbols, np.append(table["top"] * lanes, len(symbols) - lanes), sizes.astype(np.int32), used)
 
     return items.band_memo(band, ("cuda packs", lanes, renumbered), build) if items.total <= KEPT_SYMBOLS else build()
 
 
-@jit(_nrt=False)
-def _interleave(
-    codes: np.ndarray, offsets: np.ndarray, indices: np.ndarray, starts: np.ndarray, lanes: int, symbols: np.ndarray
-) -> None:
-    for place, item in enumerate(indices):
-        first = starts[place // lanes] + place % lanes
-        for position in range(offsets[item + 1] - offsets[item]):
-            symbols[first + position * lanes] = codes[offsets[item] + position]
-
-
-def match_table(cupy: Any, matches: Matches, queries: WarpPacks, targets: WarpPacks, dtype: str) -> Any:
+def _match_table(cupy: Any, matches: Matches | None, queries: WarpPacks, targets: WarpPacks, dtype: str) -> Any:
     """On the device, the similarities by [query symbol, target symbol], after a row of zeros for padding."""
+    if matches is None or not (len(queries.used) and len(targets.used)):
+        return cupy.zeros(1, dtype)
     table = cupy.zeros((len(queries.used) + 1, len(targets.used)), dtype)
     if not matches.vectors:
         table[1:] = cupy.asarray(matches.table(queries.used, targets.used))
@@ -101,7 +88,7 @@ class Launch(NamedTuple):
     stop: int
     first: int  # over the columns `first` to `last`
     last: int
-    share: float  # of those units' work
+    share: float  # of those units' work, and in a plan of the tile's
 
 
 class UnitGroup(NamedTuple):
@@ -110,7 +97,7 @@ class UnitGroup(NamedTuple):
     units: np.ndarray  # int32 rows of (query, pack), by descending work
     blocks: int
     carry_size: int
-    launches: list[tuple[Launch, float]]  # each with its share of the tile's work
+    launches: list[Launch]
 
 
 @lru_cache(KEPT_PLANS)
@@ -138,7 +125,7 @@ def plan(geometry: Geometry) -> list[UnitGroup]:
         carry_size = int(np.take(geometry.carry_sizes, packs).max())
         blocks = max(min(geometry.blocks, len(units), geometry.room // carry_size), 1)
         launches = schedule(across, down, blocks, geometry.cells, geometry.strip)
-        shared = [(launch, costs[launch.start : launch.stop].sum() / total * launch.share) for launch in launches]
+        shared = [each._replace(share=each.share * costs[each.start : each.stop].sum() / total) for each in launches]
         groups.append(UnitGroup(units, blocks, carry_size, shared))
     return groups
 
@@ -161,38 +148,26 @@ def schedule(widths: np.ndarray, heights: np.ndarray, blocks: int, cells: float,
 
 
 def run(
-    device: Device,
-    program: CudaProgram,
-    queries: WarpPacks,
-    targets: WarpPacks,
-    symbols: tuple[Any, Any],
-    triangle: bool,
-    matches: Any,
-    control: np.ndarray,
+    device: Device, program: CudaProgram, queries: WarpPacks, targets: WarpPacks, matches: Matches | None, tile: Tile
 ) -> Any:
-    """The sums by [query, target], on the GPU, where both sides' `symbols` are. An overflow is inf or NaN."""
-    cupy, variant = device.cupy, program.variant
+    """The sums by [query, target], on the GPU. An overflow is inf or NaN."""
+    cupy, variant, control = device.cupy, program.variant, tile.control
     kernel = device.kernel(SOURCE, variant.macros)
     sums = cupy.zeros((len(queries.sizes), len(targets.sizes)), np.float64)
     operands = (
-        symbols[0],
-        cupy.asarray(queries.starts),
-        symbols[1],
-        *map(cupy.asarray, (targets.starts, targets.sizes)),
-        np.int32(len(targets.sizes)),
-        cupy.asarray(program.constants),
-        np.int32(program.levels),
-        matches,
-        np.int32(len(targets.used)),
+        *(queries.symbols, cupy.asarray(queries.starts)),
+        *(targets.symbols, cupy.asarray(targets.starts), cupy.asarray(targets.sizes), np.int32(len(targets.sizes))),
+        *(cupy.asarray(program.constants), np.int32(program.levels)),
+        *(_match_table(cupy, matches, queries, targets, variant.precision), np.int32(len(targets.used))),
     )
     # Each quarter of a multiprocessor has 16,384 registers, which it hands out 8 a thread at a time.
     resident = min(4 * (16384 // LANES // (-(-kernel.num_regs // 8) * 8)), MOST_BLOCKS)
-    heights = tuple(targets.heights.tolist())
+    heights = tuple((np.diff(targets.starts) // LANES).tolist())
     geometry = Geometry(
         queries.sizes.tobytes(),
         heights,
         tuple(map(program.carry_size, heights)),
-        triangle,
+        tile.diagonal,
         variant.strip,
         cells=LAUNCH_WORK / device.slowdown[variant.precision] / (program.levels + 1) / (1 if variant.levels else 4),
         blocks=device.processors * resident,
@@ -202,14 +177,14 @@ def run(
     done = 0.0
     for group in groups:
         units, carry_size = cupy.asarray(group.units), np.int64(group.carry_size)
-        for launch, share in group.launches:
+        for launch in group.launches:
             if control[STOP]:
                 return sums
             count = launch.stop - launch.start
             span = units[launch.start : launch.stop], *map(np.int32, (count, launch.first, launch.last))
             kernel((min(count, group.blocks),), (LANES,), (*span, *operands, carries, carry_size, sums))
             device.wait()  # a launch that is queued can no longer be stopped
-            control[DONE] = done = done + share
+            control[DONE] = done = done + launch.share
     return sums
 
 
