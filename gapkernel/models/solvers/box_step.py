@@ -9,6 +9,7 @@ linear function of them. Newton's method finds those few multipliers, usually in
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -27,22 +28,18 @@ class Trial(NamedTuple):
     size: float  # of the step, in the metric D
 
 
+@dataclass
 class BoxStep:
-    def __init__(
-        self,
-        weights: np.ndarray,
-        low: np.ndarray,
-        high: np.ndarray,
-        metric: np.ndarray,
-        factor: np.ndarray,
-        undamped: np.ndarray,
-    ) -> None:
-        self.weights, self.low, self.high, self.factor, self.undamped = weights, low, high, factor, undamped
-        self.metric, self.inverse = metric, 1 / metric
+    weights: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    metric: np.ndarray  # the diagonal of D
+    factor: np.ndarray  # F
+    undamped: np.ndarray
 
     def solve(self, descent: np.ndarray, damping: float, excess: float) -> np.ndarray | None:
         """The new weights, or None if Newton's method needs more damping to find them."""
-        rank = self.factor.shape[1]
+        rank, self.inverse = self.factor.shape[1], 1 / self.metric
         self.excess, self.stiffness = excess, np.array([0, -1 - SLACK, *[damping] * rank])
         units = np.array([self.inverse.sum(), 1, *[damping] * rank]) ** -0.5  # that make the errors lengths of steps
         rounding = 1e-15 * (np.sqrt(self.weights**2 @ self.metric) + abs(excess) * units[SUM])

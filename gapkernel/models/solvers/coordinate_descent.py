@@ -23,7 +23,7 @@ from gapkernel.backends.simd.emitter import prefetch
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import DONE, STOP
 from gapkernel.jit import jit
-from gapkernel.models.solvers.dual import Arrays, Dual, bias_shifts
+from gapkernel.models.solvers.dual import Arrays, Dual
 from gapkernel.models.solvers.problem import share_solved
 
 if TYPE_CHECKING:
@@ -121,8 +121,11 @@ def _visit(
         for entry in range(first, last):
             score += values[entry] * folded[features[entry]]
         weight, residual = weights[i], targets[i] - score - bias - penalty * total
-        to_least, to_most = bias_shifts(weight, low[i], high[i], epsilon)
-        rise, fall = residual + to_least, -residual - to_most  # what the objective gains for each unit of such a move
+        rise, fall = -np.inf, -np.inf  # what the objective gains for each unit by which the weight rises, or falls
+        if weight < high[i]:
+            rise = residual - epsilon if weight >= 0 else residual + epsilon
+        if weight > low[i]:
+            fall = epsilon - residual if weight > 0 else -epsilon - residual
         if max(rise, fall) < -margin:
             continue
         order[kept] = i

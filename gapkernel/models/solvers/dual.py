@@ -13,8 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.jit import jit
-
 
 class Arrays(NamedTuple):
     """A problem, as compiled code takes it."""
@@ -88,11 +86,3 @@ class Dual:
         inside = heavy & (weights > self.low) & (weights < self.high)
         scaled = inside if abs(weights[inside].sum()) >= abs(excess) else heavy
         return np.where(scaled, weights * max(1 - excess / weights[scaled].sum(), 0), weights) if excess else weights
-
-
-@jit
-def bias_shifts(weight: float, low: float, high: float, epsilon: float) -> tuple[float, float]:
-    """What one item's residual needs added to become its least bias, and its most bias, as in `Dual.move_to`."""
-    to_least = -np.inf if weight >= high else -epsilon if weight >= 0 else epsilon
-    to_most = np.inf if weight <= low else -epsilon if weight > 0 else epsilon
-    return to_least, to_most

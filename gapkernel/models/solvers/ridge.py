@@ -74,6 +74,8 @@ class System:
         return self.kernel_product(V) + self.shift * V
 
     def kernel_product(self, V: np.ndarray) -> np.ndarray:
+        if len(V) == self.K.shape[0]:
+            return self.map.product(np.ascontiguousarray(V, np.float64))
         padded = np.zeros((self.K.shape[0], V.shape[1]))
         padded[self.items] = V
         return self.map.product(padded)[self.items]

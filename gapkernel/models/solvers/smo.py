@@ -11,7 +11,7 @@ import numpy as np
 from gapkernel.backends.control import stopped
 from gapkernel.core.tile import STOP
 from gapkernel.jit import jit
-from gapkernel.models.solvers.dual import Arrays, Dual, bias_shifts
+from gapkernel.models.solvers.dual import Arrays, Dual
 
 ROUND = 1000  # steps, after which items may be set aside
 VISIT_SECONDS, STEP_SECONDS = 2.5e-9, 3e-8  # the rough time of a step: for each item that may move, and besides
@@ -56,7 +56,7 @@ def _round(block: np.ndarray, items: np.ndarray, dual: Arrays, tol: float, contr
     rising, floor = 0, -np.inf
     for k, item in enumerate(items):
         earlier[k], own[k], diagonal[k] = weights[item], residuals[item], block[item, item]
-        to_least[k], to_most[k] = bias_shifts(weights[item], low[item], high[item], epsilon)
+        to_least[k], to_most[k] = _shifts(weights[item], low[item], high[item], epsilon)
         if own[k] + to_least[k] > floor:
             rising, floor = k, own[k] + to_least[k]
     while steps < ROUND and not stopped(control):
@@ -79,8 +79,8 @@ def _round(block: np.ndarray, items: np.ndarray, dual: Arrays, tol: float, contr
             step = min(step, (floor - (own[falling] + to_most[falling])) / curvature)
         weights[i] = top if step == top - weights[i] else min(weights[i] + step, top)
         weights[j] = bottom if step == weights[j] - bottom else max(weights[j] - step, bottom)
-        to_least[rising], to_most[rising] = bias_shifts(weights[i], low[i], high[i], epsilon)
-        to_least[falling], to_most[falling] = bias_shifts(weights[j], low[j], high[j], epsilon)
+        to_least[rising], to_most[rising] = _shifts(weights[i], low[i], high[i], epsilon)
+        to_least[falling], to_most[falling] = _shifts(weights[j], low[j], high[j], epsilon)
         floor = -np.inf
         for k in range(count):
             own[k] -= step * (row[k] - block[j, np.uint64(items[k])])
@@ -92,3 +92,11 @@ def _round(block: np.ndarray, items: np.ndarray, dual: Arrays, tol: float, contr
             for other in range(len(residuals)):
                 residuals[other] -= change * block[item, other]
     return steps
+
+
+@jit
+def _shifts(weight: float, low: float, high: float, epsilon: float) -> tuple[float, float]:
+    """What one item's residual needs added to become its least bias, and its most bias."""
+    to_least = -np.inf if weight >= high else -epsilon if weight >= 0 else epsilon
+    to_most = np.inf if weight <= low else -epsilon if weight > 0 else epsilon
+    return to_least, to_most
