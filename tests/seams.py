@@ -56,11 +56,11 @@ SEAMS = {
     # Windows, trees and explanations.
     "engines.windows.covering": "Covering.pair_seconds Covering.values",
     "engines.windows.engine": "INDEX_BYTES LEAST_PAIRS LEAST_SIDE WindowPairs._band WindowPairs._bytes",
-    "engines.windows.explaining": "CELLS_PER_CALL",
-    "engines.windows.near.index": "Index.by_position Index.seconds Index.values",
-    "engines.windows.near.indexed_items": "CELLS GROUPS",
-    "engines.windows.near.slabs": "Slabs.seconds Slabs.spread Slabs.values",
-    "engines.windows.positions": "BATCH SORTED STRETCH FoldedTable.parts",
+    "engines.windows.near.index": "Index.most_items Index.seconds Index.values",
+    "engines.windows.near.indexed_items": "CELLS",
+    "engines.windows.near.slabs": "Slabs.most_items Slabs.seconds Slabs.values",
+    "engines.windows.own_values": "OwnValues._costs",
+    "engines.windows.table.positions": "BATCH SORTED STRETCH FoldedTable.parts",
     "encoding.matches": "BLOCK_COLUMNS",
     "engines.trees.best_fragments": "MOST_STEPS",
     "engines.trees.dp": "LARGEST_TABLE RUN_NODES SOFT_RUN_NODES CpuTrees._diagonal walk",
@@ -172,7 +172,8 @@ class Seams:
 
     def sorted_windows(self, kind, items=2):
         """Make a DNA model on `rbf` answer by its "Index" or its "Slabs", in groups of so many items."""
-        self.set(GROUPS={group: (bases, items) for group, (bases, _) in current("GROUPS").items()})
+        self.replace("Index.most_items", items)
+        self.replace("Slabs.most_items", items)
         self.replace("DnaFolding._tile_seconds", 1.0)
         self.replace("Slabs.seconds", lambda *_: 0.0 if kind == "Slabs" else 1.0)
         self.replace("Index.seconds", lambda *_: 1e-9)

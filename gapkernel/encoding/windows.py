@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,83 +10,105 @@ from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.jit import jit
 
-
-@dataclass(frozen=True, eq=False)
-class Windows:
-    """Each item's symbols, followed by their reverse complement if both strands count."""
-
-    strands: Sequences
-    runs: np.ndarray  # int32: how many windows in a row start here; 0 if this one leaves its strand or the alphabet
-
-    @staticmethod
-    def of(items: Sequences, length: int, alphabet: Alphabet | None, partner: Sequences) -> Windows:
-        """The items' windows. A code is a place in the alphabet or, without one, a code of `partner`."""
-        if alphabet is None and items is not partner:
-            return Windows(items.translated(partner), Windows.of(items, length, None, items).runs)
-        return items.memo(("windows", length, alphabet), lambda: _windows(items, length, alphabet))
-
-    def chosen(self, items: np.ndarray) -> Chosen:
-        return Chosen(self.strands.codes, self.strands.offsets, self.runs, items)
+MARGIN = 32  # the symbols that a vector may read before the first and after the last
+MOST_BASES = 31  # in a window that is packed into an int64
+UNIFORM = np.ones(1, np.uint8)  # the profile of a kernel that does not weigh positions
 
 
-class Chosen(NamedTuple):
-    """Some items of a `Windows`, as compiled code reads them."""
+class Windows(NamedTuple):
+    """Some items end to end, each followed by its reverse complement if both strands were read."""
+
+    symbols: np.ndarray  # places in the alphabet, or any place for a symbol outside it
+    weights: np.ndarray  # the position weight of the window that starts here; 0 if it leaves its strand or the alphabet
+    offsets: np.ndarray
+    length: int
+
+    def packed(self) -> np.ndarray:
+        """The DNA window at each position, in two bits a base with its first base highest."""
+        _pack(self.symbols, self.length, packed := np.empty(len(self.weights), np.int64))
+        return packed
+
+
+class Source(NamedTuple):
+    """Stretches of a collection's codes, and how to read their windows. At first each stretch is a whole item."""
 
     codes: np.ndarray
-    offsets: np.ndarray
-    runs: np.ndarray
-    items: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
+    middles: np.ndarray  # where the item's middle window starts, counted from the stretch's start
+    symbol_of: np.ndarray  # for each code, its place in the alphabet or ABSENT
+    symbols: int  # the size of the alphabet
+    length: int
+    strands: int
+    profile: np.ndarray  # a window's position weight by how far it is from the middle one; farther ones have the last
 
-    @property
-    def sizes(self) -> np.ndarray:
-        return self.offsets[self.items + 1] - self.offsets[self.items]
+    @staticmethod
+    def of(items: Sequences, length: int, alphabet: Alphabet, profile: np.ndarray = UNIFORM) -> Source:
+        stretches = items.offsets[:-1], items.sizes, items.sizes - (length - 1) >> 1
+        spelling = alphabet.translation(items), len(alphabet.symbols)
+        return Source(items.codes, *stretches, *spelling, length, 1 + alphabet.stranded, profile)
+
+    def take(self, chosen: np.ndarray | slice) -> Source:
+        return self._replace(starts=self.starts[chosen], sizes=self.sizes[chosen], middles=self.middles[chosen])
+
+    def cut(self, step: int, most: int) -> tuple[Source, np.ndarray]:
+        """Stretches of at most `most` symbols that start `step` apart, and the one here that each is cut from.
+
+        Each has at least one, and no more than it takes to reach its end.
+        """
+        counts = np.maximum(self.sizes - most - 1, -1) // step + 2
+        owners = np.repeat(np.arange(len(counts)), counts)
+        whole, skipped = self.take(owners), (np.arange(len(owners)) - (counts.cumsum() - counts)[owners]) * step
+        sizes = (whole.sizes - skipped).clip(0, most)
+        return self._replace(starts=whole.starts + skipped, sizes=sizes, middles=whole.middles - skipped), owners
+
+    def windows(self, strands: int) -> Windows:
+        offsets = np.zeros(len(self.sizes) + 1, np.int64)
+        np.cumsum(strands * self.sizes, out=offsets[1:])
+        symbols = np.zeros(offsets[-1] + 2 * MARGIN, np.uint8 if self.symbols <= 256 else np.uint32)[MARGIN:]
+        _read(self, windows := Windows(symbols, np.zeros(offsets[-1], np.uint8), offsets, self.length))
+        return windows
 
 
-def base_codes(items: Sequences, alphabet: Alphabet | None) -> np.ndarray | None:
-    """For each of the items' codes, a number of two bits or ABSENT. None if there are more than four symbols."""
-    if alphabet is None:
-        return np.arange(len(items.tokens), dtype=np.int32) if len(items.tokens) <= 4 else None
-    return alphabet.translation(items) if len(alphabet.symbols) <= 4 else None
+def alphabet_of(alphabet: Alphabet | None, *sides: Sequences) -> Alphabet:
+    """A kernel without an alphabet counts every token that the sides have."""
+    return alphabet or Alphabet(tuple(dict.fromkeys(token for items in sides for token in items.tokens)), False)
 
 
 def emptied_items(items: Sequences, length: int, alphabet: Alphabet) -> np.ndarray:
     """The items that are long enough for a window, but have a symbol outside the alphabet in every one."""
-    outside, lacks = alphabet.translation(items) == ABSENT, np.zeros(len(items), bool)
-    if outside.any():
-        _find_lacking(items.codes, items.offsets, outside, length, lacks)
-    return np.flatnonzero(lacks & (items.sizes >= length))
+    if ABSENT not in alphabet.translation(items):
+        return np.zeros(0, np.int64)
+    long = np.flatnonzero(items.sizes >= length)
+    windows = Source.of(items, length, alphabet).take(long).windows(1)
+    return long[np.maximum.reduceat(windows.weights, windows.offsets[:-1]) == 0]
 
 
 @jit(_nrt=False)
-def _find_lacking(codes: np.ndarray, offsets: np.ndarray, outside: np.ndarray, length: int, lacks: np.ndarray) -> None:
-    for item in range(len(lacks)):
-        at, run = offsets[item], 0
-        while run < length and at < offsets[item + 1]:
-            at, run = at + 1, 0 if outside[codes[at]] else run + 1
-        lacks[item] = run < length
+def _read(source: Source, out: Windows) -> None:
+    length, profile, last, peak = source.length, source.profile, len(source.profile) - 1, source.profile[0]
+    for k, size in enumerate(source.sizes):
+        first, stop, middle = out.offsets[k], out.offsets[k + 1], source.middles[k]
+        codes, symbols, weights = source.codes[source.starts[k] :], out.symbols[first:stop], out.weights[first:stop]
+        for at in range(size - length + 1):
+            weights[np.uint64(at)] = profile[np.uint64(min(abs(at - middle), last))] if last else peak
+        for at in range(size):
+            symbol = source.symbol_of[np.uint32(codes[np.uint64(at)])]
+            symbols[np.uint64(at)] = max(symbol, 0)
+            if symbol == ABSENT:
+                weights[max(at - length + 1, 0) : at + 1].fill(0)
+        if stop - first > size:  # there is room for the other strand
+            for at in range(size):
+                symbols[np.uint64(size + at)] = 3 - symbols[np.uint64(size - 1 - at)]
+            for at in range(size - length + 1):
+                weights[np.uint64(size + at)] = weights[np.uint64(size - length - at)]
 
 
-def _windows(items: Sequences, length: int, alphabet: Alphabet | None) -> Windows:
-    codes, sizes, tokens, ends = items.codes, items.sizes, items.tokens, items.offsets
-    if alphabet is not None:
-        codes, tokens = alphabet.translation(items)[codes], list(alphabet.symbols)
-        if alphabet.stranded:
-            codes, sizes = _with_reverse_complements(codes, items), 2 * sizes
-            ends = np.concatenate([2 * ends, 2 * ends[:-1] + items.sizes])
-    # A window stops short of the next symbol that is unknown or begins another strand.
-    unknown = codes == ABSENT
-    barriers = np.append(unknown, True)
-    barriers[ends] = True
-    stops = np.flatnonzero(barriers)
-    runs = np.repeat(stops[1:], np.diff(stops))
-    runs -= np.arange(length - 1, length - 1 + len(codes))
-    runs[unknown] = 0
-    return Windows(Sequences(codes, sizes, tokens), runs.clip(0, 2**30, out=runs).astype(np.int32))
-
-
-def _with_reverse_complements(codes: np.ndarray, items: Sequences) -> np.ndarray:
-    both, positions = np.empty(2 * len(codes), np.int32), np.arange(len(codes))
-    starts, stops = items.offsets[:-1], items.offsets[1:]
-    both[np.repeat(starts, items.sizes) + positions] = codes
-    both[np.repeat(starts + 2 * stops - 1, items.sizes) - positions] = np.where(codes == ABSENT, ABSENT, 3 - codes)
-    return both
+@jit(_nrt=False)
+def _pack(symbols: np.ndarray, length: int, out: np.ndarray) -> None:
+    window, mask, last = 0, (1 << 2 * length) - 1, symbols[length - 1 :]
+    for at in range(length - 1):
+        window = window << 2 | symbols[at]
+    for at in range(len(out)):
+        window = window << 2 | last[at]
+        out[at] = window & mask

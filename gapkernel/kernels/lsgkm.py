@@ -9,7 +9,7 @@ from typing import Any, Literal
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Token, encode_sequences
-from gapkernel.engines.windows.near.pairs import MOST_BASES
+from gapkernel.encoding.windows import MOST_BASES
 from gapkernel.engines.windows.weighting import CappedMismatches, Center
 from gapkernel.kernels.value import check_choice, check_number, check_whole, parameter
 from gapkernel.kernels.window_kernel import WindowKernel

@@ -11,20 +11,19 @@ import numpy as np
 from gapkernel.advice import advice
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import ItemWarning
-from gapkernel.core.feature_map import FeatureMap, check_listable
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer
 from gapkernel.encoding.alphabet import Alphabet, check_alphabet
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import ABSENT, Sequences, encode_sequences
-from gapkernel.encoding.windows import Windows, emptied_items
+from gapkernel.encoding.windows import emptied_items
 from gapkernel.engines.windows import explaining
 from gapkernel.engines.windows.engine import windows_engine, windows_map
-from gapkernel.engines.windows.neighborhoods import Neighborhood, list_neighbours, listing_size
+from gapkernel.engines.windows.neighborhoods import Neighborhood, list_neighbours
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
-from gapkernel.numerics.wide import Wide
 
 
 class WindowKernel(Kernel):
@@ -74,14 +73,9 @@ class WindowKernel(Kernel):
         return windows_map(self._weighting, self._alphabet, items, options)
 
     def _features(self, items: Sequences, scale: Scale) -> Listed:
-        neighborhood, alphabet = self._weighting, self._alphabet
-        if not isinstance(neighborhood, Neighborhood):
+        if not isinstance(neighborhood := self._weighting, Neighborhood):
             raise self._unsupported("features")
-        windows = Windows.of(items, neighborhood.length, alphabet, items)
-        check_listable(*listing_size(neighborhood, windows), "a smaller length")
-        # Both strands of both items meet, which makes twice the kernel.
-        stranded = alphabet is not None and alphabet.stranded
-        return list_neighbours(neighborhood, windows, scale() * Wide.of(0.5).sqrt() if stranded else scale())
+        return list_neighbours(neighborhood, self._alphabet, items, scale)
 
 
 def _no_windows(emptied: np.ndarray, items: Sequences, alphabet: Alphabet, name: str) -> ItemWarning:

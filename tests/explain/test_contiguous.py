@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 import gapkernel as gk
 from tests.naive_explanations import assert_attributes, assert_explains
-from tests.seams import opened
 from tests.strategies import decays, lengths, sequences
 
 tops = st.sampled_from([1, 3, 1000])
@@ -43,10 +42,8 @@ def test_substrings_agree_with_the_definition(kernel, s, Y, top):
 @settings(max_examples=80)
 @given(window_kernels, bases, st.lists(bases, min_size=1, max_size=4), tops)
 def test_windows_agree_with_the_definition(kernel, s, Y, top):
-    with opened() as seams:
-        seams.set(CELLS_PER_CALL=20)
-        assert_explains(kernel, s, Y[0], top)
-        assert_attributes(kernel, s, Y)
+    assert_explains(kernel, s, Y[0], top)
+    assert_attributes(kernel, s, Y)
 
 
 def test_bank_and_rank():

@@ -13,8 +13,8 @@ Hits are counted by distance, in whole numbers, so that a million of them round 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, lru_cache, reduce
-from itertools import combinations, product
+from functools import cache, lru_cache
+from itertools import combinations, pairwise, product
 from math import comb
 from typing import Any, NamedTuple
 
@@ -29,12 +29,12 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import I64, Emitter, Value, aligned_empty, prefetch
 from gapkernel.cached import cached_property
 from gapkernel.core.tile import DONE, STOP
-from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.near.pairs import count_bits, lowest_bit
-from gapkernel.engines.windows.weighting import Extent, Weighting, position_weight
+from gapkernel.encoding.windows import Source, Windows
+from gapkernel.engines.windows.bits import count_bits, equal_bits, lowest_bit
+from gapkernel.engines.windows.weighting import Extent, Weighting
 from gapkernel.jit import jit
 
-LONGEST, MOST_SYMBOLS = 32, 256  # the comparison is unrolled over a window's positions, and a symbol is a byte
+LONGEST, MOST_SYMBOLS = 32, 256  # a key's positions are the bits of a word, and a symbol is a byte
 MOST_KEYS, MOST_CHOICES = 64, 2**18  # in a covering; and keys times choices of mismatches, in the search for one
 MOST_BUCKETS = 2**22  # of one key; more would take longer to clear than they save
 SEARCH_STEPS = 300  # they take about 10 ms, and find the shortest coverings that are known for the default kernels
@@ -52,30 +52,14 @@ class Key(NamedTuple):
     earlier: np.ndarray  # for each earlier key, which of `outside` it holds; short rows repeat their entries
 
 
-class Side(NamedTuple):
-    """The rows or the columns of a block."""
-
-    items: Sequences
-    symbol_of: np.ndarray  # for each of their codes, a number below `symbols`, or ABSENT if its windows do not count
-    indices: np.ndarray
-
-
-class Text(NamedTuple):
-    """Some items, end to end."""
-
-    symbols: np.ndarray  # uint8
-    weights: np.ndarray  # uint8: the position weight of the window that starts here, or 0 if none does
-    offsets: np.ndarray
-    buckets: np.ndarray  # that window's bucket under the present key, or a negative number
-
-
 class Index(NamedTuple):
-    """The windows of a `Text`, sorted by bucket. An entry is a place in that order. A bucket's items ascend."""
+    """The windows of the columns, sorted by bucket. An entry is a place in that order. A bucket's items ascend."""
 
     starts: np.ndarray  # by bucket, its first entry
     ends: np.ndarray
-    places: np.ndarray  # by entry, the window's position in the text
-    owners: np.ndarray  # by entry, its item
+    places: np.ndarray  # by entry, the window's position
+    owners: np.ndarray  # by entry, its column
+    weights: np.ndarray  # by entry, its position weight. It is empty if they are all 1
     planes: np.ndarray  # by [position outside the key, symbol, entry // 64], a bit for each entry
 
 
@@ -89,6 +73,13 @@ class Hits(NamedTuple):
     links: np.ndarray  # by word, the next in its list
     counts: np.ndarray  # by [distance, column]
 
+    @staticmethod
+    def empty(levels: int, columns: int) -> Hits:
+        masks = aligned_empty(levels * QUEUE * WORDS, np.uint64).reshape(levels, -1)
+        origins, waiting = np.empty((levels, QUEUE), np.uint64), np.zeros(levels, np.int64)
+        heads, links = np.full(65, END, np.uint32), np.empty(QUEUE * WORDS, np.uint32)
+        return Hits(masks, origins, waiting, heads, links, np.zeros((levels, columns), np.int64))
+
 
 @dataclass(frozen=True, eq=False)
 class Covering:
@@ -99,7 +90,6 @@ class Covering:
     symbols: int
     size: int
     chances: np.ndarray  # by distance, the share of all pairs of windows
-    room: int  # the bytes that the index may take, unless one item needs more
 
     @property
     def levels(self) -> int:
@@ -117,22 +107,20 @@ class Covering:
 
     @property
     def position_bytes(self) -> int:
-        """For each position of the columns: itself and one of the rows in a `Text`, and its entry in the `Index`."""
+        """For each position: its symbol, weight and bucket in the rows and in the columns, and its entry."""
         return 20 + (self.weighting.length - self.size) * self.symbols // 8
 
-    def bytes(self, longest: int, total: int) -> int:
-        """The working memory of a block, if the longest item and the larger side have these sizes."""
-        positions = max(min(self.strands * total, self.room // self.position_bytes), self.strands * longest)
+    def bytes(self, positions: int) -> int:
+        """The working memory for rows and columns that each have so many positions."""
         columns = min(positions // self.weighting.length, WIDEST)
         hits = 8 * (self.levels * ((WORDS + 1) * QUEUE + columns) + WORDS * QUEUE) + 64 * columns
         return (positions + 4 * BITS) * self.position_bytes + 8 * self.symbols**self.size + hits
 
-    def pair_seconds(self, rows: Extent, columns: Extent, band: int) -> float:
-        """The mean time for a pair of a row and a column, in blocks of at most `band` items a side."""
+    def pair_seconds(self, rows: Extent, columns: Extent) -> float:
+        """The mean time for a pair of a row and a column, in a block of these sides."""
         length, outside = self.weighting.length, self.weighting.length - self.size
         left, right = rows.windows, columns.windows
-        most = self.room / self.position_bytes / self.strands
-        height, width = (min(side.items, max(most / (side.windows + length), 1), band) for side in (rows, columns))
+        height, width = rows.items, columns.items
         agreeing = sum(chance * comb(length - d, self.size) for d, chance in enumerate(self.chances.tolist()))
         pairs, lookups = self.strands * left * right, left / width
         candidates = pairs * agreeing / comb(length, self.size)
@@ -143,59 +131,28 @@ class Covering:
         hits = pairs * float(self.chances[: self.levels].sum()) * COSTS.covering_hit
         return self.keys * (comparing + lookups * COSTS.covering_lookup + sorting + starting) + hits
 
-    def values(self, rows: Side, columns: Side, triangle: bool, control: np.ndarray) -> np.ndarray:
-        """The sum for each pair, over the row's first strand and all the column's."""
-        out, weights = np.zeros((len(rows.indices), len(columns.indices))), self.weighting.weights[0]
-        keys = covering(self.weighting.length, self.levels - 1, self.size)
-        add_rows = _compiled(len(keys[0].outside), self.levels, keys[0].earlier.shape[1])
-        parts = [(i, j) for i, j in product(*map(self._parts, (rows, columns))) if not triangle or j.start <= i.start]
-        for done, (i, j) in enumerate(parts):
-            left, right = self._text(rows, i, 1), self._text(columns, j, self.strands)
-            index, hits = self._index(right), self._hits(j.stop - j.start)
-            by_entry = np.empty(len(index.owners), np.uint8) if self.weighting.center else None
-            for taken, key in enumerate(keys):
-                if control[STOP]:
-                    return out
-                control[DONE] = (done + taken / len(keys)) / len(parts)
-                for text in left, right:
-                    _find_buckets(text, key.inside, self.symbols)
-                _sort(right, key.outside, index, by_entry)
-                sums = out[i], j.start
-                add_rows(left, right, key, index, by_entry, triangle and i == j, hits, weights, control, *sums)
-            del left, right, text, index, hits, by_entry  # before the next ones are made
+    def values(self, rows: Source, columns: Source, triangle: bool, control: np.ndarray, share: float) -> np.ndarray:
+        """The sum for each pair, over the row's first strand and all the column's. They are this `share` of a tile."""
+        left, right = rows.windows(1), columns.windows(self.strands)
+        row_buckets, buckets = (np.empty(len(side.weights), np.int32) for side in (left, right))
+        out, index = np.zeros((len(rows.sizes), len(columns.sizes))), self._empty_index(len(buckets))
+        keys, weights = covering(self.weighting.length, self.levels - 1, self.size), self.weighting.weights[0]
+        hits, add_rows = Hits.empty(self.levels, out.shape[1]), _compiled(len(index.planes), self.levels)
+        for key in (key for key in keys if not control[STOP]):
+            _find_buckets(left, key.inside, self.symbols, row_buckets)
+            _find_buckets(right, key.inside, self.symbols, buckets)
+            _sort(right, buckets, key.outside, np.zeros(4 * BITS, np.uint8), index)
+            add_rows(left, right, row_buckets, buckets, key, index, triangle, hits, weights, control, out)
+            control[DONE] += share / len(keys)
         return out
 
-    def _parts(self, side: Side) -> list[slice]:
-        """Runs of items whose index fits its room."""
-        ends, first, parts = self.strands * side.items.sizes[side.indices].cumsum(), 0, []
-        while first < len(ends):
-            limit = (ends[first - 1] if first else 0) + self.room // self.position_bytes
-            stop = min(max(int(ends.searchsorted(limit, "right")), first + 1), first + WIDEST)
-            parts.append(slice(first, stop))
-            first = stop
-        return parts
-
-    def _text(self, side: Side, part: slice, strands: int) -> Text:
-        sizes, length = side.items.sizes[side.indices[part]], self.weighting.length
-        offsets = np.append(0, (strands * sizes).cumsum())
-        symbols, weights = np.zeros(offsets[-1] + length, np.uint8), np.zeros(offsets[-1], np.uint8)
-        text = Text(symbols, weights, offsets, np.empty(offsets[-1], np.int32))
-        profile = self.weighting.position_weights(int(sizes.max()))
-        _copy(side.items.codes, side.items.offsets[side.indices[part]], side.symbol_of, length, strands, profile, text)
-        return text
-
-    def _index(self, text: Text) -> Index:
+    def _empty_index(self, entries: int) -> Index:
         # A vector may overhang the last entry. Planes are an odd number of cache lines apart, to use all the cache.
-        words, outside = len(text.buckets) // 64 + WORDS + 8 | 8, self.weighting.length - self.size
+        shape = self.weighting.length - self.size, self.symbols, (entries // 64 + WORDS + 8 | 8) & -8
         starts, ends = np.empty((2, self.symbols**self.size), np.uint32)
-        places, owners = np.empty(len(text.buckets), np.uint32), np.empty(len(text.buckets), np.uint16)
-        return Index(starts, ends, places, owners, np.empty((outside, self.symbols, words & -8), np.uint64))
-
-    def _hits(self, columns: int) -> Hits:
-        masks = aligned_empty(self.levels * QUEUE * WORDS, np.uint64).reshape(self.levels, -1)
-        origins, waiting = np.empty((self.levels, QUEUE), np.uint64), np.zeros(self.levels, np.int64)
-        heads, links = np.full(65, END, np.uint32), np.empty(QUEUE * WORDS, np.uint32)
-        return Hits(masks, origins, waiting, heads, links, np.zeros((self.levels, columns)))
+        places, owners = np.empty(entries, np.uint32), np.empty(entries, np.uint16)
+        weights = np.empty(entries if self.weighting.center else 0, np.uint8)
+        return Index(starts, ends, places, owners, weights, np.empty(shape, np.uint64))
 
 
 @lru_cache(64)
@@ -240,99 +197,80 @@ def _search(span: int, reach: int, size: int) -> list[frozenset[int]]:
 
 
 @jit(_nrt=False)
-def _copy(codes, starts, symbol_of, length, strands, profile, text):  # type: ignore[no-untyped-def]
-    """Fill in the text with the items at `starts`. With two strands, each is followed by its reverse complement."""
-    for item, start in enumerate(starts):
-        first, stop = text.offsets[item : item + 2]
-        symbols, weights, size, run = text.symbols[first:stop], text.weights[first:stop], (stop - first) // strands, 0
-        for at in range(size):
-            symbol = symbol_of[codes[start + at]]
-            symbols[at], run = max(symbol, 0), 0 if symbol == ABSENT else run + 1
-            if strands == 2:
-                symbols[2 * size - 1 - at] = 3 - symbols[at]
-            if run >= length:
-                weights[at + 1 - length] = weight = position_weight(profile, at + 1 - length, size + 1 - length)
-                if strands == 2:
-                    weights[2 * size - 1 - at] = weight
-
-
-@jit(_nrt=False)
-def _find_buckets(text: Text, inside: np.ndarray, symbols: int) -> None:
-    """A bucket's number has the key's symbols as its digits. It stays negative if it starts so."""
-    buckets = text.buckets
+def _find_buckets(windows: Windows, inside: np.ndarray, symbols: int, buckets: np.ndarray) -> None:
+    """For each window, the number whose digits are its symbols at the key. It is negative for a weight of 0."""
     for at in range(len(buckets)):
-        buckets[at] = -(text.weights[at] == 0)
+        buckets[at] = -(windows.weights[at] == 0)
     for position in inside:
-        digits = text.symbols[position:]
+        digits = windows.symbols[position:]
         for at in range(len(buckets)):
             buckets[at] = buckets[at] * symbols + digits[at]
 
 
-@jit
-def _sort(text: Text, outside: np.ndarray, index: Index, weights: np.ndarray | None) -> None:
-    """Fill in the index by a counting sort, and `weights` with each entry's position weight."""
-    (starts, ends, places, owners, planes), buckets, total = index, text.buckets, 0
+@jit(_nrt=False)
+def _sort(windows: Windows, buckets: np.ndarray, outside: np.ndarray, gathered: np.ndarray, index: Index) -> None:
+    """Fill in the index by a counting sort. The entries' symbols are `gathered` a few at a time to make the planes."""
+    (starts, ends, places, owners, weights, planes), total = index, 0
     ends.fill(0)
     for at in range(len(buckets)):
         if buckets[at] >= 0:
             ends[np.uint32(buckets[at])] += 1
     for bucket in range(len(ends)):
         total, starts[bucket], ends[bucket] = total + ends[bucket], total, total
-    for item in range(len(text.offsets) - 1):
-        for at in range(np.uint64(text.offsets[item]), np.uint64(text.offsets[item + 1])):
+    for item in range(len(windows.offsets) - 1):
+        for at in range(np.uint64(windows.offsets[item]), np.uint64(windows.offsets[item + 1])):
             if buckets[at] >= 0:
                 entry = ends[np.uint32(buckets[at])]
                 places[entry], owners[entry], ends[np.uint32(buckets[at])] = at, item, entry + 1
-                if weights is not None:
-                    weights[entry] = text.weights[at]
-    gathered = np.zeros(4 * BITS, np.uint8)
+                if len(weights):
+                    weights[entry] = windows.weights[at]
     for first in range(0, total, len(gathered)):
         some = places[first : min(first + len(gathered), total)]
         for k in range(len(outside)):
-            symbols = text.symbols[outside[k] :]
+            symbols = windows.symbols[outside[k] :]
             for at in range(len(some)):
                 gathered[at] = symbols[some[at]]
             for symbol in range(planes.shape[1]):
                 plane = planes[k, symbol, first // 64 :]
                 for word in range(len(some) + 63 >> 6):
-                    plane[word] = _equal_bits(gathered, 64 * word, symbol)
+                    plane[word] = equal_bits(gathered, 64 * word, symbol)
 
 
 @cache
-def _compiled(outside: int, levels: int, width: int) -> Any:
-    @jit(variant=f"{outside}_{levels}_{width}", _nrt=False)
-    def add_rows(rows, columns, key, index, by_entry, triangle, hits, weights, control, out, first_column):  # type: ignore[no-untyped-def]
+def _compiled(outside: int, levels: int) -> Any:
+    @jit(variant=f"{outside}_{levels}", _nrt=False)
+    def add_rows(rows, columns, buckets, column_buckets, key, index, triangle, hits, weights, control, out):  # type: ignore[no-untyped-def]
         """Add the pairs that this key is the first to find."""
-        starts, ends, planes, last = index.starts, index.ends, index.planes, np.uint64(len(rows.buckets) - 1)
+        starts, ends, planes, last = index.starts, index.ends, index.planes, np.uint64(len(buckets) - 1)
         arrays = planes, rows.symbols, key.outside, key.earlier, BELOW, hits.masks, hits.origins, hits.waiting
         for emptied in range(len(ends) if triangle else 0):  # a triangle's buckets take in each column with its row
             ends[emptied] = starts[emptied]
         for row in range(len(out)):
             for at in range(columns.offsets[row], columns.offsets[row + 1]) if triangle else range(0):
-                if columns.buckets[at] >= 0:
-                    ends[columns.buckets[at]] += 1
+                if column_buckets[at] >= 0:
+                    ends[column_buckets[at]] += 1
             queued = 0
             for at in range(np.uint64(rows.offsets[row]), np.uint64(rows.offsets[row + 1])):
-                if rows.buckets[at] < 0:
+                if buckets[at] < 0:
                     continue
                 later = min(at + np.uint64(AHEAD), last)
-                word = starts[np.uint32(max(rows.buckets[later], 0))] >> 6
+                word = starts[np.uint32(max(buckets[later], 0))] >> 6
                 for k in range(outside if len(starts) > 1 else 0):
                     plane = k * planes.shape[1] + rows.symbols[later + np.uint64(key.outside[k])]
                     prefetch(planes, plane * planes.shape[2] + word)
                     prefetch(planes, plane * planes.shape[2] + word + 2 * WORDS - 1)
-                bucket, weight = np.uint32(rows.buckets[at]), np.int64(rows.weights[at]) << 32
+                bucket, weight = np.uint32(buckets[at]), np.int64(rows.weights[at]) << 32
                 start, end = np.int64(starts[bucket]), np.int64(ends[bucket])
                 for entry in range(start & -8, end if start < end else 0, BITS):  # a vector starts at a whole byte
                     place = np.int64(at), entry, max(start - entry, 0), min(end - entry, BITS), weight
-                    _compare(outside, levels, width, arrays, place)
+                    _compare(outside, levels, arrays, place)
                     queued += 1
                     if queued == QUEUE:
-                        queued = _count(hits, index.owners, by_entry)
+                        queued = _count(hits, index.owners, index.weights)
                         if stopped(control):
                             return
-            _count(hits, index.owners, by_entry)
-            sums = out[row, first_column:]
+            _count(hits, index.owners, index.weights)
+            sums = out[row]
             for distance in range(levels):
                 counts, factor = hits.counts[distance], weights[distance]
                 for column in range(row + 1 if triangle else len(counts)):
@@ -343,7 +281,7 @@ def _compiled(outside: int, levels: int, width: int) -> Any:
 
 
 @jit(_nrt=False)
-def _count(hits: Hits, owners: np.ndarray, weights: np.ndarray | None) -> int:
+def _count(hits: Hits, owners: np.ndarray, weights: np.ndarray) -> int:
     """Empty the queue into the counts.
 
     The words are first linked into lists by their number of hits. The loop over a word's hits then takes as many turns
@@ -363,46 +301,48 @@ def _count(hits: Hits, owners: np.ndarray, weights: np.ndarray | None) -> int:
                 first, weight = np.uint32(origin) + word % np.uint64(WORDS) * np.uint64(64), np.int64(origin) >> 32
                 for _ in range(found):
                     entry = first + np.uint64(lowest_bit(mask))
-                    counts[owners[entry]] += 1 if weights is None else weight * weights[entry]
+                    counts[owners[entry]] += weight * weights[entry] if len(weights) else 1
                     mask &= mask - one
                 word = np.uint64(links[word])
     return 0
 
 
 @intrinsic(prefer_literal=True)
-def _compare(_: Any, outside: Any, levels: Any, width: Any, arrays: Any, place: Any) -> Any:
+def _compare(_: Any, outside: Any, levels: Any, arrays: Any, place: Any) -> Any:
     """Compare the row's window `at` with the entries from `entry + low` to `entry + high`, and queue the hits."""
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
         planes, text, positions, earlier, below, masks, origins, waiting = (
             context.make_array(kind)(context, builder, array)
-            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[3]), strict=True)
+            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[2]), strict=True)
         )
-        at, entry, low, high, weight = cgutils.unpack_tuple(builder, args[4])
+        at, entry, low, high, weight = cgutils.unpack_tuple(builder, args[3])
         emit, (_, symbols, words) = Emitter(builder, WORDS), cgutils.unpack_tuple(builder, planes.shape)
         none, every = emit.constant(I64, 0), emit.constant(I64, -1)
         first_byte = emit.at(builder.bitcast(planes.data, cgutils.voidptr_t), builder.lshr(entry, I64(3)))
 
-        # within[d] has the entries with at most d mismatches so far.
-        equal, within = (
-            cgutils.alloca_once(builder, none.type, outside.literal_value + 1),
-            [every] * levels.literal_value,
-        )
+        # equal[k] has the entries that agree at the k-th position outside the key, and within[d] those that have at
+        # most d mismatches so far.
+        equal = cgutils.alloca_once(builder, none.type, LONGEST)
+        within = [emit.variable(every) for _ in range(levels.literal_value)]
         for k in range(outside.literal_value):
             symbol = builder.load(emit.at(text.data, at, builder.load(emit.at(positions.data, k))))
             plane = emit.at(first_byte, (emit.index((k, symbols), builder.zext(symbol, I64)), words, 8))
             builder.store(same := emit.load(builder.bitcast(plane, I64.as_pointer())), emit.at(equal, k))
-            within = [
-                builder.or_(builder.and_(now, same), fewer) for now, fewer in zip(within, [none, *within], strict=False)
-            ]
+            for variable, (fewer, now) in zip(within, pairwise([none, *map(builder.load, within)]), strict=True):
+                builder.store(builder.or_(builder.and_(now, same), fewer), variable)
 
+        # An entry is fresh if it is in the bucket and agrees on no earlier key.
         fresh = emit.variable(builder.xor(*(emit.load(emit.at(below.data, (count, WORDS))) for count in (low, high))))
-        with emit.loop(builder.extract_value(earlier.shape, 0)) as other:
-            held = (emit.at(earlier.data, (other, width.literal_value), k) for k in range(width.literal_value))
-            agree = reduce(builder.and_, (builder.load(emit.at(equal, builder.load(k))) for k in held), every)
-            builder.store(builder.and_(builder.load(fresh), builder.not_(agree)), fresh)
+        keys, width = cgutils.unpack_tuple(builder, earlier.shape)
+        with emit.loop(keys) as other:
+            agree = emit.variable(every)
+            with emit.loop(width) as k:
+                same = builder.load(emit.at(equal, builder.load(emit.at(earlier.data, (other, width), k))))
+                builder.store(builder.and_(builder.load(agree), same), agree)
+            builder.store(builder.and_(builder.load(fresh), builder.not_(builder.load(agree))), fresh)
 
-        for distance, (now, fewer) in enumerate(zip(within, [none, *within], strict=False)):
+        for distance, (fewer, now) in enumerate(pairwise([none, *map(builder.load, within)])):
             found, count = builder.and_(builder.xor(now, fewer), builder.load(fresh)), emit.at(waiting.data, distance)
             slot = emit.index(used := builder.load(count), distance * QUEUE)
             emit.store(found, emit.at(masks.data, (slot, WORDS)))
@@ -411,17 +351,4 @@ def _compare(_: Any, outside: Any, levels: Any, width: Any, arrays: Any, place: 
             builder.store(builder.add(used, builder.zext(some, I64)), count)
         return context.get_dummy_value()
 
-    return types.void(outside, levels, width, arrays, place), codegen
-
-
-@intrinsic
-def _equal_bits(_: Any, symbols: Any, first: Any, symbol: Any) -> Any:
-    """A bit for each of the 64 bytes from `first` that is this symbol."""
-
-    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
-        emit = Emitter(builder, 64)
-        some = emit.load(emit.at(context.make_array(symbols)(context, builder, args[0]).data, args[1]))
-        wanted = emit.splat(builder.trunc(args[2], some.type.element))
-        return builder.bitcast(builder.icmp_unsigned("==", some, wanted), I64)
-
-    return types.uint64(symbols, types.int64, types.int64), codegen
+    return types.void(outside, levels, arrays, place), codegen

@@ -14,6 +14,7 @@ saturate, at two instructions a vector. Only a burst that saturates is taken aga
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, reduce
@@ -30,13 +31,10 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
 from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value, call
 from gapkernel.core.tile import DONE
-from gapkernel.encoding.sequences import ABSENT
-from gapkernel.encoding.windows import Chosen
+from gapkernel.encoding.windows import Source
 from gapkernel.engines.windows.weighting import Extent, Weighting
 from gapkernel.jit import jit
 
-# Each row is compared with every column, with those up to its own place, or with the one at its own place alone.
-RECTANGLE, TRIANGLE, DIAGONAL = range(3)
 STEPS = 255  # the most pairs on a diagonal that one sweep takes, so that a byte can count them
 ARC = 256  # the diagonals that one table serves
 TABLE = 16  # the entries of a table of bytes that AVX2 looks up; they are given once for each half of a vector
@@ -70,9 +68,11 @@ class Sweeps:
     factors: np.ndarray
     tables: np.ndarray  # with `lookup`, a row for each byte of the weights, and one with the weights capped at 255
 
+    position_bytes = 12  # a row's symbol and weight, and those of a column with its run
+
     @staticmethod
-    def of(weighting: Weighting, strands: int, symbols: int) -> Sweeps:
-        return Sweeps._on(emitter.host(), weighting, strands, symbols)
+    def of(weighting: Weighting, source: Source) -> Sweeps:
+        return Sweeps._on(emitter.host(), weighting, source.strands, source.symbols)
 
     @staticmethod
     @lru_cache(64)
@@ -88,81 +88,90 @@ class Sweeps:
         lanes, no_tables = machine.lanes(lane_type), np.zeros((0, 0), lane_type)
         return Sweeps(length, strands, symbols, lane_type, lanes, levels, False, weights, no_tables)
 
-    def seconds(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A factor for each of these sizes as a row, and one as a column. Their product is the time of a pair."""
-        ring = self.strands * sizes
-        vectors, windows = np.ceil(ring / self.lanes), np.maximum(sizes - (self.length - 1), 0)
-        step = COSTS.window_many_symbols * (self.symbols >= FEW)
+    @property
+    def changes_shape(self) -> tuple[int, int, int]:
+        """The table has one row for the symbols that an arc lacks, and one for each that it holds, or for each pair."""
+        width = ARC + STEPS + self.length
+        return max(min(self.symbols, width) + 1, FEW * (FEW + 1)), 2, width
+
+    def bytes(self, positions: int) -> int:
+        """The working memory for rows and columns that each have so many positions."""
+        return positions * self.position_bytes + 2 * math.prod(self.changes_shape) + 8 * self.symbols
+
+    def pair_seconds(self, rows: Extent, columns: Extent) -> Any:
+        """The mean time for a pair of a row and a column, in a block of these sides."""
+        ring = self.strands * (rows.windows + self.length - 1)
+        vectors, step = np.ceil(ring / self.lanes), COSTS.window_many_symbols * (self.symbols >= FEW)
         if self.lookup:  # the vectors of an arc share each step's look-ups
             across = vectors * (step + COSTS.window_lookup) + np.ceil(ring / LOOKUP_ARC) * COSTS.window_arc
         else:
             passes = -(-len(self.factors) // self.levels)
             across = vectors * (step + COSTS.window_step + COSTS.window_level * self.levels) * passes
-        steps = windows + np.ceil(windows / STEPS) * (SWEEP_OVERHEAD + self.length / 2)
-        return across * (windows > 0), steps
+        steps = columns.windows + np.ceil(columns.windows / STEPS) * (SWEEP_OVERHEAD + self.length / 2)
+        return across * steps + ring * COSTS.window_tabulate / columns.items
 
-    def pair_seconds(self, rows: Extent, columns: Extent, band: int) -> float:
-        """The mean time for a pair of a row and a column, in blocks of at most `band` items a side."""
-        sizes = np.array([rows.windows, columns.windows]) + (self.length - 1)
-        (across, _), (_, steps) = self.seconds(sizes)
-        return float(across * steps + self.strands * sizes[0] * COSTS.window_tabulate / min(columns.items, band))
-
-    def values(self, rows: Chosen, columns: Chosen, shape: int, control: np.ndarray) -> np.ndarray:
-        """The sum for each pair, over all the row's strands and the column's first. DIAGONAL gives one column."""
-        symbols, strands = self.symbols, self.strands
-        out = np.zeros((len(rows.items), 1 if shape == DIAGONAL else len(columns.items)))
-        changes = np.empty(changes_shape(self.length, symbols), self.lane_type)
-        counts = np.zeros(len(self.factors) + self.levels, np.int64)
-        work = Workspace(np.zeros(symbols + 1, np.int64), changes, np.empty(ARC, self.lane_type), self.tables, counts)
-        reach = min(columns.sizes.max() // strands, STEPS + self.length)
-        compare = _compiled(self.lanes, self.levels, self.lookup)
-        compare(rows, columns, self.length, strands, reach, self.factors, shape, work, control, out)
+    def values(self, rows: Source, columns: Source, triangle: bool, control: np.ndarray, share: float) -> np.ndarray:
+        """The sum for each pair, over all the row's strands and the column's first. They are this `share` of a tile."""
+        left, right = rows.windows(self.strands), columns.windows(1)
+        changes, starts = np.empty(self.changes_shape, self.lane_type), np.empty(ARC, self.lane_type)
+        counts, out = (
+            np.zeros(len(self.factors) + self.levels, np.int64),
+            np.zeros((len(rows.sizes), len(columns.sizes))),
+        )
+        work = Workspace(right.symbols, np.zeros(self.symbols, np.int64), changes, starts, self.tables, counts)
+        _count_runs(right.weights)
+        longest, compare = (
+            min(columns.sizes.max(), STEPS + self.length),
+            _compiled(self.lanes, self.levels, self.lookup),
+        )
+        compare(left, right, longest, self.factors, triangle, work, control, share / max(len(left.weights), 1), out)
         return out
 
 
 class Workspace(NamedTuple):
     """The arrays of the sweeps on one thread."""
 
-    row_of: np.ndarray  # at code + 1, the offset in `changes` of that symbol's row
+    symbols: np.ndarray  # those of the columns
+    row_of: np.ndarray  # by symbol, the offset of its row in `changes`
     changes: np.ndarray  # by [row, gained or lost, place in the arc]
     starts: np.ndarray  # the distance at which each diagonal of the arc starts
     tables: np.ndarray  # those of `Sweeps`
     counts: np.ndarray  # one for each of its factors, and then the credit of the bursts
 
 
-def changes_shape(length: int, symbols: int) -> tuple[int, int, int]:
-    """The table has one row for the symbols that an arc lacks, and one for each that it holds, or for each pair."""
-    width = ARC + STEPS + length
-    return max(min(symbols, width) + 1, FEW * (FEW + 1)), 2, width
+@jit(_nrt=False)
+def _count_runs(weights: np.ndarray) -> None:
+    """Replace each weight by the number of windows in a row that count from there, up to STEPS."""
+    run = 0
+    for at in range(len(weights) - 1, -1, -1):
+        weights[np.uint64(at)] = run = min(run + 1, STEPS) if weights[np.uint64(at)] else 0
 
 
 @jit(_nrt=False)
-def _tabulate(ring, runs, first, live, places, length, work):  # type: ignore[no-untyped-def]
+def _tabulate(ring, weights, first, live, places, length, work):  # type: ignore[no-untyped-def]
     """Fill in the table of the arc that starts at ring[first], and return whether it has rows for pairs of symbols.
 
-    `row_of[code + 1]` becomes the offset of the symbol's row, and must be 0 before.
+    `row_of[symbol]` becomes the offset of the symbol's row, and must be 0 before. Row 0 serves the absent symbols.
 
     A diagonal starts at the full distance, and a symbol that matches takes 1 off while it is in the window. A penalty
     keeps the distance negative at a window that does not count, and on the diagonals past the `live` ones.
     """
-    row_of, changes, starts = work[:3]
+    row_of, changes, starts = work.row_of, work.changes, work.starts
     penalty, rows, at = length + 1, 1, first
     for k in range(places):
-        barred, at = runs[at] == 0, at + 1 if at + 1 < len(ring) else 0
-        changes[0, 0, k], changes[0, 1, k] = 0, penalty * (np.int64(barred) - (runs[at] == 0))
+        barred, at = weights[at] == 0, at + 1 if at + 1 < len(ring) else 0
+        changes[0, 0, k], changes[0, 1, k] = 0, penalty * (np.int64(barred) - (weights[at] == 0))
         if k < ARC:
             starts[k] = length - penalty * (np.int64(barred) + (k >= live))
     at = first
     for k in range(places):
-        code, at = ring[at], at + 1 if at + 1 < len(ring) else 0
-        if code == ABSENT:
-            continue
-        if row_of[code + 1] == 0:
+        symbol, at = ring[at], at + 1 if at + 1 < len(ring) else 0
+        if row_of[symbol] == 0:
             for place in range(places):
                 changes[rows, 0, place], changes[rows, 1, place] = 0, changes[0, 1, place]
-            row_of[code + 1], rows = rows * changes[0].size, rows + 1
-        changes.flat[row_of[code + 1] + k] -= 1
-        changes.flat[row_of[code + 1] + changes.shape[2] + k] += 1
+            row_of[symbol], rows = rows * changes[0].size, rows + 1
+        changes.flat[row_of[symbol] + k] -= 1
+        changes.flat[row_of[symbol] + changes.shape[2] + k] += 1
     for gained in range(rows if rows <= FEW else 0):
         for lost in range(rows):
             both, gain, loss = changes[FEW * (1 + gained) + lost, 0], changes[gained, 0, length:], changes[lost, 1]
@@ -176,48 +185,47 @@ def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
     (wide, middle, narrow), most = ABREAST, LOOKUP_ARC if lookup else ARC
 
     @jit(variant=f"{lanes}_{levels}_{lookup}", _nrt=False)
-    def compare(row_side, column_side, length, strands, reach, factors, shape, work, control, out):  # type: ignore[no-untyped-def]
-        (row_codes, row_offsets, row_runs, rows), (codes, offsets, runs, columns) = row_side, column_side
-        row_of, changes, starts, tables, counts = work
-        arrays, width = (codes, row_of, changes, starts, tables, counts), changes.shape[2]
-        for i in range(len(rows)):
-            origin, end = row_offsets[rows[i]], row_offsets[rows[i] + 1]
-            ring, ring_runs = row_codes[origin:end], row_runs[origin:end]
+    def compare(rows, columns, longest, factors, triangle, work, control, share, out):  # type: ignore[no-untyped-def]
+        """The weights of the columns hold their runs, and a sweep reads at most `longest` of their symbols."""
+        length, width, counts = rows.length, work.changes.shape[2], work.counts
+        for i in range(len(out)):
+            origin, end = rows.offsets[i], rows.offsets[i + 1]
+            ring = rows.symbols[origin:end]
             for arc in range(0, len(ring) * (len(ring) >= length), most):
-                control[DONE], live = (i + arc / len(ring)) / len(rows), min(len(ring) - arc, most)
-                places = (most if lookup and live > lanes else live + -live % lanes) + reach
-                paired = _tabulate(ring, ring_runs, arc, live, places, length, work)
-                for j in range(i if shape == DIAGONAL else 0, len(columns) if shape == RECTANGLE else i + 1):
-                    at = offsets[columns[j]]
-                    last = at + (offsets[columns[j] + 1] - at >> strands - 1) - length
-                    while at <= last:
+                live = min(len(ring) - arc, most)
+                places = (most if lookup and live > lanes else live + -live % lanes) + longest
+                paired = _tabulate(ring, rows.weights[origin:end], arc, live, places, length, work)
+                for j in range(i + 1 if triangle else out.shape[1]):
+                    at = columns.offsets[j]
+                    while at <= columns.offsets[j + 1] - length:
                         if stopped(control):
                             return
-                        steps = min(runs[at], STEPS)
+                        steps = min(columns.weights[at], columns.offsets[j + 1] - at)
                         for first in range(0, live if steps else 0, most if lookup else lanes):
                             for k in range(0, len(factors), levels):
                                 place = at, first, steps, length, width, paired, k
                                 if not lookup or live <= lanes:
-                                    sweep(lanes, 1, levels, lookup, arrays, place)
+                                    sweep(lanes, 1, levels, lookup, work, place)
                                 elif live <= narrow * lanes:
-                                    sweep(lanes, narrow, levels, lookup, arrays, place)
+                                    sweep(lanes, narrow, levels, lookup, work, place)
                                 elif live <= middle * lanes:
-                                    sweep(lanes, middle, levels, lookup, arrays, place)
+                                    sweep(lanes, middle, levels, lookup, work, place)
                                 else:
-                                    sweep(lanes, wide, levels, lookup, arrays, place)
+                                    sweep(lanes, wide, levels, lookup, work, place)
                         at += max(steps, 1)
                     for k in range(len(factors)):
-                        out[i, 0 if shape == DIAGONAL else j] += factors[k] * counts[k]
+                        out[i, j] += factors[k] * counts[k]
                         counts[k] = 0
                 for k in range(min(places, len(ring))):
-                    row_of[ring[(arc + k) % len(ring)] + 1] = 0
+                    work.row_of[ring[(arc + k) % len(ring)]] = 0
+                control[DONE] += share * live
 
     return compare
 
 
 @intrinsic(prefer_literal=True)
 def sweep(_: Any, lanes: Any, vectors: Any, levels: Any, lookup: Any, arrays: Any, numbers: Any) -> Any:
-    """`_emit_sweep`, for compiled code. Its arrays come as one tuple, and its numbers as another."""
+    """`_emit_sweep`, for compiled code. Its arrays come as a `Workspace`, and its numbers as a tuple."""
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         pointers = (
@@ -233,10 +241,10 @@ def sweep(_: Any, lanes: Any, vectors: Any, levels: Any, lookup: Any, arrays: An
 
 def _emit_sweep(
     emit: Emitter, vectors: int, levels: int, lookup: bool,
-    codes: Value, row_of: Value, changes: Value, starts: Value, tables: Value, counts: Value,
+    symbols: Value, row_of: Value, changes: Value, starts: Value, tables: Value, counts: Value,
     at: Value, first: Value, steps: Value, length: Value, width: Value, paired: Value, least: Value,
 ) -> None:  # fmt: skip
-    """Take `steps` pairs from each diagonal that starts at codes[at] and at the places from `first` in `changes`.
+    """Take `steps` pairs from each diagonal that starts at symbols[at] and at the places from `first` in `changes`.
 
     For each of the `levels`, add to counts[least + level] the number of pairs at that distance or, with `lookup`, the
     sum of their entries in that row of `tables`. A row of `changes` holds `width` cells for a symbol gained, and then
@@ -253,8 +261,7 @@ def _emit_sweep(
         builder.store(builder.add(builder.load(variable), value), variable)
 
     def row(*position: Value) -> Value:
-        code = builder.sext(builder.load(emit.at(codes, at, *position)), I64)
-        return builder.load(emit.at(row_of, code, 1))
+        return builder.load(emit.at(row_of, builder.zext(builder.load(emit.at(symbols, at, *position)), I64)))
 
     def change(*place: Any) -> None:
         for k, distance in enumerate(distances):

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from gapkernel.backends import growth
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.growth import PLACE_BYTES, TEXT_BYTES
-from gapkernel.backends.listing.patterns import WindowLister
+from gapkernel.backends.listing.lister import WindowLister
 from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.backends.planner import features_may_gain, quickest
 from gapkernel.backends.shared_features import SharedFeatures
@@ -18,27 +18,28 @@ from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
-from gapkernel.core.tile import Band, Tile
+from gapkernel.core.threads import batches
+from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.encoding.windows import Windows, base_codes
-from gapkernel.engines.windows.covering import LONGEST, MOST_SYMBOLS, WIDEST, Covering, Side
-from gapkernel.engines.windows.diagonals import RECTANGLE, TRIANGLE, Sweeps, changes_shape
+from gapkernel.encoding.windows import Source, alphabet_of
+from gapkernel.engines.windows.covering import LONGEST, MOST_SYMBOLS, WIDEST, Covering
+from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, pattern_weights, window_features, window_side
-from gapkernel.engines.windows.near.pairs import Workspace
 from gapkernel.engines.windows.neighborhoods import Gaps
-from gapkernel.engines.windows.own_values import OwnValues
+from gapkernel.engines.windows.own_values import BATCH, OwnValues
 from gapkernel.engines.windows.table.feature_map import TableMap
-from gapkernel.engines.windows.table.layout import MOST_TABLE_LENGTH
+from gapkernel.engines.windows.table.layout import has_table
 from gapkernel.engines.windows.weighting import Extent, Weighting
 from gapkernel.numerics.wide import Wide
 
-WINDOW_BYTES = 32  # for each symbol of each strand, while its windows are found
 LEAST_PAIRS = 2**27  # of windows; fewer take a few milliseconds, and would not repay the search for a covering
 LEAST_SIDE = 2**11  # symbols; fewer would not repay sorting the other side, nor fill the buckets themselves
 SAMPLES = 2**14  # the pairs of windows whose distances stand for all the others'
-INDEX_BYTES = 2**24  # the most that one block's index takes; a larger one would gain little
+INDEX_BYTES = 2**24  # the most that the windows of a block take at a time; a larger index would gain little
 LEAST_POSITIONS, MOST_ITEMS = 2**17, 1024  # in a band that is sorted, which costs less for each pair the wider it is
+
+Method = Sweeps | Covering
 
 
 def windows_engine(
@@ -55,7 +56,7 @@ def windows_map(
     weighting: Weighting, alphabet: Alphabet | None, items: Sequences, options: Options
 ) -> FeatureMap | None:
     """The table for DNA, and otherwise sparse rows with a feature for each window and pattern of open positions."""
-    if weighting.length <= MOST_TABLE_LENGTH and base_codes(items, alphabet) is not None:
+    if has_table(weighting.length, len(alphabet_of(alphabet, items).symbols)):
         return TableMap(weighting, alphabet, items, options)
     if not (patterns := pattern_weights(weighting)):
         return None
@@ -72,7 +73,7 @@ class SharedWindows(SharedFeatures):
         super().__init__(direct, window_features(direct.weighting, direct.strands))
 
     def side(self, items: Sequences) -> growth.Side:
-        return window_side(Windows.of(items, self.window, self.direct.alphabet, self.columns))
+        return window_side(Source.of(items, self.window, self.direct.symbols))
 
 
 class WindowPairs(Engine):
@@ -91,116 +92,113 @@ class WindowPairs(Engine):
     ) -> None:
         super().__init__(rows, columns, options)
         self.weighting, self.alphabet, self.length = weighting, alphabet, weighting.length
-        self.strands = 2 if alphabet is not None and alphabet.stranded else 1
-        self.empty = min(rows.longest, columns.longest) < self.length
-        shared = WINDOW_BYTES * self.strands * (rows.total + columns.total * (not self.symmetric))
-        symbols, longest = max(map(self.symbols, (rows, columns))), self.strands * max(rows.longest, columns.longest)
-        table = 2 * math.prod(changes_shape(self.length, symbols)) + 8 * symbols
-        grown = (TEXT_BYTES + PLACE_BYTES + 24) * longest
-        scratch = max(grown + table + 2**12, Workspace.bytes(longest) * (symbols <= 4))
-        self.hints = Hints(
-            shared_bytes=0 if weighting.center else shared, scratch_bytes=scratch, definite=weighting.definite
-        )
+        self.symbols = alphabet_of(alphabet, columns, rows)
+        self.strands, self.room = 1 + self.symbols.stranded, min(INDEX_BYTES, (options.max_memory or math.inf) / 8)
+        self.empty, longest = min(rows.longest, columns.longest) < self.length, max(rows.longest, columns.longest)
         self.methods = [] if self.empty else self._methods()  # the last is the quickest for the whole matrix
-        if self.methods and isinstance(covering := self.methods[-1], Covering):
-            scratch = max(scratch, *(self._bytes(method) for method in self.methods if isinstance(method, Covering)))
-            least = self._band(covering) if covering.size else 1
-            self.hints = self.hints.but(least_items=least, most_items=max(least, 512), scratch_bytes=scratch)
+        norms = self.strands * max(
+            (TEXT_BYTES + PLACE_BYTES + 24) * longest, 5 * min(BATCH, rows.total + columns.total)
+        )
+        scratch = max([norms + 2**15, *map(self._bytes, self.methods)])
+        least = self._band(self.methods[-1]) if len(self.methods) > 1 else 1
+        self.hints = Hints(
+            least_items=least, most_items=max(least, 512), scratch_bytes=scratch, definite=weighting.definite
+        )
 
     @cached_property
     def seconds(self) -> float:
         if self.empty:
             return self.pairs * COSTS.window_pair
-        finding = self.strands * (self.rows.total + self.columns.total) * COSTS.window_find
-        return self.pairs * (self._pair_seconds(self.methods[-1]) + COSTS.window_pair) + finding
+        reading = self.strands * (self.rows.total + self.columns.total) * COSTS.window_find
+        return self.pairs * (self._matrix_pair_seconds(self.methods[-1]) + COSTS.window_pair) + reading
 
     def self_seconds(self, items: Sequences) -> float:
-        return OwnValues(self.weighting, self.alphabet, items, self.options).seconds
-
-    @cached_property
-    def sides(self) -> list[Windows]:
-        return [Windows.of(items, self.length, self.alphabet, self.columns) for items in (self.rows, self.columns)]
-
-    def symbols(self, items: Sequences) -> int:
-        return len(items.tokens if self.alphabet is None else self.alphabet.symbols)
-
-    def ready(self) -> None:
-        if self.methods and isinstance(self.methods[-1], Sweeps):
-            _ = self.sides
-
-    def block(self, tile: Tile) -> np.ndarray:
-        if self.empty:
-            return np.zeros((len(tile.rows), len(tile.columns)))
-        # The two sides play different parts in the loops, so a lopsided block may be quicker as its transpose.
-        items, bands = (self.rows, self.columns), (tile.rows.indices, tile.columns.indices)
-        extents = [Extent.of(side.sizes[band], self.length) for side, band in zip(items, bands, strict=True)]
-        orders = [(0, 1)] if tile.diagonal else [(0, 1), (1, 0)]
-        times = {(m, (i, j)): m.pair_seconds(extents[i], extents[j], WIDEST) for m in self.methods for i, j in orders}
-        method, order = min(times, key=times.__getitem__)
-        if isinstance(method, Covering):
-            left, right = (Side(items[k], self._symbol_of(items[k]), bands[k]) for k in order)
-            values = method.values(left, right, tile.diagonal, tile.control)
-        else:
-            rows, columns = (self.sides[k].chosen(bands[k]) for k in order)
-            values = method.values(rows, columns, TRIANGLE if tile.diagonal else RECTANGLE, tile.control)
-        return tile.scale(values.transpose(order), self.weighting.weights[1])
+        return self._own_values(items).seconds
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
-        values = OwnValues(self.weighting, self.alphabet, items, self.options).values(band.indices, control)
-        return Wide.of(values, self.weighting.weights[1])
+        return Wide.of(self._own_values(items).values(band.indices, control), self.weighting.weights[1])
 
-    def _methods(self) -> list[Sweeps | Covering]:
+    def block(self, tile: Tile) -> np.ndarray:
+        values = np.zeros((len(tile.rows), len(tile.columns)))
+        if self.empty:
+            return values
+        rows, columns = self._sources[0].take(tile.rows.indices), self._sources[1].take(tile.columns.indices)
+        # The two sides play different parts in the loops, so a lopsided block may be quicker as its transpose.
+        extents, steps = [Extent.of(rows), Extent.of(columns)], [1] if tile.diagonal else [1, -1]
+        times = {(m, step): self._pair_seconds(m, extents[::step], WIDEST) for m in self.methods for step in steps}
+        method, step = min(times, key=times.__getitem__)
+        (left, right), out = (rows, columns)[::step], values.transpose((0, 1)[::step])
+        most = self._most_symbols(method)
+        parts = product(*(batches(side.sizes.clip(most / WIDEST), most) for side in (left, right)))
+        for i, j in (wanted := [(i, j) for i, j in parts if j.start <= i.start or not tile.diagonal]):
+            if not tile.control[STOP]:
+                triangle = tile.diagonal and i == j
+                out[i, j] = method.values(left.take(i), right.take(j), triangle, tile.control, 1 / len(wanted))
+        return tile.scale(values, self.weighting.weights[1])
+
+    def _own_values(self, items: Sequences) -> OwnValues:
+        def plan() -> OwnValues:
+            source = self.weighting.source(items, alphabet_of(self.alphabet, items))
+            return OwnValues(self.weighting, source, self.options)
+
+        key = "own values", self.weighting, self.alphabet, self.options.engine == "dp", self.options.max_memory
+        return items.memo(key, plan)
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return [self.weighting.source(items, self.symbols) for items in (self.rows, self.columns)]
+
+    @cached_property
+    def _extents(self) -> list[Extent]:
+        return list(map(Extent.of, self._sources))
+
+    def _methods(self) -> list[Method]:
         """The method that compares all the pairs, and then the quickest covering if that is quicker."""
-        weighting, symbols, limit = self.weighting, self.symbols(self.columns), self.options.max_memory or math.inf
+        symbols, limit = len(self.symbols.symbols), self.options.max_memory or math.inf
         large = (
             self.strands * self.size_products > LEAST_PAIRS and min(self.rows.total, self.columns.total) > LEAST_SIDE
         )
         large = large and self.length <= LONGEST and symbols < MOST_SYMBOLS
-        if not (large or weighting.center):
-            return [Sweeps.of(weighting, self.strands, symbols)]
         chances = self._distance_chances() if large else np.zeros(1)
-        lacking = int(self._symbol_of(self.rows).max() == symbols)
-        keyless = Covering(weighting, self.strands, symbols + lacking, 0, chances, int(min(INDEX_BYTES, limit / 8)))
-        plain = keyless if weighting.center else Sweeps.of(weighting, self.strands, symbols)
+        keyless, *keyed = (
+            Covering(self.weighting, self.strands, symbols, size, chances) for size in range(1 + large * self.length)
+        )
+        plain: Method = keyless if self.weighting.center else Sweeps.of(self.weighting, self._sources[1])
         room = min(2 * INDEX_BYTES + 200 * max(self.rows.longest, self.columns.longest), limit / 4)
-        keyed = (replace(keyless, size=size) for size in range(1, self.length + 1))
         fitting = (covering for covering in keyed if covering.keys < math.inf and self._bytes(covering) <= room)
-        best = min([plain, *fitting], key=self._pair_seconds) if large else plain
+        best = min([plain, *fitting], key=self._matrix_pair_seconds) if large else plain
         return [plain] if best is plain else [plain, best]
 
-    @cached_property
-    def _extents(self) -> list[Extent]:
-        return [Extent.of(side.sizes, self.length) for side in (self.rows, self.columns)]
+    def _most_symbols(self, method: Method) -> float:
+        """Of the rows or the columns that the method takes at a time, unless one item has more."""
+        return self.room / method.position_bytes / self.strands
 
-    def _pair_seconds(self, method: Sweeps | Covering) -> float:
-        rows, columns = self._extents
-        band = self._band(method) if isinstance(method, Covering) else WIDEST
-        sides = [(rows, columns)] if self.symmetric else [(rows, columns), (columns, rows)]
-        return min(method.pair_seconds(*extents, band) for extents in sides)
+    def _bytes(self, method: Method) -> int:
+        total, longest = max(self.rows.total, self.columns.total), max(self.rows.longest, self.columns.longest)
+        return method.bytes(self.strands * int(max(min(total, self._most_symbols(method)), longest)))
 
-    def _band(self, covering: Covering) -> int:
+    def _band(self, method: Method) -> int:
         """The items of a band: as many as the index holds, but a large matrix keeps several blocks for the threads."""
         side = max(self.rows, self.columns, key=len)
-        each = self.strands * side.total / len(side)
-        items = min(max(len(side) / 3, LEAST_POSITIONS / each), covering.room / covering.position_bytes / each)
+        each = side.total / len(side)
+        items = min(max(len(side) / 3, LEAST_POSITIONS / self.strands / each), self._most_symbols(method) / each)
         return min(2 ** int(math.log2(max(items, 1))), MOST_ITEMS)
 
-    def _bytes(self, covering: Covering) -> int:
-        return covering.bytes(max(self.rows.longest, self.columns.longest), max(self.rows.total, self.columns.total))
+    def _pair_seconds(self, method: Method, extents: list[Extent], band: int) -> float:
+        """The mean time for a pair, in blocks of at most `band` items a side."""
+        most = self._most_symbols(method)
+        rows, columns = (
+            Extent(max(min(items, band, most / (windows + self.length)), 1), windows) for items, windows in extents
+        )
+        return float(method.pair_seconds(rows, columns))
 
-    def _symbol_of(self, items: Sequences) -> np.ndarray:
-        """For `Side`. Without an alphabet, the tokens that the columns lack share one more symbol."""
-        if self.alphabet is not None:
-            return self.alphabet.translation(items)
-        codes = items.translation(self.columns)
-        return np.where(codes == ABSENT, len(self.columns.tokens), codes).astype(np.int32)
+    def _matrix_pair_seconds(self, method: Method) -> float:
+        band, steps = self._band(method) if isinstance(method, Covering) else WIDEST, [1] if self.symmetric else [1, -1]
+        return min(self._pair_seconds(method, self._extents[::step], band) for step in steps)
 
     def _distance_chances(self) -> np.ndarray:
         """By distance, the share of the pairs of windows, from a sample. Repeats make far more pairs close."""
-        rng, sides = np.random.default_rng(0), (self.rows, self.columns)
-        starts = [rng.integers(side.total - self.length + 1, size=SAMPLES) for side in sides]
-        symbol_of, distances = [self._symbol_of(side) for side in sides], np.zeros(SAMPLES, np.int64)
-        for offset in range(self.length):
-            s, t = (symbol_of[k][sides[k].codes[offset:][starts[k]]] for k in range(2))
-            distances += (s != t) | (s == ABSENT)
-        return np.bincount(distances) / SAMPLES
+        rng, sides, offsets = np.random.default_rng(0), self._sources, np.arange(self.length)
+        starts = [rng.integers(len(side.codes) - self.length + 1, size=(SAMPLES, 1)) for side in sides]
+        s, t = (side.symbol_of.take(side.codes.take(some + offsets)) for side, some in zip(sides, starts, strict=True))
+        return np.bincount(((s != t) | (s == ABSENT)).sum(axis=1)) / SAMPLES

@@ -9,7 +9,8 @@ from math import comb
 import numpy as np
 
 from gapkernel.backends.growth import Features, LengthWeights, Side
-from gapkernel.encoding.windows import Windows
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.encoding.windows import Source
 from gapkernel.engines.windows.weighting import Weighting
 
 MOST_GAPS, MOST_PATTERNS = 64, 50_000
@@ -43,8 +44,10 @@ def window_features(weighting: Weighting, strands: int) -> Features:
     return Features(families)
 
 
-def window_side(windows: Windows) -> Side:
-    return Side(windows.strands, windows.runs > 0)
+def window_side(source: Source) -> Side:
+    windows = source.windows(source.strands)
+    codes = windows.symbols[: len(windows.weights)].astype(np.int32)
+    return Side(Sequences(codes, np.diff(windows.offsets), list(range(source.symbols))), windows.weights > 0)
 
 
 def pattern_weights(weighting: Weighting) -> dict[tuple[int, ...], float]:

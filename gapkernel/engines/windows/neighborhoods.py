@@ -7,7 +7,7 @@ depends only on their Hamming distance, and is the weight of the pair.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate, combinations, product
@@ -16,7 +16,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gapkernel.encoding.windows import Windows
+from gapkernel.core.feature_map import check_listable
+from gapkernel.encoding.alphabet import Alphabet
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.encoding.windows import Windows, alphabet_of
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.numerics.wide import Wide
 
@@ -112,44 +115,57 @@ class Substitutions(Neighborhood):
         return self.symbols**self.length
 
 
-def listing_size(neighborhood: Neighborhood, windows: Windows) -> tuple[int, int]:
-    """Upper bounds on the number of values, and on the bytes that they and their names take."""
-    places, symbols, length = int(np.count_nonzero(windows.runs)), len(windows.strands.tokens), neighborhood.length
-    if not places:
-        return 0, 0
-    each, width = neighborhood.shared(0), neighborhood.width(symbols)
-    count, neighbours = min(places * each, len(windows.strands) * width), min(places, symbols**length) * each
-    return count, 80 * (places + neighbours) + 64 * count + min(neighbours, width) * (64 + 32 * length)
-
-
-def list_neighbours(neighborhood: Neighborhood, windows: Windows, scale: Wide) -> tuple[csr_array, list[Any]]:
+def list_neighbours(
+    neighborhood: Neighborhood, alphabet: Alphabet | None, items: Sequences, find_scale: Callable[[], Wide]
+) -> tuple[csr_array, list[Any]]:
     """A column for each word near some window, named by its tuple of tokens with None for a gap."""
     from scipy.sparse import csr_array
 
-    items, places, length = windows.strands, np.flatnonzero(windows.runs), neighborhood.length
-    if not len(places):
+    alphabet, length = alphabet_of(alphabet, items), neighborhood.length
+    windows, symbols = neighborhood.source(items, alphabet).windows(1 + alphabet.stranded), len(alphabet.symbols)
+    if not (places := int(np.count_nonzero(windows.weights))):
         return csr_array((len(items), 0)), []
-    symbols, owners = len(items.tokens), np.searchsorted(items.offsets, places, "right") - 1
-    examples, kinds = _distinct((items.codes[places + offset] for offset in range(length)), symbols)
-    counts = csr_array((np.ones(len(places)), (owners, kinds)), (len(items), len(examples)))
+    # These bound the number of values, and the bytes that they and their names take.
+    each, width = neighborhood.shared(0), neighborhood.width(symbols)
+    count, neighbours = min(places * each, len(items) * width), min(places, symbols**length) * each
+    size = 80 * (places + neighbours) + 64 * count + min(neighbours, width) * (64 + 32 * length)
+    check_listable(count, size, "a smaller length")
 
-    moves = np.zeros((length, neighborhood.shared(0)), np.int32)
+    matrix, spell = count_neighbours(neighborhood, windows, symbols)
+    # Where both strands of both items meet, they make twice the kernel.
+    scale = find_scale() * Wide.of(0.5**alphabet.stranded).sqrt()
+    matrix.data = (scale[np.repeat(np.arange(len(items)), np.diff(matrix.indptr))] * Wide.of(matrix.data)).floats()
+    tokens = np.fromiter([*alphabet.symbols, None], object)
+    return matrix, list(zip(*(tokens[codes] for codes in spell(slice(None))), strict=True))
+
+
+def count_neighbours(neighborhood: Neighborhood, windows: Windows, symbols: int) -> tuple[csr_array, Any]:
+    """How often each item has each feature, and a function that gives some columns' symbols, position by position."""
+    from scipy.sparse import csr_array
+
+    places, offsets = np.flatnonzero(windows.weights), range(neighborhood.length)
+    examples, kinds = _distinct((windows.symbols[places + offset] for offset in offsets), symbols)
+    owners, shape = np.searchsorted(windows.offsets, places, "right") - 1, (len(windows.offsets) - 1, len(examples))
+    counts = csr_array((np.ones(len(places)), (owners, kinds)), shape)
+
+    moves = np.zeros((neighborhood.length, neighborhood.shared(0)), np.int32)
     for edit, changes in enumerate(neighborhood.edits()):
         moves[list(changes), edit] = list(changes.values())
 
-    def spell(starts: np.ndarray, edits: np.ndarray, offset: int) -> np.ndarray:
-        move = moves[offset, edits]
-        return np.where(move == GAP, symbols, (items.codes[starts + offset] + move) % symbols).ravel()
+    def spell(starts: np.ndarray, edits: np.ndarray) -> Iterator[np.ndarray]:
+        for offset, move in enumerate(moves):
+            yield np.where(move[edits] == GAP, GAP, (windows.symbols[starts + offset] + move[edits]) % symbols).ravel()
 
     # Each distinct window is expanded once, whichever items hold it.
-    starts, edits = places[examples], np.arange(moves.shape[1])
-    words, columns = _distinct((spell(starts[:, None], edits, offset) for offset in range(length)), symbols + 1)
-    ends = np.arange(len(starts) + 1) * len(edits)
-    matrix = counts @ csr_array((np.ones(len(columns)), columns, ends), (len(starts), len(words)))
+    starts, each = places[examples], moves.shape[1]
+    words, columns = _distinct(
+        (codes % (symbols + 1) for codes in spell(starts[:, None], np.arange(each))), symbols + 1
+    )
+    matrix = counts @ csr_array(
+        (np.ones(len(columns)), columns, np.arange(len(starts) + 1) * each), (len(starts), len(words))
+    )
     matrix.sort_indices()
-    matrix.data = (scale[np.repeat(np.arange(len(items)), np.diff(matrix.indptr))] * Wide.of(matrix.data)).floats()
-    tokens, (window, chosen) = np.fromiter([*items.tokens, None], object), np.divmod(words, len(edits))
-    return matrix, list(zip(*(tokens[spell(starts[window], chosen, offset)] for offset in range(length)), strict=True))
+    return matrix, lambda chosen: spell(starts[words[chosen] // each], words[chosen] % each)
 
 
 def _distinct(digits: Iterable[np.ndarray], base: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,13 @@
-"""K(x, x) for a window kernel, by the way that is quickest for each item's size.
+"""K(x, x) for a window kernel: for each item, for all the mutants of one, or for its overlapping slices.
 
-Comparing windows takes time quadratic in the size, so one genome among short reads would cost more than all the pairs.
-Long items therefore go through the index or the table, which are linear.
+It is a sum over the item's close pairs of windows, which are tallied by distance in integers so that no rounding adds
+up. Finding them takes time quadratic in the size, so one genome among short reads would cost more than all the other
+pairs. Long items therefore go through their shared features or the table, which are linear.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,109 +15,157 @@ import numpy as np
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.growth import own_value
 from gapkernel.core.options import Options
-from gapkernel.core.tile import STOP
-from gapkernel.encoding.alphabet import Alphabet
-from gapkernel.encoding.sequences import Sequences
-from gapkernel.encoding.windows import Windows, base_codes
-from gapkernel.engines.windows.diagonals import DIAGONAL, Sweeps
+from gapkernel.core.threads import batches
+from gapkernel.core.tile import DONE, STOP
+from gapkernel.encoding.windows import Source, Windows
+from gapkernel.engines.windows.bits import differing_bases
+from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
-from gapkernel.engines.windows.near.pairs import MOST_BASES
-from gapkernel.engines.windows.near.sums import near_own_values, pair_seconds
-from gapkernel.engines.windows.table.convolution import convolution_seconds
-from gapkernel.engines.windows.table.feature_map import TableMap
-from gapkernel.engines.windows.table.layout import MOST_TABLE_LENGTH, layout_of
-from gapkernel.engines.windows.weighting import Weighting, check_own_values
-from gapkernel.numerics.wide import Wide
+from gapkernel.engines.windows.screening import REVERSED, SAME, Screen, Strand, close_pairs, pair_seconds
+from gapkernel.engines.windows.table.convolution import convolution_of, convolution_seconds, runner
+from gapkernel.engines.windows.table.layout import has_table, layout_of
+from gapkernel.engines.windows.table.postings import Postings
+from gapkernel.engines.windows.weighting import Extent, Weighting, check_own_values
+from gapkernel.jit import jit
 
-BATCH = 2**18  # the symbols whose windows are found at a time for the sweeps
+BATCH = 2**15  # the symbols whose windows are read at a time
 
 
 class OwnValues:
-    def __init__(self, weighting: Weighting, alphabet: Alphabet | None, items: Sequences, options: Options) -> None:
-        self.weighting, self.alphabet, self.items, self.options = weighting, alphabet, items, options
-        self.length, self.strands = weighting.length, 2 if alphabet is not None and alphabet.stranded else 1
-        self.base_of: Any = base_codes(items, alphabet) if self.length <= MOST_BASES else None
+    """The values of some items, each by the way that is quickest for its size."""
 
-    @property
-    def seconds(self) -> float:
-        return self._choices[1]
+    def __init__(self, weighting: Weighting, source: Source, options: Options) -> None:
+        self.weighting, self.source = weighting, source
+        self.ways, costs = zip(*self._costs(options), strict=True)
+        self.choices, self.seconds = np.argmin(costs, axis=0).astype(np.uint8), float(np.min(costs, axis=0).sum())
 
     def values(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
         """The values of these items, in the unit of `weighting.weights`."""
-        values = np.zeros(len(indices))
-        for way, takes in self._choices[0].items():
-            if (chosen := takes[indices]).any():
-                values[chosen] = way(self, indices[chosen], control)
+        values, choices = np.zeros(len(indices)), self.choices[indices]
+        screened = np.flatnonzero(choices == 0)
+        for batch in batches(self.source.sizes[indices[screened]], BATCH):
+            if not control[STOP]:
+                control[DONE], some = batch.start / len(indices), self.source.take(indices[screened[batch]])
+                values[screened[batch]] = _slice_values(self.weighting, some, int(some.sizes.max()), 1, control)[:, 0]
+        for place in np.flatnonzero(choices):
+            if not control[STOP]:
+                item = self.source.take(indices[place : place + 1])
+                values[place] = self.ways[choices[place]](self.weighting, item, control)
         return values if control[STOP] else check_own_values(values)
 
-    @property
-    def _choices(self) -> tuple[dict[Any, np.ndarray], float]:
-        """Which items take each way, and the time of them all."""
-
-        def choose() -> tuple[dict[Any, np.ndarray], float]:
-            if not (with_windows := self.items.sizes >= self.length).any():
-                return {}, 0.0
-            costs = self._costs(self.items.sizes)
-            seconds = np.array(list(costs.values()))
-            quickest = np.where(with_windows, seconds.argmin(axis=0), -1)
-            return {way: quickest == k for k, way in enumerate(costs)}, float(seconds.min(axis=0)[with_windows].sum())
-
-        key = "own values", self.weighting, self.alphabet, self.options.engine == "dp", self.options.max_memory
-        return self.items.memo(key, choose)
-
-    def _costs(self, sizes: np.ndarray) -> dict[Any, np.ndarray]:
-        """The time for each item, by each way that this kernel and these options allow."""
-        weighting, costs, linear = self.weighting, {}, self.options.engine != "dp"
+    def _costs(self, options: Options) -> Iterator[tuple[Any, np.ndarray]]:
+        """Each way that this kernel and these options allow, with its time for each item. The screen comes first."""
+        weighting, sizes, strands = self.weighting, self.source.sizes, self.source.strands
+        yield None, (screened := sizes * (sizes * (strands / 2 * pair_seconds(weighting)) + COSTS.near_base))
+        if screened.max(initial=0) < COSTS.window_call:  # the other ways take a call for each item
+            return
         if not weighting.center:
-            sweeps = np.multiply(*self._sweeps.seconds(sizes))
-            costs[OwnValues._by_sweeps] = sweeps + sizes * (self.strands * (COSTS.window_find + COSTS.window_tabulate))
-        if linear and (patterns := pattern_counts(weighting)):
-            steps = self.strands * sum((1 + kept / 5) * count for kept, count in patterns.items())
+            each = Extent(1, np.maximum(sizes - weighting.length + 1, 0))
+            yield _by_sweeps, COSTS.window_call + Sweeps.of(weighting, self.source).pair_seconds(each, each)
+        if options.engine != "dp" and (patterns := pattern_counts(weighting)):
+            steps = strands * sum((1 + kept / 5) * count for kept, count in patterns.items())
             start = COSTS.shared_start + sum(patterns.values()) * COSTS.shared_pattern
-            costs[OwnValues._by_index] = start + sizes * (steps * COSTS.shared_step)
-        if self.base_of is not None:
-            costs[OwnValues._by_near_pairs] = sizes * (
-                sizes * (self.strands / 2 * pair_seconds(weighting)) + COSTS.near_base
-            )
-        if linear and self.base_of is not None and self.length <= MOST_TABLE_LENGTH:
-            layout = layout_of(self.length, self.strands == 2)
+            yield _by_features, start + sizes * (steps * COSTS.shared_step)
+        if options.engine != "dp" and has_table(weighting.length, self.source.symbols):
+            layout = layout_of(weighting.length, strands == 2)
             # The choice may not depend on `n_jobs`, so room is left for a table in each of 64 threads.
-            if 8 * layout.cells * min(len(self.items), 64) <= (self.options.max_memory or np.inf):
+            if 8 * layout.cells * min(len(sizes), 64) <= (options.max_memory or np.inf):
                 start = COSTS.call + convolution_seconds(layout, "float64")
-                costs[OwnValues._by_table] = start + sizes * (COSTS.table_posting + COSTS.table_window)
-        return costs
+                yield _by_table, start + sizes * (COSTS.table_posting + COSTS.table_window)
 
-    @property
-    def _sweeps(self) -> Sweeps:
-        symbols = self.items.tokens if self.alphabet is None else self.alphabet.symbols
-        return Sweeps.of(self.weighting, self.strands, len(symbols))
 
-    def _by_sweeps(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
-        batch, values = self.items.sizes[indices].cumsum() // BATCH, []
-        for some in np.split(indices, np.flatnonzero(np.diff(batch)) + 1):
-            windows = self._windows(some).chosen(np.arange(len(some)))
-            values.append(self._sweeps.values(windows, windows, DIAGONAL, control)[:, 0])
-            if control[STOP]:
-                return np.zeros(len(indices))
-        return np.concatenate(values)
+def _by_sweeps(weighting: Weighting, item: Source, control: np.ndarray) -> float:
+    return Sweeps.of(weighting, item).values(item, item, True, control, 0.0)[0, 0]
 
-    def _by_index(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
-        features = window_features(self.weighting, self.strands)
-        sides = (window_side(self._windows(item)) for item in indices[:, None])
-        return np.array([own_value(features, side, control) / self.strands for side in sides])
 
-    def _by_near_pairs(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
-        return near_own_values(self.weighting, self.strands, (self.items, self.base_of, indices), control)
+def _by_features(weighting: Weighting, item: Source, control: np.ndarray) -> float:
+    return own_value(window_features(weighting, item.strands), window_side(item), control) / item.strands
 
-    def _by_table(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
-        values, options = np.zeros(len(indices)), replace(self.options, dtype="float64", n_jobs=1)
-        for place, index in enumerate(indices):
-            item = Sequences(self.items[index], self.items.sizes[index : index + 1], self.items.tokens)
-            table = TableMap(self.weighting, self.alphabet, item, options, control)
-            table.ready(Wide.ones(1))
-            values[place] = table.product(np.ones((1, 1)))[0, 0]
-        return values
 
-    def _windows(self, indices: np.ndarray) -> Windows:
-        some = self.items.take(indices)
-        return Windows.of(some, self.length, self.alphabet, some)
+def _by_table(weighting: Weighting, item: Source, control: np.ndarray) -> float:
+    convolution, run = convolution_of(weighting, item.strands == 2, "float64"), runner(1, control)
+    return Postings.of(convolution.layout, item, run).product(convolution, np.ones((1, 1)), run)[0, 0]
+
+
+def slice_values(weighting: Weighting, s: Source, width: int, step: int, control: np.ndarray) -> np.ndarray:
+    """K(x, x) for each whole slice x of `width` that starts at a multiple of `step`. There are no position weights."""
+    together = max((width - weighting.length + 1) // step, 1)  # slices that overlap are screened as one stretch
+    stretches, _ = s.cut(together * step, (together - 1) * step + width)
+    values = _slice_values(weighting, stretches, width, (together - 1) * step + 1, control)
+    return values[:, ::step].ravel()[: (s.sizes[0] - width) // step + 1]
+
+
+def mutation_changes(weighting: Weighting, s: Source, control: np.ndarray) -> np.ndarray:
+    """By [position, x], the change in K(s, s) when the base at that position has its two bits flipped by x."""
+    windows, changes = s.windows(s.strands), np.zeros((s.sizes[0], 4))
+    screen = Screen.of(s.length, weighting.reach + 2)  # a mutation that both windows hold may bring them closer by 2
+    weights = np.pad(weighting.weights[0], (0, s.length))
+    _add_changes(windows, windows.packed(), s.strands, screen, weights, control, changes)
+    return changes
+
+
+def _slice_values(weighting: Weighting, source: Source, width: int, count: int, control: np.ndarray) -> np.ndarray:
+    """By [stretch, start], K(x, x) for the first `count` slices of `width`."""
+    weights, windows = weighting.weights[0], source.windows(source.strands)
+    screen, steps = Screen.of(source.length, len(weights) - 1), np.zeros((count + 1, len(weights)), np.int64)
+    out = np.zeros((len(source.sizes), count))
+    _add_slices(windows, source.strands, width - source.length + 1, screen, weights, steps, control, out)
+    return out
+
+
+@jit(_nrt=False)
+def _strand(windows: Windows, item: int, strands: int, relation: int) -> Strand:
+    """The item's SAME strand or its REVERSED one."""
+    size = (windows.offsets[item + 1] - windows.offsets[item]) >> strands - 1
+    first = windows.offsets[item] + (size if relation == REVERSED else 0)
+    return Strand(windows.symbols[first:], windows.weights[first : first + max(size - windows.length + 1, 0)])
+
+
+@jit(_nrt=False)
+def _add_slices(windows, strands, span, screen, weights, steps, control, out):  # type: ignore[no-untyped-def]
+    """A slice has `span` windows, so windows i ≤ j are both in the slices from j − span + 1 to i.
+
+    steps[slice, distance] is how much the slice's tally of pairs exceeds that of the slice before.
+    """
+    count = out.shape[1]
+    for item in range(len(out)):
+        steps.fill(0)
+        s = _strand(windows, item, strands, SAME)
+        tally = np.int64(0)
+        for i in range(min(span, len(s.weights))):
+            tally += np.int64(s.weights[i]) ** 2
+        steps[0, 0] = tally
+        for i in range(1, min(count, len(s.weights) - span + 1)):  # each window is also paired with itself
+            steps[i, 0] = np.int64(s.weights[i + span - 1]) ** 2 - np.int64(s.weights[i - 1]) ** 2
+        for relation in range(strands):
+            for found in close_pairs(s, _strand(windows, item, strands, relation), relation, screen, control):
+                for pair in screen.pairs[:found]:
+                    first, stop = np.uint64(max(pair.j - span + 1, 0)), np.uint64(min(pair.i + 1, count))
+                    if first < stop:
+                        steps[first, pair.distance] += pair.weight
+                        steps[stop, pair.distance] -= pair.weight
+        for d in range(len(weights)):
+            tally = np.int64(0)
+            for start in range(count):
+                tally += steps[start, d]
+                out[item, start] += weights[d] * tally
+
+
+@jit(_nrt=False)
+def _add_changes(windows, packed, strands, screen, weights, control, changes):  # type: ignore[no-untyped-def]
+    length, s = windows.length, _strand(windows, 0, strands, SAME)
+    for relation in range(strands):
+        for found in close_pairs(s, _strand(windows, 0, strands, relation), relation, screen, control):
+            for pair in screen.pairs[:found]:
+                i, j = pair.i, pair.j
+                if pair.distance == screen.reach and j - i >= length:
+                    continue  # the windows share no position, so no one mutation makes them count
+                difference = packed[i] ^ packed[len(packed) - length - j if relation == REVERSED else j]
+                for first, stop in ((i, min(i + length, j)), (j, j + length)):
+                    for at in range(first, stop):
+                        flip = 1 << 2 * (i + length - 1 - at) if at < i + length else 0  # its low bit in each window
+                        if at >= j:
+                            flip ^= 1 << 2 * (at - j if relation == REVERSED else j + length - 1 - at)
+                        for x in range(1, 4):
+                            moved = np.uint64(differing_bases(difference ^ flip * x))
+                            changes[np.uint64(at), x] += pair.weight * (weights[moved] - weights[pair.distance])

@@ -14,13 +14,15 @@ from fractions import Fraction
 from functools import cache
 from itertools import takewhile
 from math import comb
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapkernel.advice import advice
 from gapkernel.cached import cached_property
-from gapkernel.jit import jit
+from gapkernel.encoding.alphabet import Alphabet
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.encoding.windows import Source
 
 Exact = int | Fraction
 
@@ -35,12 +37,14 @@ class Center(NamedTuple):
 class Extent(NamedTuple):
     """What an estimate of time knows of the rows or of the columns."""
 
-    items: int
-    windows: float  # the mean for an item, on one strand
+    items: float
+    windows: Any  # the mean for an item, on one strand
 
     @staticmethod
-    def of(sizes: np.ndarray, length: int) -> Extent:
-        return Extent(len(sizes), int(np.maximum(sizes - (length - 1), 0).sum()) / len(sizes))
+    def of(source: Source) -> Extent:
+        return Extent(
+            len(source.sizes), int(np.maximum(source.sizes - (source.length - 1), 0).sum()) / len(source.sizes)
+        )
 
 
 @dataclass(frozen=True)
@@ -96,13 +100,14 @@ class Weighting(ABC):
                 solved[d] = rest
         return [solved.get(g, 0) for g in range(self.reach + 1)]
 
-    def position_weights(self, longest: int) -> np.ndarray:
-        """The weight of a window by how far it is from the middle one. Farther windows have the last weight."""
+    def source(self, items: Sequences, alphabet: Alphabet) -> Source:
+        """The items' windows, with this kernel's position weights."""
         if self.center is None:
-            return np.ones(1, np.uint8)
+            return Source.of(items, self.length, alphabet)
         peak, half_life = self.center
-        away = np.arange(min(longest // 2, half_life * math.log2(peak) + 1) + 1)
-        return np.minimum(peak, np.floor(peak * np.exp2(-away / half_life) + 1)).astype(np.uint8)
+        away = np.arange(min(items.longest // 2, half_life * math.log2(peak) + 1) + 1)
+        profile = np.minimum(peak, np.floor(peak * np.exp2(-away / half_life) + 1))
+        return Source.of(items, self.length, alphabet, profile.astype(np.uint8))
 
 
 @dataclass(frozen=True)
@@ -138,12 +143,6 @@ class CappedMismatches(Weighting):
         return list(zip(agreeing, [Fraction(0), *agreeing], strict=False))
 
 
-@jit(_nrt=False)
-def position_weight(profile: np.ndarray, window: int, count: int) -> int:
-    """The weight of one of an item's `count` windows, from `Weighting.position_weights`."""
-    return np.int64(profile[np.uint64(min(abs((count >> 1) - window), len(profile) - 1))])  # type: ignore[return-value]
-
-
 def check_own_values(values: np.ndarray) -> np.ndarray:
     """These values of K(x, x). Only the full estimate has negative weights, which a cap can leave unbalanced."""
     if (values < 0).any():
@@ -153,6 +152,11 @@ def check_own_values(values: np.ndarray) -> np.ndarray:
         )
         raise ValueError(advice(cause, "use $estimate, or mismatches equal to the length", estimate="truncated"))
     return values
+
+
+def inverse_root(own: np.ndarray) -> Any:
+    """What normalises by these values of K(x, x). An item without windows scores 0."""
+    return 1 / np.sqrt(np.where(check_own_values(own) > 0, own, np.inf))
 
 
 def eigenvalues(length: int, weights: Sequence[Exact]) -> np.ndarray:

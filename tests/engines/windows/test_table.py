@@ -7,7 +7,6 @@ import pytest
 
 import gapkernel as gk
 from gapkernel import LSGKM
-from gapkernel.engines.windows.own_values import OwnValues
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree, ready_map
 from tests.naive_dna import dna, reverse_complement
 from tests.seams import same_on_any_threads
@@ -91,7 +90,7 @@ def test_long_runs_and_many_copies_keep_the_error_bound(dtype, tolerance):
     X = ["A" * 3_000_000] + ["T" * 9] * 70_000
     V = np.append(1000.1, np.full(70_000, 0.1))[:, None]
     found = ready_map(LSGKM(7, informative=4), X, dtype=dtype)
-    assert len(found.postings.pieces.blocks) > 3
+    assert len(found.postings.blocks) > 3
     np.testing.assert_allclose(found.product(V), V.sum(), rtol=tolerance)
 
 
@@ -110,15 +109,14 @@ def test_the_same_bits_on_any_number_of_threads():
 
 
 @pytest.mark.parametrize("kernel", [LSGKM(8, informative=5), LSGKM(7, informative=5, center=(9, 5000))])
-def test_every_way_to_a_norm_agrees(kernel):
-    items, chosen = kernel._encoded(["N".join(dna(17_000, 300)), *dna(40)], "X"), np.arange(2)
-    own = OwnValues(kernel._weighting, kernel._alphabet, items, kernel._resolve({}))
-    costs = own._costs(items.sizes)
-    assert (
-        len(costs) == (2 if kernel.center else 4) and min(costs, key=lambda way: costs[way][0]) is OwnValues._by_table
-    )
-    for way in costs:
-        np.testing.assert_allclose(way(own, chosen, np.zeros(2)), own._by_near_pairs(chosen, np.zeros(2)), rtol=1e-12)
+def test_every_way_to_a_norm_agrees(seams, kernel):
+    kernel, X, offered = kernel.replace(normalize=False), ["N".join(dna(17_000, 300)), *dna(40)], []
+    seams.wrap("OwnValues._costs", lambda costs, *arguments: offered.extend(costs(*arguments)) or offered)
+    expected, (screen, *others) = kernel.diag(X), offered
+    assert len(others) == (1 if kernel.center else 3) and min(offered, key=lambda way: way[1][0]) is others[-1]
+    for ways in [[screen], *([screen, (way, np.zeros(2))] for way, _ in others)]:
+        seams.replace("OwnValues._costs", lambda *_, ways=ways: ways)
+        np.testing.assert_allclose(kernel.diag(X), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize(("count", "route"), [(200, "stored matrix"), (800, TABLE)])

@@ -24,15 +24,15 @@ from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import I64, Emitter, Value, call, prefetch
 from gapkernel.core.tile import STOP
-from gapkernel.engines.windows.near.pairs import close_share, count_bits, differing_bases, lowest_bit
+from gapkernel.encoding.windows import Source
+from gapkernel.engines.windows.bits import LOW_BITS, all_distances, count_bits, differing_bases, lowest_bit
+from gapkernel.engines.windows.screening import close_share
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.jit import jit
 
 LANES = 64  # windows that are compared together; a mask has a bit for each
 BUCKET = 64  # the keys are as long as leaves about this many windows in a bucket
 SHORTEST_KEY, LONGEST_KEY = 3, 7  # in bases
-OWNER_BITS = 16  # a label has the window's item in this many bits, and above them its position weight less 1
-LOW_BITS = 0x5555555555555555  # one bit of each base
 
 
 class Buckets(NamedTuple):
@@ -40,14 +40,17 @@ class Buckets(NamedTuple):
 
     starts: np.ndarray  # by key, its first entry
     rests: np.ndarray  # by entry, the window's other bases
-    labels: np.ndarray  # by entry
+    labels: np.ndarray  # by entry, the window's item, plus 2^16 times its position weight less 1
     key_shift: int  # the lowest bit of the key in a window
     rest_shift: int
 
     @staticmethod
-    def of(windows: np.ndarray, labels: np.ndarray, size: int, shifts: tuple[int, int], kind: Any) -> Buckets:
+    def of(windows: np.ndarray, labels: np.ndarray, size: int, key_shift: int, kind: Any) -> Buckets:
         rests = np.zeros(len(windows) + LANES, kind)  # the last comparison may overhang
-        _sort(windows, labels, made := Buckets(np.zeros(4**size + 1, np.int64), rests, np.empty_like(labels), *shifts))
+        made = Buckets(
+            np.zeros(4**size + 1, np.int64), rests, np.empty_like(labels), key_shift, 0 if key_shift else 2 * size
+        )
+        _sort(windows, labels, made, np.empty(4**size, np.int64))
         return made
 
 
@@ -62,16 +65,32 @@ class Search(NamedTuple):
 
 
 class Index:
-    """The windows of a group of `count` items, given their forward strands. A hit is one that is close to a query's."""
+    """The windows of a group of items, on all their strands. A hit is one that is close to a window of a query."""
 
-    def __init__(self, weighting: Weighting, stranded: bool, windows: np.ndarray, labels: np.ndarray, count: int):
-        self.weighting, self.count, length = weighting, count, weighting.length
-        if stranded:
-            windows, labels = np.concatenate([windows, reverse_complements(windows, length)]), np.tile(labels, 2)
+    most_bases, most_items = 2**18, 2**11  # of a group; it is quickest while its sums by position stay in the cache
+    scratch_bytes = 256  # for each of those bases, while the group is sorted or searched
+
+    def __init__(self, weighting: Weighting, items: Source) -> None:
+        self.weighting, self.count, length = weighting, len(items.sizes), weighting.length
+        both = items.windows(items.strands)
+        counted = both.weights > 0
+        windows, labels = (
+            both.packed()[counted],
+            np.repeat(np.arange(self.count, dtype=np.uint16), np.diff(both.offsets))[counted],
+        )
+        if weighting.center:
+            labels = labels | (both.weights[counted] - 1).astype(np.uint32) << 16
         first, last = self.key_sizes = _key_sizes(length, len(windows))
         kind = np.min_scalar_type(4 ** max(length - last, 8) - 1)
-        ends = (first, (2 * (length - first), 0)), (last, (0, 2 * last))
-        self.halves = tuple(Buckets.of(windows, labels, *end, kind) for end in ends)
+        self.halves = (
+            Buckets.of(windows, labels, first, 2 * (length - first), kind),
+            Buckets.of(windows, labels, last, 0, kind),
+        )
+
+    @staticmethod
+    def base_bytes(weighting: Weighting) -> int:
+        """A bound for what is kept of each base. Both strands are held twice, and a long window has a longer rest."""
+        return 4 * ((5 if weighting.center else 3) + (2 if weighting.length <= 11 else 8))
 
     @staticmethod
     def seconds(length: int, reach: int, strands: int, entries: int, windows: float) -> float:
@@ -82,37 +101,38 @@ class Index:
         each = compared * COSTS.near_entry + close_share(length, reach) * COSTS.near_hit
         return windows * (sum(buckets) * COSTS.near_bucket + entries * each)
 
-    def values(self, windows: np.ndarray, weights: np.ndarray, offsets: np.ndarray, control: np.ndarray) -> np.ndarray:
-        """By [run, item], the raw kernel of the windows between each two offsets, with these position weights."""
-        by_distance, raw = self.weighting.weights[0], np.zeros((len(offsets) - 1, self.count))
-        rows, counts = np.repeat(np.arange(len(raw)), np.diff(offsets)), np.zeros((len(by_distance), self.count))
-        _add_values(self._search(self.weighting.reach), windows, weights, rows, by_distance, counts, control, raw)
+    def values(self, queries: Source, control: np.ndarray) -> np.ndarray:
+        """By [query, item], the raw kernel."""
+        windows, by_distance, raw = (
+            queries.windows(1),
+            self.weighting.weights[0],
+            np.zeros((len(queries.sizes), self.count)),
+        )
+        counts = np.zeros((len(by_distance), self.count))
+        _add_values(self._search(self.weighting.reach), windows, windows.packed(), by_distance, counts, control, raw)
         return raw
 
-    def spread(
-        self, windows: np.ndarray, weights: np.ndarray, shares: np.ndarray, factors: np.ndarray, control: np.ndarray
-    ) -> np.ndarray:
-        """By [position, x, output], the sum of `by_position` over the items, times factors[output, item]."""
-        blocks = self.by_position(windows, weights, shares, control)
-        sums = [np.einsum("pxj,oj->pxo", block, factors) for block in blocks]
-        return np.concatenate([np.zeros((0, 4, len(factors))), *sums])
+    def spread(self, s: Source, shares: np.ndarray, factors: np.ndarray, control: np.ndarray, out: np.ndarray) -> None:
+        """Set out[position, x, output] to the sum of `by_position` over the items, times factors[output, item]."""
+        for positions, sums in self.by_position(s, shares, control):
+            out[positions] = np.einsum("pxj,oj->pxo", sums, factors)
 
-    def by_position(
-        self, windows: np.ndarray, weights: np.ndarray, shares: np.ndarray, control: np.ndarray
-    ) -> Iterator[np.ndarray]:
+    def by_position(self, s: Source, shares: np.ndarray, control: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """For blocks of positions in turn, sums over the hits by [position, x, item].
 
         x is the exclusive or of the two windows' bases there. A hit adds shares[distance, 0] at the positions where it
         agrees, and shares[distance, 1] where it differs. Each block overwrites the one before.
         """
         length, search = self.weighting.length, self._search(len(shares) - 1)
+        windows = s.windows(1)
+        packed, weights = windows.packed(), windows.weights
         sums = np.zeros(((block := 2 * length) + length, 4, self.count))  # a block's last windows overhang it
-        for first in range(0, len(windows), block):
-            some = windows[first : first + block]
+        for first in range(0, len(packed), block):
+            some = packed[first : first + block]
             _add_shares(search, some, weights[first:], length, shares, control, sums)
             if control[STOP]:
                 return
-            yield sums[: len(some)]
+            yield slice(first, first + len(some)), sums[: len(some)]
             sums[:length], sums[length:] = sums[block:], 0
 
     def _search(self, reach: int) -> Search:
@@ -122,28 +142,10 @@ class Index:
         )
 
 
-def labels_of(owners: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    labels = owners.astype(np.uint16)
-    return labels | (weights - 1).astype(np.uint32) << OWNER_BITS if weights.max(initial=1) > 1 else labels
-
-
 @jit(_nrt=False, inline="always")
-def read_label(label: int) -> tuple[Any, Any]:
+def _read_label(label: int) -> tuple[Any, Any]:
     """A window's item and position weight."""
-    return np.uint16(label), (np.int64(label) >> OWNER_BITS) + 1
-
-
-def reverse_complements(windows: np.ndarray, length: int) -> np.ndarray:
-    """Of packed windows. Swapping their bytes reverses the bases in fours, and a table does the rest."""
-    whole = (3 - all_words(4)) @ [64, 16, 4, 1]
-    flipped = whole.astype(np.uint8)[windows.byteswap().view(np.uint8)].view(np.uint64)
-    return (flipped >> np.uint64(64 - 2 * length)).view(np.int64)
-
-
-@cache
-def all_words(size: int) -> np.ndarray:
-    """The bases of each packed word of this size, from the last to the first."""
-    return (np.arange(4**size)[:, None] >> 2 * np.arange(size) & 3).astype(np.uint8)
+    return np.uint16(label), (np.int64(label) >> 16) + 1
 
 
 def _key_sizes(length: int, entries: int) -> tuple[int, int]:
@@ -154,8 +156,7 @@ def _key_sizes(length: int, entries: int) -> tuple[int, int]:
 @cache
 def _edits(key_sizes: tuple[int, int], reach: int) -> tuple[np.ndarray, ...]:
     """For each half, the exclusive or of a window's key with the key of each bucket that must be read."""
-    changed = [np.count_nonzero(all_words(size), axis=1) for size in key_sizes]
-    return tuple(np.flatnonzero(changed[half] <= (reach - half) // 2) for half in (0, 1))
+    return tuple(np.flatnonzero(all_distances(key_sizes[half]) <= (reach - half) // 2) for half in (0, 1))
 
 
 @jit(_nrt=False, inline="always")
@@ -164,17 +165,17 @@ def _split(buckets: Buckets, window: int) -> tuple[int, int]:
     return key, (window ^ key << buckets.key_shift) >> buckets.rest_shift
 
 
-@jit
-def _sort(windows: np.ndarray, labels: np.ndarray, buckets: Buckets) -> None:
+@jit(_nrt=False)
+def _sort(windows: np.ndarray, labels: np.ndarray, buckets: Buckets, free: np.ndarray) -> None:
     for window in windows:
         buckets.starts[_split(buckets, window)[0] + 1] += 1
-    for key in range(1, len(buckets.starts)):
-        buckets.starts[key] += buckets.starts[key - 1]
-    ends = buckets.starts.copy()
+    for key in range(len(free)):
+        free[key] = buckets.starts[key]
+        buckets.starts[key + 1] += free[key]
     for at, window in enumerate(windows):
         key, rest = _split(buckets, window)
-        buckets.rests[ends[key]], buckets.labels[ends[key]] = rest, labels[at]
-        ends[key] += 1
+        buckets.rests[free[key]], buckets.labels[free[key]] = rest, labels[at]
+        free[key] += 1
 
 
 @jit(_nrt=False)
@@ -232,27 +233,29 @@ def _within(_: Any, rests: Any, entry: Any, rest: Any, most: Any) -> Any:
 
 
 @jit(_nrt=False)
-def _add_values(search, windows, weights, rows, by_distance, counts, control, out):  # type: ignore[no-untyped-def]
-    """Window i adds to out[rows[i]]. Until that row ends, its hits are counted by distance, so no rounding adds up."""
-    for i, window in enumerate(windows):
-        if stopped(control):
-            return
-        weight = np.int64(weights[i])
-        for at in range(np.uint64(_find(search, window) if weight else 0)):
-            owner, other = read_label(search.labels[at])
-            counts[np.uint64(differing_bases(search.differences[at])), owner] += weight * other
-        if i + 1 == len(rows) or rows[i + 1] != rows[i]:
-            values = out[rows[i]]
-            for d in range(len(counts)):
-                tally, factor = counts[d], by_distance[d]
-                for item in range(len(values)):
-                    values[item] += factor * tally[item]
-                    tally[item] = 0
+def _add_values(search, windows, packed, by_distance, counts, control, out):  # type: ignore[no-untyped-def]
+    """A query's hits are first counted by distance, so that no rounding adds up."""
+    for query, values in enumerate(out):
+        for i in range(windows.offsets[query], windows.offsets[query + 1]):
+            if stopped(control):
+                return
+            weight = np.int64(windows.weights[i])
+            for at in range(np.uint64(_find(search, packed[i]) if weight else 0)):
+                owner, other = _read_label(search.labels[at])
+                counts[np.uint64(differing_bases(search.differences[at])), owner] += weight * other
+        for distance in range(len(counts)):
+            tally, factor = counts[distance], by_distance[distance]
+            for item in range(len(values)):
+                values[item] += factor * tally[item]
+                tally[item] = 0
 
 
 @jit(_nrt=False)
 def _add_shares(search, windows, weights, length, shares, control, sums):  # type: ignore[no-untyped-def]
-    """All hits take as many turns of a loop, adding 0 where they must, since a hit's own number cannot be predicted."""
+    """The first loop adds each hit's differing positions, and the second its agreeing ones if they have a share.
+
+    A hit's number of mismatches cannot be predicted, so the first takes `reach` turns, and adds 0 in the spare ones.
+    """
     labels, differences = search.labels, search.differences
     for i, window in enumerate(windows):
         weight, last, kept = np.int64(weights[i]), i + length - 1, np.uint64(0)
@@ -260,7 +263,7 @@ def _add_shares(search, windows, weights, length, shares, control, sums):  # typ
         following = labels[0], differences[0]
         for at in range(np.uint64(1), hits + np.uint64(1)):
             (label, difference), following = following, (labels[at], differences[at])
-            (owner, other), distance = read_label(label), np.uint64(differing_bases(difference))
+            (owner, other), distance = _read_label(label), np.uint64(differing_bases(difference))
             labels[kept], differences[kept] = label, difference  # for the second loop, if its agreeing positions count
             kept += np.uint64(shares[distance, 0] != 0)
             share, left = weight * other * shares[distance, 1], (difference | difference >> 1) & LOW_BITS
@@ -269,7 +272,7 @@ def _add_shares(search, windows, weights, length, shares, control, sums):  # typ
                 sums[np.uint64(last - (bit >> 1)), np.uint64(difference >> bit & 3), owner] += share * (left != 0)
                 left &= left - 1
         for at in range(kept):
-            (owner, other), difference = read_label(labels[at]), differences[at]
+            (owner, other), difference = _read_label(labels[at]), differences[at]
             share = weight * other * shares[np.uint64(differing_bases(difference)), 0]
             for k in range(length):
                 sums[np.uint64(last - k), 0, owner] += share * (difference >> 2 * k & 3 == 0)

@@ -11,243 +11,204 @@ The groups depend on the items and `max_memory` alone, and their results are add
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import product
+from typing import Any
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.cached import Cache, cached_property
 from gapkernel.core.options import Options
-from gapkernel.core.threads import Progress, run_each
+from gapkernel.core.threads import Progress, batches, run_each
 from gapkernel.core.tile import STOP
-from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.windows.near.index import OWNER_BITS, Index, labels_of
+from gapkernel.encoding.windows import Source
+from gapkernel.engines.windows.near.index import Index
 from gapkernel.engines.windows.near.slabs import Slabs
-from gapkernel.engines.windows.positions import Source, inverse_root
 from gapkernel.engines.windows.table.layout import MOST_TABLE_LENGTH
+from gapkernel.engines.windows.weighting import Weighting, inverse_root
 from gapkernel.jit import jit
 
-# A group has at most this many bases and items. An index is quickest while its sums by position stay in the cache.
-GROUPS = {Index: (2**18, 2**11), Slabs: (2**21, 2**OWNER_BITS)}
-SCRATCH_BYTES = {Index: 256, Slabs: 128}  # for each of those bases, while the group is sorted or searched
 BATCH, CELLS = 2**13, 2**19  # the most bases of the queries that go through a group together, and their most values
 LONGEST_SUM = 2**12  # `Slabs` add floats, once for each window, and more could leave the error bound
 SAME = 2.0**-46  # as in `RbfEngine`, a distance below this share of K(s, s) + K(t, t) is that of equal items
 
-Group = tuple[Any, int, int]  # the class of its sorted windows, its first item, and the item after its last
 
+class Groups:
+    """A model's items in runs, each of which is sorted as one `kind`, and kept while the cache has room."""
 
-class Queries(NamedTuple):
-    """Some items end to end."""
+    def __init__(self, kind: Any, weighting: Weighting, items: Source, cache: Cache) -> None:
+        self.kind, self.weighting, self.items, self.cache = kind, weighting, items, cache
+        self.total, self.longest = int(items.sizes.sum()), int(items.sizes.max())
+        bases = min(kind.most_bases, cache.room // kind.scratch_bytes)
+        # The sums of `Index.by_position` for each item take as much room as 2 · length bases.
+        self.runs = batches(items.sizes.clip(max(bases / kind.most_items, 2 * items.length)), bases)
+        self.bytes = sum(map(self._bytes, self.runs))
+        self.scratch = kind.scratch_bytes * max(min(bases, max(self.total, CELLS)), self.longest)
+        self.most_queries = max(min(CELLS, bases) // max(run.stop - run.start for run in self.runs), 1)
 
-    first: int  # the first item's number
-    offsets: np.ndarray
-    windows: np.ndarray  # by position, as from `Source.windows`
-    weights: np.ndarray
-    own: np.ndarray  # by item
+    def sorted(self, run: slice) -> Any:
+        return self.cache(
+            (self.kind, run.start), lambda: self.kind(self.weighting, self.items.take(run)), self._bytes(run)
+        )
+
+    def threads(self, options: Options) -> int:
+        return options.threads_within(self.scratch, self.cache.room)
+
+    def seconds(self, bases: int, count: int, farther: int = 0) -> float:
+        """The time to score `count` queries with so many bases in all, if windows may be `farther` than the reach."""
+        groups, length, reach = len(self.runs), self.items.length, self.weighting.reach + farther
+        windows = max(bases / max(count, 1) - length + 1, 1)
+        each = groups * self.kind.seconds(length, reach, self.items.strands, self.total // groups, windows)
+        unkept = max(1 - self.cache.room / self.bytes, 0)  # these groups are sorted again for each batch
+        sorting = unkept * self.total * COSTS.near_sort * (1 + bases // BATCH)
+        return groups * COSTS.call + sorting + count * (each + len(self.items.sizes) * COSTS.near_value)
+
+    def run(
+        self, work: Callable[..., Any], queries: Source, add: Any, seconds: float, options: Options, label: str
+    ) -> None:
+        """For each batch of the queries and each group, pass the result of `work(batch, run, control)` to `add`."""
+        most = max(min(BATCH, self.cache.room // Index.scratch_bytes // 4), 1)
+        tasks = product(batches(queries.sizes.clip(most / self.most_queries), most), self.runs)
+        run_each(
+            lambda task, control: work(*task, control), tasks, add,
+            threads=self.threads(options), seconds=seconds, progress=Progress(options.progress, label),
+        )  # fmt: skip
+
+    def _bytes(self, run: slice) -> int:
+        return self.kind.base_bytes(self.weighting) * int(self.items.sizes[run].sum()) + 2**15
 
 
 @dataclass(frozen=True, eq=False)
-class IndexedItems(Source):
-    items: Sequences
+class IndexedItems:
+    """It answers as `FoldedTable` does, and also gives scores."""
+
+    weighting: Weighting
+    items: Source
     find_own: Callable[[], np.ndarray]  # gives K(x, x) for each item
     weights: np.ndarray  # by [output, item]
     normalize: bool
     gamma: float | None  # None for a linear model
-    room: int  # the bytes for the groups that are kept, and as many again for the threads
+    cache: Cache  # its room is for the groups that are kept, and the threads have as much again
 
-    @cached_property
-    def least_room(self) -> int:
-        return SCRATCH_BYTES[Index] * max(self.items.longest, LONGEST_SUM)
+    def plan(self, queries: Source) -> tuple[Groups, float]:
+        """For the scores of these queries, the quicker kind of groups and its time."""
+        kinds = [self.index, self.slabs] if self._suits_slabs(int(queries.sizes.max(initial=0))) else [self.index]
+        seconds = {groups: groups.seconds(int(queries.sizes.sum()), len(queries.sizes)) for groups in kinds}
+        return min(seconds.items(), key=lambda choice: choice[1])
 
-    def plan(self, queries: Sequences, options: Options) -> tuple[Any, float, int, int]:
-        """For the scores of these queries, the quicker class of group, its time and threads, and the memory."""
-        kinds = [Index, Slabs] if self._suits_slabs(queries.longest) else [Index]
-        seconds = {kind: self.seconds(kind, queries.total, len(queries)) for kind in kinds}
-        kind = min(kinds, key=seconds.__getitem__)
-        threads, kept = self._threads(kind, options), min(sum(map(self._bytes, self._groups[kind])), self.room)
-        return kind, seconds[kind], threads, kept + threads * self._scratch(kind)
+    def scores(self, items: Source, own: np.ndarray, options: Options) -> np.ndarray:
+        out, (groups, seconds) = np.zeros((len(own), len(self.weights))), self.plan(items)
 
-    def seconds(self, kind: Any, bases: int, count: int, farther: int = 0) -> float:
-        """The time to score `count` queries with so many bases in all, if windows may be `farther` than the reach."""
-        groups, length, reach = self._groups[kind], self.weighting.length, self.weighting.reach + farther
-        windows, strands = max(bases / max(count, 1) - length + 1, 1), 1 + self.alphabet.stranded
-        each = len(groups) * kind.seconds(length, reach, strands, self.items.total // len(groups), windows)
-        unkept = max(1 - self.room / sum(map(self._bytes, groups)), 0)  # these groups are sorted again for each batch
-        sorting = unkept * self.items.total * COSTS.near_sort * (1 + bases // BATCH)
-        return len(groups) * COSTS.call + sorting + count * (each + len(self.items) * COSTS.near_value)
+        def score(batch: slice, run: slice, control: np.ndarray) -> tuple[int, np.ndarray]:
+            return batch.start, self._sums(groups.sorted(run).values(items.take(batch), control), own[batch], run)
 
-    def scores(self, items: Sequences, own: np.ndarray, options: Options) -> np.ndarray:
-        def score(queries: Queries, group: Group, control: np.ndarray) -> tuple[int, np.ndarray]:
-            raw = self._sorted(group).values(queries.windows, queries.weights, queries.offsets, control)
-            return queries.first, self._sums(raw, queries.own, group)
+        groups.run(score, items, self._adder(out), seconds, options, "scores")
+        return out
 
-        out = np.zeros((len(items), self.outputs))
-        return self._added(score, items, own, out, *self.plan(items, options)[:2], options, "scores")
-
-    def parts(self, items: Sequences, own: np.ndarray, hypothetical: bool, options: Options) -> np.ndarray:
+    def parts(self, items: Source, own: np.ndarray, hypothetical: bool, options: Options) -> np.ndarray:
         """An item's g(K) − g(0) is divided in the proportions of K, as `kernels/algebra/attribution.py` says."""
-        shares = np.array(self.weighting.shares(hypothetical), np.float64)
+        shares, offsets = np.array(self.weighting.shares(hypothetical), np.float64), np.append(0, items.sizes.cumsum())
+        out, (groups, seconds) = np.zeros((offsets[-1], 4, len(self.weights))), self.plan(items)
 
-        def spread(queries: Queries, group: Group, control: np.ndarray) -> tuple[int, np.ndarray]:
-            windows, weights = self._sorted(group), self.weights[:, group[1] : group[2]]
-            raw = windows.values(queries.windows, queries.weights, queries.offsets, control)
-            values, factors = self._values(raw.copy(), queries.own, group), np.outer(*self._scales(queries.own, group))
+        def spread(batch: slice, run: slice, control: np.ndarray) -> tuple[int, np.ndarray]:
+            group, weights, queries = groups.sorted(run), self.weights[:, run], items.take(batch)
+            raw = group.values(queries, control)
+            values, factors = self._values(raw.copy(), own[batch], run), np.outer(*self._scales(own[batch], run))
             if self.gamma is not None:  # g(0) is g(K) · exp(−gamma · K)
                 gains = values * -np.expm1(-self.gamma * factors * raw, where=values > 0, out=np.zeros_like(raw))
                 factors = np.divide(gains, raw, where=raw != 0, out=np.zeros_like(raw))
-            parts = np.zeros((len(queries.windows), 4, self.outputs))
-            for k, some in enumerate(map(slice, queries.offsets[:-1], queries.offsets[1:])):
-                found = windows.spread(
-                    queries.windows[some], queries.weights[some], shares, weights * factors[k], control
-                )
-                if control[STOP]:
-                    break
-                parts[some] = found
+            parts = np.zeros((queries.sizes.sum(), *out.shape[1:]))
+            for k, part in enumerate(np.split(parts, queries.sizes.cumsum()[:-1])):
+                group.spread(queries.take(slice(k, k + 1)), shares, weights * factors[k], control, part)
                 if self.gamma is not None and not hypothetical:  # g(0) belongs to no position, so all share it
-                    parts[some, 0] += (weights * (values[k] - gains[k])).sum(axis=1) / max(len(found), 1)
-            return items.offsets[queries.first], parts if hypothetical else parts.sum(axis=1)
+                    part[:, 0] += (weights * (values[k] - gains[k])).sum(axis=1) / max(len(part), 1)
+            return offsets[batch.start], parts
 
-        out = np.zeros((items.total, 4, self.outputs) if hypothetical else (items.total, self.outputs))
-        kind, seconds, *_ = self.plan(items, options)
-        return self._added(spread, items, own, out, kind, 3 * seconds, options, "attribution")
+        groups.run(spread, items, self._adder(out), 3 * seconds, options, "attribution")
+        return out
 
-    def changes(self, s: Sequences, own: np.ndarray, mutated: np.ndarray, options: Options) -> np.ndarray:
+    def changes(self, s: Source, own: np.ndarray, mutated: np.ndarray, options: Options) -> np.ndarray:
         # Where two windows agree, all three flips add 1 to their distance. Where they differ, one flip takes 1 away.
         steps = np.diff(self.weighting.weights[0], prepend=0, append=[0, 0])
-        shares = np.stack([steps[1:], -steps[:-1]], axis=1)
+        shares, out = np.stack([steps[1:], -steps[:-1]], axis=1), np.zeros((*mutated.shape, len(self.weights)))
 
-        def change(query: Queries, group: Group, control: np.ndarray) -> tuple[int, np.ndarray]:
-            index, out, first = self._sorted(group), np.zeros((s.total, 4, self.outputs)), 0
-            raw = index.values(query.windows, query.weights, query.offsets, control)
-            for gains in index.by_position(query.windows, query.weights, shares, control):
-                some, first = slice(first, first + len(gains)), first + len(gains)
+        def change(_: slice, run: slice, control: np.ndarray) -> tuple[int, np.ndarray]:
+            index, changes = self.index.sorted(run), np.zeros(out.shape)
+            raw = index.values(s, control)
+            for positions, gains in index.by_position(s, shares, control):
                 gains[:, 0] += raw
-                out[some, 1:] = self._sums(gains[:, 1:] + gains[:, :1], mutated[some, 1:], group)
-            out[:, 1:] -= self._sums(raw, own, group)
-            return 0, out
+                changes[positions, 1:] = self._sums(gains[:, 1:] + gains[:, :1], mutated[positions, 1:], run)
+            changes[:, 1:] -= self._sums(raw, own, run)
+            return 0, changes
 
-        out, seconds = np.zeros((s.total, 4, self.outputs)), 4 * self.seconds(Index, s.total, 1, farther=1)
-        return self._added(change, s, own, out, Index, seconds, options, "mutations")
+        self.index.run(
+            change, s, self._adder(out), 4 * self.index.seconds(len(out), 1, farther=1), options, "mutations"
+        )
+        return out
 
-    def slices(self, s: Sequences, begins: np.ndarray, span: int, own: np.ndarray, control: np.ndarray) -> np.ndarray:
-        # The slices' ends cut the windows into runs, and a slice's kernel is a difference of the runs' running sums.
-        cuts, scores = np.union1d(begins, begins + span), np.zeros((len(begins), self.outputs))
-        windows, weights = (array[: cuts[-1]] for array in self.windows(s))
-        for group in (group for group in self._groups[Index] if not control[STOP]):
-            sums = self._sorted(group).values(windows, weights, np.append(0, cuts), control)
+    def slices(self, s: Source, begins: np.ndarray, span: int, own: np.ndarray, control: np.ndarray) -> np.ndarray:
+        # The slices' ends cut the windows into stretches, and a slice's kernel is a difference of their running sums.
+        cuts, scores = np.union1d(begins, begins + span), np.zeros((len(begins), len(self.weights)))
+        starts = np.append(0, cuts[:-1])
+        stretches = s._replace(starts=s.starts + starts, sizes=cuts - starts + s.length - 1, middles=s.middles - starts)
+        for run in (run for run in self.index.runs if not control[STOP]):
+            sums = self.index.sorted(run).values(stretches, control)
             for row in range(1, len(sums)):  # several times as quick as `cumsum` along this axis
                 sums[row] += sums[row - 1]
-            scores += self._sums(sums[cuts.searchsorted(begins + span)] - sums[cuts.searchsorted(begins)], own, group)
+            scores += self._sums(sums[cuts.searchsorted(begins + span)] - sums[cuts.searchsorted(begins)], own, run)
         return scores
 
     def scan_plan(self, width: int, step: int, options: Options) -> tuple[int, int, float]:
-        together = max(min(self._most_queries(Index), max(BATCH, 4 * width) // step), 1)
-        return together, self._threads(Index, options), self.seconds(Index, width, 1) / width
+        together = max(min(self.index.most_queries, max(BATCH, 4 * width) // step), 1)
+        return together, self.index.threads(options), self.index.seconds(width, 1) / width
+
+    @cached_property
+    def index(self) -> Groups:
+        return Groups(Index, self.weighting, self.items, self.cache)
+
+    @cached_property
+    def slabs(self) -> Groups:
+        return Groups(Slabs, self.weighting, self.items, self.cache)
 
     @cached_property
     def _own(self) -> np.ndarray:
         return self.find_own()
 
-    @cached_property
-    def _groups(self) -> dict[Any, list[Group]]:
-        # The sums of `Index.by_position` for each item take as much room as this many bases.
-        most = {kind: min(GROUPS[kind][1], self._bases(kind) // self.weighting.length // 2) for kind in GROUPS}
-        return {kind: [(kind, *run) for run in _runs(self.items, self._bases(kind), most[kind])] for kind in GROUPS}
-
-    @cached_property
-    def _cache(self) -> Cache:
-        return Cache(self.room)
-
-    def _bases(self, kind: Any) -> int:
-        return min(GROUPS[kind][0], self.room // SCRATCH_BYTES[kind])
-
-    def _scratch(self, kind: Any) -> int:
-        return SCRATCH_BYTES[kind] * max(min(self._bases(kind), max(self.items.total, CELLS)), self.items.longest)
-
-    def _threads(self, kind: Any, options: Options) -> int:
-        return options.threads_within(self._scratch(kind), self.room)
-
-    def _most_queries(self, kind: Any) -> int:
-        return max(min(CELLS, self._bases(kind)) // max(stop - first for _, first, stop in self._groups[kind]), 1)
-
-    def _suits_slabs(self, longest: int) -> bool:
-        """`rbf` magnifies their rounding by gamma · K(s, s). Attribution holds sums for each window of the query."""
-        length, magnified = self.weighting.length, (self.gamma or 0) * (1 if self.normalize else np.inf)
-        exact = max(longest, self.items.longest) * max(magnified, 1) <= LONGEST_SUM
-        return exact and length <= MOST_TABLE_LENGTH and 64 * length * (length + 1) * longest <= self.room / 2
-
-    def _bytes(self, group: Group) -> int:
-        """A bound for what is kept. An `Index` holds both strands twice, and a long window needs more bytes."""
-        kind, first, stop = group
-        entry = (4 if self.weighting.center else 2) + (2 if kind is Slabs or self.weighting.length <= 11 else 8)
-        return (4 if kind is Index else 1) * (entry + 1) * int(
-            self.items.offsets[stop] - self.items.offsets[first]
-        ) + 2**15
-
-    def _sorted(self, group: Group) -> Any:
-        def build() -> Any:
-            kind, items = group[0], self.items.take(np.arange(*group[1:]))
-            windows, weights = self.windows(items)
-            labels = labels_of(np.repeat(np.arange(len(items)), items.sizes)[weights > 0], weights[weights > 0])
-            return kind(self.weighting, self.alphabet.stranded, windows[weights > 0], labels, len(items))
-
-        return self._cache(group, build, self._bytes(group))
-
-    def _added(
-        self, work: Callable[[Queries, Group, np.ndarray], tuple[int, np.ndarray]], items: Sequences, own: np.ndarray,
-        out: np.ndarray, kind: Any, seconds: float, options: Options, label: str,
-    ) -> np.ndarray:  # fmt: skip
-        """Add to `out` the rows that `work` gives for each batch of queries and each group, from the place it names."""
-
-        def tasks() -> Iterator[tuple[Queries, Group]]:
-            for first, stop in _runs(items, min(BATCH, self._bases(Index) // 4), self._most_queries(kind)):
-                some = items.take(np.arange(first, stop))
-                queries = Queries(first, some.offsets, *self.windows(some), own[first:stop])
-                yield from ((queries, group) for group in self._groups[kind])
+    def _adder(self, out: np.ndarray) -> Callable[[tuple[int, np.ndarray]], None]:
+        """What adds a task's rows to `out`, from the place that it names."""
+        _ = self._own  # it is found here, on the thread that hears Ctrl-C
 
         def add(result: tuple[int, np.ndarray]) -> None:
             out[result[0] :][: len(result[1])] += result[1]
 
-        def share(task: tuple[Queries, Group]) -> float:
-            return len(task[0].own) / len(items) / len(self._groups[kind])
+        return add
 
-        _, threads, progress = self._own, self._threads(kind, options), Progress(options.progress, label)
-        run_each(
-            lambda task, control: work(*task, control), tasks(), add,
-            threads=threads, seconds=seconds, share=share, progress=progress,
-        )  # fmt: skip
-        return out
+    def _suits_slabs(self, longest: int) -> bool:
+        """`rbf` magnifies their rounding by gamma · K(s, s). Attribution holds sums for each window of the query."""
+        length, magnified = self.weighting.length, (self.gamma or 0) * (1 if self.normalize else np.inf)
+        exact = max(longest, self.index.longest) * max(magnified, 1) <= LONGEST_SUM
+        sums = 64 * max(length + 1, 8) * (length + 1) * longest
+        return exact and length <= MOST_TABLE_LENGTH and sums <= self.cache.room / 2
 
-    def _scales(self, own: np.ndarray, group: Group) -> tuple[np.ndarray, np.ndarray]:
+    def _scales(self, own: np.ndarray, run: slice) -> list[np.ndarray]:
         """What normalises each query and each item."""
-        sides = own.ravel(), self._own[group[1] : group[2]]
-        return tuple(inverse_root(side) if self.normalize else np.ones(len(side)) for side in sides)  # type: ignore[return-value]
+        return [inverse_root(side) if self.normalize else np.ones(len(side)) for side in (own.ravel(), self._own[run])]
 
-    def _values(self, raw: np.ndarray, own: np.ndarray, group: Group) -> np.ndarray:
+    def _values(self, raw: np.ndarray, own: np.ndarray, run: slice) -> np.ndarray:
         """Turn the raw kernel into the model's, in place. Its axes are those of `own`, and then the items."""
-        table, scales = raw.reshape(own.size, -1), self._scales(own, group)
+        table, scales = raw.reshape(own.size, -1), self._scales(own, run)
         if self.gamma is None:
             table *= np.outer(*scales)
         else:
-            sides = own.ravel(), self._own[group[1] : group[2]]
+            sides = own.ravel(), self._own[run]
             _apply_rbf(table, *scales, *(np.sign(side) if self.normalize else side for side in sides), self.gamma)
         return raw
 
-    def _sums(self, raw: np.ndarray, own: np.ndarray, group: Group) -> np.ndarray:
-        """The group's part of the scores. BLAS is not used, since its bits depend on its threads."""
-        return np.einsum("...j,oj->...o", self._values(raw, own, group), self.weights[:, group[1] : group[2]])
-
-
-def _runs(items: Sequences, symbols: int, count: int) -> Iterator[tuple[int, int]]:
-    """The bounds of runs of at most `count` items with at most so many symbols, or of one item that has more."""
-    first = 0
-    while first < len(items):
-        fitting = int(items.offsets.searchsorted(items.offsets[first] + symbols, "right")) - 1
-        yield first, (stop := max(min(fitting, first + count), first + 1))
-        first = stop
+    def _sums(self, raw: np.ndarray, own: np.ndarray, run: slice) -> np.ndarray:
+        """A group's part of the scores. BLAS is not used, since its bits depend on its threads."""
+        return np.einsum("...j,oj->...o", self._values(raw, own, run), self.weights[:, run])
 
 
 @jit(_nrt=False, fastmath={"contract"})

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,9 @@ from numba.extending import intrinsic
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import Emitter, Value, aligned_empty
 from gapkernel.core.threads import run_each
-from gapkernel.engines.windows.table.layout import PAD, Layout
-from gapkernel.engines.windows.weighting import Exact, eigenvalues
+from gapkernel.engines.windows.bits import all_distances
+from gapkernel.engines.windows.table.layout import PAD, Layout, layout_of
+from gapkernel.engines.windows.weighting import Exact, Weighting, eigenvalues
 from gapkernel.jit import jit
 
 SECTIONS = 16  # the tasks of each step; their number fixes the order of additions, so it cannot follow the threads
@@ -63,7 +64,7 @@ class Convolution:
         values = eigenvalues(layout.length, weights) * Fraction(1, layout.side**2)
         own, summed = (values[1:], (values[:-1] - values[1:]) / 4) if layout.length % 2 else (0 * values, values)
         # An eigenvalue depends on how many of a cell's bases are not 0. Those that only pad a short half do not count.
-        self.orders = (np.arange(layout.side)[:, None] >> 2 * np.arange(half) & 3 != 0).sum(axis=1)
+        self.orders = np.resize(all_distances(half), layout.side)
         by_cell = np.arange(half + 1)[:, None] + self.orders
         self.factors = np.array([own.astype(float)[by_cell], summed.astype(float)[by_cell]], dtype)
 
@@ -100,6 +101,11 @@ class Convolution:
             copy[:] = table
             self.apply(copy, run)
         return copies
+
+
+@lru_cache(16)
+def convolution_of(weighting: Weighting, stranded: bool, dtype: str) -> Convolution:
+    return Convolution(layout_of(weighting.length, stranded), weighting.exact_weights, dtype)
 
 
 def _slab(layout: Layout) -> int:

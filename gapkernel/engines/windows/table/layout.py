@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.encoding.sequences import ABSENT
 from gapkernel.jit import jit
 
 MOST_TABLE_LENGTH = 13  # the table of one more base takes 2 GB in float64
@@ -43,6 +42,15 @@ class Layout(NamedTuple):
     def cells(self) -> int:
         return self.shape[0] * self.shape[1]
 
+    def cells_of(self, windows: np.ndarray, padded: bool = False) -> np.ndarray:
+        """The number of each packed window's cell or, if `padded`, its index in the flattened table."""
+        _find_cells(self, windows.ravel(), self.side + PAD * padded, cells := np.empty(windows.size, np.int64))
+        return cells.reshape(windows.shape)
+
+
+def has_table(length: int, symbols: int) -> bool:
+    return length <= MOST_TABLE_LENGTH and symbols <= 4
+
 
 @cache
 def layout_of(length: int, stranded: bool) -> Layout:
@@ -52,36 +60,17 @@ def layout_of(length: int, stranded: bool) -> Layout:
 
 
 @jit(_nrt=False, inline="always")
-def cell_of(layout: Layout, window: int) -> int:
-    """row · side + column, for a window of two bits a base with its first base highest."""
+def cell_of(layout: Layout, window: int, stride: int) -> int:
+    """row · stride + column, for a window of two bits a base with its first base highest."""
     half_bits, odd = layout.length & ~1, layout.length & 1
     row, column = window >> half_bits + 2 * odd, int(layout.mirrored[np.uint64(window & (1 << half_bits) - 1)])
     middle = window >> half_bits & 3 * odd
     flip = -(middle >> 1 & layout.stranded)  # all ones to take the other strand; a branch would mispredict
     swap = (row ^ column) & flip
-    return ((middle ^ 3 & flip) << layout.side_bits | row ^ swap) << layout.side_bits | column ^ swap
-
-
-@jit(_nrt=False, inline="always")
-def padded(layout: Layout, cell: int) -> int:
-    """A cell's index in the flattened table."""
-    return np.uint64(cell + PAD * (cell >> layout.side_bits))  # type: ignore[return-value]
+    return ((middle ^ 3 & flip) << layout.side_bits | row ^ swap) * stride + (column ^ swap)
 
 
 @jit(_nrt=False)
-def pack_windows(text: np.ndarray, base_of: np.ndarray, length: int, out: np.ndarray) -> None:
-    """Fill `out` with the first windows of `text`. One that holds a symbol other than a base is ABSENT."""
-    window, run, mask = 0, 0, (1 << 2 * length) - 1
-    for at in range(len(out) + length - 1):
-        base = int(base_of[np.uint32(text[np.uint64(at)])])
-        window, run = window << 2 | base & 3, 0 if base == ABSENT else run + 1
-        out[np.uint64(max(at + 1 - length, 0))] = window & mask if run >= length else ABSENT
-
-
-@jit(_nrt=False)
-def look_up(layout: Layout, tables: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
-    """Set out[window, output] to the cell of each packed window that is not ABSENT, in each flattened table."""
-    for output in range(len(tables)):
-        for at in range(len(windows)):
-            if windows[at] != ABSENT:
-                out[at, output] = tables[output, padded(layout, cell_of(layout, np.int64(windows[at])))]
+def _find_cells(layout: Layout, windows: np.ndarray, stride: int, out: np.ndarray) -> None:
+    for at in range(len(out)):
+        out[at] = cell_of(layout, windows[at], stride)

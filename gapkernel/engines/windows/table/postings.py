@@ -10,142 +10,109 @@ is repeated. That is what keeps the error bound on long runs of one base.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.windows.table.layout import PAD, Layout, cell_of, pack_windows
-from gapkernel.engines.windows.weighting import position_weight
+from gapkernel.core.threads import batches
+from gapkernel.encoding.windows import Source
+from gapkernel.engines.windows.table.convolution import Convolution, empty_tables
+from gapkernel.engines.windows.table.layout import PAD, Layout
 from gapkernel.jit import jit
 
 PART_BITS = 12
 PART = 1 << PART_BITS  # the cells of a part
 PIECE = 2**14  # the most windows in a piece
-BLOCK = 2**20  # about the most windows in a block
+BLOCK = 2**18  # the most symbols in a block
+BLOCK_BYTES = 20  # for each of them, while a thread sorts it
 
 
-class Pieces(NamedTuple):
-    """The items' windows in runs of at most PIECE, which are gathered into blocks of at most 2^16 pieces."""
+class Postings(NamedTuple):
+    """Long items are cut into pieces, and the pieces are gathered into blocks of at most 2^16.
 
-    owners: np.ndarray
-    firsts: np.ndarray  # the first window of each piece, counted within its item
-    blocks: np.ndarray  # the first piece of each block, and then the number of pieces
+    An entry's low 16 bits are a window's cell within its part, and its high ones are its piece within its block.
+    """
+
+    owners: np.ndarray  # by piece, its item
+    blocks: np.ndarray  # the first piece of each block
+    starts: np.ndarray  # the entries of part p and block b start at starts[p · len(blocks) + b]
+    entries: np.ndarray
+    weights: np.ndarray  # by entry, its position weight. It is empty if they are all 1
 
     @staticmethod
-    def of(items: Sequences, length: int) -> Pieces:
-        windows = np.maximum(items.sizes - length + 1, 0)
-        counts = -(-windows // PIECE)
-        owners = np.repeat(np.arange(len(items)), counts)
-        firsts = (np.arange(len(owners)) - (counts.cumsum() - counts)[owners]) * PIECE
-        block_of = (np.minimum(windows[owners] - firsts, PIECE) + (BLOCK >> 16)).cumsum() // BLOCK
-        return Pieces(owners, firsts, np.flatnonzero(np.diff(block_of, prepend=-1, append=-2)))
-
-    def by_item(self, values: np.ndarray, count: int) -> np.ndarray:
-        """For each of `count` items, the sum of its pieces' values."""
-        return np.bincount(self.owners, values, count).astype(np.float64, copy=False)
-
-
-class Source(NamedTuple):
-    """A collection as the compiled loops read it."""
-
-    layout: Layout
-    codes: np.ndarray
-    offsets: np.ndarray
-    base_of: np.ndarray  # for each code, its two bits or ABSENT
-    pieces: Pieces
-
-
-class Postings:
-    """A posting's low 16 bits are a window's cell within its part, and its high ones are its piece within its block."""
-
-    def __init__(
-        self, layout: Layout, items: Sequences, base_of: np.ndarray, profile: np.ndarray, run: Callable[..., None]
-    ) -> None:
-        self.layout, self.pieces = layout, Pieces.of(items, layout.length)
-        blocks, seconds = range(len(self.pieces.blocks) - 1), items.total * COSTS.table_posting / 2
-        counts = np.zeros((len(blocks), layout.shape[0] * layout.side >> PART_BITS), np.int64)
-        source = Source(layout, items.codes, items.offsets, base_of, self.pieces)
-        run(lambda block: _count(source, block, counts[block]), blocks, seconds)
-        # Those of part p and block b start at starts[p · len(blocks) + b].
-        self.starts = np.concatenate([[0], counts.T.cumsum()])
-        self.entries = np.empty(self.starts[-1], np.uint32)
-        self.weights = np.empty(len(self.entries), np.uint8) if profile[0] > 1 else None
+    def of(layout: Layout, items: Source, run: Callable[..., None], part_bits: int = PART_BITS) -> Postings:
+        """A counting sort, in which each block is read once to count its windows and again to place them."""
+        pieces, owners = items.cut(PIECE, PIECE + layout.length - 1)
+        blocks, seconds = batches(pieces.sizes.clip(BLOCK >> 16), BLOCK), items.sizes.sum() * COSTS.table_posting / 2
+        free = np.zeros((len(blocks), max(layout.shape[0] * layout.side >> part_bits, 1)), np.int64)
 
         def post(block: int) -> None:
-            free = self.starts[block : -1 : len(blocks)].copy()
-            _post(source, block, free, profile, self.entries, self.weights)
+            windows = pieces.take(blocks[block]).windows(1)
+            _post(windows, layout.cells_of(windows.packed()), part_bits, free[block], entries, weights)
 
-        run(post, blocks, seconds)
+        entries, weights = np.empty(0, np.uint32), np.empty(0, np.uint8)
+        run(post, range(len(blocks)), seconds)
+        starts = np.append(0, free.T.cumsum())
+        free.T[:] = starts[:-1].reshape(free.T.shape)
+        entries, weights = np.empty(starts[-1], np.uint32), np.empty(starts[-1] * (items.profile[0] > 1), np.uint8)
+        run(post, range(len(blocks)), seconds)
+        return Postings(owners, np.array([block.start for block in blocks], np.int64), starts, entries, weights)
+
+    @property
+    def seconds(self) -> float:
+        """The time to add the windows to the table, or to read them."""
+        return len(self.entries) * COSTS.table_window / 2
+
+    def product(self, convolution: Convolution, V: np.ndarray, run: Callable[..., None]) -> np.ndarray:
+        """The raw matrix times V."""
+        (table,), out = empty_tables(convolution.layout, 1, convolution.factors.dtype), np.empty(V.shape)
+        for output in range(V.shape[1]):
+            fill, read = partial(self.scatter, V[self.owners, output], table), partial(self.gather, table)
+            sums = np.zeros(len(self.owners))
+            convolution.apply(table, run, fill=fill, read=read, collect=sums.__iadd__, seconds=self.seconds)
+            out[:, output] = np.bincount(self.owners, sums, len(V))
+        return out
 
     def scatter(self, values: np.ndarray, table: np.ndarray, rows: slice) -> None:
         """Set each cell of these rows to the sum of its windows' values, which are given by piece."""
-        _scatter(self._starts_from(rows), self.pieces.blocks, self.entries, self.weights, values, table[rows])
+        _scatter(self, values, table[rows], rows.start, np.zeros(PART))
 
     def gather(self, table: np.ndarray, rows: slice) -> np.ndarray:
         """For each piece, the sum of the cells of those of its windows that fall in these rows."""
-        sums = np.zeros(len(self.pieces.owners))
-        _gather(self._starts_from(rows), self.pieces.blocks, self.entries, self.weights, table[rows], sums)
+        _gather(self, table[rows], rows.start, np.empty(PART), sums := np.zeros(len(self.owners)))
         return sums
-
-    def _starts_from(self, rows: slice) -> np.ndarray:
-        return self.starts[(rows.start * self.layout.side >> PART_BITS) * (len(self.pieces.blocks) - 1) :]
 
 
 @jit(_nrt=False)
-def piece_cells(source, piece, room):  # type: ignore[no-untyped-def]
-    """Put the cells of a piece's windows in `room`. Return their number, and the number of its item's windows."""
-    layout, codes, offsets, base_of, pieces = source
-    item, first = pieces.owners[piece], pieces.firsts[piece]
-    windows = offsets[item + 1] - offsets[item] - layout.length + 1
-    count = min(windows - first, PIECE)
-    pack_windows(codes[offsets[item] + first :], base_of, layout.length, room[:count])
-    for at in range(count):
-        if room[at] != ABSENT:
-            room[at] = cell_of(layout, np.int64(room[at]))
-    return count, windows
-
-
-@jit
-def _count(source, block, counts):  # type: ignore[no-untyped-def]
-    cells = np.empty(PIECE, np.int32)
-    for piece in range(source.pieces.blocks[block], source.pieces.blocks[block + 1]):
-        for at in range(piece_cells(source, piece, cells)[0]):
-            if cells[at] != ABSENT:
-                counts[np.uint64(cells[at] >> PART_BITS)] += 1
-
-
-@jit
-def _post(source, block, free, profile, entries, weights):  # type: ignore[no-untyped-def]
-    cells, first = np.empty(PIECE, np.int32), source.pieces.blocks[block]
-    for piece in range(first, source.pieces.blocks[block + 1]):
-        count, windows = piece_cells(source, piece, cells)
-        for at in range(count):
-            cell = cells[at]
-            if cell != ABSENT:
-                part = np.uint64(cell >> PART_BITS)
+def _post(windows, cells, part_bits, free, entries, weights):  # type: ignore[no-untyped-def]
+    """Put each window of a block at entries[free[its part]], and move that on. With no entries it only counts."""
+    for piece in range(len(windows.offsets) - 1):
+        for at in range(np.uint64(windows.offsets[piece]), np.uint64(windows.offsets[piece + 1])):
+            if windows.weights[at]:
+                part = np.uint64(cells[at] >> part_bits)
                 entry = np.uint64(free[part])
                 free[part] += 1
-                entries[entry] = cell & PART - 1 | piece - first << 16
-                if weights is not None:
-                    weights[entry] = position_weight(profile, source.pieces.firsts[piece] + at, windows)
+                if len(entries):
+                    entries[entry] = cells[at] & (1 << part_bits) - 1 | piece << 16
+                if len(weights):
+                    weights[entry] = windows.weights[at]
 
 
-@jit
-def _scatter(starts, blocks, entries, weights, values, rows):  # type: ignore[no-untyped-def]
-    side, count = rows.shape[1] - PAD, len(blocks) - 1
-    sums, height = np.zeros(PART), PART // side
-    for part in range(len(rows) // height):
-        cells, terms = rows[part * height : (part + 1) * height], 0
+@jit(_nrt=False)
+def _scatter(postings, values, rows, first_row, sums):  # type: ignore[no-untyped-def]
+    height = PART // (rows.shape[1] - PAD)
+    for top in range(0, len(rows), height):
+        cells, terms = rows[top : top + height], 0
+        starts = postings.starts[(first_row + top) // height * len(postings.blocks) :]
         for row in range(height):
             cells[row].fill(0)
-        for block in range(count):
-            own, stop = values[blocks[block] :], starts[part * count + block + 1]
-            for first in range(starts[part * count + block], stop, PIECE):
-                last = min(first + PIECE, stop)
-                _transfer(entries, weights, first, last, own, 16, sums)
-                terms += last - first
+        for block, piece in enumerate(postings.blocks):
+            for first in range(starts[block], starts[block + 1], PIECE):
+                stop = min(first + PIECE, starts[block + 1])
+                _transfer(postings, first, stop, values[piece:], 16, sums)
+                terms += stop - first
                 if terms > 2 * PIECE:
                     terms = _flush(sums, cells)
         _flush(sums, cells)
@@ -153,6 +120,7 @@ def _scatter(starts, blocks, entries, weights, values, rows):  # type: ignore[no
 
 @jit(_nrt=False)
 def _flush(sums: np.ndarray, cells: np.ndarray) -> int:
+    """Move a part's sums into its rows of the table, and return the terms that are left in them."""
     side = cells.shape[1] - PAD
     for row in range(len(cells)):
         source, target = sums[row * side :], cells[row]
@@ -162,26 +130,36 @@ def _flush(sums: np.ndarray, cells: np.ndarray) -> int:
     return 0
 
 
-@jit
-def _gather(starts, blocks, entries, weights, rows, sums):  # type: ignore[no-untyped-def]
-    side, count = rows.shape[1] - PAD, len(blocks) - 1
-    cells, height = np.empty(PART), PART // side
-    for part in range(len(rows) // height):
+@jit(_nrt=False)
+def _gather(postings, rows, first_row, cells, sums):  # type: ignore[no-untyped-def]
+    side = rows.shape[1] - PAD
+    height = PART // side
+    for top in range(0, len(rows), height):
         for row in range(height):
-            source, target = rows[part * height + row], cells[row * side :]
+            source, target = rows[top + row], cells[row * side :]
             for column in range(side):
                 target[column] = source[column]
-        for block in range(count):
-            at = part * count + block
-            _transfer(entries, weights, starts[at], starts[at + 1], cells, 0, sums[blocks[block] :])
+        transfer_part(postings, (first_row + top) // height, cells, sums, False)
 
 
 @jit(_nrt=False)
-def _transfer(entries, weights, first, stop, source, shift, target):  # type: ignore[no-untyped-def]
+def transfer_part(postings: Postings, part: int, cells: np.ndarray, by_piece: np.ndarray, to_cells: bool) -> None:
+    """For each window of a part, add its piece's value to its cell, or else its cell's value to its piece."""
+    starts = postings.starts[part * len(postings.blocks) :]
+    for block, piece in enumerate(postings.blocks):
+        if to_cells:
+            _transfer(postings, starts[block], starts[block + 1], by_piece[piece:], 16, cells)
+        else:
+            _transfer(postings, starts[block], starts[block + 1], cells, 0, by_piece[piece:])
+
+
+@jit(_nrt=False, inline="always")
+def _transfer(postings, first, stop, source, shift, target):  # type: ignore[no-untyped-def]
     """Add a value of `source` to one of `target` for each posting, which holds a piece and a cell.
 
     With a `shift` of 16 the piece's value goes to the cell, and with 0 the cell's value goes to the piece.
     """
+    entries, weights = postings.entries, postings.weights
     for at in range(np.uint64(first), np.uint64(stop)):
         value = source[np.uint16(entries[at] >> shift)]
-        target[np.uint16(entries[at] >> 16 - shift)] += value if weights is None else value * weights[at]
+        target[np.uint16(entries[at] >> 16 - shift)] += value * weights[at] if len(weights) else value
