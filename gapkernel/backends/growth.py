@@ -25,6 +25,7 @@ import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.sparse_rows import SparseRows
+from gapkernel.cached import cached_property
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.jit import jit
@@ -57,22 +58,25 @@ REPEAT = np.dtype([("shift", np.int64), ("start", np.int64), ("stop", np.int64)]
 COUNTS = np.dtype([("groups", np.int64), ("entries", np.int64), ("features", np.int64)])
 
 
-class LengthWeights(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class LengthWeights:
     """A feature of n symbols weighs weights[n] · 2^exponent, and weights[0] is 0."""
 
     weights: np.ndarray
     exponent: int
 
-    @property
+    @cached_property
     def shortest(self) -> int:
         """The least length that has a weight."""
         return int((self.weights != 0).argmax())
 
-    def cumulative(self) -> np.ndarray:
+    @cached_property
+    def sums(self) -> np.ndarray:
         """Running sums of the weights beside their rounding errors, so that a difference of two keeps its digits."""
-        sums = np.empty((len(self.weights), 2))
-        _accumulate(self.weights, sums)
-        return sums
+        totals = self.weights.cumsum()
+        before = np.append(0.0, totals[:-1])
+        errors = (before - (totals - (totals - before))) + (self.weights - (totals - before))  # Knuth's two-sum
+        return np.stack([totals, errors.cumsum()], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +166,7 @@ class Text(NamedTuple):
 class Pattern(NamedTuple):
     offsets: np.ndarray
     weights: np.ndarray
-    sums: np.ndarray  # LengthWeights.cumulative
+    sums: np.ndarray  # see LengthWeights
     shortest: int
     repeats: int
     gapped: bool
@@ -246,7 +250,7 @@ class Growth:
         counts, count = work.counts[0], len(task.places)
         rules = features.repeats, features.gapped, features.max_gaps or 0
         for offsets, term in task.patterns if _meets(text.first_column, task.places[0], task.places[-1]) else []:
-            pattern = Pattern(offsets, term.weights, term.cumulative(), term.shortest, *rules)
+            pattern = Pattern(offsets, term.weights, term.sums, term.shortest, *rules)
             work.held.places[:count], work.held.amounts[:count], work.held.gaps[:count] = task.places, 1, 0
             work.stack[0], counts["groups"] = (0, count, 0, 1), 1
             while counts["groups"] and not control[STOP]:
@@ -496,18 +500,8 @@ def _add(total: np.ndarray, value: float) -> None:
     total[0], total[1] = rounded, total[1] + (value - (rounded - total[0]))
 
 
-@jit(_nrt=False)
-def _accumulate(weights: np.ndarray, sums: np.ndarray) -> None:
-    total = error = 0.0
-    for n in range(len(weights)):
-        before, total = total, total + weights[n]
-        added = total - before
-        error += (before - (total - added)) + (weights[n] - added)
-        sums[n, 0], sums[n, 1] = total, error
-
-
 @jit(_nrt=False, forceinline=True)
 def between(sums: np.ndarray, shorter: int, longer: int) -> float:
-    """The total weight of the lengths above `shorter` and up to `longer`, from `LengthWeights.cumulative`."""
+    """The total weight of the lengths above `shorter` and up to `longer`, from `LengthWeights.sums`."""
     low, high = np.uint64(min(shorter, len(sums) - 1)), np.uint64(min(longer, len(sums) - 1))
     return (sums[high, 0] - sums[low, 0]) + (sums[high, 1] - sums[low, 1])

@@ -250,6 +250,7 @@ def list_batches(
     source: Source, scale: Wide, options: Options, use: Callable[..., Any], collect: Callable[[Any], Any]
 ) -> None:
     """Call use(items, rows, their vocabulary) for each batch on a thread, and `collect` with the results in order."""
+    source.check_patterns()
     threads = options.threads_within(int(8 * LISTING_BYTES * max(BATCH_NODES, source.largest)))
     working = threading.Semaphore(threads)  # collecting counts as one of the threads
 

@@ -113,7 +113,7 @@ def list_patterns(batch, rules, table, stack, hits, entries, shares, control):  
                 for p in range(min(stretch, stop - at)):
                     stack.keys[0, p] = node_of(table, NUMBER | at + p - start) << 32 if rules.anchored else START
                 for pattern, factor in enumerate(rules.factors):
-                    depth = stack.nexts[0] = 0
+                    depth = stack.nexts[0] = np.int64(0)
                     while depth >= 0 and not stopped(control):
                         offset = stack.nexts[depth]
                         width = min(stretch, stop - at - offset - max(rules.shortest - depth - 1, 0))

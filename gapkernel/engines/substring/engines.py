@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.growth import ONCE, SMALLER, SUMMED, Features, LengthWeights, Side, own_value
+from gapkernel.backends.growth import SUMMED, Features, LengthWeights, Side, own_value
 from gapkernel.backends.planner import features_may_gain, quickest
 from gapkernel.backends.shared_features import SharedFeatures
 from gapkernel.cached import cached_property
@@ -21,10 +21,12 @@ from gapkernel.engines.substring.automaton import (
     ALL_TARGETS,
     AUTOMATON_BYTES,
     LOWER_TRIANGLE,
+    MATCH,
+    MOVE,
     NONE,
+    Automaton,
     Reader,
     Selection,
-    automaton_memory,
     sum_matches,
     sum_with_self,
 )
@@ -34,7 +36,7 @@ from gapkernel.numerics.wide import Wide
 MOST_MOVES = 2**18  # cells in the table of moves, which is quicker to read than the hash table of edges
 CACHED = 50_000  # symbols; an automaton of this many no longer fits the cache, and takes twice as long for each
 SHORT = 24  # symbols; growing the substrings up to this length is quick even on repeats
-READING = {SUMMED: 1.0, ONCE: 1.6, SMALLER: 2.4}  # the relative time to read a symbol
+LISTING = 2.0  # how many times as long reading a symbol takes, unless counts are SUMMED
 
 
 def substring_engine(spectrum: Spectrum, rows: Sequences, columns: Sequences, options: Options) -> Engine:
@@ -54,8 +56,9 @@ class AutomatonEngine(Engine):
         super().__init__(rows, columns, options)
         self.spectrum, self.width, longest = spectrum, len(columns.tokens) + 1, max(rows.longest, columns.longest)
         # Automata are built for the rows, unless the other way round is quicker.
-        self.transposed = self._rectangle_seconds(columns, rows) < self._rectangle_seconds(rows, columns)
-        symbol_bytes = AUTOMATON_BYTES + 16 + 28 * (spectrum.repeats == SMALLER)
+        by_rows, by_columns = self._rectangle_seconds(rows, columns), self._rectangle_seconds(columns, rows)
+        self.transposed, self._rectangle = by_columns < by_rows, min(by_rows, by_columns)
+        symbol_bytes = AUTOMATON_BYTES + 16 + 28 * (spectrum.repeats != SUMMED)
         self.hints = Hints(
             least_items=4,  # an automaton is built for each band that it meets
             shared_bytes=4 * rows.total + 64 * spectrum.top(longest),
@@ -64,10 +67,7 @@ class AutomatonEngine(Engine):
 
     @property
     def seconds(self) -> float:
-        rectangle = min(
-            self._rectangle_seconds(self.rows, self.columns), self._rectangle_seconds(self.columns, self.rows)
-        )
-        return self.pairs * (rectangle / max(len(self.rows) * len(self.columns), 1) + COSTS.automaton_pair)
+        return self.pairs * (self._rectangle / max(len(self.rows) * len(self.columns), 1) + COSTS.automaton_pair)
 
     def self_seconds(self, items: Sequences) -> float:
         grown = int(items.sizes[self._by_growth(items.sizes)].sum())
@@ -97,10 +97,10 @@ class AutomatonEngine(Engine):
         total, repeats = Wide.of(np.zeros(len(band))), self.spectrum.repeats
         grown = self._by_growth(items.sizes[band.indices])
         others = band.indices[~grown]
-        memory = automaton_memory(int(items.sizes[others].max(initial=0)))
-        for term, sums in items.memo(self.spectrum, lambda: _with_sums(self.spectrum.terms(items.longest))):
+        room = Automaton.room(int(items.sizes[others].max(initial=0)))
+        for term in items.memo(self.spectrum, lambda: self.spectrum.terms(items.longest)):
             values, found = np.zeros(len(band)), np.zeros(len(others))
-            sum_with_self(Selection(items.codes, items.offsets, others), sums, repeats, *memory, control, found)
+            sum_with_self(Selection(items.codes, items.offsets, others), term.sums, repeats, room, control, found)
             values[~grown] = found
             for place in np.flatnonzero(grown):
                 item = items.take(band.indices[place : place + 1])
@@ -111,10 +111,6 @@ class AutomatonEngine(Engine):
     def _by_growth(self, sizes: np.ndarray) -> np.ndarray:
         """Whether an item's self-value is quicker by `growth`, as it is for the short substrings of a genome."""
         return (sizes > CACHED / 2) & (self.spectrum.lengths.high <= SHORT and self.options.engine != "dp")
-
-    @cached_property
-    def _sums(self) -> list[tuple[LengthWeights, np.ndarray]]:
-        return _with_sums(self.terms)
 
     @cached_property
     def _sides(self) -> tuple[Sequences, Sequences]:
@@ -129,18 +125,18 @@ class AutomatonEngine(Engine):
         longest, sizes = int(queries.sizes[left].max()), targets.sizes[right]
         width = meeting if meeting > 0 else len(right)
         tabled = min(self._tabled_states(sizes.mean() * width), 2 * longest + 1)
-        listed = self.spectrum.repeats == SMALLER  # a match is listed for each symbol of a target, and for each state
+        listed = self.spectrum.repeats != SUMMED  # a match is listed for each symbol of a target, and for each state
         reader = Reader(
-            *automaton_memory(longest),
-            moves=np.empty((tabled, self.width, 2), np.int32),
+            moves=np.empty((tabled, self.width), MOVE),
             suffixes=np.empty(2 * longest + 1),
             heads=np.full(listed * (longest + 1), NONE, np.int32),
-            matches=np.empty((listed * (int(sizes.max()) + 2 * longest), 2), np.int32),
+            matches=np.empty(listed * (int(sizes.max()) + 2 * longest), MATCH),
         )
         sides = Selection(queries.codes, queries.offsets, left), Selection(targets.codes, targets.offsets, right)
-        for term, sums in self._sums:
+        room, repeats = Automaton.room(longest), self.spectrum.repeats
+        for term in self.terms:
             values = np.zeros((len(left), width))
-            sum_matches(*sides, meeting, sums, term.shortest, self.spectrum.repeats, reader, control, values)
+            sum_matches(*sides, meeting, term.sums, term.shortest, repeats, room, reader, control, values)
             yield values, term.exponent
 
     def _tabled_states(self, symbols_read: float) -> int:
@@ -158,17 +154,13 @@ class AutomatonEngine(Engine):
             else (COSTS.automaton_build, COSTS.automaton_read)
         )
         bands = min(len(targets), 4 + len(targets) / 128)  # each builds the automata again
-        reading = len(queries) * targets.total * read * READING[self.spectrum.repeats]
+        reading = len(queries) * targets.total * read * (1 if self.spectrum.repeats == SUMMED else LISTING)
         return (queries.total * build * bands + reading) * _slowness(queries)
 
 
 def _slowness(items: Sequences) -> float:
     typical = items.total_squares / max(items.total, 1)
     return min(1 + typical / CACHED, 6)
-
-
-def _with_sums(terms: list[LengthWeights]) -> list[tuple[LengthWeights, np.ndarray]]:
-    return [(term, term.cumulative()) for term in terms]
 
 
 class SharedSubstrings(SharedFeatures):
@@ -201,7 +193,7 @@ class StrandsEngine(Engine):
     ) -> None:
         super().__init__(rows, columns, options)
         self.spectrum, self.alphabet = spectrum, alphabet
-        self.plain = substring_engine(spectrum, self._queries(rows), self._targets(columns), options)
+        self.plain = substring_engine(spectrum, *strands(rows, columns, alphabet), options)
         self.hints = self.plain.hints.but(
             shared_bytes=self.plain.hints.shared_bytes + 20 * (rows.total + columns.total)
         )
@@ -228,37 +220,27 @@ class StrandsEngine(Engine):
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         own = np.stack([band.indices, 2 * len(items) - 1 - band.indices][: 1 + self.alphabet.stranded], axis=1)
-        return self._alike(items).with_own_columns(band.indices, own, control)
-
-    def _alike(self, items: Sequences) -> AutomatonEngine:
-        """The engine between the items and their own strands."""
-        sides = self._queries(items), self._targets(items)
-        return items.memo(
-            ("strands", self.spectrum, self.alphabet), lambda: AutomatonEngine(self.spectrum, *sides, self.options)
-        )
-
-    def _queries(self, items: Sequences) -> Sequences:
-        return items.memo(("given strands", self.alphabet), lambda: given_strands(items, self.alphabet, ABSENT))
-
-    def _targets(self, items: Sequences) -> Sequences:
-        unknown = len(self.alphabet.symbols)
-        return items.memo(("all strands", self.alphabet), lambda: all_strands(items, self.alphabet, unknown))
+        key, sides = ("own strands", self.spectrum, self.alphabet), strands(items, items, self.alphabet)
+        engine = items.memo(key, lambda: AutomatonEngine(self.spectrum, *sides, self.options))
+        return engine.with_own_columns(band.indices, own, control)
 
 
-def given_strands(items: Sequences, alphabet: Alphabet, unknown: int) -> Sequences:
-    """The items with their symbols' places in the alphabet as codes, and the code `unknown` for any other symbol.
+def strands(rows: Sequences, columns: Sequences, alphabet: Alphabet) -> tuple[Sequences, Sequences]:
+    """Both sides with their symbols' places in the alphabet as codes.
 
-    The code after the alphabet's is free. Two sides that use it and ABSENT for `unknown` share no such symbol.
+    If both strands count, the columns are followed by their reverse complements, the last item's first. A symbol
+    outside the alphabet matches nothing, since it is ABSENT in the rows and has a spare code in the columns.
     """
-    places = alphabet.translation(items)
-    codes = np.where(places == ABSENT, np.int32(unknown), places)[items.codes]
-    return Sequences(codes, items.sizes, [*alphabet.symbols, None])  # type: ignore[list-item]
 
+    def recoded(items: Sequences, unknown: int, both: bool) -> Sequences:
+        places = alphabet.translation(items)
+        codes, sizes = np.where(places == ABSENT, np.int32(unknown), places)[items.codes], items.sizes
+        if both:
+            complements = np.where(codes == unknown, codes, 3 - codes)
+            codes, sizes = np.append(codes, complements[::-1]), np.append(sizes, sizes[::-1])
+        return Sequences(codes, sizes, [*alphabet.symbols, None])  # type: ignore[list-item]
 
-def all_strands(items: Sequences, alphabet: Alphabet, unknown: int) -> Sequences:
-    """`given_strands`, and if both strands count then their reverse complements, the last item's first."""
-    given = given_strands(items, alphabet, unknown)
-    if not alphabet.stranded:
-        return given
-    complements = np.where(given.codes == unknown, given.codes, 3 - given.codes)
-    return Sequences(np.append(given.codes, complements[::-1]), np.append(items.sizes, items.sizes[::-1]), given.tokens)
+    return (
+        rows.memo(("given strands", alphabet), lambda: recoded(rows, ABSENT, False)),
+        columns.memo(("all strands", alphabet), lambda: recoded(columns, len(alphabet.symbols), alphabet.stranded)),
+    )

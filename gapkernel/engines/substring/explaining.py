@@ -9,8 +9,8 @@ import numpy as np
 
 from gapkernel.backends.growth import ONCE, SUMMED
 from gapkernel.core.terms import Attribution, Contributions, Term
-from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.engines.substring.engines import all_strands, given_strands
+from gapkernel.encoding.sequences import Sequences
+from gapkernel.engines.substring.engines import strands
 from gapkernel.numerics.wide import Wide
 
 
@@ -47,14 +47,10 @@ def contributions_of(term: Term, top: int) -> Contributions:
 def _by_length(term: Term) -> Iterator[tuple[Shared, np.ndarray]]:
     """The shared substrings of each length that counts, and what each contributes."""
     spectrum, alphabet, scales = term.kernel._spectrum, term.kernel._alphabet, term.scales
-    if alphabet is None:
-        row, others = term.row, term.columns.translated(term.row)
-    else:
-        row, others = (
-            given_strands(term.row, alphabet, len(alphabet.symbols)),
-            all_strands(term.columns, alphabet, ABSENT),
-        )
-        scales = Wide.concatenate([scales, scales[::-1]]) if alphabet.stranded else scales
+    row, columns = term.row, term.columns
+    row, others = strands(row, columns, alphabet) if alphabet else (row, columns.translated(row))
+    if alphabet and alphabet.stranded:
+        scales = Wide.concatenate([scales, scales[::-1]])
     weights = spectrum.lengths.weights(spectrum.top(min(row.longest, others.longest)))
     coefficients = Wide.of(weights) * Wide.of(spectrum.decay) ** (2 * np.arange(1, len(weights) + 1))
     for shared in _shared_substrings(row[0], others, len(weights)):
@@ -63,7 +59,7 @@ def _by_length(term: Term) -> Iterator[tuple[Shared, np.ndarray]]:
 
 
 def _shared_substrings(s: np.ndarray, others: Sequences, longest: int) -> Iterator[Shared]:
-    """Lengths 1 to `longest`, while any are shared. `others` has the codes of s, and negative ones for the rest."""
+    """Lengths 1 to `longest`, while any are shared. `others` has the codes of s, and another one for the rest."""
     base, ends = len(others.tokens) + 1, np.repeat(others.offsets[1:], others.sizes)
     left, right = np.arange(len(s)), np.arange(len(others.codes))
     left_names, right_names = np.zeros_like(left), np.zeros_like(right)

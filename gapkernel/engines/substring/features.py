@@ -8,6 +8,7 @@ positions, of the weight of the item there. An item is scored by reading it thro
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -22,18 +23,7 @@ from gapkernel.core.options import Options
 from gapkernel.core.threads import batches, run_each
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.engines.substring.automaton import (
-    AUTOMATON_BYTES,
-    END,
-    LENGTH,
-    LINK,
-    ORDER,
-    POLL,
-    ROOT,
-    advance,
-    automaton_memory,
-    build,
-)
+from gapkernel.engines.substring.automaton import AUTOMATON_BYTES, POLL, ROOT, Automaton, advance, build
 from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
@@ -79,10 +69,8 @@ def _lister(spectrum: Spectrum, alphabet: Alphabet | None, items: Sequences) -> 
 class Corpus(NamedTuple):
     known: Sequences  # no items, and the corpus's tokens
     text: np.ndarray  # each item's codes, and after them the separator, which is the code after the last token's
-    states: np.ndarray
-    edges: np.ndarray
+    automaton: Automaton
     term: LengthWeights
-    sums: np.ndarray  # term.cumulative()
 
     def factors(self, scale: Wide) -> np.ndarray:
         """A column of each item's scale, with its half of the exponent of the lengths' weights."""
@@ -105,25 +93,20 @@ class CorpusMap(FeatureMap):
     def ready(self, scale: Wide) -> bool:
         items = self.items
         text = np.insert(items.codes, items.offsets[1:], len(items.tokens))
-        states, edges = automaton_memory(len(text))
-        size, _ = _interruptible(lambda control: build(text, states, edges, control), self.setup_seconds)
+        room = Automaton.room(len(text))
+        size, _ = _interruptible(partial(build, text, room), self.setup_seconds)
         known = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), items.tokens)
-        self.corpus = Corpus(known, text, states[:size], edges, self.term, self.term.cumulative())
+        self.corpus = Corpus(known, text, Automaton(room.states[:size], room.edges, room.order[: size - 1]), self.term)
         self.scale, self.factors = scale, self.corpus.factors(scale)
         self.owners = np.repeat(np.arange(len(items), dtype=np.int32), items.sizes + 1)
         return bool(np.abs(self.factors).max(initial=0) < LARGEST)
 
     def fold(self, V: np.ndarray) -> CorpusWeights:
-        corpus, scaled = self.corpus, np.ascontiguousarray(V * self.factors)
-        weights, suffixes = np.split(new_weights(2 * len(corpus.states), V.shape[1]), 2)
-        _interruptible(
-            lambda control: _fold(corpus.states, corpus.sums, self.owners, scaled, control, weights, suffixes),
-            self.product_seconds,
-        )
-        return CorpusWeights(corpus, weights, suffixes)
-
-    def product(self, V: np.ndarray) -> np.ndarray:
-        return self.times(V, self.items, self.scale, self.options)
+        automaton, scaled = self.corpus.automaton, np.ascontiguousarray(V * self.factors)
+        weights, suffixes = np.split(new_weights(2 * len(automaton.states), V.shape[1]), 2)
+        folding = partial(_fold, automaton, self.term.sums, self.owners, scaled, weights, suffixes)
+        _interruptible(folding, self.product_seconds)
+        return CorpusWeights(self.corpus, weights, suffixes)
 
 
 class CorpusWeights(FeatureWeights):
@@ -133,27 +116,25 @@ class CorpusWeights(FeatureWeights):
         self.corpus, self.weights, self.suffixes = corpus, weights, suffixes
 
     def scores(self, items: Sequences, scale: Wide, options: Options) -> np.ndarray:
-        corpus, out = self.corpus, np.zeros((len(items), self.weights.shape[1]))
-        codes = items.translation(corpus.known)[items.codes]
+        (known, _, automaton, term), out = self.corpus, np.zeros((len(items), self.weights.shape[1]))
+        codes = items.translated(known).codes
 
         def read(run: slice, control: np.ndarray) -> None:
-            _read(
-                codes, items.offsets[run.start : run.stop + 1], corpus.states, corpus.edges, corpus.sums, self.weights,
-                self.suffixes, np.zeros(out.shape[1]), control, out[run],
-            )  # fmt: skip
+            offsets, parts = items.offsets[run.start : run.stop + 1], np.zeros(out.shape[1])
+            _read(codes, offsets, automaton, term.sums, self.weights, self.suffixes, parts, control, out[run])
 
         seconds = SLOWNESS * items.total * COSTS.automaton_read
         run_each(read, batches(items.sizes + 1, BATCH_SYMBOLS), threads=options.threads, seconds=seconds)
-        return out * corpus.factors(scale)
+        return out * self.corpus.factors(scale)
 
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]]:
         """A state's shortest substring that counts is its heaviest, so the best `k` lie in the best `k` states."""
-        known, text, states, _, term, _ = self.corpus
+        known, text, (states, _, _), term = self.corpus
         roots = np.append(np.sqrt(term.weights), 0)  # the weights already hold the exponent
         separators = np.where(text == len(known.tokens), np.arange(1, len(text) + 1), 0)
-        ends, starts = states[:, END], np.append(0, np.maximum.accumulate(separators))
-        shortest = np.maximum(states[states[:, LINK], LENGTH] + 1, term.shortest)
-        longest = np.minimum(states[:, LENGTH], ends - starts[ends])  # a longer one would hold a separator
+        ends, starts = states["end"], np.append(0, np.maximum.accumulate(separators))
+        shortest = np.maximum(states["length"][states["link"]] + 1, term.shortest)
+        longest = np.minimum(states["length"], ends - starts[ends])  # a longer one would hold a separator
         heaviest = roots[shortest.clip(max=len(roots) - 1)] * (shortest <= longest)
         found = [
             (state, n)
@@ -167,27 +148,25 @@ class CorpusWeights(FeatureWeights):
 
 def _interruptible(work: Callable[[np.ndarray], Any], seconds: float) -> Any:
     """work(control), on a worker so that this thread hears Ctrl-C."""
-    found: list[Any] = []
-    run_each(lambda _, control: work(control), [None], found.append, threads=1, seconds=seconds)
-    return found[0]
+    return run_each(lambda _, control: work(control), [None], threads=1, seconds=seconds)[0]
 
 
 @jit(_nrt=False)
-def _fold(states, sums, owners, V, control, weights, suffixes):  # type: ignore[no-untyped-def]
+def _fold(automaton, sums, owners, V, weights, suffixes, control):  # type: ignore[no-untyped-def]
     """Fill in the arrays of `CorpusWeights`. `owners` gives the item at each position, and V the items' weights.
 
     A state occurs wherever the states that link to it do, so the first pass adds each state's weight to its link's. The
     second goes the other way, and extends the link's sum over suffixes by the state's own substrings.
     """
-    for place in range(len(states) - 1):
+    states, _, order = automaton
+    for place, state in enumerate(order):
         if place & POLL == 0 and stopped(control):
             return
-        state = states[place, ORDER]
-        link, end = states[state, LINK], states[state, END]
+        link, end = states[state].link, states[state].end
         for output in range(V.shape[1]):
             # `suffixes` first holds the rounding errors, since a link may have millions of states.
             total = weights[state, output] + suffixes[state, output]
-            if states[state, LENGTH] == end:  # the state of a prefix of the text, where one occurrence ends
+            if states[state].length == end:  # the state of a prefix of the text, where one occurrence ends
                 total += V[owners[end - 1], output]
             before = weights[link, output]
             weights[state, output], weights[link, output] = total, before + total
@@ -195,32 +174,32 @@ def _fold(states, sums, owners, V, control, weights, suffixes):  # type: ignore[
             suffixes[link, output] += (before - (weights[link, output] - added)) + (total - added)
     for output in range(V.shape[1]):
         weights[ROOT, output] = suffixes[ROOT, output] = 0.0
-    for place in range(len(states) - 2, -1, -1):
+    for place, state in enumerate(order[::-1]):
         if place & POLL == 0 and stopped(control):
             return
-        state = states[place, ORDER]
-        link = states[state, LINK]
-        own = between(sums, states[link, LENGTH], states[state, LENGTH])
+        link = states[state].link
+        own = between(sums, states[link].length, states[state].length)
         for output in range(V.shape[1]):
             suffixes[state, output] = suffixes[link, output] + own * weights[state, output]
 
 
 @jit(_nrt=False)
-def _read(codes, offsets, states, edges, sums, weights, suffixes, parts, control, out):  # type: ignore[no-untyped-def]
+def _read(codes, offsets, automaton, sums, weights, suffixes, parts, control, out):  # type: ignore[no-untyped-def]
     """Add to out[i] the weights of all the substrings of item i: at each position, the suffixes of its longest match.
 
     `parts` is zeros, in which a stretch of the item is summed apart, so that rounding does not grow with its length.
     """
+    states, edges, _ = automaton
     for i in range(len(out)):
-        state, length = np.int64(ROOT), 0
+        state = length = np.int64(ROOT)
         for first in range(offsets[i], offsets[i + 1], POLL):
             if stopped(control):
                 return
             for at in range(first, min(first + POLL, offsets[i + 1])):
-                state, length = advance(states, edges, len(edges), state, length, np.int64(codes[at]))
+                state, length = advance(states, edges, state, length, np.int64(codes[at]))
                 if length:
-                    link = states[state, LINK]
-                    own = between(sums, states[link, LENGTH], length)
+                    link = states[state].link
+                    own = between(sums, states[link].length, length)
                     for output in range(len(parts)):
                         parts[output] += suffixes[link, output] + own * weights[state, output]
             for output in range(len(parts)):
