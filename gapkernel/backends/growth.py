@@ -249,7 +249,7 @@ class Growth:
         found = Found(np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size), np.empty(size), parts)
         counts, count = work.counts[0], len(task.places)
         rules = features.repeats, features.gapped, features.max_gaps or 0
-        for offsets, term in task.patterns if _meets(text.first_column, task.places[0], task.places[-1]) else []:
+        for offsets, term in task.patterns if _meets.py_func(text.first_column, *task.places[[0, -1]]) else []:
             pattern = Pattern(offsets, term.weights, term.sums, term.shortest, *rules)
             work.held.places[:count], work.held.amounts[:count], work.held.gaps[:count] = task.places, 1, 0
             work.stack[0], counts["groups"] = (0, count, 0, 1), 1

@@ -18,12 +18,12 @@ from gapkernel.core.terms import Explainer
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Token, Tokenizer, encode_pair, encode_sequences
 from gapkernel.encoding.similarity import Similarity, check_similarity, check_token_weights, warn_if_uncovered
+from gapkernel.engines.sketches import SubsequenceSketch
 from gapkernel.engines.subsequence import explaining
 from gapkernel.engines.subsequence.choices import subsequence_engine
 from gapkernel.engines.subsequence.derivatives import CpuDerivatives
 from gapkernel.engines.subsequence.feature_maps import subsequence_map
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.engines.subsequence.sketch import SubsequenceSketch
 from gapkernel.engines.subsequence.small_jobs import short_pair
 from gapkernel.engines.subsequence.sparse import SubsequenceLister
 from gapkernel.kernels.base import Kernel

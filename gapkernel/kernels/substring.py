@@ -16,10 +16,10 @@ from gapkernel.core.terms import Explainer
 from gapkernel.encoding.alphabet import Alphabet, Symbols, check_alphabet
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences
+from gapkernel.engines.sketches import sketch_substrings
 from gapkernel.engines.substring import explaining
 from gapkernel.engines.substring.engines import StrandsEngine, substring_engine
 from gapkernel.engines.substring.features import list_substrings, substring_map
-from gapkernel.engines.substring.sketch import sketch_substrings
 from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale

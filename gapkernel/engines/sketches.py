@@ -1,25 +1,32 @@
-"""A sketch of the subsequence features, by the recurrence that builds them.
+"""Sketches of the subsequence and the substring features. Their randomness depends on the seed and the tokens alone.
 
-The empty subsequence is a row of ones. Appending a symbol rotates the row and flips the signs of some of its entries,
-both by a hash of the symbol and its level. So each subsequence is a row of ±1, nearly orthogonal to any other, its
-anagrams included. Appending is linear, so it applies to the weighted sum of all prefixes at once.
+Subsequences are sketched by the recurrence that builds them. The empty one is a row of ones. Appending a symbol rotates
+the row and flips the signs of some of its entries, both by a hash of the symbol and its level. So each subsequence is a
+row of ±1, nearly orthogonal to any other, its anagrams included. Appending is linear, so it applies to the weighted sum
+of all prefixes at once.
+
+Substrings get a count sketch: each adds its weight to one entry, with a sign, by its hash.
 """
 
 from __future__ import annotations
 
+import hashlib
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.hashing import mixed, random_signs, token_keys
+from gapkernel.backends.growth import ONCE
+from gapkernel.backends.listing.lister import root_weights
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Embedding
-from gapkernel.encoding.sequences import Sequences
+from gapkernel.encoding.sequences import Sequences, Token
 from gapkernel.engines.subsequence.recurrence import Recurrence
+from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import ZERO_EXPONENT
 
@@ -27,6 +34,25 @@ SIGN_STARTS = 2**16  # a symbol's signs are a slice of one long table, which sta
 CHECK, SHRINK = 32, 256  # after this many positions, a level that has passed 2^SHRINK is divided by it
 # Within these limits on the match weights, a level neither overflows between two checks nor underflows.
 LARGEST_WEIGHT, WEIGHT_BITS = 100, 400
+
+
+def token_keys(tokens: Iterable[Token], seed: int) -> np.ndarray:
+    digests = (hashlib.blake2b(ascii((seed, token)).encode(), digest_size=8).digest() for token in tokens)
+    return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
+
+
+def random_signs(count: int, seed: int) -> np.ndarray:
+    stream = hashlib.shake_256(f"signs {seed}".encode()).digest(count // 8 + 1)
+    return 1 - 2 * np.unpackbits(np.frombuffer(stream, np.uint8), count=count).astype(np.float32)
+
+
+@jit(_nrt=False, forceinline=True)
+def mixed(key: np.uint64) -> np.uint64:
+    """One step of SplitMix64 (Steele, Lea and Flood 2014)."""
+    key += np.uint64(0x9E3779B97F4A7C15)
+    key = (key ^ key >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ key >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return key ^ key >> np.uint64(31)
 
 
 class Symbols(NamedTuple):
@@ -50,7 +76,7 @@ class SubsequenceSketch(Embedding):
     def __init__(self, recurrence: Recurrence, items: Sequences, dim: int, seed: int) -> None:
         self.recurrence, self.items, self.dim, self.seed = recurrence, items, dim, seed
         self.all_lengths = recurrence.lengths.high == math.inf
-        self.roots = recurrence.roots(1 if self.all_lengths else items.longest)
+        self.roots = root_weights(recurrence.lengths, recurrence.match_decay, 1 if self.all_lengths else items.longest)
         self.keys = token_keys(items.tokens, seed)
         self.matches, self.gaps = recurrence.token_weights(items.tokens)
         least = self.matches[self.matches > 0].min(initial=1)
@@ -59,10 +85,8 @@ class SubsequenceSketch(Embedding):
                 f"a sketch needs match_weights of at most {LARGEST_WEIGHT}, whose product over the longest "
                 f"subsequence is at least 2^−{WEIGHT_BITS}; bring them closer to 1"
             )
-        self.seconds = (
-            items.sizes * (len(self.roots) + np.count_nonzero(self.roots.mantissa)) + 4
-        ) * COSTS.sketch_entry
-        self.seconds *= dim + 50
+        appends = items.sizes * (len(self.roots) + np.count_nonzero(self.roots.mantissa)) + 4
+        self.seconds = appends * COSTS.sketch_entry * (dim + 50)
         self.scratch_bytes = 8 * dim * (2 * len(self.roots) + 2) + 4 * (SIGN_STARTS + dim)
 
     @cached_property
@@ -70,10 +94,10 @@ class SubsequenceSketch(Embedding):
         return random_signs(SIGN_STARTS + self.dim, self.seed)
 
     def rows(self, start: int, stop: int, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, exponents = np.zeros((stop - start, self.dim)), np.zeros(stop - start, np.int64)
+        rows, exponents = np.zeros((stop - start, self.dim)), np.full(stop - start, ZERO_EXPONENT)
         symbols, shape = Symbols(self.keys, self.signs, self.gaps, self.matches), (len(self.roots) + 1, self.dim)
         state = State(np.empty(shape), np.empty(shape), np.empty(shape[0], np.int64))
-        _sketch(
+        _sketch_subsequences(
             self.items.codes, self.items.offsets[start : stop + 1], symbols, self.all_lengths,
             self.recurrence.match_decay, self.roots.mantissa, self.roots.exponent, state, control, rows, exponents,
         )  # fmt: skip
@@ -81,7 +105,7 @@ class SubsequenceSketch(Embedding):
 
 
 @jit(_nrt=False)
-def _sketch(  # type: ignore[no-untyped-def]
+def _sketch_subsequences(  # type: ignore[no-untyped-def]
     codes, offsets, symbols, all_lengths, match_decay, roots, root_exponents, state, control, rows, exponents
 ):
     """Sketch each item into `rows`, with its exponent in `exponents`. A row is Σ_n roots[n − 1] · totals[n]."""
@@ -97,7 +121,6 @@ def _sketch(  # type: ignore[no-untyped-def]
             scales[1] = _all_lengths(item, symbols, match_decay, state, control)
         else:
             _some_lengths(item, symbols, roots[:top], state, control)
-        exponents[i] = ZERO_EXPONENT
         for n in range(top):
             if roots[n]:
                 exponents[i] = max(exponents[i], root_exponents[n] + scales[n + 1])
@@ -169,3 +192,65 @@ def _all_lengths(item: np.ndarray, symbols: Symbols, match: float, state: State,
         if position % CHECK == CHECK - 1 and _shrinks(prefixes, total):
             scale, empty = scale + SHRINK, empty * 2.0**-SHRINK
     return scale
+
+
+def sketch_substrings(spectrum: Spectrum, items: Sequences, dim: int, seed: int) -> Embedding:
+    if spectrum.lengths.high == math.inf and spectrum.repeats != ONCE:  # linear time, where hashing each is quadratic
+        return SubsequenceSketch(Recurrence(spectrum.lengths, 0.0, spectrum.decay), items, dim, seed)
+    return SubstringSketch(spectrum, items, dim, seed)
+
+
+class SubstringSketch(Embedding):
+    def __init__(self, spectrum: Spectrum, items: Sequences, dim: int, seed: int) -> None:
+        self.items, self.dim, self.keys = items, dim, token_keys(items.tokens, seed)
+        self.roots = root_weights(spectrum.lengths, spectrum.decay, spectrum.top(items.longest))
+        self.binary = spectrum.repeats == ONCE
+        self.seconds = (items.sizes * items.sizes.clip(0, len(self.roots)) + dim / 2) * COSTS.sketch_substring
+        self.scratch_bytes = (8 + 32 * self.binary) * items.longest
+
+    def rows(self, start: int, stop: int, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, exponents = np.zeros((stop - start, self.dim)), np.full(stop - start, ZERO_EXPONENT)
+        longest = int(self.items.sizes[start:stop].max())
+        _sketch_substrings(
+            self.items.codes, self.items.offsets[start : stop + 1], self.keys, self.roots.mantissa, self.roots.exponent,
+            np.empty(longest, np.uint64), np.empty(self.binary * 4 * longest, np.uint64), control, rows, exponents,
+        )  # fmt: skip
+        return rows, exponents
+
+
+@jit(_nrt=False)
+def _sketch_substrings(codes, offsets, keys, roots, root_exponents, hashes, seen, control, rows, exponents):  # type: ignore[no-untyped-def]
+    """Sketch each item into its row, in units of 2^exponents[i], which is the largest weight that the item has.
+
+    In round n, hashes[p] becomes the hash of the n + 1 symbols from position p.
+    """
+    for i in range(len(rows)):
+        item, top = codes[offsets[i] : offsets[i + 1]], min(len(roots), offsets[i + 1] - offsets[i])
+        for n in range(top):
+            if roots[n]:
+                exponents[i] = max(exponents[i], root_exponents[n])
+        for n in range(top):
+            if stopped(control):
+                return
+            count = len(item) - n
+            for p in range(count):
+                hashes[p] = mixed((hashes[p] if n else np.uint64(0)) + keys[np.uint32(item[p + n])])
+            if roots[n]:
+                factor = math.ldexp(roots[n], max(root_exponents[n] - exponents[i], -2048))
+                _add_hashes(hashes[:count], factor, seen[: 4 * count], rows[i])
+
+
+@jit(_nrt=False)
+def _add_hashes(hashes: np.ndarray, factor: float, seen: np.ndarray, row: np.ndarray) -> None:
+    """Add ± factor to the entry that each hash picks. If `seen` is not empty, it is a hash table that drops repeats."""
+    for slot in range(len(seen)):
+        seen[slot] = 0
+    for value in hashes:
+        if len(seen):
+            place = np.int64(value % np.uint64(len(seen)))
+            while seen[place] and seen[place] != value:
+                place -= 1  # a negative place counts from the end
+            if seen[place]:
+                continue
+            seen[place] = value
+        row[(value >> np.uint64(32)) % np.uint64(len(row))] += factor * (1.0 - 2.0 * (value & np.uint64(1)))
