@@ -46,6 +46,7 @@ class PolynomialEngine(Engine):
     def __init__(self, degree: int, gamma: float, coef0: float, rows: Vectors, columns: Vectors, options: Options):
         super().__init__(rows, columns, options)
         self.degree, self.gamma, self.coef0 = degree, gamma, coef0
+        self.linear = (degree, gamma, coef0) == (1, 1, 0)  # then the rows' powers of two can join the tile's scales
         factors = max(degree, options.factors)  # the algebra may raise this kernel to a further power
         longest_sum = max(int(TOLERANCE[options.dtype] / (ROUNDING * factors)) - OTHER_ROUNDINGS, 1)
         terms = min(rows.most_entries, columns.most_entries)
@@ -57,7 +58,7 @@ class PolynomialEngine(Engine):
             self.hints = Hints("features", shared_bytes=4 * rows.entries + 40 * columns.entries, scratch_bytes=scratch)
         else:
             self.hints = _dense_hints(self.slab, options.max_memory)
-        strip = min(WIDE_STRIP, len(rows) * len(columns)) * WIDE_BYTES
+        strip = 0 if self.linear else min(WIDE_STRIP, len(rows) * len(columns)) * WIDE_BYTES
         self.hints = self.hints.but(scratch_bytes=self.hints.scratch_bytes + strip)
 
     @property
@@ -68,19 +69,21 @@ class PolynomialEngine(Engine):
         )
         if self.compensates:
             pair += 2 * entries * COSTS.polynomial_entry
-        if not (self._plain(self.rows).all() and self._plain(self.columns).all()):
+        if not (self.linear or (self._plain(self.rows).all() and self._plain(self.columns).all())):
             pair += COSTS.polynomial_squaring * self.degree.bit_length()
         return self.pairs * pair + (self.rows.entries + self.columns.entries) * COSTS.polynomial_entry
 
     def block(self, tile: Tile) -> np.ndarray:
         dots = self._sparse_dots(tile) if self.sparse else self._dense_dots(tile)
         rows, columns = tile.rows.indices, tile.columns.indices
+        left, right = magnitudes(self.rows).exponents[rows], magnitudes(self.columns).exponents[columns]
+        if self.linear:
+            return tile.rescaled(Wide.of(1.0, left), Wide.of(1.0, right)).scale(dots)
         if self._plain(self.rows)[rows].all() and self._plain(self.columns)[columns].all():
             with np.errstate(under="ignore"):
                 dots *= self.gamma
                 dots += self.coef0
                 return tile.scale(_power(dots, self.degree))
-        left, right = magnitudes(self.rows).exponents[rows], magnitudes(self.columns).exponents[columns]
         step = WIDE_STRIP // len(columns) + 1
         for strip in (slice(start, start + step) for start in range(0, len(rows), step)):
             values = self._value(Wide.of(dots[strip], np.add.outer(left[strip], right)))
@@ -88,7 +91,8 @@ class PolynomialEngine(Engine):
         return dots
 
     def self_values(self, items: Vectors, band: Band, control: np.ndarray) -> Wide:
-        return self._value(magnitudes(items).squares[band.indices])
+        squares = magnitudes(items).squares[band.indices]
+        return squares if self.linear else self._value(squares)
 
     def _dense_dots(self, tile: Tile) -> np.ndarray:
         """The dot products of the divided rows and columns, a slab of coordinates at a time."""
