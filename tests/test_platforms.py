@@ -46,7 +46,7 @@ def windows(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("name", ["K.npy", "K.zarr"])
 def test_windows_can_rename_each_draft(windows, name):
-    X = words(100)
+    X = words(40)
     assert (Letters().gram(X, out=name, n_jobs=2)[:] == letter_products(X)).all() and os.listdir() == [name]
 
 

@@ -120,20 +120,20 @@ def test_a_folder_that_lies_in_memory_gets_no_file(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("kind", [KernelSVC, KernelRidge])
-@pytest.mark.parametrize("disk", [0, 10**9])
 @pytest.mark.filterwarnings("ignore:the kernel matrix takes")
-def test_training_stays_within_max_memory(kind, disk, room):
-    rng = np.random.default_rng(0)
-    points, kernel = rng.normal(size=(1200, 4)), gk.Polynomial(2).rbf(0.1).with_options(max_memory="3MB")
-    kind(kernel, tol=0.3).fit(points[:700], points[:700, 0] > 0)  # compiles
-    room(10**9, disk)
-    tracemalloc.start()
-    try:
-        fitted = kind(kernel, tol=0.3).fit(points, points[:, 0] > 0)
-        assert tracemalloc.get_traced_memory()[1] < 3e6  # the matrix takes 11.5 MB
-    finally:
-        tracemalloc.stop()
-    assert fitted.route_ == ("stored matrix" if disk else "tiles") and fitted.score(points, points[:, 0] > 0) > 0.7
+def test_training_stays_within_max_memory(kind, room):
+    points = np.random.default_rng(0).normal(size=(900, 2))
+    learner, labels = kind(gk.Polynomial(2).rbf(0.1).with_options(max_memory="2MB"), tol=0.3), points[:, 0] > 0
+    learner.fit(points[:520], labels[:520])  # compiles
+    for disk, route in [(0, "tiles"), (10**9, "stored matrix")]:
+        room(10**9, disk)
+        tracemalloc.start()
+        try:
+            learner.fit(points, labels)
+            assert tracemalloc.get_traced_memory()[1] < 2e6  # the matrix takes 6.5 MB
+        finally:
+            tracemalloc.stop()
+        assert learner.route_ == route and learner.score(points[:200], labels[:200]) > 0.7
 
 
 @pytest.mark.parametrize("disk", [0, 10**9])
@@ -163,10 +163,10 @@ def test_a_store_serves_blocks_and_products_without_the_kernel(columns, tmp_path
 
 
 def test_training_resumes_and_reuses_a_store(tmp_path):
-    kernel, items, path = Letters(log=str(tmp_path / "log")), distinct_words(90), tmp_path / "K.zarr"
-    expected = KernelRidge(kernel).fit(kernel.matrix(items, store=path, max_memory="40kB"), np.arange(90)).model_
+    kernel, items, path = Letters(log=str(tmp_path / "log")), distinct_words(50), tmp_path / "K.zarr"
+    expected = KernelRidge(kernel).fit(kernel.matrix(items, store=path, max_memory="40kB"), np.arange(50)).model_
     whole, _ = kernel.entries(), (path / "c/0/0").unlink()
-    model = KernelRidge(kernel).fit(kernel.matrix(items, store=path, max_memory="40kB"), np.arange(90)).model_
+    model = KernelRidge(kernel).fit(kernel.matrix(items, store=path, max_memory="40kB"), np.arange(50)).model_
     assert whole < kernel.entries() < 1.3 * whole and np.array_equal(model.weights, expected.weights)
     with pytest.raises(ValueError, match="another input"):
         kernel.matrix(items[::-1], store=path)

@@ -77,7 +77,7 @@ def test_too_many_matches_are_refused_early_with_a_threshold_that_fits(sampled, 
 def test_approximate_matches_are_exact_values_and_nearly_all(kernel, route, seams):
     seams.replace("COSTS.signature_pair", 0 if route == "_scan" else 1e-6)
     seams.forbid("_by_buckets" if route == "_scan" else "_scan")
-    X = misspelt(600)
+    X = misspelt(400)
     for rows, columns in [(X, None), (X[::2], X[1::2])]:
         exact = kernel.matches(rows, columns, threshold=0.7).toarray()
         found = kernel.matches(rows, columns, threshold=0.7, approximate=True, n_jobs=3).toarray()

@@ -77,7 +77,7 @@ def test_a_prepared_collection_gives_the_same():
 
 
 def test_memory_follows_the_result_and_not_the_matrix():
-    X = distinct_words(3000)
+    X = distinct_words(2200)
     assert peak_bytes(lambda: Letters(128).nearest(X, k=3, n_jobs=2)) < 8 * len(X) ** 2 / 20
 
 

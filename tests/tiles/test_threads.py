@@ -64,7 +64,7 @@ def test_an_error_stops_the_other_parts_and_leaves_no_thread():
 
 @pytest.mark.parametrize("operation", ["gram", "nearest", "matvec", "K.zarr", "K.npy"])
 def test_ctrl_c_stops_a_long_pair_within_a_second(operation, tmp_path):
-    kernel = gk.Subsequence(3, normalize=False).with_options(engine="dp", device="cpu")
+    kernel = gk.Subsequence(3, normalize=False).with_options(engine="dp", device="cpu", n_jobs=1)
     job = {
         "gram": kernel.gram,
         "nearest": partial(kernel.nearest, k=1),

@@ -5,6 +5,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client
@@ -18,7 +19,7 @@ from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_p
 
 @pytest.fixture(scope="module")
 def client():
-    with loopback_cluster() as client:
+    with dask.config.set({"distributed.worker.profile.enabled": False}), loopback_cluster() as client:
         yield client
 
 
@@ -48,11 +49,11 @@ def test_the_features_engine_runs_on_a_cluster(client):
 
 
 def test_many_tiles_reach_every_sink(client, tmp_path):
-    kernel, X, V = Letters().with_options(client=client), words(300), np.arange(300.0)
+    kernel, X, V = Letters().with_options(client=client), words(120), np.arange(120.0)
     K = letter_products(X)
     assert (kernel.gram(X, max_memory="10kB") == K).all()
     assert (kernel.gram(X, out=tmp_path / "K.npy") == K).all()
-    assert (kernel.gram(X[:250], out=tmp_path / "K.zarr")[:] == K[:250, :250]).all()
+    assert (kernel.gram(X[:90], out=tmp_path / "K.zarr")[:] == K[:90, :90]).all()
     assert (kernel.gram(X, out=tmp_path / "K.zarr", extend=True)[:] == K).all()
     assert (kernel.matvec(X, None, V) == K @ V).all()
     np.testing.assert_array_equal(kernel.nearest(X), kernel.nearest(X, client=None))

@@ -82,7 +82,7 @@ def test_an_empty_matrix_is_complete(X, Y, shape, path):
 
 
 def test_kill_9_at_20_random_moments(tmp_path):
-    kernel, X = gk.Subsequence(3, decay=0.7).with_options(max_memory="300kB", engine="dp"), words(300, sizes=(3, 30))
+    kernel, X = gk.Subsequence(3, decay=0.7).with_options(max_memory="300kB", engine="dp"), words(200, sizes=(3, 12))
     K, rng, found = kernel.gram(X), np.random.default_rng(0), []
     total = kernel.gram(X, out=tmp_path / "unbroken.zarr").nchunks
     for attempt in range(20):

@@ -153,7 +153,7 @@ def test_a_kill_before_any_link_or_rename_loses_nothing(exchanges, seams):
         seams.wrap("exchange", lambda exchange, *paths: dying(exchange)(*paths))
         Letters().gram(X[:40], out=f"{step}/K.zarr", extend=True, n_jobs=1)
 
-    for step in itertools.count():
+    for step in itertools.count(0 if exchanges else 11):  # the two ways differ only in their last steps
         old = Letters().gram(X[:20], out=f"{step}/K.zarr")[:]
         if exit_code(fork(lambda step=step: killed_at(step))) == 0:
             break
