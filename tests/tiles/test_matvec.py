@@ -44,7 +44,7 @@ def test_duplicates_and_mirror_images_are_computed_once(tmp_path):
 
 def test_memory_follows_the_result_and_not_the_matrix():
     X = distinct_words(2200)
-    assert peak_bytes(lambda: Letters(128).matvec(X, None, np.ones(3000), n_jobs=2)) < 8 * len(X) ** 2 / 20
+    assert peak_bytes(lambda: Letters(128).matvec(X, None, np.ones(len(X)), n_jobs=2)) < 8 * len(X) ** 2 / 20
 
 
 def test_empty_sides():
