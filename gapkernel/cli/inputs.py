@@ -75,7 +75,6 @@ TEXT_FLAGS = [
     ),
 ]
 INPUT_FLAGS = [*READING, *TEXT_FLAGS]
-MULTILABEL = Option(["--multilabel"], metavar="SEPARATOR", help="A cell lists several labels, with this between them.")
 
 _ARGUMENTS = [*(option.name for option in READING), "keep", "remembered"]  # the flags that `read` takes
 # The flags of `train` that its model keeps. The readers apply the first kind where a file's format has such a thing.

@@ -22,6 +22,7 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+from click import Option
 
 from gapkernel.cached import cached_property
 from gapkernel.cli.inputs import Input
@@ -34,6 +35,7 @@ from gapkernel.models.solvers.problem import one_against_rest
 
 Label = tuple[str, ...] | None  # the names that a record has, which is usually one, or None if it is unlabelled
 
+MULTILABEL = Option(["--multilabel"], metavar="SEPARATOR", help="A cell lists several labels, with this between them.")
 UNKNOWN = -1  # the place of a label that is none of a model's classes
 MANY_CLASSES = 100  # past this many, labels that mostly occur once are taken for ids or measurements
 NO_LABEL = {"#N/A", "<NA>", "NaN", r"\N"}  # as Excel, pandas and databases write a blank, and nobody names a class

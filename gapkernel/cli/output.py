@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain, compress, islice
@@ -125,23 +125,24 @@ def reserved(out: str | Path, *, is_zarr: bool = False) -> Path:
 
 
 def rows_of(*columns: Sequence[str] | np.ndarray) -> Rows:
-    """The cells of columns of text or of numbers, a row at a time. An array with two axes is several columns."""
-    table: list[Sequence[str]] = []
+    """The cells of columns of text or of numbers, a row at a time. An array with two axes is several columns.
+
+    NaN stands for no value, and is an empty cell.
+    """
+    table: list[Iterable[str]] = []
     for column in columns:
-        table += map(number_cells, np.atleast_2d(column.T)) if isinstance(column, np.ndarray) else [_text_cells(column)]
+        if not isinstance(column, np.ndarray):  # one look at all the texts usually saves looking at each
+            table.append(column if _HARMLESS.fullmatch("".join(column)) else map(cache(text_cell), column))
+        elif np.isnan(column).any():
+            table += ([cell.removeprefix("nan") for cell in number_cells(part)] for part in np.atleast_2d(column.T))
+        else:
+            table += map(number_cells, np.atleast_2d(column.T))
     return zip(*table, strict=True)
 
 
 def number_cells(values: np.ndarray) -> list[str]:
-    """The fewest digits that read back as the same numbers. NaN stands for no value, and is an empty cell."""
-    found = list(map(str, values) if values.dtype == np.float32 else map(repr, values.tolist()))
-    return [cell.removeprefix("nan") for cell in found] if "nan" in found else found
-
-
-def _text_cells(column: Sequence[Any]) -> Sequence[str]:
-    """`text_cell` of each. One look at all of them usually saves looking at each, and repeated ones are made once."""
-    texts = list(map(str, column))
-    return texts if _HARMLESS.fullmatch("".join(texts)) else list(map(cache(text_cell), texts))
+    """The fewest digits that read back as the same numbers."""
+    return list(map(str, values) if values.dtype == np.float32 else map(repr, values.tolist()))
 
 
 def text_cell(name: object) -> str:
@@ -176,12 +177,10 @@ def table_preview(rows: Rows, most: int = MOST_ROWS, room: int = 40, columns: in
     start = list(islice(rows, most + 2))  # one more than is shown, to see if any are left
     table = [[_fitted(row[0], room), *(_rounded(cell, room) for cell in row[1:columns])] for row in start[: most + 1]]
     widths = [max(map(wcswidth, column)) for column in zip(*table, strict=True)]
-    lines = [
-        "  ".join(text + " " * (width - wcswidth(text)) for text, width in zip(row, widths, strict=True))
-        for row in table
-    ]
+    padded = ([text + " " * (width - wcswidth(text)) for text, width in zip(row, widths, strict=True)] for row in table)
+    lines = ["  ".join(row).rstrip() for row in padded]
     whole = (len(table), len(table[0])) == (len(start), len(start[0]))
-    return "\n".join(map(str.rstrip, lines)) + ("" if whole else "\n… pass --out FILE, or --out -, for all of it")
+    return "\n".join(lines if whole else [*lines, "… pass --out FILE, or --out -, for all of it"])
 
 
 def _rounded(cell: str, room: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import chain, groupby, starmap
 from typing import Any
 
@@ -11,11 +12,21 @@ import click
 import numpy as np
 from click import Argument, IntRange
 
-from gapkernel.cli.inputs import INPUT_FLAGS, MULTILABEL, Input, expected_records, read_record_batches, recalled
+from gapkernel.cli.inputs import INPUT_FLAGS, Input, expected_records, read_record_batches, recalled
 from gapkernel.cli.kernels import RUNNING, use_options
-from gapkernel.cli.labels import Label, Targets, written_labels
+from gapkernel.cli.labels import MULTILABEL, Label, Targets, written_labels
 from gapkernel.cli.messages import check_featureless, command, note, timed
-from gapkernel.cli.output import TABLES, Output, Rows, label_cells, output_columns, output_flags, reserved, rows_of
+from gapkernel.cli.output import (
+    TABLES,
+    Output,
+    Rows,
+    label_cells,
+    output_columns,
+    output_flags,
+    reserved,
+    rows_of,
+    text_cell,
+)
 from gapkernel.core.errors import ItemError
 from gapkernel.core.files import writing
 from gapkernel.explain.explanation import feature_name
@@ -132,30 +143,28 @@ def attribute(mutations: bool, alphabet: str | None, hypothetical: bool, one_hot
     if one_hot is not None:
         raise ValueError("--one-hot goes with an array of weights; pass --out with a name that ends in .npz")
     model, symbols = job.model, _mutation_symbols(job.model, alphabet) if mutations else []
+    endings = [[text_cell(symbol)] for symbol in symbols] or [[]]
     numbers = job.columns(*(BASES if hypothetical else ["change" if mutations else "weight"]))
 
     def rows() -> Rows:
         for batch, items, _ in job.batches(flags["file"]):
             results = _attributions(model, items, hypothetical, symbols)
-            for name, s, found in zip(batch.ids, batch.items, results, strict=True):
+            for name, s, found in zip(map(text_cell, batch.ids), batch.items, results, strict=True):
                 tokens = tokenized(model.kernel, check_sequence(model.kernel, s, "attribute"))
-                places = np.arange(len(tokens)).repeat(len(symbols) or 1)  # the position of each row
-                texts = [[tokens[place] for place in places.tolist()], *[symbols * len(tokens)] * mutations]
-                yield from rows_of([name] * len(places), places + 1, *texts, found.reshape(-1, len(numbers)))
+                values = rows_of(found.reshape(-1, len(numbers)))
+                for position, token in enumerate(map(cache(text_cell), tokens), 1):
+                    yield from ([name, str(position), token, *ending, *next(values)] for ending in endings)
 
     job.output.write(["id", "position", "symbol", *["mutation"] * mutations, *numbers], rows())
 
 
 def _attributions(model: Model, batch: Prepared, hypothetical: bool, symbols: Sequence[Any] = ()) -> Iterator[Any]:
     """The array of each item. Neighbours of one length get their hypothetical scores together."""
-    items = list(batch.items)
     if not hypothetical:
-        yield from (model.mutations(s, symbols) if symbols else model.attribute(s) for s in items)
+        yield from (model.mutations(s, symbols) if symbols else model.attribute(s) for s in batch)
         return
-    for _, run in groupby(range(len(items)), lambda place: len(items[place])):
-        places = np.array(list(run))
-        some = batch._take(places)
-        yield from model.hypothetical(some)
+    for _, run in groupby(range(len(batch)), lambda place: len(batch[place])):
+        yield from model.hypothetical(batch._take(np.array(list(run))))
 
 
 def _write_arrays(job: Serving, hypothetical: bool, one_hot: str | None) -> None:

@@ -12,17 +12,9 @@ import click
 import numpy as np
 from click import Argument, Choice, IntRange, Option
 
-from gapkernel.cli.inputs import (
-    INPUT_FLAGS,
-    MULTILABEL,
-    Input,
-    input_name,
-    read_record_batches,
-    read_records,
-    remembered,
-)
+from gapkernel.cli.inputs import INPUT_FLAGS, Input, input_name, read_record_batches, read_records, remembered
 from gapkernel.cli.kernels import RUNNING, build_kernel, kernel_flags, use_options
-from gapkernel.cli.labels import Targets, class_key
+from gapkernel.cli.labels import MULTILABEL, Targets, class_key
 from gapkernel.cli.learners import SETTINGS, HeldOut, Learner, assign_folds, check_settings, training_scores
 from gapkernel.cli.messages import check_featureless, command, note, timed
 from gapkernel.cli.output import FORCE, TABLES, Output, label_cells, output_columns, reserved, rows_of

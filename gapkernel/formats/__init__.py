@@ -1,4 +1,4 @@
-"""Files of items, and files of results: a module for each format."""
+"""Files of items: a module for each format."""
 
 from gapkernel.formats.dependencies import dependency_tree
 from gapkernel.formats.reading import read, read_batches

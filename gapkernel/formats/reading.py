@@ -172,6 +172,7 @@ def _batches(path: str | os.PathLike[str], request: Request, size: int | None = 
             if not size and request.where is None and (request.format or source.extension) != "parquet":
                 room = _room_for(source.size or 0, source)
             records = _read_as(request.format or _format_of(source, request), source, request)
+        # `weight` estimates the bytes of the batch, and `start` counts the records before it.
         batch, start, weight, overhead = list[Any](), 0, 0, 0 if size else _RECORD_BYTES
         for number, record in enumerate(records, 1):
             if record is None:
@@ -179,11 +180,13 @@ def _batches(path: str | os.PathLike[str], request: Request, size: int | None = 
             item, name, label, kept = record
             batch.append((item, str(number), label, kept) if name is None else record)
             weight += overhead + (len(item) if type(item) is str else _weight(item))
-            if weight >= room and not size:
-                room = _room_for(weight, source)
-            elif weight >= room or len(batch) == size:
+            if weight < room and len(batch) != size:
+                continue
+            if size:
                 yield _joined(batch, request, start)
                 batch, start, weight = [], start + len(batch), 0
+            else:
+                room = _room_for(weight, source)
         if batch or not size:
             yield _joined(batch, request, start)
         if request.where:

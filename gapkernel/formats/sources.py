@@ -292,7 +292,11 @@ def _blocks(file: Any) -> Iterator[bytes]:
 
 
 class _Stream(io.RawIOBase):
-    """Blocks of bytes as a file. It counts the bytes and lines that it has given, and keeps the last that are not 0."""
+    """Blocks of bytes as a file, which keeps track of what it has given.
+
+    `count` is the bytes, for the limit on expansion, and `line` is for errors of decoding. `end` has the bytes around
+    the last one that is not 0, in which bgzip's last block is looked for.
+    """
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks, self._rest = blocks, memoryview(b"")
@@ -306,6 +310,6 @@ class _Stream(io.RawIOBase):
         size = min(len(buffer), len(self._rest))
         buffer[:size] = given = self._rest[:size].tobytes()
         self._rest, self.count, self.line = self._rest[size:], self.count + size, self.line + given.count(b"\n")
-        filled = len((end := self.end + given).rstrip(b"\0"))  # so that no amount of padding pushes them out
+        filled = len((end := self.end + given).rstrip(b"\0"))  # so that no amount of padding pushes that block out
         self.end = end[max(filled - len(_BGZF_END), 0) : filled + len(_BGZF_END)]
         return size

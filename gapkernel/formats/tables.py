@@ -121,9 +121,9 @@ def _layout(head: str, request: Request, usual: str) -> tuple[int, str, bool]:
         return start, present[0] if len(present) == 1 else usual, False
 
     splits = {tried: [(number, _cells(line, tried)) for number, line in lines] for tried in [usual, *others]}
-    for count in range(1, len(lines) + 1):  # the highest header wins, by any delimiter
+    for count in range(1, len(lines) + 1):  # the first line that is a header, split by any delimiter, is taken
         number, line = lines[count - 1]
-        # A mark in somebody's text does not make a header, so below the first line it must split the next line too.
+        # A text may hold a semicolon by chance, so below the first line a delimiter must occur in the next line too.
         fitting = [
             tried for tried in splits if count in (1, len(lines)) or tried not in line or tried in lines[count][1]
         ]
