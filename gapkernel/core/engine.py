@@ -31,7 +31,6 @@ class Hints:
     definite: bool = True  # whether the kernel is positive semi-definite, so that no normalised value exceeds 1
     shared_bytes: int = 0  # working memory held for the whole job
     scratch_bytes: int = 0  # working memory of one running block, beside the block
-
     planes: int = 1  # the matrices that a block holds: the values, and their derivatives if any
 
     def but(self, **changes: Any) -> Hints:
@@ -124,15 +123,3 @@ class Engine(ABC):
 
 
 MakeEngine = Callable[[Encoded, Encoded, Options], Engine]  # from the rows, the columns and the options
-
-
-class Embedding(ABC):
-    """A row of `dim` numbers for each item, which depends on no other item."""
-
-    dim: int
-    seconds: np.ndarray  # by item, on one thread
-    scratch_bytes: int
-
-    @abstractmethod
-    def rows(self, start: int, stop: int, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """These items' rows in float64, and an exponent for each. Called from several threads at once."""

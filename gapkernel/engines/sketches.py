@@ -12,24 +12,31 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from gapkernel.advice import advice
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.growth import ONCE
 from gapkernel.backends.listing.lister import root_weights
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
 from gapkernel.cached import cached_property
-from gapkernel.core.engine import Embedding
+from gapkernel.core.memory import check_fits, format_bytes
+from gapkernel.core.options import Options
+from gapkernel.core.threads import Progress, run_each
 from gapkernel.encoding.sequences import Sequences, Token
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import ZERO_EXPONENT
+from gapkernel.numerics.wide import in_range, ldexp
 
+TASK_ENTRIES, TASK_SECONDS = 2**17, 1e-2  # one task fills no more of the result, and takes about that long
+ENTRY_BYTES = 32  # an entry of a task's rows, with its temporaries
 SIGN_STARTS = 2**16  # a symbol's signs are a slice of one long table, which starts at one of this many places
 CHECK, SHRINK = 32, 256  # after this many positions, a level that has passed 2^SHRINK is divided by it
 # Within these limits on the match weights, a level neither overflows between two checks nor underflows.
@@ -55,6 +62,50 @@ def mixed(key: np.uint64) -> np.uint64:
     return key ^ key >> np.uint64(31)
 
 
+class Sketch(ABC):
+    """A row of `dim` numbers for each item, which depends on no other item."""
+
+    dim: int
+    seconds: np.ndarray  # by item, on one thread
+    scratch_bytes: int
+
+    @abstractmethod
+    def fill(self, some: slice, control: np.ndarray, rows: np.ndarray, exponents: np.ndarray) -> None:
+        """Write these items' rows over zeros, and an exponent for each. Called from several threads at once."""
+
+    def array(self, normalize: bool, options: Options) -> np.ndarray:
+        """All the rows. With `normalize`, each is divided by its own norm."""
+        if options.device.startswith("cuda"):
+            raise ValueError(advice("sketch has no CUDA engine", "use $device or 'cpu'", device="auto"))
+        shape, ends = (len(self.seconds), self.dim), np.append(0, self.seconds.cumsum())
+        check_fits(shape, options.dtype, "use a smaller dim, or sketch the items in batches")
+        task_bytes = self.scratch_bytes + ENTRY_BYTES * self.dim  # for one row
+        if task_bytes > (options.max_memory or np.inf):
+            raise MemoryError(f"this sketch needs {format_bytes(task_bytes)} of working memory; raise max_memory")
+        out, most_rows = np.empty(shape, options.dtype), 1 if options.max_memory else TASK_ENTRIES // self.dim + 1
+
+        def work(some: slice, control: np.ndarray) -> None:
+            rows, exponents = np.zeros(out[some].shape), np.full(len(out[some]), ZERO_EXPONENT)
+            self.fill(some, control, rows, exponents)
+            if normalize:
+                norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+                out[some] = np.divide(rows, np.where(norms, norms, 1), out=rows)
+            else:
+                out[some] = in_range(ldexp(rows, exponents[:, None]), options.dtype)
+
+        def tasks() -> Iterator[slice]:
+            stop = 0
+            while (start := stop) < len(out):
+                stop = min(int(np.searchsorted(ends, ends[start] + TASK_SECONDS)), start + most_rows, len(out))
+                yield slice(start, stop)
+
+        run_each(
+            work, tasks(), share=lambda some: self.seconds[some].sum() / ends[-1], seconds=ends[-1],
+            threads=options.threads_within(task_bytes), progress=Progress(options.progress, "sketch"),
+        )  # fmt: skip
+        return out
+
+
 class Symbols(NamedTuple):
     """What appending a symbol needs. All but `signs` are by code."""
 
@@ -72,7 +123,7 @@ class State(NamedTuple):
     scales: np.ndarray
 
 
-class SubsequenceSketch(Embedding):
+class SubsequenceSketch(Sketch):
     def __init__(self, recurrence: Recurrence, items: Sequences, dim: int, seed: int) -> None:
         self.recurrence, self.items, self.dim, self.seed = recurrence, items, dim, seed
         self.all_lengths = recurrence.lengths.high == math.inf
@@ -93,15 +144,13 @@ class SubsequenceSketch(Embedding):
     def signs(self) -> np.ndarray:
         return random_signs(SIGN_STARTS + self.dim, self.seed)
 
-    def rows(self, start: int, stop: int, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, exponents = np.zeros((stop - start, self.dim)), np.full(stop - start, ZERO_EXPONENT)
+    def fill(self, some: slice, control: np.ndarray, rows: np.ndarray, exponents: np.ndarray) -> None:
         symbols, shape = Symbols(self.keys, self.signs, self.gaps, self.matches), (len(self.roots) + 1, self.dim)
         state = State(np.empty(shape), np.empty(shape), np.empty(shape[0], np.int64))
         _sketch_subsequences(
-            self.items.codes, self.items.offsets[start : stop + 1], symbols, self.all_lengths,
+            self.items.codes, self.items.offsets[some.start : some.stop + 1], symbols, self.all_lengths,
             self.recurrence.match_decay, self.roots.mantissa, self.roots.exponent, state, control, rows, exponents,
         )  # fmt: skip
-        return rows, exponents
 
 
 @jit(_nrt=False)
@@ -194,13 +243,13 @@ def _all_lengths(item: np.ndarray, symbols: Symbols, match: float, state: State,
     return scale
 
 
-def sketch_substrings(spectrum: Spectrum, items: Sequences, dim: int, seed: int) -> Embedding:
+def sketch_substrings(spectrum: Spectrum, items: Sequences, dim: int, seed: int) -> Sketch:
     if spectrum.lengths.high == math.inf and spectrum.repeats != ONCE:  # linear time, where hashing each is quadratic
         return SubsequenceSketch(Recurrence(spectrum.lengths, 0.0, spectrum.decay), items, dim, seed)
     return SubstringSketch(spectrum, items, dim, seed)
 
 
-class SubstringSketch(Embedding):
+class SubstringSketch(Sketch):
     def __init__(self, spectrum: Spectrum, items: Sequences, dim: int, seed: int) -> None:
         self.items, self.dim, self.keys = items, dim, token_keys(items.tokens, seed)
         self.roots = root_weights(spectrum.lengths, spectrum.decay, spectrum.top(items.longest))
@@ -208,14 +257,13 @@ class SubstringSketch(Embedding):
         self.seconds = (items.sizes * items.sizes.clip(0, len(self.roots)) + dim / 2) * COSTS.sketch_substring
         self.scratch_bytes = (8 + 32 * self.binary) * items.longest
 
-    def rows(self, start: int, stop: int, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, exponents = np.zeros((stop - start, self.dim)), np.full(stop - start, ZERO_EXPONENT)
-        longest = int(self.items.sizes[start:stop].max())
+    def fill(self, some: slice, control: np.ndarray, rows: np.ndarray, exponents: np.ndarray) -> None:
+        longest = int(self.items.sizes[some].max())
+        hashes, seen = np.empty(longest, np.uint64), np.empty(self.binary * 4 * longest, np.uint64)
         _sketch_substrings(
-            self.items.codes, self.items.offsets[start : stop + 1], self.keys, self.roots.mantissa, self.roots.exponent,
-            np.empty(longest, np.uint64), np.empty(self.binary * 4 * longest, np.uint64), control, rows, exponents,
+            self.items.codes, self.items.offsets[some.start : some.stop + 1], self.keys, self.roots.mantissa,
+            self.roots.exponent, hashes, seen, control, rows, exponents,
         )  # fmt: skip
-        return rows, exponents
 
 
 @jit(_nrt=False)

@@ -29,7 +29,6 @@ from gapkernel.engines.subsequence.sparse import SubsequenceLister
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_number, check_whole, parameter
-from gapkernel.tiles.embedding import embed
 
 
 class Subsequence(Kernel):
@@ -134,4 +133,4 @@ class Subsequence(Kernel):
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
         if self.similarity is not None or self.max_gaps is not None:
             raise self._unsupported("sketch")
-        return embed(SubsequenceSketch(self._recurrence, items, dim, seed), self.normalize, options)
+        return SubsequenceSketch(self._recurrence, items, dim, seed).array(self.normalize, options)

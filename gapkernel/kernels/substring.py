@@ -24,7 +24,6 @@ from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_choice, check_number, parameter
-from gapkernel.tiles.embedding import embed
 
 
 class Substring(Kernel):
@@ -102,4 +101,4 @@ class Substring(Kernel):
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
         if self._alphabet or self._spectrum.repeats == SMALLER:
             raise self._unsupported("sketch")
-        return embed(sketch_substrings(self._spectrum, items, dim, seed), self.normalize, options)
+        return sketch_substrings(self._spectrum, items, dim, seed).array(self.normalize, options)

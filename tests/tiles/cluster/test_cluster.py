@@ -12,7 +12,7 @@ from distributed import Client
 
 import gapkernel as gk
 from benchmarks.suites.scale import loopback_cluster
-from gapkernel.tiles.broadcast import broadcast
+from gapkernel.tiles.cluster import broadcast
 from tests.seams import current
 from tests.tiles.examples import Letters, distinct_words, every_kernel, letter_products, wait_until, words
 
