@@ -101,12 +101,12 @@ class Features:
     def gapped(self) -> bool:
         return self.max_gaps is not None
 
-    def task_bytes(self, places: float, commonest: float, positions: float) -> float:
-        """The working memory to grow so many places, of which at most `commonest` have the same first symbol."""
-        return self.most_places(places, commonest, positions) * (GAPPED_PLACE_BYTES if self.gapped else PLACE_BYTES)
+    @property
+    def place_bytes(self) -> int:
+        return GAPPED_PLACE_BYTES if self.gapped else PLACE_BYTES
 
     def most_places(self, places: float, commonest: float, positions: float) -> float:
-        """A bound on the places of all the groups that wait at one time."""
+        """A bound on the places that wait at one time, in a task with at most `commonest` for one first symbol."""
         later = max(len(self.families[0][1].weights) - 2, 0)  # the symbols after the first, which may follow gaps
         if self.max_gaps == UNBOUNDED:  # each depth has one sorted group, with no position in it twice
             return places + later * positions
@@ -131,11 +131,11 @@ class Slab(NamedTuple):
 class Task(NamedTuple):
     patterns: list[tuple[np.ndarray, LengthWeights]]
     places: np.ndarray
-    commonest: int  # the most places that have the same first symbol
+    room: int  # for the places that wait; see `Features.most_places`
 
 
 class OverBudgetError(Exception):
-    """It stops a growth that has taken too many steps, or found too many entries."""
+    """It stops a search for features that has outgrown its steps, its memory or the range of floats."""
 
 
 class Budget:
@@ -226,18 +226,17 @@ class Growth:
         counts = np.zeros(kinds + 1, np.int64)
         _count_starts(symbols, starts, counts)
         total, parts = int(counts.sum()), 1 if len(patterns) > 1 or patterns[0][0][:1].tolist() != [0] else tasks
+        # Each part is a run of first symbols, with about an equal share of the places.
         part_of = (counts.cumsum() - counts // 2) * parts // (total + 1)
         bounds = np.append(0, np.bincount(part_of, counts, parts).cumsum()).astype(np.int64)
-        places, step = np.empty(total, np.int64), math.ceil(len(patterns) / tasks)
+        places, step, self.tasks = np.empty(total, np.int64), math.ceil(len(patterns) / tasks), list[Task]()
         _sort_starts(symbols, starts, ends, part_of, bounds[:-1].copy(), places)
-        self.tasks = [
-            Task(patterns[first : first + step], places[bounds[part] : bounds[part + 1]], counts[part_of == part].max())
-            for part in np.flatnonzero(np.diff(bounds))
-            for first in range(0, len(patterns), step)
-        ]
+        for part in np.flatnonzero(np.diff(bounds)):
+            some = places[bounds[part] : bounds[part + 1]]
+            room = int(features.most_places(len(some), int(counts[part_of == part].max()), len(symbols)))
+            self.tasks += [Task(patterns[first : first + step], some, room) for first in range(0, len(patterns), step)]
         self.tasks.sort(key=lambda task: -len(task.places))  # the small ones then fill the threads to the end
-        sizes = (features.task_bytes(len(task.places), task.commonest, len(symbols)) for task in self.tasks)
-        self.task_bytes = max(sizes, default=0)
+        self.task_bytes = features.place_bytes * max((task.room for task in self.tasks), default=0)
 
     def slabs(self, task: Task, size: int, own: np.ndarray, budget: Budget, control: np.ndarray) -> Iterator[Slab]:
         """The task's features, in slabs of about `size` entries.
@@ -263,12 +262,11 @@ class Growth:
         own += parts.sum(axis=1)
 
     def _work(self, task: Task) -> Work:
-        text, gapped, top = self.text, self.features.gapped, max(len(row) for row, _ in task.patterns)
-        room, keys = int(self.features.most_places(len(task.places), task.commonest, len(text.symbols))), text.kinds
+        text, gapped, room, top = self.text, self.features.gapped, task.room, max(len(row) for row, _ in task.patterns)
         held, spare = (
             Places(np.empty(room, np.int64), np.empty(room * gapped), np.empty(room * gapped, np.int32)) for _ in "ab"
         )
-        sizes, used = np.zeros((2, max(keys, BUCKETS) + 2), np.int32)
+        sizes, used = np.zeros((2, max(text.kinds, BUCKETS) + 2), np.int32)
         stack, repeats = np.empty(min(room // 2, top * len(sizes)) + 1, GROUP), np.zeros(len(text.ends), REPEAT)
         return Work(held, spare, np.empty(room, np.int32), sizes, used, stack, repeats, np.zeros(1, COUNTS))
 

@@ -46,6 +46,7 @@ FOUND_BYTES = 24  # an entry of the slab that is being grown
 ITEM_BYTES = 96  # of a running task
 SLAB_ROW = 192  # the entries of an item in one slab, with which a band's postings stay in the cache
 LEAST_SLAB = 2**17  # entries; a smaller slab would spend much of its time in Python
+KEPT_SHARE = 0.7  # of the memory, for the whole matrix's slabs; the rest is for the tiles
 MOST_TASKS = 128
 MOST_ITEM_STEPS = 2**34  # some minutes
 BAND = 512  # items. A row seeks each of its features once in each band, so a large job gets bands of twice this
@@ -78,7 +79,8 @@ class SharedFeatures(Engine):
         self.sides = [self.rows] if self.symmetric else [self.rows, self.columns]
         self.estimate, self.items = self._estimate(), sum(map(len, self.sides))
         self.positions = self.strands * sum(side.total for side in self.sides) + self.items
-        work = max(self.estimate.entries, self.estimate.steps / 8)  # a task makes about one slab, or takes as long
+        # A task should make about one slab. Where few steps find an entry, it should take as long as one that does.
+        work = max(self.estimate.entries, self.estimate.steps / 8)
         self.tasks = min(int(work / max(SLAB_ROW * self.items, LEAST_SLAB)) + 1, MOST_TASKS)
         self._share_out_memory()
 
@@ -87,11 +89,11 @@ class SharedFeatures(Engine):
         limit, direct = self.options.max_memory, self.direct.hints
         memory = (limit or AUTO_BYTES) - direct.shared_bytes - direct.scratch_bytes - SCRATCH_BYTES
         self.entry_bytes = ENTRY_BYTES * (2 if limit and self.features.gapped else 1)
-        commonest = math.sqrt(match_chances(self.columns)[0])
+        commonest = math.sqrt(match_chances(self.columns)[0])  # no symbol has a larger share of the positions
         growing = self._bytes(self.positions, self.items, commonest, max(commonest, 1.5 / self.tasks))
         kept = max(self.entry_bytes * self.estimate.entries, 1.5 * growing)
-        self.whole = kept <= 0.7 * memory and self.positions <= MOST_POSITIONS
-        self.kept_room = min(0.7 * memory, 3 * kept + 2**16) if limit else memory
+        self.whole = kept <= KEPT_SHARE * memory and self.positions <= MOST_POSITIONS
+        self.kept_room = min(KEPT_SHARE * memory, 3 * kept + 2**16) if limit else memory  # the estimate may be low
 
         # A tile needs its room only if it grows its own features, but it must then hold any one pair.
         pair = self._bytes(self.strands * (self.rows.longest + self.columns.longest) + 2, 2, 1.0)
@@ -109,7 +111,8 @@ class SharedFeatures(Engine):
             shared_bytes=direct.shared_bytes + int(held * self.whole),
             scratch_bytes=direct.scratch_bytes + SCRATCH_BYTES + int(1.5 * self.room),
         )
-        # Such tiles are cut until they fit, and an item is grown again for each piece that it meets.
+        # `growths` is how often each item is grown. A tile that grows its own features is cut into pieces that fit its
+        # room, of about `edge` items a side, and an item is grown again for each piece that it is in.
         fitting = (self.items + 1) * self.room / (2 * growing + 1)
         edge = max(min(band, fitting, math.sqrt((limit or math.inf) / 128)), 1)
         rows, columns = (max(len(side) / edge, 1) for side in (self.rows, self.columns))
@@ -241,8 +244,8 @@ class SharedFeatures(Engine):
 
     def _bytes(self, positions: float, items: int, commonest: float, largest: float = 1.0) -> float:
         """The memory to grow some items, given the shares of their commonest symbol and of their largest task."""
-        task = self.features.task_bytes(min(largest, 1) * positions, commonest * positions, positions)
-        return task + TEXT_BYTES * positions + ITEM_BYTES * items
+        places = self.features.most_places(min(largest, 1) * positions, commonest * positions, positions)
+        return self.features.place_bytes * places + TEXT_BYTES * positions + ITEM_BYTES * items
 
     def _most_steps(self, share: float, growths: float) -> float:
         """The steps for this share of the matrix: those that take the direct engine's time, or 8 times the plan."""
@@ -273,11 +276,13 @@ class SharedFeatures(Engine):
             effort = np.where(lengths <= term.shortest, (4 + stride) / 5 / stride, 1)
             # Where a few symbols are far commoner than the rest, so are a few features, and they make most matches.
             typical = chance / max(len(self.columns.tokens) * match_chances(self.columns)[0], 1) ** (lengths / 4)
-            kinds = 1 / np.sqrt(typical * chance)  # that one item draws its features from
+            # An item's distinct features follow if its places are drawn from so many equally likely ones.
+            kinds = 1 / np.sqrt(typical * chance)
             distinct = [-np.expm1(-each / kinds) * kinds for each in places]
             for side, each, own, other, others in zip(
                 self.sides, places, distinct, places[::-1], self.sides[::-1], strict=True
             ):
+                # A place expects so many `matches` in the other items, and is grown further only if it is `shared`.
                 matches = other * (len(others) - self.symmetric) * typical
                 shared = np.maximum(matches / (1 + matches), NEAR_COPIES * self.features.gapped)
                 steps += len(patterns) * len(side) * (each * effort) @ np.append(1, shared)[:-1]

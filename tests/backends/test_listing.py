@@ -6,15 +6,20 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import gapkernel as gk
+from gapkernel.backends.growth import SMALLER, SUMMED, UNBOUNDED
 from gapkernel.backends.listing import sparse_map
 from gapkernel.backends.listing.lister import Lister, WindowLister, named_features
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
+from gapkernel.core.tile import new_control
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import encode_sequences
 from gapkernel.numerics.wide import Wide
+from tests import strategies
 from tests.feature_maps import assert_map_agrees, ready_map
 
 
@@ -38,6 +43,24 @@ def test_strings_longer_than_one_key_are_told_apart(symbols):
     weights = Lengths.of(dict.fromkeys(lengths, 1.0))
     found = listed(lambda _: Lister(list(range(symbols)), weights), X)
     assert found == [Counter(tuple(s[i : i + n]) for n in lengths for i in range(len(s) - n + 1)) for s in X]
+
+
+@given(
+    st.text("ACGT", max_size=11) | st.permutations("ACGTabcdefg").map("".join),
+    strategies.lengths,
+    st.sampled_from(
+        [{"max_gaps": gaps} for gaps in (0, 1, 3, 20, UNBOUNDED)]
+        + [{"anchored": True}, {"repeats": SMALLER}]
+        + [{"alphabet": Alphabet(tuple("ACGT"), True), "repeats": repeats} for repeats in (SUMMED, SMALLER)]
+    ),
+    st.sampled_from([0, 4100]),  # with so many more tokens, a key holds only four digits
+)
+def test_an_item_stays_within_the_room_that_is_made_for_it(text, length, counted, unused):
+    items, first = encode_sequences([text], None, "X"), np.arange(1)
+    source = Lister([*items.tokens, *range(unused)], Lengths.of(length), **counted).source(items)
+    vocabulary = source.vocabulary_for(first)
+    rows = source.rows(first, Wide.ones(1), vocabulary, new_control())
+    assert rows.offsets[1] <= source.entries[0] and len(vocabulary) - 1 <= min(source.nodes[0], source.most_nodes)
 
 
 def test_anchored_substrings_are_named_by_their_positions():
@@ -109,7 +132,7 @@ def test_a_map_gives_up_past_its_memory_or_the_range_of_floats():
     [
         (gk.Substring(8), texts(300, 200, "ACGT"), "sparse rows"),
         (gk.Substring(), texts(100, 200, "ACGT"), "suffix automaton"),
-        (gk.Subsequence(7), texts(20, 600, "ACGT"), "dense panels"),
+        (gk.Subsequence(7), texts(12, 600, "ACGT"), "dense panels"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

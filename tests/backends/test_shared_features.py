@@ -44,7 +44,7 @@ def calls(seams):
 @pytest.mark.parametrize("whole", [True, False], ids=["kept", "streamed"])
 @pytest.mark.parametrize("kernel", KERNELS, ids=repr)
 def test_slabs_add_up_to_the_direct_values_with_the_same_bits_on_any_threads(calls, seams, kernel, whole):
-    X, Z = texts(40, 25), texts(20, 25, "ACGTX", seed=1)
+    X, Z = texts(40 if whole else 20, 25), texts(20 if whole else 7, 25, "ACGTX", seed=1)
     if not whole:  # no room for the slabs, and too little for a tile's items at once
         seams.set(AUTO_BYTES=2**10)
     for sides in ((X,), (Z, X)):
@@ -71,11 +71,14 @@ def test_a_tile_with_long_repeats_goes_to_the_direct_engine(calls):
 
 @pytest.mark.parametrize("memory", [2, 30])
 @pytest.mark.parametrize(
-    "kernel", [gk.Substring((2, 6)), gk.Subsequence(4, max_gaps=2), gk.GappedKmer(6, informative=4)], ids=repr
+    ("kernel", "count"),
+    [(gk.Substring((2, 6)), 150), (gk.Subsequence(4, max_gaps=2), 60), (gk.GappedKmer(6, informative=4), 70)],
+    ids=repr,
 )
-def test_working_memory_stays_inside_the_limit(kernel, memory):
-    X = texts(200, 200, "aaabbcdefgh")
+def test_working_memory_stays_inside_the_limit(kernel, count, memory):
+    X = texts(count, 200, "aaabbcdefgh")
     out, options = kernel.gram(X, engine="features"), {"engine": "features", "max_memory": memory * 10**6}
+    assert raw_engine(kernel, X, **options).whole == (memory == 30)
     expected = out.copy()
     tracemalloc.start()
     kernel.gram(X, out=out, **options)

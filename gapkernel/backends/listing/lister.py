@@ -56,7 +56,8 @@ UNSHARED = Shares(np.zeros(0), np.zeros(0))
 class Lister:
     """Lists the strings that can be spelt with `tokens`. It keeps no items, and can read any collection.
 
-    An occurrence of n symbols has the value sqrt(weight[n]) · match_decay^n, times the `factors` of its tokens.
+    An occurrence of n symbols that skips g has the value sqrt(weight[n]) · match_decay^n · decay^g. Tokens may have
+    `factors` of their own, which multiply that and take the place of the decay.
 
     Args:
         max_gaps: how many symbols an occurrence may skip in all, or UNBOUNDED.
@@ -71,6 +72,7 @@ class Lister:
     match_decay: float = 1.0
     _: KW_ONLY
     max_gaps: int = 0
+    decay: float = 1.0
     repeats: int = SUMMED
     alphabet: Alphabet | None = None
     anchored: bool = False
@@ -86,8 +88,12 @@ class Lister:
         return Source(self, items, items.translation(self.known), self.factors(items))
 
     def factors(self, items: Sequences) -> np.ndarray | None:
-        """A row of the tokens' factors where they are matched and one where they are skipped, or None to count."""
-        return np.ones((2, len(items.tokens))) if self.max_gaps else None
+        """A row of the tokens' factors where they are matched, and one where they are skipped."""
+        return np.full((2, len(items.tokens)), [[1.0], [self.decay]]) if self.max_gaps == UNBOUNDED else None
+
+    def fits_floats(self, items: Sequences) -> bool:
+        """Whether floats can hold the products and sums of the factors in these items."""
+        return True
 
     def patterns(self, longest: int) -> tuple[np.ndarray, np.ndarray]:
         """For each pattern, which of so many positions it leaves open, and the factor of its features."""
@@ -95,15 +101,16 @@ class Lister:
 
     def rules(self, longest: int) -> Rules:
         """What is counted in items no longer than `longest`."""
-        roots = root_weights(self.lengths, self.match_decay, longest)
+        roots, max_gaps = root_weights(self.lengths, self.match_decay, longest), min(self.max_gaps, longest)
         (opens, factors), strands = self.patterns(len(roots)), 2 if self.alphabet and self.alphabet.stranded else 1
         return Rules(
             open_digits=opens * (len(self.tokens) + 1),
             factors=factors / np.sqrt(strands),  # both strands of both items meet, which makes twice the kernel
             roots=pack(roots),
+            decays=pack(Wide.of(self.decay) ** np.arange(max_gaps + 1)) if max_gaps > 0 else np.array([ONE]),
             shifts=digit_shifts(self.digit_bits, len(roots), self.anchored),
             shortest=min(self.lengths.low, longest + 1),
-            max_gaps=min(self.max_gaps, longest),
+            max_gaps=max_gaps,
             repeats=self.repeats,
             strands=strands,
             barriers=self.alphabet is not None,
@@ -139,6 +146,8 @@ class Source:
     """A collection as one lister reads it. `translation` and `factors` are by the items' codes."""
 
     def __init__(self, lister: Lister, items: Sequences, translation: np.ndarray, factors: np.ndarray | None) -> None:
+        if factors is not None and not (lister.max_gaps == UNBOUNDED and lister.fits_floats(items)):
+            factors = pack(Wide.of(factors))
         self.items, self.digits, self.factors = items, translation + np.int32(1), factors
         self.rules = rules = lister.rules(items.longest)
         with np.errstate(over="ignore"):  # by depth, how many features there can be, and whether a prefix takes a node
@@ -182,7 +191,7 @@ class Source:
         digits = self.digits[items.codes]
         if rules.strands == 2:  # the digits of complementary bases add up to 5
             digits = np.append(digits, np.where(digits, 5 - digits, digits)[::-1])
-        matches, gaps = np.zeros((2, 0)) if self.factors is None else self.factors.take(items.codes, axis=1)
+        matches, gaps = np.zeros((2, 0), complex) if self.factors is None else self.factors.take(items.codes, axis=1)
         batch = Batch(digits, items.offsets, matches, gaps, pack(scale))
         entries = Entries(
             offsets=np.zeros(len(items) + 1, np.int64),

@@ -13,7 +13,8 @@ look the keys up in the vocabulary, and count them. A key or a node of 0 marks a
 
 `list_subsequences` serves unbounded gaps, whose occurrences are too many to visit. It spells each subsequence once.
 
-In both, an occurrence's *amount* is the product of its symbols' factors. Those are floats, or packed wide numbers.
+In both, an occurrence's *amount* is the product of its symbols' factors. Those are packed wide numbers, except that
+`list_subsequences`, which spends its time on them, also takes floats.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ class Batch(NamedTuple):
 
     digits: np.ndarray  # by position; 0 for a token that the lister does not know
     offsets: np.ndarray
-    matches: np.ndarray  # by position, the factor for matching it. It is empty if occurrences are only counted
+    matches: np.ndarray  # by position, the factor for matching it. It is empty if no token has a factor of its own
     gaps: np.ndarray  # and for skipping it
     scales: np.ndarray  # by item, the packed factor of all its features
 
@@ -48,6 +49,7 @@ class Rules(NamedTuple):
     open_digits: np.ndarray  # by [pattern, depth]: the digit that stands for any symbol there, or 0 to read the symbol
     factors: np.ndarray  # by pattern
     roots: np.ndarray  # by depth, the packed factor of a feature that ends there, or 0 if none does
+    decays: np.ndarray  # by the number of gaps, their packed factor where no token has its own
     shifts: np.ndarray  # by depth; see `digit_shifts`
     shortest: int
     max_gaps: int
@@ -124,10 +126,11 @@ def list_patterns(batch, rules, table, stack, hits, entries, shares, control):  
                         stack.nexts[depth] = stack.nexts[depth + 1] = offset + 1
                         goes_on, nodes = depth + 1 < len(rules.roots), hits.nodes[:width]
                         is_full = goes_on and rules.shifts[depth + 1] == 0
-                        root = times(rules.roots[depth], batch.scales[item])
+                        root = times(times(rules.roots[depth], batch.scales[item]), rules.decays[offset - depth])
                         if (root.real or is_full) and _look_up(table, stack.keys[depth + 1], is_full, nodes):
-                            for p, amount in enumerate(stack.amounts[depth + 1, :width]):
-                                hits.values[p] = factor * _value(amount, root)
+                            hits.values[:width] = factor * _value(1.0, root)
+                            for p in range(width if len(batch.matches) else 0):
+                                hits.values[p] = _value(stack.amounts[depth + 1, p], root)
                             count = _count(hits, width if root.real else 0, rules.repeats, table, entries, first, count)
                             if len(shares.totals):
                                 _share(nodes, hits.values, stack.nexts[: depth + 1], shares.weights, shares.totals[at:])
@@ -146,10 +149,9 @@ def _step(batch, rules, stack, pattern, depth, at, width):  # type: ignore[no-un
         keys[p] = prefixes[p] | digit << shift if (prefixes[p] != 0) & (digit != 0) else 0
     matches, gaps, before, after = batch.matches[at:], batch.gaps[at:], stack.amounts[depth], stack.amounts[depth + 1]
     for p in range(width if len(batch.matches) else 0):
-        after[p] = amount = settled(times(before[p], matches[p]))
-        keys[p] &= -np.int64(amount.real != 0)
-    for p in range(width if rules.max_gaps and depth else 0):
-        before[p] = settled(times(before[p], gaps[p]))
+        after[p] = settled(times(before[p], matches[p]))
+        before[p] = settled(times(before[p], gaps[p])) if depth else before[p]
+        keys[p] *= after[p].real != 0
 
 
 @jit(_nrt=False, forceinline=True)

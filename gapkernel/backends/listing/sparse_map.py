@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.growth import OverBudgetError
 from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Lister, list_batches, list_rows
 from gapkernel.backends.listing.vocabulary import MOST_NODES, NODE_BYTES, Vocabulary
 from gapkernel.backends.sparse_rows import SparseRows
@@ -65,11 +66,11 @@ class SparseMap(FeatureMap):
             # While the vocabulary doubles, both copies exist. A product then needs less than that for its weights.
             fits = nodes <= MOST_NODES and self.row_bytes + 2 * NODE_BYTES * nodes <= self.room
             if not (fits and np.abs(values).max(initial=0) < LARGEST):
-                raise _TooLargeError
+                raise OverBudgetError
 
         try:
             self.rows, self.vocabulary = list_rows(self.source, scale, self.options, check)
-        except _TooLargeError:
+        except OverBudgetError:
             return False
         # Each part of a fold has weights of its own, and a few parts may be waiting to be added to the total.
         self.weight_bytes = 8 * self.rows.width * (min(len(self._scattering), 5) + 1)
@@ -185,7 +186,3 @@ def largest_rows(weights: np.ndarray, k: int) -> np.ndarray:
     least = np.partition(sizes, -k)[-k] if 0 < k < len(sizes) else 0
     rows = np.flatnonzero((sizes >= least) & (sizes > 0))
     return rows[np.argsort(-sizes[rows], kind="stable")[:k]]
-
-
-class _TooLargeError(Exception):
-    """It stops the listing of a map that has outgrown its memory, or the range of floats."""

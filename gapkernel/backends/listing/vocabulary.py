@@ -25,6 +25,7 @@ NUMBER, LINK_BITS = 2**31, 31  # the flag of the third form, and the room for di
 MOST_NODES = 2**30
 NODE_BYTES = 24  # its key, and up to four slots
 AT_ONCE = 2**22  # nodes in one compiled call, which does not hear Ctrl-C
+SPELT_AT_ONCE = 2**12  # nodes, whose digits make one table
 AHEAD = 8  # nodes between fetching a slot, fetching its key, and using them
 
 
@@ -80,15 +81,19 @@ class Vocabulary:
 
     def spell(self, nodes: np.ndarray, digit_bits: int, symbols: list) -> Iterator[tuple[tuple, int]]:
         """Each node's string of `symbols`, and its mark, which is −1 if it has none."""
-        table, step = np.fromiter([None, *symbols], object, len(symbols) + 1), AT_ONCE // 64
-        for some in np.split(nodes.astype(np.int64), range(step, len(nodes), step)):
-            sizes, marks = np.zeros(len(some), np.int64), np.full(len(some), -1)
-            _spell(self.keys, some, digit_bits, sizes, marks, np.zeros(0, np.int32))
-            ends, digits = sizes.cumsum(), np.empty(sizes.sum(), np.int32)
-            _spell(self.keys, some, digit_bits, ends.copy(), marks, digits)
-            spelt = tuple(table[digits].tolist())
-            strings = map(spelt.__getitem__, map(slice, (ends - sizes).tolist(), ends.tolist()))
-            yield from zip(strings, marks.tolist(), strict=True)
+        table, shifts = np.fromiter([None, *symbols], object, len(symbols) + 1), np.arange(0, START_BITS, digit_bits)
+        for start in range(0, len(nodes), SPELT_AT_ONCE):
+            some = nodes[start : start + SPELT_AT_ONCE]
+            pieces, marks = [], np.full(len(some), -1)
+            while some.any():  # go up from each node to its parent, a key at a time
+                keys = np.where(some, self.keys[some], 0)
+                some, packed = (keys >> 32).clip(0), np.where(keys < 0, keys - START, keys & 0xFFFFFFFF)
+                marked = (keys >= 0) & (packed >= NUMBER)
+                marks[marked], packed[marked] = packed[marked] - NUMBER, 0
+                pieces.append(packed[:, None] >> shifts[1 << shifts <= packed.max()] & (1 << digit_bits) - 1)
+            digits = np.hstack(pieces[::-1])
+            text, ends = tuple(table[digits[digits != 0]].tolist()), np.count_nonzero(digits, axis=1).cumsum().tolist()
+            yield from zip(map(text.__getitem__, map(slice, [0, *ends], ends)), marks.tolist(), strict=True)
 
     def _translate(self, other: Vocabulary, grows: bool) -> np.ndarray:
         numbers, table = np.zeros(len(other), np.int32), Table(self.keys, self.slots, grows)
@@ -124,6 +129,7 @@ def _renumbered(key: int, numbers: np.ndarray) -> Any:
 
 @jit(_nrt=False)
 def _translate(theirs, start, stop, table, numbers):  # type: ignore[no-untyped-def]
+    """Give each node of another vocabulary its number in the table. Those below a node that it lacks keep 0."""
     keys, slots, _ = table
     for node in range(start, stop):
         if node + 2 * AHEAD < stop:  # a large table is not in the cache
@@ -132,22 +138,3 @@ def _translate(theirs, start, stop, table, numbers):  # type: ignore[no-untyped-
         parent = max(theirs[node] >> 32, 0)
         if parent == 0 or numbers[parent]:
             numbers[node] = node_of(table, _renumbered(theirs[node], numbers))
-
-
-@jit(_nrt=False)
-def _spell(keys, nodes, digit_bits, ends, marks, digits):  # type: ignore[no-untyped-def]
-    """Write each node's digits so that they stop at its end. Without room for digits, count them in `ends`."""
-    for i in range(len(nodes)):
-        node = nodes[i]
-        while node:
-            key = keys[node]
-            node, packed = (0, key - START) if key < 0 else (key >> 32, key & 0xFFFFFFFF)
-            if key >= 0 and packed >= NUMBER:
-                marks[i], packed = packed - NUMBER, 0
-            for shift in range((START_BITS - 1) // digit_bits * digit_bits, -1, -digit_bits):
-                digit = packed >> shift & (1 << digit_bits) - 1
-                if digit and len(digits):
-                    ends[i] -= 1
-                    digits[ends[i]] = digit
-                elif digit:
-                    ends[i] += 1

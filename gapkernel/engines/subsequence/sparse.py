@@ -15,8 +15,7 @@ from gapkernel.backends.listing.lister import Lister
 from gapkernel.backends.shared_features import SharedFeatures
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.numerics.compiled import pack
-from gapkernel.numerics.wide import Wide, ldexp
+from gapkernel.numerics.wide import ldexp
 
 RANGE_BITS = 300  # plain floats serve where the features' weights and amounts each lie within 2 to the ± this
 
@@ -26,12 +25,16 @@ class SubsequenceLister(Lister):
 
     def __init__(self, recurrence: Recurrence, tokens: list[Any]) -> None:
         gaps = UNBOUNDED if recurrence.max_gaps is None else recurrence.max_gaps
-        super().__init__(tokens, recurrence.lengths, recurrence.match_decay, max_gaps=gaps)
+        decay = 1.0 if recurrence.weighted else recurrence.decay  # the factors of skipped tokens already hold it
+        super().__init__(tokens, recurrence.lengths, recurrence.match_decay, max_gaps=gaps, decay=decay)
         self.recurrence = recurrence
 
-    def factors(self, items: Sequences) -> np.ndarray:
-        factors = np.array(self.recurrence.token_weights(items.tokens))
-        return factors if fits_floats(self.recurrence, items) else pack(Wide.of(factors))
+    def factors(self, items: Sequences) -> np.ndarray | None:
+        recurrence = self.recurrence
+        return np.array(recurrence.token_weights(items.tokens)) if recurrence.weighted else super().factors(items)
+
+    def fits_floats(self, items: Sequences) -> bool:
+        return fits_floats(self.recurrence, items)
 
 
 class SharedSubsequences(SharedFeatures):

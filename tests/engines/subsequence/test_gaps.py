@@ -58,9 +58,9 @@ def test_the_ends_of_the_range_are_the_substring_and_the_plain_kernel(engine):
 
 @pytest.mark.parametrize("kernel", [S(5, max_gaps=2), S((20, 24), max_gaps=1, decay=0.9)], ids=repr)
 def test_the_engines_agree_over_many_parts_and_long_keys(kernel):
-    X, Y = texts(90, 60, "aaaaaaaabcd"), texts(20, 70, "aaaaaaaabxy", seed=1)
+    X, Y = texts(45, 60, "aaaaaaaabcd"), texts(12, 70, "aaaaaaaabxy", seed=1)
     for sides in ([X], [Y, X]):
-        found = kernel.gram(*sides, engine="features", max_memory="8MB")
+        found = kernel.gram(*sides, engine="features", max_memory="4MB")
         np.testing.assert_allclose(found, kernel.gram(*sides, engine="dp"), atol=1e-12)
 
 
@@ -106,6 +106,14 @@ def test_explanations_agree_with_the_definition(kernel, s, Y):
         patch.setattr(naive_explanations, "subsequences", bounded)
         naive_explanations.assert_explains(kernel, s, s[1:] + s[:2], 3)
         naive_explanations.assert_attributes(kernel, s, [s[1:], *Y[:3]])
+
+
+@pytest.mark.parametrize("max_gaps", [3, None])
+def test_features_are_right_where_their_only_occurrences_fit_no_float(max_gaps):
+    kernel = S(2, decay=1e-200, max_gaps=max_gaps, match_weights={"b": 0})
+    features, names = kernel.features(["abbba", "abbbc", "abbac"])
+    assert names == [("a", "a"), ("a", "c")]
+    np.testing.assert_allclose(features.toarray(), [[1, 0], [0, 1], [0, 1]], atol=1e-15)
 
 
 def test_long_items_take_linear_time():

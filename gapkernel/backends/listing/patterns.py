@@ -1,5 +1,0 @@
-"""The lister of windows with open positions."""
-
-from gapkernel.backends.listing.lister import WindowLister
-
-__all__ = ["WindowLister"]
