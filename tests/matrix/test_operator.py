@@ -64,6 +64,13 @@ def test_a_term_without_features_goes_by_tiles_alone(outer, symmetric):
     np.testing.assert_allclose(K @ V, kernel.gram(rows, columns) @ V, atol=1e-11)
 
 
+def test_a_multiple_of_a_normalised_term_is_not_clipped_at_one():
+    kernel, items = 3 * (gk.Substring(2).on("text") + gk.PartialTree().on("tree")), records(20, 0)
+    K = kernel.matrix(items, engine="features")
+    assert K.route == "sparse rows + stored matrix"
+    np.testing.assert_allclose(K @ np.eye(20), kernel.gram(items), atol=1e-11)
+
+
 def test_the_planner_takes_features_for_a_large_corpus_and_the_plan_shows_it():
     kernel, items = gk.Substring(3), words(3000, sizes=(20, 30))
     plan = kernel.plan(items, operation="matvec")
