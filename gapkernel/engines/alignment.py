@@ -93,7 +93,7 @@ class AlignmentComparison(Comparison):
     recurrence: AlignmentRecurrence
 
     def program(self, precision: Precision, batch: Batch) -> Program | None:
-        if precision == "float32" and not (self.dtype == "float32" and self._fits_float32(batch)):
+        if precision == "float32" and not self._fits_float32(batch):
             return None
         form = precision, emitter.host()
         return self.recurrence.programs(form, partial(program, self.recurrence, *form))

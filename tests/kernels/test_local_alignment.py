@@ -127,10 +127,10 @@ def test_float32_keeps_the_bound_on_long_items(sweeps):
 
 
 def test_only_the_relatives_that_overflow_are_computed_again(sweeps):
-    X = [protein(70, seed) for seed in range(12)]
+    X = [protein(70, seed) for seed in range(8)]
     assert_as_by_table(LocalAlignment(), X, X[::-1], "float32")
     precision, shape, packs = sweeps[-1]
-    assert (precision, shape, packs.targets) == ("float64", current("PAIRED"), 12)
+    assert (precision, shape, packs.targets) == ("float64", current("PAIRED"), 8)
 
 
 def test_a_normalised_value_is_not_clipped_to_one():

@@ -152,7 +152,7 @@ class Comparison(ABC):
 
     queries: Sequences  # with the targets' codes, unless there are soft matches
     targets: Sequences
-    dtype: str
+    dtype: Any  # the narrowest precision to try
     room: int  # the bytes that each of these may take: the packs, the edge, a table of soft matches and its profile
     matches: Matches | None = None
     weights: TokenFactors | None = None
@@ -192,6 +192,7 @@ class Comparison(ABC):
         if area > 1 and (by_rows := batch.side_to_halve()) is not None:
             del batch  # or each level of halving would keep its own copy of the items
             return unpack(in_halves(smaller, tile, by_rows))
+        tried = max(tried, PRECISIONS.index(self.dtype))
         while (program := self.program(PRECISIONS[tried], batch)) is None:
             tried += 1
         values = batch.run(program, tile.control, share)

@@ -199,7 +199,11 @@ def run(
 
 
 def _compile(cell: Cell, job_type: Any) -> int:
-    """The address of the cell's sweep. Code to read a `Job` from Python would double its time to compile."""
+    """The address of the cell's sweep, whose jobs all have this type.
+
+    It is called through `_call`, because code of its own to read a `Job` from Python would take half as long again to
+    compile.
+    """
     # Numba's cache needs a closure over plain values, and its own types are quickest to find for a string.
     name = cell.name
     _CELLS[name] = cell

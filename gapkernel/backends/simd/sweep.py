@@ -130,15 +130,15 @@ class Sweep:
             self.striped = emit.test(self.pack.striped, "!=", 0)
             self.matching = Matching(self)
             self.matching.next_pack()
-            lowest = emit.index(self.pack.first, builder.zext(emit.test(job.shape, "==", BELOW), I64))
-            lowest = builder.select(emit.test(job.shape, "==", RECTANGLE), I64(0), lowest)
-            with emit.loop(builder.sub(job.out.shape[1], builder.select(self.paired, I64(0), lowest))) as k:
-                query = emit.index(lowest, k)
-                self.start, self.length = (
-                    builder.load(emit.at(x, query)) for x in (job.queries.starts, job.queries.sizes)
-                )
+            # A triangle's queries start at the pack's first target, and the one query under PAIRED is that target's.
+            first = emit.index(self.pack.first, builder.zext(emit.test(job.shape, "==", BELOW), I64))
+            first = builder.select(emit.test(job.shape, "==", RECTANGLE), I64(0), first)
+            first_row = builder.select(self.paired, I64(0), first)  # of `out`
+            with emit.loop(builder.sub(job.out.shape[1], first_row)) as k:
+                self.start = builder.load(emit.at(job.queries.starts, first, k))
+                self.length = builder.load(emit.at(job.queries.sizes, first, k))
                 self._query_against_pack()
-                self._write(builder.select(self.paired, I64(0), query))
+                self._write(emit.index(first_row, k))
 
     def constants(self, record: Any) -> Any:
         """The cell's own constants in every lane, in its NamedTuple of them."""
@@ -158,17 +158,15 @@ class Sweep:
 
     def of_row(self, array: Value, row: Value) -> Value:
         """This row of the chunk, from an array that is laid out like the packs' symbols."""
-        return self.emit.load(
-            self.emit.at(array, (self.emit.index(self.pack.top, self.first_row, row), self.emit.lanes))
-        )
+        place = self.emit.index(self.pack.top, self.first_row, row)
+        return self.emit.load(self.emit.at(array, (place, self.emit.lanes)))
 
     def scaled(self, which: int, column: Count, number: Number) -> Number:
         """The number times the SCALE or the UNSCALE of this column of a period."""
         if not self.cell.scaled:
             return number
-        return self.math.multiply(
-            self.math.broadcast(self.job.constants.scales, self.emit.index((column, 2), which)), number
-        )
+        scale = self.math.broadcast(self.job.constants.scales, self.emit.index((column, 2), which))
+        return self.math.multiply(scale, number)
 
     def add_to_sum(self, i: Count, number: Number) -> None:
         """Add to result number `i`, in float64."""
@@ -200,6 +198,7 @@ class Sweep:
         # The last lane to start in a striped pack is lanes − 1 strips late.
         late = builder.select(self.striped, I64(emit.lanes - 1), I64(0))
         sweeps = emit.index(self._ceiling(self.length, I64(strip)), late)
+        # The edge is by [state, column, part, strip]. A strip takes a vector there, or one element if it is striped.
         step = builder.select(self.striped, I64(1), I64(emit.lanes))
         stride = emit.index((sweeps, step), emit.lanes)
 

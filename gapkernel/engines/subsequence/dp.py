@@ -118,8 +118,7 @@ class SubsequenceEngine(SweepEngine):
         return cells / 2 * min(recurrence.lengths.high, items.longest + 1) <= SMALL_JOB
 
     def _plain(self, s: Sequences, t: Sequences, i: np.ndarray, j: np.ndarray) -> tuple[np.ndarray, int] | None:
-        sides = (s.codes, s.offsets), (t.codes, t.offsets)
-        return plain_values(self.recurrence, *sides, i, j, min(s.longest, t.longest))
+        return plain_values(self.recurrence, _arrays(s), _arrays(t), i, j, min(s.longest, t.longest))
 
     def _cell_seconds(self, longest: int) -> float:
         """The time of one cell in float64, where the shorter item has at most `longest` symbols.
@@ -152,19 +151,24 @@ class SubsequenceComparison(Comparison):
         return not self.recurrence.levels(self.longest)
 
     def program(self, precision: Precision, batch: Batch) -> Program | None:
-        recurrence, lost_bits, longest = self.recurrence, 0, (int(sizes.max()) for sizes in batch.sizes)
-        if precision == "float32" and not (self.dtype == "float32" and recurrence.fits_float32(*longest)):
+        recurrence, lost_bits, (left, right) = self.recurrence, 0, batch.sizes
+        if precision == "float32" and not recurrence.fits_float32(int(left.max()), int(right.max())):
             return None
         if precision != "wide":
             if not (weakest := batch.weakest):
                 return None
             bits = -math.log2(weakest)  # how far below 1 the matches can take one step of a subsequence
             if self.weights is not None and recurrence.match_weights is not None:
-                sides = zip((self.queries, self.targets), (batch.rows, batch.columns), self.weights, strict=True)
-                bits += math.ceil(max(_least_step(x.codes, x.offsets, *side, recurrence.decay) for x, *side in sides))
+                in_queries = _least_step(*_arrays(self.queries), batch.rows, self.weights.queries, recurrence.decay)
+                in_targets = _least_step(*_arrays(self.targets), batch.columns, self.weights.targets, recurrence.decay)
+                bits += math.ceil(max(in_queries, in_targets))
             lost_bits = math.ceil(bits * recurrence.levels(self.longest) - 1e-6)
-        form = precision, emitter.host(), self.derivatives, self.each_level, lost_bits
-        return program(*recurrence.outline, recurrence.horizon(self.longest), *form)
+        longest, machine = recurrence.horizon(self.longest), emitter.host()
+        return program(*recurrence.outline, longest, precision, machine, self.derivatives, self.each_level, lost_bits)
+
+
+def _arrays(items: Sequences) -> tuple[np.ndarray, np.ndarray]:
+    return items.codes, items.offsets
 
 
 def _with_joint_codes(queries: Sequences, targets: Sequences) -> Sequences:

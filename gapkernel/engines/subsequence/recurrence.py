@@ -103,11 +103,6 @@ class Recurrence:
         least = int(min(coefficients.exponent[coefficients.mantissa != 0], default=0))
         return Wide.of(coefficients.mantissa, coefficients.exponent - least), least
 
-    def roots(self, longest: int) -> Wide:
-        """The coefficients' square roots, which are the features' factors."""
-        weights = self.lengths.weights(longest)
-        return Wide.of(weights).sqrt() * Wide.of(self.match_decay) ** np.arange(1, len(weights) + 1)
-
     def fits_float32(self, left: int, right: int) -> bool:
         """Whether float32 arithmetic keeps the error bound on two items of these sizes."""
         steps = float(left + right)

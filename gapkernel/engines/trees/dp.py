@@ -22,7 +22,6 @@ from gapkernel.numerics.compiled import pack, unpack
 from gapkernel.numerics.wide import Wide, above_rounding
 
 RUN_NODES = 2**14  # of the trees that are indexed or walked together, so that an index stays in the cache
-LONE_RUN_NODES = 2**17  # more for a single row, which reads an index only once
 SOFT_RUN_NODES = 2**11  # fewer with a similarity, whose table has the square of this
 # Where no self-value is below this, whatever underflows a float is far inside the error bound.
 SAFE_FLOOR = 1e-150
@@ -38,13 +37,9 @@ class CpuTrees(Engine):
         super().__init__(rows, columns, options)
         self.recurrence = recurrence
         self.run_nodes = RUN_NODES if recurrence.similarity is None else SOFT_RUN_NODES
-        while self.run_nodes > 64 and self._scratch_bytes(self.run_nodes) > (options.max_memory or np.inf) / 4:
+        while self.run_nodes > 64 and self._scratch_bytes() > (options.max_memory or np.inf) / 4:
             self.run_nodes //= 2
-        roomy = options.max_memory is None and recurrence.similarity is None
-        self.lone_run_nodes = LONE_RUN_NODES if roomy else self.run_nodes
-        self.hints = Hints(
-            shared_bytes=INDEX_BYTES * columns.total, scratch_bytes=self._scratch_bytes(self.lone_run_nodes)
-        )
+        self.hints = Hints(shared_bytes=INDEX_BYTES * columns.total, scratch_bytes=self._scratch_bytes())
 
     @cached_property
     def seconds(self) -> float:
@@ -70,14 +65,14 @@ class CpuTrees(Engine):
         return items.total * COSTS.tree_node
 
     def block(self, tile: Tile) -> np.ndarray:
-        comparison, run_nodes = self._comparison, self.lone_run_nodes if len(tile.rows) == 1 else self.run_nodes
+        comparison, run_nodes = self._comparison, self.run_nodes
 
         def indexed() -> list[tuple[slice, SubtreeIndex]]:
             runs = _runs(self.columns, tile.columns, run_nodes)
             return [(run, build_index(self.columns.take(some), comparison.column_keys, 0)) for run, some in runs]
 
         indexes = self.columns.band_memo(tile.columns, (self.recurrence, run_nodes), indexed)
-        values, row_runs = np.zeros((len(tile.rows), len(tile.columns))), _runs(self.rows, tile.rows, self.run_nodes)
+        values, row_runs = np.zeros((len(tile.rows), len(tile.columns))), _runs(self.rows, tile.rows, run_nodes)
         for left, some in row_runs:
             trees = self.rows.take(some)
             for right, index in indexes:
@@ -86,6 +81,7 @@ class CpuTrees(Engine):
                     found = comparison.values(trees, index, width, 0, tile.control, share)
                     values = values.astype(np.result_type(values, found), copy=False)
                     values[left, right] = found
+        # The values are floats, unless some run gave packed wide numbers.
         exponents = values.imag.astype(np.int64) if values.dtype == complex else 0
         return tile.scale(np.ascontiguousarray(values.real), exponents)
 
@@ -106,11 +102,11 @@ class CpuTrees(Engine):
                 values[run] = comparison.values(trees, index, 1, stride, control, len(trees) / len(band))[:, 0]
         return unpack(values)
 
-    def _scratch_bytes(self, run_nodes: int) -> int:
+    def _scratch_bytes(self) -> int:
         """The memory for the steps, for sorting the index, for three arrays on each level, and for the similarities."""
         sides, similarity = (self.rows, self.columns), self.recurrence.similarity
         longest = max(side.longest for side in sides)
-        nodes = min(max(run_nodes, longest), max(side.total for side in sides))
+        nodes = min(max(self.run_nodes, longest), max(side.total for side in sides))
         symbols = 0 if similarity is None else len(similarity.symbols)
         labels = min(symbols, nodes, max(len(side.subtrees.labels.tokens) for side in sides))
         return nodes * (200 + 48 * (longest.bit_length() + 1)) + 16 * labels**2

@@ -17,8 +17,9 @@ HEADER = Path(__file__).with_name("emulation.h")
 def build(code, name, options):
     """The library, and the type of each of the kernel's parameters by its name."""
     with tempfile.TemporaryDirectory() as folder:
-        command = ["g++", "-O0", "-shared", "-fPIC", "-ffp-contract=off", "-include", HEADER, "-o", f"{folder}/k.so"]
-        command += [option for option in options if option != "--fmad=false"] + ["-xc++", "-"]
+        # Called as gcc, it does not link the C++ library, which would add half to its time.
+        command = ["gcc", "-O0", "-shared", "-fPIC", "-ffp-contract=off", "-include", HEADER, "-o", f"{folder}/k.so"]
+        command += [option for option in options if option != "--fmad=false"] + ["-xc++", "-", "-lm"]
         done = subprocess.run(command, input=f"{code}\nEXPORT({name})", text=True, capture_output=True)
         if done.returncode:
             raise CompileException(done.stderr, code, name, options)

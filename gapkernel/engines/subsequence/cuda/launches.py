@@ -104,7 +104,8 @@ class UnitGroup(NamedTuple):
 def plan(geometry: Geometry) -> list[UnitGroup]:
     """The groups that cover every unit with any work."""
     widths, heights = np.frombuffer(geometry.widths, np.int32), np.array(geometry.heights)
-    # Queries of one size are sorted as one run, which is much quicker. The three arrays after these are by [pack, run].
+    # Sorting every unit by its work would be slow. Queries of one size have equal work, so each such run is sorted as
+    # one. `firsts`, `counts` and `work` are by [pack, run]: the first query that meets the pack, and how many do.
     starts = np.flatnonzero(np.diff(widths, prepend=-1))
     stops = np.append(starts[1:], len(widths))
     firsts = np.maximum(starts, np.arange(len(heights))[:, None] * LANES * geometry.triangle)
@@ -173,8 +174,8 @@ def run(
         blocks=device.processors * resident,
         room=device.memory // CARRY_SHARE // program.constants.itemsize,
     )
-    groups, carries = _with_carries(cupy, geometry, variant.precision)
-    done = 0.0
+    groups, done = plan(geometry), 0.0
+    carries = cupy.empty(max((group.blocks * group.carry_size for group in groups), default=1), variant.precision)
     for group in groups:
         units, carry_size = cupy.asarray(group.units), np.int64(group.carry_size)
         for launch in group.launches:
@@ -186,16 +187,3 @@ def run(
             device.wait()  # a launch that is queued can no longer be stopped
             control[DONE] = done = done + launch.share
     return sums
-
-
-def _with_carries(cupy: Any, geometry: Geometry, dtype: str) -> tuple[list[UnitGroup], Any]:
-    """A plan, and memory for its carries. Where memory is short, the plan has fewer blocks."""
-    while True:
-        groups = plan(geometry)
-        size = max((group.blocks * group.carry_size for group in groups), default=1)
-        try:
-            return groups, cupy.empty(size, dtype)
-        except MemoryError:
-            if size <= max(geometry.carry_sizes):
-                raise
-            geometry = geometry._replace(room=size // 2)
