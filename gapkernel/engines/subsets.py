@@ -6,22 +6,20 @@ feature map, a subset is a subsequence of its set, once that is sorted.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.growth import UNBOUNDED
-from gapkernel.backends.listing.lister import Lister, Source, named_features
+from gapkernel.backends.listing.lister import Lister, Source
 from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.backends.sparse_rows import SparseRows, sparse_product
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
-from gapkernel.core.feature_map import FeatureMap, check_listable
+from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Lengths, Weights
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile
@@ -131,15 +129,6 @@ class SubsetsEngine(Engine):
 
 def subsets_map(sums: SubsetSums, items: Sets, options: Options) -> FeatureMap | None:
     return sparse_map(SubsetLister(items.tokens, sums.sizes, sums.decay, max_gaps=UNBOUNDED), items, options)
-
-
-def list_subsets(sums: SubsetSums, items: Sets, scale: Callable[[], Wide]) -> tuple[Any, list[Any]]:
-    """A column for each subset. A refusal gives their exact number, which may be past any float."""
-    with unbounded():
-        count = sum(sums.count(size) * times for size, times in Counter(items.sizes.tolist()).items())
-        check_listable(count, 40 * count, "a smaller size")
-    lister = SubsetLister(items.tokens, sums.sizes, sums.decay, max_gaps=UNBOUNDED)
-    return named_features(lister, items, scale, "a smaller size")
 
 
 class SubsetLister(Lister):

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import KW_ONLY
+from decimal import Decimal
 from itertools import combinations, islice
 from typing import Any
 
 from gapkernel.core.engine import Engine
-from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.feature_map import FeatureMap, check_listable, stack_rows
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Tokenizer
 from gapkernel.encoding.sets import Sets, encode_sets
-from gapkernel.engines.subsets import SubsetsEngine, SubsetSums, list_subsets, subsets_map
+from gapkernel.engines.subsets import SubsetsEngine, SubsetSums, subsets_map
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_number, parameter
-from gapkernel.numerics.wide import Wide, to_wide
+from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
 
 
 class Subsets(Kernel):
@@ -60,7 +62,18 @@ class Subsets(Kernel):
         return subsets_map(self._sums, items, options)
 
     def _features(self, items: Sets, scale: Scale) -> Listed:
-        return list_subsets(self._sums, items, scale)
+        weights, items = self._sums.weights(items.longest), items.alphabetical()
+
+        def row(index: int, factor: Decimal) -> dict[Any, float]:
+            tokens, found = [items.tokens[code] for code in items[index].tolist()], dict[Any, float]()
+            for size, weight in weights.items():
+                found |= dict.fromkeys(combinations(tokens, size), float(weight.sqrt() * factor))
+            return found
+
+        with unbounded():
+            count = sum(self._sums.count(size) * times for size, times in Counter(items.sizes.tolist()).items())
+            check_listable(count, count * (200 + 8 * max(weights, default=0)), "a smaller size")
+            return stack_rows(row(index, factor) for index, factor in enumerate(to_decimals(scale())))
 
     def _shared_features(self, s: Any, t: Any, top: int) -> list[tuple[Any, Wide]]:
         """The `top` subsets that add most to the raw value, with what each adds."""
