@@ -44,12 +44,14 @@ def print_rows(rows: Iterator[Row]) -> None:
 
 def seconds_in(tree: Path, count: int, shortest: int, longest: int) -> tuple[float, float]:
     """The CPU time of one call and of its norms, by the gapkernel in this checkout."""
+    if not (tree / "gapkernel").is_dir():
+        raise FileNotFoundError(f"{tree} is not a checkout of gapkernel")
     command = [sys.executable, "-P", str(HERE / "benchmarks" / "idle_device.py"), *map(str, (count, shortest, longest))]
     paths = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}, text=True)
     seconds, norms, module = output.strip().split(maxsplit=2)
     if Path(module).parents[1] != tree:
-        raise FileNotFoundError(f"{tree} is not a checkout of gapkernel; {module} was imported instead")
+        raise ImportError(f"{module} was imported in place of the gapkernel in {tree}")
     return float(seconds), float(norms)
 
 

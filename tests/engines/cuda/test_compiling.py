@@ -27,6 +27,11 @@ VARIANTS = [
 ]
 
 
+@cache
+def loop_of(variant, architecture):
+    return inner_loop(compiled(launches.SOURCE, variant.macros, architecture))
+
+
 # The main variant meets every architecture, and the others one each. `benchmarks.cuda_counts` crosses them all.
 @pytest.mark.parametrize(
     ("variant", "architecture"), [*product([MAIN], ARCHITECTURES), *zip(VARIANTS, cycle(ARCHITECTURES))], ids=str
@@ -50,7 +55,7 @@ def test_finishing_compiles_without_spills(real, architecture):
 @pytest.mark.skipif(not DISASSEMBLER, reason="nvdisasm is not installed")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_inner_loop_is_lean(architecture):
-    loop, cell_levels = inner_loop(compiled(launches.SOURCE, MAIN.macros, architecture)), MAIN.strip * MAIN.levels
+    loop, cell_levels = loop_of(MAIN, architecture), MAIN.strip * MAIN.levels
     assert sum(opcode.startswith("FFMA") for opcode in loop) == 9 * MAIN.strip  # so it is the right loop
     carries = [place for place, opcode in enumerate(loop) if opcode.startswith("LDG") and "CONSTANT" not in opcode]
     assert len(carries) == MAIN.levels - 1 and max(carries) < len(loop) / 5  # the next row's are loaded early in this
@@ -60,8 +65,5 @@ def test_the_inner_loop_is_lean(architecture):
 
 @pytest.mark.skipif(not DISASSEMBLER, reason="nvdisasm is not installed")
 def test_soft_matches_take_under_twice_the_instructions():
-    hard, soft = (
-        len(inner_loop(compiled(launches.SOURCE, variant.macros, "sm_90"))) / variant.strip
-        for variant in (MAIN, MAIN._replace(soft=True))
-    )
+    hard, soft = (len(loop_of(variant, "sm_90")) / variant.strip for variant in (MAIN, MAIN._replace(soft=True)))
     assert hard < soft < 2 * hard
