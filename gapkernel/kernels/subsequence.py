@@ -106,8 +106,7 @@ class Subsequence(Kernel):
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
         if options.wrt:
-            paths, tied = list(options.wrt), self.match_decay is None
-            return CpuDerivatives(self._recurrence, paths, tied, self.normalize, rows, columns, options)
+            return CpuDerivatives(self._recurrence, self.match_decay is None, self.normalize, rows, columns, options)
         return subsequence_engine(self._recurrence, rows, columns, options)
 
     def _raw_feature_map(self, items: Sequences, options: Options) -> FeatureMap | None:

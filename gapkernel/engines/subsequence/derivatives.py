@@ -24,27 +24,21 @@ Planes = Callable[..., np.ndarray]
 
 
 class CpuDerivatives(SubsequenceEngine):
-    """`paths` are ("decay",), ("match_decay",) or ("length", n). With `tied`, match_decay moves with decay.
+    """The paths of `options.wrt` are ("decay",), ("match_decay",) or ("length", n).
 
-    With `relative`, match_decay^(2 · least length) is held constant. Normalising cancels that factor, and its
-    derivative would cancel only up to a rounding error that grows as 1 / match_decay.
+    With `tied`, match_decay moves with decay. With `relative`, match_decay^(2 · least length) is held constant.
+    Normalising cancels that factor, and its derivative would cancel only up to a rounding error that grows as
+    1 / match_decay.
     """
 
     hints = Hints(most_items=128)  # a block has many planes
     numbers = 3
 
     def __init__(
-        self,
-        recurrence: Recurrence,
-        paths: list[tuple[Any, ...]],
-        tied: bool,
-        relative: bool,
-        rows: Sequences,
-        columns: Sequences,
-        options: Options,
+        self, recurrence: Recurrence, tied: bool, relative: bool, rows: Sequences, columns: Sequences, options: Options
     ) -> None:
         super().__init__(recurrence, rows, columns, options)
-        self.paths, self.tied, self.held = paths, tied, recurrence.lengths.low * relative
+        self.paths, self.tied, self.held = options.wrt, tied, recurrence.lengths.low * relative
         if recurrence.lengths.low < recurrence.lengths.high:  # the sweep then gives a plane for each level
             self.hints = self.hints.but(planes=max(self.levels, self.hints.planes))
 
@@ -54,10 +48,8 @@ class CpuDerivatives(SubsequenceEngine):
 
     def jet(self, tile: Tile) -> np.ndarray:
         def planes(factors: Wide, **changes: Any) -> np.ndarray:
-            values, factors = (
-                self.values(tile, replace(self.comparison(*self.sides), **changes)),
-                factors[:, None, None],
-            )
+            values = self.values(tile, replace(self.comparison(*self.sides), **changes))
+            factors = factors[:, None, None]
             return tile.scale(values.mantissa * factors.mantissa, values.exponent + factors.exponent)
 
         return self._jet(planes, self.longest, (len(tile.rows), len(tile.columns)))
