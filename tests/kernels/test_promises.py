@@ -3,8 +3,9 @@
 import os
 import pickle
 import signal
+import sys
 import threading
-from traceback import walk_stack
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -30,16 +31,18 @@ def test_a_chain_of_300_kernels_computes_and_pickles(combine):
     np.testing.assert_allclose(copy.gram(X), expected, atol=1e-11 * expected.max())
 
 
-def test_each_level_of_an_expression_adds_two_calls_so_that_the_deepest_fits_the_stack():
-    def deepest_call(levels):
-        depths = []
-        kernel = gk.Pairwise(lambda s, t: depths.append(len(list(walk_stack(None)))) or 1)
-        for _ in range(levels // 2):
-            kernel = (kernel + 1) * 0.5
-        assert kernel.pair("a", "b") == pytest.approx(1)
-        return max(depths)
-
-    assert deepest_call(16) - deepest_call(6) <= 2 * 10
+@pytest.mark.parametrize("step", [lambda k: k * 1.0, lambda k: k.on(slice(None))], ids=["multiples", "fields"])
+def test_the_deepest_expression_fits_the_stack(step, request):
+    """Neither step changes a value. Either chain is too deep for Python's default limit on recursion."""
+    request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(1000)
+    kernel = base = gk.Substring(1)
+    for _ in range(350):
+        kernel = step(kernel)
+    copy, expected = pickle.loads(pickle.dumps(kernel)), base.gram(X[:3])
+    assert copy == kernel and hash(copy) == hash(kernel) and repr(copy) == repr(kernel)
+    np.testing.assert_allclose(copy.gram(X[:3]), expected)
+    np.testing.assert_allclose(copy.matvec(X[:3], None, np.ones(3)), expected.sum(axis=1))
 
 
 @pytest.mark.parametrize(("grow", "limit"), [(lambda k: k * k, "20,000 parts"), (lambda k: k + 1, "350 operations")])

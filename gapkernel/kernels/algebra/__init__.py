@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -36,7 +37,8 @@ FLOAT32_FACTORS = 4  # the errors of factors add up, so a product of more is com
 MOST_FACTORS = 10_000  # past this, float64 does not keep the error bound either
 HIGHEST_POWER = 1000
 MOST_PARTS = 20_000  # kernels and operations in one expression, counting each use
-MOST_DEPTH = 350  # operations inside each other; Python's own limit on recursion is not far beyond
+MOST_DEPTH = 350  # operations inside each other
+CALLS_PER_LEVEL, OTHER_CALLS = 6, 500  # the most that an operation, and that everything else, adds to the stack
 PICKLED_DEPTH = 20  # a deeper expression lists its parts first, so that pickling it does not recurse
 
 
@@ -94,6 +96,8 @@ class Operation(Kernel):
             raise ValueError(
                 f"a kernel may be {MOST_DEPTH} operations deep; add the terms in groups, and then the groups"
             )
+        if (calls := CALLS_PER_LEVEL * depth + OTHER_CALLS) > sys.getrecursionlimit():
+            sys.setrecursionlimit(calls)
         factor = self._magnified(*(operand._error_factor for operand in operands))
         records = isinstance(self, On) or any(operand._reads_records for operand in operands)
         self._set(_operands=operands, _parts=parts, _depth=depth, _error_factor=factor, _reads_records=records)

@@ -1,7 +1,4 @@
-"""The engines of the algebra. Each combines its operands block by block, and carries its own derivative.
-
-Expressions may be hundreds deep, so each level adds at most two calls to the stack.
-"""
+"""The engines of the algebra. Each combines its operands block by block, and carries its own derivative."""
 
 from __future__ import annotations
 
