@@ -174,7 +174,8 @@ def output_columns(name: str, classes: Sequence[Any] | None, outputs: int) -> li
 
 def table_preview(rows: Rows, most: int = MOST_ROWS, room: int = 40, columns: int | None = None) -> str:
     """The header and up to `most` rows of so many `columns`, with decimals rounded and other text cut to its `room`."""
-    start = list(islice(rows, most + 2))  # one more than is shown, to see if any are left
+    if not (start := list(islice(rows, most + 2))):  # one more than is shown, to see if any are left
+        return ""
     table = [[_fitted(row[0], room), *(_rounded(cell, room) for cell in row[1:columns])] for row in start[: most + 1]]
     widths = [max(map(wcswidth, column)) for column in zip(*table, strict=True)]
     padded = ([text + " " * (width - wcswidth(text)) for text, width in zip(row, widths, strict=True)] for row in table)

@@ -302,6 +302,13 @@ def test_a_scan_scores_each_slice_that_has_a_known_window(run, width, step, kern
     assert result.stderr.startswith(f"Scored {len(slices):,} slices, and left out")
 
 
+def test_a_scan_without_a_slice_says_so_on_a_terminal(run, monkeypatch):
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
+    Path("gap.fa").write_text(">gap\n" + "N" * 30)
+    result = run("scan m.model gap.fa --width 20")
+    assert not result.stdout.strip() and "Scored 0 slices, and left out 11" in result.stderr
+
+
 def test_a_scan_refuses_what_a_bedgraph_cannot_show(run):
     assert "smaller --step" in run("scan m.model genome.fa --width 20 --step 21", 1).stderr
     assert "larger --width" in run("scan m.model genome.fa --width 5", 1).stderr
