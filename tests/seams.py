@@ -45,7 +45,6 @@ SEAMS = {
     # Features and their maps.
     "backends.listing.lister": "BATCH_NODES",
     "backends.listing.sparse_map": "LONGEST_SUM TASK_ENTRIES TASK_ITEMS SparseMap.fold",
-    "backends.listing.subsequences": "_list_subsequences",
     "backends.shared_features": "AUTO_BYTES BAND LEAST_SLAB SLAB_ROW STREAMING_BAND "
     "SharedFeatures._add SharedFeatures._fill_diagonal",
     "engines.subsequence.choices": "_by_features",

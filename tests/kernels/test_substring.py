@@ -211,7 +211,7 @@ def test_the_map_of_sparse_rows_agrees_with_the_definition(kernel, X, Z):
     ids=repr,
 )
 def test_long_substrings_are_mapped_by_an_automaton_of_the_corpus(kernel, seams):
-    seams.set(MOST_LISTED=4)
+    seams.set(MOST_LISTED=8)
     X, Z = [*random_texts(6, 70, "ab"), "", "b", "ab" * 30], [*random_texts(3, 90, "aabbx"), ""]
     folded, V = assert_map_agrees(kernel, [*X, X[0][5:]], [*Z, X[1] + X[2]], "suffix automaton")
     assert_top_features_agree(kernel, [*X, X[0][5:]], folded, V, k=40)

@@ -48,7 +48,7 @@ BATCH_NODES = 2**16  # the vocabulary of a batch then takes about 1 MB
 LISTING_BYTES = NODE_BYTES + 24  # for a node while it is listed: its place in the vocabulary, and its entry
 STRETCH, STACK_CELLS = 256, 2**14  # positions that take a step together, and the most of those over all depths
 COUNTLESS = 1e100  # features, at which counting them stops
-MOST_STEPS = 2**19  # of the patterns of gaps, for each position of an item
+MOST_STEPS = 2**19  # that place gaps, for an average position of an item
 UNSHARED = Shares(np.zeros(0), np.zeros(0))
 
 
@@ -154,8 +154,8 @@ class Source:
             strings = (float(len(lister.tokens)) ** (rules.open_digits == 0).cumsum(axis=1)).sum(axis=0)
             strings = strings.clip(max=COUNTLESS) * (items.longest if rules.anchored or rules.repeats == SMALLER else 1)
         has_node = (rules.roots.real != 0) | (rules.shifts[1:] == 0)
-        # Upper bounds by item: on its features, on the nodes that they take, and on the symbols read to find them.
-        self.entries, self.nodes, work = bounds = np.zeros((3, len(items)))
+        # Upper bounds by item: on its features, their nodes, those nodes' occurrences, and the symbols that are read.
+        self.entries, self.nodes, self.occurrences, work = bounds = np.zeros((4, len(items)))
         _bound(items.sizes, rules, has_node, strings, bounds)
         self.total = float(self.nodes.sum())
         self.most_nodes = min(self.total, strings[has_node].sum() + items.longest)  # of the whole collection
@@ -220,19 +220,21 @@ class Source:
 def _bound(sizes, rules, has_node, strings, bounds):  # type: ignore[no-untyped-def]
     """Add up the bounds of a `Source` over the prefixes of n symbols, of which at most strings[n − 1] differ."""
     shortest, copies = rules.shortest, rules.strands * len(rules.factors)
+    entries, nodes, counts, work = bounds[0], bounds[1], bounds[2], bounds[3]
     for item, size in enumerate(sizes):
         choices = gappings = distinct = 1.0
         max_gaps = size if rules.max_gaps == UNBOUNDED else rules.max_gaps
-        bounds[1, item] = size * rules.anchored
+        nodes[item] = size * rules.anchored
         for n in range(1, min(len(strings), size) + 1 if size >= shortest else 0):
             # The ways to choose n positions that leave room for a whole feature, and to place gaps after a given start.
             choices *= (size - shortest + n if n <= shortest else size - n + 1) / n
             gappings *= (n - 1 + max_gaps) / (n - 1) if n > 1 else 1
             occurrences = copies * np.ceil(min(choices, gappings * (size + 1 - max(n, shortest)), COUNTLESS))
-            bounds[2, item] += distinct * size if rules.max_gaps == UNBOUNDED else occurrences
+            work[item] += distinct * size if rules.max_gaps == UNBOUNDED else occurrences
             distinct = min(occurrences, strings[n - 1])
-            bounds[0, item] += distinct if rules.roots[n - 1].real else 0
-            bounds[1, item] += distinct if has_node[n - 1] else 0
+            entries[item] += distinct if rules.roots[n - 1].real else 0
+            if has_node[n - 1]:
+                nodes[item], counts[item] = nodes[item] + distinct, counts[item] + occurrences
 
 
 def list_rows(

@@ -141,9 +141,8 @@ class PanelMap(FeatureMap):
         if not np.abs(rows.scale).max(initial=0) * 2 ** dense.largest_bits() < LARGEST:
             return False
         sizes = np.cumsum([8 * len(band.holders[panel.rarest]) * panel.width for band, panel, _ in rows.pieces])
-        kept: list[np.ndarray] = []
-        run_each(
-            rows.features, range(np.searchsorted(sizes, self.kept_bytes, "right")), kept.append, threads=self.threads,
+        kept = run_each(
+            rows.features, range(np.searchsorted(sizes, self.kept_bytes, "right")), threads=self.threads,
             seconds=self.setup_seconds, progress=Progress(self.options.progress, "features"),
         )  # fmt: skip
         rows.kept = dict(enumerate(kept))

@@ -42,7 +42,7 @@ def substring_map(
 ) -> FeatureMap | None:
     """Sparse rows, which solvers like best, unless the substrings are long and an automaton can serve."""
     listed = sparse_map(_lister(spectrum.without_negligible_lengths(), alphabet, items), items, options)
-    if listed and listed.source.total <= MOST_LISTED * items.total:
+    if listed and listed.source.occurrences.sum() <= MOST_LISTED * items.total:
         return listed
     terms = spectrum.terms(items.longest)
     if terms and alphabet is None and spectrum.repeats == SUMMED and spectrum.lengths.given is None:
