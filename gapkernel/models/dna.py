@@ -229,4 +229,5 @@ class DnaFolding(Folding):
 
 def _by_base(by_flip: np.ndarray, bases: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """By [position, wanted base], from an array by [position, exclusive or of that base and the position's own]."""
-    return by_flip[np.arange(len(bases))[:, None], bases[:, None] & 3 ^ wanted]
+    rows = np.arange(0, 4 * len(bases), 4)[:, None] + (bases[:, None] & 3 ^ wanted)
+    return by_flip.reshape(-1, by_flip.shape[-1]).take(rows, axis=0)

@@ -9,7 +9,6 @@ import numpy as np
 
 from gapkernel.backends import growth
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.growth import PLACE_BYTES, TEXT_BYTES
 from gapkernel.backends.listing.lister import WindowLister
 from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.backends.planner import features_may_gain, quickest
@@ -27,7 +26,7 @@ from gapkernel.engines.windows.covering import LONGEST, MOST_SYMBOLS, WIDEST, Co
 from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, pattern_weights, window_features, window_side
 from gapkernel.engines.windows.neighborhoods import Gaps
-from gapkernel.engines.windows.own_values import BATCH, OwnValues
+from gapkernel.engines.windows.own_values import OwnValues, own_bytes
 from gapkernel.engines.windows.table.feature_map import TableMap
 from gapkernel.engines.windows.table.layout import has_table
 from gapkernel.engines.windows.weighting import Extent, Weighting
@@ -35,7 +34,7 @@ from gapkernel.numerics.wide import Wide
 
 LEAST_PAIRS = 2**27  # of windows; fewer take a few milliseconds, and would not repay the search for a covering
 LEAST_SIDE = 2**11  # symbols; fewer would not repay sorting the other side, nor fill the buckets themselves
-SAMPLES = 2**14  # the pairs of windows whose distances stand for all the others'
+SAMPLES = 256  # the windows of each side whose distances stand for all the others'
 INDEX_BYTES = 2**24  # the most that the windows of a block take at a time; a larger index would gain little
 LEAST_POSITIONS, MOST_ITEMS = 2**17, 1024  # in a band that is sorted, which costs less for each pair the wider it is
 
@@ -96,10 +95,8 @@ class WindowPairs(Engine):
         self.strands, self.room = 1 + self.symbols.stranded, min(INDEX_BYTES, (options.max_memory or math.inf) / 8)
         self.empty, longest = min(rows.longest, columns.longest) < self.length, max(rows.longest, columns.longest)
         self.methods = [] if self.empty else self._methods()  # the last is the quickest for the whole matrix
-        norms = self.strands * max(
-            (TEXT_BYTES + PLACE_BYTES + 24) * longest, 5 * min(BATCH, rows.total + columns.total)
-        )
-        scratch = max([norms + 2**15, *map(self._bytes, self.methods)])
+        norms = own_bytes(self.strands, longest, max(rows.total, columns.total))
+        scratch = max([norms, *map(self._bytes, self.methods)])
         least = self._band(self.methods[-1]) if len(self.methods) > 1 else 1
         self.hints = Hints(
             least_items=least, most_items=max(least, 512), scratch_bytes=scratch, definite=weighting.definite
@@ -198,7 +195,8 @@ class WindowPairs(Engine):
 
     def _distance_chances(self) -> np.ndarray:
         """By distance, the share of the pairs of windows, from a sample. Repeats make far more pairs close."""
-        rng, sides, offsets = np.random.default_rng(0), self._sources, np.arange(self.length)
-        starts = [rng.integers(len(side.codes) - self.length + 1, size=(SAMPLES, 1)) for side in sides]
-        s, t = (side.symbol_of.take(side.codes.take(some + offsets)) for side, some in zip(sides, starts, strict=True))
-        return np.bincount(((s != t) | (s == ABSENT)).sum(axis=1)) / SAMPLES
+        rng, offsets = np.random.default_rng(0), np.arange(self.length)[:, None]
+        places = (offsets + rng.integers(len(side.codes) - self.length + 1, size=SAMPLES) for side in self._sources)
+        s, t = (side.symbol_of[side.codes[some]] for side, some in zip(self._sources, places, strict=True))
+        differing = (s[:, :, None] != t[:, None]) | (s[:, :, None] == ABSENT)
+        return np.bincount(differing.sum(axis=0, dtype=np.uint8).ravel()) / SAMPLES**2

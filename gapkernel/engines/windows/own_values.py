@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.growth import own_value
+from gapkernel.backends.growth import PLACE_BYTES, TEXT_BYTES, own_value
 from gapkernel.core.options import Options
 from gapkernel.core.threads import batches
 from gapkernel.core.tile import DONE, STOP
@@ -21,14 +21,24 @@ from gapkernel.encoding.windows import Source, Windows
 from gapkernel.engines.windows.bits import differing_bases
 from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
-from gapkernel.engines.windows.screening import REVERSED, SAME, Screen, Strand, close_pairs, pair_seconds
+from gapkernel.engines.windows.screening import (
+    LANES,
+    PAIR,
+    REVERSED,
+    SAME,
+    STEPS,
+    Screen,
+    Strand,
+    close_pairs,
+    pair_seconds,
+)
 from gapkernel.engines.windows.table.convolution import convolution_of, convolution_seconds, runner
 from gapkernel.engines.windows.table.layout import has_table, layout_of
 from gapkernel.engines.windows.table.postings import Postings
 from gapkernel.engines.windows.weighting import Extent, Weighting, check_own_values
 from gapkernel.jit import jit
 
-BATCH = 2**15  # the symbols whose windows are read at a time
+BATCH = 2**16  # the symbols whose windows are read at a time
 
 
 class OwnValues:
@@ -72,6 +82,12 @@ class OwnValues:
             if 8 * layout.cells * min(len(sizes), 64) <= (options.max_memory or np.inf):
                 start = COSTS.call + convolution_seconds(layout, "float64")
                 yield _by_table, start + sizes * (COSTS.table_posting + COSTS.table_window)
+
+
+def own_bytes(strands: int, longest: int, total: int) -> int:
+    """The working memory of `OwnValues.values`: a screen, and a batch of windows or the features of one item."""
+    screen = PAIR.itemsize * LANES * min(longest, STEPS) + 2**15
+    return screen + strands * max(5 * min(BATCH, total), (TEXT_BYTES + PLACE_BYTES + 24) * longest)
 
 
 def _by_sweeps(weighting: Weighting, item: Source, control: np.ndarray) -> float:

@@ -235,7 +235,7 @@ def _within(_: Any, rests: Any, entry: Any, rest: Any, most: Any) -> Any:
 @jit(_nrt=False)
 def _add_values(search, windows, packed, by_distance, counts, control, out):  # type: ignore[no-untyped-def]
     """A query's hits are first counted by distance, so that no rounding adds up."""
-    for query, values in enumerate(out):
+    for query in range(len(out)):
         for i in range(windows.offsets[query], windows.offsets[query + 1]):
             if stopped(control):
                 return
@@ -244,7 +244,7 @@ def _add_values(search, windows, packed, by_distance, counts, control, out):  # 
                 owner, other = _read_label(search.labels[at])
                 counts[np.uint64(differing_bases(search.differences[at])), owner] += weight * other
         for distance in range(len(counts)):
-            tally, factor = counts[distance], by_distance[distance]
+            values, tally, factor = out[query], counts[distance], by_distance[distance]
             for item in range(len(values)):
                 values[item] += factor * tally[item]
                 tally[item] = 0

@@ -65,10 +65,8 @@ class Slabs:
         return raw
 
     def spread(self, s: Source, shares: np.ndarray, factors: np.ndarray, control: np.ndarray, out: np.ndarray) -> None:
-        windows, length, half = s.windows(s.strands), s.length, s.length // 2
+        windows, length = s.windows(s.strands), s.length
         cells, bits = self.layout.cells_of(windows.packed()), self.layout.side_bits
-        # Where each position of a window lies among the bases of its cell's number, counted from the lowest.
-        places = [*reversed(range(bits // 2, bits // 2 + half)), *[bits] * (length % 2), *range(half)]
         for output, row in enumerate(factors):
             sums, parts = np.zeros((len(cells), len(shares), 4 * bits + 4)), np.zeros((len(cells) + length, 4))
             _add_mismatches(self.postings, cells, windows.weights, _edits(), row, np.empty(SLAB), control, sums)
@@ -77,7 +75,7 @@ class Slabs:
                 np.einsum("ids,dk->kis", sums, shares).reshape(2, -1, bits + 1, 4) * windows.weights[:, None, None]
             )
             differ[:, :, 0] = agree[:, :1, 0] - agree[:, :, 1:].sum(axis=2)
-            for k, place in enumerate(places):
+            for k, place in enumerate(self.layout.places):
                 parts[k : k + len(cells)] += differ[:, place]
             out[..., output] = parts[: len(out)] + (parts[len(out) : len(cells)][::-1] if s.strands == 2 else 0)
 

@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     stranded: bool
     side_bits: int  # a plane has 2^side_bits rows and columns
     mirrored: np.ndarray  # the reverse complement of each half
+    places: np.ndarray  # by position, where a window's base lies among those of its cell's number, from the lowest
 
     @property
     def side(self) -> int:
@@ -54,9 +55,10 @@ def has_table(length: int, symbols: int) -> bool:
 
 @cache
 def layout_of(length: int, stranded: bool) -> Layout:
-    half = length // 2
+    half, bits = length // 2, max(length & ~1, LEAST_SIDE_BITS)
     mirrored = np.arange(4**half, dtype=np.uint16)[::-1].reshape((4,) * half).T.ravel().copy()
-    return Layout(length, stranded, max(2 * half, LEAST_SIDE_BITS), mirrored)
+    places = [*reversed(range(bits // 2, bits // 2 + half)), *[bits] * (length % 2), *range(half)]
+    return Layout(length, stranded, bits, mirrored, np.array(places))
 
 
 @jit(_nrt=False, inline="always")

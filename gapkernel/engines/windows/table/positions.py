@@ -23,6 +23,7 @@ from gapkernel.jit import jit
 from gapkernel.numerics.wide import ldexp
 
 BATCH = 2**12  # the windows whose variants are looked up at a time
+AHEAD = 4  # a window's variants are found and prefetched this many windows early
 SORTED = 2**17  # the positions that one task attributes
 STRETCH = 2**14  # the bases that one task scans; a running sum restarts this often, which bounds its rounding
 
@@ -42,7 +43,7 @@ class FoldedTable:
         parts = np.zeros((self.outputs, ends[-1], 4 if hypothetical else 1))
 
         def spread(batch: slice, control: np.ndarray) -> None:
-            windows, cells = items.take(batch).windows(1), np.zeros((2, items.length, 4), np.uint64)
+            windows, cells = items.take(batch).windows(1), np.zeros((2 * AHEAD, items.length, 4), np.uint64)
             packed, known = windows.packed(), np.flatnonzero(windows.weights)
             # In the order of the table's rows, a window finds most of its variants in the cache.
             rows = self.layout.cells_of(packed[known]) >> self.layout.side_bits
@@ -121,23 +122,27 @@ def _solved(shares: Sequence[tuple[Exact, Exact]], length: int) -> list[list[Exa
 
 @jit(_nrt=False)
 def _spread(layout, tables, starts, windows, weights, cells, control, parts):  # type: ignore[no-untyped-def]
-    """Add each window's shares to the positions from its start. Its variants' `cells` are fetched one window early."""
-    length, stride = layout.length, (1 << layout.side_bits) + PAD
-    for i in range(-1, len(windows) if len(windows) else -1):
-        now, coming, following = cells[i & 1], cells[~i & 1], min(i + 1, len(windows) - 1)
+    """Add each window's shares to the positions from its start. `cells` is a ring, for the coming variants."""
+    length, side = layout.length, 1 << layout.side_bits
+    for i in range(-AHEAD, len(windows) if len(windows) else -AHEAD):
+        now, coming, later = cells[i % (2 * AHEAD)], cells[(i + AHEAD) % (2 * AHEAD)], min(i + AHEAD, len(windows) - 1)
+        window, cell = windows[later], cell_of(layout, windows[later], side)
+        mirrored = length & layout.stranded & window >> length  # whether the cell is that of the other strand
         for k in range(length):
-            prefetch(parts, (starts[following] + k) * parts.shape[1])
-            for x in range(4):
-                coming[k, x] = cell = cell_of(layout, windows[following] ^ x << 2 * (length - 1 - k), stride)
-                prefetch(tables, cell * tables.shape[1])
+            prefetch(parts, (starts[later] + k) * parts.shape[1])
+            bit = 2 * layout.places[np.uint64(length - 1 - k if mirrored else k)]
+            for x in range(4):  # flipping a base flips the same bits of the cell, but the middle one picks the strand
+                variant = cell_of(layout, window ^ x << 2 * k, side) if 2 * k + 1 == length else cell ^ x << bit
+                coming[k, x] = variant = variant + PAD * (variant >> layout.side_bits)
+                prefetch(tables, variant * tables.shape[1])
         if stopped(control):
             return
         for k in range(length if i >= 0 else 0):
             a, b, c, d = tables[now[k, 0]], tables[now[k, 1]], tables[now[k, 2]], tables[now[k, 3]]
-            out = parts[starts[i] + k]
-            out[0] += weights[i] * (a[0] + (a[1] + b[1] + c[1] + d[1]))
+            out, weight = parts[np.uint64(starts[i] + k)], np.float64(weights[i])
+            out[0] += weight * (a[0] + (a[1] + b[1] + c[1] + d[1]))
             if len(out) > 1:
                 summed = a[3] + b[3] + c[3] + d[3]
-                out[1] += weights[i] * (b[2] + summed)
-                out[2] += weights[i] * (c[2] + summed)
-                out[3] += weights[i] * (d[2] + summed)
+                out[1] += weight * (b[2] + summed)
+                out[2] += weight * (c[2] + summed)
+                out[3] += weight * (d[2] + summed)

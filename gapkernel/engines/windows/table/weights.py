@@ -10,22 +10,25 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.sparse_map import largest_rows
+from gapkernel.backends.simd.emitter import prefetch
 from gapkernel.core.feature_map import FeatureWeights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import batches
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import ABSENT, Sequences
-from gapkernel.encoding.windows import Source
+from gapkernel.encoding.windows import Source, Windows
 from gapkernel.engines.windows.bits import all_distances
 from gapkernel.engines.windows.neighborhoods import Gaps, Substitutions
 from gapkernel.engines.windows.table.convolution import Convolution, runner
 from gapkernel.engines.windows.table.layout import Layout
 from gapkernel.engines.windows.table.postings import PIECE
 from gapkernel.engines.windows.weighting import Exact, Weighting, inverse_root
+from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide, ldexp
 
 BATCH = 2**16  # windows
-WINDOW_BYTES = 40  # for each of them, while a thread scores it
+WINDOW_BYTES = 20  # for each of them, while a thread scores it
+AHEAD = np.uint64(64)  # a window's cell is prefetched this many windows early
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +46,16 @@ class TableWeights(FeatureWeights):
     def scores(self, items: Sequences, scale: Wide, options: Options) -> np.ndarray:
         source, sums = self.weighting.source(items, self.alphabet), np.zeros((len(items), len(self.tables)))
         pieces, owners = source.cut(PIECE, PIECE + source.length - 1)
-        pieces, owners = pieces.take(pieces.sizes > 0), owners[pieces.sizes > 0]
 
         def score(batch: slice) -> tuple[np.ndarray, np.ndarray]:
-            windows = pieces.take(batch).windows(1)
-            cells, starts = self.layout.cells_of(windows.packed(), padded=True), windows.offsets[:-1]
-            by_piece = [
-                np.add.reduceat(table.take(cells) * windows.weights, starts, dtype=float) for table in self.tables
-            ]
-            return owners[batch], np.transpose(by_piece)
+            windows, by_piece = pieces.take(batch).windows(1), np.zeros((batch.stop - batch.start, len(self.tables)))
+            cells = self.layout.cells_of(windows.packed(), padded=True)
+            _add_cells(self.tables.reshape(len(self.tables), -1), windows, cells, by_piece)
+            return owners[batch], by_piece
 
         seconds = items.total * len(self.tables) * COSTS.table_lookup
         run = runner(options.threads_within(WINDOW_BYTES * BATCH, 2 * self.tables.nbytes))
-        run(score, batches(pieces.sizes, BATCH), seconds, lambda found: np.add.at(sums, *found))
+        run(score, batches(pieces.sizes + 1, BATCH), seconds, lambda found: np.add.at(sums, *found))
         if self.open and ABSENT in source.symbol_of:
             self._add_foreign(source, sums)
         return ldexp(sums * scale.mantissa[:, None], scale.exponent[:, None] + self.exponents)
@@ -111,6 +111,18 @@ class TableWeights(FeatureWeights):
             factors = weights[distances[edits | foreign[start]], None]  # a foreign symbol differs from every base
             near = np.flatnonzero(factors)
             sums[owner] += (self.at(edits[near] ^ windows[start], self.counts) * factors[near]).sum(axis=0)
+
+
+@jit(_nrt=False)
+def _add_cells(tables: np.ndarray, windows: Windows, cells: np.ndarray, out: np.ndarray) -> None:
+    for output in range(len(tables)):
+        table = tables[output]
+        for piece in range(len(out)):
+            total = 0.0
+            for at in range(np.uint64(windows.offsets[piece]), np.uint64(windows.offsets[piece + 1])):
+                prefetch(table, cells[min(at + AHEAD, np.uint64(len(cells) - 1))])
+                total += np.float64(table[np.uint64(cells[at])]) * windows.weights[at]
+            out[piece, output] = total
 
 
 def _all_windows(model: TableWeights, one_strand: bool = True) -> Iterator[tuple[np.ndarray, np.ndarray]]:
