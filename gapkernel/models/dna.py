@@ -90,11 +90,8 @@ class DnaFolding(Folding):
             raise MemoryError(
                 f"this job needs at least {needed} of working memory, but max_memory is {limit}; raise it"
             )
-        out, source, own = (
-            np.empty((len(rows), rows.longest, 4, self.outputs)),
-            self._source(rows),
-            self._own(rows, options),
-        )
+        source, own = self._source(rows), self._own(rows, options)
+        out = np.empty((len(rows), rows.longest, 4, self.outputs))
         for batch in batches(rows.sizes, min(self.room // (4 * QUERY_BYTES * self.outputs), BATCH_BASES)):
             parts = (table or self._indexed).parts(source.take(batch), own[batch], True, options)
             bases = source.symbol_of[rows.codes.reshape(out.shape[:2])[batch].ravel()]
@@ -109,20 +106,11 @@ class DnaFolding(Folding):
         if (wanted == ABSENT).any():
             return None
         source, own = self._source(item), self._own(item, options)
-        mutated = np.full((item.total, 4), own)
+        mutated, follow = np.full((item.total, 4), own), partial(mutation_changes, self.weighting)
         if self.uses_own:
-            seconds, progress = (
-                MUTATION_PAIRS * item.total**2 * pair_seconds(self.weighting),
-                Progress(options.progress, "mutations"),
-            )
-            run_each(
-                partial(mutation_changes, self.weighting),
-                [source],
-                mutated.__iadd__,
-                threads=1,
-                seconds=seconds,
-                progress=progress,
-            )
+            seconds = MUTATION_PAIRS * item.total**2 * pair_seconds(self.weighting)
+            progress = Progress(options.progress, "mutations")
+            mutated += run_each(follow, [source], threads=1, seconds=seconds, progress=progress)[0]
         changes = _by_base(form.changes(source, own, mutated, options), bases, wanted)
         # A base in place of an unknown symbol makes new windows, unless other unknown symbols are close on both sides.
         stops = np.concatenate([[-1], np.flatnonzero(bases == ABSENT), [len(bases)]])

@@ -29,7 +29,6 @@ NODE_BYTES = 14 + 12  # in the tries, and in a fold
 BUILDING_BYTES = 96  # for each path of a run that is being built
 RUNS_AT_ONCE = 4  # the most that are built together, each on a thread
 MOST_SPAN = 200  # the largest binary exponent of an item's scale
-FEW_CHILDREN = 16  # up to this many are kept in order by insertion
 ITEM, WORD = range(2)  # the columns of a path: its item, and its next few symbols
 ENDED = 0  # in a path's word, the symbol past the end of its item
 
@@ -73,26 +72,20 @@ class TrieMap(FeatureMap):
             return False
         self.order = np.argsort(-self.items.sizes, kind="stable")
         self.scale, self.starts = scale.floats()[self.order], self.items.offsets[self.order]
-        sizes, runs, position = self.items.sizes[self.order], [], 0
+        self.sizes, runs, position = self.items.sizes[self.order], [], 0
         while position < self.items.longest:
-            count = int(np.count_nonzero(sizes > position))
+            count = int(np.count_nonzero(self.sizes > position))
             # A run stops before half its items have ended.
-            roots = int(min(max(RUN_PATHS // count, 1), RUN_POSITIONS, sizes[count // 2] - position))
+            roots = int(min(max(RUN_PATHS // count, 1), RUN_POSITIONS, self.sizes[count // 2] - position))
             runs.append((count, position, roots))
             position += roots
 
-        def build(run: tuple[int, int, int], _: np.ndarray) -> tuple[Tries, np.ndarray]:
-            count, position, roots = run
-            items = self.items.codes, self.starts[:count], sizes[:count]
-            return _build(items, position, roots, self.length, len(self.items.tokens))
-
-        self.runs: list[tuple[Tries, np.ndarray]] = []
         threads = min(self.options.threads, RUNS_AT_ONCE)
-        run_each(build, runs, self.runs.append, threads=threads, seconds=self.setup_seconds)
+        self.runs = run_each(lambda run, _: self._build(*run), runs, threads=threads, seconds=self.setup_seconds)
         return True
 
     def fold(self, V: np.ndarray) -> TrieWeights:
-        values, runs = np.ascontiguousarray(V[self.order].T * self.scale), list[Any]()
+        values = np.ascontiguousarray(V[self.order].T * self.scale)
 
         def fold(run: tuple[Tries, np.ndarray], _: np.ndarray) -> tuple[Tries, np.ndarray, np.ndarray]:
             own, sums = run[0], np.zeros((len(values), len(run[0].parents)))
@@ -101,30 +94,31 @@ class TrieMap(FeatureMap):
             children = own.roots + np.append(0, np.bincount(own.parents[own.roots :], None, len(own.parents)).cumsum())
             return own, children.astype(np.int32), np.ascontiguousarray(sums.T)
 
-        run_each(fold, self.runs, runs.append, threads=self.options.threads, seconds=self.product_seconds * len(values))
+        runs = run_each(fold, self.runs, threads=self.options.threads, seconds=self.product_seconds * len(values))
         text = Sequences(self.items.codes, self.items.sizes, self.items.tokens)
         return TrieWeights(runs, self.by_depth, text, self.starts, V.shape[1])
 
     def product(self, V: np.ndarray) -> np.ndarray:
-        out = np.empty(V.shape)
-        for output in range(V.shape[1]):
-            out[self.order, output] = self._times(V[self.order, output] * self.scale) * self.scale
-        return out
+        out, threads = np.zeros(V.shape), self.options.threads
 
-    def _times(self, values: np.ndarray) -> np.ndarray:
-        total = np.zeros(len(values))
-
-        def multiply(run: tuple[Tries, np.ndarray], _: np.ndarray) -> np.ndarray:
-            part = np.zeros(run[1].shape[1])
-            _multiply(*run, self.by_depth, values, part)
+        def multiply(values: np.ndarray, run: tuple[Tries, np.ndarray], _: np.ndarray) -> np.ndarray:
+            _multiply(*run, self.by_depth, values, np.zeros(len(run[0].parents)), part := np.zeros(len(values)))
             return part
 
-        def add(part: np.ndarray) -> None:
-            total[: len(part)] += part
+        for output in range(V.shape[1]):
+            work, total = partial(multiply, V[self.order, output] * self.scale), np.zeros(len(V))
+            # Each run is brief, so a single thread takes them without a pool.
+            run_each(work, self.runs, total.__iadd__, threads=threads, seconds=self.product_seconds * (threads > 1))
+            out[self.order, output] = total * self.scale
+        return out
 
-        threads = self.options.threads  # each run is brief, so a single thread takes them without a pool
-        run_each(multiply, self.runs, add, threads=threads, seconds=self.product_seconds if threads > 1 else 0)
-        return total
+    def _build(self, count: int, position: int, roots: int) -> tuple[Tries, np.ndarray]:
+        """The tries of the first `count` items, and by [root, item] the node where each path ends."""
+        ends, most = np.empty((roots, count), np.int32), roots * (2 * count + 1)
+        arrays = [np.zeros(most, dtype) for dtype in (np.int32, np.int16, np.int32, np.int32)]
+        items, kinds = (self.items.codes, self.starts, self.sizes), len(self.items.tokens)
+        nodes = _grow(Tries(position, roots, *arrays), items, self.length, kinds, ends)
+        return Tries(position, roots, *(array[:nodes].copy() for array in arrays)), ends
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,29 +163,19 @@ class TrieWeights(FeatureWeights):
         return [((position, tuple(spell(self.text.codes[at : at + n]))), weight) for position, at, n, weight in best]
 
 
-def _build(
-    items: tuple[np.ndarray, np.ndarray, np.ndarray], position: int, roots: int, length: int, kinds: int
-) -> tuple[Tries, np.ndarray]:
-    """The tries of these (codes, starts, sizes), and by [root, item] the node where each path ends."""
-    ends, most = np.empty((roots, len(items[1])), np.int32), roots * (2 * len(items[1]) + 1)
-    arrays = [np.zeros(most, dtype) for dtype in (np.int32, np.int16, np.int32, np.int32)]
-    nodes = _grow(Tries(position, roots, *arrays), *items, length, kinds, ends)
-    return Tries(position, roots, *(array[:nodes].copy() for array in arrays)), ends
-
-
 @jit
-def _grow(tries, codes, starts, sizes, length, kinds, ends):  # type: ignore[no-untyped-def]
+def _grow(tries, items, length, kinds, ends):  # type: ignore[no-untyped-def]
     """Fill in the tries, and return their number of nodes.
 
     Each node in turn sorts its paths by their next symbol, which gives its children. A path carries its next few
     symbols packed in one word, so that the sorting seldom reads the items, which would miss the cache.
     """
-    position, roots, parents, depths, symbols, examples = tries
+    (position, roots, parents, depths, symbols, examples), sizes = tries, items[2]
     count, bits = ends.shape[1], int(np.log2(kinds)) + 1
     spans = np.empty((len(parents), 2), np.int32)  # a node's paths are paths[its span]
     paths, moved = np.empty((roots * count, 2), np.int64), np.empty((count, 2), np.int64)  # rows of (ITEM, WORD)
     tally = np.zeros(kinds + 1, np.int32)  # by next symbol: how many paths have it, and then where the next one goes
-    seen = np.empty(kinds + 1, np.int32)  # the next symbols that occur, in order
+    seen = np.empty(kinds + 1, np.int32)  # the next symbols that occur
     for root in range(roots):
         spans[root, 0], spans[root, 1] = root * count, (root + 1) * count
         for item in range(count):
@@ -205,22 +189,16 @@ def _grow(tries, codes, starts, sizes, length, kinds, ends):  # type: ignore[no-
             depths[node], ends[root, example], node = min(length, sizes[example] - position - root), node, node + 1
             continue
         if shift == 0:
-            _pack(
-                paths[first:stop], codes, starts, sizes, position + root + depth, min(63 // bits, length - depth), bits
-            )
+            _pack(paths[first:stop], *items, position + root + depth, min(63 // bits, length - depth), bits)
         for place in range(first, stop):
             key = np.uint32(paths[place, WORD] >> shift & mask)
             if not tally[key]:
-                slot, branches = branches, branches + 1
-                while slot > 0 and branches <= FEW_CHILDREN and seen[slot - 1] > key:
-                    seen[slot], slot = seen[slot - 1], slot - 1
-                seen[slot] = key
+                seen[branches], branches = key, branches + 1
             tally[key] += 1
         if branches == 1 and seen[0] != ENDED and node >= roots:  # the paths agree, so the node grows by a symbol
             depths[node], tally[seen[0]] = depth + 1, 0
             continue
-        if branches > FEW_CHILDREN:
-            seen[:branches].sort()
+        _sort(seen[:branches])
         ended, filled = tally[ENDED], 0
         for branch in range(branches):
             key, size = np.uint32(seen[branch]), tally[seen[branch]]
@@ -245,6 +223,19 @@ def _grow(tries, codes, starts, sizes, length, kinds, ends):  # type: ignore[no-
 
 
 @jit(_nrt=False)
+def _sort(keys: np.ndarray) -> None:
+    """Shell's sort. Numba's own takes seconds to compile, and is slow on the few children that most nodes have."""
+    gap = len(keys)
+    while gap > 1:
+        gap = max(gap // 3, 1)
+        for k in range(gap, len(keys)):
+            key, place = keys[k], k
+            while place >= gap and keys[place - gap] > key:
+                keys[place], place = keys[place - gap], place - gap
+            keys[place] = key
+
+
+@jit(_nrt=False)
 def _pack(paths, codes, starts, sizes, position, most, bits):  # type: ignore[no-untyped-def]
     """Pack the `most` symbols from `position` in each path's word, lowest first, as their codes plus 1 or ENDED."""
     for place in range(len(paths)):
@@ -264,18 +255,17 @@ def _add_below(tries: Tries, ends: np.ndarray, values: np.ndarray, sums: np.ndar
         sums[np.uint32(tries.parents[np.uint32(node)])] += sums[np.uint32(node)]
 
 
-@jit
-def _multiply(tries: Tries, ends: np.ndarray, by_depth: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
-    """Add to `out` what these positions give K @ values. by_depth[d] is β_1 + … + β_d."""
-    sums = np.zeros(len(tries.parents))
+@jit(_nrt=False)
+def _multiply(tries, ends, by_depth, values, sums, out):  # type: ignore[no-untyped-def]
+    """Add to `out` what these positions give K @ values. by_depth[d] is β_1 + … + β_d, and the `sums` start at 0."""
     _add_below(tries, ends, values, sums)
-    sums[: tries.roots] = 0
+    sums[: tries.roots].fill(0)
     for node in range(np.uint32(tries.roots), np.uint32(len(sums))):
         parent = np.uint32(tries.parents[node])
         weight = by_depth[np.uint16(tries.depths[node])] - by_depth[np.uint16(tries.depths[parent])]
         sums[node] = sums[parent] + weight * sums[node]
     for root in range(len(ends)):
-        for item in range(len(out)):
+        for item in range(ends.shape[1]):
             out[item] += sums[np.uint32(ends[root, item])]
 
 

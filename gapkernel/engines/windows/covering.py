@@ -137,7 +137,7 @@ class Covering:
         row_buckets, buckets = (np.empty(len(side.weights), np.int32) for side in (left, right))
         out, index = np.zeros((len(rows.sizes), len(columns.sizes))), self._empty_index(len(buckets))
         keys, weights = covering(self.weighting.length, self.levels - 1, self.size), self.weighting.weights[0]
-        hits, add_rows = Hits.empty(self.levels, out.shape[1]), _compiled(len(index.planes), self.levels)
+        hits, add_rows = Hits.empty(self.levels, out.shape[1]), _compiled(self.levels)
         for key in (key for key in keys if not control[STOP]):
             _find_buckets(left, key.inside, self.symbols, row_buckets)
             _find_buckets(right, key.inside, self.symbols, buckets)
@@ -237,8 +237,8 @@ def _sort(windows: Windows, buckets: np.ndarray, outside: np.ndarray, gathered: 
 
 
 @cache
-def _compiled(outside: int, levels: int) -> Any:
-    @jit(variant=f"{outside}_{levels}", _nrt=False)
+def _compiled(levels: int) -> Any:
+    @jit(variant=str(levels), _nrt=False)
     def add_rows(rows, columns, buckets, column_buckets, key, index, triangle, hits, weights, control, out):  # type: ignore[no-untyped-def]
         """Add the pairs that this key is the first to find."""
         starts, ends, planes, last = index.starts, index.ends, index.planes, np.uint64(len(buckets) - 1)
@@ -255,7 +255,7 @@ def _compiled(outside: int, levels: int) -> Any:
                     continue
                 later = min(at + np.uint64(AHEAD), last)
                 word = starts[np.uint32(max(buckets[later], 0))] >> 6
-                for k in range(outside if len(starts) > 1 else 0):
+                for k in range(len(key.outside) if len(starts) > 1 else 0):
                     plane = k * planes.shape[1] + rows.symbols[later + np.uint64(key.outside[k])]
                     prefetch(planes, plane * planes.shape[2] + word)
                     prefetch(planes, plane * planes.shape[2] + word + 2 * WORDS - 1)
@@ -263,7 +263,7 @@ def _compiled(outside: int, levels: int) -> Any:
                 start, end = np.int64(starts[bucket]), np.int64(ends[bucket])
                 for entry in range(start & -8, end if start < end else 0, BITS):  # a vector starts at a whole byte
                     place = np.int64(at), entry, max(start - entry, 0), min(end - entry, BITS), weight
-                    _compare(outside, levels, arrays, place)
+                    _compare(levels, arrays, place)
                     queued += 1
                     if queued == QUEUE:
                         queued = _count(hits, index.owners, index.weights)
@@ -308,15 +308,15 @@ def _count(hits: Hits, owners: np.ndarray, weights: np.ndarray) -> int:
 
 
 @intrinsic(prefer_literal=True)
-def _compare(_: Any, outside: Any, levels: Any, arrays: Any, place: Any) -> Any:
+def _compare(_: Any, levels: Any, arrays: Any, place: Any) -> Any:
     """Compare the row's window `at` with the entries from `entry + low` to `entry + high`, and queue the hits."""
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
         planes, text, positions, earlier, below, masks, origins, waiting = (
             context.make_array(kind)(context, builder, array)
-            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[2]), strict=True)
+            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[1]), strict=True)
         )
-        at, entry, low, high, weight = cgutils.unpack_tuple(builder, args[3])
+        at, entry, low, high, weight = cgutils.unpack_tuple(builder, args[2])
         emit, (_, symbols, words) = Emitter(builder, WORDS), cgutils.unpack_tuple(builder, planes.shape)
         none, every = emit.constant(I64, 0), emit.constant(I64, -1)
         first_byte = emit.at(builder.bitcast(planes.data, cgutils.voidptr_t), builder.lshr(entry, I64(3)))
@@ -325,7 +325,7 @@ def _compare(_: Any, outside: Any, levels: Any, arrays: Any, place: Any) -> Any:
         # most d mismatches so far.
         equal = cgutils.alloca_once(builder, none.type, LONGEST)
         within = [emit.variable(every) for _ in range(levels.literal_value)]
-        for k in range(outside.literal_value):
+        with emit.loop(positions.nitems) as k:
             symbol = builder.load(emit.at(text.data, at, builder.load(emit.at(positions.data, k))))
             plane = emit.at(first_byte, (emit.index((k, symbols), builder.zext(symbol, I64)), words, 8))
             builder.store(same := emit.load(builder.bitcast(plane, I64.as_pointer())), emit.at(equal, k))
@@ -351,4 +351,4 @@ def _compare(_: Any, outside: Any, levels: Any, arrays: Any, place: Any) -> Any:
             builder.store(builder.add(used, builder.zext(some, I64)), count)
         return context.get_dummy_value()
 
-    return types.void(outside, levels, arrays, place), codegen
+    return types.void(levels, arrays, place), codegen

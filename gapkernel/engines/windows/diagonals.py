@@ -9,7 +9,8 @@ the vectors are full even when there is only one pair of items. For each arc of 
 gaining or losing a symbol of the column changes the distances on that arc's diagonals. It serves all the columns.
 
 Most pairs weigh little or nothing. So where weights are looked up, a short burst of steps is first summed in bytes that
-saturate, at two instructions a vector. Only a burst that saturates is taken again, with every byte of the weights.
+saturate, at two instructions a vector. A burst that saturates is taken again with every byte of the weights, and so
+is the rest of its sweep, since between similar items most bursts would saturate.
 """
 
 from __future__ import annotations
@@ -48,10 +49,6 @@ BYTE_LENGTH, MOST_LENGTH = 80, 10_000
 _LEVELS = {1: 3, 2: 3, 3: 3, 4: 4, 6: 3}  # the distances that a sweep counts, by their number in all; otherwise 5
 FEW = 8  # with at most this many rows for single symbols, row FEW · (1 + gained) + lost has the sum of two changes
 BURST = 24  # steps
-# Between similar items most bursts saturate, and trying them in bytes first would double the work. So a pair of items
-# keeps a credit, which rises by 1 with each burst and falls by SETBACK when one saturates. While it is not positive,
-# bursts skip the bytes and are summed exactly.
-SETBACK, MOST_CREDIT = 4, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +65,7 @@ class Sweeps:
     factors: np.ndarray
     tables: np.ndarray  # with `lookup`, a row for each byte of the weights, and one with the weights capped at 255
 
-    position_bytes = 12  # a row's symbol and weight, and those of a column with its run
+    position_bytes = 10  # at most, for the symbol and the weight of a row and of a column
 
     @staticmethod
     def of(weighting: Weighting, source: Source) -> Sweeps:
@@ -114,16 +111,11 @@ class Sweeps:
         """The sum for each pair, over all the row's strands and the column's first. They are this `share` of a tile."""
         left, right = rows.windows(self.strands), columns.windows(1)
         changes, starts = np.empty(self.changes_shape, self.lane_type), np.empty(ARC, self.lane_type)
-        counts, out = (
-            np.zeros(len(self.factors) + self.levels, np.int64),
-            np.zeros((len(rows.sizes), len(columns.sizes))),
-        )
+        counts = np.zeros(len(self.factors) + self.levels, np.int64)
         work = Workspace(right.symbols, np.zeros(self.symbols, np.int64), changes, starts, self.tables, counts)
         _count_runs(right.weights)
-        longest, compare = (
-            min(columns.sizes.max(), STEPS + self.length),
-            _compiled(self.lanes, self.levels, self.lookup),
-        )
+        out, longest = np.zeros((len(rows.sizes), len(columns.sizes))), min(columns.sizes.max(), STEPS + self.length)
+        compare = _compiled(self.lanes, self.levels, self.lookup)
         compare(left, right, longest, self.factors, triangle, work, control, share / max(len(left.weights), 1), out)
         return out
 
@@ -136,7 +128,7 @@ class Workspace(NamedTuple):
     changes: np.ndarray  # by [row, gained or lost, place in the arc]
     starts: np.ndarray  # the distance at which each diagonal of the arc starts
     tables: np.ndarray  # those of `Sweeps`
-    counts: np.ndarray  # one for each of its factors, and then the credit of the bursts
+    counts: np.ndarray  # one for each of its factors, and spare ones for the last sweep's levels
 
 
 @jit(_nrt=False)
@@ -248,8 +240,7 @@ def _emit_sweep(
 
     For each of the `levels`, add to counts[least + level] the number of pairs at that distance or, with `lookup`, the
     sum of their entries in that row of `tables`. A row of `changes` holds `width` cells for a symbol gained, and then
-    as many for a symbol lost. With `lookup`, row `levels` of `tables` has the weights capped at 255, and counts[levels]
-    keeps the credit.
+    as many for a symbol lost. With `lookup`, row `levels` of `tables` has the weights capped at 255.
     """
     builder, element = emit.builder, changes.type.pointee
     vector = ir.VectorType(element, emit.lanes)
@@ -286,18 +277,13 @@ def _emit_sweep(
         rest = builder.sub(steps, I64(1))
         if not lookup:
             return exactly(advance, I64(0), rest)
+        saturated = emit.variable(ir.IntType(1)(0))
         with emit.loop(builder.udiv(emit.index(rest, BURST - 1), I64(BURST))) as burst:
-            start, credit = emit.index((burst, BURST)), emit.at(counts, levels)
+            start = emit.index((burst, BURST))
             size = call(builder, "llvm.smin.i64", I64, builder.sub(rest, start), I64(BURST))
-            builder.store(
-                call(builder, "llvm.smin.i64", I64, emit.index(builder.load(credit), 1), I64(MOST_CREDIT)), credit
-            )
-            pending = emit.variable(ir.IntType(1)(1))
-            with builder.if_then(builder.icmp_signed(">", builder.load(credit), I64(0)), likely=True):
-                saturated = in_bytes(advance, start, size)
-                add(credit, builder.select(saturated, I64(-SETBACK), I64(0)))
-                builder.store(saturated, pending)
-            with builder.if_then(builder.load(pending), likely=False):
+            with builder.if_then(builder.not_(builder.load(saturated)), likely=True):
+                builder.store(in_bytes(advance, start, size), saturated)
+            with builder.if_then(builder.load(saturated), likely=False):
                 exactly(advance, start, size)
 
     def exactly(advance: Callable[[Value], object], start: Value, size: Value) -> None:

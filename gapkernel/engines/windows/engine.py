@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -72,7 +73,7 @@ class SharedWindows(SharedFeatures):
         super().__init__(direct, window_features(direct.weighting, direct.strands))
 
     def side(self, items: Sequences) -> growth.Side:
-        return window_side(Source.of(items, self.window, self.direct.symbols))
+        return window_side(Source.of(items, self.window, self.direct.joint))
 
 
 class WindowPairs(Engine):
@@ -91,8 +92,8 @@ class WindowPairs(Engine):
     ) -> None:
         super().__init__(rows, columns, options)
         self.weighting, self.alphabet, self.length = weighting, alphabet, weighting.length
-        self.symbols = alphabet_of(alphabet, columns, rows)
-        self.strands, self.room = 1 + self.symbols.stranded, min(INDEX_BYTES, (options.max_memory or math.inf) / 8)
+        self.joint = alphabet_of(alphabet, columns, rows)  # the alphabet in which rows meet columns
+        self.strands, self.room = 1 + self.joint.stranded, min(INDEX_BYTES, (options.max_memory or math.inf) / 8)
         self.empty, longest = min(rows.longest, columns.longest) < self.length, max(rows.longest, columns.longest)
         self.methods = [] if self.empty else self._methods()  # the last is the quickest for the whole matrix
         norms = own_bytes(self.strands, longest, max(rows.total, columns.total))
@@ -121,10 +122,12 @@ class WindowPairs(Engine):
             return values
         rows, columns = self._sources[0].take(tile.rows.indices), self._sources[1].take(tile.columns.indices)
         # The two sides play different parts in the loops, so a lopsided block may be quicker as its transpose.
-        extents, steps = [Extent.of(rows), Extent.of(columns)], [1] if tile.diagonal else [1, -1]
-        times = {(m, step): self._pair_seconds(m, extents[::step], WIDEST) for m in self.methods for step in steps}
-        method, step = min(times, key=times.__getitem__)
-        (left, right), out = (rows, columns)[::step], values.transpose((0, 1)[::step])
+        extents, plans = [Extent.of(rows), Extent.of(columns)], []
+        for method in self.methods:
+            plans.append((self._pair_seconds(method, extents, WIDEST), method, rows, columns, values))
+            if not tile.diagonal:
+                plans.append((self._pair_seconds(method, extents[::-1], WIDEST), method, columns, rows, values.T))
+        _, method, left, right, out = min(plans, key=lambda plan: plan[0])
         most = self._most_symbols(method)
         parts = product(*(batches(side.sizes.clip(most / WIDEST), most) for side in (left, right)))
         for i, j in (wanted := [(i, j) for i, j in parts if j.start <= i.start or not tile.diagonal]):
@@ -143,7 +146,7 @@ class WindowPairs(Engine):
 
     @cached_property
     def _sources(self) -> list[Source]:
-        return [self.weighting.source(items, self.symbols) for items in (self.rows, self.columns)]
+        return [self.weighting.source(items, self.joint) for items in (self.rows, self.columns)]
 
     @cached_property
     def _extents(self) -> list[Extent]:
@@ -151,17 +154,13 @@ class WindowPairs(Engine):
 
     def _methods(self) -> list[Method]:
         """The method that compares all the pairs, and then the quickest covering if that is quicker."""
-        symbols, limit = len(self.symbols.symbols), self.options.max_memory or math.inf
-        large = (
-            self.strands * self.size_products > LEAST_PAIRS and min(self.rows.total, self.columns.total) > LEAST_SIDE
-        )
-        large = large and self.length <= LONGEST and symbols < MOST_SYMBOLS
-        chances = self._distance_chances() if large else np.zeros(1)
-        keyless, *keyed = (
-            Covering(self.weighting, self.strands, symbols, size, chances) for size in range(1 + large * self.length)
-        )
+        symbols, limit = len(self.joint.symbols), self.options.max_memory or math.inf
+        large = self.strands * self.size_products > LEAST_PAIRS and self.length <= LONGEST and symbols < MOST_SYMBOLS
+        large = large and min(self.rows.total, self.columns.total) > LEAST_SIDE
+        keyless = Covering(self.weighting, self.strands, symbols, 0, self._distance_chances() if large else np.zeros(1))
         plain: Method = keyless if self.weighting.center else Sweeps.of(self.weighting, self._sources[1])
         room = min(2 * INDEX_BYTES + 200 * max(self.rows.longest, self.columns.longest), limit / 4)
+        keyed = (replace(keyless, size=size) for size in range(1, self.length + 1))
         fitting = (covering for covering in keyed if covering.keys < math.inf and self._bytes(covering) <= room)
         best = min([plain, *fitting], key=self._matrix_pair_seconds) if large else plain
         return [plain] if best is plain else [plain, best]
@@ -184,19 +183,19 @@ class WindowPairs(Engine):
     def _pair_seconds(self, method: Method, extents: list[Extent], band: int) -> float:
         """The mean time for a pair, in blocks of at most `band` items a side."""
         most = self._most_symbols(method)
-        rows, columns = (
-            Extent(max(min(items, band, most / (windows + self.length)), 1), windows) for items, windows in extents
-        )
-        return float(method.pair_seconds(rows, columns))
+        counts = (max(min(side.items, band, most / (side.windows + self.length)), 1) for side in extents)
+        return float(method.pair_seconds(*map(Extent, counts, (side.windows for side in extents))))
 
     def _matrix_pair_seconds(self, method: Method) -> float:
-        band, steps = self._band(method) if isinstance(method, Covering) else WIDEST, [1] if self.symmetric else [1, -1]
-        return min(self._pair_seconds(method, self._extents[::step], band) for step in steps)
+        band = self._band(method) if isinstance(method, Covering) else WIDEST
+        orders = [self._extents] if self.symmetric else [self._extents, self._extents[::-1]]
+        return min(self._pair_seconds(method, extents, band) for extents in orders)
 
     def _distance_chances(self) -> np.ndarray:
         """By distance, the share of the pairs of windows, from a sample. Repeats make far more pairs close."""
-        rng, offsets = np.random.default_rng(0), np.arange(self.length)[:, None]
-        places = (offsets + rng.integers(len(side.codes) - self.length + 1, size=SAMPLES) for side in self._sources)
-        s, t = (side.symbol_of[side.codes[some]] for side, some in zip(self._sources, places, strict=True))
-        differing = (s[:, :, None] != t[:, None]) | (s[:, :, None] == ABSENT)
-        return np.bincount(differing.sum(axis=0, dtype=np.uint8).ravel()) / SAMPLES**2
+        rng, distances = np.random.default_rng(0), np.zeros((SAMPLES, SAMPLES), np.uint8)
+        samples = [(side, rng.integers(len(side.codes) - self.length + 1, size=SAMPLES)) for side in self._sources]
+        for offset in range(self.length):
+            s, t = (side.symbol_of[side.codes[starts + offset]] for side, starts in samples)
+            distances += (s[:, None] != t) | (t == ABSENT)
+        return np.array([np.count_nonzero(distances == d) for d in range(self.length + 1)]) / SAMPLES**2

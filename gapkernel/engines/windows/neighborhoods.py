@@ -158,12 +158,9 @@ def count_neighbours(neighborhood: Neighborhood, windows: Windows, symbols: int)
 
     # Each distinct window is expanded once, whichever items hold it.
     starts, each = places[examples], moves.shape[1]
-    words, columns = _distinct(
-        (codes % (symbols + 1) for codes in spell(starts[:, None], np.arange(each))), symbols + 1
-    )
-    matrix = counts @ csr_array(
-        (np.ones(len(columns)), columns, np.arange(len(starts) + 1) * each), (len(starts), len(words))
-    )
+    spelt = (codes % (symbols + 1) for codes in spell(starts[:, None], np.arange(each)))
+    (words, columns), ends = _distinct(spelt, symbols + 1), np.arange(len(starts) + 1) * each
+    matrix = counts @ csr_array((np.ones(len(columns)), columns, ends), (len(starts), len(words)))
     matrix.sort_indices()
     return matrix, lambda chosen: spell(starts[words[chosen] // each], words[chosen] % each)
 

@@ -21,17 +21,7 @@ from gapkernel.encoding.windows import Source, Windows
 from gapkernel.engines.windows.bits import differing_bases
 from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
-from gapkernel.engines.windows.screening import (
-    LANES,
-    PAIR,
-    REVERSED,
-    SAME,
-    STEPS,
-    Screen,
-    Strand,
-    close_pairs,
-    pair_seconds,
-)
+from gapkernel.engines.windows.screening import REVERSED, SAME, Screen, Strand, close_pairs, pair_seconds
 from gapkernel.engines.windows.table.convolution import convolution_of, convolution_seconds, runner
 from gapkernel.engines.windows.table.layout import has_table, layout_of
 from gapkernel.engines.windows.table.postings import Postings
@@ -86,8 +76,7 @@ class OwnValues:
 
 def own_bytes(strands: int, longest: int, total: int) -> int:
     """The working memory of `OwnValues.values`: a screen, and a batch of windows or the features of one item."""
-    screen = PAIR.itemsize * LANES * min(longest, STEPS) + 2**15
-    return screen + strands * max(5 * min(BATCH, total), (TEXT_BYTES + PLACE_BYTES + 24) * longest)
+    return Screen.bytes(longest) + strands * max(5 * min(BATCH, total), (TEXT_BYTES + PLACE_BYTES + 24) * longest)
 
 
 def _by_sweeps(weighting: Weighting, item: Source, control: np.ndarray) -> float:

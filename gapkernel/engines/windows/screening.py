@@ -56,6 +56,11 @@ class Screen(NamedTuple):
         excesses = np.empty((STEPS, LANES), np.int8 if length < 128 else np.int16)
         return Screen(length, reach, excesses, np.zeros(STEPS, np.uint32), np.empty(STEPS * LANES + BATCH, PAIR))
 
+    @staticmethod
+    def bytes(longest: int) -> int:
+        """Of the arrays, as far as items of this size can fill them."""
+        return PAIR.itemsize * LANES * min(longest, STEPS) + 2**15
+
 
 @cache
 def close_share(length: int, reach: int) -> float:

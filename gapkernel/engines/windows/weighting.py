@@ -42,9 +42,7 @@ class Extent(NamedTuple):
 
     @staticmethod
     def of(source: Source) -> Extent:
-        return Extent(
-            len(source.sizes), int(np.maximum(source.sizes - (source.length - 1), 0).sum()) / len(source.sizes)
-        )
+        return Extent(len(source.sizes), float(np.maximum(source.sizes - (source.length - 1), 0).mean()))
 
 
 @dataclass(frozen=True)

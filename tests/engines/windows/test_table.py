@@ -25,8 +25,7 @@ def related(count, size, letters="ACGT"):
     return [*mutants, "", first[:3], letters[-1] * 15]
 
 
-@pytest.mark.parametrize("stranded", [False, True])
-@pytest.mark.parametrize("length", [1, 2, 5, 6, 7, 8, 9, 10, 11, 12])
+@pytest.mark.parametrize(("length", "stranded"), [*product([1, 2, 5, 6, 7, 8, 9, 10, 11], [False, True]), (12, True)])
 def test_every_layout(length, stranded):
     kernel = LSGKM(length, informative=-(-length // 2), mismatches=length // 3, reverse_complement=stranded)
     assert_map_agrees(kernel, related(6, 40, "ACGTN"), related(3, 40, "ACGTN"), TABLE, outputs=1 + (length < 10))

@@ -1,1 +1,1 @@
-"""Sums over the few pairs of DNA windows that are close enough to count."""
+"""The windows of a DNA model's items, sorted so that those close to a query's are quick to find."""

@@ -24,7 +24,7 @@ from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import I64, Emitter, Value, call, prefetch
 from gapkernel.core.tile import STOP
-from gapkernel.encoding.windows import Source
+from gapkernel.encoding.windows import Source, Windows
 from gapkernel.engines.windows.bits import LOW_BITS, all_distances, count_bits, differing_bases, lowest_bit
 from gapkernel.engines.windows.screening import close_share
 from gapkernel.engines.windows.weighting import Weighting
@@ -40,17 +40,18 @@ class Buckets(NamedTuple):
 
     starts: np.ndarray  # by key, its first entry
     rests: np.ndarray  # by entry, the window's other bases
-    labels: np.ndarray  # by entry, the window's item, plus 2^16 times its position weight less 1
+    owners: np.ndarray  # by entry, the window's item
+    weights: np.ndarray  # by entry, its position weight. It is empty if they are all 1
     key_shift: int  # the lowest bit of the key in a window
     rest_shift: int
 
     @staticmethod
-    def of(windows: np.ndarray, labels: np.ndarray, size: int, key_shift: int, kind: Any) -> Buckets:
-        rests = np.zeros(len(windows) + LANES, kind)  # the last comparison may overhang
-        made = Buckets(
-            np.zeros(4**size + 1, np.int64), rests, np.empty_like(labels), key_shift, 0 if key_shift else 2 * size
-        )
-        _sort(windows, labels, made, np.empty(4**size, np.int64))
+    def of(windows: Windows, size: int, key_shift: int, kind: Any) -> Buckets:
+        count = np.count_nonzero(windows.weights)
+        starts, rests = np.zeros(4**size + 1, np.int64), np.zeros(count + LANES, kind)  # a comparison may overhang
+        owners, weights = np.empty(count, np.uint16), np.empty(count * (windows.weights.max(initial=0) > 1), np.uint8)
+        made = Buckets(starts, rests, owners, weights, key_shift, 0 if key_shift else 2 * size)
+        _sort(windows, windows.packed(), made, np.empty(4**size, np.int64))
         return made
 
 
@@ -60,7 +61,7 @@ class Search(NamedTuple):
     halves: tuple[Buckets, ...]
     edits: tuple[np.ndarray, ...]
     reach: int
-    labels: np.ndarray
+    labels: np.ndarray  # the hit's item, plus 2^16 times its position weight
     differences: np.ndarray  # the exclusive or of the two windows
 
 
@@ -72,25 +73,16 @@ class Index:
 
     def __init__(self, weighting: Weighting, items: Source) -> None:
         self.weighting, self.count, length = weighting, len(items.sizes), weighting.length
-        both = items.windows(items.strands)
-        counted = both.weights > 0
-        windows, labels = (
-            both.packed()[counted],
-            np.repeat(np.arange(self.count, dtype=np.uint16), np.diff(both.offsets))[counted],
-        )
-        if weighting.center:
-            labels = labels | (both.weights[counted] - 1).astype(np.uint32) << 16
-        first, last = self.key_sizes = _key_sizes(length, len(windows))
+        windows = items.windows(items.strands)
+        first, last = self.key_sizes = _key_sizes(length, int(np.count_nonzero(windows.weights)))
         kind = np.min_scalar_type(4 ** max(length - last, 8) - 1)
-        self.halves = (
-            Buckets.of(windows, labels, first, 2 * (length - first), kind),
-            Buckets.of(windows, labels, last, 0, kind),
-        )
+        ends = (first, 2 * (length - first)), (last, 0)
+        self.halves = tuple(Buckets.of(windows, size, key_shift, kind) for size, key_shift in ends)
 
     @staticmethod
     def base_bytes(weighting: Weighting) -> int:
         """A bound for what is kept of each base. Both strands are held twice, and a long window has a longer rest."""
-        return 4 * ((5 if weighting.center else 3) + (2 if weighting.length <= 11 else 8))
+        return 4 * ((4 if weighting.center else 3) + (2 if weighting.length <= 11 else 8))
 
     @staticmethod
     def seconds(length: int, reach: int, strands: int, entries: int, windows: float) -> float:
@@ -103,12 +95,8 @@ class Index:
 
     def values(self, queries: Source, control: np.ndarray) -> np.ndarray:
         """By [query, item], the raw kernel."""
-        windows, by_distance, raw = (
-            queries.windows(1),
-            self.weighting.weights[0],
-            np.zeros((len(queries.sizes), self.count)),
-        )
-        counts = np.zeros((len(by_distance), self.count))
+        windows, by_distance = queries.windows(1), self.weighting.weights[0]
+        raw, counts = np.zeros((len(queries.sizes), self.count)), np.zeros((len(by_distance), self.count))
         _add_values(self._search(self.weighting.reach), windows, windows.packed(), by_distance, counts, control, raw)
         return raw
 
@@ -136,16 +124,10 @@ class Index:
             sums[:length], sums[length:] = sums[block:], 0
 
     def _search(self, reach: int) -> Search:
-        room = 2 * len(self.halves[0].labels) + LANES  # each half may list every entry
+        room = 2 * len(self.halves[0].owners) + LANES  # each half may list every entry
         return Search(
             self.halves, _edits(self.key_sizes, reach), reach, np.empty(room, np.uint32), np.empty(room, np.int64)
         )
-
-
-@jit(_nrt=False, inline="always")
-def _read_label(label: int) -> tuple[Any, Any]:
-    """A window's item and position weight."""
-    return np.uint16(label), (np.int64(label) >> 16) + 1
 
 
 def _key_sizes(length: int, entries: int) -> tuple[int, int]:
@@ -166,16 +148,20 @@ def _split(buckets: Buckets, window: int) -> tuple[int, int]:
 
 
 @jit(_nrt=False)
-def _sort(windows: np.ndarray, labels: np.ndarray, buckets: Buckets, free: np.ndarray) -> None:
-    for window in windows:
-        buckets.starts[_split(buckets, window)[0] + 1] += 1
+def _sort(windows: Windows, packed: np.ndarray, buckets: Buckets, free: np.ndarray) -> None:
+    for at, window in enumerate(packed):
+        buckets.starts[_split(buckets, window)[0] + 1] += windows.weights[at] != 0
     for key in range(len(free)):
         free[key] = buckets.starts[key]
         buckets.starts[key + 1] += free[key]
-    for at, window in enumerate(windows):
-        key, rest = _split(buckets, window)
-        buckets.rests[free[key]], buckets.labels[free[key]] = rest, labels[at]
-        free[key] += 1
+    for item in range(len(windows.offsets) - 1):
+        for at in range(windows.offsets[item], windows.offsets[item + 1]):
+            if windows.weights[at]:
+                key, rest = _split(buckets, packed[at])
+                entry, free[key] = free[key], free[key] + 1
+                buckets.rests[entry], buckets.owners[entry] = rest, item
+                if len(buckets.weights):
+                    buckets.weights[entry] = windows.weights[at]
 
 
 @jit(_nrt=False)
@@ -190,7 +176,8 @@ def _find(search: Search, window: int) -> Any:
         for at in range(np.uint64(count), np.uint64(listed)):
             entry, edit = np.uint32(differences[at]), differences[at] >> 32
             difference = (np.int64(half.rests[entry]) ^ rest) << half.rest_shift | edit << half.key_shift
-            labels[np.uint64(count)], differences[np.uint64(count)] = half.labels[entry], difference
+            label = half.owners[entry] + ((np.int64(half.weights[entry]) if len(half.weights) else 1) << 16)
+            labels[np.uint64(count)], differences[np.uint64(count)] = label, difference
             count += differing_bases(difference & first_key) > known
     return count
 
@@ -203,7 +190,7 @@ def _list_entries(half, edits, key, rest, reach, out, count):  # type: ignore[no
     for edit in edits:
         start, stop = half.starts[np.uint64(key ^ edit)], half.starts[np.uint64((key ^ edit) + 1)]
         for entry in range(start, stop, LANES):
-            prefetch(half.labels, entry)
+            prefetch(half.owners, entry)
             mask = _within(half.rests, entry, rest, reach - differing_bases(edit))
             mask &= ~(-2 << min(stop - entry, LANES) - 1)
             at, count = count, count + count_bits(mask)
@@ -241,7 +228,7 @@ def _add_values(search, windows, packed, by_distance, counts, control, out):  # 
                 return
             weight = np.int64(windows.weights[i])
             for at in range(np.uint64(_find(search, packed[i]) if weight else 0)):
-                owner, other = _read_label(search.labels[at])
+                owner, other = np.uint16(search.labels[at]), np.int64(search.labels[at]) >> 16
                 counts[np.uint64(differing_bases(search.differences[at])), owner] += weight * other
         for distance in range(len(counts)):
             values, tally, factor = out[query], counts[distance], by_distance[distance]
@@ -263,7 +250,7 @@ def _add_shares(search, windows, weights, length, shares, control, sums):  # typ
         following = labels[0], differences[0]
         for at in range(np.uint64(1), hits + np.uint64(1)):
             (label, difference), following = following, (labels[at], differences[at])
-            (owner, other), distance = _read_label(label), np.uint64(differing_bases(difference))
+            owner, other, distance = np.uint16(label), np.int64(label) >> 16, np.uint64(differing_bases(difference))
             labels[kept], differences[kept] = label, difference  # for the second loop, if its agreeing positions count
             kept += np.uint64(shares[distance, 0] != 0)
             share, left = weight * other * shares[distance, 1], (difference | difference >> 1) & LOW_BITS
@@ -272,7 +259,7 @@ def _add_shares(search, windows, weights, length, shares, control, sums):  # typ
                 sums[np.uint64(last - (bit >> 1)), np.uint64(difference >> bit & 3), owner] += share * (left != 0)
                 left &= left - 1
         for at in range(kept):
-            (owner, other), difference = _read_label(labels[at]), differences[at]
+            owner, other, difference = np.uint16(labels[at]), np.int64(labels[at]) >> 16, differences[at]
             share = weight * other * shares[np.uint64(differing_bases(difference)), 0]
             for k in range(length):
                 sums[np.uint64(last - k), 0, owner] += share * (difference >> 2 * k & 3 == 0)

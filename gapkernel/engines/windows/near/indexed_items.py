@@ -11,8 +11,9 @@ The groups depend on the items and `max_memory` alone, and their results are add
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -49,9 +50,8 @@ class Groups:
         self.most_queries = max(min(CELLS, bases) // max(run.stop - run.start for run in self.runs), 1)
 
     def sorted(self, run: slice) -> Any:
-        return self.cache(
-            (self.kind, run.start), lambda: self.kind(self.weighting, self.items.take(run)), self._bytes(run)
-        )
+        build = partial(self.kind, self.weighting, self.items.take(run))
+        return self.cache((self.kind, run.start), build, self._bytes(run))
 
     def threads(self, options: Options) -> int:
         return options.threads_within(self.scratch, self.cache.room)
@@ -65,16 +65,10 @@ class Groups:
         sorting = unkept * self.total * COSTS.near_sort * (1 + bases // BATCH)
         return groups * COSTS.call + sorting + count * (each + len(self.items.sizes) * COSTS.near_value)
 
-    def run(
-        self, work: Callable[..., Any], queries: Source, add: Any, seconds: float, options: Options, label: str
-    ) -> None:
-        """For each batch of the queries and each group, pass the result of `work(batch, run, control)` to `add`."""
+    def tasks(self, queries: Source) -> Iterator[tuple[slice, slice]]:
+        """Each batch of the queries with each run."""
         most = max(min(BATCH, self.cache.room // Index.scratch_bytes // 4), 1)
-        tasks = product(batches(queries.sizes.clip(most / self.most_queries), most), self.runs)
-        run_each(
-            lambda task, control: work(*task, control), tasks, add,
-            threads=self.threads(options), seconds=seconds, progress=Progress(options.progress, label),
-        )  # fmt: skip
+        return product(batches(queries.sizes.clip(most / self.most_queries), most), self.runs)
 
     def _bytes(self, run: slice) -> int:
         return self.kind.base_bytes(self.weighting) * int(self.items.sizes[run].sum()) + 2**15
@@ -104,8 +98,7 @@ class IndexedItems:
         def score(batch: slice, run: slice, control: np.ndarray) -> tuple[int, np.ndarray]:
             return batch.start, self._sums(groups.sorted(run).values(items.take(batch), control), own[batch], run)
 
-        groups.run(score, items, self._adder(out), seconds, options, "scores")
-        return out
+        return self._added(score, groups, items, out, seconds, options, "scores")
 
     def parts(self, items: Source, own: np.ndarray, hypothetical: bool, options: Options) -> np.ndarray:
         """An item's g(K) − g(0) is divided in the proportions of K, as `kernels/algebra/attribution.py` says."""
@@ -126,8 +119,7 @@ class IndexedItems:
                     part[:, 0] += (weights * (values[k] - gains[k])).sum(axis=1) / max(len(part), 1)
             return offsets[batch.start], parts
 
-        groups.run(spread, items, self._adder(out), 3 * seconds, options, "attribution")
-        return out
+        return self._added(spread, groups, items, out, 3 * seconds, options, "attribution")
 
     def changes(self, s: Source, own: np.ndarray, mutated: np.ndarray, options: Options) -> np.ndarray:
         # Where two windows agree, all three flips add 1 to their distance. Where they differ, one flip takes 1 away.
@@ -143,10 +135,8 @@ class IndexedItems:
             changes[:, 1:] -= self._sums(raw, own, run)
             return 0, changes
 
-        self.index.run(
-            change, s, self._adder(out), 4 * self.index.seconds(len(out), 1, farther=1), options, "mutations"
-        )
-        return out
+        seconds = 4 * self.index.seconds(len(out), 1, farther=1)
+        return self._added(change, self.index, s, out, seconds, options, "mutations")
 
     def slices(self, s: Source, begins: np.ndarray, span: int, own: np.ndarray, control: np.ndarray) -> np.ndarray:
         # The slices' ends cut the windows into stretches, and a slice's kernel is a difference of their running sums.
@@ -176,14 +166,19 @@ class IndexedItems:
     def _own(self) -> np.ndarray:
         return self.find_own()
 
-    def _adder(self, out: np.ndarray) -> Callable[[tuple[int, np.ndarray]], None]:
-        """What adds a task's rows to `out`, from the place that it names."""
-        _ = self._own  # it is found here, on the thread that hears Ctrl-C
+    def _added(
+        self, work: Callable[..., tuple[int, np.ndarray]], groups: Groups, queries: Source, out: np.ndarray,
+        seconds: float, options: Options, label: str,
+    ) -> np.ndarray:  # fmt: skip
+        """Add to `out` the rows that `work(batch, run, control)` gives for each task, from the place that it names."""
 
         def add(result: tuple[int, np.ndarray]) -> None:
             out[result[0] :][: len(result[1])] += result[1]
 
-        return add
+        _ = self._own  # it is found on this thread, which hears Ctrl-C
+        tasks, threads, bar = groups.tasks(queries), groups.threads(options), Progress(options.progress, label)
+        run_each(lambda task, control: work(*task, control), tasks, add, threads=threads, seconds=seconds, progress=bar)
+        return out
 
     def _suits_slabs(self, longest: int) -> bool:
         """`rbf` magnifies their rounding by gamma · K(s, s). Attribution holds sums for each window of the query."""

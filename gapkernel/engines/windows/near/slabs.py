@@ -70,13 +70,11 @@ class Slabs:
         for output, row in enumerate(factors):
             sums, parts = np.zeros((len(cells), len(shares), 4 * bits + 4)), np.zeros((len(cells) + length, 4))
             _add_mismatches(self.postings, cells, windows.weights, _edits(), row, np.empty(SLAB), control, sums)
-            # By [agreeing or differing, window, place, x]. The close windows that do not differ at a place agree there.
-            agree, differ = (
-                np.einsum("ids,dk->kis", sums, shares).reshape(2, -1, bits + 1, 4) * windows.weights[:, None, None]
-            )
-            differ[:, :, 0] = agree[:, :1, 0] - agree[:, :, 1:].sum(axis=2)
+            # By [window, place, x]. The close windows that do not differ at a place agree there.
+            agree, by_place = np.einsum("ids,dk->kis", sums, shares).reshape(2, -1, bits + 1, 4)
+            by_place[:, :, 0] = agree[:, :1, 0] - agree[:, :, 1:].sum(axis=2)
             for k, place in enumerate(self.layout.places):
-                parts[k : k + len(cells)] += differ[:, place]
+                parts[k : k + len(cells)] += by_place[:, place] * windows.weights[:, None]
             out[..., output] = parts[: len(out)] + (parts[len(out) : len(cells)][::-1] if s.strands == 2 else 0)
 
 

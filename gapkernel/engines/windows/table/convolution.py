@@ -87,8 +87,12 @@ class Convolution:
             _within_slabs(table[rows], slab)
             return read(rows)
 
+        def multiply(band: int) -> None:
+            _multiply(
+                table, self.factors, self.orders, self.layout.stranded, band, *np.empty((2, TILE, TILE), table.dtype)
+            )
+
         across = partial(_across_slabs, table, slab)
-        multiply = partial(_multiply, table, self.factors, self.orders, self.layout.stranded)
         run(first, parts, seconds + self.seconds / 4)
         for work, count in ((across, slab), (multiply, side // TILE), (across, slab)):
             run(work, range(count), self.seconds / 6)
@@ -115,23 +119,27 @@ def _slab(layout: Layout) -> int:
 
 @jit(_nrt=False)
 def _within_slabs(rows: np.ndarray, slab: int) -> None:
+    """The Walsh-Hadamard transform, without its factor, along each of these rows and down each slab of them."""
+    stride, side = rows.shape[1], rows.shape[1] - PAD
     for first in range(0, len(rows), slab):
-        _along_rows(rows[first : first + slab])
-        _along_columns(rows, first, 1, slab)
+        for row in range(first, first + slab):
+            _butterflies(rows, 64, row * stride, 1, side)
+            _transform(rows, row * stride, 64, side // 64, 64)
+        _transform(rows, first * stride, stride, slab, side)
 
 
 @jit(_nrt=False)
 def _across_slabs(table: np.ndarray, slab: int, row: int) -> None:
     """Finish the columns' transform for this row of every slab."""
-    side = table.shape[1] - PAD
+    stride, side = table.shape[1], table.shape[1] - PAD
     for plane in range(0, len(table), side):
-        _along_columns(table, plane + row, slab, side // slab)
+        _transform(table, (plane + row) * stride, slab * stride, side // slab, side)
 
 
-@jit
-def _multiply(table: np.ndarray, factors: np.ndarray, orders: np.ndarray, stranded: bool, band: int) -> None:
+@jit(_nrt=False)
+def _multiply(table, factors, orders, stranded, band, upper, lower):  # type: ignore[no-untyped-def]
     """Apply the eigenvalues to one band of tiles from the diagonal onwards, and to their mirror images."""
-    top, upper, lower = band * TILE, np.empty((TILE, TILE), table.dtype), np.empty((TILE, TILE), table.dtype)
+    top = band * TILE
     for left in range(top, len(orders), TILE):
         _add_planes(table, top, left, upper)
         _add_planes(table, left, top, lower)
@@ -166,38 +174,18 @@ def _mix(table: np.ndarray, top: int, left: int, sums: np.ndarray, factors: np.n
 
 
 @jit(_nrt=False)
-def _along_rows(rows: np.ndarray) -> None:
-    """The Walsh-Hadamard transform, without its factor, of each of these rows of the table."""
-    side = rows.shape[1] - PAD
-    for row in range(len(rows)):
-        origin = row * rows.shape[1]
-        _butterflies(rows, 64, origin, 1, side)
-        step = 64
-        while step < side:
-            radix = 16 if 16 * step <= side else 4
-            for first in range(origin, origin + side, radix * step):
-                _across(rows, radix, first, step, step)
-            step *= radix
-
-
-@jit(_nrt=False)
-def _along_columns(table: np.ndarray, first: int, spacing: int, count: int) -> None:
-    """Transform across the `count` rows from `first` that lie `spacing` apart. `count` is a power of 4."""
-    stride, step = table.shape[1], 1
+def _transform(cells: np.ndarray, first: int, spacing: int, count: int, width: int) -> None:
+    """Transform across `count` runs of `width` cells, which start `spacing` apart. `count` is a power of 4."""
+    step = 1
     while step < count:
         radix = 16 if 16 * step <= count else 4
         for block in range(0, count, radix * step):
-            for row in range(block, block + step):
-                _across(table, radix, (first + row * spacing) * stride, step * spacing * stride, stride - PAD)
+            for run in range(block, block + step):
+                if radix == 16:
+                    _butterflies(cells, 16, first + run * spacing, step * spacing, width)
+                else:
+                    _butterflies(cells, 4, first + run * spacing, step * spacing, width)
         step *= radix
-
-
-@jit(_nrt=False)
-def _across(cells: np.ndarray, radix: int, first: int, step: int, width: int) -> None:
-    if radix == 16:
-        _butterflies(cells, 16, first, step, width)
-    else:
-        _butterflies(cells, 4, first, step, width)
 
 
 @intrinsic(prefer_literal=True)

@@ -5,6 +5,7 @@ A raw score is a sum over windows, so a position touches only the `length` windo
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,11 +60,8 @@ class FoldedTable:
     def changes(self, s: Source, own: np.ndarray, mutated: np.ndarray, options: Options) -> np.ndarray:
         """By [position, x], the change in score, given each mutant's K(x, x). It means nothing where no base is."""
         raw, changes, windows = np.zeros(self.outputs), np.zeros((*mutated.shape, self.outputs)), s.windows(1)
-        starts, packed, flips = (
-            np.flatnonzero(windows.weights),
-            windows.packed(),
-            np.arange(4) << 2 * np.arange(s.length)[::-1, None],
-        )
+        starts, packed = np.flatnonzero(windows.weights), windows.packed()
+        flips = np.arange(4) << 2 * np.arange(s.length)[::-1, None]
         for first in range(0, len(starts), BATCH):
             some = starts[first : first + BATCH]
             values = self.table.at(packed[some, None, None] ^ flips) * windows.weights[some, None, None, None]
@@ -96,9 +94,8 @@ class FoldedTable:
             weights = _solved(own, length) + _solved(other, length)
         else:
             weights = _solved(shares, length)
-        tables = aligned_empty(self.table.tables.size * len(weights), np.float64).reshape(
-            self.outputs, -1, len(weights)
-        )
+        shape = self.outputs, self.layout.cells, len(weights)
+        tables = aligned_empty(math.prod(shape), np.float64).reshape(shape)
         for k, some in enumerate(weights):
             tables[..., k] = self.table.convolved(some).reshape(self.outputs, -1)
         return tables

@@ -92,9 +92,8 @@ class TableWeights(FeatureWeights):
     def at(self, windows: np.ndarray, tables: np.ndarray | None = None) -> np.ndarray:
         """What each packed window adds to a score, or its cell in other `tables`, with a last axis by output."""
         flat = (self.tables if tables is None else tables).reshape(-1, self.layout.cells)
-        return np.moveaxis(flat.take(self.layout.cells_of(windows, padded=True), axis=1), 0, -1).astype(
-            float, copy=False
-        )
+        by_output = flat.take(self.layout.cells_of(windows, padded=True), axis=1)
+        return np.moveaxis(by_output, 0, -1).astype(np.float64, copy=False)
 
     def convolved(self, weights: list[Exact]) -> np.ndarray:
         """The tables for other weights by distance."""
