@@ -95,7 +95,7 @@ def shift_weight(shift: int) -> float:
     return 0.5 / abs(shift) if shift else 1.0
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _pair_sum(s: np.ndarray, t: np.ndarray, length: int, most_shift: int, control: np.ndarray) -> float:
     """The sum over the diagonals of one pair."""
     total = 0.0
@@ -141,7 +141,7 @@ def _block_sums(rows, columns, length, most_shift, triangle, work, control, out)
                     sums[lane] += weight * totals[lane]
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _interleave(codes: np.ndarray, offsets: np.ndarray, items: np.ndarray, lanes: np.ndarray) -> int:
     """Put each item in a lane, and return the number of positions that are filled."""
     longest = 0

@@ -222,7 +222,7 @@ def _grow(tries, items, length, kinds, ends):  # type: ignore[no-untyped-def]
     return nodes
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _sort(keys: np.ndarray) -> None:
     """Shell's sort. Numba's own takes seconds to compile, and is slow on the few children that most nodes have."""
     gap = len(keys)
@@ -235,7 +235,7 @@ def _sort(keys: np.ndarray) -> None:
             keys[place] = key
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _pack(paths, codes, starts, sizes, position, most, bits):  # type: ignore[no-untyped-def]
     """Pack the `most` symbols from `position` in each path's word, lowest first, as their codes plus 1 or ENDED."""
     for place in range(len(paths)):

@@ -280,7 +280,7 @@ def _compiled(levels: int) -> Any:
     return add_rows
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _count(hits: Hits, owners: np.ndarray, weights: np.ndarray) -> int:
     """Empty the queue into the counts.
 

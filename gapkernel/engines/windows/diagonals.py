@@ -139,7 +139,7 @@ def _count_runs(weights: np.ndarray) -> None:
         weights[np.uint64(at)] = run = min(run + 1, STEPS) if weights[np.uint64(at)] else 0
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _tabulate(ring, weights, first, live, places, length, work):  # type: ignore[no-untyped-def]
     """Fill in the table of the arc that starts at ring[first], and return whether it has rows for pairs of symbols.
 

@@ -13,9 +13,9 @@ from gapkernel.advice import advice
 from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.core.threads import run_each
 from gapkernel.encoding.alphabet import Alphabet
-from gapkernel.encoding.windows import Windows, alphabet_of
+from gapkernel.encoding.windows import MARGIN, Windows, alphabet_of
 from gapkernel.engines.windows.neighborhoods import GAP, Neighborhood, count_neighbours
-from gapkernel.engines.windows.screening import OTHER, Screen, Strand, close_pairs, pair_seconds
+from gapkernel.engines.windows.screening import OTHER, Grid, Screen, next_pairs, pair_seconds
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
@@ -24,67 +24,71 @@ MOST_FEATURES = 3 * 10**7  # the most features that are listed in order to find 
 
 
 def attribution(term: Term) -> Attribution:
-    weighting, (alphabet, s, t) = term.kernel._weighting, _read(term)
-    length, (weights, exponent) = weighting.length, weighting.weights
+    weighting, (alphabet, both), size = term.kernel._weighting, _read(term), term.row.total
+    length, (weights, exponent), parts = weighting.length, weighting.weights, np.zeros(len(both.weights))
     shares = np.array([[float(x / 2**exponent) for x in weighting.by_position(d)] for d in range(len(weights))])
-    scales = np.repeat((term.scales * Wide.of(1.0, exponent)).floats(), np.diff(t.offsets))
-    left, right = np.zeros(len(s.weights)), np.zeros(len(t.weights))
-    strands = (Strand(side.symbols, side.weights[: max(len(side.weights) - length + 1, 0)]) for side in (s, t))
-    add = partial(_add_shares, *strands, scales, shares, left, right)
-    seconds = len(left) * len(right) * length * pair_seconds(weighting)
+    scales = np.repeat((term.scales * Wide.of(1.0, exponent)).floats(), np.diff(both.offsets[1:]))
+    grid = Grid(0, max(size - length + 1, 0), size, max(len(scales) - length + 1, 0), OTHER)
+    add = partial(_add_shares, both, grid, scales, shares, parts)
+    seconds = grid.rows * grid.columns * length * pair_seconds(weighting)
     run_each(add, [Screen.of(length, len(weights) - 1)], threads=1, seconds=seconds)
+    left, right = parts[:size], parts[size:]
     return left, (right + right[::-1])[: term.columns.total] if alphabet.stranded else right
 
 
 def contributions_of(term: Term, top: int) -> Contributions:
     """A feature of `GappedKmer` has None where it is open. `LSGKM` has no features, and lists the windows of s."""
-    weighting, (alphabet, s, t) = term.kernel._weighting, _read(term)
-    if not (s.weights.any() and t.weights.any()):
+    weighting, (alphabet, both) = term.kernel._weighting, _read(term)
+    if not all(weights.any() for weights in np.split(both.weights, [term.row.total])):
         return []
     if isinstance(weighting, Neighborhood):
-        words, values = _shared_features(weighting, s, t, len(alphabet.symbols))
+        words, values = _shared_features(weighting, both, len(alphabet.symbols))
     else:
-        words, values = _added_by_windows(weighting, s, t)
+        words, values = _added_by_windows(weighting, both)
     best = np.lexsort((*words.T[::-1], -values))[:top]
     names = (tuple(None if code == GAP else alphabet.symbols[code] for code in word) for word in words[best].tolist())
     return list(zip(names, (Wide.of(values[best]) * term.scales[0]).floats().tolist(), strict=True))
 
 
-def _read(term: Term) -> tuple[Alphabet, Windows, Windows]:
+def _read(term: Term) -> tuple[Alphabet, Windows]:
+    """The row's first strand, and then the columns."""
     alphabet = alphabet_of(term.kernel._alphabet, term.columns, term.row)
     row, columns = (term.kernel._weighting.source(items, alphabet) for items in (term.row, term.columns))
-    return alphabet, row.windows(1), columns.windows(columns.strands)
+    s, t, size = row.windows(1), columns.windows(columns.strands), term.row.total
+    symbols = np.pad(np.append(s.symbols[:size], t.symbols), (MARGIN, 0))[MARGIN:]
+    return alphabet, Windows(symbols, np.append(s.weights, t.weights), np.append(0, size + t.offsets), s.length)
 
 
-def _shared_features(neighborhood: Neighborhood, s: Windows, t: Windows, symbols: int) -> tuple[np.ndarray, np.ndarray]:
+def _shared_features(neighborhood: Neighborhood, both: Windows, symbols: int) -> tuple[np.ndarray, np.ndarray]:
     """The features that both items have, as rows of symbols, and the products of their counts."""
-    size, weights = len(s.weights), np.append(s.weights, t.weights)
-    if neighborhood.shared(0) * int(np.count_nonzero(weights)) > MOST_FEATURES:
+    if neighborhood.shared(0) * int(np.count_nonzero(both.weights)) > MOST_FEATURES:
         cause = "these items have too many features to list"
         raise ValueError(advice(cause, "use $top for the weights of the tokens alone", top=0))
-    both = Windows(np.append(s.symbols[:size], t.symbols), weights, np.array([0, size, len(weights)]), s.length)
     counts, spell = count_neighbours(neighborhood, both, symbols)
     products = counts.toarray().prod(axis=0)
     shared = np.flatnonzero(products)
     return np.column_stack(list(spell(shared))), products[shared]
 
 
-def _added_by_windows(weighting: Weighting, s: Windows, t: Windows) -> tuple[np.ndarray, np.ndarray]:
+def _added_by_windows(weighting: Weighting, both: Windows) -> tuple[np.ndarray, np.ndarray]:
     """The distinct windows of s, as rows of symbols, and what each adds to the kernel."""
-    left, right = (side.symbols[np.flatnonzero(side.weights)[:, None] + np.arange(s.length)] for side in (s, t))
-    distinct, kinds = np.unique(left, axis=0, return_inverse=True)
-    by_distance, weights = np.pad(weighting.weights[0], (0, s.length)), t.weights[t.weights > 0]
-    added = np.array([(by_distance[(right != window).sum(axis=1)] * weights).sum() for window in distinct])
-    return distinct, added * np.bincount(kinds.ravel(), s.weights[s.weights > 0])
+    starts, span = np.flatnonzero(both.weights), np.arange(both.length)
+    s, t = starts[starts < both.offsets[1]], starts[starts >= both.offsets[1]]
+    distinct, kinds = np.unique(both.symbols[s[:, None] + span], axis=0, return_inverse=True)
+    by_distance, others = np.pad(weighting.weights[0], (0, both.length)), both.symbols[t[:, None] + span]
+    added = np.array([(by_distance[(others != window).sum(axis=1)] * both.weights[t]).sum() for window in distinct])
+    return distinct, added * np.bincount(kinds.ravel(), both.weights[s])
 
 
 @jit(_nrt=False)
-def _add_shares(s, t, scales, shares, left, right, screen, control):  # type: ignore[no-untyped-def]
+def _add_shares(windows, grid, scales, shares, parts, screen, control):  # type: ignore[no-untyped-def]
     """A close pair adds shares[distance, 0] to the positions where it agrees, and shares[distance, 1] to the others."""
-    for found in close_pairs(s, t, OTHER, screen, control):
+    symbols, done = windows.symbols, np.int64(0)
+    while done >= 0:
+        found, done = next_pairs(windows, grid, screen, control, done)
         for pair in screen.pairs[:found]:
-            i, j, weight = pair.i, pair.j, pair.weight * scales[pair.j]
-            for k in range(screen.length):
-                share = weight * shares[pair.distance, int(s.symbols[i + k] != t.symbols[j + k])]
-                left[i + k] += share
-                right[j + k] += share
+            i, j, weight = pair.i, grid.t + pair.j, pair.weight * scales[pair.j]
+            for k in range(windows.length):
+                share = weight * shares[pair.distance, int(symbols[i + k] != symbols[j + k])]
+                parts[i + k] += share
+                parts[j + k] += share

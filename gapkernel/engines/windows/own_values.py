@@ -17,11 +17,11 @@ from gapkernel.backends.growth import PLACE_BYTES, TEXT_BYTES, own_value
 from gapkernel.core.options import Options
 from gapkernel.core.threads import batches
 from gapkernel.core.tile import DONE, STOP
-from gapkernel.encoding.windows import Source, Windows
+from gapkernel.encoding.windows import Source
 from gapkernel.engines.windows.bits import differing_bases
 from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
-from gapkernel.engines.windows.screening import REVERSED, SAME, Screen, Strand, close_pairs, pair_seconds
+from gapkernel.engines.windows.screening import REVERSED, Grid, Screen, next_pairs, pair_seconds
 from gapkernel.engines.windows.table.convolution import convolution_of, convolution_seconds, runner
 from gapkernel.engines.windows.table.layout import has_table, layout_of
 from gapkernel.engines.windows.table.postings import Postings
@@ -119,49 +119,45 @@ def _slice_values(weighting: Weighting, source: Source, width: int, count: int, 
 
 
 @jit(_nrt=False)
-def _strand(windows: Windows, item: int, strands: int, relation: int) -> Strand:
-    """The item's SAME strand or its REVERSED one."""
-    size = (windows.offsets[item + 1] - windows.offsets[item]) >> strands - 1
-    first = windows.offsets[item] + (size if relation == REVERSED else 0)
-    return Strand(windows.symbols[first:], windows.weights[first : first + max(size - windows.length + 1, 0)])
-
-
-@jit(_nrt=False)
 def _add_slices(windows, strands, span, screen, weights, steps, control, out):  # type: ignore[no-untyped-def]
     """A slice has `span` windows, so windows i ≤ j are both in the slices from j − span + 1 to i.
 
     steps[slice, distance] is how much the slice's tally of pairs exceeds that of the slice before.
     """
-    count = out.shape[1]
+    slices = out.shape[1]
     for item in range(len(out)):
-        steps.fill(0)
-        s = _strand(windows, item, strands, SAME)
-        tally = np.int64(0)
-        for i in range(min(span, len(s.weights))):
-            tally += np.int64(s.weights[i]) ** 2
-        steps[0, 0] = tally
-        for i in range(1, min(count, len(s.weights) - span + 1)):  # each window is also paired with itself
-            steps[i, 0] = np.int64(s.weights[i + span - 1]) ** 2 - np.int64(s.weights[i - 1]) ** 2
+        s, size = windows.offsets[item], (windows.offsets[item + 1] - windows.offsets[item]) >> strands - 1
+        count, own = max(size - windows.length + 1, 0), windows.weights[s:]
+        for i in range(min(span, count)):  # each window is paired with itself
+            steps[0, 0] += np.int64(own[np.uint64(i)]) * own[np.uint64(i)]
+        for i in range(min(slices - 1, count - span)):
+            steps[i + 1, 0] = np.int64(own[i + span]) * own[i + span] - np.int64(own[i]) * own[i]
         for relation in range(strands):
-            for found in close_pairs(s, _strand(windows, item, strands, relation), relation, screen, control):
-                for pair in screen.pairs[:found]:
-                    first, stop = np.uint64(max(pair.j - span + 1, 0)), np.uint64(min(pair.i + 1, count))
+            grid, done = Grid(s, count, s + relation * size, count, relation), np.int64(0)
+            while done >= 0:
+                found, done = next_pairs(windows, grid, screen, control, done)
+                for k in range(found):
+                    pair = screen.pairs[k]
+                    first, stop = np.uint64(max(pair.j - span + 1, 0)), np.uint64(min(pair.i + 1, slices))
                     if first < stop:
                         steps[first, pair.distance] += pair.weight
                         steps[stop, pair.distance] -= pair.weight
-        for d in range(len(weights)):
+        for distance in range(len(weights)):
             tally = np.int64(0)
-            for start in range(count):
-                tally += steps[start, d]
-                out[item, start] += weights[d] * tally
+            for start in range(slices):
+                tally, steps[start, distance] = tally + steps[start, distance], 0
+                out[item, start] += weights[distance] * tally
 
 
 @jit(_nrt=False)
 def _add_changes(windows, packed, strands, screen, weights, control, changes):  # type: ignore[no-untyped-def]
-    length, s = windows.length, _strand(windows, 0, strands, SAME)
+    length, count = windows.length, max(len(changes) - windows.length + 1, 0)
     for relation in range(strands):
-        for found in close_pairs(s, _strand(windows, 0, strands, relation), relation, screen, control):
-            for pair in screen.pairs[:found]:
+        grid, done = Grid(np.int64(0), count, relation * len(changes), count, relation), np.int64(0)
+        while done >= 0:
+            found, done = next_pairs(windows, grid, screen, control, done)
+            for k in range(found):
+                pair = screen.pairs[k]
                 i, j = pair.i, pair.j
                 if pair.distance == screen.reach and j - i >= length:
                     continue  # the windows share no position, so no one mutation makes them count

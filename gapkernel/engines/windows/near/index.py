@@ -164,7 +164,7 @@ def _sort(windows: Windows, packed: np.ndarray, buckets: Buckets, free: np.ndarr
                     buckets.weights[entry] = windows.weights[at]
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _find(search: Search, window: int) -> Any:
     """Fill in the window's hits, and return their number."""
     (halves, edits, reach, labels, differences), count = search, 0
@@ -182,7 +182,7 @@ def _find(search: Search, window: int) -> Any:
     return count
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _list_entries(half, edits, key, rest, reach, out, count):  # type: ignore[no-untyped-def]
     """Append 2^32 · edit + entry to the `count` in `out`, for each entry within reach. Return the new count."""
     for edit in edits:

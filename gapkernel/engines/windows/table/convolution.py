@@ -151,7 +151,7 @@ def _multiply(table, factors, orders, stranded, band, upper, lower):  # type: ig
             _mix(table, left, top, lower, factors, orders)
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _add_planes(table: np.ndarray, top: int, left: int, sums: np.ndarray) -> None:
     for i in range(TILE):
         total = sums[i]
@@ -163,7 +163,7 @@ def _add_planes(table: np.ndarray, top: int, left: int, sums: np.ndarray) -> Non
                 total[j] += cells[j]
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _mix(table: np.ndarray, top: int, left: int, sums: np.ndarray, factors: np.ndarray, orders: np.ndarray) -> None:
     for i in range(TILE):
         own, summed, total = factors[0, orders[top + i], left:], factors[1, orders[top + i], left:], sums[i]
@@ -173,7 +173,7 @@ def _mix(table: np.ndarray, top: int, left: int, sums: np.ndarray, factors: np.n
                 cells[j] = own[j] * cells[j] + summed[j] * total[j]
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _transform(cells: np.ndarray, first: int, spacing: int, count: int, width: int) -> None:
     """Transform across `count` runs of `width` cells, which start `spacing` apart. `count` is a power of 4."""
     step = 1

@@ -118,7 +118,7 @@ def _scatter(postings, values, rows, first_row, sums):  # type: ignore[no-untype
         _flush(sums, cells)
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def _flush(sums: np.ndarray, cells: np.ndarray) -> int:
     """Move a part's sums into its rows of the table, and return the terms that are left in them."""
     side = cells.shape[1] - PAD
@@ -142,7 +142,7 @@ def _gather(postings, rows, first_row, cells, sums):  # type: ignore[no-untyped-
         transfer_part(postings, (first_row + top) // height, cells, sums, False)
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, no_cpython_wrapper=True)
 def transfer_part(postings: Postings, part: int, cells: np.ndarray, by_piece: np.ndarray, to_cells: bool) -> None:
     """For each window of a part, add its piece's value to its cell, or else its cell's value to its piece."""
     starts = postings.starts[part * len(postings.blocks) :]
