@@ -11,6 +11,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise, product
 
 import numpy as np
@@ -56,17 +57,15 @@ class Layout:
 
     def tiles(self, rows: list[Panel] | None = None, columns: list[Panel] | None = None) -> Iterator[Tile]:
         """The tiles of these panels, or of all."""
+        ones = lru_cache(Wide.ones)  # kept tiles are listed anew for every product, so this must be quick
         for down, across in product(rows or self.rows, columns or self.columns):
             for (i, left), (j, right) in product(enumerate(down.bands), enumerate(across.bands)):
                 if not self.symmetric or (across.start, j) <= (down.start, i):
-                    yield self._tile(left, right)
-
-    def _tile(self, rows: Band, columns: Band) -> Tile:
-        diagonal = self.symmetric and rows.key == columns.key
-        scales = Wide.ones(len(rows)), Wide.ones(len(columns))
-        if self.scales:
-            scales = self.scales[0][rows.indices], self.scales[1][columns.indices]
-        return Tile(rows, columns, *scales, diagonal, mirror=self.symmetric and not diagonal)
+                    diagonal = self.symmetric and (across.start, j) == (down.start, i)
+                    scales = ones(len(left)), ones(len(right))
+                    if self.scales:
+                        scales = self.scales[0][left.indices], self.scales[1][right.indices]
+                    yield Tile(left, right, *scales, diagonal, mirror=self.symmetric and not diagonal)
 
     def threads(self, options: Options) -> int:
         """How many threads to use: as many as were asked for, if `max_memory` has room for a tile on each."""
