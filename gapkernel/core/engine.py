@@ -102,13 +102,6 @@ class Engine(ABC):
             raise NotImplementedError(f"{type(self).__name__} must define self_values, or name an engine in norms_from")
         return self.norms_from.self_values(items, band, control)
 
-    def unwrapped(self, tile: Tile) -> tuple[Engine, Tile, np.ndarray | None]:
-        """The engine that computes this block, the tile to ask it for, and any values that replace its diagonal.
-
-        A wrapper that only rescales says so here, which lets a GPU finish the block without the host.
-        """
-        return self, tile, None
-
     def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide | None:
         """K(rows[i[n]], columns[j[n]]) for each n, by ascending sizes. None means that the engine has only blocks."""
         return None

@@ -91,16 +91,17 @@ class NormalizedEngine(Engine):
             self.column_slopes = self.row_slopes if self.symmetric else self._slopes(self.columns, self.column_factors)
 
     def block(self, tile: Tile) -> np.ndarray:
-        raw, tile, diagonal = self.unwrapped(tile)
-        block = raw.block(tile)
+        tile, diagonal = self.raw_request(tile)
+        block = self.raw.block(tile)
         if diagonal is not None:
             np.fill_diagonal(block, diagonal)
         return block
 
-    def unwrapped(self, tile: Tile) -> tuple[Engine, Tile, np.ndarray | None]:
+    def raw_request(self, tile: Tile) -> tuple[Tile, np.ndarray | None]:
+        """The tile to ask the raw engine for, and any values that replace its diagonal. A GPU does both itself."""
         rows, columns = self.row_factors[tile.rows.indices], self.column_factors[tile.columns.indices]
         diagonal = (tile.row_scale * tile.column_scale * _ones_unless_zero(rows)).floats() if tile.diagonal else None
-        return self.raw, replace(tile.rescaled(rows, columns), skip_diagonal=True), diagonal
+        return replace(tile.rescaled(rows, columns), skip_diagonal=True), diagonal
 
     def self_values(self, items: Encoded, band: Band, control: np.ndarray) -> Wide:
         return _ones_unless_zero(self.raw.self_values(items, band, control))

@@ -19,6 +19,7 @@ from gapkernel.core.engine import Engine
 from gapkernel.core.tile import STOP, Tile, mirrored
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import in_range
+from gapkernel.tiles.norms import NormalizedEngine
 
 SMALL_MATRIX = 2**14  # entries; NumPy places these in less time than it would take to load compiled code
 
@@ -166,9 +167,10 @@ def digested(engine: Engine, sink: Sink, tile: Tile, control: np.ndarray) -> Any
 
 def _from_gpu(engine: Engine, sink: Sink, tile: Tile) -> list[Any] | np.ndarray:
     """The parts of the block that the GPU has finished, or the engine's block where the host has to finish it."""
-    inner, request, diagonal = engine.unwrapped(tile)
+    inner = engine.raw if isinstance(engine, NormalizedEngine) else engine
     if not isinstance(inner, CudaEngine):
         return engine.block(tile)
+    request, diagonal = engine.raw_request(tile) if isinstance(engine, NormalizedEngine) else (tile, None)
     matrix, mirror = (sink.out, tile.mirror) if isinstance(sink, ArraySink) else (None, False)
     finishing = Finishing(engine.options.dtype, ceiling(engine, tile), diagonal, matrix, mirror)
     found = inner.compute(request, finishing.read)
