@@ -94,6 +94,7 @@ SEAMS = {
     "formats.sources": "ALWAYS_UNPACKED BLOCK LARGEST_WHOLE LONGEST_LINE",
     "formats.spreadsheets": "MOST_CELLS",
     "cli.dna": "BATCH_BASES",
+    "cli.output": "csv.writer",
     "cli.serving": "read_record_batches",
 }
 

@@ -112,7 +112,7 @@ def test_a_second_process_leaves_the_draft_of_the_first_alone():
 
 
 def test_the_next_run_removes_the_draft_of_a_killed_table(tmp_path):
-    kill(hanging("-o K.csv", "write_table", tmp_path))
+    kill(hanging("-o K.csv", "csv.writer", tmp_path))
     assert len(list(Path().glob("K.csv.*.partial"))) == 1
     gram("-o K.csv")
     assert os.listdir() == ["K.csv"]
