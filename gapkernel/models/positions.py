@@ -74,25 +74,17 @@ def scored_mutations(score: Score, s: Any, symbols: Sequence[Any], options: Opti
         symbol if isinstance(s, str) else bytes([symbol]) if isinstance(s, bytes) else [symbol] for symbol in symbols
     ]
     differs = np.array([[own != symbol for symbol in symbols] for own in s], bool).reshape(len(s), len(symbols))
-    changes = np.argwhere(differs)
-
-    def mutants(start: int, stop: int) -> list[Any]:
-        return [s[:position] + pieces[place] + s[position + 1 :] for position, place in changes[start:stop].tolist()]
-
+    mutants = (s[:position] + pieces[place] + s[position + 1 :] for position, place in np.argwhere(differs).tolist())
     original = score([s], replace(options, progress=False))
     result = np.zeros((*differs.shape, original.shape[1]))
-    result[differs] = _in_batches(score, mutants, len(changes), len(s), options, "mutations") - original
+    result[differs] = _in_batches(score, mutants, int(differs.sum()), len(s), options, "mutations") - original
     return result
 
 
 def scored_windows(score: Score, s: Any, width: int, step: int, options: Options) -> np.ndarray:
     """By [window, output], the score of each `s[i : i + width]` that is whole, for i = 0, step, 2 · step and so on."""
     starts = range(0, len(s) - width + 1, step)
-
-    def windows(start: int, stop: int) -> list[Any]:
-        return [s[i : i + width] for i in starts[start:stop]]
-
-    return _in_batches(score, windows, len(starts), width, options, "scan")
+    return _in_batches(score, (s[i : i + width] for i in starts), len(starts), width, options, "scan")
 
 
 def batch_items(size: int, options: Options) -> int:
@@ -101,17 +93,15 @@ def batch_items(size: int, options: Options) -> int:
     return max(int(symbols) // (size + 1), 1)
 
 
-def _in_batches(
-    score: Score, build: Callable[[int, int], list[Any]], count: int, size: int, options: Options, label: str
-) -> np.ndarray:
-    """The scores of `count` sequences of `size` symbols, of which `build(start, stop)` makes a few at a time."""
+def _in_batches(score: Score, items: Iterator[Any], count: int, size: int, options: Options, label: str) -> np.ndarray:
+    """The scores of `count` sequences of `size` symbols, which are built a few at a time."""
     batch = batch_items(size, options)
     if count <= batch:
-        return score(build(0, count), options)
+        return score(list(items), options)
     parts = []
     with closing(Progress(options.progress, label)) as progress:
         for start in range(0, count, batch):
-            parts.append(score(build(start, start + batch), replace(options, progress=False)))
+            parts.append(score(list(islice(items, batch)), replace(options, progress=False)))
             progress.update(min(start + batch, count) / count)
     return np.concatenate(parts)
 

@@ -95,6 +95,17 @@ def test_every_form_of_the_sweep_on_items_longer_than_one_sweep(seams, machine, 
     np.testing.assert_allclose(kernel.gram(items, engine="dp"), expected, rtol=1e-13)
 
 
+def test_attribution_of_items_longer_than_one_screening():
+    kernel, (s, t) = gk.GappedKmer(5, informative=3, normalize=False), dna(300, 290)
+    left, right = (np.array(naive_substrings.windows(kernel, item)) for item in (s, t))
+    agreeing = left[:, None] == right
+    counts = agreeing.sum(axis=2, keepdims=True)
+    parts = agreeing * np.array([0, 0, 0, 1 / 3, 4 / 4, 10 / 5])[counts]  # C(count, 3), shared among the agreeing
+    found = kernel.explain(s, t, top=0)
+    for weights, by_window in [(found.left, parts.sum(axis=1)), (found.right, parts.sum(axis=0))]:
+        np.testing.assert_allclose(weights, sum(np.pad(by_window[:, k], (k, 4 - k)) for k in range(5)))
+
+
 def test_sums_in_bytes_are_taken_again_where_a_shared_stretch_saturates_them():
     kernel, (shared, *others) = gk.GappedKmer(11, informative=7, normalize=False), dna(40, 20, 60, 120, 230, 500)
     items = [other[:15] + shared + other[15:] for other in others] + others

@@ -34,7 +34,7 @@ from gapkernel.engines.windows.bits import count_bits, equal_bits, lowest_bit
 from gapkernel.engines.windows.weighting import Extent, Weighting
 from gapkernel.jit import jit
 
-LONGEST, MOST_SYMBOLS = 32, 256  # a key's positions are the bits of a word, and a symbol is a byte
+LONGEST, MOST_SYMBOLS = 32, 256  # a key may reach into the margin of the `Windows`, and a symbol is a byte
 MOST_KEYS, MOST_CHOICES = 64, 2**18  # in a covering; and keys times choices of mismatches, in the search for one
 MOST_BUCKETS = 2**22  # of one key; more would take longer to clear than they save
 SEARCH_STEPS = 300  # they take about 10 ms, and find the shortest coverings that are known for the default kernels
@@ -52,7 +52,7 @@ class Key(NamedTuple):
     earlier: np.ndarray  # for each earlier key, which of `outside` it holds; short rows repeat their entries
 
 
-class Index(NamedTuple):
+class Entries(NamedTuple):
     """The windows of the columns, sorted by bucket. An entry is a place in that order. A bucket's items ascend."""
 
     starts: np.ndarray  # by bucket, its first entry
@@ -119,8 +119,7 @@ class Covering:
     def pair_seconds(self, rows: Extent, columns: Extent) -> float:
         """The mean time for a pair of a row and a column, in a block of these sides."""
         length, outside = self.weighting.length, self.weighting.length - self.size
-        left, right = rows.windows, columns.windows
-        height, width = rows.items, columns.items
+        (height, left), (width, right) = rows, columns
         agreeing = sum(chance * comb(length - d, self.size) for d, chance in enumerate(self.chances.tolist()))
         pairs, lookups = self.strands * left * right, left / width
         candidates = pairs * agreeing / comb(length, self.size)
@@ -146,13 +145,13 @@ class Covering:
             control[DONE] += share / len(keys)
         return out
 
-    def _empty_index(self, entries: int) -> Index:
+    def _empty_index(self, entries: int) -> Entries:
         # A vector may overhang the last entry. Planes are an odd number of cache lines apart, to use all the cache.
         shape = self.weighting.length - self.size, self.symbols, (entries // 64 + WORDS + 8 | 8) & -8
         starts, ends = np.empty((2, self.symbols**self.size), np.uint32)
         places, owners = np.empty(entries, np.uint32), np.empty(entries, np.uint16)
         weights = np.empty(entries if self.weighting.center else 0, np.uint8)
-        return Index(starts, ends, places, owners, weights, np.empty(shape, np.uint64))
+        return Entries(starts, ends, places, owners, weights, np.empty(shape, np.uint64))
 
 
 @lru_cache(64)
@@ -164,9 +163,8 @@ def covering(length: int, reach: int, size: int) -> list[Key]:
         outside, more = [p for p in range(length) if p not in key], [other - key for other in keys[:count]]
         needed = [some for some in dict.fromkeys(more) if not any(fewer < some for fewer in more)]
         earlier = np.array([np.resize([outside.index(p) for p in some], width) for some in needed], np.int64)
-        found.append(
-            Key(np.array(sorted(key), np.int64), np.array(outside, np.int64), earlier.reshape(len(needed), width))
-        )
+        inside, earlier = np.array(sorted(key), np.int64), earlier.reshape(len(needed), width)
+        found.append(Key(inside, np.array(outside, np.int64), earlier))
     return found
 
 
@@ -208,7 +206,7 @@ def _find_buckets(windows: Windows, inside: np.ndarray, symbols: int, buckets: n
 
 
 @jit(_nrt=False)
-def _sort(windows: Windows, buckets: np.ndarray, outside: np.ndarray, gathered: np.ndarray, index: Index) -> None:
+def _sort(windows: Windows, buckets: np.ndarray, outside: np.ndarray, gathered: np.ndarray, index: Entries) -> None:
     """Fill in the index by a counting sort. The entries' symbols are `gathered` a few at a time to make the planes."""
     (starts, ends, places, owners, weights, planes), total = index, 0
     ends.fill(0)
@@ -282,7 +280,7 @@ def _compiled(levels: int) -> Any:
 
 @jit(_nrt=False, no_cpython_wrapper=True)
 def _count(hits: Hits, owners: np.ndarray, weights: np.ndarray) -> int:
-    """Empty the queue into the counts.
+    """Empty the queue into the counts, and return the vectors that are left in it.
 
     The words are first linked into lists by their number of hits. The loop over a word's hits then takes as many turns
     as it did for the word before, so its end is predicted.

@@ -25,7 +25,7 @@ from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.encoding.windows import Source, alphabet_of
 from gapkernel.engines.windows.covering import LONGEST, MOST_SYMBOLS, WIDEST, Covering
 from gapkernel.engines.windows.diagonals import Sweeps
-from gapkernel.engines.windows.gapped import pattern_counts, pattern_weights, window_features, window_side
+from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
 from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.engines.windows.own_values import OwnValues, own_bytes
 from gapkernel.engines.windows.table.feature_map import TableMap
@@ -58,8 +58,9 @@ def windows_map(
     """The table for DNA, and otherwise sparse rows with a feature for each window and pattern of open positions."""
     if has_table(weighting.length, len(alphabet_of(alphabet, items).symbols)):
         return TableMap(weighting, alphabet, items, options)
-    if not (patterns := pattern_weights(weighting)):
+    if not (families := window_features(weighting, 1).families):
         return None
+    patterns = {tuple(kept): term.weights[-1] for family, term in families for kept in family.tolist()}
     lister = WindowLister(items.tokens, weighting.length, patterns, alphabet)
     lister.named = isinstance(weighting, Gaps)  # the patterns are the features of no other kernel
     return sparse_map(lister, items, options)

@@ -48,12 +48,3 @@ def window_side(source: Source) -> Side:
     windows = source.windows(source.strands)
     codes = windows.symbols[: len(windows.weights)].astype(np.int32)
     return Side(Sequences(codes, np.diff(windows.offsets), list(range(source.symbols))), windows.weights > 0)
-
-
-def pattern_weights(weighting: Weighting) -> dict[tuple[int, ...], float]:
-    """The weight of each pattern, by the positions that it keeps."""
-    return {
-        offsets: float(weighting.gap_weights[weighting.length - kept])
-        for kept in pattern_counts(weighting)
-        for offsets in combinations(range(weighting.length), kept)
-    }

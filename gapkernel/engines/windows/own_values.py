@@ -42,21 +42,17 @@ class OwnValues:
     def values(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
         """The values of these items, in the unit of `weighting.weights`."""
         values, choices = np.zeros(len(indices)), self.choices[indices]
-        screened = np.flatnonzero(choices == 0)
-        for batch in batches(self.source.sizes[indices[screened]], BATCH):
-            if not control[STOP]:
-                control[DONE], some = batch.start / len(indices), self.source.take(indices[screened[batch]])
-                values[screened[batch]] = _slice_values(self.weighting, some, int(some.sizes.max()), 1, control)[:, 0]
-        for place in np.flatnonzero(choices):
-            if not control[STOP]:
-                item = self.source.take(indices[place : place + 1])
-                values[place] = self.ways[choices[place]](self.weighting, item, control)
+        screened, sizes = np.flatnonzero(choices == 0), self.source.sizes[indices]
+        calls = [screened[batch] for batch in batches(sizes[screened], BATCH)] + list(np.flatnonzero(choices)[:, None])
+        for done, places in enumerate(places for places in calls if not control[STOP]):
+            control[DONE], way = done / len(calls), self.ways[choices[places[0]]]
+            values[places] = way(self.weighting, self.source.take(indices[places]), control)
         return values if control[STOP] else check_own_values(values)
 
     def _costs(self, options: Options) -> Iterator[tuple[Any, np.ndarray]]:
         """Each way that this kernel and these options allow, with its time for each item. The screen comes first."""
         weighting, sizes, strands = self.weighting, self.source.sizes, self.source.strands
-        yield None, (screened := sizes * (sizes * (strands / 2 * pair_seconds(weighting)) + COSTS.near_base))
+        yield _by_screen, (screened := sizes * (sizes * (strands / 2 * pair_seconds(weighting)) + COSTS.near_base))
         if screened.max(initial=0) < COSTS.window_call:  # the other ways take a call for each item
             return
         if not weighting.center:
@@ -77,6 +73,10 @@ class OwnValues:
 def own_bytes(strands: int, longest: int, total: int) -> int:
     """The working memory of `OwnValues.values`: a screen, and a batch of windows or the features of one item."""
     return Screen.bytes(longest) + strands * max(5 * min(BATCH, total), (TEXT_BYTES + PLACE_BYTES + 24) * longest)
+
+
+def _by_screen(weighting: Weighting, items: Source, control: np.ndarray) -> np.ndarray:
+    return _slice_values(weighting, items, int(items.sizes.max()), 1, control)[:, 0]
 
 
 def _by_sweeps(weighting: Weighting, item: Source, control: np.ndarray) -> float:
@@ -132,7 +132,7 @@ def _add_slices(windows, strands, span, screen, weights, steps, control, out):  
             steps[0, 0] += np.int64(own[np.uint64(i)]) * own[np.uint64(i)]
         for i in range(min(slices - 1, count - span)):
             steps[i + 1, 0] = np.int64(own[i + span]) * own[i + span] - np.int64(own[i]) * own[i]
-        for relation in range(strands):
+        for relation in range(strands):  # SAME, and then REVERSED
             grid, done = Grid(s, count, s + relation * size, count, relation), np.int64(0)
             while done >= 0:
                 found, done = next_pairs(windows, grid, screen, control, done)
@@ -153,7 +153,7 @@ def _add_slices(windows, strands, span, screen, weights, steps, control, out):  
 def _add_changes(windows, packed, strands, screen, weights, control, changes):  # type: ignore[no-untyped-def]
     length, count = windows.length, max(len(changes) - windows.length + 1, 0)
     for relation in range(strands):
-        grid, done = Grid(np.int64(0), count, relation * len(changes), count, relation), np.int64(0)
+        grid, done = Grid(windows.offsets[0], count, relation * len(changes), count, relation), np.int64(0)
         while done >= 0:
             found, done = next_pairs(windows, grid, screen, control, done)
             for k in range(found):
