@@ -160,7 +160,11 @@ class GPKernel(gpytorch.kernels.Kernel):
             i, j = (np.broadcast_to(side, (*batch, side.shape[-1])) for side in (i, j))
             shape, count = (*batch, i.shape[-1], j.shape[-1]), int(np.prod(batch))
             values = call.batches(i.reshape(count, shape[-2]), j.reshape(count, shape[-1])).reshape(shape)
-        return values + _NoDerivative.apply(x1, x2) if x1.requires_grad or x2.requires_grad else values
+        # A zero that depends on the inputs makes asking for their derivative an error, and never a silent 0.
+        if (zero := x1[..., :0].sum() + x2[..., :0].sum()).requires_grad:
+            zero.register_hook(_refuse_derivative)
+            return values + zero.to(values)
+        return values
 
     def extra_repr(self) -> str:
         return repr(self.kernel)
@@ -281,19 +285,11 @@ class _Values(torch.autograd.Function):
         return torch.as_tensor(context.gradient(weights.cpu().numpy())).to(weights), None, None
 
 
-class _NoDerivative(torch.autograd.Function):
-    """A zero that depends on the inputs, so that asking for their derivative is an error and never a silent 0."""
-
-    @staticmethod
-    def forward(context: Any, x1: torch.Tensor, x2: torch.Tensor) -> torch.Tensor:
-        return x1.new_zeros(())
-
-    @staticmethod
-    def backward(context: Any, weights: torch.Tensor) -> None:
-        raise UnsupportedError(
-            "GPKernel has no derivative by its inputs, which are codes of tokens; "
-            "choose among candidates with optimize_acqf_discrete"
-        )
+def _refuse_derivative(_: torch.Tensor) -> None:
+    raise UnsupportedError(
+        "GPKernel has no derivative by its inputs, which are codes of tokens; "
+        "choose among candidates with optimize_acqf_discrete"
+    )
 
 
 def _with_tokenizer(kernel: Kernel, tokenizer: Tokenizer) -> Kernel:

@@ -44,6 +44,11 @@ def as_items(collection: Any, name: str) -> Items:
     return items
 
 
+def take_items(items: Items, indices: np.ndarray) -> Items:
+    """The items at these positions, in a collection of the same kind."""
+    return getattr(items, "iloc", items)[indices] if is_table(items) else [items[index] for index in indices.tolist()]
+
+
 def snapshot(items: Items) -> Items:
     """A copy of what `as_items` returned, which later changes to the caller's data do not reach.
 

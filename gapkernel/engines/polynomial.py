@@ -11,11 +11,13 @@ product. A row whose square could leave the range of floats is first divided by 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.sparse_rows import PART, SCRATCH_BYTES, SparseRows, sparse_product
 from gapkernel.cached import cached_property
@@ -53,13 +55,13 @@ class PolynomialEngine(Engine):
         self.sparse = not (rows.dense or columns.dense)
         self.compensates = self.sparse and min(terms, PART) + terms // PART > longest_sum
         self.slab = max(min(rows.width, longest_sum, WIDEST_SLAB), 1)
-        if self.sparse:  # the rows are renumbered, and the columns are also turned into postings
-            scratch = 8 * min(columns.entries, columns.width) if self.compensates else SCRATCH_BYTES
-            self.hints = Hints("features", shared_bytes=4 * rows.entries + 40 * columns.entries, scratch_bytes=scratch)
-        else:
-            self.hints = _dense_hints(self.slab, options.max_memory)
+        whole = self.sparse and not self.compensates
+        self.hints = Hints("features") if whole else _slab_hints(self.slab * (1 + self.sparse), options.max_memory)
+        scratch = self.hints.scratch_bytes + self.sparse * SCRATCH_BYTES
         strip = 0 if self.linear else min(WIDE_STRIP, len(rows) * len(columns)) * WIDE_BYTES
-        self.hints = self.hints.but(scratch_bytes=self.hints.scratch_bytes + strip)
+        # Sparse rows are renumbered, and sparse columns are also turned into postings.
+        shared = self.sparse * (4 * rows.entries + 40 * columns.entries)
+        self.hints = self.hints.but(shared_bytes=shared, scratch_bytes=scratch + strip)
 
     @property
     def seconds(self) -> float:
@@ -67,14 +69,13 @@ class PolynomialEngine(Engine):
         pair = COSTS.polynomial_pair + entries * (
             COSTS.polynomial_dense_term if self.rows.dense and self.columns.dense else COSTS.polynomial_sparse_term
         )
-        if self.compensates:
-            pair += 2 * entries * COSTS.polynomial_entry
         if not (self.linear or (self._plain(self.rows).all() and self._plain(self.columns).all())):
             pair += COSTS.polynomial_squaring * self.degree.bit_length()
         return self.pairs * pair + (self.rows.entries + self.columns.entries) * COSTS.polynomial_entry
 
     def block(self, tile: Tile) -> np.ndarray:
-        dots = self._sparse_dots(tile) if self.sparse else self._dense_dots(tile)
+        with nullcontext() if self.sparse else one_blas_thread():
+            dots = _total(self._sparse_dots(tile) if self.sparse else self._dense_dots(tile), tile.control)
         rows, columns = tile.rows.indices, tile.columns.indices
         left, right = magnitudes(self.rows).exponents[rows], magnitudes(self.columns).exponents[columns]
         if self.linear:
@@ -94,32 +95,30 @@ class PolynomialEngine(Engine):
         squares = magnitudes(items).squares[band.indices]
         return squares if self.linear else self._value(squares)
 
-    def _dense_dots(self, tile: Tile) -> np.ndarray:
-        """The dot products of the divided rows and columns, a slab of coordinates at a time."""
+    def _dense_dots(self, tile: Tile) -> Iterator[np.ndarray]:
+        """The dot products of the divided rows and columns, over one slab of coordinates after another."""
 
         def slab(items: Vectors, band: Band, start: int) -> Any:
             part = items.matrix[items.places[band.indices], start : start + self.slab]
             return divided(part, magnitudes(items).exponents[band.indices])
 
-        def product(start: int) -> np.ndarray:
-            return np.ascontiguousarray(slab(self.rows, tile.rows, start) @ slab(self.columns, tile.columns, start).T)
+        for start in range(0, max(self.rows.width, 1), self.slab):
+            yield np.ascontiguousarray(slab(self.rows, tile.rows, start) @ slab(self.columns, tile.columns, start).T)
 
-        with one_blas_thread():
-            total = product(0)
-            lost = np.zeros(total.size if self.rows.width > self.slab else 0)
-            for start in range(self.slab, self.rows.width, self.slab):
-                if not tile.control[STOP]:
-                    _add_block(total.ravel(), lost, product(start).ravel())
-        return total
-
-    def _sparse_dots(self, tile: Tile) -> np.ndarray:
-        """The same for sparse rows. Where the sums of the shared product would be too long, each pair has its own."""
+    def _sparse_dots(self, tile: Tile) -> Iterator[np.ndarray]:
+        """The same for sparse rows. A slab is the next few entries of each row, unless whole rows are short enough."""
         left, right = self._sides
         if not self.compensates:
-            return sparse_product(left, right, tile)
-        out, spread = np.zeros((len(tile.rows), len(tile.columns))), np.zeros(right.width + 1)
-        _compensated_dots(left.arrays, right.arrays, tile.rows.indices, tile.columns.indices, spread, tile.control, out)
-        return out
+            yield sparse_product(left, right, tile)
+            return
+        starts, stops = left.offsets[tile.rows.indices], left.offsets[tile.rows.indices + 1]
+        slab_tile = replace(tile, rows=Band(np.arange(len(starts))), diagonal=False)
+        for start in range(0, max((stops - starts).max(), 1), self.slab):
+            entries = starts[:, None] + np.arange(start, start + self.slab)
+            inside = entries < stops[:, None]
+            offsets, entries = np.append(0, inside.sum(axis=1).cumsum()), entries[inside]
+            slab = SparseRows(offsets, left.features[entries], left.values[entries], left.width)
+            yield sparse_product(slab, right, slab_tile)
 
     @cached_property
     def _sides(self) -> tuple[SparseRows, SparseRows]:
@@ -139,12 +138,21 @@ class PolynomialEngine(Engine):
         return items.memo(("plain", self.degree, self.gamma, self.coef0), find)
 
 
-def _dense_hints(slab: int, max_memory: int | None) -> Hints:
+def _slab_hints(slab: int, max_memory: int | None) -> Hints:
     """Bands whose product is soon done, and whose two copied slabs take at most half of `max_memory`."""
     room, most_items = (max_memory or np.inf) / 2, Hints.most_items
     while most_items > 16 and (most_items**2 * slab > BLOCK_FLOPS or 16 * most_items * slab > room):
         most_items //= 2
     return Hints("features", most_items=most_items, may_widen=max_memory is None, scratch_bytes=16 * most_items * slab)
+
+
+def _total(blocks: Iterator[np.ndarray], control: np.ndarray) -> np.ndarray:
+    """The compensated sum of the slabs' blocks, of which there is at least one."""
+    total, lost = next(blocks), None
+    while not control[STOP] and (block := next(blocks, None)) is not None:
+        lost = np.zeros(total.size) if lost is None else lost
+        _add_block(total.ravel(), lost, block.ravel())
+    return total
 
 
 def _power(base: np.ndarray, degree: int) -> np.ndarray:
@@ -234,24 +242,6 @@ def _measure(
                 peak = max(peak, abs(value))
             exponents[i] = min(max(math.frexp(peak)[1], -1000), 1000)  # so that 2^−exponent is a normal float
             squares[i] = _square(row, exponents[i])
-
-
-@jit(_nrt=False)
-def _compensated_dots(left, right, rows, columns, spread, control, out):  # type: ignore[no-untyped-def]
-    """Each column is written into `spread`, which is zeros. Its last entry stays 0, for a row's ABSENT features."""
-    (left_offsets, left_features, left_values), (right_offsets, right_features, right_values) = left, right
-    for j, column in enumerate(columns):
-        for q in range(right_offsets[column], right_offsets[column + 1]):
-            spread[right_features[q]] = right_values[q]
-        for i, row in enumerate(rows):
-            if stopped(control):
-                return
-            total, lost = 0.0, 0.0
-            for p in range(left_offsets[row], left_offsets[row + 1]):
-                total, lost = _add(total, lost, left_values[p] * spread[left_features[p]])
-            out[i, j] = total
-        for q in range(right_offsets[column], right_offsets[column + 1]):
-            spread[right_features[q]] = 0.0
 
 
 def monomials(

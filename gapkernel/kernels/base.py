@@ -19,7 +19,7 @@ from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.memory import check_fits
 from gapkernel.core.options import OptionKeywords, Options, resolve_options, takes_options
 from gapkernel.core.terms import Term
-from gapkernel.encoding.collection import Encoded, Items, as_items, is_table, snapshot
+from gapkernel.encoding.collection import Encoded, Items, as_items, is_table, snapshot, take_items
 from gapkernel.explain import Explanation, attribute, explain
 from gapkernel.kernels.hooks import Hooks
 from gapkernel.kernels.value import CLASSES, check_flag, check_number, check_whole
@@ -507,10 +507,7 @@ class Prepared:
         return iter(self.items)
 
     def _take(self, indices: np.ndarray) -> Prepared:
-        """The items at these positions, in a collection of the same kind."""
-        items: Any = getattr(self.items, "iloc", self.items)
-        chosen = items[indices] if is_table(self.items) else [items[index] for index in indices.tolist()]
-        return Prepared(self.kernel, chosen, self.encoded.take(indices))
+        return Prepared(self.kernel, take_items(self.items, indices), self.encoded.take(indices))
 
     def __repr__(self) -> str:
         return f"<{len(self):,} items prepared for {self.kernel!r}>"

@@ -6,7 +6,7 @@ import hashlib
 import math
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from gapkernel.matrix.lazy import LazyMatrix, PairMap
 from gapkernel.matrix.maps import SumMap, qualified
 from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.norms import self_values
-
-if TYPE_CHECKING:
-    pass
 
 MOST_ENTRIES = 5 * 10**7  # conjunctions, over all items
 

@@ -144,55 +144,52 @@ def _solve(system: System, targets: np.ndarray, tol: float, bar: Progress) -> tu
     """The solution, and the largest relative residual of any output.
 
     Conjugate gradients update their residual by a recurrence, which drifts from the true one. So each run is checked by
-    a product, and followed by another for as long as that halves some output's error.
+    a product, and followed by another for as long as that halves the error.
     """
     norms = np.maximum(np.linalg.norm(targets, axis=0), 1)
-    solution, residuals, errors = np.zeros(targets.shape), targets.copy(), np.linalg.norm(targets, axis=0) / norms
+    solution, residuals = np.zeros(targets.shape), targets / norms
 
-    def improves(change: np.ndarray) -> bool:
-        new_residuals = targets - system(solution + change)
-        new_errors = np.linalg.norm(new_residuals, axis=0) / norms
-        better, halved = new_errors < errors, (new_errors < errors / 2).any()
-        solution[:, better] += change[:, better]
-        residuals[:, better], errors[better] = new_residuals[:, better], new_errors[better]
-        return bool(halved)
+    def halves_error(change: np.ndarray) -> bool:
+        nonlocal solution, residuals
+        before, left_over = _error(residuals), targets / norms - system(solution + change)
+        if _error(left_over) < before:
+            solution, residuals = solution + change, left_over
+        return _error(residuals) < before / 2
 
-    if (direct := system.direct_solution(targets)) is not None and np.isfinite(direct).all():
-        improves(direct)
-    if errors.max() > tol:
+    if (direct := system.direct_solution(residuals)) is not None and np.isfinite(direct).all():
+        halves_error(direct)
+    if _error(residuals) > tol:
         precondition, left = system.preconditioner(), MOST_PRODUCTS
-        while left and errors.max() > tol:
-            change, left = _conjugate_gradients(system, precondition, residuals / norms, tol, left, bar)
-            if not improves(change * norms):
+        while left and _error(residuals) > tol:
+            change, left = _conjugate_gradients(system, precondition, residuals, tol, left, bar)
+            if not halves_error(change):
                 break
-    return solution, errors.max()
+    return solution * norms, _error(residuals)
 
 
 def _conjugate_gradients(
     system: System, precondition: Callable, residuals: np.ndarray, tol: float, products: int, bar: Progress
 ) -> tuple[np.ndarray, int]:
-    """Solve for each column until its residual's norm is at most `tol`. The unfinished ones share each product.
+    """The solution of least error, and how many of the `products` are left.
 
-    Returns the solution of least residual for each column, and how many of the `products` are left.
+    All the columns are solved as one long vector. They have the same eigenvalues, so that takes no more steps.
     """
-    errors, best = np.linalg.norm(residuals, axis=0), np.zeros(residuals.shape)
-    columns, solution, direction = np.arange(len(errors)), np.zeros(best.shape), np.zeros(best.shape)
-    previous, going = np.ones(len(errors)), errors > tol
-    while products and going.any():
-        if not going.all():
-            columns, previous = columns[going], previous[going]
-            solution, direction, residuals = (V.compress(going, axis=1) for V in (solution, direction, residuals))
+    best = solution = direction = np.zeros(residuals.shape)
+    least, error, previous = _error(residuals), _error(residuals), 1.0
+    while products and tol < error < 1 / np.finfo(float).eps:  # a singular system can diverge
         smoothed = precondition(residuals)
-        energy = np.einsum("ij,ij->j", residuals, smoothed)
+        energy = np.vdot(residuals, smoothed)
         direction = smoothed + energy / previous * direction
         image, previous, products = system(direction), energy, products - 1
-        curvature = np.einsum("ij,ij->j", direction, image)  # it may be negative, if K is indefinite
-        length = np.divide(energy, curvature, out=np.zeros(len(energy)), where=curvature != 0)
-        solution += length * direction
-        residuals -= length * image
-        now = np.sqrt(np.einsum("ij,ij->j", residuals, residuals))
-        better = now < errors[columns]
-        best[:, columns[better]], errors[columns[better]] = solution[:, better], now[better]
-        going = (now > tol) & (length != 0) & (now < 1 / np.finfo(float).eps)  # a singular system can diverge
-        bar.update(share_solved(errors, 1, tol))
+        if not (energy and (curvature := np.vdot(direction, image))):  # it may be negative, if K is indefinite
+            break
+        solution, residuals = solution + energy / curvature * direction, residuals - energy / curvature * image
+        if (error := _error(residuals)) < least:
+            best, least = solution, error
+        bar.update(share_solved(least, 1, tol))
     return best, products
+
+
+def _error(residuals: np.ndarray) -> float:
+    """The largest norm of a column."""
+    return math.sqrt(np.einsum("ij,ij->j", residuals, residuals).max())
