@@ -64,7 +64,7 @@ class Source(NamedTuple):
 
     def windows(self, strands: int) -> Windows:
         offsets = np.zeros(len(self.sizes) + 1, np.int64)
-        np.cumsum(strands * self.sizes, out=offsets[1:])
+        (strands * self.sizes).cumsum(out=offsets[1:])
         symbols = np.zeros(offsets[-1] + 2 * MARGIN, np.uint8 if self.symbols <= 256 else np.uint32)[MARGIN:]
         _read(self, windows := Windows(symbols, np.zeros(offsets[-1], np.uint8), offsets, self.length))
         return windows

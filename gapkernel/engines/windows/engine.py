@@ -184,8 +184,8 @@ class WindowPairs(Engine):
     def _pair_seconds(self, method: Method, extents: list[Extent], band: int) -> float:
         """The mean time for a pair, in blocks of at most `band` items a side."""
         most = self._most_symbols(method)
-        counts = (max(min(side.items, band, most / (side.windows + self.length)), 1) for side in extents)
-        return float(method.pair_seconds(*map(Extent, counts, (side.windows for side in extents))))
+        fitting = (Extent(max(min(n, band, most / (windows + self.length)), 1), windows) for n, windows in extents)
+        return float(method.pair_seconds(*fitting))
 
     def _matrix_pair_seconds(self, method: Method) -> float:
         band = self._band(method) if isinstance(method, Covering) else WIDEST

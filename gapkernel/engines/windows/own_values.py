@@ -37,7 +37,8 @@ class OwnValues:
     def __init__(self, weighting: Weighting, source: Source, options: Options) -> None:
         self.weighting, self.source = weighting, source
         self.ways, costs = zip(*self._costs(options), strict=True)
-        self.choices, self.seconds = np.argmin(costs, axis=0).astype(np.uint8), float(np.min(costs, axis=0).sum())
+        seconds = np.array(costs)
+        self.choices, self.seconds = seconds.argmin(axis=0).astype(np.uint8), float(seconds.min(axis=0).sum())
 
     def values(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
         """The values of these items, in the unit of `weighting.weights`."""

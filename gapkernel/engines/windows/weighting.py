@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from itertools import takewhile
 from math import comb
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from gapkernel.advice import advice
 from gapkernel.cached import cached_property
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.encoding.windows import Source
+from gapkernel.encoding.windows import UNIFORM, Source
 
 Exact = int | Fraction
 
@@ -42,7 +42,8 @@ class Extent(NamedTuple):
 
     @staticmethod
     def of(source: Source) -> Extent:
-        return Extent(len(source.sizes), float(np.maximum(source.sizes - (source.length - 1), 0).mean()))
+        windows = int(np.maximum(source.sizes - (source.length - 1), 0).sum())
+        return Extent(len(source.sizes), windows / len(source.sizes))
 
 
 @dataclass(frozen=True)
@@ -100,12 +101,8 @@ class Weighting(ABC):
 
     def source(self, items: Sequences, alphabet: Alphabet) -> Source:
         """The items' windows, with this kernel's position weights."""
-        if self.center is None:
-            return Source.of(items, self.length, alphabet)
-        peak, half_life = self.center
-        away = np.arange(min(items.longest // 2, half_life * math.log2(peak) + 1) + 1)
-        profile = np.minimum(peak, np.floor(peak * np.exp2(-away / half_life) + 1))
-        return Source.of(items, self.length, alphabet, profile.astype(np.uint8))
+        profile = _profile(self.center, items.longest // 2) if self.center else UNIFORM
+        return Source.of(items, self.length, alphabet, profile)
 
 
 @dataclass(frozen=True)
@@ -163,6 +160,14 @@ def eigenvalues(length: int, weights: Sequence[Exact]) -> np.ndarray:
     There is one for each number of positions that an eigenvector depends on, from 0 to `length`.
     """
     return np.array(weights, object) @ _krawtchouk(length)[: len(weights)]
+
+
+@lru_cache(64)
+def _profile(center: Center, farthest: int) -> np.ndarray:
+    """The weight of a window by how far it is from the middle one, until the weights reach 1."""
+    peak, half_life = center
+    away = np.arange(min(farthest, half_life * math.log2(peak) + 1) + 1)
+    return np.minimum(peak, np.floor(peak * np.exp2(-away / half_life) + 1)).astype(np.uint8)
 
 
 @cache
