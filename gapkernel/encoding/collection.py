@@ -46,7 +46,8 @@ def as_items(collection: Any, name: str) -> Items:
 
 def take_items(items: Items, indices: np.ndarray) -> Items:
     """The items at these positions, in a collection of the same kind."""
-    return getattr(items, "iloc", items)[indices] if is_table(items) else [items[index] for index in indices.tolist()]
+    rows: Any = getattr(items, "iloc", items)
+    return rows[indices] if is_table(items) else [rows[index] for index in indices.tolist()]
 
 
 def snapshot(items: Items) -> Items:

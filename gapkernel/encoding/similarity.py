@@ -21,6 +21,7 @@ from gapkernel.core.errors import MisreadWarning
 from gapkernel.core.lengths import Weights
 from gapkernel.encoding.matches import NO_FIELD, Matches
 from gapkernel.encoding.sequences import ABSENT, Token, fold_case, plain_token
+from gapkernel.encoding.vectors import finite_floats
 
 Scores = str | tuple[Iterable[Token], ArrayLike]
 
@@ -68,7 +69,7 @@ class Similarity:
         """
         if not isinstance(vectors, Mapping):
             raise TypeError(f"vectors must be a {{token: vector}} dict, not {type(vectors).__name__}")
-        symbols, values = check_symbols(vectors), check_numbers(list(vectors.values()), "the vectors")
+        symbols, values = check_symbols(vectors), finite_floats(list(vectors.values()), "the vectors")
         if values.ndim != 2:
             raise ValueError("vectors must map at least one token to a 1-D vector, all of the same size")
         peaks = np.abs(values).max(axis=1, keepdims=True, initial=0)
@@ -281,7 +282,7 @@ def score_factors(scores: Scores, beta: float) -> tuple[tuple[Token, ...], np.nd
 
 def check_symmetric(symbols: Iterable[Token], matrix: ArrayLike, what: str) -> tuple[tuple[Token, ...], np.ndarray]:
     """Distinct symbols, and an exactly symmetric matrix with a row for each."""
-    symbols, values = check_symbols(symbols), check_numbers(matrix, what)
+    symbols, values = check_symbols(symbols), finite_floats(matrix, what)
     if values.shape != (len(symbols),) * 2:
         raise ValueError(f"{len(symbols)} symbols need a square matrix of that size, not of shape {values.shape}")
     for i, j in np.argwhere(np.abs(values - values.T) > ROUNDING * np.abs(values).max(initial=0))[:1]:
@@ -299,16 +300,6 @@ def check_symbols(symbols: Iterable[Token]) -> tuple[Token, ...]:
             raise ValueError(f"the symbol {symbol!r} is listed twice")
         plain[symbol] = None
     return tuple(plain)
-
-
-def check_numbers(numbers: Any, what: str) -> np.ndarray:
-    try:
-        values = np.array(numbers, np.float64)
-    except (TypeError, ValueError):
-        raise ValueError(f"{what} must be rows of numbers, all of the same size") from None
-    if not np.isfinite(values).all():
-        raise ValueError(f"{what} must hold no NaN or infinity")
-    return values
 
 
 @cache

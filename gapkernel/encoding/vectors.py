@@ -17,6 +17,10 @@ from gapkernel.encoding.sequences import ABSENT
 STRIP = 2**14  # the entries that are converted at a time, where converting all would take more memory than the rows
 
 
+class NotNumbersError(TypeError, ValueError):
+    """An argument cannot be read as an array of real numbers, for its type or for its values."""
+
+
 class Vectors(Encoded):
     """Item i is row `places[i]` of `matrix`, so that a selection of dense rows needs no copy of them.
 
@@ -131,16 +135,25 @@ def _stack(items: list[Any], name: str) -> Any:
     return np.concatenate(rows) if rows else np.zeros((0, 0))
 
 
+def finite_floats(given: Any, name: str) -> np.ndarray:
+    """A float64 copy of the argument `name`, which must be a dense array of finite, real numbers."""
+    if np.ma.is_masked(given):
+        raise ValueError(f"{name} has masked entries, whose hidden values would be used; pass {name}.filled(0)")
+    for row, *_ in np.argwhere(~np.isfinite(np.atleast_1d(numbers := _floats(given, name))))[:1]:
+        raise ValueError(f"row {row} of {name} holds NaN or infinity; it must be finite")
+    return numbers
+
+
 def _floats(numbers: Any, name: str, position: int | None = None) -> np.ndarray:
     """A copy, so that a prepared collection does not change with the caller's array."""
     try:
         array = np.asarray(numbers)
-        if array.dtype.kind not in "biufO":
-            raise TypeError(f"it holds {array.dtype.name}")
+        if array.dtype.kind not in "biufO" or hasattr(numbers, "tocsr"):
+            raise TypeError("it must be dense" if hasattr(numbers, "tocsr") else f"it holds {array.dtype.name}")
         floats = np.array(array, np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
-        fault = f"must hold real numbers only: {error}"
-        raise (TypeError(f"{name} {fault}") if position is None else ItemError(name, position, fault)) from None
+        fault = f"must hold real numbers only, in rows of the same size ({error})"
+        raise (NotNumbersError(f"{name} {fault}") if position is None else ItemError(name, position, fault)) from None
     if isinstance(numbers, np.ma.MaskedArray):
         floats[numbers.mask] = np.nan
     return floats

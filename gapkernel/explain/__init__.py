@@ -2,6 +2,5 @@
 
 from gapkernel.explain.explanation import Explanation
 from gapkernel.explain.heat_maps import heat_map
-from gapkernel.explain.operations import attribute, explain
 
-__all__ = ["Explanation", "attribute", "explain", "heat_map"]
+__all__ = ["Explanation", "heat_map"]

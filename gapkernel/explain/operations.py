@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from gapkernel.core.errors import UnsupportedError
-from gapkernel.core.kernel import KernelLike
-from gapkernel.core.terms import Attribution, Contributions, Term
+from gapkernel.core.kernel import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import Token
 from gapkernel.explain.explanation import Explanation
 from gapkernel.numerics.wide import Wide, in_range
 
 
-def explain(kernel: KernelLike, s: Any, t: Any, top: int = 10) -> Explanation:
-    """The `Explanation` that `kernel.explain(s, t, top=top)` returns.
-
-    >>> gk.explain.explain(gk.Substring(2, normalize=False), "cat", "car").value
-    1.0
-    """
-    terms, constants = _terms(Term(kernel, *kernel._sides([s], [t]), Wide.ones(1), (s, t)), "explain")
+def explain(whole: Term, top: int) -> Explanation:
+    """The `Explanation` of a kernel's value for one pair, with its `top` features."""
+    terms, constants = _terms(whole, "explain")
     attributions = [_attribution(term) for term in terms]
     features: Contributions = []
     for term, weights in zip(terms, attributions, strict=True):
@@ -33,7 +27,7 @@ def explain(kernel: KernelLike, s: Any, t: Any, top: int = 10) -> Explanation:
 
     tokens = None if None in attributions else _common_tokens([(term.row, term.columns) for term in terms])
     if tokens is None:
-        return Explanation(kernel.with_options(dtype="float64").pair(s, t), features)
+        return Explanation(whole.kernel.with_options(dtype="float64").pair(*whole.pair), features)
     left, right = (_added(attributions, side, sum(constants)) for side in (0, 1))
     letters = all(isinstance(token, str) and len(token) == 1 for side in tokens for token in side)
     spelt = letters and not any(getattr(term.kernel, "tokenizer", None) for term in terms)
@@ -41,16 +35,13 @@ def explain(kernel: KernelLike, s: Any, t: Any, top: int = 10) -> Explanation:
     return Explanation(value, features, left, right, tokens[0], tokens[1], "" if spelt else " ")
 
 
-def attribute(kernel: KernelLike, s: Any, Y: Iterable[Any], weights: Any) -> np.ndarray:
-    """The array that `kernel.attribute(s, Y, weights)` returns.
-
-    >>> gk.explain.attribute(gk.Substring(1, normalize=False), "cat", ["car"], [2.0])
-    array([2., 2., 0.])
-    """
-    row, columns = kernel._sides([s], Y)
-    terms, constants = _terms(Term(kernel, row, columns, Wide.of(_checked_weights(weights, len(columns)))), "attribute")
+def attribute(whole: Term) -> np.ndarray:
+    """A weight for each position of the row. Together they make its weighted sum of values."""
+    terms, constants = _terms(whole, "attribute")
     if _common_tokens([(term.row,) for term in terms]) is None:
-        raise UnsupportedError(f"the terms of {kernel!r} read different tokens, so call attribute on each of them")
+        raise UnsupportedError(
+            f"the terms of {whole.kernel!r} read different tokens, so call attribute on each of them"
+        )
     return _added([_attribution(term) for term in terms], 0, sum(constants))
 
 
@@ -84,12 +75,3 @@ def _common_tokens(readings: list[Any]) -> tuple[tuple[Token, ...], ...] | None:
     """The tokens of s, or of s and t, if they are the same in each term's encoding of those."""
     found = {tuple(tuple(map(side.tokens.__getitem__, side[0].tolist())) for side in sides) for sides in readings}
     return found.pop() if len(found) == 1 else None
-
-
-def _checked_weights(weights: Any, count: int) -> np.ndarray:
-    numbers = np.asarray(weights, np.float64)
-    if numbers.shape not in ((count,), (1, count)):  # the second is an SVM's dual_coef_
-        raise ValueError(f"weights must hold one number for each of the {count} items of Y, not {numbers.shape}")
-    if not np.isfinite(numbers).all():
-        raise ValueError("weights must hold no NaN or infinity")
-    return numbers.ravel()

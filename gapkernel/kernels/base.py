@@ -1,4 +1,4 @@
-"""The operations that every kernel has. What a family of kernels supplies for them is in `hooks`."""
+"""The operations that every kernel has. What a family of kernels supplies for them is in `core/kernel.py`."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from numpy.typing import ArrayLike
 from gapkernel.advice import advice
 from gapkernel.backends.planner import no_features_engine
 from gapkernel.core.engine import Engine
-from gapkernel.core.errors import UnsupportedError as UnsupportedError
 from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.kernel import KernelLike, Term
 from gapkernel.core.memory import check_fits
 from gapkernel.core.options import OptionKeywords, Options, resolve_options, takes_options
-from gapkernel.core.terms import Term
 from gapkernel.encoding.collection import Encoded, Items, as_items, is_table, snapshot, take_items
-from gapkernel.explain import Explanation, attribute, explain
-from gapkernel.kernels.hooks import Hooks
-from gapkernel.kernels.value import CLASSES, check_flag, check_number, check_whole
+from gapkernel.encoding.vectors import finite_floats
+from gapkernel.explain.explanation import Explanation
+from gapkernel.explain.operations import attribute, explain
+from gapkernel.kernels.value import CLASSES, Value, check_flag, check_number, check_whole
 from gapkernel.matrix.gradients import gradient
 from gapkernel.matrix.lazy import MANY, LazyMatrix, PairMap, Workload
 from gapkernel.matrix.maps import choose_route
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 Collection = Iterable[Any]
 
 
-class Kernel(Hooks):
+class Kernel(Value, KernelLike):
     """A similarity of two items that is a dot product of their features.
 
     A kernel is an immutable value that holds its parameters alone. Sums, products, multiples and whole powers of
@@ -314,7 +314,7 @@ class Kernel(Hooks):
         >>> gk.Substring(2, normalize=False).explain("cat", "car").features
         [(('c', 'a'), 1.0)]
         """
-        return explain(self, s, t, check_whole("top", top, least=0))
+        return explain(Term(self, *self._sides([s], [t]), Wide.ones(1), (s, t)), check_whole("top", top, least=0))
 
     def attribute(self, s: Any, Y: Collection, weights: ArrayLike) -> np.ndarray:
         """An array with a weight for each position of the item `s`, which sums to Σ_j weights[j] · K(s, Y[j]).
@@ -322,7 +322,10 @@ class Kernel(Hooks):
         >>> gk.Substring(2, normalize=False).attribute("cat", ["car"], [1.0])
         array([0.5, 0.5, 0. ])
         """
-        return attribute(self, s, Y, weights)
+        (row, columns), numbers = self._sides([s], Y), finite_floats(weights, "weights")
+        if numbers.shape not in ((count := len(columns),), (1, count)):  # the second is an SVM's dual_coef_
+            raise ValueError(f"weights must hold one number for each of the {count} items of Y, not {numbers.shape}")
+        return attribute(Term(self, row, columns, Wide.of(numbers.ravel())))
 
     def features(self, X: Collection) -> tuple[csr_array, list[Any]]:
         """The explicit features of the items `X`.

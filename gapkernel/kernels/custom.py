@@ -11,13 +11,12 @@ import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.kernel import Explainer, Listed, Scale, shared_contributions
 from gapkernel.core.options import Options
-from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
 from gapkernel.engines.custom import FeatureRows, FeatureRowsMap, Objects, PairwiseEngine, encode_features, listed
 from gapkernel.engines.polynomial import PolynomialEngine, divided, magnitudes
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import parameter
 from gapkernel.numerics.wide import Wide
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import Any, Literal
 
-from gapkernel.advice import advice
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.diagonals import MOST_LENGTH
 from gapkernel.engines.windows.neighborhoods import Gaps
@@ -40,12 +39,6 @@ class GappedKmer(WindowKernel):
     unknown: Literal["error", "skip"] = parameter("error", check_choice, among=("error", "skip"))
     ignore_case: bool = False
     normalize: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.unknown == "skip" and self._alphabet is None:
-            cause = "without an alphabet every symbol counts, so unknown='skip' skips nothing"
-            raise ValueError(advice(cause, "pass $alphabet, or whichever symbols should count", alphabet="ACGT"))
 
     @classmethod
     def _from_stored(cls, parameters: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -12,14 +12,14 @@ from gapkernel.core.engine import Engine
 from gapkernel.core.errors import ItemError
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences, fold_case
+from gapkernel.encoding.sequences import Sequences, Tokenizer, fold_case
 from gapkernel.encoding.similarity import Scores, check_scores, folded_places, score_factors
 from gapkernel.engines.alignment import AlignmentEngine, AlignmentRecurrence
-from gapkernel.kernels.base import Kernel
+from gapkernel.kernels.sequence_kernel import SequenceKernel
 from gapkernel.kernels.value import check_number, parameter
 
 
-class LocalAlignment(Kernel):
+class LocalAlignment(SequenceKernel):
     """K(s, t) = ln(Z) / beta, where Z = 1 + Σ exp(beta · score) over all local alignments (Saigo et al. 2004).
 
     An alignment's score is that of its matched symbols, less gap_open + (g − 1) · gap_extend for each gap of g symbols.
@@ -64,7 +64,7 @@ class LocalAlignment(Kernel):
         return AlignmentRecurrence(symbols, factors, gap_open, gap_extend, self.beta, self.log)
 
     def _encode(self, items: Items, name: str) -> Sequences:
-        encoded = encode_sequences(items, self.tokenizer, name, self.ignore_case)
+        encoded = self._read(items, name)
         symbols = set(self._recurrence.symbols)
         unknown = np.array([token not in symbols for token in encoded.tokens], bool)
         if not unknown.any():

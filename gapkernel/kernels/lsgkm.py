@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any, Literal
 
-from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Token, encode_sequences
 from gapkernel.encoding.windows import MOST_BASES
@@ -61,6 +60,8 @@ class LSGKM(WindowKernel):
     unknown: Literal["error", "skip", "A"] = parameter("skip", check_choice, among=("error", "skip", "A"))
     normalize: bool = True
 
+    alphabet = BASES
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.length > MOST_BASES:
@@ -70,10 +71,6 @@ class LSGKM(WindowKernel):
     def _weighting(self) -> CappedMismatches:
         center = Center(*self.center) if self.center else None
         return CappedMismatches(self.length, self.informative, self.mismatches, self.estimate, center=center)
-
-    @property
-    def _alphabet(self) -> Alphabet:
-        return Alphabet(BASES, self.reverse_complement)
 
     def _read(self, items: Items, name: str) -> Sequences:
         def base(token: Any) -> Token:

@@ -10,12 +10,12 @@ import numpy as np
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import check_listable
+from gapkernel.core.kernel import Listed, Scale
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.vectors import Vectors, encode_vectors
 from gapkernel.engines.polynomial import PolynomialEngine, monomials
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_number, check_whole, parameter
 from gapkernel.numerics.wide import Wide
 

@@ -12,11 +12,10 @@ from gapkernel.backends.listing.lister import named_features
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.kernel import Explainer, Listed, Scale
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
-from gapkernel.core.terms import Explainer
-from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, Token, Tokenizer, encode_pair, encode_sequences
+from gapkernel.encoding.sequences import Sequences, Token, Tokenizer, encode_pair
 from gapkernel.encoding.similarity import Similarity, check_similarity, check_token_weights, warn_if_uncovered
 from gapkernel.engines.sketches import SubsequenceSketch
 from gapkernel.engines.subsequence import explaining
@@ -27,11 +26,11 @@ from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.subsequence.small_jobs import short_pair
 from gapkernel.engines.subsequence.sparse import SubsequenceLister
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.sequence_kernel import SequenceKernel
 from gapkernel.kernels.value import check_number, check_whole, parameter
 
 
-class Subsequence(Kernel):
+class Subsequence(SequenceKernel):
     """K(s, t) = Σ_u φ_u(s) · φ_u(t), over subsequences u, contiguous or not (Lodhi et al. 2002).
 
     φ_u(s) sums match_decay^len(u) · decay^(symbols skipped) over the ways to spell u in s.
@@ -100,9 +99,6 @@ class Subsequence(Kernel):
             by_token = [None if parameter is None else parameter.folded() for parameter in by_token]
         recurrence = Recurrence(Lengths.of(self.length), self.decay, self.match_decay or self.decay, *by_token)
         return replace(recurrence, max_gaps=self.max_gaps)
-
-    def _encode(self, items: Items, name: str) -> Sequences:
-        return encode_sequences(items, self.tokenizer, name, self.ignore_case)
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
         if options.wrt:

@@ -10,15 +10,14 @@ from typing import Any
 
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap, check_listable, stack_rows
+from gapkernel.core.kernel import Explainer, Listed, Scale, shared_contributions
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
-from gapkernel.core.terms import Explainer, shared_contributions
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Tokenizer
 from gapkernel.encoding.sets import Sets, encode_sets
 from gapkernel.engines.subsets import SubsetsEngine, SubsetSums, subsets_map
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_number, parameter
 from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
 

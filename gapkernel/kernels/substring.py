@@ -6,27 +6,24 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from gapkernel.advice import advice
 from gapkernel.backends.growth import ONCE, SMALLER, SUMMED
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.kernel import Explainer, Listed, Scale
 from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
-from gapkernel.core.terms import Explainer
-from gapkernel.encoding.alphabet import Alphabet, Symbols, check_alphabet
-from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences
+from gapkernel.encoding.alphabet import Symbols
+from gapkernel.encoding.sequences import Sequences, Tokenizer
 from gapkernel.engines.sketches import sketch_substrings
 from gapkernel.engines.substring import explaining
 from gapkernel.engines.substring.engines import StrandsEngine, substring_engine
 from gapkernel.engines.substring.features import list_substrings, substring_map
 from gapkernel.engines.substring.spectrum import Spectrum
-from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.sequence_kernel import SequenceKernel
 from gapkernel.kernels.value import check_choice, check_number, parameter
 
 
-class Substring(Kernel):
+class Substring(SequenceKernel):
     """K(s, t) = Σ_u decay^(2 · len(u)) · count_u(s) · count_u(t), over contiguous u.
 
     Args:
@@ -64,28 +61,10 @@ class Substring(Kernel):
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
     _falls_back = True
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(alphabet=check_alphabet(self.alphabet, self.reverse_complement))
-        if self.unknown == "skip" and self._alphabet is None:
-            cause = "unknown='skip' drops the symbols outside an alphabet"
-            raise ValueError(advice(cause, "give one, such as $alphabet", alphabet="ACGT"))
-
     @property
     def _spectrum(self) -> Spectrum:
         repeats = ONCE if self.binary else SMALLER if self.intersection else SUMMED  # the smaller of 1 and 1 is 1
         return Spectrum(Lengths.of(self.length), self.decay, repeats)
-
-    @property
-    def _alphabet(self) -> Alphabet | None:
-        return Alphabet.of(self.alphabet, self.reverse_complement)
-
-    def _encode(self, items: Items, name: str) -> Sequences:
-        sequences = encode_sequences(items, self.tokenizer, name, self.ignore_case)
-        if alphabet := self._alphabet:
-            sequences = alphabet.respelt(sequences) if self.ignore_case else sequences
-            alphabet.check(sequences, self.unknown, name)
-        return sequences
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
         if alphabet := self._alphabet:

@@ -9,20 +9,18 @@ from gapkernel.backends.listing.lister import Lister, named_features
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.kernel import Explainer, Listed, Scale
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
-from gapkernel.core.terms import Explainer
-from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import Sequences, Tokenizer, encode_sequences
+from gapkernel.encoding.sequences import Sequences, Tokenizer
 from gapkernel.engines.weighted_degree import explaining
 from gapkernel.engines.weighted_degree.engine import MOST_LENGTH, AlignedRuns
 from gapkernel.engines.weighted_degree.feature_map import TrieMap
-from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.sequence_kernel import SequenceKernel
 from gapkernel.kernels.value import check_whole, parameter
 
 
-class WeightedDegree(Kernel):
+class WeightedDegree(SequenceKernel):
     """K(s, t) = Σ_k β_k Σ_{i, j} δ(i − j) · [s[i : i + k] = t[j : j + k]], over whole substrings.
 
     k runs from 1 to `length`, and β_k = 2 (length − k + 1) / (length · (length + 1)). δ(0) = 1, and δ(d) = 1 / (2 |d|)
@@ -47,9 +45,6 @@ class WeightedDegree(Kernel):
     normalize: bool = True
 
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
-
-    def _encode(self, items: Items, name: str) -> Sequences:
-        return encode_sequences(items, self.tokenizer, name, self.ignore_case)
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:
         return AlignedRuns(self.length, self.shift, rows, columns, options)

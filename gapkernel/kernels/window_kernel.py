@@ -12,25 +12,21 @@ from gapkernel.advice import advice
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import ItemWarning
 from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.kernel import Explainer, Listed, Scale
 from gapkernel.core.options import Options
-from gapkernel.core.terms import Explainer
-from gapkernel.encoding.alphabet import Alphabet, check_alphabet
+from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.sequences import ABSENT, Sequences, encode_sequences
+from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.encoding.windows import emptied_items
 from gapkernel.engines.windows import explaining
 from gapkernel.engines.windows.engine import windows_engine, windows_map
 from gapkernel.engines.windows.neighborhoods import Neighborhood, list_neighbours
 from gapkernel.engines.windows.weighting import Weighting
-from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed, Scale
+from gapkernel.kernels.sequence_kernel import SequenceKernel
 
 
-class WindowKernel(Kernel):
-    """A sum over the pairs of a window of each item. A subclass has the fields `length`, `unknown` and `normalize`.
-
-    It also has `alphabet`, `reverse_complement` and `ignore_case`, unless it has its own `_alphabet` and `_read`.
-    """
+class WindowKernel(SequenceKernel):
+    """A sum over the pairs of a window of each item. A subclass has the fields `length` and `normalize`."""
 
     _explainer = Explainer(explaining.contributions_of, explaining.attribution)
     _falls_back = True
@@ -40,30 +36,17 @@ class WindowKernel(Kernel):
         for name in ("informative", "mismatches"):
             if getattr(self, name, 0) > self.length:
                 raise ValueError(f"{name} must be at most the length, {self.length}, not {getattr(self, name)}")
-        if hasattr(self, "alphabet"):
-            self._set(alphabet=check_alphabet(self.alphabet, self.reverse_complement))
-            if self.ignore_case:
-                self._read([self.alphabet or ""], "alphabet")  # this refuses two symbols that differ only in case
+        if self.ignore_case:
+            self._read([self.alphabet or ""], "alphabet")  # this refuses two symbols that differ only in case
 
     @property
     @abstractmethod
     def _weighting(self) -> Weighting: ...
 
-    @property
-    def _alphabet(self: Any) -> Alphabet | None:
-        return Alphabet.of(self.alphabet, self.reverse_complement)
-
-    def _read(self: Any, items: Items, name: str) -> Sequences:
-        """The items in the spelling of the alphabet. Symbols outside it are kept."""
-        sequences = encode_sequences(items, None, name, self.ignore_case)
-        return self._alphabet.respelt(sequences) if self.ignore_case and self._alphabet else sequences
-
     def _encode(self: Any, items: Items, name: str) -> Sequences:
-        sequences, alphabet = self._read(items, name), self._alphabet
-        if alphabet is not None:
-            alphabet.check(sequences, self.unknown, name)
-            if len(emptied := emptied_items(sequences, self.length, alphabet)):
-                warnings.warn(_no_windows(emptied, sequences, alphabet, name), stacklevel=2)
+        sequences, alphabet = super()._encode(items, name), self._alphabet
+        if alphabet and len(emptied := emptied_items(sequences, self.length, alphabet)):
+            warnings.warn(_no_windows(emptied, sequences, alphabet, name), stacklevel=2)
         return sequences
 
     def _raw_engine(self, rows: Sequences, columns: Sequences, options: Options) -> Engine:

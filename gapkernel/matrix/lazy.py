@@ -26,6 +26,7 @@ from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Encoded
+from gapkernel.encoding.vectors import finite_floats
 from gapkernel.matrix.kept import BlockSink, KeptProductSink, KeptTiles, StoredEngine
 from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.cutting import Layout, Scales, cut
@@ -200,7 +201,7 @@ class LazyMatrix:
         shape = len(self.rows), *V.shape[1:]
         if not (V.size and len(self.rows)):
             return np.zeros(shape, dtype)
-        product = self.times(V.reshape(len(V), -1).astype(np.float64))
+        product = self.times(V.reshape(len(V), -1))
         if not np.abs(product).max() <= np.finfo(dtype).max:
             cause = f"K @ V is too large for {dtype}"
             raise OverflowError(advice(cause, "scale V down, or use $normalize", normalize=True))
@@ -360,20 +361,9 @@ class ItemWeights(FeatureWeights):
         return self.map.times(self.weights, items, scale, options)
 
 
-def checked_numbers(given: Any, name: str) -> np.ndarray:
-    """An argument as an array of finite, real numbers."""
-    if np.ma.is_masked(given):
-        raise ValueError(f"{name} has masked entries, whose hidden values would be used; pass {name}.filled(0)")
-    if (numbers := np.asarray(given)).dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be a dense array of real numbers, not {type(given).__name__} of {numbers.dtype}")
-    for row, *_ in np.argwhere(~np.isfinite(np.atleast_1d(numbers)))[:1]:
-        raise ValueError(f"row {row} of {name} holds NaN or infinity; it must be finite")
-    return numbers
-
-
 def checked_vectors(given: Any, count: int, name: str = "V") -> np.ndarray:
-    """The same, for a weight or a row of weights for each of `count` items."""
-    V = checked_numbers(given, name)
+    """A float64 copy of a finite weight or row of weights for each of `count` items."""
+    V = finite_floats(given, name)
     if V.ndim not in (1, 2) or len(V) != count:
         way_out = "; pass the transpose" if V.shape[1:] == (count,) else ""
         shapes = f"({count},) or ({count}, m)"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Unpack
@@ -20,8 +21,9 @@ from gapkernel.core.errors import ItemError, UnsupportedError
 from gapkernel.core.options import OptionKeywords, Options, takes_options
 from gapkernel.core.options import options as default_options
 from gapkernel.encoding.alphabet import Symbols
-from gapkernel.encoding.collection import Encoded, Items
+from gapkernel.encoding.collection import Encoded
 from gapkernel.encoding.operands import operand_of
+from gapkernel.encoding.vectors import finite_floats
 from gapkernel.formats.records import ReadError
 from gapkernel.formats.sources import Source
 from gapkernel.kernels.algebra import Operation, leaves
@@ -29,7 +31,7 @@ from gapkernel.kernels.algebra.attribution import attribution
 from gapkernel.kernels.base import Collection, Kernel, Prepared
 from gapkernel.kernels.lsgkm import LSGKM
 from gapkernel.kernels.value import check_flag, check_whole
-from gapkernel.matrix.lazy import LazyMatrix, checked_numbers, checked_vectors
+from gapkernel.matrix.lazy import LazyMatrix, checked_vectors
 from gapkernel.matrix.plan import Plan
 from gapkernel.models import positions
 from gapkernel.models.dna import DnaFolding, linear_part
@@ -42,7 +44,6 @@ Functions = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 BLOCK_ENTRIES = 2**20  # the most values that `unmatched` holds at a time
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Model:
     """f(x) = Σ_j weights[j] · K(x, items[j]) + bias.
 
@@ -64,15 +65,6 @@ class Model:
     array([ 2., -1.])
     """
 
-    kernel: Kernel
-    items: Items
-    weights: np.ndarray
-    bias: float | np.ndarray
-    classes: np.ndarray | None
-    multilabel: bool
-    calibration: np.ndarray | None
-    reading: Mapping[str, Any]
-
     def __init__(
         self,
         kernel: Kernel,
@@ -87,31 +79,30 @@ class Model:
     ) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel, such as gapkernel.Substring(), not {kernel!r}")
-        self._prepared: Prepared
-        self._table: np.ndarray  # the weights by [item, output]
-        self._foldings: dict[Options, Folding]  # the latest, by the options that decide its values
-        self._expected: int | None
-        self._lock: Locks
-        prepared = kernel._prepared(items, "items", copy=True)
-        weights = _frozen(checked_vectors(weights, len(prepared), "weights"))
-        table = weights if weights.ndim == 2 else weights[:, None]
-        if not (outputs := table.shape[1]):
-            raise ValueError(f"weights must have a column for at least one output, not the shape {weights.shape}")
-        bias = _by_output(bias, "bias", [(), (outputs,)], f"be one number, or one for each of the {outputs} outputs")
-        if calibration is not None:
-            wanted = f"have a slope and an intercept for each output, so shape {outputs, 2}"
-            calibration = _by_output(calibration, "calibration", [(outputs, 2)], wanted)
-        vars(self).update(
-            kernel=kernel,
-            items=prepared.items,
-            weights=weights,
-            bias=bias.item() if weights.ndim == 1 else np.broadcast_to(bias, outputs),
-            multilabel=check_flag("multilabel", multilabel),
-            classes=None if classes is None else _check_classes(classes, outputs, multilabel),
-            calibration=calibration,
-            reading=_check_reading(reading),
-        )
-        vars(self).update(_prepared=prepared, _table=table, _foldings={}, _expected=None, _lock=Locks())
+        self._prepared = kernel._prepared(items, "items", copy=True)
+        self.kernel, self.items = kernel, self._prepared.items
+        self.weights = _read_only(checked_vectors(weights, len(self._prepared), "weights"))
+        self._table = self.weights if self.weights.ndim == 2 else self.weights[:, None]  # by [item, output]
+        if not (outputs := self._table.shape[1]):
+            raise ValueError(f"weights must have a column for at least one output, not the shape {self.weights.shape}")
+        if (bias := finite_floats(bias, "bias")).shape not in ((), (outputs,)):
+            raise ValueError(f"bias must be one number, or one for each of the {outputs} outputs, not {bias.shape}")
+        self.bias: float | np.ndarray = bias.item() if self.weights.ndim == 1 else np.broadcast_to(bias, outputs)
+        self.calibration = None if calibration is None else _read_only(finite_floats(calibration, "calibration"))
+        if self.calibration is not None and self.calibration.shape != (outputs, 2):
+            wanted = f"a slope and an intercept for each output, so shape {outputs, 2}"
+            raise ValueError(f"calibration must have {wanted}, not {self.calibration.shape}")
+        self.multilabel = check_flag("multilabel", multilabel)
+        self.classes = None if classes is None else _read_only(_check_classes(classes, outputs, multilabel))
+        self.reading = _check_reading(reading)
+        self._foldings: dict[Options, Folding] = {}  # the latest, by the options that decide its values
+        self._expected: int | None = None
+        self._lock = Locks()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(self, "_lock"):  # which the constructor sets last
+            raise AttributeError(f"a model cannot change; use model.replace({name}=...)")
+        super().__setattr__(name, value)
 
     @takes_options
     def scores(self, X: Collection, **options: Unpack[OptionKeywords]) -> np.ndarray:
@@ -360,7 +351,7 @@ class Model:
         array([2.])
         """
         changes.setdefault("items", self._prepared)  # which saves encoding them again
-        return replace(self, **changes)
+        return type(self)(**self._arguments() | changes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to `path`, which `gapkernel.load` reads. An older file stays until the new one is whole.
@@ -386,7 +377,7 @@ class Model:
         return partial(Model, **self._arguments()), ()
 
     def _arguments(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)} | {"reading": dict(self.reading)}
+        return {name: getattr(self, name) for name in signature(Model).parameters} | {"reading": dict(self.reading)}
 
     def _folding(self, options: Options) -> Folding:
         key = replace(options, n_jobs=None, progress=None)
@@ -488,13 +479,6 @@ def _listed_top_features(items: Prepared, weights: np.ndarray, k: int) -> list[t
     return [(names[column], by_feature[column]) for column in best]
 
 
-def _by_output(given: Any, name: str, shapes: list[tuple[int, ...]], wanted: str) -> np.ndarray:
-    """Finite numbers in one of these shapes, which `wanted` puts into words."""
-    if (numbers := checked_numbers(given, name)).shape not in shapes:
-        raise ValueError(f"{name} must {wanted}, not {numbers.shape}")
-    return _frozen(numbers)
-
-
 def _check_classes(classes: Any, outputs: int, multilabel: bool) -> np.ndarray:
     if isinstance(classes, str | bytes | Set) or not isinstance(classes, Iterable):
         raise TypeError(f"classes must list the classes in order, not be a {type(classes).__name__}")
@@ -505,13 +489,11 @@ def _check_classes(classes: Any, outputs: int, multilabel: bool) -> np.ndarray:
     if len(set(labels)) < len(labels):
         raise ValueError("classes lists a class twice; list each once")
     if isinstance(classes, np.ndarray):
-        array = classes.copy()
-    elif len(set(map(type, labels))) == 1 and np.isscalar(labels[0]) and np.array(labels).tolist() == labels:
-        array = np.array(labels)
-    else:  # NumPy would turn [1, "a"] into text and tuples into rows, and would drop a final "\0"
-        array = np.fromiter(labels, object, len(labels))
-    array.flags.writeable = False
-    return array
+        return classes.copy()
+    if len(set(map(type, labels))) == 1 and np.isscalar(labels[0]) and np.array(labels).tolist() == labels:
+        return np.array(labels)
+    # NumPy would turn [1, "a"] into text and tuples into rows, and would drop a final "\0".
+    return np.fromiter(labels, object, len(labels))
 
 
 def _check_reading(reading: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -526,8 +508,6 @@ def count_outputs(weights: np.ndarray) -> int:
     return 1 if weights.ndim == 1 else weights.shape[1]
 
 
-def _frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only copy in float64."""
-    numbers = np.array(array, np.float64, order="C")
-    numbers.flags.writeable = False
-    return numbers
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array

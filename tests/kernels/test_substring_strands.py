@@ -78,7 +78,7 @@ def test_explanations_agree_with_the_definition(kernel, s, Y):
 def test_what_makes_no_sense_is_refused():
     with pytest.raises(ValueError, match=r"item 0 of X has 'N' at position 2.*unknown='skip'"):
         gk.Substring(reverse_complement=True).gram(["ACNT"])
-    with pytest.raises(ValueError, match="give one, such as alphabet='ACGT'"):
+    with pytest.raises(ValueError, match="skips nothing; pass alphabet='ACGT'"):
         gk.Substring(unknown="skip")
     for kernel in (gk.Substring(reverse_complement=True), gk.Substring(intersection=True)):
         with pytest.raises(TypeError, match="sketch is not available"):

@@ -198,6 +198,9 @@ def test_a_file_holds_only_the_numbers_that_the_kernel_reads(table, path):
     model = saved(path, gk.Polynomial().on(slice(1, 3)), table([[123.456, 1, 0], [123.456, 2, 3]]))
     assert np.float64(123.456).tobytes() not in zipfile.ZipFile(path).read("numbers.bin")
     assert_same(load(path), model)
+    assert_same(*(each.replace(weights=[0, 1]).pruned() for each in (load(path), model)))
+    load(path).save(path)
+    assert_same(load(path), model)
 
 
 def test_loading_has_the_limit_on_expansion_which_no_saved_model_meets(path, seams):

@@ -212,8 +212,8 @@ def test_ctrl_c_stops_all_the_work(route, method, step, seams):
         (KernelSVR(KERNEL, C=0), VALUES, "C must be above 0"),
         (KernelSVR(KERNEL, tol=np.nan), VALUES, "tol must be above 0"),
         (KernelRidge(KERNEL), VALUES[1:], "150 items, but the targets have shape"),
-        (KernelRidge(KERNEL), VALUES * np.nan, "item 0 has NaN"),
-        (KernelRidge(KERNEL), NAMES, "targets must be real numbers"),
+        (KernelRidge(KERNEL), VALUES * np.nan, "row 0 of targets holds NaN"),
+        (KernelRidge(KERNEL), NAMES, "targets must hold real numbers"),
     ],
 )
 def test_bad_input_is_named(learner, y, message):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gapkernel.core.terms import Attribution, Contributions, Term
+from gapkernel.core.kernel import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.engines.subsequence import gaps as bounded_gaps
 from gapkernel.engines.subsequence.attribution import Positions, Symbols

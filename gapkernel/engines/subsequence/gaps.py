@@ -28,8 +28,8 @@ from gapkernel.backends.listing.sparse_map import MOST_BYTES, largest_rows
 from gapkernel.backends.planner import features_may_gain, no_features_engine, quickest
 from gapkernel.backends.shared_features import match_chances
 from gapkernel.core.engine import Engine, Hints
+from gapkernel.core.kernel import Attribution, Contributions, Term
 from gapkernel.core.options import Options
-from gapkernel.core.terms import Attribution, Contributions, Term
 from gapkernel.core.threads import batches
 from gapkernel.core.tile import DONE, STOP, Band, Tile, new_control
 from gapkernel.encoding.sequences import Sequences

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapkernel.backends.growth import ONCE, SUMMED
-from gapkernel.core.terms import Attribution, Contributions, Term
+from gapkernel.core.kernel import Attribution, Contributions, Term
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.substring.engines import strands
 from gapkernel.numerics.wide import Wide

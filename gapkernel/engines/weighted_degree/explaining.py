@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gapkernel.core.terms import Attribution, Contributions, Term
+from gapkernel.core.kernel import Attribution, Contributions, Term
 from gapkernel.engines.weighted_degree.engine import shift_weight
 from gapkernel.jit import jit
 

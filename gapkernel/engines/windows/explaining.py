@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from gapkernel.advice import advice
-from gapkernel.core.terms import Attribution, Contributions, Term
+from gapkernel.core.kernel import Attribution, Contributions, Term
 from gapkernel.core.threads import run_each
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.windows import MARGIN, Windows, alphabet_of

@@ -20,14 +20,13 @@ import numpy as np
 from gapkernel.core.engine import Engine
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.kernel import Listed, Scale, Term
 from gapkernel.core.options import Options, ParameterPath
-from gapkernel.core.terms import Term
 from gapkernel.encoding.collection import Encoded, Items, is_table
 from gapkernel.encoding.operands import Operands, operand_of, select
 from gapkernel.kernels.algebra.engines import ConstantEngine, ProductEngine, SumEngine
 from gapkernel.kernels.algebra.features import ConstantFeature, ConstantMap, Linear, conjunctions
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.maps import choose_route

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gapkernel.core.feature_map import FeatureMap
+from gapkernel.core.kernel import Listed, Scale
 from gapkernel.core.options import Options, ParameterPath
 from gapkernel.encoding.collection import Encoded
 from gapkernel.encoding.operands import operand_of
 from gapkernel.engines.custom import FeatureRows, FeatureRowsMap
 from gapkernel.kernels.base import Kernel
-from gapkernel.kernels.hooks import Listed, Scale
 from gapkernel.matrix.lazy import LazyMatrix, PairMap
 from gapkernel.matrix.maps import SumMap, qualified
 from gapkernel.numerics.wide import Wide, in_range

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.threads import Progress
+from gapkernel.encoding.vectors import finite_floats
 from gapkernel.kernels.value import check_number
 from gapkernel.matrix.lazy import LazyMatrix
 
@@ -104,8 +105,8 @@ def one_against_rest(labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _checked_targets(targets: ArrayLike, count: int) -> np.ndarray:
-    """The targets of `count` items, with a column for each output. Any but int8 become float64."""
-    table = _real_numbers(targets, "targets")
+    """The targets of `count` items, with a column for each output. Signs of many classes stay in int8, to save room."""
+    table = np.asarray(targets) if getattr(targets, "dtype", None) == np.int8 else finite_floats(targets, "targets")
     if not count:
         raise ValueError("X is empty; fitting needs at least one item")
     if table.ndim not in (1, 2) or len(table) != count or not table.size:
@@ -115,7 +116,7 @@ def _checked_targets(targets: ArrayLike, count: int) -> np.ndarray:
 
 def checked_sample_weight(sample_weight: ArrayLike | None, count: int, outputs: int = 0) -> np.ndarray:
     """A weight for each item. Where the number of `outputs` is given, there may be a column of them for each."""
-    weights = _real_numbers(1.0 if sample_weight is None else sample_weight, "sample_weight")
+    weights = finite_floats(1.0 if sample_weight is None else sample_weight, "sample_weight")
     if weights.shape not in ((), (count,)) and not (outputs and weights.shape == (count, outputs)):
         raise ValueError(f"there are {count:,} items, but sample_weight has shape {weights.shape}")
     weights = np.full(weights.shape or count, weights, np.float64)
@@ -159,13 +160,3 @@ def needs_float64(diagonal: np.ndarray, weights: np.ndarray, tol: float) -> bool
 def share_solved(errors: ArrayLike, first: float, tol: float) -> float:
     """The progress of errors that must fall from `first` to `tol`. Each digit takes about as long as the one before."""
     return max(1 - np.log(np.maximum(errors, tol) / tol).mean() / math.log(2 + first / tol), 0)
-
-
-def _real_numbers(given: ArrayLike, name: str) -> np.ndarray:
-    values = np.asarray(given)
-    if values.dtype.kind not in "biufO":
-        raise ValueError(f"{name} must be real numbers, not {values.dtype}")
-    values = values if values.dtype == np.int8 else values.astype(np.float64, copy=False)  # signs of many classes
-    for item, *_ in np.argwhere(~np.isfinite(np.atleast_1d(values)))[:1]:
-        raise ValueError(f"{name} must be finite, but item {item} has NaN or infinity")
-    return values
