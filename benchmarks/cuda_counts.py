@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gapkernel.backends.cuda.devices import C_TYPES, compiler_options, source
-from gapkernel.engines.subsequence.cuda.launches import SOURCE
-from gapkernel.engines.subsequence.cuda.variants import CudaVariant
+from gapkernel.engines.subsequence.cuda.dp import SOURCE, CudaVariant
 from gapkernel.extras import require
 
 ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]

@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks.measuring import Row, machine
 
 HERE = Path(__file__).resolve().parents[1]
-SIZES = {"200": (200, 200), "100 to 300": (100, 300)}  # tiles share launch plans only where their sizes are equal
+SIZES = {"200": (200, 200), "100 to 300": (100, 300)}
 
 
 def host_times(baseline: Path | None = None, count: int = 20_000, rounds: int = 3) -> Iterator[Row]:

@@ -69,9 +69,8 @@ SEAMS = {
     # GPUs.
     "backends.costs": "COSTS.signature_pair GPU_COSTS.cpu_threads GPU_COSTS.start",
     "backends.cuda.blocks": "CudaEngine.hints",
-    "engines.subsequence.cuda.dp": "TABLE_ENTRIES CudaDP.seconds",
+    "engines.subsequence.cuda.dp": "LAUNCH_WORK TABLE_ENTRIES CudaDP.seconds",
     "engines.subsequence.cuda.features": "LONGEST_ITEM WIDEST",
-    "engines.subsequence.cuda.launches": "LAUNCH_WORK",
     # Searches, models and training.
     "search.candidates": "_by_buckets _scan",
     "search.matches": "ALWAYS_FITS available_memory _check_sample",

@@ -16,8 +16,7 @@ from benchmarks.cuda_counts import DISASSEMBLER, compiled, global_bytes, inner_l
 from benchmarks.cuda_host import print_rows
 from benchmarks.measuring import Data, Row, machine, random_strings, seconds
 from gapkernel.backends.cuda.devices import C_TYPES, named_devices
-from gapkernel.engines.subsequence.cuda.launches import SOURCE
-from gapkernel.engines.subsequence.cuda.variants import CudaVariant
+from gapkernel.engines.subsequence.cuda.dp import SOURCE, CudaVariant
 
 LENGTH, DECAY, SIZE = 5, 0.5, 200
 ON_CPU, BY_PLAIN_LOOP = 2_000, 768  # strings

@@ -1,7 +1,12 @@
-"""A tile is a request for one block of a kernel matrix: two bands of items, and a scale for each item."""
+"""A tile is a request for one block of a kernel matrix: two bands of items, and a scale for each item.
+
+The last two axes of a block are the tile's rows and columns. Any axes before them are planes, such as derivatives. An
+engine may compute a tile in parts: all of it in halves, or the pairs that overflowed again in wider arithmetic.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -58,6 +63,12 @@ class Tile:
         """The tile of the transposed block, for a matrix that is not symmetric."""
         return Tile(self.columns, self.rows, self.column_scale, self.row_scale, control=self.control)
 
+    def part(self, i: np.ndarray, j: np.ndarray) -> Tile:
+        """These rows and columns of the tile. Their bands have no key, so nothing is cached for them."""
+        rows, columns = Band(self.rows.indices[i]), Band(self.columns.indices[j])
+        diagonal = self.diagonal and np.array_equal(i, j)
+        return Tile(rows, columns, self.row_scale[i], self.column_scale[j], diagonal, self.control, self.skip_diagonal)
+
     def scale(self, values: np.ndarray, exponent: ArrayLike = 0) -> np.ndarray:
         """The block for raw values K = values · 2^exponent. It may overwrite `values`; an overflow is inf."""
         return scaled(values, self.row_scale, self.column_scale, exponent)
@@ -79,6 +90,38 @@ def scaled(values: np.ndarray, rows: Wide, columns: Wide, exponent: ArrayLike = 
     mantissa, own = np.frexp(values)
     exponents = np.add.outer(rows.exponent, columns.exponent) + own + exponent
     return ldexp(mantissa * np.multiply.outer(rows.mantissa, columns.mantissa), exponents)
+
+
+def retry_overflowed(block: np.ndarray, wider: Callable[[Tile], np.ndarray], tile: Tile) -> np.ndarray:
+    """The block, with the pairs that are infinite or NaN in any plane computed again by `wider`."""
+    failed = ~np.isfinite(block).reshape(-1, *block.shape[-2:]).all(axis=0)
+    if failed.any() and not tile.control[STOP]:
+        i, j = np.flatnonzero(failed.any(axis=1)), np.flatnonzero(failed.any(axis=0))
+        if tile.diagonal:
+            i = j = np.union1d(i, j)
+        again = wider(tile.part(i, j))
+        block[..., i[:, None], j] = np.where(failed[i[:, None], j], again, block[..., i[:, None], j])
+    return block
+
+
+def in_halves(compute: Callable[[Tile], np.ndarray], tile: Tile, by_rows: bool | None = None) -> np.ndarray:
+    """The block of a tile with more than one pair, from smaller tiles.
+
+    `by_rows` says which side to halve where both have several items. By default it is the one with more.
+    """
+    i, j = np.arange(len(tile.rows)), np.arange(len(tile.columns))
+    if tile.diagonal:
+        low, high = np.array_split(i, 2)
+        parts = [(low, low), (high, low), (high, high)]
+    elif len(i) > len(j) if by_rows is None or min(len(i), len(j)) == 1 else by_rows:
+        parts = [(half, j) for half in np.array_split(i, 2)]
+    else:
+        parts = [(i, half) for half in np.array_split(j, 2)]
+    found = [compute(tile.part(*places)) for places in parts]
+    block = np.zeros((*found[0].shape[:-2], len(i), len(j)), np.result_type(*found))
+    for (i, j), values in zip(parts, found, strict=True):
+        block[..., i[:, None], j] = values
+    return block
 
 
 def mirrored(block: np.ndarray) -> np.ndarray:

@@ -18,10 +18,9 @@ import numpy as np
 
 from gapkernel.advice import advice
 from gapkernel.backends.cuda.devices import C_TYPES, CudaError, Device, least_busy, named_devices
-from gapkernel.backends.retry import in_halves
 from gapkernel.cached import Cache
 from gapkernel.core.engine import Engine, Hints
-from gapkernel.core.tile import STOP, Tile
+from gapkernel.core.tile import STOP, Tile, in_halves
 from gapkernel.encoding.sequences import Sequences
 
 SOURCE = Path(__file__).with_name("finish.cu")
@@ -118,7 +117,6 @@ def _to_host(device: Device, array: Any) -> np.ndarray:
     return array.get(out=pinned)
 
 
-Summing = Callable[[Device, Tile], Sums]
 Reading = Callable[[Device, Sums], T]
 
 
@@ -167,13 +165,8 @@ class CudaEngine(Engine):
     @abstractmethod
     def _compute(self, tile: Tile, read: Reading[T]) -> T | np.ndarray: ...
 
-    def _on_device(self, summing: Summing, tile: Tile, read: Reading[T]) -> T | np.ndarray:
-        """Compute on the least busy GPU."""
-        with least_busy([named_devices(name)[0] for name in self.names]) as device:
-            return self._shrinking(device, summing, tile, read)
-
-    def _shrinking(self, device: Device, summing: Summing, tile: Tile, read: Reading[T]) -> T | np.ndarray:
-        """Compute on this GPU, in smaller parts if its memory runs out."""
+    def _on_device(self, summing: Callable[[Device, Tile], Sums], read: Reading[T], tile: Tile) -> T | np.ndarray:
+        """Compute on the least busy GPU, in smaller parts if its memory runs out."""
 
         def work() -> T | np.ndarray:
             sums = None if tile.control[STOP] else summing(device, tile)
@@ -181,13 +174,14 @@ class CudaEngine(Engine):
                 return np.zeros((len(tile.rows), len(tile.columns)))
             return read(device, sums)
 
-        with suppress(MemoryError):
-            return device.run(work)
-        self.caches[device.name] = Cache(0)  # the cache goes first, since a smaller tile could change how cuBLAS rounds
-        try:
-            return device.run(work)
-        except MemoryError as error:
-            if len(tile.rows) == len(tile.columns) == 1:
-                cause = f"{device.name} has too little free memory for one pair"
-                raise MemoryError(advice(cause, "free some, or use $device", device="cpu")) from error
-        return in_halves(partial(self._shrinking, device, summing, read=scaled_block), tile)
+        with least_busy([named_devices(name)[0] for name in self.names]) as device:
+            with suppress(MemoryError):
+                return device.run(work)
+            self.caches[device.name] = Cache(0)  # this goes first, as a smaller tile could change how cuBLAS rounds
+            try:
+                return device.run(work)
+            except MemoryError as error:
+                if len(tile.rows) == len(tile.columns) == 1:
+                    cause = f"{device.name} has too little free memory for one pair"
+                    raise MemoryError(advice(cause, "free some, or use $device", device="cpu")) from error
+        return in_halves(partial(self._on_device, summing, scaled_block), tile)

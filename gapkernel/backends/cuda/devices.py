@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gapkernel.advice import advice
+from gapkernel.cached import Cache
 
 T = TypeVar("T")
 
@@ -49,8 +50,7 @@ class Device:
         self.capability: int = 10 * properties["major"] + properties["minor"]
         self.users = 0
         self.threads, self._thread = ThreadPoolExecutor(STREAMS, self.name), threading.local()
-        self._kernels: dict[tuple[Path, tuple[str, ...]], Any] = {}
-        self._compiling = threading.Lock()
+        self.verdicts, self._kernels = Cache(), Cache()  # what its tests found, and what was compiled for it
 
     def run(self, work: Callable[[], T]) -> T:
         """Call `work` with this GPU and an idle stream current. CuPy's errors become MemoryError or CudaError."""
@@ -70,10 +70,7 @@ class Device:
 
     def kernel(self, file: Path, macros: tuple[str, ...]) -> Any:
         """The compiled function that has this .cu file's name. Call it inside `run`."""
-        with self._compiling:
-            if (file, macros) not in self._kernels:
-                self._kernels[file, macros] = self._compile(file, macros)
-            return self._kernels[file, macros]
+        return self._kernels((file, macros), lambda: self._compile(file, macros))
 
     def _run_here(self, work: Callable[[], T]) -> T:
         # This is not the pool's initializer, since a pool never recovers from an error there, and a full GPU may clear.

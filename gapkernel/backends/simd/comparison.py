@@ -19,14 +19,13 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.retry import in_halves, retry_overflowed
 from gapkernel.backends.simd.cell import GAP, MATCH, PADDING, Precision, Program
 from gapkernel.backends.simd.driver import Packing, pack_targets, paired_queries, run, striped
 from gapkernel.backends.simd.sweep import BELOW, PAIRED, RECTANGLE, TRIANGLE, Factors, Packs, Queries
 from gapkernel.cached import Cache, cached_property
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
-from gapkernel.core.tile import STOP, Band, Tile
+from gapkernel.core.tile import STOP, Band, Tile, in_halves, retry_overflowed
 from gapkernel.encoding.matches import Matches, block_bytes
 from gapkernel.encoding.sequences import Sequences, renumber
 from gapkernel.numerics.compiled import pack, unpack

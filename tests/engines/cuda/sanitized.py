@@ -5,10 +5,9 @@ import sys
 from gapkernel import Subsequence
 from gapkernel.backends.cuda import devices
 from gapkernel.core.options import Options
-from gapkernel.engines.subsequence.cuda import launches
-from gapkernel.engines.subsequence.cuda.dp import CudaDP
+from gapkernel.engines.subsequence.cuda import dp
+from gapkernel.engines.subsequence.cuda.dp import CudaDP, CudaProgram
 from gapkernel.engines.subsequence.cuda.features import CudaFeatures
-from gapkernel.engines.subsequence.cuda.variants import CudaProgram
 from gapkernel.engines.subsequence.dense import DenseFeatures
 from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.tiles.cutting import cut
@@ -26,13 +25,13 @@ def compute(kernel, X, Y, features=False):
 if __name__ == "__main__":
     # With this little memory there is one block, whose carry ends where its array does.
     sys.modules["cupy"] = Emulator(memory=2**12, flags=("-fsanitize=address",))
-    launches.LAUNCH_WORK = 2**14
+    dp.LAUNCH_WORK = 2**14
     sides = strings([0, 1, 33, 81]), strings([0, 2, 7, 8, 9, 40, 41] * 5, "abce")
     for form in ("one length", "all", "levels in memory", "soft"):
         compute(FORMS[form], *sides)
     compute(Subsequence((1, 3)), sides[0], [*sides[1], "ad"], features=True)
     print("clean", flush=True)
 
-    carry_size = CudaProgram.carry_size
-    CudaProgram.carry_size = lambda self, height: carry_size(self, height - 1)
+    carry_sizes = CudaProgram.carry_sizes
+    CudaProgram.carry_sizes = lambda self, heights: carry_sizes(self, heights - 1)
     compute(FORMS["one length"], *sides)

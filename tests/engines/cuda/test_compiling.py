@@ -8,8 +8,8 @@ import pytest
 from benchmarks import cuda_counts
 from benchmarks.cuda_counts import ARCHITECTURES, DISASSEMBLER, global_bytes, inner_loop
 from gapkernel.backends.cuda import blocks
-from gapkernel.engines.subsequence.cuda import features, launches
-from gapkernel.engines.subsequence.cuda.variants import CudaVariant
+from gapkernel.engines.subsequence.cuda import dp, features
+from gapkernel.engines.subsequence.cuda.dp import CudaVariant
 
 pytest.importorskip("cuda.bindings.nvrtc")
 compiled = cache(cuda_counts.compiled)
@@ -29,7 +29,7 @@ VARIANTS = [
 
 @cache
 def loop_of(variant, architecture):
-    return inner_loop(compiled(launches.SOURCE, variant.macros, architecture))
+    return inner_loop(compiled(dp.SOURCE, variant.macros, architecture))
 
 
 # The main variant meets every architecture, and the others one each. `benchmarks.cuda_counts` crosses them all.
@@ -37,7 +37,7 @@ def loop_of(variant, architecture):
     ("variant", "architecture"), [*product([MAIN], ARCHITECTURES), *zip(VARIANTS, cycle(ARCHITECTURES))], ids=str
 )
 def test_the_recurrence_compiles_without_spills(variant, architecture):
-    assert compiled(launches.SOURCE, variant.macros, architecture).spilled_bytes == 0
+    assert compiled(dp.SOURCE, variant.macros, architecture).spilled_bytes == 0
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -4,48 +4,42 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.engines.subsequence.cuda import launches
+from gapkernel.engines.subsequence.cuda.dp import CudaProgram, CudaVariant, Limits, plan
 from tests.engines.cuda.cases import FORMS, assert_same_as_cpu, strings
 from tests.engines.cuda.compiling import in_isolation
 
-sizes = st.integers(1, 300)
+sizes = st.lists(st.integers(0, 5) | st.integers(0, 300), min_size=1, max_size=100)
+limits = st.builds(Limits, cells=st.integers(1, 100_000), blocks=st.integers(1, 6), room=st.integers(1, 40_000))
 
 
-@given(st.lists(st.tuples(sizes, sizes), min_size=1, max_size=40), st.integers(1, 6), st.integers(1, 100_000))
-def test_launches_cover_each_column_once_and_stay_short(units, blocks, cells):
-    widths, heights = np.array(sorted(units, key=lambda unit: -unit[0] * unit[1])).T
-    reached = np.zeros_like(widths)
-    for start, stop, first, last, _ in launches.schedule(widths, heights, blocks, cells, 8):
-        own = widths[start:stop]
-        assert first % 8 == 0 and (reached[start:stop] == np.minimum(own, first)).all()
-        reached[start:stop] = np.minimum(own, last)
-        work = (reached[start:stop] - np.minimum(own, first)) * heights[start:stop]
-        assert np.bincount(np.arange(len(own)) % blocks, work).max() <= max(cells, 8 * heights.max())
-        assert stop - start <= blocks or (first == 0 and last >= own.max())  # a carry that is kept has one owner
-    assert (reached == widths).all()
+@given(sizes, st.booleans(), limits)
+def test_launches_cover_each_column_of_each_unit_once_and_keep_their_limits(sizes, triangle, limits):
+    chosen, widths = CudaProgram(CudaVariant("float32", 0), 2, np.zeros(0), 0), np.sort(sizes).astype(np.int32)
+    heights = np.maximum.reduceat(widths, np.arange(0, len(widths), 32)).astype(np.int64)
+    reached, least_work, strip = np.zeros((len(widths), len(heights)), int), {}, chosen.variant.strip
+    for units, first, last, blocks, carry_size in plan(chosen, widths, heights, triangle, limits):
+        queries, packs = units.T
+        assert units.dtype == np.int32 and len(set(zip(queries, packs, strict=True))) == len(units)
+        before, after = np.minimum(widths[queries], first), np.minimum(widths[queries], last)
+        assert first % strip == 0 and (reached[queries, packs] == before).all()
+        reached[queries, packs] = after
+        by_block = np.bincount(np.arange(len(units)) % blocks, (after - before) * heights[packs])
+        assert by_block.max() <= max(limits.cells, strip * heights.max())
+        assert len(units) == blocks or (first == 0 and last >= widths[queries].max())  # a kept carry has one owner
+        assert carry_size >= chosen.carry_sizes(heights[packs]).max() and blocks <= min(limits.blocks, len(units))
+        assert blocks == 1 or blocks * carry_size <= limits.room
+        if first == 0:  # units that run together come by descending work, and all have some
+            work = widths[queries] * heights[packs]
+            assert (np.diff(work, prepend=least_work.get(carry_size, np.inf)) <= 0).all() and work[-1] > 0
+            least_work[carry_size] = work[-1]
+    meets = np.arange(len(widths))[:, None] >= 32 * np.arange(len(heights)) * triangle
+    assert (reached == widths[:, None] * meets * (heights > 0)).all()
 
 
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=100), st.booleans(), st.integers(1, 40))
-def test_a_plan_has_each_unit_with_any_work_once_by_descending_work(sizes, triangle, room):
-    widths = np.sort(sizes).astype(np.int32)
-    heights = tuple(int(widths[start : start + 32].max()) for start in range(0, len(widths), 32))
-    carry_sizes = tuple(height + 1 for height in heights)
-    batches = launches.plan(launches.Geometry(widths.tobytes(), heights, carry_sizes, triangle, 8, 60, 4, room))
-    work = {(q, p): w * h for q, w in enumerate(widths) for p, h in enumerate(heights) if q >= 32 * p * triangle}
-    assert sorted(tuple(unit) for batch in batches for unit in batch.units) == [unit for unit in work if work[unit]]
-    for batch in batches:
-        assert (np.diff([work[tuple(unit)] for unit in batch.units]) <= 0).all()
-        assert batch.carry_size == max(carry_sizes[pack] for pack in batch.units[:, 1])
-        assert batch.blocks == 1 or batch.blocks * batch.carry_size <= room
-    assert sum(launch.share for batch in batches for launch in batch.launches) == pytest.approx(bool(batches) * 1.0)
-
-
-def test_tiles_of_one_shape_share_a_plan_and_each_band_is_uploaded_once(cupy, seams):
+def test_many_tiles_agree_with_the_cpu(cupy, seams):
     seams.small_gpu_tiles()
-    launches.plan.cache_clear()
     assert_same_as_cpu(gk.Subsequence(5), strings([9] * 64))
-    assert launches.plan.cache_info()[:2] == (8, 2)  # ten tiles, and one plan each for those on and off the diagonal
-    assert [len({id(launch.args[side]) for launch in cupy.launches}) for side in ("queries", "packs")] == [4, 4]
+    assert len(cupy.launches) == 10
 
 
 def test_one_long_target_does_not_take_the_blocks_from_the_rest(emulate):

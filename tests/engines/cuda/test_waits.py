@@ -34,20 +34,6 @@ def another_stream_reads_features_as_soon_as_they_are_cached(cupy, seams):
     return (engine.block(tile) == blocks[0]).all()
 
 
-def another_stream_reads_symbols_as_soon_as_they_are_cached(cupy, seams):
-    engine, tile = engine_and_tile(KERNEL, ITEMS)
-    zeros, blocks = cupy.zeros, []
-
-    def overtaken(shape, dtype):
-        if shape == (len(ITEMS), len(ITEMS)):  # the sums, which are allocated between the upload and the launch
-            cupy.zeros = zeros
-            blocks.append(engine.block(tile))
-        return zeros(shape, dtype)
-
-    cupy.zeros = overtaken
-    return (engine.block(tile) == blocks[0]).all()
-
-
 def the_cache_is_dropped_while_another_stream_reads_it(cupy, seams):
     engine, tile = engine_and_tile(KERNEL, ITEMS, "features")
     expected, gemm = engine.block(tile), cupy.cublas.gemm
@@ -62,8 +48,7 @@ def the_caller_reads_what_the_host_copied_to_out(cupy, seams):
 
 
 WAITS = {
-    "run": a_stop_is_heard_between_launches,
-    "upload": another_stream_reads_symbols_as_soon_as_they_are_cached,
+    "_sums": a_stop_is_heard_between_launches,
     "_build": another_stream_reads_features_as_soon_as_they_are_cached,
     "_multiply": the_cache_is_dropped_while_another_stream_reads_it,
     "_upload": the_caller_reads_what_the_host_copied_to_out,

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gapkernel.advice import advice
 from gapkernel.backends.cuda.blocks import CudaEngine
 from gapkernel.backends.cuda.devices import CudaError, Device, named_devices
-from gapkernel.backends.retry import part
 from gapkernel.core.engine import Engine
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
@@ -26,8 +24,6 @@ from gapkernel.numerics.wide import TOLERANCE, Wide
 # The test of a GPU compares items of these sizes.
 SIZES = np.arange(1, 100, 3)  # more items than a warp has lanes, and longer than two strips
 QUERIES = np.array([3, 32])
-
-_verdicts: WeakKeyDictionary[Device, dict[str, str | None]] = WeakKeyDictionary()
 
 
 def devices() -> list[str]:
@@ -81,15 +77,12 @@ def fault(device: Device, engine: str) -> str | None:
 
     Only a test that ran to its end is remembered. An error may pass, as when another process had filled the GPU.
     """
-    verdicts = _verdicts.setdefault(device, {})
-    if engine not in verdicts:
-        try:
-            verdicts[engine] = _mismatch(device, engine)
-        except MemoryError:
-            return f"{device.name} has no free memory"
-        except Exception as error:  # CuPy's errors for a broken installation have no common base
-            return f"{device.name} cannot run the {engine} engine ({type(error).__name__}: {error})"
-    return verdicts[engine]
+    try:
+        return device.verdicts(engine, lambda: _mismatch(device, engine))
+    except MemoryError:
+        return f"{device.name} has no free memory"
+    except Exception as error:  # CuPy's errors for a broken installation have no common base
+        return f"{device.name} cannot run the {engine} engine ({type(error).__name__}: {error})"
 
 
 def _mismatch(device: Device, engine: str) -> str | None:
@@ -100,7 +93,7 @@ def _mismatch(device: Device, engine: str) -> str | None:
     expected = on_cpu.block(tile)
     allowed = TOLERANCE["float32"] * np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
     on_device = CudaDP(on_cpu, [device]) if engine == "dp" else CudaFeatures(DenseFeatures(on_cpu), [device])
-    found = on_device.block(part(tile, QUERIES, band.indices))
+    found = on_device.block(tile.part(QUERIES, band.indices))
     if (np.abs(found - expected[QUERIES]) <= allowed[QUERIES]).all():
         return None
     return f"{device.name} disagrees with the CPU on test pairs, which points to a fault in the GPU, driver or compiler"

@@ -12,10 +12,9 @@ import numpy as np
 from gapkernel.backends.costs import GPU_COSTS
 from gapkernel.backends.cuda.blocks import CudaEngine, Reading, Sums
 from gapkernel.backends.cuda.devices import STREAMS, Device
-from gapkernel.backends.retry import in_halves
 from gapkernel.cached import cached_property
-from gapkernel.core.tile import Band, Tile
-from gapkernel.engines.subsequence.cuda.launches import packed
+from gapkernel.core.tile import Band, Tile, in_halves
+from gapkernel.engines.subsequence.cuda.dp import packed
 from gapkernel.engines.subsequence.dense import DenseFeatures, shared_panels
 from gapkernel.engines.subsequence.panels import BandFeatures, FeaturePanel, RankedItems, size
 
@@ -63,7 +62,7 @@ class CudaFeatures(CudaEngine):
             return self.on_cpu.block(tile)
         if max(len(tile.rows), len(tile.columns)) > self.hints.most_items:
             return in_halves(self.block, tile)
-        return self._on_device(self._multiply, tile, read)
+        return self._on_device(self._multiply, read, tile)
 
     def _multiply(self, device: Device, tile: Tile) -> Sums:
         # Unlike `@`, which CUPY_TF32 changes, this never rounds to TF32. Importing it loads cuBLAS.
