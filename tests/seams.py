@@ -20,7 +20,7 @@ from gapkernel.core.engine import Hints
 from gapkernel.core.tile import DONE, STOP, new_control
 from gapkernel.engines.subsequence.cell import program
 from gapkernel.engines.subsequence.dense import DenseFeatures
-from gapkernel.engines.subsequence.sparse import sparse_engine
+from gapkernel.engines.subsequence.sparse import SharedSubsequences
 from gapkernel.tiles.cutting import cut
 
 # The limits and steps of each module. A name that several modules have is replaced in all of them.
@@ -50,6 +50,7 @@ SEAMS = {
     "engines.subsequence.choices": "_by_features",
     "engines.subsequence.dense": "BandFeatures.fill DenseFeatures.holds",
     "engines.subsequence.feature_maps": "panel_map sparse_map",
+    "engines.subsequence.gaps": "GapsRecurrence._compare",
     "engines.substring.features": "MOST_LISTED",
     "engines.weighted_degree.feature_map": "RUN_PATHS",
     # Windows, trees and explanations.
@@ -166,7 +167,7 @@ class Seams:
 
     def features_engine(self, kind):
         """Make the features engine of `Subsequence` the "dense" one or the "sparse" one."""
-        engine = {"dense": DenseFeatures, "sparse": sparse_engine}[kind]
+        engine = {"dense": DenseFeatures, "sparse": SharedSubsequences}[kind]
         self.set(_by_features=lambda direct: [engine(direct)])
 
     def sorted_windows(self, kind, items=2):

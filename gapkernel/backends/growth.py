@@ -29,6 +29,7 @@ from gapkernel.cached import cached_property
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.jit import jit
+from gapkernel.numerics.compiled import kahan
 
 # What a string adds to the value of two items that have it a and b times.
 SUMMED = 0  # a · b
@@ -493,9 +494,8 @@ def with_itself(count: float, repeats: int) -> float:
 
 @jit(_nrt=False, forceinline=True)
 def _add(total: np.ndarray, value: float) -> None:
-    """Add to a sum that is kept beside its rounding error, since an item can have millions of terms."""
-    rounded = total[0] + value
-    total[0], total[1] = rounded, total[1] + (value - (rounded - total[0]))
+    """Add to a sum that is kept beside its rounding error."""
+    total[0], total[1] = kahan(total[0], total[1], value)
 
 
 @jit(_nrt=False, forceinline=True)

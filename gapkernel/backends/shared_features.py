@@ -9,7 +9,6 @@ goes to the kernel's direct engine.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -36,7 +35,7 @@ from gapkernel.backends.planner import AUTO_BYTES
 from gapkernel.backends.sparse_rows import SCRATCH_BYTES, sparse_product
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.threads import Progress, run_each
-from gapkernel.core.tile import DONE, STOP, Band, Tile
+from gapkernel.core.tile import DONE, STOP, Band, Tile, in_halves
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.numerics.wide import Wide
 
@@ -146,19 +145,10 @@ class SharedFeatures(Engine):
     def block(self, tile: Tile) -> np.ndarray:
         if not self.in_range:
             return self.direct.block(tile)
-        values = np.zeros((len(tile.rows), len(tile.columns)))
-        if self.slabs is not None:
-            # Tiles that run together start at different slabs, or each would make the same postings.
-            first = (int(tile.rows.indices[0]) + 3 * int(tile.columns.indices[0])) % max(len(self.slabs), 1)
-            for done, slab in enumerate(self.slabs[first:] + self.slabs[:first]):
-                self._add(slab, tile, values)
-                tile.control[DONE] = done / len(self.slabs)
-        else:
-            share = values.size / max(self.pairs, values.size)
-            try:
-                self._stream(tile, Budget(self._most_steps(share, self.growths)), values)
-            except OverBudgetError:
-                return self.direct.block(tile)
+        try:
+            values = self._streamed(tile) if self.slabs is None else self._kept(tile, self.slabs)
+        except OverBudgetError:
+            return self.direct.block(tile)
         block = tile.scale(values, self.exponent)
         if self.symmetric and not (tile.diagonal and tile.skip_diagonal):
             self._fill_diagonal(tile, block)
@@ -194,37 +184,47 @@ class SharedFeatures(Engine):
         run_each(grow, growth.tasks, collect, threads=threads, seconds=self._growth_seconds, progress=progress)
         self.slabs, self.own = slabs, own if self.symmetric and not self.features.gapped else None
 
-    def _stream(self, tile: Tile, budget: Budget, values: np.ndarray) -> None:
-        """Add the tile's raw values to `values`, from the features that its own items share."""
-        for i, j, growth in self._pieces(tile, slice(0, len(tile.rows)), slice(0, len(tile.columns))):
-            part = np.zeros_like(values[i, j]) if values[i, j].shape != values.shape else values
-            rows, columns = (Band(np.arange(count)) for count in part.shape)
-            piece = replace(tile, rows=rows, columns=columns, diagonal=tile.diagonal and i == j)
-            for task in growth.tasks:
-                for slab in growth.slabs(task, self.tile_slab, np.zeros(len(growth.text.ends)), budget, tile.control):
-                    self._add(slab, piece, part)
-            values[i, j], tile.control[DONE] = part, (i.start + len(rows) * j.stop / values.shape[1]) / len(values)
-            del growth  # or it would still take memory while the next one is made
+    def _kept(self, tile: Tile, slabs: list[Slab]) -> np.ndarray:
+        """The tile's raw values. Tiles that run together start at different slabs, or they would wait for postings."""
+        values = np.zeros((len(tile.rows), len(tile.columns)))
+        first = (int(tile.rows.indices[0]) + 3 * int(tile.columns.indices[0])) % max(len(slabs), 1)
+        for done, slab in enumerate(slabs[first:] + slabs[:first]):
+            self._add(slab, tile, values)
+            tile.control[DONE] = done / len(slabs)
+        return values
 
-    def _pieces(self, tile: Tile, i: slice, j: slice) -> Iterator[tuple[slice, slice, Growth]]:
-        """The tile's rows i and columns j, halved until their growth fits the room."""
-        if tile.control[STOP] or (tile.diagonal and i.start < j.start):
-            return
-        chosen = [(self.rows, tile.rows.indices[i]), (self.columns, tile.columns.indices[j])]
-        chosen = chosen[:1] if tile.diagonal and i == j else chosen
-        sizes = [self.strands * int(side.sizes[indices].sum()) + len(indices) for side, indices in chosen]
-        items, single = sum(len(indices) for _, indices in chosen), i.stop - i.start == 1 == j.stop - j.start
-        if single or self._bytes(sum(sizes), items, 0.0, 0.2) <= self.room:
-            tasks = min(math.ceil(self.estimate.entries * sum(sizes) / self.positions / self.tile_slab), MOST_TASKS)
-            growth = Growth(self.features, [self.side(side.take(indices)) for side, indices in chosen], max(tasks, 1))
-            if single or growth.task_bytes + TEXT_BYTES * sum(sizes) + ITEM_BYTES * items <= self.room:
-                yield i, j, growth
-                return
-            del growth
-        by_rows = len(chosen) == 1 or j.stop - j.start == 1 or (sizes[0] > sizes[1] and i.stop - i.start > 1)
-        for rows in _halves(i) if by_rows else [i]:
-            for columns in _halves(j) if len(chosen) == 1 or not by_rows else [j]:
-                yield from self._pieces(tile, rows, columns)
+    def _streamed(self, tile: Tile) -> np.ndarray:
+        """The same from the features that its own items share. It is halved until their growth fits the room."""
+        pairs = len(tile.rows) * len(tile.columns)
+        budget = Budget(self._most_steps(pairs / max(self.pairs, pairs), self.growths))
+
+        def grown(piece: Tile) -> np.ndarray:
+            if piece.control[STOP]:
+                raise OverBudgetError  # the direct engine then returns at once
+            if (growth := self._growth_of(piece)) is None:
+                rows, columns = self.rows.sizes[piece.rows.indices], self.columns.sizes[piece.columns.indices]
+                return in_halves(grown, piece, by_rows=(rows + 1).sum() > (columns + 1).sum())
+            values = np.zeros((len(piece.rows), len(piece.columns)))
+            renumbered = replace(piece, rows=Band(np.arange(len(values))), columns=Band(np.arange(values.shape[1])))
+            for task in growth.tasks:
+                for slab in growth.slabs(task, self.tile_slab, np.zeros(len(growth.text.ends)), budget, piece.control):
+                    self._add(slab, renumbered, values)
+            piece.control[DONE] += values.size / pairs
+            return values
+
+        return grown(tile)
+
+    def _growth_of(self, piece: Tile) -> Growth | None:
+        """The growth of a tile's items, or None if it does not fit the room. A single pair always does."""
+        chosen = [(self.rows, piece.rows.indices), (self.columns, piece.columns.indices)][: 1 if piece.diagonal else 2]
+        items, single = sum(len(indices) for _, indices in chosen), len(piece.rows) == 1 == len(piece.columns)
+        positions = items + self.strands * sum(int(side.sizes[indices].sum()) for side, indices in chosen)
+        if not single and self._bytes(positions, items, 0.0, 0.2) > self.room:  # even if its tasks are small
+            return None
+        tasks = min(math.ceil(self.estimate.entries * positions / self.positions / self.tile_slab), MOST_TASKS)
+        growth = Growth(self.features, [self.side(side.take(indices)) for side, indices in chosen], max(tasks, 1))
+        needed = growth.task_bytes + TEXT_BYTES * positions + ITEM_BYTES * items
+        return growth if single or needed <= self.room else None
 
     def _add(self, slab: Slab, tile: Tile, values: np.ndarray) -> None:
         if not tile.control[STOP]:
@@ -329,8 +329,3 @@ def match_chances(items: Sequences) -> np.ndarray:
         return np.append(chances[1:], later)[:DEEPEST].clip(1e-30)
 
     return items.memo("match chances", measure)
-
-
-def _halves(run: slice) -> list[slice]:
-    middle = (run.start + run.stop) // 2
-    return [slice(run.start, middle), slice(middle, run.stop)]

@@ -18,8 +18,8 @@ from numba.extending import intrinsic
 
 from gapkernel.backends.control import stopped
 from gapkernel.backends.simd.emitter import prefetch
-from gapkernel.cached import cached_property
-from gapkernel.core.tile import STOP, Band, Tile
+from gapkernel.cached import Cache, cached_property
+from gapkernel.core.tile import Tile
 from gapkernel.jit import jit
 
 COMMON = 6  # a feature is dense in a band where one item in this many has it
@@ -61,7 +61,7 @@ class SparseRows:
     values: np.ndarray  # float64
     width: int
     weights: np.ndarray = field(default_factory=lambda: np.zeros(0))  # by feature, if they are not all 1
-    _bands: dict[bytes, Postings] = field(default_factory=dict, init=False, repr=False)
+    _bands: Cache = field(default_factory=Cache, init=False, repr=False)
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -71,16 +71,9 @@ class SparseRows:
     def magnitudes(self) -> tuple[float, float]:
         return _magnitudes(*self.arrays, self.weights)
 
-    def postings(self, band: Band, control: np.ndarray) -> Postings:
-        """Kept for as long as these rows live: over all bands, 8 to 8 · COMMON bytes for each value."""
-        if band.key is None:
-            return self._invert(band.indices, control)
-        if band.key not in self._bands:
-            postings = self._invert(band.indices, control)
-            if control[STOP]:
-                return postings  # unfinished, and never read
-            self._bands[band.key] = postings
-        return self._bands[band.key]
+    def postings(self, tile: Tile) -> Postings:
+        """The tile's columns. They are kept while these rows live: in all, 8 to 8 · COMMON bytes for each value."""
+        return self._bands(tile.columns.key, lambda: self._invert(tile.columns.indices, tile.control), 0, tile.control)
 
     def _invert(self, indices: np.ndarray, control: np.ndarray) -> Postings:
         present = np.zeros(self.width // 64 + 1, np.uint64)
@@ -107,7 +100,7 @@ def sparse_product(
     With `smaller`, min(left[i, f], right[j, f]) takes the place of their product, and no value may be negative. A left
     feature that is negative is one that the right matrix lacks. Given `out`, the block is added to that.
     """
-    postings, width = right.postings(tile.columns, tile.control), len(tile.columns)
+    postings, width = right.postings(tile), len(tile.columns)
     out = np.zeros((len(tile.rows), width)) if out is None else out
     exact = left.magnitudes[1] * right.magnitudes[0] <= FLOAT32_WHOLE
     sums = np.zeros(width, np.float32 if exact else np.float64)

@@ -30,7 +30,7 @@ from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.encoding.sequences import Sequences, Token
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.engines.substring.spectrum import Spectrum
+from gapkernel.engines.substring.engines import Spectrum
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import ZERO_EXPONENT
 from gapkernel.numerics.wide import in_range, ldexp

@@ -134,4 +134,4 @@ def subsets_map(sums: SubsetSums, items: Sets, options: Options) -> FeatureMap |
 class SubsetLister(Lister):
     def source(self, items: Sets) -> Source:
         """Tokens are sorted by their names, which gives the same order in every collection."""
-        return super().source(items.memo("alphabetical", items.alphabetical))
+        return Source(self, items.memo("alphabetical", items.alphabetical), np.ones((2, len(items.tokens))))

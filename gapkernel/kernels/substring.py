@@ -16,9 +16,8 @@ from gapkernel.encoding.alphabet import Symbols
 from gapkernel.encoding.sequences import Sequences, Tokenizer
 from gapkernel.engines.sketches import sketch_substrings
 from gapkernel.engines.substring import explaining
-from gapkernel.engines.substring.engines import StrandsEngine, substring_engine
+from gapkernel.engines.substring.engines import Spectrum, StrandsEngine, substring_engine
 from gapkernel.engines.substring.features import list_substrings, substring_map
-from gapkernel.engines.substring.spectrum import Spectrum
 from gapkernel.kernels.sequence_kernel import SequenceKernel
 from gapkernel.kernels.value import check_choice, check_number, parameter
 

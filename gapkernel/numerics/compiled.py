@@ -1,4 +1,4 @@
-"""`Wide` numbers in compiled code.
+"""`Wide` numbers and long sums in compiled code.
 
 `plus`, `times` and `settled` let one compiled loop serve both floats and wide numbers. A wide number is packed into a
 complex128 as mantissa + exponent · i, because that is the only pair that Numba keeps in an array and passes by value.
@@ -57,6 +57,13 @@ def times(a: complex, b: complex) -> complex:
 def settled(a: complex) -> complex:
     """The same number, with its mantissa back in [1/2, 1)."""
     return _normal(a.real, int(a.imag))
+
+
+@jit(_nrt=False, forceinline=True)
+def kahan(total: float, error: float, value: float) -> tuple[float, float]:
+    """total + value, and what rounding has left out of it so far. A sum of millions of terms then keeps its digits."""
+    rounded = total + (value + error)
+    return rounded, (value + error) - (rounded - total)
 
 
 @jit

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import gapkernel as gk
 from gapkernel.backends.growth import SMALLER, SUMMED, UNBOUNDED
 from gapkernel.backends.listing import sparse_map
-from gapkernel.backends.listing.lister import Lister, WindowLister, named_features
+from gapkernel.backends.listing.lister import Lister, Source, WindowLister, named_features
 from gapkernel.core.lengths import Lengths
 from gapkernel.core.options import Options
 from gapkernel.core.tile import new_control
@@ -57,7 +57,8 @@ def test_strings_longer_than_one_key_are_told_apart(symbols):
 )
 def test_an_item_stays_within_the_room_that_is_made_for_it(text, length, counted, unused):
     items, first = encode_sequences([text], None, "X"), np.arange(1)
-    source = Lister([*items.tokens, *range(unused)], Lengths.of(length), **counted).source(items)
+    lister = Lister([*items.tokens, *range(unused)], Lengths.of(length), **counted)
+    source = Source(lister, items, np.ones((2, len(items.tokens))) if lister.max_gaps == UNBOUNDED else None)
     vocabulary = source.vocabulary_for(first)
     rows = source.rows(first, Wide.ones(1), vocabulary, new_control())
     assert rows.offsets[1] <= source.entries[0] and len(vocabulary) - 1 <= min(source.nodes[0], source.most_nodes)

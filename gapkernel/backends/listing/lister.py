@@ -6,10 +6,12 @@ distinct features are then sought in the large one. Batches join it in order, so
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,7 +50,7 @@ BATCH_NODES = 2**16  # the vocabulary of a batch then takes about 1 MB
 LISTING_BYTES = NODE_BYTES + 24  # for a node while it is listed: its place in the vocabulary, and its entry
 STRETCH, STACK_CELLS = 256, 2**14  # positions that take a step together, and the most of those over all depths
 COUNTLESS = 1e100  # features, at which counting them stops
-MOST_STEPS = 2**19  # that place gaps, for an average position of an item
+MOST_PATTERNS = 2**19  # of gaps, for all the prefixes that start at one position
 UNSHARED = Shares(np.zeros(0), np.zeros(0))
 
 
@@ -85,15 +87,7 @@ class Lister:
 
     def source(self, items: Any) -> Source:
         """These items, ready to be listed. It takes no more than linear time."""
-        return Source(self, items, items.translation(self.known), self.factors(items))
-
-    def factors(self, items: Sequences) -> np.ndarray | None:
-        """A row of the tokens' factors where they are matched, and one where they are skipped."""
-        return np.full((2, len(items.tokens)), [[1.0], [self.decay]]) if self.max_gaps == UNBOUNDED else None
-
-    def fits_floats(self, items: Sequences) -> bool:
-        """Whether floats can hold the products and sums of the factors in these items."""
-        return True
+        return Source(self, items)
 
     def patterns(self, longest: int) -> tuple[np.ndarray, np.ndarray]:
         """For each pattern, which of so many positions it leaves open, and the factor of its features."""
@@ -143,11 +137,18 @@ class WindowLister(Lister):
 
 
 class Source:
-    """A collection as one lister reads it. `translation` and `factors` are by the items' codes."""
+    """A collection as one lister reads it.
 
-    def __init__(self, lister: Lister, items: Sequences, translation: np.ndarray, factors: np.ndarray | None) -> None:
-        if factors is not None and not (lister.max_gaps == UNBOUNDED and lister.fits_floats(items)):
-            factors = pack(Wide.of(factors))
+    Args:
+        factors: by the items' codes, a row of their factors where they are matched, and one where they are skipped.
+            They are packed wide numbers. UNBOUNDED gaps need them, and are quicker with floats where those are enough.
+        codes: by the items' codes, the lister's, if they do not follow from the tokens.
+    """
+
+    def __init__(
+        self, lister: Lister, items: Sequences, factors: np.ndarray | None = None, codes: np.ndarray | None = None
+    ) -> None:
+        translation = items.translation(lister.known) if codes is None else codes
         self.items, self.digits, self.factors = items, translation + np.int32(1), factors
         self.rules = rules = lister.rules(items.longest)
         with np.errstate(over="ignore"):  # by depth, how many features there can be, and whether a prefix takes a node
@@ -163,13 +164,13 @@ class Source:
         # A batch also holds a copy of its items. This is the memory of both, counted in nodes.
         self.loads = self.nodes + items.sizes * (rules.strands / 4 if factors is None else 1)
         self.largest = float(self.loads.max(initial=1))
-        self.few_patterns = rules.max_gaps <= 0 or bool((work <= MOST_STEPS * items.sizes).all())
+        self.few_patterns = rules.max_gaps <= 0 or _has_few_patterns(rules, items.longest)
         self.fits = self.few_patterns and self.largest <= MOST_NODES
 
     def check_patterns(self) -> None:
         if not self.few_patterns:
             raise MemoryError(
-                f"an item of {self.items.longest:,} symbols has more than {MOST_STEPS:,} patterns to list at each "
+                f"an item of {self.items.longest:,} symbols has more than {MOST_PATTERNS:,} patterns to list at each "
                 f"position; use fewer lengths or a smaller max_gaps"
             )
 
@@ -214,6 +215,12 @@ class Source:
             list_patterns(batch, rules, vocabulary.table, stack, hits, entries, shares, control)
         count = entries.offsets[-1]
         return SparseRows(entries.offsets, entries.nodes[:count], entries.values[:count], len(vocabulary))
+
+
+def _has_few_patterns(rules: Rules, longest: int) -> bool:
+    """A prefix of n symbols has C(n − 1 + g, g) patterns, where g gaps still leave room for a whole feature."""
+    gaps = ((n, min(rules.max_gaps, longest - max(n, rules.shortest))) for n in range(1, len(rules.roots) + 1))
+    return all(total <= MOST_PATTERNS for total in accumulate(math.comb(n - 1 + g, g) for n, g in gaps))
 
 
 @jit(_nrt=False)

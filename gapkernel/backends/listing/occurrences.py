@@ -27,7 +27,7 @@ from gapkernel.backends.control import stopped
 from gapkernel.backends.growth import ONCE, SUMMED
 from gapkernel.backends.listing.vocabulary import NUMBER, START, node_of
 from gapkernel.jit import jit
-from gapkernel.numerics.compiled import plus, settled, times
+from gapkernel.numerics.compiled import kahan, plus, settled, times
 
 LEAST_POWER, MOST_POWER = -1075, 1024  # of two: the first underflows, and the second overflows
 POWERS = np.concatenate([[0.0], np.ldexp(1.0, np.arange(LEAST_POWER + 1, MOST_POWER)), [np.inf]])
@@ -182,10 +182,8 @@ def _count(hits, width, repeats, table, entries, first, count):  # type: ignore[
         if not node:
             continue
         entry, count = _entry(node, entries, first, count)
-        if repeats == SUMMED:  # Kahan's sum, since a feature may occur millions of times
-            value, before = value + entries.errors[entry], values[entry]
-            values[entry] = before + value
-            entries.errors[entry] = value - (values[entry] - before)
+        if repeats == SUMMED:
+            values[entry], entries.errors[entry] = kahan(values[entry], entries.errors[entry], value)
             continue
         entries.counts[entry] += 1
         if entries.counts[entry] > 1:  # a repeat is left out, or is the string's node marked with the count

@@ -17,16 +17,16 @@ from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.cuda.choices import gpu_engine
 from gapkernel.engines.subsequence.dense import DenseFeatures
 from gapkernel.engines.subsequence.dp import NormsByFeatures, SubsequenceEngine
-from gapkernel.engines.subsequence.gaps import gaps_engine
+from gapkernel.engines.subsequence.gaps import GapsRecurrence
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.engines.subsequence.sparse import sparse_engine
+from gapkernel.engines.subsequence.sparse import SharedSubsequences
 
 LEAST_MEMORY = 2**22  # below this, panels are too small to be quick
 
 
 def subsequence_engine(recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> Engine:
     if recurrence.max_gaps is not None:
-        return gaps_engine(recurrence, rows, columns, options)
+        return _with_bounded_gaps(GapsRecurrence(recurrence, rows, columns, options))
     direct = SubsequenceEngine(recurrence, rows, columns, options)
     if _has_features(direct) and not recurrence.weighted:
         for items in (rows,) if direct.symmetric else (rows, columns):
@@ -43,6 +43,15 @@ def subsequence_engine(recurrence: Recurrence, rows: Sequences, columns: Sequenc
     if options.device == "cpu" or to_beat <= 0 or recurrence.weighted:  # no GPU engine reads token weights
         return best
     return gpu_engine(engines, to_beat) or best
+
+
+def _with_bounded_gaps(direct: GapsRecurrence) -> Engine:
+    if features_may_gain(direct) and (shared := SharedSubsequences(direct)).fits:
+        return quickest([direct, shared])
+    if direct.options.engine == "features" and direct.pairs:
+        gaps = direct.recurrence.max_gaps
+        raise no_features_engine(f"these items have too many subsequences with up to {gaps:,} gaps")
+    return direct
 
 
 def _norms_by_features(direct: SubsequenceEngine, items: Sequences, to_beat: float) -> NormsByFeatures | None:
@@ -74,5 +83,5 @@ def _has_features(direct: SubsequenceEngine) -> bool:
 def _by_features(direct: SubsequenceEngine) -> Iterator[Engine]:
     if not direct.recurrence.weighted and DenseFeatures.holds(direct):
         yield DenseFeatures(direct)
-    if sparse := sparse_engine(direct):
-        yield sparse
+    if (shared := SharedSubsequences(direct)).fits:
+        yield shared

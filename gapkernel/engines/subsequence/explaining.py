@@ -1,19 +1,29 @@
-"""Explaining `Subsequence`."""
+"""Explaining `Subsequence`: by its recurrence and a search, or with `max_gaps` by listing its features."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from gapkernel.backends.listing.lister import BATCH_NODES, Source
+from gapkernel.backends.listing.occurrences import Shares
+from gapkernel.backends.listing.sparse_map import largest_rows
 from gapkernel.core.kernel import Attribution, Contributions, Term
+from gapkernel.core.options import Options
+from gapkernel.core.threads import batches
+from gapkernel.core.tile import Band, new_control
 from gapkernel.encoding.sequences import ABSENT
-from gapkernel.engines.subsequence import gaps as bounded_gaps
 from gapkernel.engines.subsequence.attribution import Positions, Symbols
 from gapkernel.engines.subsequence.best_features import Matched, best_subsequences
+from gapkernel.engines.subsequence.gaps import GapsRecurrence
+from gapkernel.engines.subsequence.sparse import SubsequenceLister
+from gapkernel.numerics.wide import Wide
+
+_FIRST = np.zeros(1, np.int64)  # the indices of a collection's only item
 
 
 def attribution(term: Term) -> Attribution:
     if term.kernel.max_gaps is not None:
-        return bounded_gaps.attribution(term)
+        return _SharedFeatures(term).attribution()
     row, columns, recurrence = term.row, term.columns, term.kernel._recurrence
     positions = Positions(recurrence, min(row.longest, columns.longest))
     (s_weights, s_gaps), (t_weights, t_gaps) = (recurrence.token_weights(side.tokens) for side in (row, columns))
@@ -41,7 +51,7 @@ def attribution(term: Term) -> Attribution:
 def contributions_of(term: Term, top: int) -> Contributions:
     """With soft matches a feature is a subsequence of s, and contributes all its matches in t."""
     if term.kernel.max_gaps is not None:
-        return bounded_gaps.contributions_of(term, top)
+        return _SharedFeatures(term).contributions(top)
     row, column, similarity = term.row, term.columns, term.kernel._recurrence.similarity
     if similarity is None:
         symbols = column.translation(row)
@@ -54,3 +64,39 @@ def contributions_of(term: Term, top: int) -> Contributions:
         matched = Matched(codes, symbols, table[codes, symbols])
     found = best_subsequences(term.kernel._recurrence, row, column, matched, top)
     return [(tuple(row.tokens[c] for c in codes), float((raw * term.scales[0]).floats())) for codes, raw in found]
+
+
+class _SharedFeatures:
+    """For each feature of the term's row: its value there, and the sum of its scaled values in the columns."""
+
+    def __init__(self, term: Term) -> None:
+        recurrence, control = term.kernel._recurrence, new_control()
+        self.lister = SubsequenceLister(recurrence, term.row.tokens)
+        self.row, self.columns = self.lister.source(term.row), self.lister.source(term.columns)
+        self.row.check_patterns()
+        self.columns.check_patterns()
+        self.vocabulary = self.row.vocabulary_for(_FIRST)
+        square = GapsRecurrence(recurrence, term.row, term.row, Options()).self_values(term.row, Band(_FIRST), control)
+        # Moving the row's norm to the columns keeps both sides in range.
+        self.scale, self.their_scales = square.sqrt().inverse(), term.scales * square.sqrt()
+        own = self.row.rows(_FIRST, self.scale, self.vocabulary, control)
+        self.own, self.theirs = np.bincount(own.features, own.values, own.width), np.zeros(own.width)
+        self.vocabulary.grows, weighted = False, np.flatnonzero(self.their_scales.mantissa)
+        for run in batches(self.columns.loads[weighted], max(BATCH_NODES, own.width)):
+            rows = self.columns.rows(weighted[run], self.their_scales[weighted[run]], self.vocabulary, control)
+            self.theirs += np.bincount(rows.features, rows.values, own.width)
+
+    def contributions(self, top: int) -> Contributions:
+        totals = self.own * self.theirs
+        nodes = largest_rows(totals[:, None], top)
+        return list(zip(self.lister.names(self.vocabulary, nodes), totals[nodes].tolist(), strict=True))
+
+    def attribution(self) -> Attribution:
+        right = self._spread(self.columns, self.their_scales, self.own) if len(self.their_scales) == 1 else np.zeros(0)
+        return self._spread(self.row, self.scale, self.theirs), right
+
+    def _spread(self, item: Source, scale: Wide, weights: np.ndarray) -> np.ndarray:
+        """Each occurrence in `item` times its feature's weight, divided equally among its matched positions."""
+        shares = Shares(weights.astype(np.float64), np.zeros(item.items.total))
+        item.rows(_FIRST, scale, self.vocabulary, new_control(), shares)
+        return shares.totals

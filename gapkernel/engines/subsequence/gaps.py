@@ -23,35 +23,20 @@ import numpy as np
 from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Source
-from gapkernel.backends.listing.occurrences import Shares
-from gapkernel.backends.listing.sparse_map import MOST_BYTES, largest_rows
-from gapkernel.backends.planner import features_may_gain, no_features_engine, quickest
+from gapkernel.backends.listing.sparse_map import MOST_BYTES
 from gapkernel.backends.shared_features import match_chances
 from gapkernel.core.engine import Engine, Hints
-from gapkernel.core.kernel import Attribution, Contributions, Term
 from gapkernel.core.options import Options
 from gapkernel.core.threads import batches
-from gapkernel.core.tile import DONE, STOP, Band, Tile, new_control
+from gapkernel.core.tile import DONE, STOP, Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.engines.subsequence.sparse import RANGE_BITS, SubsequenceLister, fits_floats, sparse_engine
+from gapkernel.engines.subsequence.sparse import SubsequenceLister
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import ZERO, pack, plus, settled, times, unpack
 from gapkernel.numerics.wide import Wide
 
-_FIRST = np.zeros(1, np.int64)  # the indices of a collection's only item
-
-
-def gaps_engine(recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> Engine:
-    """The engine for a recurrence with `max_gaps`."""
-    direct = GapsRecurrence(recurrence, rows, columns, options)
-    if not features_may_gain(direct):
-        return direct
-    if sparse := sparse_engine(direct):
-        return quickest([direct, sparse])
-    if options.engine == "features":
-        raise no_features_engine(f"these items have too many subsequences with up to {recurrence.max_gaps:,} gaps")
-    return direct
+LEAST_SQUARE = 2.0**-900  # beside a sum of squares this large, those that underflow are negligible
 
 
 class Side(NamedTuple):
@@ -102,15 +87,21 @@ class GapsRecurrence(Engine):
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         if not (source := self._listed[items]):
             return self._compare(items, items, band.indices, band.indices, control)
+        # The squares are summed as plain floats, in units of the shortest length's weight.
         unit, sums = unpack(source.rules.roots[source.rules.shortest - 1]), np.zeros(len(band))
         for run in batches(source.loads[band.indices], self._batch_nodes):
             some = band.indices[run]
             rows = source.rows(some, Wide.ones(len(some)) / unit, source.vocabulary_for(some), control)
             if control[STOP]:
-                break
-            filled, squares = np.diff(rows.offsets) > 0, np.square(rows.values, out=rows.values)
-            sums[run][filled] = np.add.reduceat(squares, rows.offsets[:-1][filled])
-        return Wide.of(sums) * unit * unit
+                return Wide.ones(len(band))
+            with np.errstate(over="ignore", under="ignore"):
+                filled, squares = np.diff(rows.offsets) > 0, np.square(rows.values, out=rows.values)
+                sums[run][filled] = np.add.reduceat(squares, rows.offsets[:-1][filled])
+            sums[run][filled & ~(sums[run] > LEAST_SQUARE)] = np.inf
+        values, unfit = pack(Wide.of(np.nan_to_num(sums)) * unit * unit), np.isinf(sums)
+        if unfit.any():  # only extreme weights put a sum out of the range of floats
+            values[unfit] = pack(self._compare(items, items, band.indices[unfit], band.indices[unfit], control))
+        return unpack(values)
 
     def pair_values(self, i: np.ndarray, j: np.ndarray, control: np.ndarray) -> Wide:
         return self._compare(self.rows, self.columns, i, j, control)
@@ -125,11 +116,8 @@ class GapsRecurrence(Engine):
         if self.options.engine == "dp" or seconds < COSTS.tile or not self.recurrence.top(items.longest):
             return None
         source = SubsequenceLister(self.recurrence, items.tokens).source(items)
-        roots = unpack(source.rules.roots[source.rules.roots.real != 0])
-        # The squares are summed as plain floats, in units of the shortest length's weight.
-        in_range = fits_floats(self.recurrence, items) and roots.exponent.max() - roots.exponent[0] < RANGE_BITS / 2
         room = (self.options.max_memory or MOST_BYTES) / 6 / LISTING_BYTES
-        fits = in_range and source.fits and source.largest <= room
+        fits = source.fits and source.largest <= room
         return source if fits and source.seconds < seconds + COSTS.call else None
 
     def _recurrence_self_seconds(self, items: Sequences) -> float:
@@ -195,45 +183,3 @@ def _from_start(s, t, left, right, coefficients, ending, above, control):  # typ
                     ending[g, h] = settled(times(left.matches[s[n + 1 + g]], above[h]))
                     level = plus(level, ending[g, h])
     return total
-
-
-def attribution(term: Term) -> Attribution:
-    shared = _SharedFeatures(term)
-    left = shared.spread(shared.row, shared.scale, shared.theirs)
-    if len(term.columns) != 1:
-        return left, np.zeros(0)
-    return left, shared.spread(shared.columns, shared.their_scales, shared.own)
-
-
-def contributions_of(term: Term, top: int) -> Contributions:
-    shared = _SharedFeatures(term)
-    totals = shared.own * shared.theirs
-    nodes = largest_rows(totals[:, None], top)
-    return list(zip(shared.lister.names(shared.vocabulary, nodes), totals[nodes].tolist(), strict=True))
-
-
-class _SharedFeatures:
-    """For each feature of the term's row: its value there, and the sum of its scaled values in the columns."""
-
-    def __init__(self, term: Term) -> None:
-        recurrence, control = term.kernel._recurrence, new_control()
-        self.lister = SubsequenceLister(recurrence, term.row.tokens)
-        self.row, self.columns = self.lister.source(term.row), self.lister.source(term.columns)
-        self.row.check_patterns()
-        self.columns.check_patterns()
-        self.vocabulary = self.row.vocabulary_for(_FIRST)
-        square = GapsRecurrence(recurrence, term.row, term.row, Options()).self_values(term.row, Band(_FIRST), control)
-        # Moving the row's norm to the columns keeps both sides in range.
-        self.scale, self.their_scales = square.sqrt().inverse(), term.scales * square.sqrt()
-        own = self.row.rows(_FIRST, self.scale, self.vocabulary, control)
-        self.own, self.theirs = np.bincount(own.features, own.values, own.width), np.zeros(own.width)
-        self.vocabulary.grows, weighted = False, np.flatnonzero(self.their_scales.mantissa)
-        for run in batches(self.columns.loads[weighted], max(BATCH_NODES, own.width)):
-            rows = self.columns.rows(weighted[run], self.their_scales[weighted[run]], self.vocabulary, control)
-            self.theirs += np.bincount(rows.features, rows.values, own.width)
-
-    def spread(self, item: Source, scale: Wide, weights: np.ndarray) -> np.ndarray:
-        """Each occurrence in `item` times its feature's weight, divided equally among its matched positions."""
-        shares = Shares(weights.astype(np.float64), np.zeros(item.items.total))
-        item.rows(_FIRST, scale, self.vocabulary, new_control(), shares)
-        return shares.totals

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from gapkernel.backends.growth import SUMMED, UNBOUNDED, Features, LengthWeights, Side
-from gapkernel.backends.listing.lister import Lister
+from gapkernel.backends.listing.lister import Lister, Source
 from gapkernel.backends.shared_features import SharedFeatures
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence
-from gapkernel.numerics.wide import ldexp
+from gapkernel.numerics.compiled import pack
+from gapkernel.numerics.wide import Wide, ldexp
 
 RANGE_BITS = 300  # plain floats serve where the features' weights and amounts each lie within 2 to the ± this
 
@@ -29,12 +30,12 @@ class SubsequenceLister(Lister):
         super().__init__(tokens, recurrence.lengths, recurrence.match_decay, max_gaps=gaps, decay=decay)
         self.recurrence = recurrence
 
-    def factors(self, items: Sequences) -> np.ndarray | None:
-        recurrence = self.recurrence
-        return np.array(recurrence.token_weights(items.tokens)) if recurrence.weighted else super().factors(items)
-
-    def fits_floats(self, items: Sequences) -> bool:
-        return fits_floats(self.recurrence, items)
+    def source(self, items: Sequences) -> Source:
+        if self.max_gaps != UNBOUNDED and not self.recurrence.weighted:
+            return Source(self, items)
+        factors = np.array(self.recurrence.token_weights(items.tokens))
+        plain = self.max_gaps == UNBOUNDED and _fits_floats(self.recurrence, items)
+        return Source(self, items, factors if plain else pack(Wide.of(factors)))
 
 
 class SharedSubsequences(SharedFeatures):
@@ -54,7 +55,7 @@ class SharedSubsequences(SharedFeatures):
         counted = gaps == 0 and matches is None
         features = Features(Features.contiguous(term), SUMMED, None if counted else gaps, recurrence.decay, matches)
         super().__init__(direct, features)
-        self.in_range = rise <= RANGE_BITS and all(fits_floats(recurrence, side) for side in self.sides)
+        self.in_range = rise <= RANGE_BITS and all(_fits_floats(recurrence, side) for side in self.sides)
 
     def side(self, items: Sequences) -> Side:
         if self.recurrence.gap_weights is None:
@@ -62,12 +63,7 @@ class SharedSubsequences(SharedFeatures):
         return super().side(items)._replace(gap_factors=self.recurrence.token_weights(items.tokens)[1][items.codes])
 
 
-def sparse_engine(direct: Any) -> SharedSubsequences | None:
-    """The engine of shared subsequences, unless they are too many."""
-    return engine if (engine := SharedSubsequences(direct)).fits else None
-
-
-def fits_floats(recurrence: Recurrence, items: Sequences) -> bool:
+def _fits_floats(recurrence: Recurrence, items: Sequences) -> bool:
     """Whether no feature's value can overflow, and only negligible ones can underflow."""
     top, longest, skipped = recurrence.top(items.longest), max(items.longest, 1), recurrence.max_gaps
     choices = top if skipped is None else min(top, skipped + 1)  # of a position, which together fix an occurrence

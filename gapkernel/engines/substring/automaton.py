@@ -18,6 +18,7 @@ from gapkernel.backends.control import stopped
 from gapkernel.backends.growth import ONCE, SUMMED, between, with_itself
 from gapkernel.core.tile import DONE
 from gapkernel.jit import jit
+from gapkernel.numerics.compiled import kahan
 
 STATE = np.dtype(
     [
@@ -183,15 +184,14 @@ def sum_with_self(items, sums, repeats, room, control, out):  # type: ignore[no-
     """out[i] gets the value of a selection's item i with itself."""
     for i, item in enumerate(items.indices):
         size, _ = build(items.codes[items.offsets[item] : items.offsets[item + 1]], room, control)
-        part = 0.0  # summed apart, so that rounding does not grow with the length
+        total = error = 0.0
         for number in range(1, size):
+            if number & POLL == 0 and stopped(control):
+                return
             state, link = room.states[number], room.states[room.states[number].link]
-            part += with_itself(float(state.count), repeats) * between(sums, link.length, state.length)
-            if number & POLL == 0:
-                out[i], part = out[i] + part, 0.0
-                if stopped(control):
-                    return
-        out[i] += part
+            value = with_itself(float(state.count), repeats) * between(sums, link.length, state.length)
+            total, error = kahan(total, error, value)
+        out[i] = total
         control[DONE] = (i + 1) / len(out)
 
 
@@ -211,13 +211,11 @@ def sum_matches(queries, targets, meeting, sums, shortest, repeats, room, reader
             _tabulate(states, edges, order, moves)
         for j in range(i + 1 if meeting == LOWER_TRIANGLE else out.shape[1]):
             target = targets.indices[i * max(meeting, 0) + j]
-            start, part = targets.offsets[target], 0.0
+            start, total, error = targets.offsets[target], 0.0, 0.0
             state = length = listed = longest = np.int64(0)
             for at in range(targets.offsets[target + 1] - start):
-                if at & POLL == 0:
-                    if stopped(control):
-                        return
-                    out[i, j], part = out[i, j] + part, 0.0
+                if at & POLL == 0 and stopped(control):
+                    return
                 # Move to the longest substring of the query that ends here in the target.
                 symbol = np.int64(targets.codes[np.uint64(start + at)])
                 if tabled:
@@ -229,12 +227,13 @@ def sum_matches(queries, targets, meeting, sums, shortest, repeats, room, reader
                     continue
                 if repeats == SUMMED:
                     link, count = np.uint64(states[np.uint64(state)].link), states[np.uint64(state)].count
-                    part += suffixes[link] + count * between(sums, states[link].length, length)
+                    value = suffixes[link] + count * between(sums, states[link].length, length)
+                    total, error = kahan(total, error, value)
                 else:
                     listed, longest = _push(heads, matches, listed, state, length), max(longest, length)
             if repeats != SUMMED:
-                part = _smaller_counts(states, sums, reader, listed, longest, shortest, repeats, j + 1, control)
-            out[i, j] += part
+                total = _smaller_counts(states, sums, reader, listed, longest, shortest, repeats, j + 1, control)
+            out[i, j] = total
             control[DONE] = (i + (j + 1) / out.shape[1]) / len(out)
 
 
@@ -257,22 +256,21 @@ def _smaller_counts(states, sums, reader, listed, longest, shortest, repeats, ma
     entry that stands for `seen` occurrences. That entry holds ~state, which is negative, to tell it from a single
     match. The lists are left empty. With ONCE, the count in the query is taken to be 1.
     """
-    total, part, visits, heads, matches = 0.0, 0.0, 0, reader.heads, reader.matches
+    total, error, visits, heads, matches = 0.0, 0.0, 0, reader.heads, reader.matches
     for length in range(longest, shortest - 1, -1):
         match, heads[length] = heads[length], NONE
         while match != NONE:
             visits += 1
-            if visits & POLL == 0:
-                total, part = total + part, 0.0
-                if stopped(control):
-                    return total
+            if visits & POLL == 0 and stopped(control):
+                return total
             entry, match = matches[np.uint32(match)].state, matches[np.uint32(match)].follower
             child = states[np.uint32(max(~entry, 0))]
             state, times = (child.link, child.seen) if entry < 0 else (entry, np.int32(1))
             own = states[np.uint32(state)]
             before, below = own.seen * (own.mark == mark), np.int64(states[np.uint32(own.link)].length)
-            part += max(min(times, (1 if repeats == ONCE else own.count) - before), 0) * between(sums, below, length)
+            paired = max(min(times, (1 if repeats == ONCE else own.count) - before), 0)
+            total, error = kahan(total, error, paired * between(sums, below, length))
             own.mark, own.seen = mark, before + times
             if before == 0 and below >= shortest:
                 listed = _push(heads, matches, listed, ~np.int64(state), below)
-    return total + part
+    return total

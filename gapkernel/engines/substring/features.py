@@ -24,8 +24,9 @@ from gapkernel.core.threads import batches, run_each
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.substring.automaton import AUTOMATON_BYTES, POLL, ROOT, Automaton, advance, build
-from gapkernel.engines.substring.spectrum import Spectrum
+from gapkernel.engines.substring.engines import Spectrum
 from gapkernel.jit import jit
+from gapkernel.numerics.compiled import kahan
 from gapkernel.numerics.wide import Wide
 
 if TYPE_CHECKING:
@@ -120,8 +121,8 @@ class CorpusWeights(FeatureWeights):
         codes = items.translated(known).codes
 
         def read(run: slice, control: np.ndarray) -> None:
-            offsets, parts = items.offsets[run.start : run.stop + 1], np.zeros(out.shape[1])
-            _read(codes, offsets, automaton, term.sums, self.weights, self.suffixes, parts, control, out[run])
+            offsets, errors = items.offsets[run.start : run.stop + 1], np.zeros(out.shape[1])
+            _read(codes, offsets, automaton, term.sums, self.weights, self.suffixes, errors, control, out[run])
 
         seconds = SLOWNESS * items.total * COSTS.automaton_read
         run_each(read, batches(items.sizes + 1, BATCH_SYMBOLS), threads=options.threads, seconds=seconds)
@@ -164,14 +165,11 @@ def _fold(automaton, sums, owners, V, weights, suffixes, control):  # type: igno
             return
         link, end = states[state].link, states[state].end
         for output in range(V.shape[1]):
-            # `suffixes` first holds the rounding errors, since a link may have millions of states.
-            total = weights[state, output] + suffixes[state, output]
             if states[state].length == end:  # the state of a prefix of the text, where one occurrence ends
-                total += V[owners[end - 1], output]
-            before = weights[link, output]
-            weights[state, output], weights[link, output] = total, before + total
-            added = weights[link, output] - before
-            suffixes[link, output] += (before - (weights[link, output] - added)) + (total - added)
+                weights[state, output] += V[owners[end - 1], output]
+            # `suffixes` first holds the rounding errors, since a link may have millions of states.
+            total, error = weights[link, output], suffixes[link, output]
+            weights[link, output], suffixes[link, output] = kahan(total, error, weights[state, output])
     for output in range(V.shape[1]):
         weights[ROOT, output] = suffixes[ROOT, output] = 0.0
     for place, state in enumerate(order[::-1]):
@@ -184,23 +182,22 @@ def _fold(automaton, sums, owners, V, weights, suffixes, control):  # type: igno
 
 
 @jit(_nrt=False)
-def _read(codes, offsets, automaton, sums, weights, suffixes, parts, control, out):  # type: ignore[no-untyped-def]
+def _read(codes, offsets, automaton, sums, weights, suffixes, errors, control, out):  # type: ignore[no-untyped-def]
     """Add to out[i] the weights of all the substrings of item i: at each position, the suffixes of its longest match.
 
-    `parts` is zeros, in which a stretch of the item is summed apart, so that rounding does not grow with its length.
+    `errors` has room for the rounding error of each output's sum.
     """
     states, edges, _ = automaton
     for i in range(len(out)):
         state = length = np.int64(ROOT)
-        for first in range(offsets[i], offsets[i + 1], POLL):
-            if stopped(control):
+        errors[:] = 0.0
+        for at in range(offsets[i], offsets[i + 1]):
+            if at & POLL == 0 and stopped(control):
                 return
-            for at in range(first, min(first + POLL, offsets[i + 1])):
-                state, length = advance(states, edges, state, length, np.int64(codes[at]))
-                if length:
-                    link = states[state].link
-                    own = between(sums, states[link].length, length)
-                    for output in range(len(parts)):
-                        parts[output] += suffixes[link, output] + own * weights[state, output]
-            for output in range(len(parts)):
-                out[i, output], parts[output] = out[i, output] + parts[output], 0.0
+            state, length = advance(states, edges, state, length, np.int64(codes[at]))
+            if length:
+                link = states[state].link
+                own = between(sums, states[link].length, length)
+                for output in range(len(errors)):
+                    value = suffixes[link, output] + own * weights[state, output]
+                    out[i, output], errors[output] = kahan(out[i, output], errors[output], value)

@@ -24,6 +24,8 @@ from gapkernel.core.options import Options
 from gapkernel.encoding.forest import Forest, Subtrees
 from gapkernel.encoding.trees import show_label
 from gapkernel.engines.trees.recurrence import TreeRecurrence
+from gapkernel.numerics.compiled import pack
+from gapkernel.numerics.wide import Wide
 
 Entry = tuple[Any, ...]  # (label, child, ...), where a child is the number of an earlier entry
 Weighted = dict[int, Decimal]  # by fragment
@@ -131,8 +133,8 @@ class SubtreeLister(Lister):
         inner = trees.subtrees.inner_nodes
         with np.errstate(under="ignore"):  # a subtree that underflows holds a smaller one, which far outweighs it
             weights = self.recurrence.decay ** (inner.clip(1) / 2) * ((inner > 0) | self.recurrence.leaves)
-        translation = trees.subtrees.codes_in(self.subtrees, "subtree")
-        return Source(self, trees.nodes, translation, np.stack([weights, weights]))
+        codes = trees.subtrees.codes_in(self.subtrees, "subtree")
+        return Source(self, trees.nodes, pack(Wide.of([weights, weights])), codes)
 
     def names(self, vocabulary: Vocabulary, nodes: np.ndarray) -> list[Any]:
         """The subtrees in brackets."""

@@ -124,6 +124,24 @@ def test_long_items_take_linear_time():
     assert found == pytest.approx(feature**2, rel=1e-13)
 
 
+@pytest.mark.parametrize(("weight", "listed"), [(1e-15, True), (1e-20, False), (1e20, False)])
+def test_only_norms_that_fit_no_float_take_the_recurrence(seams, weight, listed):
+    """It is quadratic, so weights that are merely extreme must not send a long item there."""
+    kernel, X = S(8, max_gaps=1, match_weights={"a": weight}), ["ab" * 300, "a" * 600, "b"]
+    expected, compared = kernel.gram(X, engine="dp"), seams.spy("GapsRecurrence._compare")
+    kernel.prepare(X)
+    assert (not compared) == listed
+    np.testing.assert_allclose(kernel.gram(X), expected, atol=1e-12)
+
+
+def test_the_limit_of_patterns_is_for_an_item_s_first_position():
+    """With so many gaps, the last positions start far fewer."""
+    kernel = S(3, max_gaps=2000, normalize=False)
+    with pytest.raises(MemoryError, match="524,288 patterns"):
+        kernel.features(["a" * 1100])
+    assert kernel.features(["a" * 100])[1] == [("a", "a", "a")]
+
+
 def test_too_many_patterns_leave_the_recurrence():
     kernel, X = S("all", max_gaps=3), texts(2, 300, "abcdefghij")
     assert kernel.plan(X).engine == "dp"
