@@ -161,6 +161,3 @@ class Encoded(ABC):
     def band_memo(self, band: Band, key: Hashable, build: Callable[[], T]) -> T:
         """`memo` for what is derived from a band. Nothing is kept for a band without a key, as those are endless."""
         return build() if band.key is None else self.memo((band.key, key), build)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "memo"}

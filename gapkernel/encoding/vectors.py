@@ -89,8 +89,8 @@ class Vectors(Encoded):
     def __getstate__(self) -> dict[str, Any]:
         """A selection is pickled without the rows that it leaves out."""
         if len(self) == self.matrix.shape[0]:
-            return super().__getstate__()
-        return super().__getstate__() | {"matrix": self.matrix[self.places], "places": np.arange(len(self))}
+            return vars(self)
+        return vars(self) | {"matrix": self.matrix[self.places], "places": np.arange(len(self))}
 
     def check_comparable(self, other: Vectors) -> None:
         if len(self) and len(other) and self.width != other.width:

@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from gapkernel.encoding.collection import take_items
 from gapkernel.kernels.base import Collection, Kernel
 from gapkernel.kernels.value import check_whole
 from gapkernel.sklearn.estimator import KernelEstimator, check_kernel, training_items
@@ -90,7 +91,7 @@ class Nystroem(KernelTransformer):
             message = f"n_components is {wanted}, but there are {len(training)} items; all of them are landmarks"
             warnings.warn(message, stacklevel=2)
         self.component_indices_ = check_random_state(self.random_state).permutation(len(training))[:wanted].copy()
-        self.components_ = self.kernel.prepare(training._take(self.component_indices_))
+        self.components_ = self.kernel.prepare(take_items(training.items, self.component_indices_))
         self.projection_ = _whitening(self.kernel.gram(self.components_))
         self._n_features_out = len(self.components_)
         return self

@@ -35,8 +35,7 @@ def test_theta_holds_the_logarithms_of_what_is_free(kernel, values):
     np.testing.assert_allclose(kernel.clone_with_theta(kernel.theta - 0.1).theta, kernel.theta - 0.1)
 
 
-# The sum of kernels has a fixed path too, and each set of paths is compiled apart.
-@pytest.mark.parametrize("kernel", [kernel for kernel, _ in CASES[:2] + CASES[3:]])
+@pytest.mark.parametrize("kernel", [kernel for kernel, _ in CASES])
 def test_the_gradient_matches_finite_differences(kernel):
     gram, gradient = kernel(WORDS, eval_gradient=True)
     np.testing.assert_allclose(gram, kernel(WORDS), atol=1e-11)

@@ -130,3 +130,10 @@ def test_sketch_needs_no_fit():
 def test_bad_parameters_stop_a_fit(transformer):
     with pytest.raises(ValueError, match="at least"):
         transformer.fit(WORDS)
+
+
+def test_landmarks_are_a_copy_of_the_training_items():
+    items = [list("cat"), list("car")]
+    fitted = Nystroem(gk.Substring(2), n_components=2).fit(items)
+    items[0][:] = "dog"
+    assert sorted(fitted.components_) == [list("car"), list("cat")]

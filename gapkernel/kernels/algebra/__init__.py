@@ -181,9 +181,6 @@ class Binary(Operation):
     k2: Kernel
     symbol: ClassVar[str]
 
-    def _key(self) -> tuple[Any, ...]:
-        return type(self), self.k1._key(), self.k2._key()
-
     def _expression(self) -> str:
         left = self.k1._expression() if isinstance(self, Sum) or isinstance(self.k1, Product) else _operand(self.k1)
         right = self.k2._expression() if isinstance(self, Sum) and not isinstance(self.k2, Sum) else _operand(self.k2)
@@ -324,17 +321,10 @@ class On(Transparent):
 
 
 def leaves(kernel: Kernel, within_fields: bool = True) -> list[Kernel]:
-    """The distinct kernels inside `kernel` that read the items. Without `within_fields`, a `.on(key)` is one."""
-    found, waiting, seen = [], [kernel], set()
-    while waiting:
-        if id(part := waiting.pop()) not in seen and not isinstance(part, Constant):
-            seen.add(id(part))
-            operands = getattr(part, "_operands", ())
-            if operands and (within_fields or not isinstance(part, On)):
-                waiting += reversed(operands)
-            else:
-                found.append(part)
-    return found
+    """The kernels inside `kernel` that read the items. Without `within_fields`, a `.on(key)` is one."""
+    if isinstance(kernel, Operation) and (within_fields or not isinstance(kernel, On)):
+        return [leaf for _, operand in kernel._chain() for leaf in leaves(operand, within_fields)]
+    return [] if kernel._is_constant else [kernel]
 
 
 def _operand(kernel: Kernel, *also_bracketed: type) -> str:
