@@ -12,13 +12,15 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import intrinsic
 
 from gapkernel.advice import advice
+from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import aligned_empty
+from gapkernel.backends.simd.emitter import aligned_empty, prefetch
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.kernel import KernelLike
@@ -26,20 +28,16 @@ from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.collection import Encoded
+from gapkernel.jit import jit
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import ListedPairs
-from gapkernel.search.hamming import (
-    BITS,
-    PLACE,
-    PLACE_BITS,
-    WORDS,
-    Buckets,
-    append_closer,
-    bucket_keys,
-    close_in_buckets,
-    distances,
-)
 
+WORDS = 8  # of 64 bits in a signature, which then fills a cache line
+BITS = 64 * WORDS
+# A key sorts by a distance or a hash, in its high bits, and then by a signature's place, in its low ones.
+PLACE_BITS, PLACE = 32, 2**32 - 1
+AHEAD = 16  # how many items ahead a signature is fetched, since the buckets visit them in no order
+SPREAD = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio: multiplying by it mixes low bits into high ones
 BATCH, ROTATED_AT_ONCE = 2**13, 2**10  # items
 ITEM_BYTES = 24 * BITS  # of an item of a batch, with its temporaries
 SKETCH_VARIANCE = 1.25  # the sketch's own error adds about a quarter to the variance of a distance
@@ -58,6 +56,13 @@ class Signatures(NamedTuple):
 
     words: np.ndarray  # uint64, by [item, word]
     items: np.ndarray  # their positions in the collection
+
+
+class Buckets(NamedTuple):
+    """Signatures sorted by a hash of their masked bits. Those with one hash are a bucket."""
+
+    words: np.ndarray
+    keys: np.ndarray  # ascending
 
 
 class Candidates:
@@ -178,7 +183,7 @@ def _blocks(
         if control[STOP]:
             return
         by_word = np.ascontiguousarray(columns.words[start : min(start + width, stop)].T)
-        distances(left, by_word, block := np.empty((len(left), by_word.shape[1]), np.int32))
+        _distances(left, by_word, block := np.empty((len(left), by_word.shape[1]), np.int32))
         yield start, block
 
 
@@ -201,7 +206,7 @@ def _closest(rows: Signatures, columns: Signatures, count: int, too_far: int, fi
     room = 2 * count + min(_block_width(len(some)), len(columns.items))
     lists, filled = np.full((len(some), room), too_far << PLACE_BITS), np.full(len(some), count)
     for start, block in _blocks(rows, columns, first, len(columns.items), control):
-        append_closer(block, start, lists[:, count - 1] >> PLACE_BITS, lists, filled)
+        _append_closer(block, start, lists[:, count - 1] >> PLACE_BITS, lists, filled)
         if filled.max() > 2 * count or start + block.shape[1] == len(columns.items):
             lists[:, : filled.max()].partition(count - 1)
             filled[:] = count
@@ -216,13 +221,13 @@ def _by_buckets(
     masks = masks[: number + 1]
 
     def bucketed(side: Signatures) -> Buckets:
-        bucket_keys(side.words, masks[-1], keys := np.empty(len(side.items), np.int64))
+        _bucket_keys(side.words, masks[-1], keys := np.empty(len(side.items), np.int64))
         keys.sort()
         return Buckets(side.words, keys)
 
     left = bucketed(rows)
     right, found = left if rows is columns else bucketed(columns), np.empty((len(rows.items), 2), np.int64)
-    while (count := close_in_buckets(left, right, rows is columns, masks, limit, control, found)) > len(found):
+    while (count := _close_in_buckets(left, right, rows is columns, masks, limit, control, found)) > len(found):
         found = np.empty((count, 2), np.int64)
     return rows.items[found[:count, 0]], columns.items[found[:count, 1]]
 
@@ -256,3 +261,96 @@ def _masks_needed(bits: int, threshold: float) -> int:
         while count <= MOST_MASKS and (likelihood * fails**count).sum() > MISSED * likelihood.sum():
             count = math.ceil(count * 1.1)
     return count
+
+
+@intrinsic
+def _bits_set(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@jit(_nrt=False, forceinline=True)
+def _distance(left: np.ndarray, i: int, right: np.ndarray, j: int) -> np.int64:
+    total = np.uint64(0)
+    for word in range(WORDS):
+        total += _bits_set(left[np.uint64(i), word] ^ right[np.uint64(j), word])
+    return np.int64(total)
+
+
+@jit(_nrt=False)
+def _distances(left: np.ndarray, by_word: np.ndarray, out: np.ndarray) -> None:
+    """out[i, j] is the distance of left[i] and by_word[:, j], a layout that lets the loop use vectors."""
+    for i in range(len(left)):
+        for j in range(by_word.shape[1]):
+            total = np.uint64(0)
+            for word in range(WORDS):
+                total += _bits_set(left[i, word] ^ by_word[word, j])
+            out[i, j] = np.int32(total)
+
+
+@jit(_nrt=False)
+def _append_closer(block: np.ndarray, start: int, bounds: np.ndarray, lists: np.ndarray, filled: np.ndarray) -> None:
+    """Append to lists[i] a key for each distance below bounds[i] in row i of a block whose first column is `start`."""
+    for i in range(len(block)):
+        bound = bounds[i]
+        for j in range(block.shape[1]):
+            if block[i, j] < bound:
+                lists[i, filled[i]] = block[i, j] << PLACE_BITS | start + j
+                filled[i] += 1
+
+
+@jit(_nrt=False)
+def _bucket_keys(words: np.ndarray, mask: np.ndarray, keys: np.ndarray) -> None:
+    """Fill the keys of `Buckets`, unsorted."""
+    for i in range(len(words)):
+        mixed = np.uint64(0)
+        for word in range(WORDS):
+            mixed = (mixed ^ (mixed >> np.uint64(29)) ^ (words[i, word] & mask[word])) * SPREAD
+        keys[i] = np.int64((mixed ^ (mixed >> np.uint64(29))) * SPREAD) & ~PLACE | i
+
+
+@jit(_nrt=False)
+def _close_in_buckets(
+    left: Buckets,
+    right: Buckets,
+    symmetric: bool,
+    masks: np.ndarray,
+    limit: int,
+    control: np.ndarray,
+    found: np.ndarray,
+) -> int:
+    """Count the pairs within `limit` bits whose first agreeing mask is the last of `masks`, and list those that fit.
+
+    Leaving a pair to its first mask means that no pair is found twice.
+    """
+    count, end, rows, columns, last = 0, 0, left.words, right.words, len(masks) - 1
+    for place, key in enumerate(left.keys):
+        if stopped(control):
+            return 0
+        prefetch(rows, WORDS * (left.keys[min(place + AHEAD, len(left.keys) - 1)] & PLACE))
+        # The item meets its bucket backwards from `end`: the bucket's end or, within one collection, its own place.
+        if symmetric:
+            end = place
+        else:
+            while end < len(right.keys) and right.keys[end] <= key | PLACE:
+                end += 1
+        for other in range(end - 1, -1, -1):
+            other_key = right.keys[np.uint64(other)]
+            if other_key < key & ~PLACE:
+                break
+            i, j = key & PLACE, other_key & PLACE
+            if _distance(rows, i, columns, j) <= limit and _first_agreeing(rows, i, columns, j, masks) == last:
+                if count < len(found):
+                    found[count, 0], found[count, 1] = i, j
+                count += 1
+    return count
+
+
+@jit(_nrt=False)
+def _first_agreeing(left: np.ndarray, i: int, right: np.ndarray, j: int, masks: np.ndarray) -> int:
+    for number in range(len(masks)):
+        differing = np.uint64(0)
+        for word in range(WORDS):
+            differing |= (left[i, word] ^ right[j, word]) & masks[number, word]
+        if not differing:
+            return number
+    return -1

@@ -44,6 +44,8 @@ def least_value(threshold: float, dtype: str) -> np.floating:
 class MatchSink(Sink):
     """Gathers the matches of distinct items. Of a symmetric matrix, it holds each pair in one order only."""
 
+    row_bytes = 24 * 20  # as if each row had 20 matches in a block
+
     def __init__(self, floor: np.floating, rows: Duplicates, columns: Duplicates, symmetric: bool) -> None:
         self.floor, self.symmetric = floor, symmetric
         self.sizes = np.diff(rows.starts), np.diff(columns.starts)
@@ -68,9 +70,6 @@ class MatchSink(Sink):
         i, j, values = entries
         kept = values >= self.floor
         self.collect((i[kept], j[kept], values[kept]))
-
-    def piece_bytes(self, tile: Tile) -> int:
-        return len(tile.rows) * len(tile.columns)  # as if one pair in 24 matched
 
     def refusal(self, how_many: str, count: float, values: np.ndarray, entries: np.ndarray) -> MemoryError:
         """`values` are some matches, each of which stands for `entries` of the result."""

@@ -80,7 +80,7 @@ class NearestSink(Sink):
     """Keeps each item's `k` best. A block is first cut down to its own best, on the thread that computed it."""
 
     def __init__(self, count: int, k: int) -> None:
-        self.k = k
+        self.k, self.row_bytes = k, 24 * k
         # By item, a value that k of its candidates have reached, so that lower ones can be dropped at once. Threads
         # raise it without a lock: a lost update only leaves a lower bound, which is still true.
         self.floors = np.full(count, -np.inf)
@@ -103,10 +103,6 @@ class NearestSink(Sink):
         for rows, columns, values in piece:
             offer_entries(self.result, rows, columns, values.astype(np.float64, copy=False))
             self.floors[rows] = self.result.values[rows, 0]
-
-    def piece_bytes(self, tile: Tile) -> int:
-        rows, columns = len(tile.rows), len(tile.columns)
-        return 24 * (rows * min(self.k, columns) + tile.mirror * columns * min(self.k, rows))
 
 
 def neighbour_bytes(rows: int, columns: int, k: int, exclude_self: bool) -> int:
