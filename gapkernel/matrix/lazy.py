@@ -32,7 +32,7 @@ from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.cutting import Layout, Scales, cut
 from gapkernel.tiles.distinct import Duplicates, distinct
 from gapkernel.tiles.norms import self_values
-from gapkernel.tiles.running import gram, run
+from gapkernel.tiles.running import destination, gram, run
 from gapkernel.tiles.sinks import ProductSink, Sink
 from gapkernel.tiles.store import Store
 
@@ -165,6 +165,7 @@ class LazyMatrix:
 
     def toarray(self, out: Any = None, extend: bool = False) -> Any:
         """The whole matrix, in a new array or wherever `out` says."""
+        out = destination(out, self.shape, self.options.dtype, extend)  # before a cluster is sent the corpus
         if self.options.client is None:
             return gram(self.engine, out, self.kernel, extend)
         with self.placed() as engine:

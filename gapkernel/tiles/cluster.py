@@ -89,7 +89,7 @@ def _hints_and_seconds(name: str) -> tuple[Hints, float]:
 
 def run_on_cluster(engine: Engine, layout: Layout, sink: Sink, tiles: Iterable[Tile], progress: Progress) -> None:
     assert isinstance(engine, Remote)
-    client, portable = engine.options.client, sink if sink.portable else _WholeBlocks()
+    client, portable = engine.options.client, sink if sink.portable else Sink()  # which sends whole blocks back
     in_flight: WeakSet[Future] = WeakSet()
 
     def submit(batch: Batch, control: np.ndarray) -> Future:
@@ -109,7 +109,7 @@ def run_on_cluster(engine: Engine, layout: Layout, sink: Sink, tiles: Iterable[T
     start = partial(_start, engine.name, portable, replace(layout, rows=[], columns=[], scales=None))
     with broadcast(client, start) as name, closing(progress):
         try:
-            run_in_order(_batches(engine, tiles, portable, threads), collect, submit, itemgetter(1), threads, progress)
+            run_in_order(_batches(engine, tiles, sink, threads), collect, submit, itemgetter(1), threads, progress)
         finally:
             client.cancel(list(in_flight))
         progress.update(1)
@@ -135,13 +135,6 @@ def compute_tiles(name: str, batch: bytes) -> bytes:
     return pickle.dumps(pieces, pickle.HIGHEST_PROTOCOL)
 
 
-class _WholeBlocks(Sink):
-    """Sends whole blocks back, for a sink that cannot leave the caller."""
-
-    def digest(self, tile: Tile, block: np.ndarray) -> tuple[Tile, np.ndarray]:
-        return tile, block
-
-
 def _batches(engine: Engine, tiles: Iterable[Tile], sink: Sink, threads: Callable[[], int]) -> Iterator[Batch]:
     """Whole groups of tiles. Pieces are not merged, so batching changes no bit."""
     batch: list[Tile] = []
@@ -150,7 +143,8 @@ def _batches(engine: Engine, tiles: Iterable[Tile], sink: Sink, threads: Callabl
         for tile in group:
             batch.append(tile)
             share += share_of(engine, tile)
-            returned += sink.piece_bytes(tile)
+            rows, columns = len(tile.rows), len(tile.columns)
+            returned += sink.row_bytes * (rows + tile.mirror * columns) if sink.portable else 8 * rows * columns
         seconds = min(max(engine.seconds / threads() / BATCHES_PER_THREAD, SHORTEST_BATCH), LONGEST_BATCH)
         if share * engine.seconds >= seconds or returned >= RETURNED_BYTES:
             yield batch, share

@@ -65,14 +65,12 @@ class NormalizedEngine(Engine):
 
     def __init__(self, raw: Engine) -> None:
         super().__init__(raw.rows, raw.columns, raw.options)
-        self.raw, self.hints = raw, raw.hints.but(ceiling=1.0 if raw.hints.definite else np.inf)
+        self.raw = self.norms_from = raw
+        self.hints = raw.hints.but(ceiling=1.0 if raw.hints.definite else np.inf)
 
     @property
     def seconds(self) -> float:
         return self.raw.seconds
-
-    def self_seconds(self, items: Encoded) -> float:
-        return self.raw.self_seconds(items)
 
     @property
     def ready_seconds(self) -> float:

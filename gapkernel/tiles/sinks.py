@@ -5,7 +5,6 @@ Searches and stored matrices have sinks of their own.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from functools import partial
 from typing import Any
@@ -24,22 +23,19 @@ from gapkernel.tiles.norms import NormalizedEngine
 SMALL_MATRIX = 2**14  # entries; NumPy places these in less time than it would take to load compiled code
 
 
-class Sink(ABC):
+class Sink:
     """Receives the blocks. What it keeps of one block, such as its best matches, is that block's piece."""
 
     portable = True  # whether a pickled copy can digest, so that a cluster's workers send back pieces and not blocks
     result: Any  # what `collect` has gathered, which such a copy leaves behind
+    row_bytes = 0  # about the most that such a copy's piece takes for each row of the block and of its mirror image
 
-    @abstractmethod
     def digest(self, tile: Tile, block: np.ndarray) -> Any:
-        """Use a finished block, on the thread that made it."""
+        """Use a finished block, on the thread that made it. By default the piece is the tile and its whole block."""
+        return tile, block
 
-    def collect(self, piece: Any) -> None:  # noqa: B027
+    def collect(self, piece: Any) -> None:
         """Take what `digest` returned, on the caller's thread and in the tiles' order."""
-
-    def piece_bytes(self, tile: Tile) -> int:
-        """At most how large this tile's piece is."""
-        return 8 * len(tile.rows) * len(tile.columns)
 
     def group(self, tile: Tile) -> Hashable:
         """Consecutive tiles of one group are digested by the same copy."""
@@ -122,6 +118,7 @@ class ProductSink(Sink):
 
     def __init__(self, count: int, weights: np.ndarray) -> None:
         self.weights, self.result = weights, np.zeros((count, weights.shape[1]))
+        self.row_bytes = 8 * weights.shape[1]
 
     def digest(self, tile: Tile, block: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Rows of the product, each with what this block adds to them."""
@@ -136,9 +133,6 @@ class ProductSink(Sink):
         with np.errstate(over="ignore", invalid="ignore"):
             for items, terms in piece:
                 self.result[items] += terms
-
-    def piece_bytes(self, tile: Tile) -> int:
-        return 8 * self.weights.shape[1] * (len(tile.rows) + tile.mirror * len(tile.columns))
 
 
 def ceiling(engine: Engine, tile: Tile) -> float:

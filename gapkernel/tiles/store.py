@@ -162,8 +162,6 @@ class Store:
                 scatter(found.astype(out.dtype, copy=False), some, across, False, out)
 
     def write(self, i: int, j: int, values: np.ndarray) -> None:
-        if not (self.path / METADATA).exists():
-            raise FileNotFoundError(f"{self.path} is not there; a cluster needs a file system that all workers share")
         with drafting(self._file(i, j), self.path) as draft:
             draft.write_bytes(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
             # Where there are no locks, another run may have put its own matrix here. This check follows the writing,

@@ -97,10 +97,20 @@ def test_workers_write_the_chunks_and_resume(client, log, tmp_path, monkeypatch,
     assert (kernel.gram(X, out="K.zarr", client=client)[:] == letter_products(X)).all() and kernel.entries() == 16 * 16
 
 
-def test_a_worker_that_cannot_see_the_store_says_so(client, tmp_path, seams):
+def test_a_worker_that_cannot_see_the_store_says_so_before_any_work(client, log, tmp_path, seams):
+    kernel, path = Letters(log=log), tmp_path / "K.zarr"
     seams.replace("Store.begin", lambda *_: None)
-    with pytest.raises(FileNotFoundError, match="that all workers share"):
-        Letters().gram(["a"], out=tmp_path / "K.zarr", client=client)
+    with pytest.raises(FileNotFoundError, match=r"a worker cannot see .*K\.zarr; .* that all workers share"):
+        kernel.gram(["a"], out=path, client=client)
+    assert kernel.entries() == 0 and not path.exists()
+
+
+@pytest.mark.parametrize("bad", [{"out": "K.txt"}, {"out": np.empty((2, 2))}, {"extend": True}])
+def test_a_bad_out_is_refused_before_the_corpus_is_sent(bad, client, log):
+    kernel = Letters(log=log)
+    with pytest.raises(ValueError, match="out must"):
+        kernel.gram(["a"], client=client, **bad)
+    assert not kernel.notes("bound")
 
 
 def test_an_error_on_a_worker_reaches_the_caller(client):
