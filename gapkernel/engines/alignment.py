@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
-from gapkernel.backends.simd.cell import COLUMN_BITS, UNIT, WEIGHT_BITS, Cell, Constants, Precision, Program, Rows
+from gapkernel.backends.simd.cell import UNIT, WEIGHT_BITS, Cell, Constants, Precision, Program, Rows
 from gapkernel.backends.simd.comparison import Batch, Comparison, SweepEngine
 from gapkernel.backends.simd.emitter import Machine
 from gapkernel.backends.simd.sweep import Sweep
@@ -30,7 +30,6 @@ NEXT, GAPPED = range(2)  # the two states: H and Y of a row, and the H above and
 
 FACTOR_BITS = {"float32": 100, "float64": 1000, "wide": math.inf}  # a float holds the factors this far from 1
 VANISHING_BITS = 2200  # a factor below 2^−2200 turns any float into 0, so it may be 0 itself
-LONGEST_PERIOD = 96
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,20 +114,15 @@ class AlignmentComparison(Comparison):
 
 
 class Own(NamedTuple):
-    """The cell's own constants: their logarithms when a program is made, and vectors in the emitted code."""
+    """The cell's own constants, as vectors in the emitted code."""
 
     o: Any
     e: Any
-    row_open: Any  # o for a gap along the row, divided by e if the columns are scaled
 
 
 @dataclass(frozen=True, kw_only=True)
 class AlignmentCell(Cell):
-    """The recurrence of `AlignmentRecurrence`.
-
-    When it is `scaled`, column j holds its state times e^−j, so Y needs no multiplying by e. Moving to the next column
-    then divides by e, which is included in the table of matches and in `row_open`.
-    """
+    """The recurrence of `AlignmentRecurrence`."""
 
     @property
     def strip(self) -> int:
@@ -137,7 +131,7 @@ class AlignmentCell(Cell):
 
     def run(self, sweep: Sweep, rows: Rows) -> None:
         math, lanes, P, total = sweep.math, self.lanes, sweep.P, sweep.total
-        o, e, row_open = sweep.constants(Own)
+        o, e = sweep.constants(Own)
         for row, matches in rows:
             slots = [sweep.carry(row, state) for state in (NEXT, GAPPED)]
             H, Y = (math.load(slot, lanes) for slot in slots)
@@ -146,31 +140,24 @@ class AlignmentCell(Cell):
                 M = math.matched(match, math.add(above, math.fma(o, X, sweep.starts[0, j])))
                 total[0, j] = math.add(total[0, j], M)
                 P[NEXT, j], P[GAPPED, j] = H, math.fma(e, X, above)
-                H, Y = math.fma(row_open, Y, M), math.add(Y, M) if self.scaled else math.fma(e, Y, M)
+                H, Y = math.fma(o, Y, M), math.fma(e, Y, M)
             for slot, number in zip(slots, (H, Y), strict=True):
                 math.store(number, slot, lanes)
 
 
 def program(recurrence: AlignmentRecurrence, precision: Precision, machine: Machine) -> Program | None:
     """The program whose sums are Z − 1, or None if its constants fit no float of this precision."""
-    logs = np.log2(recurrence.factors)
-    gap_bits = [gap / math.log(2) for gap in (recurrence.gap_open, recurrence.gap_extend)]
+    logs, gaps = np.log2(recurrence.factors), np.array([recurrence.gap_open, recurrence.gap_extend])
     # Where a symbol matches itself weakly, the sums start higher, so that small ones keep their digits.
     lost_bits = math.ceil(-logs.diagonal().min(initial=0))
-    furthest = max([np.abs(logs).max(initial=0), *(bits for bits in gap_bits if bits < VANISHING_BITS)])
+    furthest = max([np.abs(logs).max(initial=0), *(bits for bits in gaps / math.log(2) if bits < VANISHING_BITS)])
     if furthest > FACTOR_BITS[precision] or lost_bits > WEIGHT_BITS[precision]:
         return None
 
     cell = AlignmentCell(machine=machine, precision=precision, extra_states=1, soft=True)
-    # The values grow along the diagonal, so the scales take less of the range than they may.
-    period = int(min(COLUMN_BITS[precision] / 4 / max(gap_bits[1], 1e-9), LONGEST_PERIOD))
-    period -= period % cell.strip
-    cell = replace(cell, scaled=period > 0)
-    step, unit = recurrence.gap_extend * cell.scaled, UNIT[precision] + lost_bits
-    own = Own(o=-recurrence.gap_open, e=-recurrence.gap_extend, row_open=step - recurrence.gap_open)
-    start, scales = Wide.of([math.exp(-step)], unit), _exp(np.outer(np.arange(period + 1), [step, -step]))
-    constants = Constants(1, period, cell.table(_exp(np.array(own))), cell.table(start), cell.table(scales))
-    return Program(cell, constants, -unit, match_gain=math.exp(step))
+    unit = UNIT[precision] + lost_bits
+    own, starts = cell.table(_exp(-gaps)), cell.table(Wide.of([1.0], unit))
+    return Program(cell, Constants(1, 0, own, starts, scales=np.zeros(0, cell.dtype)), -unit)
 
 
 def _exp(x: np.ndarray) -> Wide:

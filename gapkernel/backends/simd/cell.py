@@ -106,7 +106,6 @@ class Program:
     cell: Cell
     constants: Constants
     exponent: int
-    match_gain: float = 1.0  # multiplies every soft match
 
     @cached_property
     def state_parts(self) -> int:

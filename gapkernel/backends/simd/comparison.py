@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, get_args
@@ -19,10 +20,10 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.cell import GAP, MATCH, PADDING, Precision, Program
+from gapkernel.backends.simd.cell import GAP, MATCH, PADDING, Cell, Precision, Program
 from gapkernel.backends.simd.driver import Packing, pack_targets, paired_queries, run, striped
 from gapkernel.backends.simd.sweep import BELOW, PAIRED, RECTANGLE, TRIANGLE, Factors, Packs, Queries
-from gapkernel.cached import Cache, cached_property
+from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile, in_halves, retry_overflowed
@@ -55,7 +56,7 @@ class SweepEngine(Engine):
         self, rows: Sequences, columns: Sequences, options: Options, states: int, width: int | None, weighted: bool
     ) -> None:
         super().__init__(rows, columns, options)
-        self.width, self._comparisons = width, Cache()
+        self.width, self._comparisons = width, dict[Hashable, Comparison]()
         # Columns fill the lanes, unless they are too few.
         self.transposed = len(columns) < min(len(rows), 64)
         self.sides = (columns, rows) if self.transposed else (rows, columns)  # the queries and the targets
@@ -95,7 +96,8 @@ class SweepEngine(Engine):
 
     def comparison(self, queries: Sequences, targets: Sequences) -> Any:
         """The result of `compare` for the `sides`, or for one of them with itself, which is made once."""
-        return self._comparisons((queries is self.rows, targets is self.rows), lambda: self.compare(queries, targets))
+        key = queries is self.rows, targets is self.rows
+        return self._comparisons.get(key) or self._comparisons.setdefault(key, self.compare(queries, targets))
 
     def values(self, tile: Tile, comparison: Comparison) -> Wide:
         """By [plane, row, column], without the tile's scales. `comparison` is of the `sides`."""
@@ -268,7 +270,7 @@ class Batch:
             asked = Queries(
                 queries.codes, queries.offsets[rows], self.sizes[0], packs.symbols, int(self.sizes[0].max())
             )
-        job = run(program, asked, packs, self.shape, self._factors(program, packs, left, right), control, share)
+        job = run(program, asked, packs, self.shape, self._factors(program.cell, packs, left, right), control, share)
         return _as_values(program, job.out)
 
     def _in_pieces(self, program: Program, control: np.ndarray, share: float) -> Wide:
@@ -283,7 +285,7 @@ class Batch:
             codes, right = renumber(target[start : start + step])
             packs = striped(codes, np.array([0, len(codes)]), (len(codes),), cell)
             asked = Queries(query.codes, query.offsets, query.sizes, packs.symbols, query.longest)
-            factors = self._factors(program, packs, left, np.array(right))
+            factors = self._factors(cell, packs, left, np.array(right))
             job = run(program, asked, packs, RECTANGLE, factors, control, share * len(codes) / len(target), scratch)
             with np.errstate(invalid="ignore"):  # after an overflow
                 total += _as_values(program, job.out).settled()
@@ -293,9 +295,9 @@ class Batch:
                 break
         return total
 
-    def _factors(self, program: Program, packs: Packs, left: np.ndarray, right: np.ndarray) -> Factors:
+    def _factors(self, cell: Cell, packs: Packs, left: np.ndarray, right: np.ndarray) -> Factors:
         """The factors where the queries' codes stand for those in `left`, and the packs' for those in `right`."""
-        cell, table, weights, row_gaps = program.cell, None, None, None
+        table, weights, row_gaps = None, None, None
         if self.weights is not None:
             weights, target_weights = self.weights.queries[left], self.weights.targets[right]
         if cell.gap_weights:
@@ -306,7 +308,6 @@ class Batch:
                 with np.errstate(over="ignore", under="ignore"):
                     if weights is not None:
                         block *= np.sqrt(np.outer(weights[i, MATCH], target_weights[j, MATCH]))
-                    block = block if program.match_gain == 1 else block * program.match_gain
                     table.T[-PADDING:, -PADDING:][i, j] = block
         return Factors(table, weights if cell.match_weights or cell.gap_weights else None, row_gaps)
 

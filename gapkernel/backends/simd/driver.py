@@ -60,9 +60,9 @@ class Packing(NamedTuple):
 def pack_targets(items: Sequences, indices: np.ndarray, packing: Packing) -> Packs:
     """Pack these items, which come by ascending size."""
     table = np.empty(len(indices), PACK)
-    first, tallest = _group(items.sizes[indices], *packing[1:], np.zeros(len(indices) + packing.lanes), table)
+    first, rows, tallest = _group(items.sizes[indices], *packing[1:], np.zeros(len(indices) + packing.lanes), table)
     table = table[first:].copy()
-    symbols = aligned_empty(stacked(table) * packing.lanes, SYMBOL_TYPE[packing.dtype])
+    symbols = aligned_empty(rows * packing.lanes, SYMBOL_TYPE[packing.dtype])
     fill(items.codes, items.offsets, indices, table, packing.lanes, symbols)
     return Packs(symbols, table, len(indices), tallest)
 
@@ -106,19 +106,19 @@ def stacked(table: np.ndarray) -> int:
 @jit(_nrt=False)
 def _group(
     sizes: np.ndarray, lanes: int, chunk: int, stripe_cost: float, limit: int, best: np.ndarray, table: np.ndarray
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     """Group targets of ascending `sizes` into packs, by dynamic programming over the rows that they take to sweep.
 
     Each target either is striped, or ends a pack of `lanes` neighbours, which is as tall as that target. A target above
     `limit` is always striped. The packs are written to the last rows of `table`, from the tallest down. Returns the
-    first of those rows, and the height of the tallest pack that is not striped.
+    first of those, the rows of all the packs, and the height of the tallest pack that is not striped.
     """
     for i in range(len(sizes)):  # best[lanes + i] is the least cost of targets 0 to i
         together = best[i] + sizes[i] + SWEEP_OVERHEAD
         alone = best[lanes + i - 1] + (sizes[i] / lanes + SWEEP_OVERHEAD) * stripe_cost
         table[i].striped = alone < together or sizes[i] > limit
         best[lanes + i] = alone if table[i].striped else together
-    p, end, tallest = len(sizes), len(sizes), 0
+    p, end, rows, tallest = len(sizes), len(sizes), 0, 0
     while end > 0:
         p, height, stripes = p - 1, sizes[end - 1], table[end - 1].striped
         if stripes:
@@ -131,7 +131,8 @@ def _group(
         pack.height = chunks * pack.chunk if stripes else height
         pack.members, pack.striped = 1 if stripes else lanes if end > lanes else end, stripes
         pack.first = end = end - pack.members
-    return p, tallest
+        pack.top, rows = rows, rows + pack.height
+    return p, rows, tallest
 
 
 @jit(_nrt=False)

@@ -91,9 +91,9 @@ class DenseFeatures(Engine):
     def block(self, tile: Tile) -> np.ndarray:
         rows = self._band(self.space.rows, tile.rows)
         columns = rows if tile.diagonal else self._band(self.space.columns, tile.columns)
-        block = np.zeros((len(tile.rows), len(tile.columns)), self.dtype if len(self._panels) == 1 else np.float64)
+        block = np.zeros((len(tile.rows), len(tile.columns)), self.dtype if len(self.panels) == 1 else np.float64)
         with one_blas_thread():
-            for number, panel in shared_panels(self._panels, rows, columns, tile.control):
+            for number, panel in shared_panels(self.panels, rows, columns, tile.control):
                 left = self._features(rows, tile.rows, number, tile.control)
                 right = left if tile.diagonal else self._features(columns, tile.columns, number, tile.control)
                 _add(left @ right.T, rows.holders[panel.rarest], columns.holders[panel.rarest], block)
@@ -105,7 +105,7 @@ class DenseFeatures(Engine):
         for start in range(0, len(band), step):
             some = self._band(self.space.rows, Band(band.indices[start : start + step]))
             values = np.zeros(len(some.indices))
-            for panel in (panel for panel in self._panels if panel.rarest in some.holders and not control[STOP]):
+            for panel in (panel for panel in self.panels if panel.rarest in some.holders and not control[STOP]):
                 rows = some.fill(panel, "float64", control)
                 values[some.holders[panel.rarest]] += np.square(rows, out=rows).sum(axis=1)
             found.append(Wide.of(values) * some.units * some.units)
@@ -116,7 +116,7 @@ class DenseFeatures(Engine):
         return self.cache.get(band, side.items is self.rows, len(band) * self._item_bytes(side), new_control(), build)
 
     @cached_property
-    def _panels(self) -> list[FeaturePanel]:
+    def panels(self) -> list[FeaturePanel]:
         return list(self.space.panels(self.widest))
 
     def _item_bytes(self, side: RankedItems) -> int:
@@ -124,7 +124,7 @@ class DenseFeatures(Engine):
         return 8 * (3 + self.recurrence.top(LONGEST) + math.ceil(side.holders.sum()))
 
     def _features(self, features: BandFeatures, band: Band, number: int, control: np.ndarray) -> np.ndarray:
-        panel = self._panels[number]
+        panel = self.panels[number]
         needed = len(features.holders[panel.rarest]) * panel.width * np.dtype(self.dtype).itemsize
         build = partial(features.fill, panel, self.dtype, control)
         return self.cache.get(band, (features.items is self.rows, number), needed, control, build)

@@ -76,7 +76,7 @@ class SubsequenceEngine(SweepEngine):
     def block(self, tile: Tile) -> np.ndarray:
         if self._is_small(self.rows) and self._is_small(self.columns):
             block = np.zeros((len(tile.rows), len(tile.columns)))
-            i, j = np.tril_indices(len(block), -tile.skip_diagonal) if tile.diagonal else np.nonzero(block == 0)
+            i, j = np.nonzero(np.tri(len(block), k=-tile.skip_diagonal, dtype=bool) if tile.diagonal else block == 0)
             rows = self.rows.translated(self.columns)
             if found := self._plain(rows, self.columns, tile.rows.indices[i], tile.columns.indices[j]):
                 block[i, j], exponent = found

@@ -55,6 +55,7 @@ class PanelLayout(NamedTuple):
     panels: list[FeaturePanel]
     starts: np.ndarray  # each panel's first column, and then the number of columns
     band: int  # the most items whose panel is built at once
+    symbol_seconds: float  # an estimate of the time to build features, for each symbol of an item
 
     def name(self, column: int) -> tuple:
         number = int(np.searchsorted(self.starts, column, "right")) - 1
@@ -68,38 +69,35 @@ class PanelLayout(NamedTuple):
 
 
 class PanelRows:
-    """A collection's features as pieces, each of one panel for those items of a band that hold its rarest symbol."""
+    """A collection's features as pieces, each of one panel for those items of a band that hold its rarest symbol.
 
-    def __init__(self, layout: PanelLayout, items: Sequences, scale: Wide) -> None:
+    `seconds` estimates one pass over them all, in which the pieces that are not `kept` are built again.
+    """
+
+    def __init__(self, layout: PanelLayout, items: Sequences, scale: Wide, seconds: float, threads: int) -> None:
         ranks, starts = items.translation(layout.ranked), range(0, len(items), layout.band)
         indices = (np.arange(start, min(start + layout.band, len(items))) for start in starts)
         bands = [BandFeatures(layout.recurrence, items, ranks, some) for some in indices]
-        self.layout, self.kept = layout, dict[int, np.ndarray]()
+        self.layout, self.seconds, self.threads, self.kept = layout, seconds, threads, list[np.ndarray]()
         self.scale = (scale * Wide.concatenate([band.units for band in bands])).floats()[:, None]
         columns = list(zip(layout.panels, layout.starts.tolist(), strict=False))
         self.pieces = [(band, panel, at) for band in bands for panel, at in columns if panel.rarest in band.holders]
 
     def features(self, piece: int, control: np.ndarray) -> np.ndarray:
         band, panel, _ = self.pieces[piece]
-        return self.kept[piece] if piece in self.kept else band.fill(panel, "float64", control)
+        return self.kept[piece] if piece < len(self.kept) else band.fill(panel, "float64", control)
 
-    def fold(self, V: np.ndarray, seconds: float, threads: int) -> np.ndarray:
-        """Φᵀ V, where building the pieces that are not kept takes `seconds`."""
+    def fold(self, V: np.ndarray) -> np.ndarray:
+        """Φᵀ V."""
         weights = new_weights(int(self.layout.starts[-1]), V.shape[1])
-        self._sum(
-            lambda rows, items, columns: (columns, rows.T @ (V[items] * self.scale[items])), weights, seconds, threads
-        )
-        return weights
+        return self._sum(lambda rows, items, columns: (columns, rows.T @ (V[items] * self.scale[items])), weights)
 
-    def scores(self, weights: np.ndarray, seconds: float, threads: int) -> np.ndarray:
+    def scores(self, weights: np.ndarray) -> np.ndarray:
         """Φ W."""
         out = np.zeros((len(self.scale), weights.shape[1]))
-        self._sum(lambda rows, items, columns: (items, rows @ weights[columns]), out, seconds, threads)
-        return out * self.scale
+        return self._sum(lambda rows, items, columns: (items, rows @ weights[columns]), out) * self.scale
 
-    def _sum(
-        self, multiply: Callable[..., tuple[Any, np.ndarray]], out: np.ndarray, seconds: float, threads: int
-    ) -> None:
+    def _sum(self, multiply: Callable[..., tuple[Any, np.ndarray]], out: np.ndarray) -> np.ndarray:
         """`multiply(features, items, columns)` says what each piece adds to `out`, and where."""
 
         def work(piece: int, control: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -111,7 +109,8 @@ class PanelRows:
         def add(found: tuple[Any, np.ndarray]) -> None:
             out[found[0]] += found[1]
 
-        run_each(work, range(len(self.pieces)), add, threads=threads, seconds=seconds)
+        run_each(work, range(len(self.pieces)), add, threads=self.threads, seconds=self.seconds * out.shape[1])
+        return out
 
 
 class PanelMap(FeatureMap):
@@ -134,40 +133,34 @@ class PanelMap(FeatureMap):
         dense, side = self.dense, self.dense.space.rows
         codes = np.argsort(side.ranks)[np.count_nonzero(side.ranks == ABSENT) :]
         ranked = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), [side.items.tokens[c] for c in codes.tolist()])
-        panels = list(dense.space.panels(dense.widest))
-        starts = np.cumsum([0, *(panel.width for panel in panels)])
-        layout = PanelLayout(dense.recurrence, ranked, panels, starts, dense.hints.most_items)
-        self.rows = rows = PanelRows(layout, self.items, scale)
+        starts = np.cumsum([0, *(panel.width for panel in dense.panels)])
+        symbol_seconds = dense.filling_seconds(side) / max(self.items.total, 1)
+        layout = PanelLayout(dense.recurrence, ranked, dense.panels, starts, dense.hints.most_items, symbol_seconds)
+        self.rows = rows = PanelRows(layout, self.items, scale, self.product_seconds / 2, self.threads)
         if not np.abs(rows.scale).max(initial=0) * 2 ** dense.largest_bits() < LARGEST:
             return False
         sizes = np.cumsum([8 * len(band.holders[panel.rarest]) * panel.width for band, panel, _ in rows.pieces])
-        kept = run_each(
+        rows.kept = run_each(
             rows.features, range(np.searchsorted(sizes, self.kept_bytes, "right")), threads=self.threads,
             seconds=self.setup_seconds, progress=Progress(self.options.progress, "features"),
         )  # fmt: skip
-        rows.kept = dict(enumerate(kept))
         return True
 
     def fold(self, V: np.ndarray) -> PanelWeights:
-        symbol_seconds = self.dense.filling_seconds(self.dense.space.rows) / max(self.items.total, 1)
-        return PanelWeights(self.rows.layout, self.rows.fold(V, self.product_seconds / 2, self.threads), symbol_seconds)
+        return PanelWeights(self.rows.layout, self.rows.fold(V))
 
     def product(self, V: np.ndarray) -> np.ndarray:
-        def multiply(some: np.ndarray) -> np.ndarray:
-            half = self.product_seconds / 2 * some.shape[1]
-            return self.rows.scores(self.rows.fold(some, half, self.threads), half, self.threads)
-
-        return self.by_columns(multiply, V)
+        return self.by_columns(lambda some: self.rows.scores(self.rows.fold(some)), V)
 
 
 class PanelWeights(FeatureWeights):
-    def __init__(self, layout: PanelLayout, weights: np.ndarray, symbol_seconds: float) -> None:
-        self.layout, self.weights, self.symbol_seconds = layout, weights, symbol_seconds
+    def __init__(self, layout: PanelLayout, weights: np.ndarray) -> None:
+        self.layout, self.weights = layout, weights
 
     def scores(self, items: Sequences, scale: Wide, options: Options) -> np.ndarray:
         piece = 16 * self.layout.band * np.diff(self.layout.starts).max(initial=1)
-        threads = options.threads_within(2 * int(piece))
-        return PanelRows(self.layout, items, scale).scores(self.weights, items.total * self.symbol_seconds, threads)
+        seconds, threads = items.total * self.layout.symbol_seconds, options.threads_within(2 * int(piece))
+        return PanelRows(self.layout, items, scale, seconds, threads).scores(self.weights)
 
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]]:
         return [(self.layout.name(column), self.weights[column].copy()) for column in largest_rows(self.weights, k)]

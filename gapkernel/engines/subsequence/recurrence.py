@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gapkernel.cached import cached_property
 from gapkernel.core.lengths import Lengths
+from gapkernel.encoding.sequences import Token
+from gapkernel.encoding.similarity import Similarity, TokenWeights
 from gapkernel.numerics.wide import Wide
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from gapkernel.encoding.sequences import Token
-    from gapkernel.encoding.similarity import Similarity, TokenWeights
-
 
 # A float32 rounding errs by 6e-8 at most. A path through the grid meets two a step, one in the decay and one in the
 # sum, and the worst case must leave room for the final sums and the norms inside the promised 1e-4.

@@ -26,9 +26,8 @@ Codes = tuple[np.ndarray, np.ndarray]  # the codes of some items, and their offs
 SMALL_PAIR = 1.2e4  # cell-levels with the norms; up to here the plain loop is as quick as packing for the sweep
 
 _UNWEIGHTED = Factors()
-_TRIANGLE = np.array([[1, 1, 0], [0, 1, 0]])  # the items of the shared value, and then of each self-value
-
-Raw = tuple[list[float], int]  # K(s, t), then K(t, t) and K(s, s) if they are wanted, and an exponent for them all
+_TRIANGLE = np.array([0, 1, 1]), np.array([0, 0, 1])  # the items of K(s, s), K(t, s) and K(t, t)
+_SHARED = np.array([1]), np.array([0])
 
 
 def plain_values(
@@ -79,31 +78,26 @@ def short_pair(recurrence: Recurrence, codes: np.ndarray, split: int, normalize:
     sizes = split, len(codes) - split
     if min(sizes) < recurrence.lengths.low:
         return 0.0
-    small = (len(codes) ** 2 - math.prod(sizes)) * min(recurrence.lengths.high, max(sizes)) <= SMALL_PAIR
-    raw = (_by_loop if small else _by_sweep)(recurrence, codes, np.array([0, split, len(codes)]), sizes, normalize)
-    if raw is None:
+    items = codes, np.array([0, split, len(codes)])
+    if (len(codes) ** 2 - math.prod(sizes)) * min(recurrence.lengths.high, max(sizes)) <= SMALL_PAIR:
+        found = plain_values(recurrence, items, items, *(_TRIANGLE if normalize else _SHARED), max(sizes))
+    else:
+        found = _by_sweep(recurrence, *items, sizes, normalize)
+    if found is None or not math.isfinite(sum(values := found[0].tolist())):
         return None
-    (shared, *own), exponent = raw
     if not normalize:
-        mantissa, more = math.frexp(shared)
-        return math.ldexp(mantissa, exponent + more) if exponent + more <= 1024 else None
+        mantissa, exponent = math.frexp(values[0])
+        return math.ldexp(mantissa, exponent + found[1]) if exponent + found[1] <= 1024 else None
     # Taking out the exponents keeps the product in range.
-    (first, exponent), (second, other) = map(math.frexp, own)
+    (first, exponent), (second, other) = math.frexp(values[0]), math.frexp(values[-1])
     half, odd = divmod(exponent + other, 2)
-    return min(math.ldexp(shared, -half) / math.sqrt(first * second * (1 + odd)), 1.0)
-
-
-def _by_loop(
-    recurrence: Recurrence, codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, int], normalize: bool
-) -> Raw | None:
-    items, count = (codes, offsets), 3 if normalize else 1
-    found = plain_values(recurrence, items, items, _TRIANGLE[0, :count], _TRIANGLE[1, :count], max(sizes))
-    return found and (found[0].tolist(), found[1])
+    return min(math.ldexp(values[-2], -half) / math.sqrt(first * second * (1 + odd)), 1.0)
 
 
 def _by_sweep(
     recurrence: Recurrence, codes: np.ndarray, offsets: np.ndarray, sizes: tuple[int, int], normalize: bool
-) -> Raw | None:
+) -> tuple[np.ndarray, int] | None:
+    """K(t, s) or, to `normalize`, the flat matrix of the two items with only its lower triangle; and an exponent."""
     longest = max(sizes)
     chosen = program(*recurrence.outline, recurrence.horizon(longest), "float64", emitter.host())
     if chosen is None or not chosen.cell.levels or longest > chosen.cell.lanes * chosen.chunk:
@@ -111,6 +105,4 @@ def _by_sweep(
     packs = striped(codes, offsets, sizes if normalize else sizes[:1], chosen.cell)
     shape, first = (TRIANGLE, 0) if normalize else (RECTANGLE, 1)
     queries = Queries(codes, offsets[first:], np.array(sizes[first:]), packs.symbols, longest)
-    rows = run(chosen, queries, packs, shape, _UNWEIGHTED, new_control()).out[0].tolist()
-    values = [*rows[1], rows[0][0]] if normalize else rows[0]
-    return (values, chosen.exponent) if math.isfinite(sum(values)) else None
+    return run(chosen, queries, packs, shape, _UNWEIGHTED, new_control()).out.ravel(), chosen.exponent
