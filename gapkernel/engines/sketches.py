@@ -12,8 +12,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,6 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.growth import ONCE
 from gapkernel.backends.listing.lister import root_weights
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
-from gapkernel.cached import cached_property
 from gapkernel.core.memory import check_fits, format_bytes
 from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each
@@ -32,7 +31,7 @@ from gapkernel.encoding.sequences import Sequences, Token
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.substring.engines import Spectrum
 from gapkernel.jit import jit
-from gapkernel.numerics.compiled import ZERO_EXPONENT
+from gapkernel.numerics.compiled import ZERO_EXPONENT, pack
 from gapkernel.numerics.wide import in_range, ldexp
 
 TASK_ENTRIES, TASK_SECONDS = 2**17, 1e-2  # one task fills no more of the result, and takes about that long
@@ -62,16 +61,15 @@ def mixed(key: np.uint64) -> np.uint64:
     return key ^ key >> np.uint64(31)
 
 
-class Sketch(ABC):
+class Sketch(NamedTuple):
     """A row of `dim` numbers for each item, which depends on no other item."""
 
     dim: int
     seconds: np.ndarray  # by item, on one thread
     scratch_bytes: int
-
-    @abstractmethod
-    def fill(self, some: slice, control: np.ndarray, rows: np.ndarray, exponents: np.ndarray) -> None:
-        """Write these items' rows over zeros, and an exponent for each. Called from several threads at once."""
+    # fill(items, control, rows, exponents) writes those items' rows over zeros, and an exponent for each. Several
+    # threads call it at once.
+    fill: Callable[[slice, np.ndarray, np.ndarray, np.ndarray], None]
 
     def array(self, normalize: bool, options: Options) -> np.ndarray:
         """All the rows. With `normalize`, each is divided by its own norm."""
@@ -107,12 +105,13 @@ class Sketch(ABC):
 
 
 class Symbols(NamedTuple):
-    """What appending a symbol needs. All but `signs` are by code."""
+    """What appending a symbol needs. `keys`, `gaps` and `matches` are by code."""
 
     keys: np.ndarray
     signs: np.ndarray
     gaps: np.ndarray
     matches: np.ndarray
+    match_decay: float
 
 
 class State(NamedTuple):
@@ -123,40 +122,30 @@ class State(NamedTuple):
     scales: np.ndarray
 
 
-class SubsequenceSketch(Sketch):
-    def __init__(self, recurrence: Recurrence, items: Sequences, dim: int, seed: int) -> None:
-        self.recurrence, self.items, self.dim, self.seed = recurrence, items, dim, seed
-        self.all_lengths = recurrence.lengths.high == math.inf
-        self.roots = root_weights(recurrence.lengths, recurrence.match_decay, 1 if self.all_lengths else items.longest)
-        self.keys = token_keys(items.tokens, seed)
-        self.matches, self.gaps = recurrence.token_weights(items.tokens)
-        least = self.matches[self.matches > 0].min(initial=1)
-        if self.matches.max(initial=1) > LARGEST_WEIGHT or len(self.roots) * math.log2(least) < -WEIGHT_BITS:
-            raise ValueError(
-                f"a sketch needs match_weights of at most {LARGEST_WEIGHT}, whose product over the longest "
-                f"subsequence is at least 2^−{WEIGHT_BITS}; bring them closer to 1"
-            )
-        appends = items.sizes * (len(self.roots) + np.count_nonzero(self.roots.mantissa)) + 4
-        self.seconds = appends * COSTS.sketch_entry * (dim + 50)
-        self.scratch_bytes = 8 * dim * (2 * len(self.roots) + 2) + 4 * (SIGN_STARTS + dim)
+def sketch_subsequences(recurrence: Recurrence, items: Sequences, dim: int, seed: int) -> Sketch:
+    all_lengths, match_decay = recurrence.lengths.high == math.inf, recurrence.match_decay
+    roots = pack(root_weights(recurrence.lengths, match_decay, 1 if all_lengths else items.longest))
+    keys, (matches, gaps) = token_keys(items.tokens, seed), recurrence.token_weights(items.tokens)
+    least = matches[matches > 0].min(initial=1)
+    if matches.max(initial=1) > LARGEST_WEIGHT or len(roots) * math.log2(least) < -WEIGHT_BITS:
+        raise ValueError(
+            f"a sketch needs match_weights of at most {LARGEST_WEIGHT}, whose product over the longest "
+            f"subsequence is at least 2^−{WEIGHT_BITS}; bring them closer to 1"
+        )
+    signs = cache(lambda: random_signs(SIGN_STARTS + dim, seed))  # not until `dim` is known to fit in memory
 
-    @cached_property
-    def signs(self) -> np.ndarray:
-        return random_signs(SIGN_STARTS + self.dim, self.seed)
+    def fill(some: slice, control: np.ndarray, rows: np.ndarray, exponents: np.ndarray) -> None:
+        state = State(*np.empty((2, len(roots) + 1, dim)), np.empty(len(roots) + 1, np.int64))
+        symbols, offsets = Symbols(keys, signs(), gaps, matches, match_decay), items.offsets[some.start : some.stop + 1]
+        _sketch_subsequences(items.codes, offsets, symbols, all_lengths, roots, state, control, rows, exponents)
 
-    def fill(self, some: slice, control: np.ndarray, rows: np.ndarray, exponents: np.ndarray) -> None:
-        symbols, shape = Symbols(self.keys, self.signs, self.gaps, self.matches), (len(self.roots) + 1, self.dim)
-        state = State(np.empty(shape), np.empty(shape), np.empty(shape[0], np.int64))
-        _sketch_subsequences(
-            self.items.codes, self.items.offsets[some.start : some.stop + 1], symbols, self.all_lengths,
-            self.recurrence.match_decay, self.roots.mantissa, self.roots.exponent, state, control, rows, exponents,
-        )  # fmt: skip
+    appends = items.sizes * (len(roots) + np.count_nonzero(roots.real)) + 4
+    scratch_bytes = 8 * dim * (2 * len(roots) + 2) + 4 * (SIGN_STARTS + dim)
+    return Sketch(dim, appends * COSTS.sketch_entry * (dim + 50), scratch_bytes, fill)
 
 
 @jit(_nrt=False)
-def _sketch_subsequences(  # type: ignore[no-untyped-def]
-    codes, offsets, symbols, all_lengths, match_decay, roots, root_exponents, state, control, rows, exponents
-):
+def _sketch_subsequences(codes, offsets, symbols, all_lengths, roots, state, control, rows, exponents):  # type: ignore[no-untyped-def]
     """Sketch each item into `rows`, with its exponent in `exponents`. A row is Σ_n roots[n − 1] · totals[n]."""
     levels, totals, scales = state
     float_mode = flush_denormals()
@@ -167,15 +156,15 @@ def _sketch_subsequences(  # type: ignore[no-untyped-def]
             for k in range(levels.shape[1]):
                 levels[n, k], totals[n, k] = n == 0, 0
         if all_lengths:
-            scales[1] = _all_lengths(item, symbols, match_decay, state, control)
+            scales[1] = _all_lengths(item, symbols, state, control)
         else:
             _some_lengths(item, symbols, roots[:top], state, control)
         for n in range(top):
-            if roots[n]:
-                exponents[i] = max(exponents[i], root_exponents[n] + scales[n + 1])
+            if roots[n].real:
+                exponents[i] = max(exponents[i], int(roots[n].imag) + scales[n + 1])
         for n in range(top):
-            shift = max(root_exponents[n] + scales[n + 1] - exponents[i], -2048)
-            factor = math.ldexp(roots[n], shift) / math.sqrt(rows.shape[1])
+            shift = max(int(roots[n].imag) + scales[n + 1] - exponents[i], -2048)
+            factor = math.ldexp(roots[n].real, shift) / math.sqrt(rows.shape[1])
             for k in range(rows.shape[1] if factor else 0):
                 rows[i, k] += factor * totals[n + 1, k]
     restore_denormals(float_mode)
@@ -206,14 +195,14 @@ def _shrinks(level: np.ndarray, total: np.ndarray) -> bool:
 @jit(_nrt=False)
 def _some_lengths(item: np.ndarray, symbols: Symbols, counted: np.ndarray, state: State, control: np.ndarray) -> None:
     """Each symbol extends level n − 1 into level n, and into total n if counted[n − 1] is not 0."""
-    (keys, signs, gaps, matches), (levels, totals, scales) = symbols, state
+    (keys, signs, gaps, matches, _), (levels, totals, scales) = symbols, state
     for position in range(len(item)):
         if stopped(control):
             return
         code = item[position]
         for n in range(min(len(counted), position + 1), 0, -1):
             key, link = mixed(keys[code] + np.uint64(n)), math.ldexp(matches[code], scales[n - 1] - scales[n])
-            if counted[n - 1]:
+            if counted[n - 1].real:
                 _append(key, signs, levels[n - 1], link, 1.0, totals[n])
             if n < len(counted):
                 _append(key, signs, levels[n - 1], link, gaps[code], levels[n])
@@ -222,13 +211,13 @@ def _some_lengths(item: np.ndarray, symbols: Symbols, counted: np.ndarray, state
 
 
 @jit(_nrt=False, fastmath={"contract"})
-def _all_lengths(item: np.ndarray, symbols: Symbols, match: float, state: State, control: np.ndarray) -> int:
+def _all_lengths(item: np.ndarray, symbols: Symbols, state: State, control: np.ndarray) -> int:
     """One level feeds itself, and the result is the scale of totals[1].
 
     `prefixes` sums the subsequences of any length from 0, and `ending` those that end at this position. The empty one
     must not decay, so each step gives back what it lost.
     """
-    keys, signs, gaps, matches = symbols
+    keys, signs, gaps, matches, match_decay = symbols
     prefixes, ending, total, scale, empty = state.levels[0], state.levels[1], state.totals[1], 0, 1.0
     for position in range(len(item)):
         if stopped(control):
@@ -237,7 +226,7 @@ def _all_lengths(item: np.ndarray, symbols: Symbols, match: float, state: State,
         _append(mixed(keys[code]), signs, prefixes, matches[code], 0.0, ending)
         for k in range(len(total)):
             total[k] += ending[k]
-            prefixes[k] = decay * prefixes[k] + match * ending[k] + (1 - decay) * empty
+            prefixes[k] = decay * prefixes[k] + match_decay * ending[k] + (1 - decay) * empty
         if position % CHECK == CHECK - 1 and _shrinks(prefixes, total):
             scale, empty = scale + SHRINK, empty * 2.0**-SHRINK
     return scale
@@ -245,29 +234,21 @@ def _all_lengths(item: np.ndarray, symbols: Symbols, match: float, state: State,
 
 def sketch_substrings(spectrum: Spectrum, items: Sequences, dim: int, seed: int) -> Sketch:
     if spectrum.lengths.high == math.inf and spectrum.repeats != ONCE:  # linear time, where hashing each is quadratic
-        return SubsequenceSketch(Recurrence(spectrum.lengths, 0.0, spectrum.decay), items, dim, seed)
-    return SubstringSketch(spectrum, items, dim, seed)
+        return sketch_subsequences(Recurrence(spectrum.lengths, 0.0, spectrum.decay), items, dim, seed)
+    keys, binary = token_keys(items.tokens, seed), spectrum.repeats == ONCE
+    roots = pack(root_weights(spectrum.lengths, spectrum.decay, spectrum.top(items.longest)))
 
+    def fill(some: slice, control: np.ndarray, rows: np.ndarray, exponents: np.ndarray) -> None:
+        longest, offsets = int(items.sizes[some].max()), items.offsets[some.start : some.stop + 1]
+        hashes, seen = np.empty(longest, np.uint64), np.empty(binary * 4 * longest, np.uint64)
+        _sketch_substrings(items.codes, offsets, keys, roots, hashes, seen, control, rows, exponents)
 
-class SubstringSketch(Sketch):
-    def __init__(self, spectrum: Spectrum, items: Sequences, dim: int, seed: int) -> None:
-        self.items, self.dim, self.keys = items, dim, token_keys(items.tokens, seed)
-        self.roots = root_weights(spectrum.lengths, spectrum.decay, spectrum.top(items.longest))
-        self.binary = spectrum.repeats == ONCE
-        self.seconds = (items.sizes * items.sizes.clip(0, len(self.roots)) + dim / 2) * COSTS.sketch_substring
-        self.scratch_bytes = (8 + 32 * self.binary) * items.longest
-
-    def fill(self, some: slice, control: np.ndarray, rows: np.ndarray, exponents: np.ndarray) -> None:
-        longest = int(self.items.sizes[some].max())
-        hashes, seen = np.empty(longest, np.uint64), np.empty(self.binary * 4 * longest, np.uint64)
-        _sketch_substrings(
-            self.items.codes, self.items.offsets[some.start : some.stop + 1], self.keys, self.roots.mantissa,
-            self.roots.exponent, hashes, seen, control, rows, exponents,
-        )  # fmt: skip
+    seconds = (items.sizes * items.sizes.clip(0, len(roots)) + dim / 2) * COSTS.sketch_substring
+    return Sketch(dim, seconds, (8 + 32 * binary) * items.longest, fill)
 
 
 @jit(_nrt=False)
-def _sketch_substrings(codes, offsets, keys, roots, root_exponents, hashes, seen, control, rows, exponents):  # type: ignore[no-untyped-def]
+def _sketch_substrings(codes, offsets, keys, roots, hashes, seen, control, rows, exponents):  # type: ignore[no-untyped-def]
     """Sketch each item into its row, in units of 2^exponents[i], which is the largest weight that the item has.
 
     In round n, hashes[p] becomes the hash of the n + 1 symbols from position p.
@@ -275,16 +256,16 @@ def _sketch_substrings(codes, offsets, keys, roots, root_exponents, hashes, seen
     for i in range(len(rows)):
         item, top = codes[offsets[i] : offsets[i + 1]], min(len(roots), offsets[i + 1] - offsets[i])
         for n in range(top):
-            if roots[n]:
-                exponents[i] = max(exponents[i], root_exponents[n])
+            if roots[n].real:
+                exponents[i] = max(exponents[i], int(roots[n].imag))
         for n in range(top):
             if stopped(control):
                 return
             count = len(item) - n
             for p in range(count):
                 hashes[p] = mixed((hashes[p] if n else np.uint64(0)) + keys[np.uint32(item[p + n])])
-            if roots[n]:
-                factor = math.ldexp(roots[n], max(root_exponents[n] - exponents[i], -2048))
+            if roots[n].real:
+                factor = math.ldexp(roots[n].real, max(int(roots[n].imag) - exponents[i], -2048))
                 _add_hashes(hashes[:count], factor, seen[: 4 * count], rows[i])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 
 from gapkernel.encoding.similarity import Similarity, check_similarity
-from gapkernel.engines.trees.recurrence import TreeRecurrence
+from gapkernel.engines.trees.walk import TreeRecurrence
 from gapkernel.kernels.trees import TreeKernel
 from gapkernel.kernels.value import check_number, parameter
 

@@ -17,7 +17,7 @@ from gapkernel.core.lengths import Length, Lengths, check_length
 from gapkernel.core.options import Options
 from gapkernel.encoding.sequences import Sequences, Token, Tokenizer, encode_pair
 from gapkernel.encoding.similarity import Similarity, check_similarity, check_token_weights, warn_if_uncovered
-from gapkernel.engines.sketches import SubsequenceSketch
+from gapkernel.engines.sketches import sketch_subsequences
 from gapkernel.engines.subsequence import explaining
 from gapkernel.engines.subsequence.choices import subsequence_engine
 from gapkernel.engines.subsequence.derivatives import CpuDerivatives
@@ -128,4 +128,4 @@ class Subsequence(SequenceKernel):
     def _sketch(self, items: Sequences, dim: int, seed: int, options: Options) -> np.ndarray:
         if self.similarity is not None or self.max_gaps is not None:
             raise self._unsupported("sketch")
-        return SubsequenceSketch(self._recurrence, items, dim, seed).array(self.normalize, options)
+        return sketch_subsequences(self._recurrence, items, dim, seed).array(self.normalize, options)

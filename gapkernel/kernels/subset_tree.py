@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gapkernel.engines.trees.recurrence import TreeRecurrence
+from gapkernel.engines.trees.walk import TreeRecurrence
 from gapkernel.kernels.trees import ProductionKernel
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.options import Options
-from gapkernel.encoding.forest import Forest
-from gapkernel.engines.trees.fragments import subtree_map
-from gapkernel.engines.trees.recurrence import TreeRecurrence
+from gapkernel.engines.trees.forest import Forest
+from gapkernel.engines.trees.fragments import SubtreeLister
+from gapkernel.engines.trees.walk import TreeRecurrence
 from gapkernel.kernels.trees import ProductionKernel
 
 
@@ -27,4 +28,4 @@ class Subtree(ProductionKernel):
         return TreeRecurrence("subtree", self.decay, leaves=self.leaves)
 
     def _raw_feature_map(self, items: Forest, options: Options) -> FeatureMap | None:
-        return subtree_map(self._recurrence, items, options)
+        return sparse_map(SubtreeLister(self._recurrence, items.subtrees), items, options)

@@ -12,12 +12,12 @@ from gapkernel.core.feature_map import check_listable, stack_rows
 from gapkernel.core.kernel import Explainer, Listed, Scale, shared_contributions
 from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
-from gapkernel.encoding.forest import Forest, encode_trees
 from gapkernel.encoding.trees import as_tree
 from gapkernel.engines.trees.best_fragments import best_fragments
 from gapkernel.engines.trees.dp import CpuTrees
+from gapkernel.engines.trees.forest import Forest, encode_trees
 from gapkernel.engines.trees.fragments import Fragments, list_fragments, listing_cost
-from gapkernel.engines.trees.recurrence import TreeRecurrence
+from gapkernel.engines.trees.walk import TreeRecurrence
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.value import check_number, parameter
 from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded

@@ -71,12 +71,10 @@ def test_a_tile_with_long_repeats_goes_to_the_direct_engine(calls):
 
 @pytest.mark.parametrize("memory", [2, 30])
 @pytest.mark.parametrize(
-    ("kernel", "count"),
-    [(gk.Substring((2, 6)), 150), (gk.Subsequence(4, max_gaps=2), 60), (gk.GappedKmer(6, informative=4), 70)],
-    ids=repr,
+    "kernel", [gk.Substring((2, 6)), gk.Subsequence(4, max_gaps=2), gk.GappedKmer(6, informative=4)], ids=repr
 )
-def test_working_memory_stays_inside_the_limit(kernel, count, memory):
-    X = texts(count, 200, "aaabbcdefgh")
+def test_working_memory_stays_inside_the_limit(kernel, memory):
+    X = texts(200, 200, "aaabbcdefgh")
     out, options = kernel.gram(X, engine="features"), {"engine": "features", "max_memory": memory * 10**6}
     assert raw_engine(kernel, X, **options).whole == (memory == 30)
     expected = out.copy()

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapkernel as gk
-from gapkernel.encoding.forest import encode_trees
+from gapkernel.engines.trees.forest import encode_trees
 from tests import naive, naive_trees, strategies
 from tests.contract import Contract, assert_within_promise
 from tests.feature_maps import assert_map_agrees, assert_top_features_agree

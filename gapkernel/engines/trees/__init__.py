@@ -1,5 +1,5 @@
 """The tree recurrences on the CPU.
 
-`recurrence` has the formulas, `dp` is the engine, and `walk` its inner loop. `fragments` lists the features, and
-`best_fragments` ranks those that two trees share.
+`forest` holds the trees. `walk` has the formulas and their inner loop, and `dp` is the engine. `fragments` lists the
+features, and `best_fragments` ranks those that two trees share.
 """

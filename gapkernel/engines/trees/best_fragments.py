@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapkernel.advice import advice
-from gapkernel.encoding.forest import encode_trees
 from gapkernel.encoding.sequences import Token
 from gapkernel.encoding.similarity import Similarity
 from gapkernel.encoding.trees import Tree
-from gapkernel.engines.trees.recurrence import TreeRecurrence
+from gapkernel.engines.trees.forest import encode_trees
+from gapkernel.engines.trees.walk import TreeRecurrence
 from gapkernel.numerics.wide import unbounded
 
 Places = dict[int, Decimal]  # the weight of the occurrences whose last node is each node of the tree

@@ -14,10 +14,9 @@ from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.threads import batches
 from gapkernel.core.tile import STOP, Band, Tile
-from gapkernel.encoding.forest import Forest
 from gapkernel.encoding.sequences import ABSENT
-from gapkernel.engines.trees.recurrence import TreeRecurrence
-from gapkernel.engines.trees.walk import RowTrees, SoftMatches, SubtreeIndex, build_index, row_trees, walk
+from gapkernel.engines.trees.forest import Forest
+from gapkernel.engines.trees.walk import RowTrees, SoftMatches, SubtreeIndex, TreeRecurrence, build_index, walk
 from gapkernel.numerics.compiled import pack, unpack
 from gapkernel.numerics.wide import Wide, above_rounding
 
@@ -154,7 +153,7 @@ class TreeComparison:
         """`trees` against the `width` columns of the index, in floats or, if any needs them, in packed wide numbers."""
 
         def walked(trees: Forest, dtype: type, share: float) -> np.ndarray:
-            rows = row_trees(trees, self.row_keys, stride, index)
+            rows = RowTrees.of(trees, self.row_keys, stride, index)
             out: np.ndarray = np.zeros((len(trees), width), dtype)
             walk(self.recurrence, rows, index, self._soft(trees, rows, index, dtype, control), out, control, share)
             return out

@@ -16,14 +16,11 @@ from typing import Any
 import numpy as np
 
 from gapkernel.backends.listing.lister import Lister, Source
-from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.backends.listing.vocabulary import Vocabulary
-from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Lengths
-from gapkernel.core.options import Options
-from gapkernel.encoding.forest import Forest, Subtrees
 from gapkernel.encoding.trees import show_label
-from gapkernel.engines.trees.recurrence import TreeRecurrence
+from gapkernel.engines.trees.forest import Forest, Subtrees
+from gapkernel.engines.trees.walk import TreeRecurrence
 from gapkernel.numerics.compiled import pack
 from gapkernel.numerics.wide import Wide
 
@@ -116,10 +113,6 @@ def _partial(
             reaching[grown] = reaching.get(grown, ZERO) + weight
             totals[grown] += weight
     return {fragments.add(grown): gain * weight for grown, weight in totals.items()}
-
-
-def subtree_map(recurrence: TreeRecurrence, trees: Forest, options: Options) -> FeatureMap | None:
-    return sparse_map(SubtreeLister(recurrence, trees.subtrees), trees, options)
 
 
 class SubtreeLister(Lister):

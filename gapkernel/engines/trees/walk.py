@@ -11,6 +11,7 @@ log₂ n + 1 levels of working memory, whatever its shape.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -20,9 +21,9 @@ from numpy import uint64 as unsigned  # Numba then leaves out its checks for neg
 from gapkernel.backends.control import stopped
 from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
 from gapkernel.core.tile import DONE
-from gapkernel.encoding.forest import Forest
 from gapkernel.encoding.sequences import ABSENT
-from gapkernel.engines.trees.recurrence import TreeRecurrence
+from gapkernel.encoding.similarity import Similarity
+from gapkernel.engines.trees.forest import Forest, NodeMatch
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import pack, plus, settled, times
 from gapkernel.numerics.wide import Wide
@@ -44,6 +45,39 @@ NODE = np.dtype(
         ("start", np.int32),  # the first step of its subtree
     ]
 )
+
+
+@dataclass(frozen=True)
+class TreeRecurrence:
+    """K sums Δ(x, y) over all pairs of nodes, and Δ is 0 unless the two nodes have `match` in common.
+
+    With λ = decay, nodes that share a subtree (σ = 0) or a production (σ = 1) have
+
+        Δ = λ · ∏ (σ + Δ(children)), over the children that are not leaves.
+
+    A pair of leaves counts only with `leaves`. With μ = depth_decay, nodes that share a label have
+
+        Δ = μ · (λ² + Σ E), over the grid of their children, times the labels' similarity if there is one:
+
+        E[i, j] = Δ(i, j) · (1 + Q[i−1, j−1])
+        R[i, j] = E[i, j] + λ · R[i, j−1]
+        Q[i, j] = R[i, j] + λ · Q[i−1, j]
+    """
+
+    match: NodeMatch
+    decay: float
+    depth_decay: float = 1.0
+    leaves: bool = True
+    similarity: Similarity | None = None
+
+    @property
+    def partial(self) -> bool:
+        return self.match == "label"
+
+    @property
+    def least(self) -> float:
+        """Δ of two leaves. Any tree with a feature has a node that gives this much with itself."""
+        return self.depth_decay * self.decay**2 if self.partial else self.decay
 
 
 class SubtreeIndex(NamedTuple):
@@ -97,18 +131,18 @@ class RowTrees(NamedTuple):
     actions: np.ndarray  # by step, of which a node has three
     subjects: np.ndarray  # the node of each step
 
-
-def row_trees(trees: Forest, keys: np.ndarray, stride: int, index: SubtreeIndex) -> RowTrees:
-    """The steps that compare these trees with the index. `keys` and `stride` are as in `build_index`."""
-    nodes, keys = np.zeros(trees.total, NODE), keys[trees.nodes.codes]
-    if stride:
-        keys = np.where(keys == ABSENT, ABSENT, keys + np.repeat(np.arange(len(trees)) * stride, trees.sizes))
-    groups = np.searchsorted(index.keys, keys)
-    nodes["group"] = np.where(index.keys.take(groups, mode="clip") == keys, groups, len(index.keys))
-    nodes["count"], nodes["soft"] = trees.subtrees.sizes[trees.nodes.codes], ABSENT
-    rows = RowTrees(nodes, np.empty(3 * len(nodes), np.int8), np.empty(3 * len(nodes), np.int32))
-    _plan(*rows)
-    return rows
+    @staticmethod
+    def of(trees: Forest, keys: np.ndarray, stride: int, index: SubtreeIndex) -> RowTrees:
+        """The steps that compare these trees with the index. `keys` and `stride` are as in `build_index`."""
+        nodes, keys = np.zeros(trees.total, NODE), keys[trees.nodes.codes]
+        if stride:
+            keys = np.where(keys == ABSENT, ABSENT, keys + np.repeat(np.arange(len(trees)) * stride, trees.sizes))
+        groups = np.searchsorted(index.keys, keys)
+        nodes["group"] = np.where(index.keys.take(groups, mode="clip") == keys, groups, len(index.keys))
+        nodes["count"], nodes["soft"] = trees.subtrees.sizes[trees.nodes.codes], ABSENT
+        rows = RowTrees(nodes, np.empty(3 * len(nodes), np.int8), np.empty(3 * len(nodes), np.int32))
+        _plan(*rows)
+        return rows
 
 
 @jit(_nrt=False)

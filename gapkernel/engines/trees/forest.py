@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gapkernel.backends.listing.vocabulary import START, Vocabulary, node_of
 from gapkernel.cached import cached_property
 from gapkernel.core.errors import ItemError
 from gapkernel.encoding.collection import Encoded, Items, is_table
@@ -156,51 +157,30 @@ class Numbering:
 
     With `nested`, a tail is the position of an earlier row, and stands for that row's code.
 
-    It is a trie whose edges are in one hash table, so that rows of any length are told apart exactly. Its first
-    `head_count` states are the heads, and the edge in slot k leads to state `head_count` + k. `_numbers` has the code
-    of the row that ends at each state.
+    A row is spelt in a vocabulary, with a node for each of its parts, so rows of any length are told apart exactly.
     """
 
     def __init__(self, heads: np.ndarray, head_count: int, tails: Sequences, nested: bool) -> None:
-        self._nested, slots = nested, 2 << (3 * tails.total // 4).bit_length()
-        self._edges, self._numbers = np.full(slots, ABSENT, np.int64), np.full(head_count + slots, ABSENT, np.int32)
-        self.codes = self.find(heads, tails, insert=True)
+        self._nested, self._vocabulary = nested, Vocabulary(head_count + tails.total)
+        self._node_codes = np.full(len(self._vocabulary.keys), ABSENT, np.int32)  # of the row that ends at each node
+        self.codes = self.find(heads, tails)
+        self._vocabulary.grows = False
 
-    def find(self, heads: np.ndarray, tails: Sequences, insert: bool = False) -> np.ndarray:
-        """The codes that these rows have here, or ABSENT. Unless they are inserted, their parts may be ABSENT too."""
+    def find(self, heads: np.ndarray, tails: Sequences) -> np.ndarray:
+        """The codes that these rows have here, or ABSENT. Their parts may be ABSENT too."""
         codes = np.empty(len(heads), np.int32)
-        _walk(heads, tails.offsets, tails.codes, self._nested, insert, self._edges, self._numbers, codes)
+        _spell(heads, tails.offsets, tails.codes, self._nested, self._vocabulary.table, self._node_codes, codes)
         return codes
 
 
 @jit(_nrt=False)
-def _walk(
-    heads: np.ndarray,
-    offsets: np.ndarray,
-    tails: np.ndarray,
-    nested: bool,
-    insert: bool,
-    edges: np.ndarray,
-    numbers: np.ndarray,
-    codes: np.ndarray,
-) -> None:
-    """Follow each row through the trie, and write its code. With `insert`, missing edges and codes are added."""
-    count, mask = 0, len(edges) - 1
+def _spell(heads, offsets, tails, nested, table, node_codes, codes):  # type: ignore[no-untyped-def]
+    """Write each row's code. ABSENT is the digit 0, which no key holds, so it leads to node 0 and stays there."""
+    count = 0
     for row in range(len(heads)):
-        state = np.int64(heads[row])
-        for k in range(offsets[row], offsets[row + 1]):
-            tail = codes[tails[k]] if nested else tails[k]
-            if min(state, tail) == ABSENT:
-                state = np.int64(ABSENT)
-                break
-            edge = state << 31 | tail  # the key of an edge is the state that it leaves, and its tail
-            # Fibonacci hashing, and then linear probing.
-            slot = np.int64(np.uint64(edge) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
-            while edges[slot] != edge and edges[slot] != ABSENT:
-                slot = (slot + 1) & mask
-            if insert:
-                edges[slot] = edge
-            state = len(numbers) - len(edges) + slot if edges[slot] == edge else np.int64(ABSENT)
-        if insert and numbers[state] == ABSENT:
-            numbers[state], count = count, count + 1
-        codes[row] = ABSENT if state == ABSENT else numbers[state]
+        node = node_of(table, START | heads[row] + 1)
+        for tail in tails[offsets[row] : offsets[row + 1]]:
+            node = node_of(table, node << 32 | (codes[tail] if nested else tail) + 1)
+        if table.grows and node_codes[node] == ABSENT:
+            node_codes[node], count = count, count + 1
+        codes[row] = node_codes[node]
