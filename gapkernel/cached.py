@@ -72,9 +72,5 @@ class Cache:
                 self._kept[key] = built
             return built
 
-    def get(self, band: Any, detail: Hashable, size: int, control: Any, build: Callable[[], T]) -> T:
-        """The same for what is derived from a band. Nothing is kept for a band without a key, as those are endless."""
-        return self(None if band.key is None else (band.key, detail), build, size, control)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, (self.room,)

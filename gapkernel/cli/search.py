@@ -15,11 +15,11 @@ from gapkernel.cli.commands import Job, job_flags
 from gapkernel.cli.messages import command, note, timed
 from gapkernel.cli.output import TABLES, Rows, number_cells, text_cell
 from gapkernel.core.memory import ALWAYS_FITS, available_memory
+from gapkernel.encoding.collection import distinct
 from gapkernel.formats.records import Records, counted, shown
 from gapkernel.kernels.value import check_number, check_whole
 from gapkernel.search.matches import MATCH_BYTES
 from gapkernel.search.nearest import neighbour_bytes
-from gapkernel.tiles.distinct import distinct
 
 APPROXIMATE = click.Option(
     ["--approximate"], is_flag=True, help="Compute only the pairs that a sketch suggests. A few may be missed."

@@ -6,7 +6,7 @@ engine may compute a tile in parts: all of it in halves, or the pairs that overf
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -36,6 +36,10 @@ class Band:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def key_for(self, *details: Hashable) -> Hashable:
+        """A `Cache`'s key for something derived from the band. It is None, which keeps nothing, if the band's is."""
+        return self.key and (self.key, *details)
 
 
 @dataclass(frozen=True, eq=False)

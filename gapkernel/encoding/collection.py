@@ -5,17 +5,15 @@ from __future__ import annotations
 import copy
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from gapkernel.cached import Cache, cached_property
 from gapkernel.core.errors import ItemError
-from gapkernel.core.tile import Band
-
-T = TypeVar("T")
 
 Items = Any  # a list, or a table as it was given: a 2-D array, a sparse matrix or a data frame
 
@@ -158,6 +156,39 @@ class Encoded(ABC):
         """`memo(key, build)` builds once for as long as this collection lives. `prepare` keeps it between calls."""
         return Cache()
 
-    def band_memo(self, band: Band, key: Hashable, build: Callable[[], T]) -> T:
-        """`memo` for what is derived from a band. Nothing is kept for a band without a key, as those are endless."""
-        return build() if band.key is None else self.memo((band.key, key), build)
+
+@dataclass(frozen=True, eq=False)
+class Duplicates:
+    """The groups of equal items in a collection, numbered in the order of their first members."""
+
+    group: np.ndarray  # of each item
+    count: int
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        """The items by group, and within a group by position."""
+        return np.argsort(self.group, kind="stable")
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Group g is `members[starts[g]:starts[g + 1]]`."""
+        return np.concatenate([[0], np.cumsum(np.bincount(self.group))]).astype(np.int64)
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The first member of each group."""
+        return self.members[self.starts[:-1]]
+
+
+def distinct(items: Encoded) -> tuple[Encoded, Duplicates]:
+    """One item for each group, and the groups, so that no pair is computed twice. A prepared collection keeps both."""
+
+    def find() -> Duplicates:
+        numbers: dict[Any, int] = {}
+        groups = [numbers.setdefault(identity, len(numbers)) for identity in items.identities()]
+        return Duplicates(np.array(groups, np.int64), len(numbers))
+
+    duplicates = items.memo("duplicates", find)
+    if duplicates.count == len(items):
+        return items, duplicates
+    return items.memo("distinct", lambda: items.take(duplicates.firsts)), duplicates

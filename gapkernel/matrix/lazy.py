@@ -25,12 +25,11 @@ from gapkernel.core.engine import Engine, MakeEngine
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.kernel import KernelLike
 from gapkernel.core.options import Options
-from gapkernel.encoding.collection import Encoded
+from gapkernel.encoding.collection import Duplicates, Encoded, distinct
 from gapkernel.encoding.vectors import finite_floats
 from gapkernel.matrix.kept import BlockSink, KeptProductSink, KeptTiles, StoredEngine
 from gapkernel.numerics.wide import Wide, in_range
 from gapkernel.tiles.cutting import Layout, Scales, cut
-from gapkernel.tiles.distinct import Duplicates, distinct
 from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.running import destination, gram, run
 from gapkernel.tiles.sinks import ProductSink, Sink

@@ -10,10 +10,10 @@ import numpy as np
 from gapkernel.advice import advice
 from gapkernel.core.memory import ALWAYS_FITS, available_memory, format_bytes
 from gapkernel.core.tile import Tile
+from gapkernel.encoding.collection import Duplicates
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.numerics.wide import TOLERANCE
 from gapkernel.search.candidates import Candidates, Entries
-from gapkernel.tiles.distinct import Duplicates
 from gapkernel.tiles.sinks import Sink
 
 if TYPE_CHECKING:

@@ -16,11 +16,11 @@ from gapkernel.advice import advice
 from gapkernel.core.errors import ItemWarning
 from gapkernel.core.memory import check_memory
 from gapkernel.core.tile import Tile
+from gapkernel.encoding.collection import Duplicates
 from gapkernel.jit import jit
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.search.candidates import Candidates, Entries
 from gapkernel.search.matches import least_value
-from gapkernel.tiles.distinct import Duplicates
 from gapkernel.tiles.norms import self_values
 from gapkernel.tiles.sinks import Sink
 

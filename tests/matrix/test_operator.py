@@ -44,6 +44,18 @@ def test_plans_once_and_computes_only_what_is_asked(tmp_path):
     assert kernel.entries() == 46 and len(kernel.notes("bound")) == 1
 
 
+def test_a_row_or_a_column_does_not_build_the_features_that_have_no_room(seams):
+    kernel = gk.Subsequence(3).with_options(max_memory="8MB")
+    items, others = (words(600, seed, "abcdefghijkl", (60, 80)) for seed in (0, 1))
+    assert kernel.plan(items, others).engine == "features"
+    K, built = kernel.matrix(items, others), seams.spy("BandFeatures.fill")
+    np.testing.assert_allclose(K[7], kernel.gram(items[7:8], others, engine="dp")[0], atol=1e-11)
+    np.testing.assert_allclose(K[:, 7], kernel.gram(items, others[7:8], engine="dp")[:, 0], atol=1e-11)
+    assert not built
+    np.testing.assert_allclose(K[:200][7], K[7], atol=1e-11)
+    assert built
+
+
 def test_serves_scipys_solvers():
     kernel, items = gk.Substring(2), distinct_words(60)
     K, dense = kernel.matrix(items), kernel.gram(items)

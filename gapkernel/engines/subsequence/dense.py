@@ -12,7 +12,7 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.cached import Cache, cached_property
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.engine import Engine, Hints
-from gapkernel.core.tile import DONE, STOP, Band, Tile, new_control
+from gapkernel.core.tile import DONE, STOP, Band, Tile
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.dp import SubsequenceEngine
 from gapkernel.engines.subsequence.panels import LONGEST, BandFeatures, FeaturePanel, RankedItems, Space
@@ -27,14 +27,18 @@ BAND = 1024  # items, if memory allows
 
 
 class DenseFeatures(Engine):
-    """Half of `memory` is for a cache, and the rest for running tiles. `direct` gives the self-values."""
+    """Half of `memory` is for a cache, and the rest for running tiles.
+
+    `direct` gives the self-values, and the blocks that are too thin to repay building their features.
+    """
 
     rows: Sequences
     columns: Sequences
 
     def __init__(self, direct: SubsequenceEngine) -> None:
         super().__init__(direct.rows, direct.columns, direct.options)
-        self.norms_from, self.recurrence = direct, direct.recurrence
+        self.direct = self.norms_from = direct
+        self.recurrence = direct.recurrence
         self.memory = self.options.max_memory or DEFAULT_MEMORY
         band = min(BAND, 1 << int(math.log2(self.memory / 256 + 256) / 2))
         lengths = np.flatnonzero(self.recurrence.lengths.weights(direct.longest)) + 1
@@ -89,6 +93,8 @@ class DenseFeatures(Engine):
         )
 
     def block(self, tile: Tile) -> np.ndarray:
+        if tile.rows.key is None and self.options.engine == "auto" and self._is_thin(tile):
+            return self.direct.block(tile)
         rows = self._band(self.space.rows, tile.rows)
         columns = rows if tile.diagonal else self._band(self.space.columns, tile.columns)
         block = np.zeros((len(tile.rows), len(tile.columns)), self.dtype if len(self.panels) == 1 else np.float64)
@@ -111,9 +117,22 @@ class DenseFeatures(Engine):
             found.append(Wide.of(values) * some.units * some.units)
         return Wide.concatenate(found)
 
+    def _is_thin(self, tile: Tile) -> bool:
+        """Whether a selection, such as one row, takes less time by pairs than its features that are not cached."""
+        by_pairs, filling = self.direct.seconds * (1 + self.symmetric), 0.0
+        for (items, seconds), band in zip(self._fillings, (tile.rows, tile.columns), strict=True):
+            share = items.sizes[band.indices].sum() / max(items.total, 1)
+            by_pairs *= share
+            filling += share * seconds * (1 - self.cached if band.key else 1)
+        return bool(by_pairs < filling)
+
+    @cached_property
+    def _fillings(self) -> list[tuple[Sequences, float]]:
+        return [(side.items, self.filling_seconds(side)) for side in (self.space.rows, self.space.columns)]
+
     def _band(self, side: RankedItems, band: Band) -> BandFeatures:
         build = partial(BandFeatures, self.recurrence, side.items, side.ranks, band.indices)
-        return self.cache.get(band, side.items is self.rows, len(band) * self._item_bytes(side), new_control(), build)
+        return self.cache(band.key_for(side.items is self.rows), build, len(band) * self._item_bytes(side))
 
     @cached_property
     def panels(self) -> list[FeaturePanel]:
@@ -127,7 +146,7 @@ class DenseFeatures(Engine):
         panel = self.panels[number]
         needed = len(features.holders[panel.rarest]) * panel.width * np.dtype(self.dtype).itemsize
         build = partial(features.fill, panel, self.dtype, control)
-        return self.cache.get(band, (features.items is self.rows, number), needed, control, build)
+        return self.cache(band.key_for(features.items is self.rows, number), build, needed, control)
 
     def filling_seconds(self, side: RankedItems) -> float:
         """An estimate of the time to build all of one side's features once."""

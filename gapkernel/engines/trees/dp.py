@@ -70,7 +70,7 @@ class CpuTrees(Engine):
             runs = _runs(self.columns, tile.columns, run_nodes)
             return [(run, build_index(self.columns.take(some), comparison.column_keys, 0)) for run, some in runs]
 
-        indexes = self.columns.band_memo(tile.columns, (self.recurrence, run_nodes), indexed)
+        indexes = self.columns.memo(tile.columns.key_for(self.recurrence, run_nodes), indexed)
         values, row_runs = np.zeros((len(tile.rows), len(tile.columns))), _runs(self.rows, tile.rows, run_nodes)
         for left, some in row_runs:
             trees = self.rows.take(some)

@@ -241,7 +241,7 @@ def packed(items: Sequences, band: Band, lanes: int, renumbered: bool) -> WarpPa
         fill(some.codes, some.offsets, indices, table, lanes, symbols)
         return WarpPacks(symbols, np.append(table["top"] * lanes, len(symbols) - lanes), sizes.astype(np.int32), used)
 
-    return items.band_memo(band, ("cuda packs", lanes, renumbered), build) if items.total <= KEPT_SYMBOLS else build()
+    return items.memo(band.key_for("cuda packs", lanes, renumbered), build) if items.total <= KEPT_SYMBOLS else build()
 
 
 def _match_table(cupy: Any, matches: Matches | None, queries: WarpPacks, targets: WarpPacks, dtype: str) -> Any:
