@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.options import options
 from gapkernel.encoding.similarity import Similarity
-from gapkernel.engines.subsequence.cuda.choices import devices
+from gapkernel.engines.subsequence.choices import devices
 from gapkernel.explain import Explanation
 from gapkernel.formats import read
 from gapkernel.kernels import distances as _distances  # noqa: F401  (it enters the algebra's operations)

@@ -83,8 +83,10 @@ class SweepEngine(Engine):
         return sums
 
     def block(self, tile: Tile) -> np.ndarray:
-        values = self.finished(self.values(tile, self.comparison(*self.sides))[0])
-        return tile.scale(values.mantissa, values.exponent)
+        tile = tile.turned() if self.transposed else tile
+        values = self.finished(self.comparison(*self.sides).values(tile)[0])
+        block = tile.scale(values.mantissa, values.exponent)
+        return block.T if self.transposed else block
 
     def self_values(self, items: Sequences, band: Band, control: np.ndarray) -> Wide:
         return self.finished(self.comparison(items, items).paired(band.indices, band.indices, control)[0])
@@ -98,11 +100,6 @@ class SweepEngine(Engine):
         """The result of `compare` for the `sides`, or for one of them with itself, which is made once."""
         key = queries is self.rows, targets is self.rows
         return self._comparisons.get(key) or self._comparisons.setdefault(key, self.compare(queries, targets))
-
-    def values(self, tile: Tile, comparison: Comparison) -> Wide:
-        """By [plane, row, column], without the tile's scales. `comparison` is of the `sides`."""
-        values = comparison.values(tile.turned() if self.transposed else tile)
-        return Wide(values.mantissa.mT, values.exponent.mT) if self.transposed else values
 
     def own_seconds(self, items: Sequences, cell: float) -> float:
         """The time of the self-values of `rows` or `columns`, if a cell with hard matches takes `cell` seconds."""
@@ -173,8 +170,7 @@ class Comparison(ABC):
         self, rows: np.ndarray, columns: np.ndarray, control: np.ndarray, tried: int = 0, share: float = 1.0
     ) -> Wide:
         """By [plane, i], the value of query rows[i] and target columns[i]. The targets come by ascending size."""
-        bands = Band(np.zeros(1, np.int64)), Band(np.arange(len(columns)))
-        tile = Tile(*bands, Wide.ones(1), Wide.ones(len(columns)), control=control)
+        tile = row_of_pairs(Wide.ones(len(rows)), control)
         return replace(self, pairs=(rows, columns)).values(tile, tried, share).settled()[:, 0]
 
     def values(self, tile: Tile, tried: int = 0, share: float = 1.0) -> Wide:
@@ -215,6 +211,11 @@ class Comparison(ABC):
             return retry_overflowed(block, lambda part: pack(self.values(part, tried, 0)), tile)
         block[:, i, j] = pack(self.paired(tile.rows.indices[i], tile.columns.indices[j], tile.control, tried, 0))
         return block
+
+
+def row_of_pairs(scales: Wide, control: np.ndarray) -> Tile:
+    """The tile of all the `pairs` of a comparison, each with its scale."""
+    return Tile(Band(np.zeros(1, np.int64)), Band(np.arange(len(scales))), Wide.ones(1), scales, control=control)
 
 
 class Batch:

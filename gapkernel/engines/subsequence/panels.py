@@ -16,6 +16,7 @@ import numpy as np
 from gapkernel.backends.control import stopped
 from gapkernel.backends.listing.lister import root_weights
 from gapkernel.backends.simd.emitter import aligned_empty, flush_denormals, restore_denormals
+from gapkernel.core.threads import batches
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.jit import jit
@@ -88,14 +89,9 @@ def size(box: Box) -> int:
 
 
 def _packed(rarest: int, boxes: list[Box], widest: int) -> Iterator[FeaturePanel]:
-    panel = FeaturePanel(rarest, [], 0)
-    for box in (part for whole in boxes if size(whole) for part in _sliced(whole, widest)):
-        if panel.width + size(box) > widest:
-            yield panel
-            panel = FeaturePanel(rarest, [], 0)
-        panel = FeaturePanel(rarest, [*panel.boxes, box], panel.width + size(box))
-    if panel.boxes:
-        yield panel
+    parts = [part for box in boxes if size(box) for part in _sliced(box, widest)]
+    sizes = np.array(list(map(size, parts)))
+    return (FeaturePanel(rarest, parts[run], int(sizes[run].sum())) for run in batches(sizes, widest))
 
 
 def _sliced(box: Box, widest: int) -> Iterator[Box]:

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from gapkernel.backends.cuda import devices
-from gapkernel.engines.subsequence.cuda.choices import fault
+from gapkernel.engines.subsequence.choices import fault
 
 
 @pytest.fixture
