@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
+from gapkernel.backends.simd.emitter import stopped
 from gapkernel.backends.sparse_rows import SparseRows
 from gapkernel.cached import cached_property
 from gapkernel.core.tile import STOP

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import intrinsic
 
-from gapkernel.backends.control import stopped
-from gapkernel.backends.simd.emitter import prefetch
+from gapkernel.backends.simd.emitter import prefetch, stopped
 from gapkernel.cached import Cache, cached_property
 from gapkernel.core.tile import Tile
 from gapkernel.jit import jit

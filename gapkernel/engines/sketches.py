@@ -19,11 +19,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gapkernel.advice import advice
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.growth import ONCE
 from gapkernel.backends.listing.lister import root_weights
-from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
+from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals, stopped
 from gapkernel.core.memory import check_fits, format_bytes
 from gapkernel.core.options import Options
 from gapkernel.core.threads import Progress, run_each

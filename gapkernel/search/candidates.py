@@ -18,9 +18,8 @@ import numpy as np
 from numba.extending import intrinsic
 
 from gapkernel.advice import advice
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import aligned_empty, prefetch
+from gapkernel.backends.simd.emitter import aligned_empty, prefetch, stopped
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.kernel import KernelLike

@@ -23,9 +23,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.growth import ONCE, SUMMED
 from gapkernel.backends.listing.vocabulary import NUMBER, START, node_of
+from gapkernel.backends.simd.emitter import stopped
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import kahan, plus, settled, times
 

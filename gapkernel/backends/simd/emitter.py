@@ -1,4 +1,7 @@
-"""Explicit SIMD for Numba: what this CPU's vectors are, and how to emit LLVM instructions on them."""
+"""The instructions that Numba lacks: what this CPU's vectors are, and how to emit LLVM instructions on them.
+
+Any compiled loop may also flush denormals, prefetch, and poll its stop flag.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,8 @@ from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
+
+from gapkernel.core.tile import STOP
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 Value = Any  # an llvmlite value
@@ -192,3 +197,20 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index), codegen
+
+
+@intrinsic
+def stopped(_: Any, control: Any) -> Any:
+    """Whether the caller wants this block abandoned."""
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        return emit_stopped(builder, context.make_array(control)(context, builder, args[0]).data)
+
+    return types.boolean(control), codegen
+
+
+def emit_stopped(builder: ir.IRBuilder, control: Value) -> Value:
+    """`stopped` for emitted code, which has a pointer to the control array."""
+    # The load is atomic, or LLVM would lift it out of the loop.
+    flag = builder.load_atomic(builder.gep(control, [I64(STOP)]), "monotonic", 8)
+    return builder.fcmp_ordered("!=", flag, flag.type(0))

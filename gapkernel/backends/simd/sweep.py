@@ -26,10 +26,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from gapkernel.backends.control import emit_stopped
 from gapkernel.backends.simd.arithmetic import F32, F64, Arithmetic, Duals, Floats, Match, Number, Table, Wides
 from gapkernel.backends.simd.cell import MATCH, PADDING, SCALE, UNSCALE, Cell, Constants, Rows
-from gapkernel.backends.simd.emitter import I32, I64, Count, Emitter, Value
+from gapkernel.backends.simd.emitter import I32, I64, Count, Emitter, Value, emit_stopped
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT
 

@@ -20,11 +20,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.lister import BATCH_NODES, LISTING_BYTES, Source
 from gapkernel.backends.listing.sparse_map import MOST_BYTES
 from gapkernel.backends.shared_features import match_chances
+from gapkernel.backends.simd.emitter import stopped
 from gapkernel.core.engine import Engine, Hints
 from gapkernel.core.options import Options
 from gapkernel.core.threads import batches

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.listing.lister import root_weights
-from gapkernel.backends.simd.emitter import aligned_empty, flush_denormals, restore_denormals
+from gapkernel.backends.simd.emitter import aligned_empty, flush_denormals, restore_denormals, stopped
 from gapkernel.core.threads import batches
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.engines.subsequence.recurrence import Recurrence

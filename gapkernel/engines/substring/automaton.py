@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.growth import ONCE, SUMMED, between, with_itself
+from gapkernel.backends.simd.emitter import stopped
 from gapkernel.core.tile import DONE
 from gapkernel.jit import jit
 from gapkernel.numerics.compiled import kahan

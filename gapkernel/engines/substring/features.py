@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.growth import SMALLER, SUMMED, LengthWeights, between
 from gapkernel.backends.listing.lister import Lister, named_features
 from gapkernel.backends.listing.sparse_map import LARGEST, MOST_BYTES, largest_rows, sparse_map
+from gapkernel.backends.simd.emitter import stopped
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights, new_weights
 from gapkernel.core.options import Options
 from gapkernel.core.threads import batches, run_each

@@ -18,8 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64 as unsigned  # Numba then leaves out its checks for negative indices
 
-from gapkernel.backends.control import stopped
-from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals
+from gapkernel.backends.simd.emitter import flush_denormals, restore_denormals, stopped
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.sequences import ABSENT
 from gapkernel.encoding.similarity import Similarity

@@ -24,9 +24,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import I64, Emitter, Value, aligned_empty, prefetch
+from gapkernel.backends.simd.emitter import I64, Emitter, Value, aligned_empty, prefetch, stopped
 from gapkernel.cached import cached_property
 from gapkernel.core.tile import DONE, STOP
 from gapkernel.encoding.windows import Source, Windows

@@ -27,10 +27,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd import emitter
-from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value, call
+from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value, call, stopped
 from gapkernel.core.tile import DONE
 from gapkernel.encoding.windows import Source
 from gapkernel.engines.windows.weighting import Extent, Weighting

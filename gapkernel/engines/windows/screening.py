@@ -16,9 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value
+from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value, stopped
 from gapkernel.encoding.windows import Windows
 from gapkernel.engines.windows.bits import equal_bits, lowest_bit
 from gapkernel.engines.windows.weighting import Weighting

@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
-from gapkernel.backends.simd.emitter import prefetch
+from gapkernel.backends.simd.emitter import prefetch, stopped
 from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import DONE, STOP
 from gapkernel.jit import jit

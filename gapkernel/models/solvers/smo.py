@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
+from gapkernel.backends.simd.emitter import stopped
 from gapkernel.core.tile import STOP
 from gapkernel.jit import jit
 from gapkernel.models.solvers.dual import Arrays, Dual

@@ -20,9 +20,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import I64, Emitter, Value, call, prefetch
+from gapkernel.backends.simd.emitter import I64, Emitter, Value, call, prefetch, stopped
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.windows import Source, Windows
 from gapkernel.engines.windows.bits import LOW_BITS, all_distances, count_bits, differing_bases, lowest_bit

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
+from gapkernel.backends.simd.emitter import stopped
 from gapkernel.encoding.windows import Source
 from gapkernel.engines.windows.bits import LOW_BITS, all_distances, differing_bases, lowest_bit
 from gapkernel.engines.windows.screening import close_share

@@ -10,9 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gapkernel.backends.control import stopped
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import aligned_empty, prefetch
+from gapkernel.backends.simd.emitter import aligned_empty, prefetch, stopped
 from gapkernel.cached import Cache
 from gapkernel.core.options import Options
 from gapkernel.core.threads import batches, run_each
