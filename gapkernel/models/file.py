@@ -326,9 +326,7 @@ def _similarity(state: dict[str, Any]) -> Similarity:
         raise ValueError(f"a similarity of {count} symbols needs finite numbers of shape {shape}")
     for name in sorted(state.keys() - {"symbols", "values", "vectors", "fields"}):
         raise _unknown(f"a similarity with {name!r}")
-    similarity = Similarity.__new__(Similarity)
-    similarity.__setstate__(state)
-    return similarity
+    return Similarity._of(**state)
 
 
 def _objects(values: list[Any], shape: list[int], text: bool) -> np.ndarray:
