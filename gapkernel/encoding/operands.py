@@ -37,17 +37,12 @@ def operand_of(items: Any, path: tuple[str, ...]) -> Any:
     return items
 
 
-def field_name(key: Any) -> Any:
-    """The key as a dict has it. A model file holds a slice of each item as a field, but a slice has no hash."""
-    return (key.start, key.stop, key.step) if isinstance(key, slice) else key
-
-
 def select(records: Items, key: Any, name: str) -> Items:
     """record[key] for each record, or a data frame's column."""
     if hasattr(records, "columns"):
-        if field_name(key) not in records.columns:
+        if isinstance(key, slice) or key not in records.columns:
             raise ValueError(f"{name} has no column {key!r}; it has {', '.join(map(repr, records.columns))}")
-        return as_items(records[field_name(key)], f"{name}[{key!r}]")
+        return as_items(records[key], f"{name}[{key!r}]")
     if is_table(records) and not is_array(records):
         return records.tocsr()[:, key if isinstance(key, slice) else [key]]
     fields = []
@@ -56,8 +51,7 @@ def select(records: Items, key: Any, name: str) -> Items:
         if isinstance(record, str | bytes) and not isinstance(key, slice):
             raise ItemError(name, position, f"is a string, but .on({key!r}) reads a field of a record")
         try:
-            own = field_name(key) if isinstance(record, dict) else key
-            fields.append(getattr(record, key) if key in getattr(record, "_fields", ()) else record[own])
+            fields.append(getattr(record, key) if key in getattr(record, "_fields", ()) else record[key])
         except (LookupError, TypeError, ValueError) as error:
             raise ItemError(name, position, f"has no field {key!r} ({error!r})") from error
     return as_items(fields, f"{name}[{key!r}]")

@@ -203,6 +203,11 @@ def test_a_file_holds_only_the_numbers_that_the_kernel_reads(table, path):
     assert_same(load(path), model)
 
 
+def test_a_sliced_item_keeps_its_length_in_the_file_as_format_1_has_it(path):
+    saved(path, gk.Substring(1).on(slice(1, 3)), ["abcd", "efghi"])
+    assert load(path).items == [" bc ", " fg  "]
+
+
 def test_loading_has_the_limit_on_expansion_which_no_saved_model_meets(path, seams):
     seams.set(ALWAYS_UNPACKED=0)
     model = Model(gk.Substring(), ["a"], np.zeros((1, 10**6)))
