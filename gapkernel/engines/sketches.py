@@ -131,10 +131,11 @@ def sketch_subsequences(recurrence: Recurrence, items: Sequences, dim: int, seed
             f"a sketch needs match_weights of at most {LARGEST_WEIGHT}, whose product over the longest "
             f"subsequence is at least 2^−{WEIGHT_BITS}; bring them closer to 1"
         )
+    shape = len(roots) + 1, dim
     signs = cache(lambda: random_signs(SIGN_STARTS + dim, seed))  # not until `dim` is known to fit in memory
 
     def fill(some: slice, control: np.ndarray, rows: np.ndarray, exponents: np.ndarray) -> None:
-        state = State(*np.empty((2, len(roots) + 1, dim)), np.empty(len(roots) + 1, np.int64))
+        state = State(np.empty(shape), np.empty(shape), np.empty(shape[0], np.int64))
         symbols, offsets = Symbols(keys, signs(), gaps, matches, match_decay), items.offsets[some.start : some.stop + 1]
         _sketch_subsequences(items.codes, offsets, symbols, all_lengths, roots, state, control, rows, exponents)
 

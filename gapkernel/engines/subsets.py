@@ -13,13 +13,10 @@ from decimal import Decimal
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.growth import UNBOUNDED
 from gapkernel.backends.listing.lister import Lister, Source
-from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.backends.sparse_rows import SparseRows, sparse_product
 from gapkernel.cached import cached_property
 from gapkernel.core.engine import Engine, Hints
-from gapkernel.core.feature_map import FeatureMap
 from gapkernel.core.lengths import Lengths, Weights
 from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, Band, Tile
@@ -125,10 +122,6 @@ class SubsetsEngine(Engine):
                 self._floats[count] = value.floats()[0] if abs(value.exponent[0]) < FLOAT_EXPONENT else np.nan
             mantissas[count], exponents[count] = self._known[count]
         return Wide(mantissas, exponents)
-
-
-def subsets_map(sums: SubsetSums, items: Sets, options: Options) -> FeatureMap | None:
-    return sparse_map(SubsetLister(items.tokens, sums.sizes, sums.decay, max_gaps=UNBOUNDED), items, options)
 
 
 class SubsetLister(Lister):

@@ -8,6 +8,8 @@ from decimal import Decimal
 from itertools import combinations, islice
 from typing import Any
 
+from gapkernel.backends.growth import UNBOUNDED
+from gapkernel.backends.listing.sparse_map import sparse_map
 from gapkernel.core.engine import Engine
 from gapkernel.core.feature_map import FeatureMap, check_listable, stack_rows
 from gapkernel.core.kernel import Explainer, Listed, Scale, shared_contributions
@@ -16,7 +18,7 @@ from gapkernel.core.options import Options
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Tokenizer
 from gapkernel.encoding.sets import Sets, encode_sets
-from gapkernel.engines.subsets import SubsetsEngine, SubsetSums, subsets_map
+from gapkernel.engines.subsets import SubsetLister, SubsetsEngine, SubsetSums
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.value import check_number, parameter
 from gapkernel.numerics.wide import Wide, to_decimals, to_wide, unbounded
@@ -58,7 +60,7 @@ class Subsets(Kernel):
         return SubsetsEngine(self._sums, rows, columns, options)
 
     def _raw_feature_map(self, items: Sets, options: Options) -> FeatureMap | None:
-        return subsets_map(self._sums, items, options)
+        return sparse_map(SubsetLister(items.tokens, self._sums.sizes, self.decay, max_gaps=UNBOUNDED), items, options)
 
     def _features(self, items: Sets, scale: Scale) -> Listed:
         weights, items = self._sums.weights(items.longest), items.alphabetical()

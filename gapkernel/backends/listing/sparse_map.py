@@ -105,14 +105,10 @@ class SparseMap(FeatureMap):
             total = weights if len(self._scattering) == 1 else np.add(total, weights, out=total)
 
         # Each task has weights of its own, and a thread may have four tasks waiting to be added.
-        spare = self._spare_bytes // (8 * self.rows.width * max(V.shape[1], 1))
+        spare = (self.room - self.bytes) // (8 * self.rows.width * max(V.shape[1], 1))
         threads, seconds = max(min(self.options.threads, (spare - 1) // 4), 1), self.product_seconds * V.shape[1]
         run_each(lambda task, _: task[1] @ V[task[0]], self._scattering, add, threads=threads, seconds=seconds)
         return total * self._signs if self.signed else total
-
-    @property
-    def _spare_bytes(self) -> int:
-        return self.room - self.row_bytes - self.vocabulary.bytes
 
     @cached_property
     def _gathering(self) -> list[Callable[[np.ndarray], np.ndarray]]:

@@ -23,7 +23,7 @@ _FIRST = np.zeros(1, np.int64)  # the indices of a collection's only item
 
 def attribution(term: Term) -> Attribution:
     if term.kernel.max_gaps is not None:
-        return _SharedFeatures(term).attribution()
+        return _ListedFeatures(term).attribution()
     row, columns, recurrence = term.row, term.columns, term.kernel._recurrence
     positions = Positions(recurrence, min(row.longest, columns.longest))
     (s_weights, s_gaps), (t_weights, t_gaps) = (recurrence.token_weights(side.tokens) for side in (row, columns))
@@ -51,7 +51,7 @@ def attribution(term: Term) -> Attribution:
 def contributions_of(term: Term, top: int) -> Contributions:
     """With soft matches a feature is a subsequence of s, and contributes all its matches in t."""
     if term.kernel.max_gaps is not None:
-        return _SharedFeatures(term).contributions(top)
+        return _ListedFeatures(term).contributions(top)
     row, column, similarity = term.row, term.columns, term.kernel._recurrence.similarity
     if similarity is None:
         symbols = column.translation(row)
@@ -66,7 +66,7 @@ def contributions_of(term: Term, top: int) -> Contributions:
     return [(tuple(row.tokens[c] for c in codes), float((raw * term.scales[0]).floats())) for codes, raw in found]
 
 
-class _SharedFeatures:
+class _ListedFeatures:
     """For each feature of the term's row: its value there, and the sum of its scaled values in the columns."""
 
     def __init__(self, term: Term) -> None:

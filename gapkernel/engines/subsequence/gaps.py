@@ -39,7 +39,7 @@ from gapkernel.numerics.wide import Wide
 LEAST_SQUARE = 2.0**-900  # beside a sum of squares this large, those that underflow are negligible
 
 
-class Side(NamedTuple):
+class PairSide(NamedTuple):
     """The left or the right items of some pairs, as the compiled recurrence sees them."""
 
     codes: np.ndarray
@@ -133,10 +133,10 @@ class GapsRecurrence(Engine):
         _compare_pairs(*sides, coefficients, ending, above, control, out)
         return unpack(out)
 
-    def _side(self, items: Sequences, right: Sequences, indices: np.ndarray) -> Side:
+    def _side(self, items: Sequences, right: Sequences, indices: np.ndarray) -> PairSide:
         match, gap = map(Wide.of, self.recurrence.token_weights(items.tokens))
         indices = np.ascontiguousarray(indices)
-        return Side(items.codes, items.offsets, indices, items.translation(right), pack(match * match), pack(gap))
+        return PairSide(items.codes, items.offsets, indices, items.translation(right), pack(match * match), pack(gap))
 
     def _cell_seconds(self, items: Sequences) -> float:
         """A start goes on to the next level while any of its width² cells matches."""

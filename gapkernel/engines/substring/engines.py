@@ -223,8 +223,8 @@ def _slowness(items: Sequences) -> float:
 
 class SharedSubstrings(SharedFeatures):
     def __init__(self, direct: AutomatonEngine) -> None:
-        self.spectrum = direct.spectrum
-        super().__init__(direct, Features(Features.contiguous(direct.terms[0]), self.spectrum.repeats))
+        super().__init__(direct, Features(Features.contiguous(direct.terms[0]), direct.spectrum.repeats))
+        self._has_whole_norms = self.symmetric and direct.spectrum.decay == 1 and direct.spectrum.lengths.given is None
 
     def self_seconds(self, items: Sequences) -> float:
         return 0.0 if self._has_whole_norms and self.whole else super().self_seconds(items)
@@ -234,10 +234,6 @@ class SharedSubstrings(SharedFeatures):
         if self.own is not None and self._has_whole_norms and (own := self.own[band.indices]).max() < 2**50:
             return Wide.of(own, self.exponent)
         return super().self_values(items, band, control)
-
-    @property
-    def _has_whole_norms(self) -> bool:
-        return self.symmetric and self.spectrum.decay == 1 and self.spectrum.lengths.given is None
 
 
 class StrandsEngine(Engine):
