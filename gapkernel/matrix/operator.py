@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,7 @@ from gapkernel.core.tile import STOP, Band, Tile
 from gapkernel.encoding.collection import Encoded, Items
 from gapkernel.matrix.lazy import LazyMatrix
 from gapkernel.matrix.pairs import paired_values
-from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, Layout, block_share, by_size, panels, tile_edge
+from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, Layout, bands, block_share, by_size, tile_edge
 from gapkernel.tiles.sinks import finish
 
 FEW_ROWS = 16  # up to this many rows meet the columns in wide bands, so that there are few tiles
@@ -143,12 +142,8 @@ def _block(matrix: LazyMatrix, rows: np.ndarray, columns: np.ndarray) -> np.ndar
             out[i[:, None], j if whole else columns.searchsorted(j)] = finish(engine, tile, block)
 
     parts = math.sqrt(min(max(seconds / SHORTEST_TILE, 1), ENOUGH_TILES))
-    column_bands = _whole_bands(engine, layout, len(rows)) if whole else _bands(engine, matrix.columns, columns, parts)
-    tiles = (
-        Tile(left, right, Wide.ones(len(left)), Wide.ones(len(right)))
-        for left in _bands(engine, matrix.rows, rows, parts)
-        for right in column_bands
-    )
+    across = _whole_bands(engine, layout, len(rows)) if whole else _bands(engine, matrix.columns, columns, parts)
+    tiles = replace(layout, rows=_bands(engine, matrix.rows, rows, parts), columns=across, symmetric=False).tiles()
     run_each(
         fill, tiles, share=lambda tile: len(tile.rows) * len(tile.columns) / out.size, seconds=seconds,
         threads=layout.threads(matrix.options), progress=Progress(matrix.options.progress and None, "kernel"),
@@ -158,11 +153,10 @@ def _block(matrix: LazyMatrix, rows: np.ndarray, columns: np.ndarray) -> np.ndar
 
 def _whole_bands(engine: Engine, layout: Layout, rows: int) -> list[Band]:
     """Bands of all the columns. They recur, so the engine keeps what it builds for them."""
-    found = layout.columns
-    if rows <= FEW_ROWS and engine.hints.may_widen:
-        parts = min(engine.seconds / len(engine.rows) / SHORTEST_TILE, ENOUGH_TILES)
-        found = panels(engine.columns, max(tile_edge(engine) ** 2 // FEW_ROWS, 1), parts, engine.hints.least_items)
-    return [band for panel in found for band in panel.bands]
+    if rows > FEW_ROWS or not engine.hints.may_widen:
+        return layout.columns
+    parts = min(engine.seconds / len(engine.rows) / SHORTEST_TILE, ENOUGH_TILES)
+    return bands(engine.columns, max(tile_edge(engine) ** 2 // FEW_ROWS, 1), parts, engine.hints.least_items)
 
 
 def _bands(engine: Engine, items: Encoded, indices: np.ndarray, parts: float) -> list[Band]:
@@ -170,5 +164,5 @@ def _bands(engine: Engine, items: Encoded, indices: np.ndarray, parts: float) ->
     if len(indices) == 1:
         return [Band(indices)]
     edge, work = tile_edge(engine), (int(items.sizes[indices].sum()) + len(indices)) / parts
-    runs: Iterator[np.ndarray] = by_size(items, indices, work, engine.hints.least_items)
+    runs = by_size(items, indices, work, engine.hints.least_items)
     return [Band(run[start : start + edge]) for run in runs for start in range(0, len(run), edge)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, product
@@ -36,36 +36,27 @@ NARROWEST_PANEL = 64  # LONGEST_STRETCH never cuts a panel narrower than this, w
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
-    """Items `start` to `stop` of a collection."""
-
-    start: int
-    stop: int
-    bands: list[Band]
-
-
-@dataclass(frozen=True, eq=False)
 class Layout:
     """All the tiles of one matrix. Of a symmetric matrix, only those on and below the diagonal."""
 
-    rows: list[Panel]
-    columns: list[Panel]
+    rows: list[Band]
+    columns: list[Band]
+    panel: Shape  # the items in the first panel of each side, and at least 1
     symmetric: bool
     tile_bytes: int  # the working memory of one running tile
     shared_bytes: int  # the part of max_memory that is not for running tiles
     scales: Scales = None
 
-    def tiles(self, rows: list[Panel] | None = None, columns: list[Panel] | None = None) -> Iterator[Tile]:
-        """The tiles of these panels, or of all."""
+    def tiles(self, rows: Sequence[int] = (), columns: Sequence[int] = ()) -> Iterator[Tile]:
+        """The tiles of the bands with these numbers, or of all."""
         ones = lru_cache(Wide.ones)  # kept tiles are listed anew for every product, so this must be quick
-        for down, across in product(rows or self.rows, columns or self.columns):
-            for (i, left), (j, right) in product(enumerate(down.bands), enumerate(across.bands)):
-                if not self.symmetric or (across.start, j) <= (down.start, i):
-                    diagonal = self.symmetric and (across.start, j) == (down.start, i)
-                    scales = ones(len(left)), ones(len(right))
-                    if self.scales:
-                        scales = self.scales[0][left.indices], self.scales[1][right.indices]
-                    yield Tile(left, right, *scales, diagonal, mirror=self.symmetric and not diagonal)
+        for i, j in product(rows or range(len(self.rows)), columns or range(len(self.columns))):
+            if j <= i or not self.symmetric:
+                left, right = self.rows[i], self.columns[j]
+                scales = ones(len(left)), ones(len(right))
+                if self.scales:
+                    scales = self.scales[0][left.indices], self.scales[1][right.indices]
+                yield Tile(left, right, *scales, self.symmetric and i == j, mirror=self.symmetric and i != j)
 
     def threads(self, options: Options) -> int:
         """How many threads to use: as many as were asked for, if `max_memory` has room for a tile on each."""
@@ -91,27 +82,25 @@ def cut(engine: Engine, tallest: int | None = None, widest: int | None = None, s
     height, width = min(height, tallest or height), min(width, widest or width)
     entries = min(height, len(rows)) * min(width, len(columns))
     return Layout(
-        panels(rows, height, row_parts, engine.hints.least_items, seams[0]),
-        panels(columns, width, column_parts, engine.hints.least_items, seams[1]),
+        bands(rows, height, row_parts, engine.hints.least_items, seams[0]),
+        bands(columns, width, column_parts, engine.hints.least_items, seams[1]),
+        (min(height, len(rows)) or 1, min(width, len(columns)) or 1),
         engine.symmetric,
         entries * ENTRY_BYTES * engine.hints.planes + engine.hints.scratch_bytes,
         engine.hints.shared_bytes,
     )
 
 
-def panels(items: Encoded, width: int, parts: float, least: int = 1, seam: int = 0) -> list[Panel]:
-    """Panels of `width` items, in about `parts` bands of equal work over all."""
+def bands(items: Encoded, width: int, parts: float, least: int = 1, seam: int = 0) -> list[Band]:
+    """About `parts` bands of equal work, each within a panel of `width` items, in the order of the panels."""
     per_panel = power_of_two(parts * min(width / max(len(items), 1), 1))
 
-    def build() -> list[Panel]:
-        spans = pairwise(sorted({*range(0, len(items), width), seam, len(items)}))
+    def build() -> list[Band]:
+        panels = pairwise(sorted({*range(0, len(items), width), seam, len(items)}))
         band_size = (items.total + len(items)) / max(len(items) / width, 1) / per_panel if per_panel > 1 else math.inf
-        return [
-            Panel(start, stop, [band(run) for run in by_size(items, np.arange(start, stop), band_size, least)])
-            for start, stop in spans
-        ]
+        return [band(run) for panel in panels for run in by_size(items, np.arange(*panel), band_size, least)]
 
-    return items.memo(("panels", width, per_panel, least, seam), build)
+    return items.memo(("bands", width, per_panel, least, seam), build)
 
 
 def band(indices: np.ndarray) -> Band:

@@ -14,7 +14,7 @@ from gapkernel.core.threads import Progress, run_each
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
-from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, check_budget, panels
+from gapkernel.tiles.cutting import ENOUGH_TILES, SHORTEST_TILE, WIDEST_PANEL, bands, check_budget
 
 
 def self_values(engine: Engine, items: Encoded, progress: bool | None = False) -> Wide:
@@ -38,17 +38,16 @@ def _by_bands(
     total, values = float(squares.sum()), Wide.of(np.ones((*planes, len(items))))
     # The cuts depend on these items alone, so that their norms have the same bits in every call.
     seconds = total * COSTS.norm_cell + len(items) * COSTS.norm_item
-    parts = min(seconds / SHORTEST_TILE, ENOUGH_TILES)
-    bands = [band for panel in panels(items, WIDEST_PANEL, parts) for band in panel.bands]
+    parts = bands(items, WIDEST_PANEL, min(seconds / SHORTEST_TILE, ENOUGH_TILES))
     if (options.max_memory or np.inf) < engine.hints.scratch_bytes:
         check_budget(engine, engine.hints.scratch_bytes)
     # A job that is thought brief runs on this thread, which then cannot hear Ctrl-C.
     seconds = max(seconds, engine.self_seconds(items))
     found = run_each(
-        partial(compute, items), bands, share=lambda band: squares[band.indices].sum() / total, seconds=seconds,
+        partial(compute, items), parts, share=lambda band: squares[band.indices].sum() / total, seconds=seconds,
         threads=options.threads_within(engine.hints.scratch_bytes), progress=Progress(progress, "norms"),
     )  # fmt: skip
-    for band, some in zip(bands, found, strict=True):
+    for band, some in zip(parts, found, strict=True):
         values.mantissa[..., band.indices], values.exponent[..., band.indices] = some.mantissa, some.exponent
     return values
 

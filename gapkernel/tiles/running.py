@@ -26,9 +26,9 @@ from gapkernel.core.engine import Engine
 from gapkernel.core.files import check_room, claimed, writing
 from gapkernel.core.memory import check_fits
 from gapkernel.core.threads import Progress, run_each
-from gapkernel.core.tile import Tile
+from gapkernel.core.tile import Band, Tile
 from gapkernel.extras import require
-from gapkernel.tiles.cutting import LONGEST_STRETCH, Layout, Panel, Shape, check_budget, cut, share_of
+from gapkernel.tiles.cutting import LONGEST_STRETCH, Layout, Shape, check_budget, cut, share_of
 from gapkernel.tiles.sinks import ArraySink, DeviceSink, Sink, digested, scatter
 from gapkernel.tiles.store import METADATA, Store, can_cut, claimed_matrix, describe, fingerprint, succeed
 
@@ -171,13 +171,13 @@ class ChunkSink(Sink):
         """
         store = self.store
         height, width = (side if side < whole else None for side, whole in zip(store.chunk, store.shape, strict=True))
-        layout = cut(engine, height, width)
-        if len(layout.rows) * len(layout.columns) > math.prod(store.grid):
+        layout = cut(engine, height, width, self._known)
+        if np.any(layout.panel < np.minimum(store.chunk, store.shape)):
             # A chunk of several panel pairs stays in memory beside the running tiles, and so does its mirror. A chunk
             # of one pair needs no more room than the tile's temporaries, which are gone by then.
             layout = replace(layout, tile_bytes=layout.tile_bytes + 2 * store.chunk_bytes)
             check_budget(engine, layout.tile_bytes)
-        return replace(cut(engine, height, width, self._known), tile_bytes=layout.tile_bytes)
+        return layout
 
     def tiles(self, layout: Layout, chunks: np.ndarray) -> Iterator[Tile]:
         """The tiles with the new entries of the chunks that this mask selects, one chunk after another."""
@@ -232,8 +232,9 @@ class ChunkSink(Sink):
             self.store.write(i, j, values)
 
 
-def _by_chunk(panels: list[Panel], side: int) -> dict[int, list[Panel]]:
-    return {chunk: list(some) for chunk, some in groupby(panels, lambda panel: panel.start // side)}
+def _by_chunk(bands: list[Band], side: int) -> dict[int, list[int]]:
+    """The numbers of the bands that lie in each row or column of chunks."""
+    return {chunk: list(some) for chunk, some in groupby(range(len(bands)), lambda n: bands[n].indices[0] // side)}
 
 
 def _chunk_shape(engine: Engine, old: Store | None) -> Shape:
@@ -247,7 +248,7 @@ def _chunk_shape(engine: Engine, old: Store | None) -> Shape:
 def _best_chunk_shape(engine: Engine) -> Shape:
     """The panels' shape, doubled while that leaves enough chunks, each soon computed and small beside max_memory."""
     layout, shape = cut(engine), engine.shape
-    height, width = (panels[0].stop if panels else 1 for panels in (layout.rows, layout.columns))
+    height, width = layout.panel
     if height * width > LARGEST_SIDE**2:
         return min(height, LARGEST_SIDE), min(width, LARGEST_SIDE)
     spare = (engine.options.max_memory or np.inf) - engine.hints.shared_bytes - layout.tile_bytes

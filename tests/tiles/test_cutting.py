@@ -49,11 +49,11 @@ def test_one_query_gets_few_wide_tiles():
 
 def test_long_items_get_panels_that_are_soon_done():
     engine = bound_to(["a" * 4000] * 1000)
-    side = cut(engine).rows[0].stop
+    side = cut(engine).panel[0]
     assert LONGEST_STRETCH / 4 < side**2 * engine.seconds / engine.pairs <= LONGEST_STRETCH
 
 
 def test_a_bound_gets_the_bands_it_asks_for():
     engine = bound_to(["a" * 4000] * 4096)
     engine.hints = engine.hints.but(least_items=1024, most_items=2048)
-    assert {len(band) for panel in cut(engine).rows for band in panel.bands} <= {1024, 2048}
+    assert set(map(len, cut(engine).rows)) <= {1024, 2048}
