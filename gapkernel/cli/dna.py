@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from click import Argument, IntRange, Option
 
-from gapkernel.cached import cached_property
 from gapkernel.cli.inputs import READING, given, input_name, read_record_batches
 from gapkernel.cli.kernels import RUNNING
 from gapkernel.cli.messages import command, name_items, note
@@ -26,11 +25,9 @@ from gapkernel.formats.records import shown
 from gapkernel.formats.request import Request
 from gapkernel.kernels.algebra import leaves
 from gapkernel.kernels.window_kernel import WindowKernel
-from gapkernel.models.lsgkm_file import COMPLEMENT
 
 BATCH_BASES = 2**22  # that are scored at a time, which bounds the memory of both commands
 BATCH_SLICES = 2**14  # likewise, for a scan
-TABLE_LENGTH = 12  # the longest windows that are all listed for delta_svm, in 134 MB
 _SCAN_READING = ("where", "encoding", "skip")
 
 
@@ -73,15 +70,15 @@ def variants(**flags: Any) -> None:
     if flags["file"] == flags["other"] == "-":
         raise ValueError("standard input can be read only once; give REF or ALT as a file")
     job = OnGenome(flags) if flags["other"] is None else Serving(flags)
-    sums = WindowSums(job) if isinstance(job.model.kernel, WindowKernel) else None
-    scores = job.columns("ref_score", "alt_score", "change", *["delta_svm"] * bool(sums))
+    sums = isinstance(job.model.kernel, WindowKernel)
+    scores = job.columns("ref_score", "alt_score", "change", *["delta_svm"] * sums)
     if isinstance(job, OnGenome):
         job.output.write(["chrom", "pos", "id", "ref", "alt", *scores], _vcf_rows(job, sums))
     else:
         job.output.write(["id", "alt_id", *scores], _paired_rows(job, sums))
 
 
-def _vcf_rows(job: OnGenome, sums: WindowSums | None) -> Rows:
+def _vcf_rows(job: OnGenome, sums: bool) -> Rows:
     flags = given(job.flags, (option.name for option in READING))
     for name in (name for name in flags if name not in ("genome", "width", "encoding", "skip")):
         raise ValueError(f"a VCF file has no {name}; leave out --{name}")
@@ -97,7 +94,7 @@ def _vcf_rows(job: OnGenome, sums: WindowSums | None) -> Rows:
             if sums:  # the windows that lie wholly in a flank cancel, so their bases are cut off
                 cuts = np.tile(np.maximum(np.array([before, after])[:, scored] - job.length + 1, 0), 2).tolist()
                 cores = [s[start : len(s) - end] for s, start, end in zip(sequences, *cuts, strict=True)]
-                ref, alt = np.split(sums.of(cores), 2)
+                ref, alt = np.split(_window_sums(job, cores), 2)
                 parts.append(alt - ref)
             numbers = np.full((len(batch), len(parts) * job.outputs), np.nan, ref.dtype)
             numbers[scored] = np.hstack(parts)
@@ -108,62 +105,24 @@ def _variant_name(batch: list[Variant], scored: np.ndarray, index: int) -> str:
     return f"the variant at {':'.join(batch[scored[index % len(scored)]][:2])}"
 
 
-class WindowSums:
-    """Sums the scores that a sequence's windows have as items of their own, which is what deltaSVM compares."""
-
-    def __init__(self, job: Serving) -> None:
-        kernel: Any = job.model.kernel
-        self.model, self.outputs, self.length, self.alphabet = job.model, job.outputs, kernel.length, kernel._alphabet
-        self._is_dna = self.alphabet and tuple(self.alphabet.symbols) == tuple("ACGT") and self.length <= TABLE_LENGTH
-        self._scanned = 0
-
-    def of(self, sequences: list[Any]) -> np.ndarray:
-        """The sums, by [sequence, output]."""
-        # The sequences are scanned end to end, and the windows that span two of them are passed over.
-        joined = "".join(sequences) if set(map(type, sequences)) <= {str} else list(chain.from_iterable(sequences))
-        owners = np.repeat(np.arange(len(sequences)), list(map(len, sequences)))
-        starts = np.flatnonzero(owners[: max(len(owners) - self.length + 1, 0)] == owners[self.length - 1 :])
-        self._scanned += len(joined)
-        # Once scanning has cost about half as much as listing every window would, the list takes over.
-        if self._is_dna and self._scanned > 4**self.length // 2 and isinstance(joined, str) and _is_bases(joined):
-            scores = self._table[self._codes(joined)[starts]]
-        else:
-            with warnings.catch_warnings(action="ignore", category=ItemWarning):  # each sequence has had its own
-                scores = self.model.scan(joined, self.length).reshape(-1, self.outputs)[starts]
-        return np.array([np.bincount(owners[starts], column, len(sequences)) for column in scores.T], scores.dtype).T
-
-    @cached_property
-    def _table(self) -> np.ndarray:
-        """Each window's scores, by its code. A window that is not listed has those of its reverse complement."""
-        table = np.empty((4**self.length, self.outputs), self.model.scores([]).dtype)
-        for windows, scores in self.model.window_scores():
-            text, scores = "".join(windows), scores.reshape(-1, self.outputs)
-            if self.alphabet.stranded:
-                table[self._codes(text.translate(COMPLEMENT)[::-1], self.length)[::-1]] = scores
-            table[self._codes(text, self.length)] = scores
-        return table
-
-    def _codes(self, text: str, step: int = 1) -> np.ndarray:
-        """The window at each multiple of `step` as a number, with two bits for each base."""
-        bases = np.frombuffer(text.encode(), np.uint8) >> 1 & 3  # these bits of ASCII tell A, C, G and T apart
-        count = max(len(bases) - self.length + 1, 0)
-        codes = np.zeros(-(-count // step), np.int32)
-        for offset in range(self.length):
-            codes <<= 2
-            codes |= bases[offset : offset + count : step]
-        return codes
+def _window_sums(job: Serving, sequences: list[Any]) -> np.ndarray:
+    """By [sequence, output], the sum of the scores that its windows have as items of their own, as in deltaSVM."""
+    # The sequences are scanned end to end, and the windows that span two of them are passed over.
+    joined = "".join(sequences) if set(map(type, sequences)) <= {str} else list(chain.from_iterable(sequences))
+    owners, length = np.repeat(np.arange(len(sequences)), list(map(len, sequences))), cast(Any, job.model.kernel).length
+    starts = np.flatnonzero(owners[: max(len(owners) - length + 1, 0)] == owners[length - 1 :])
+    with warnings.catch_warnings(action="ignore", category=ItemWarning):  # each sequence has had its own
+        scores = job.model.scan(joined, length).reshape(-1, job.outputs)[starts]
+    return np.array([np.bincount(owners[starts], column, len(sequences)) for column in scores.T], scores.dtype).T
 
 
-def _is_bases(text: str) -> bool:
-    return not text.encode(errors="replace").translate(None, b"ACGT")
-
-
-def _paired_rows(job: Serving, sums: WindowSums | None) -> Rows:
+def _paired_rows(job: Serving, sums: bool) -> Rows:
     paths = job.flags["file"], job.flags["other"]
 
     def records(path: str) -> Iterator[Scored]:
         for batch, _, scores in job.batches(path, scored=True):
-            yield from map(Scored, batch.ids, np.stack([scores, sums.of(batch.items)] if sums else [scores], axis=1))
+            parts = [scores, _window_sums(job, batch.items)] if sums else [scores]
+            yield from map(Scored, batch.ids, np.stack(parts, axis=1))
 
     def in_order() -> Iterator[tuple[Scored, Scored]]:
         for count, (ref, alt) in enumerate(zip_longest(*map(records, paths))):

@@ -12,6 +12,7 @@ from gapkernel.jit import jit
 
 MARGIN = 32  # the symbols that a vector may read before the first and after the last
 MOST_BASES = 31  # in a window that is packed into an int64
+PIECE = 2**14  # the most windows in a piece of a long item
 UNIFORM = np.ones(1, np.uint8)  # the profile of a kernel that does not weigh positions
 
 
@@ -61,6 +62,10 @@ class Source(NamedTuple):
         whole, skipped = self.take(owners), (np.arange(len(owners)) - (counts.cumsum() - counts)[owners]) * step
         sizes = (whole.sizes - skipped).clip(0, most)
         return self._replace(starts=whole.starts + skipped, sizes=sizes, middles=whole.middles - skipped), owners
+
+    def pieces(self) -> tuple[Source, np.ndarray]:
+        """`cut`, so that each window is in one piece."""
+        return self.cut(PIECE, PIECE + self.length - 1)
 
     def windows(self, strands: int) -> Windows:
         offsets = np.zeros(len(self.sizes) + 1, np.int64)

@@ -26,7 +26,6 @@ from gapkernel.engines.windows.near.index import Index
 from gapkernel.engines.windows.near.indexed_items import LONGEST_SUM, IndexedItems
 from gapkernel.engines.windows.own_values import mutation_changes, slice_values
 from gapkernel.engines.windows.screening import pair_seconds
-from gapkernel.engines.windows.table.positions import FoldedTable
 from gapkernel.engines.windows.table.weights import TableWeights
 from gapkernel.kernels.base import Kernel
 from gapkernel.kernels.distances import Rbf
@@ -35,7 +34,7 @@ from gapkernel.matrix.plan import Plan
 from gapkernel.models.folding import SAMPLE, Folding
 from gapkernel.tiles.norms import self_values
 
-# The tables that an output holds: the fold's two, those of `FoldedTable` for each purpose, and one being made.
+# The tables that an output holds: the fold's two, those that attribute for each purpose, and one being made.
 ATTRIBUTION_TABLES, HYPOTHETICAL_TABLES = 5, 9
 QUERY_BYTES = 160  # for each base of a query and each output; the tables or the index leave a quarter of the room
 BATCH_BASES = 2**22  # the most whose hypothetical scores are found at a time
@@ -53,7 +52,7 @@ class DnaFolding(Folding):
         super().__init__(kernel, items, weights, options)
         self.inner, self.gamma = linear_part(kernel), kernel.gamma if isinstance(kernel, Rbf) else None
         self.weighting, self.alphabet = self.inner._weighting, alphabet_of(self.inner._alphabet, items)
-        self.uses_own, self._tables = self.inner._normalizes or self.gamma is not None, Cache()
+        self.uses_own = self.inner._normalizes or self.gamma is not None
         # The index keeps its groups in 3/8 of the room and works in as much again. It needs room for one item.
         self.least_room = 8 / 3 * Index.scratch_bytes * max(items.longest, LONGEST_SUM)
 
@@ -123,7 +122,7 @@ class DnaFolding(Folding):
 
     def scan(self, s: Any, width: int, step: int, options: Options) -> np.ndarray | None:
         span = width - self.weighting.length + 1
-        if self.weighting.center or span < 1 or (form := self._table_or_index(options)) is None:
+        if span < 1 or (self.weighting.center and span > 1) or (form := self._table_or_index(options)) is None:
             return None
         together, threads, per_base = form.scan_plan(width, step, options)
         if isinstance(form, IndexedItems) and (3 * step > span or width / step * self._tile_seconds < per_base):
@@ -131,7 +130,9 @@ class DnaFolding(Folding):
         if (item := self._query(s)) is None:
             return None
         scores = np.zeros((len(range(0, item.total - width + 1, step)), self.outputs))
-        stretches, _ = self._source(item).cut(together * step, (together - 1) * step + width)
+        source = self._source(item)
+        source = source._replace(profile=source.profile[:1])  # a slice's only window is its middle one
+        stretches, _ = source.cut(together * step, (together - 1) * step + width)
 
         def score(task: int, control: np.ndarray) -> None:
             stretch, out = stretches.take(slice(task, task + 1)), scores[task * together :][:together]
@@ -147,7 +148,7 @@ class DnaFolding(Folding):
     def window_scores(self, options: Options) -> Iterator[tuple[list[str], Any]] | None:
         letters = all(isinstance(token, str) and len(token) == 1 and token != "\0" for token in self.alphabet.symbols)
         form = self._table(options) if letters and self.inner._alphabet else None
-        return None if form is None else form.table.window_scores(self.inner._normalizes)
+        return None if form is None else form.window_scores(self.inner._normalizes)
 
     @cached_property
     def _indexed(self) -> IndexedItems:
@@ -180,18 +181,17 @@ class DnaFolding(Folding):
         tiles = self._tile_seconds * rows.total if len(rows) <= SAMPLE else self._by_tiles(rows, options)
         return indexed.plan(self._source(rows))[1] < tiles
 
-    def _table(self, options: Options, count: int = 0) -> FoldedTable | None:
+    def _table(self, options: Options, count: int = 0) -> TableWeights | None:
         """The model's table, if there is one and if `count` of its size fit for each output."""
         folded = self.folded(options) if self.gamma is None else None
         table = getattr(folded, "raw", folded)
-        if not isinstance(table, TableWeights) or 8 * count * table.tables.size > 3 * self.room // 4:
-            return None
-        return self._tables(table, partial(FoldedTable, table))
+        fits = isinstance(table, TableWeights) and 8 * count * table.tables.size <= 3 * self.room // 4
+        return table if fits else None
 
     def _index(self, options: Options) -> IndexedItems | None:
         return self._indexed if options.engine != "dp" and self.room >= self.least_room else None
 
-    def _table_or_index(self, options: Options) -> FoldedTable | IndexedItems | None:
+    def _table_or_index(self, options: Options) -> TableWeights | IndexedItems | None:
         """For mutations and scans. A fold that is no table scores each of their sequences quickly enough."""
         folds = self.gamma is None and self.folded(options) is not None
         return self._table(options) if folds else self._index(options)

@@ -195,20 +195,19 @@ def test_each_allele_is_scored_between_the_flanks_of_its_ref(run, width):
         assert list(map(float, row[5:])) == pytest.approx([before, after, after - before, sums[1] - sums[0]], abs=1e-9)
 
 
-@pytest.mark.parametrize("stranded", [True, False])
-def test_many_variants_take_delta_svm_from_a_list_of_all_windows(run, monkeypatch, seams, stranded):
-    model, listings, window_scores = gk.load("m.model"), [], gk.Model.window_scores
-    model = gk.Model(model.kernel.replace(reverse_complement=stranded), model.items, model.weights, model.bias)
+@pytest.mark.parametrize("changes", [{}, {"reverse_complement": False}, {"center": (50, 3)}], ids=str)
+def test_many_variants_take_delta_svm_from_the_table_of_windows(run, seams, changes):
+    model = gk.load("m.model")
+    model = gk.Model(model.kernel.replace(**changes), model.items, model.weights, model.bias)
     model.save("m.model")
-    monkeypatch.setattr(gk.Model, "window_scores", lambda *a, **k: listings.append(1) or window_scores(*a, **k))
     seams.set(BATCH_BASES=4000)
+    seams.forbid("scored_windows")
     places = [*range(100, 2000, 5), 2098, 100]  # then one beside the gap, and one out of order
     write_vcf(*(("chr1", at + 1, ".", CHR1[at], "GA") for at in places))
     found = run("variants m.model calls.vcf.gz --genome genome.fa --width 20").rows
     for at, row in list(zip(places, found[1:], strict=True))[-120::7]:
         ref, alt = (CHR1[at - 10 : at] + allele + CHR1[at + 1 : at + 10] for allele in (CHR1[at], "GA"))
         assert float(row[-1]) == pytest.approx(window_sum(model, alt) - window_sum(model, ref), abs=1e-9)
-    assert listings == [1]
 
 
 def test_an_allele_that_cannot_be_scored_keeps_its_row_and_is_counted(run):
@@ -329,4 +328,4 @@ def test_a_larger_input_takes_no_more_memory(run, seams, command):
 
     seams.set(BATCH_BASES=8000, BLOCK=2**12)
     peak(1)  # loads the code
-    assert peak(4000) - peak(1000) < 3000 * 30
+    assert peak(9000) - peak(1000) < 8000 * 30  # the interpreter's own caches fill by up to 130 kB

@@ -28,8 +28,8 @@ from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
 from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.engines.windows.own_values import OwnValues, own_bytes
+from gapkernel.engines.windows.table.convolution import has_table
 from gapkernel.engines.windows.table.feature_map import TableMap
-from gapkernel.engines.windows.table.layout import has_table
 from gapkernel.engines.windows.weighting import Extent, Weighting
 from gapkernel.numerics.wide import Wide
 

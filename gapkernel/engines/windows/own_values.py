@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.growth import PLACE_BYTES, TEXT_BYTES, own_value
@@ -22,9 +23,8 @@ from gapkernel.engines.windows.bits import differing_bases
 from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
 from gapkernel.engines.windows.screening import REVERSED, Grid, Screen, next_pairs, pair_seconds
-from gapkernel.engines.windows.table.convolution import convolution_of, convolution_seconds, runner
-from gapkernel.engines.windows.table.layout import has_table, layout_of
-from gapkernel.engines.windows.table.postings import Postings
+from gapkernel.engines.windows.table.convolution import convolution_of, has_table, layout_of, runner
+from gapkernel.engines.windows.table.feature_map import Postings
 from gapkernel.engines.windows.weighting import Extent, Weighting, check_own_values
 from gapkernel.jit import jit
 
@@ -67,7 +67,7 @@ class OwnValues:
             layout = layout_of(weighting.length, strands == 2)
             # The choice may not depend on `n_jobs`, so room is left for a table in each of 64 threads.
             if 8 * layout.cells * min(len(sizes), 64) <= (options.max_memory or np.inf):
-                start = COSTS.call + convolution_seconds(layout, "float64")
+                start = COSTS.call + layout.seconds("float64")
                 yield _by_table, start + sizes * (COSTS.table_posting + COSTS.table_window)
 
 
@@ -94,7 +94,14 @@ def _by_table(weighting: Weighting, item: Source, control: np.ndarray) -> float:
 
 
 def slice_values(weighting: Weighting, s: Source, width: int, step: int, control: np.ndarray) -> np.ndarray:
-    """K(x, x) for each whole slice x of `width` that starts at a multiple of `step`. There are no position weights."""
+    """K(x, x) for each whole slice x of `width` that starts at a multiple of `step`.
+
+    Position weights would move with the slice, so a kernel that has them may ask only for slices of one window.
+    """
+    if width == s.length:  # a window meets only itself and its reverse complement
+        windows, count = s.windows(1), s.sizes[0] - width + 1
+        bases = sliding_window_view(windows.symbols, count)[:width, ::step]
+        return weighting.lone_values(bases, s.strands == 2) * windows.weights[:count:step].astype(np.float64) ** 2
     together = max((width - weighting.length + 1) // step, 1)  # slices that overlap are screened as one stretch
     stretches, _ = s.cut(together * step, (together - 1) * step + width)
     values = _slice_values(weighting, stretches, width, (together - 1) * step + 1, control)

@@ -99,6 +99,11 @@ class Weighting(ABC):
                 solved[d] = rest
         return [solved.get(g, 0) for g in range(self.reach + 1)]
 
+    def lone_values(self, bases: np.ndarray, stranded: bool) -> np.ndarray:
+        """K(x, x) for each of these DNA windows, which come by [position, window], if its position weight is 1."""
+        weights, distances = np.pad(self.weights[0], (0, self.length)), (bases != 3 - bases[::-1]).sum(0, np.uint8)
+        return (weights[0] + stranded * weights).take(distances)
+
     def source(self, items: Sequences, alphabet: Alphabet) -> Source:
         """The items' windows, with this kernel's position weights."""
         profile = _profile(self.center, items.longest // 2) if self.center else UNIFORM

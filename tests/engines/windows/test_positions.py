@@ -43,9 +43,9 @@ def linear_part(kernel):
 def model(request, seams):
     """A model that can answer by one route alone, in small pieces."""
     kernel, route = request.param
-    seams.set(BATCH=16, CELLS=6, SORTED=16, STRETCH=32, BATCH_BASES=2 * len(S))
+    seams.set(VARIED=16, CELLS=6, SORTED=16, STRETCH=32, BATCH_BASES=2 * len(S))
     seams.sorted_windows(route)
-    steps = {"table": ["FoldedTable.parts"], "Index": ["Index.values"], "Slabs": ["Slabs.values"]}
+    steps = {"table": ["TableWeights.parts"], "Index": ["Index.values"], "Slabs": ["Slabs.values"]}
     seams.forbid("scored_mutations", *(step for other in steps.keys() - {route} for step in steps[other]))
     return gk.Model(kernel, X, V)
 
@@ -154,7 +154,7 @@ def test_rbf_keeps_its_bound_for_any_gamma_and_long_repeats(seams, gamma):
 def test_a_linear_model_without_room_for_its_tables_takes_the_index(seams):
     model = gk.Model(LSGKM(9, informative=6), X, V)
     expected = model.hypothetical([S])
-    seams.forbid("FoldedTable.parts")
+    seams.forbid("TableWeights.parts")
     assert_close(model.hypothetical([S], max_memory="8MB"), expected)
     with pytest.raises(MemoryError, match=r"needs at least 2\.8. MB"):
         model.hypothetical([S], max_memory="1MB")

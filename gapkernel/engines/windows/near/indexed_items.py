@@ -27,7 +27,7 @@ from gapkernel.core.tile import STOP
 from gapkernel.encoding.windows import Source
 from gapkernel.engines.windows.near.index import Index
 from gapkernel.engines.windows.near.slabs import Slabs
-from gapkernel.engines.windows.table.layout import MOST_TABLE_LENGTH
+from gapkernel.engines.windows.table.convolution import MOST_TABLE_LENGTH
 from gapkernel.engines.windows.weighting import Weighting, inverse_root
 from gapkernel.jit import jit
 
@@ -76,7 +76,7 @@ class Groups:
 
 @dataclass(frozen=True, eq=False)
 class IndexedItems:
-    """It answers as `FoldedTable` does, and also gives scores."""
+    """It answers as `TableWeights` does, and also gives scores."""
 
     weighting: Weighting
     items: Source

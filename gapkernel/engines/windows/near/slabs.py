@@ -19,9 +19,8 @@ from gapkernel.backends.simd.emitter import stopped
 from gapkernel.encoding.windows import Source
 from gapkernel.engines.windows.bits import LOW_BITS, all_distances, differing_bases, lowest_bit
 from gapkernel.engines.windows.screening import close_share
-from gapkernel.engines.windows.table.convolution import runner
-from gapkernel.engines.windows.table.layout import layout_of
-from gapkernel.engines.windows.table.postings import Postings, transfer_part
+from gapkernel.engines.windows.table.convolution import layout_of, runner
+from gapkernel.engines.windows.table.feature_map import Postings, transfer_part
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.jit import jit
 

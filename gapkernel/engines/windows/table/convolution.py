@@ -1,7 +1,14 @@
-"""Replacing each cell of the table by Σ_v weight(distance to v) · table[v], over both strands if both count.
+"""The table's layout, and its convolution: each cell becomes Σ_v weight(distance to v) · table[v].
 
-The halves of a window are transformed, the table is multiplied by the eigenvalues, and the halves are transformed back.
-The middle base needs no transform: its planes are mixed with their sum, at the same time as the two strands are.
+A window is read as a left half a, a middle base m if its length is odd, and a right half whose reverse complement is b.
+Its cell is row a and column b of plane m. Hamming distances are the same in this spelling, and the window's reverse
+complement is simply row b and column a of the plane of m's complement.
+
+So when both strands count, the table is symmetric. For an odd length only the planes of A and C are then stored, which
+halves the work, and for any length only the forward strand of each item is ever read.
+
+To convolve, the halves of a window are transformed, the table is multiplied by the eigenvalues, and the halves are
+transformed back. The middle base needs no transform: its planes are mixed with their sum as the two strands are.
 
 A slab of neighbouring rows fits in a core's cache. The first and the last step work slab by slab, so a caller can fill
 a slab just before it is transformed and read it just after.
@@ -11,8 +18,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import lru_cache, partial
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -23,13 +30,95 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import Emitter, Value, aligned_empty
 from gapkernel.core.threads import run_each
 from gapkernel.engines.windows.bits import all_distances
-from gapkernel.engines.windows.table.layout import PAD, Layout, layout_of
 from gapkernel.engines.windows.weighting import Exact, Weighting, eigenvalues
 from gapkernel.jit import jit
 
+MOST_TABLE_LENGTH = 13  # the table of one more base takes 2 GB in float64
+PAD = 16  # unused cells after each row, so that the cells of a column do not all fall in one set of the cache
+LEAST_SIDE_BITS = 6  # the transform works on 64 cells at a time, so shorter halves are padded with zeros
 SECTIONS = 16  # the tasks of each step; their number fixes the order of additions, so it cannot follow the threads
 TILE = 64  # the side of the squares that are transposed
 VECTOR_BYTES = 32  # on every machine; where the vectors are narrower, LLVM splits them
+
+
+class Layout(NamedTuple):
+    length: int
+    stranded: bool
+    side_bits: int  # a plane has 2^side_bits rows and columns
+    mirrored: np.ndarray  # the reverse complement of each half
+    places: np.ndarray  # by position, where a window's base lies among those of its cell's number, from the lowest
+
+    @property
+    def side(self) -> int:
+        return 1 << self.side_bits
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The planes are stacked one below the other."""
+        planes = 1 if self.length % 2 == 0 else 2 if self.stranded else 4
+        return planes * self.side, self.side + PAD
+
+    @property
+    def cells(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def slab(self) -> int:
+        """The rows of a slab. It holds at least 4,096 cells, which the postings need."""
+        return max(16, 4096 // self.side)
+
+    @property
+    def sections(self) -> list[slice]:
+        """The rows of each task of the first and the last step."""
+        step = max(self.shape[0] // SECTIONS, self.slab)
+        return [slice(first, first + step) for first in range(0, self.shape[0], step)]
+
+    def seconds(self, dtype: Any) -> float:
+        """The time of one convolution."""
+        return self.cells * np.dtype(dtype).itemsize * COSTS.table_byte
+
+    def empty(self, count: int, dtype: Any) -> np.ndarray:
+        return aligned_empty(count * self.cells, dtype).reshape(count, *self.shape)
+
+    def cells_of(self, windows: np.ndarray, padded: bool = False) -> np.ndarray:
+        """The number of each packed window's cell or, if `padded`, its index in the flattened table."""
+        _find_cells(self, windows.ravel(), self.side + PAD * padded, cells := np.empty(windows.size, np.int64))
+        return cells.reshape(windows.shape)
+
+    def reverse_complements(self, windows: np.ndarray) -> np.ndarray:
+        half_bits, odd = self.length & ~1, self.length & 1
+        mirrored = self.mirrored.astype(np.int64)
+        left, middle = mirrored[windows & (1 << half_bits) - 1], ~windows >> half_bits & 3 * odd
+        return (left << 2 * odd | middle) << half_bits | mirrored[windows >> half_bits + 2 * odd]
+
+
+def has_table(length: int, symbols: int) -> bool:
+    return length <= MOST_TABLE_LENGTH and symbols <= 4
+
+
+@cache
+def layout_of(length: int, stranded: bool) -> Layout:
+    half, bits = length // 2, max(length & ~1, LEAST_SIDE_BITS)
+    mirrored = np.arange(4**half, dtype=np.uint16)[::-1].reshape((4,) * half).T.ravel().copy()
+    places = [*reversed(range(bits // 2, bits // 2 + half)), *[bits] * (length % 2), *range(half)]
+    return Layout(length, stranded, bits, mirrored, np.array(places))
+
+
+@jit(_nrt=False, inline="always")
+def cell_of(layout: Layout, window: int, stride: int) -> int:
+    """row · stride + column, for a window of two bits a base with its first base highest."""
+    half_bits, odd = layout.length & ~1, layout.length & 1
+    row, column = window >> half_bits + 2 * odd, int(layout.mirrored[np.uint64(window & (1 << half_bits) - 1)])
+    middle = window >> half_bits & 3 * odd
+    flip = -(middle >> 1 & layout.stranded)  # all ones to take the other strand; a branch would mispredict
+    swap = (row ^ column) & flip
+    return ((middle ^ 3 & flip) << layout.side_bits | row ^ swap) * stride + (column ^ swap)
+
+
+@jit(_nrt=False)
+def _find_cells(layout: Layout, windows: np.ndarray, stride: int, out: np.ndarray) -> None:
+    for at in range(len(out)):
+        out[at] = cell_of(layout, windows[at], stride)
 
 
 def runner(threads: int, within: np.ndarray | None = None) -> Callable[..., None]:
@@ -42,25 +131,11 @@ def runner(threads: int, within: np.ndarray | None = None) -> Callable[..., None
     return run
 
 
-def convolution_seconds(layout: Layout, dtype: str) -> float:
-    return layout.cells * np.dtype(dtype).itemsize * COSTS.table_byte
-
-
-def empty_tables(layout: Layout, count: int, dtype: Any) -> np.ndarray:
-    return aligned_empty(count * layout.cells, dtype).reshape(count, *layout.shape)
-
-
-def sections(layout: Layout) -> list[slice]:
-    """The rows of each task of the first and the last step."""
-    step = max(layout.shape[0] // SECTIONS, _slab(layout))
-    return [slice(first, first + step) for first in range(0, layout.shape[0], step)]
-
-
 class Convolution:
     """The convolution with one list of weights by distance."""
 
     def __init__(self, layout: Layout, weights: Sequence[Exact], dtype: Any) -> None:
-        self.layout, self.seconds, half = layout, convolution_seconds(layout, dtype), layout.length // 2
+        self.layout, self.seconds, half = layout, layout.seconds(dtype), layout.length // 2
         values = eigenvalues(layout.length, weights) * Fraction(1, layout.side**2)
         own, summed = (values[1:], (values[:-1] - values[1:]) / 4) if layout.length % 2 else (0 * values, values)
         # An eigenvalue depends on how many of a cell's bases are not 0. Those that only pad a short half do not count.
@@ -77,7 +152,7 @@ class Convolution:
 
         `run` comes from `runner`, and `seconds` is the time of all the calls of `fill`, or of `read`.
         """
-        side, slab, parts = self.layout.side, _slab(self.layout), sections(self.layout)
+        side, slab, parts = self.layout.side, self.layout.slab, self.layout.sections
 
         def first(rows: slice) -> None:
             fill(rows)
@@ -88,9 +163,8 @@ class Convolution:
             return read(rows)
 
         def multiply(band: int) -> None:
-            _multiply(
-                table, self.factors, self.orders, self.layout.stranded, band, *np.empty((2, TILE, TILE), table.dtype)
-            )
+            upper, lower = np.empty((2, TILE, TILE), table.dtype)
+            _multiply(table, self.factors, self.orders, self.layout.stranded, band, upper, lower)
 
         across = partial(_across_slabs, table, slab)
         run(first, parts, seconds + self.seconds / 4)
@@ -100,7 +174,7 @@ class Convolution:
 
     def applied(self, tables: np.ndarray, run: Callable[..., None]) -> np.ndarray:
         """A convolved copy of each of these tables."""
-        copies = empty_tables(self.layout, len(tables), self.factors.dtype)
+        copies = self.layout.empty(len(tables), self.factors.dtype)
         for table, copy in zip(tables, copies, strict=True):
             copy[:] = table
             self.apply(copy, run)
@@ -110,11 +184,6 @@ class Convolution:
 @lru_cache(16)
 def convolution_of(weighting: Weighting, stranded: bool, dtype: str) -> Convolution:
     return Convolution(layout_of(weighting.length, stranded), weighting.exact_weights, dtype)
-
-
-def _slab(layout: Layout) -> int:
-    """The rows of a slab. It holds at least 4,096 cells, which the postings need."""
-    return max(16, 4096 // layout.side)
 
 
 @jit(_nrt=False)
