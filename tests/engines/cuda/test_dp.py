@@ -10,7 +10,8 @@ from tests.contract import TOLERANCE, Contract
 from tests.engines.cuda.cases import FORMS, KERNELS, MATRIX, VECTORS, assert_same_as_cpu, engine_and_tile, strings
 from tests.seams import progress, stop
 
-RAGGED = strings([0, 1, 2, 7, 8, 9, 16, 19, 20, 21, 24, 31, 32, 33, 39, 40, 41, 64, 65, 80, 81, 97] * 2)
+EDGES = [0, 1, 2, 7, 8, 9, 16, 19, 20, 21, 24, 31, 32, 33, 39, 40, 41, 64, 65, 80, 81, 97]
+RAGGED = strings(EDGES + EDGES[:13])  # a full pack, and a second of three targets
 KERNEL = FORMS["one length"]
 
 
@@ -107,7 +108,7 @@ def test_bits_depend_on_neither_launches_nor_memory(emulate, seams, form):
     expected = on_device(FORMS[form], RAGGED)
     seams.set(LAUNCH_WORK=2**12)
     tight = emulate(memory=2**21)
-    tight.free = 20_000 + max(launch.args["carry_size"] * 8 for launch in roomy.launches)
+    tight.free = 14_000 + max(launch.args["carry_size"] * 8 for launch in roomy.launches)
     tight.on_launch = lambda launch: tight.launches.append(launch.args["first"])  # keep no arrays
     assert (on_device(FORMS[form], RAGGED) == expected).all()
     assert tight.refusals and max(tight.launches) > 0  # some launch took up a query in its middle
@@ -116,7 +117,7 @@ def test_bits_depend_on_neither_launches_nor_memory(emulate, seams, form):
 def test_too_little_memory_for_one_pair_names_the_way_out(cupy):
     cupy.free = 1000
     with pytest.raises(MemoryError, match=r"cuda:0 .* device='cpu'"):
-        on_device(KERNEL, RAGGED[-3:])
+        on_device(KERNEL, strings(EDGES[-3:]))
 
 
 @pytest.mark.parametrize("similarity", [MATRIX, VECTORS])
