@@ -22,7 +22,7 @@ from gapkernel.backends.simd.comparison import MERGED_PLANES, Batch, Comparison,
 from gapkernel.cached import cached_property
 from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
-from gapkernel.encoding.sequences import ABSENT, Sequences
+from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.subsequence.cell import Derivative, program
 from gapkernel.engines.subsequence.recurrence import Recurrence
 from gapkernel.engines.subsequence.small_jobs import plain_values
@@ -173,12 +173,8 @@ def _arrays(items: Sequences) -> tuple[np.ndarray, np.ndarray]:
 
 def _with_joint_codes(queries: Sequences, targets: Sequences) -> Sequences:
     """The queries with the targets' codes. A token that no target has still needs its gap weight, so it gets a code."""
-    if queries.tokens == targets.tokens:
-        return queries
-    codes = queries.translation(targets)
-    new = np.flatnonzero(codes == ABSENT)
-    codes[new] = len(targets.tokens) + np.arange(len(new))
-    return Sequences(codes[queries.codes], queries.sizes, targets.tokens + [queries.tokens[code] for code in new])
+    new = [token for token in queries.tokens if token not in targets.code_of]
+    return queries.translated(Sequences(targets.codes, targets.sizes, targets.tokens + new) if new else targets)
 
 
 def _factors(recurrence: Recurrence, items: Sequences) -> np.ndarray:

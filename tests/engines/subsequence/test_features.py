@@ -106,6 +106,16 @@ def test_a_stopped_tile_leaves_nothing_unfinished_in_the_cache(engine):
         np.testing.assert_allclose(np.tril(copy.block(tile)), np.tril(expected), rtol=1e-13)
 
 
+def test_the_norms_of_long_dna_are_sums_of_squared_features(seams):
+    X, kernel = [*texts(5, 3000, "ACGT"), "ACGTN", ""], S((2, 3), normalize=False).with_options(device="cpu")
+    expected, prepared = kernel.diag(X, engine="dp"), kernel.prepare(X)
+    fills = seams.spy("BandFeatures.fill")
+    np.testing.assert_allclose(kernel.diag(prepared, max_memory="8MB"), expected, rtol=1e-11)
+    assert fills
+    seams.forbid("BandFeatures.fill")  # the collection remembers that choice only for the options that made it
+    np.testing.assert_allclose(kernel.diag(prepared, engine="dp"), expected, rtol=1e-11)
+
+
 def test_features_that_fit_are_built_once(seams):
     fills = seams.spy("BandFeatures.fill")
     S(3, normalize=False).gram(["ACGT" + item for item in texts(1500, 99, "ACGT")], engine="features", device="cpu")
