@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gapkernel.backends.growth import ONCE, SUMMED, between, with_itself
+from gapkernel.backends.growth import ONCE, SMALLER, SUMMED, between, with_itself
 from gapkernel.backends.simd.emitter import stopped
 from gapkernel.core.tile import DONE
 from gapkernel.jit import jit
@@ -28,7 +28,7 @@ STATE = np.dtype(
         ("end", np.int32),  # where one occurrence ends
         ("edge", np.int32),  # the slot of its first edge
         ("mark", np.int32),  # the number, from 1, of the last target that reached it
-        ("seen", np.int32),  # how many of that target's matches have reached it
+        ("seen", np.int32),  # what that target has had of it; see `_unseen` and `_smaller_counts`
     ]
 )
 # A slot of a hash table with linear probing. `sibling` is the slot of the next edge from the same state.
@@ -67,7 +67,7 @@ class Reader(NamedTuple):
 
     moves: np.ndarray  # see `_tabulate`. It is used for the automata that fit in it
     suffixes: np.ndarray  # SUMMED: by state, the weighted count in the query of all suffixes of its longest substring
-    heads: np.ndarray  # otherwise: by length, the first of the current target's matches, or NONE
+    heads: np.ndarray  # SMALLER: by length, the first of the current target's matches, or NONE
     matches: np.ndarray
 
 
@@ -229,12 +229,32 @@ def sum_matches(queries, targets, meeting, sums, shortest, repeats, room, reader
                     link, count = np.uint64(states[np.uint64(state)].link), states[np.uint64(state)].count
                     value = suffixes[link] + count * between(sums, states[link].length, length)
                     total, error = kahan(total, error, value)
+                elif repeats == ONCE:
+                    total, error = kahan(total, error, _unseen(states, sums, state, length, j + 1))
                 else:
                     listed, longest = _push(heads, matches, listed, state, length), max(longest, length)
-            if repeats != SUMMED:
-                total = _smaller_counts(states, sums, reader, listed, longest, shortest, repeats, j + 1, control)
+            if repeats == SMALLER:
+                total = _smaller_counts(states, sums, reader, listed, longest, shortest, j + 1, control)
             out[i, j] = total
             control[DONE] = (i + (j + 1) / out.shape[1]) / len(out)
+
+
+@jit(_nrt=False, forceinline=True)
+def _unseen(states: np.ndarray, sums: np.ndarray, state: Any, length: Any, mark: int) -> float:
+    """The weight of those suffixes of a match that the target has not had before.
+
+    A state that has this target's `mark` holds in `seen` the longest of its substrings that the target has had.
+    """
+    total, own = 0.0, states[np.uint64(state)]
+    while own.link != NONE and own.mark != mark:
+        link = states[np.uint32(own.link)]
+        total += between(sums, link.length, length)
+        own.mark, own.seen = mark, length
+        own, length = link, np.int64(link.length)
+    if own.link != NONE and length > own.seen:
+        total += between(sums, own.seen, length)
+        own.seen = length
+    return total
 
 
 @jit(_nrt=False, forceinline=True)
@@ -246,7 +266,7 @@ def _push(heads: np.ndarray, matches: np.ndarray, listed: int, state: int, lengt
 
 
 @jit(_nrt=False, forceinline=True)
-def _smaller_counts(states, sums, reader, listed, longest, shortest, repeats, mark, control):  # type: ignore[no-untyped-def]
+def _smaller_counts(states, sums, reader, listed, longest, shortest, mark, control):  # type: ignore[no-untyped-def]
     """Σ weight · min(count in the query, count in the target), from the target's matches in lists by length.
 
     A match is an occurrence in the target of all its suffixes. Each state can pair off only `count` occurrences, and a
@@ -254,7 +274,7 @@ def _smaller_counts(states, sums, reader, listed, longest, shortest, repeats, ma
 
     All the matches that reach a state also cover the whole of its link. So they move on to the link together, as one
     entry that stands for `seen` occurrences. That entry holds ~state, which is negative, to tell it from a single
-    match. The lists are left empty. With ONCE, the count in the query is taken to be 1.
+    match. The lists are left empty.
     """
     total, error, visits, heads, matches = 0.0, 0.0, 0, reader.heads, reader.matches
     for length in range(longest, shortest - 1, -1):
@@ -268,7 +288,7 @@ def _smaller_counts(states, sums, reader, listed, longest, shortest, repeats, ma
             state, times = (child.link, child.seen) if entry < 0 else (entry, np.int32(1))
             own = states[np.uint32(state)]
             before, below = own.seen * (own.mark == mark), np.int64(states[np.uint32(own.link)].length)
-            paired = max(min(times, (1 if repeats == ONCE else own.count) - before), 0)
+            paired = max(min(times, own.count - before), 0)
             total, error = kahan(total, error, paired * between(sums, below, length))
             own.mark, own.seen = mark, before + times
             if before == 0 and below >= shortest:

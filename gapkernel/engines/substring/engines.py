@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.growth import SUMMED, Features, LengthWeights, Side, own_value
+from gapkernel.backends.growth import ONCE, SMALLER, SUMMED, Features, LengthWeights, Side, own_value
 from gapkernel.backends.planner import features_may_gain, quickest
 from gapkernel.backends.shared_features import SharedFeatures
 from gapkernel.cached import cached_property
@@ -43,7 +43,7 @@ FEW = 256  # lengths; the terms of no more than these are cached, since they are
 MOST_MOVES = 2**18  # cells in the table of moves, which is quicker to read than the hash table of edges
 CACHED = 50_000  # symbols; an automaton of this many no longer fits the cache, and takes twice as long for each
 SHORT = 24  # symbols; growing the substrings up to this length is quick even on repeats
-LISTING = 2.0  # how many times as long reading a symbol takes, unless counts are SUMMED
+READING = {SUMMED: 1.0, ONCE: 1.6, SMALLER: 2.4}  # the relative time to read a symbol
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class AutomatonEngine(Engine):
         # Automata are built for the rows, unless the other way round is quicker.
         by_rows, by_columns = self._rectangle_seconds(rows, columns), self._rectangle_seconds(columns, rows)
         self.transposed, self._rectangle = by_columns < by_rows, min(by_rows, by_columns)
-        symbol_bytes = AUTOMATON_BYTES + 16 + 28 * (spectrum.repeats != SUMMED)
+        symbol_bytes = AUTOMATON_BYTES + 16 + 28 * (spectrum.repeats == SMALLER)
         self.hints = Hints(
             least_items=4,  # an automaton is built for each band that it meets
             shared_bytes=4 * rows.total + 64 * spectrum.top(longest),
@@ -183,7 +183,7 @@ class AutomatonEngine(Engine):
         longest, sizes = int(queries.sizes[left].max()), targets.sizes[right]
         width = meeting if meeting > 0 else len(right)
         tabled = min(self._tabled_states(sizes.mean() * width), 2 * longest + 1)
-        listed = self.spectrum.repeats != SUMMED  # a match is listed for each symbol of a target, and for each state
+        listed = self.spectrum.repeats == SMALLER  # a match is listed for each symbol of a target, and for each state
         reader = Reader(
             moves=np.empty((tabled, self.width), MOVE),
             suffixes=np.empty(2 * longest + 1),
@@ -212,7 +212,7 @@ class AutomatonEngine(Engine):
             else (COSTS.automaton_build, COSTS.automaton_read)
         )
         bands = min(len(targets), 4 + len(targets) / 128)  # each builds the automata again
-        reading = len(queries) * targets.total * read * (1 if self.spectrum.repeats == SUMMED else LISTING)
+        reading = len(queries) * targets.total * read * READING[self.spectrum.repeats]
         return (queries.total * build * bands + reading) * _slowness(queries)
 
 
