@@ -62,7 +62,9 @@ class Engine(ABC):
         """A key for the cached self-values. It differs between engines whose self-values may differ on one encoding."""
         if self.norms_from is not None:
             return self.norms_from.identity
-        return type(self), self.hints.method, self.hints.device, self.options.dtype
+        # These options can decide by which method, and so with which rounding, the self-values are computed.
+        deciding = self.options.dtype, self.options.engine == "dp", self.options.max_memory
+        return type(self), self.hints.method, self.hints.device, deciding
 
     @property
     def size_products(self) -> float:

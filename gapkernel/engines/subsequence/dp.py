@@ -9,7 +9,7 @@ block, which is far within the error bound, and the thread's floating-point mode
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -55,11 +55,6 @@ class SubsequenceEngine(SweepEngine):
         if recurrence.all_lengths(self.longest):  # then even short items can overflow, and are computed again
             self.hints = self.hints.but(planes=MERGED_PLANES)
         self.norms_by_features: dict[bool, NormsByFeatures | None] = {}  # by whether the side is `rows`; see `choices`
-
-    @property
-    def identity(self) -> Hashable:
-        """These two options decide how the self-values are computed."""
-        return super().identity, self.options.engine == "dp", self.options.max_memory
 
     @cached_property
     def seconds(self) -> float:

@@ -15,7 +15,6 @@ Most starts die within a level or two. All numbers are in extended range, since 
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -64,10 +63,6 @@ class GapsRecurrence(Engine):
         own = 16 * self.width**2 + 64 * (recurrence.top(longest) + len(rows.tokens) + len(columns.tokens))
         nodes = max(max(self._batch_nodes, s.largest) if s else 0 for s in self._listed.values())
         self.hints = Hints(most_items=128, may_widen=False, scratch_bytes=own + int(nodes * LISTING_BYTES))
-
-    @property
-    def identity(self) -> Hashable:
-        return super().identity, self.options.engine == "dp", self.options.max_memory
 
     @property
     def seconds(self) -> float:
