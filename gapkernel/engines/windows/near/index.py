@@ -38,7 +38,7 @@ class Buckets(NamedTuple):
     """Packed windows, sorted by the bases at one end, which are the key. An entry is a place in that order."""
 
     starts: np.ndarray  # by key, its first entry
-    rests: np.ndarray  # by entry, the window's other bases
+    rests: np.ndarray  # by entry, the window's other bases; a comparison may overhang into LANES spare ones
     owners: np.ndarray  # by entry, the window's item
     weights: np.ndarray  # by entry, its position weight. It is empty if they are all 1
     key_shift: int  # the lowest bit of the key in a window
@@ -46,12 +46,13 @@ class Buckets(NamedTuple):
 
     @staticmethod
     def of(windows: Windows, size: int, key_shift: int, kind: Any) -> Buckets:
-        count = np.count_nonzero(windows.weights)
-        starts, rests = np.zeros(4**size + 1, np.int64), np.zeros(count + LANES, kind)  # a comparison may overhang
-        owners, weights = np.empty(count, np.uint16), np.empty(count * (windows.weights.max(initial=0) > 1), np.uint8)
-        made = Buckets(starts, rests, owners, weights, key_shift, 0 if key_shift else 2 * size)
-        _sort(windows, windows.packed(), made, np.empty(4**size, np.int64))
-        return made
+        owners = np.arange(len(windows.offsets) - 1, dtype=np.uint16).repeat(np.diff(windows.offsets))
+        packed, known, rest_shift = windows.packed(), np.flatnonzero(windows.weights), 0 if key_shift else 2 * size
+        keys = (packed >> key_shift).astype(np.uint16)[known] & 4**size - 1
+        starts, places = np.append(0, np.bincount(keys, None, 4**size).cumsum()), known[keys.argsort(kind="stable")]
+        rests = (packed & (1 << key_shift) - 1 if key_shift else packed >> rest_shift).astype(kind)[places]
+        weights = windows.weights[places if windows.weights.max(initial=0) > 1 else []]
+        return Buckets(starts, np.pad(rests, (0, LANES)), owners[places], weights, key_shift, rest_shift)
 
 
 class Search(NamedTuple):
@@ -140,36 +141,14 @@ def _edits(key_sizes: tuple[int, int], reach: int) -> tuple[np.ndarray, ...]:
     return tuple(np.flatnonzero(all_distances(key_sizes[half]) <= (reach - half) // 2) for half in (0, 1))
 
 
-@jit(_nrt=False, inline="always")
-def _split(buckets: Buckets, window: int) -> tuple[int, int]:
-    key = window >> buckets.key_shift & len(buckets.starts) - 2
-    return key, (window ^ key << buckets.key_shift) >> buckets.rest_shift
-
-
-@jit(_nrt=False)
-def _sort(windows: Windows, packed: np.ndarray, buckets: Buckets, free: np.ndarray) -> None:
-    for at, window in enumerate(packed):
-        buckets.starts[_split(buckets, window)[0] + 1] += windows.weights[at] != 0
-    for key in range(len(free)):
-        free[key] = buckets.starts[key]
-        buckets.starts[key + 1] += free[key]
-    for item in range(len(windows.offsets) - 1):
-        for at in range(windows.offsets[item], windows.offsets[item + 1]):
-            if windows.weights[at]:
-                key, rest = _split(buckets, packed[at])
-                entry, free[key] = free[key], free[key] + 1
-                buckets.rests[entry], buckets.owners[entry] = rest, item
-                if len(buckets.weights):
-                    buckets.weights[entry] = windows.weights[at]
-
-
 @jit(_nrt=False, no_cpython_wrapper=True)
 def _find(search: Search, window: int) -> Any:
     """Fill in the window's hits, and return their number."""
     (halves, edits, reach, labels, differences), count = search, 0
     first_key = len(halves[0].starts) - 2 << halves[0].key_shift
     for side, half in enumerate(halves):
-        key, rest = _split(half, window)
+        key = window >> half.key_shift & len(half.starts) - 2
+        rest = (window ^ key << half.key_shift) >> half.rest_shift
         listed = _list_entries(half, edits[side], key, rest, reach, differences, count)
         known = reach // 2 if side else -1  # the first half has found the windows this close in its key
         for at in range(np.uint64(count), np.uint64(listed)):
