@@ -7,7 +7,7 @@ from typing import Literal
 
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.diagonals import MOST_LENGTH
-from gapkernel.engines.windows.neighborhoods import Substitutions
+from gapkernel.engines.windows.weighting import Substitutions
 from gapkernel.kernels.value import check_choice, check_whole, parameter
 from gapkernel.kernels.window_kernel import WindowKernel
 

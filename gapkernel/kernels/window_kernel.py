@@ -20,8 +20,7 @@ from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.encoding.windows import emptied_items
 from gapkernel.engines.windows import explaining
 from gapkernel.engines.windows.engine import windows_engine, windows_map
-from gapkernel.engines.windows.neighborhoods import Neighborhood, list_neighbours
-from gapkernel.engines.windows.weighting import Weighting
+from gapkernel.engines.windows.weighting import Neighborhood, Weighting
 from gapkernel.kernels.sequence_kernel import SequenceKernel
 
 
@@ -58,7 +57,7 @@ class WindowKernel(SequenceKernel):
     def _features(self, items: Sequences, scale: Scale) -> Listed:
         if not isinstance(neighborhood := self._weighting, Neighborhood):
             raise self._unsupported("features")
-        return list_neighbours(neighborhood, self._alphabet, items, scale)
+        return explaining.list_neighbours(neighborhood, self._alphabet, items, scale)
 
 
 def _no_windows(emptied: np.ndarray, items: Sequences, alphabet: Alphabet, name: str) -> ItemWarning:

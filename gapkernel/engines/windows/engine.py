@@ -26,11 +26,10 @@ from gapkernel.encoding.windows import Source, alphabet_of
 from gapkernel.engines.windows.covering import LONGEST, MOST_SYMBOLS, WIDEST, Covering
 from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
-from gapkernel.engines.windows.neighborhoods import Gaps
 from gapkernel.engines.windows.own_values import OwnValues, own_bytes
 from gapkernel.engines.windows.table.convolution import has_table
 from gapkernel.engines.windows.table.feature_map import TableMap
-from gapkernel.engines.windows.weighting import Extent, Weighting
+from gapkernel.engines.windows.weighting import Extent, Gaps, Weighting
 from gapkernel.numerics.wide import Wide
 
 LEAST_PAIRS = 2**27  # of windows; fewer take a few milliseconds, and would not repay the search for a covering

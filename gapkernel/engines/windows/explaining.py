@@ -1,24 +1,30 @@
-"""Explaining a window kernel: each position's part of the value, and the features that add most to it.
+"""Explaining a window kernel: its features, those that add most to a value, and each position's part of the value.
 
 With both strands, s is read forwards and t both ways.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gapkernel.advice import advice
+from gapkernel.core.feature_map import check_listable
 from gapkernel.core.kernel import Attribution, Contributions, Term
 from gapkernel.core.threads import run_each
 from gapkernel.encoding.alphabet import Alphabet
+from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import MARGIN, Windows, alphabet_of
-from gapkernel.engines.windows.neighborhoods import GAP, Neighborhood, count_neighbours
 from gapkernel.engines.windows.screening import OTHER, Grid, Screen, next_pairs, pair_seconds
-from gapkernel.engines.windows.weighting import Weighting
+from gapkernel.engines.windows.weighting import GAP, Neighborhood, Weighting
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 MOST_FEATURES = 3 * 10**7  # the most features that are listed in order to find the best
 
@@ -50,6 +56,66 @@ def contributions_of(term: Term, top: int) -> Contributions:
     return list(zip(names, (Wide.of(values[best]) * term.scales[0]).floats().tolist(), strict=True))
 
 
+def list_neighbours(
+    neighborhood: Neighborhood, alphabet: Alphabet | None, items: Sequences, find_scale: Callable[[], Wide]
+) -> tuple[csr_array, list[Any]]:
+    """A column for each word near some window, named by its tuple of tokens with None for a gap."""
+    from scipy.sparse import csr_array
+
+    alphabet, length = alphabet_of(alphabet, items), neighborhood.length
+    windows, symbols = neighborhood.source(items, alphabet).windows(1 + alphabet.stranded), len(alphabet.symbols)
+    if not (places := int(np.count_nonzero(windows.weights))):
+        return csr_array((len(items), 0)), []
+    # These bound the number of values, and the bytes that they and their names take.
+    each, width = neighborhood.shared(0), neighborhood.width(symbols)
+    count, neighbours = min(places * each, len(items) * width), min(places, symbols**length) * each
+    size = 80 * (places + neighbours) + 64 * count + min(neighbours, width) * (64 + 32 * length)
+    check_listable(count, size, "a smaller length")
+
+    matrix, spell = _count_neighbours(neighborhood, windows, symbols)
+    # Where both strands of both items meet, they make twice the kernel.
+    scale = find_scale() * Wide.of(0.5**alphabet.stranded).sqrt()
+    matrix.data = (scale[np.repeat(np.arange(len(items)), np.diff(matrix.indptr))] * Wide.of(matrix.data)).floats()
+    tokens = np.fromiter([*alphabet.symbols, None], object)
+    return matrix, list(zip(*(tokens[codes] for codes in spell(slice(None))), strict=True))
+
+
+def _count_neighbours(neighborhood: Neighborhood, windows: Windows, symbols: int) -> tuple[csr_array, Any]:
+    """How often each item has each feature, and a function that gives some columns' symbols, position by position."""
+    from scipy.sparse import csr_array
+
+    places, offsets = np.flatnonzero(windows.weights), range(neighborhood.length)
+    examples, kinds = _distinct((windows.symbols[places + offset] for offset in offsets), symbols)
+    owners, shape = np.searchsorted(windows.offsets, places, "right") - 1, (len(windows.offsets) - 1, len(examples))
+    counts = csr_array((np.ones(len(places)), (owners, kinds)), shape)
+
+    moves = np.zeros((neighborhood.length, neighborhood.shared(0)), np.int32)
+    for edit, changes in enumerate(neighborhood.edits()):
+        moves[list(changes), edit] = list(changes.values())
+
+    def spell(starts: np.ndarray, edits: np.ndarray) -> Iterator[np.ndarray]:
+        for offset, move in enumerate(moves):
+            yield np.where(move[edits] == GAP, GAP, (windows.symbols[starts + offset] + move[edits]) % symbols).ravel()
+
+    # Each distinct window is expanded once, whichever items hold it.
+    starts, each = places[examples], moves.shape[1]
+    spelt = (codes % (symbols + 1) for codes in spell(starts[:, None], np.arange(each)))
+    (words, columns), ends = _distinct(spelt, symbols + 1), np.arange(len(starts) + 1) * each
+    matrix = counts @ csr_array((np.ones(len(columns)), columns, ends), (len(starts), len(words)))
+    matrix.sort_indices()
+    return matrix, lambda chosen: spell(starts[words[chosen] // each], words[chosen] % each)
+
+
+def _distinct(digits: Iterable[np.ndarray], base: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sort words that come as one array for each position. Return a place of each distinct word, and every rank."""
+    keys, limit = np.zeros(1, np.int64), 1
+    for digit in digits:
+        if limit * base >= 2**63:
+            keys, limit = np.unique(keys, return_inverse=True)[1], len(keys)
+        keys, limit = keys * base + digit, limit * base
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
 def _read(term: Term) -> tuple[Alphabet, Windows]:
     """The row's first strand, and then the columns."""
     alphabet = alphabet_of(term.kernel._alphabet, term.columns, term.row)
@@ -64,7 +130,7 @@ def _shared_features(neighborhood: Neighborhood, both: Windows, symbols: int) ->
     if neighborhood.shared(0) * int(np.count_nonzero(both.weights)) > MOST_FEATURES:
         cause = "these items have too many features to list"
         raise ValueError(advice(cause, "use $top for the weights of the tokens alone", top=0))
-    counts, spell = count_neighbours(neighborhood, both, symbols)
+    counts, spell = _count_neighbours(neighborhood, both, symbols)
     products = counts.toarray().prod(axis=0)
     shared = np.flatnonzero(products)
     return np.column_stack(list(spell(shared))), products[shared]

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, lru_cache
-from itertools import takewhile
+from itertools import accumulate, combinations, product, takewhile
 from math import comb
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from gapkernel.encoding.sequences import Sequences
 from gapkernel.encoding.windows import UNIFORM, Source
 
 Exact = int | Fraction
+GAP = -1  # in a feature, a position that any symbol matches
 
 
 class Center(NamedTuple):
@@ -141,6 +142,98 @@ class CappedMismatches(Weighting):
             return super().shares(hypothetical)
         agreeing = [self.by_position(distance)[0] for distance in range(min(self.mismatches, self.reach + 1) + 1)]
         return list(zip(agreeing, [Fraction(0), *agreeing], strict=False))
+
+
+@dataclass(frozen=True)
+class Neighborhood(Weighting):
+    """A kernel that has explicit features. Each window adds 1 to a neighbourhood of them.
+
+    The number of features that two windows share depends only on their Hamming distance, and never grows with it. It is
+    the weight of the pair.
+    """
+
+    @abstractmethod
+    def shared(self, distance: int) -> int:
+        """The number of features that two windows at this distance share."""
+
+    @abstractmethod
+    def edits(self) -> Iterator[dict[int, int]]:
+        """Each feature of a window, as {position: GAP, or how far round the alphabet its symbol moves}."""
+
+    @abstractmethod
+    def width(self, symbols: int) -> int:
+        """The number of features that windows over this many symbols can have."""
+
+
+@dataclass(frozen=True)
+class Gaps(Neighborhood):
+    """A window with all but `informative` of its positions left open."""
+
+    informative: int
+
+    @property
+    def reach(self) -> int:
+        return self.length - self.informative
+
+    def shared(self, distance: int) -> int:
+        return comb(self.length - distance, self.informative)
+
+    def edits(self) -> Iterator[dict[int, int]]:
+        return (dict.fromkeys(gaps, GAP) for gaps in combinations(range(self.length), self.reach))
+
+    def width(self, symbols: int) -> int:
+        return self.shared(0) * symbols**self.informative
+
+
+@dataclass(frozen=True)
+class Substitutions(Neighborhood):
+    """The words over `symbols` symbols that differ from a window in at most `mismatches` positions."""
+
+    mismatches: int
+    symbols: int
+
+    @property
+    def reach(self) -> int:
+        return min(2 * self.mismatches, self.length) if self.symbols > 1 else 0
+
+    def shared(self, distance: int) -> int:
+        # Where the windows differ, a word follows the first, the second or neither. What is left of the allowance
+        # is spent where they agree.
+        most, agreeing = self.mismatches, self.length - distance
+        within = list(accumulate(comb(agreeing, n) * (self.symbols - 1) ** n for n in range(most + 1)))
+        return sum(
+            comb(distance, neither)
+            * (self.symbols - 2) ** neither
+            * comb(distance - neither, first)
+            * within[most - max(distance - first, first + neither)]
+            for neither in range(min(distance, most) + 1)
+            for first in range(max(distance - most, 0), min(distance, most) - neither + 1)
+        )
+
+    def by_position(self, distance: int) -> tuple[Fraction, Fraction]:
+        # A word that is near both windows changes some of the positions where they agree. Where they differ, it follows
+        # this window, the other or neither. It is attributed evenly to the positions where it equals this window, or to
+        # all positions if there are none.
+        most, agreeing, agree, differ = self.mismatches, self.length - distance, Fraction(0), Fraction(0)
+        for changed, own, other in product(range(most + 1), repeat=3):
+            neither = distance - own - other
+            if neither < 0 or changed > agreeing or changed + neither + max(own, other) > most:
+                continue
+            words = comb(agreeing, changed) * (self.symbols - 1) ** changed
+            words *= comb(distance, neither) * (self.symbols - 2) ** neither * comb(own + other, own)
+            kept, followed = (agreeing - changed, own) if agreeing - changed + own else (agreeing, distance)
+            agree += Fraction(words * kept, (kept + followed) * max(agreeing, 1))
+            differ += Fraction(words * followed, (kept + followed) * max(distance, 1))
+        return agree, differ
+
+    def edits(self) -> Iterator[dict[int, int]]:
+        for count in range(min(self.mismatches, self.reach) + 1):
+            for positions in combinations(range(self.length), count):
+                for moves in product(range(1, self.symbols), repeat=count):
+                    yield dict(zip(positions, moves, strict=True))
+
+    def width(self, symbols: int) -> int:
+        return self.symbols**self.length
 
 
 def check_own_values(values: np.ndarray) -> np.ndarray:

@@ -24,9 +24,8 @@ from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import ABSENT, Sequences
 from gapkernel.encoding.windows import Source, Windows
 from gapkernel.engines.windows.bits import all_distances
-from gapkernel.engines.windows.neighborhoods import GAP, Gaps, Substitutions
 from gapkernel.engines.windows.table.convolution import PAD, Convolution, Layout, cell_of, runner
-from gapkernel.engines.windows.weighting import Exact, Weighting, inverse_root
+from gapkernel.engines.windows.weighting import GAP, Exact, Gaps, Substitutions, Weighting, inverse_root
 from gapkernel.jit import jit
 from gapkernel.numerics.wide import Wide, ldexp
 
