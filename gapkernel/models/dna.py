@@ -184,7 +184,7 @@ class DnaFolding(Folding):
     def _table(self, options: Options, count: int = 0) -> TableWeights | None:
         """The model's table, if there is one and if `count` of its size fit for each output."""
         folded = self.folded(options) if self.gamma is None else None
-        table = getattr(folded, "raw", folded)
+        table: Any = getattr(folded, "raw", folded)
         fits = isinstance(table, TableWeights) and 8 * count * table.tables.size <= 3 * self.room // 4
         return table if fits else None
 

@@ -64,6 +64,12 @@ def test_the_tries_agree_with_the_matrix_and_the_features(seams, length, letters
     assert_top_features_agree(kernel, X, *assert_map_agrees(kernel, X, Z, "tries by position"), k=40)
 
 
+def test_the_tries_split_paths_that_agree_on_more_symbols_than_are_packed():
+    (first,) = dna(70)
+    X = [first[:at] + base + first[at + 1 : size] for at in (19, 45, 60) for base in "TGCA" for size in (50, 70)]
+    assert_map_agrees(WeightedDegree(64), X, [first, first[:30] + "?" + first[31:]], "tries by position")
+
+
 def test_only_without_shifts_it_has_features():
     kernel, X = WeightedDegree(3), dna(9, 12)
     assert (1, ("A", "T")) in kernel.features(["GATT"])[1]

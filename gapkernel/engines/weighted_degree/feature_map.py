@@ -17,7 +17,7 @@ from gapkernel.backends.costs import COSTS
 from gapkernel.backends.listing.sparse_map import largest_rows
 from gapkernel.core.feature_map import FeatureMap, FeatureWeights
 from gapkernel.core.options import Options
-from gapkernel.core.threads import run_each
+from gapkernel.core.threads import batches, run_each
 from gapkernel.encoding.sequences import Sequences
 from gapkernel.engines.weighted_degree.explaining import length_weights
 from gapkernel.jit import jit
@@ -29,8 +29,7 @@ NODE_BYTES = 14 + 12  # in the tries, and in a fold
 BUILDING_BYTES = 96  # for each path of a run that is being built
 RUNS_AT_ONCE = 4  # the most that are built together, each on a thread
 MOST_SPAN = 200  # the largest binary exponent of an item's scale
-ITEM, WORD = range(2)  # the columns of a path: its item, and its next few symbols
-ENDED = 0  # in a path's word, the symbol past the end of its item
+ENDED = 0  # in a packed path, the symbol past the end of its item
 
 
 class Tries(NamedTuple):
@@ -45,6 +44,17 @@ class Tries(NamedTuple):
     depths: np.ndarray  # the length of the node's longest substring
     symbols: np.ndarray  # the first symbol after its parent's substring
     examples: np.ndarray  # an item that has the node's substring
+
+
+class Packing(NamedTuple):
+    """A path is packed in an int64: its next few symbols, with the first highest, and below them its item."""
+
+    codes: np.ndarray
+    starts: np.ndarray  # by item
+    sizes: np.ndarray
+    length: int
+    symbol_bits: int  # a symbol is held as its code plus 1, or as ENDED
+    item_bits: int
 
 
 class TrieMap(FeatureMap):
@@ -116,8 +126,12 @@ class TrieMap(FeatureMap):
         """The tries of the first `count` items, and by [root, item] the node where each path ends."""
         ends, most = np.empty((roots, count), np.int32), roots * (2 * count + 1)
         arrays = [np.zeros(most, dtype) for dtype in (np.int32, np.int16, np.int32, np.int32)]
-        items, kinds = (self.items.codes, self.starts, self.sizes), len(self.items.tokens)
-        nodes = _grow(Tries(position, roots, *arrays), items, self.length, kinds, ends)
+        bits = max(len(self.items.tokens).bit_length(), 1), count.bit_length()
+        packing = Packing(self.items.codes, self.starts, self.sizes, self.length, *bits)
+        paths = np.tile(np.arange(count), (roots, 1))
+        _pack(paths, packing, position, 0)
+        paths.sort()
+        nodes = _grow(Tries(position, roots, *arrays), paths, packing, np.empty((most, 2), np.int32), ends)
         return Tries(position, roots, *(array[:nodes].copy() for array in arrays)), ends
 
 
@@ -131,19 +145,17 @@ class TrieWeights(FeatureWeights):
 
     def scores(self, items: Sequences, scale: Wide, options: Options) -> np.ndarray:
         codes, out = items.translated(self.text).codes, np.zeros((len(items), self.outputs))
-        cut = items.sizes.clip(max=self.text.longest).cumsum() // RUN_PATHS
-        bounds = np.flatnonzero(np.diff(cut, prepend=-1, append=-2))
 
-        def score(batch: int, _: np.ndarray) -> None:
-            first, stop = bounds[batch : batch + 2]
-            ends, longest = items.offsets[first : stop + 1], items.sizes[first:stop].max()
+        def score(batch: slice, _: np.ndarray) -> None:
+            ends, longest = items.offsets[batch.start : batch.stop + 1], items.sizes[batch].max()
             for run in self.runs:
                 if run[0].position < longest:
-                    part = np.zeros((stop - first, self.outputs))
+                    part = np.zeros(out[batch].shape)
                     _score(*run, self.by_depth, self.text.codes, self.starts, codes, ends, part)
-                    out[first:stop] += part
+                    out[batch] += part
 
-        run_each(score, range(len(bounds) - 1), threads=options.threads, seconds=items.total * COSTS.aligned_walk)
+        parts = batches(items.sizes.clip(max=self.text.longest), RUN_PATHS)
+        run_each(score, parts, threads=options.threads, seconds=items.total * COSTS.aligned_walk)
         return (Wide.of(out) * scale[:, None]).floats()
 
     def top_features(self, k: int) -> list[tuple[Any, np.ndarray]]:
@@ -163,68 +175,49 @@ class TrieWeights(FeatureWeights):
         return [((position, tuple(spell(self.text.codes[at : at + n]))), weight) for position, at, n, weight in best]
 
 
-@jit
-def _grow(tries, items, length, kinds, ends):  # type: ignore[no-untyped-def]
-    """Fill in the tries, and return their number of nodes.
+@jit(_nrt=False)
+def _grow(tries: Tries, paths: np.ndarray, packing: Packing, spans: np.ndarray, ends: np.ndarray) -> int:
+    """Fill in the tries from each root's sorted paths, and return their number of nodes.
 
-    Each node in turn sorts its paths by their next symbol, which gives its children. A path carries its next few
-    symbols packed in one word, so that the sorting seldom reads the items, which would miss the cache.
+    The paths through a node are a span of them, and each run with the same next symbol is a child. Paths that agree on
+    all their packed symbols are packed again with the following ones, and sorted.
     """
-    (position, roots, parents, depths, symbols, examples), sizes = tries, items[2]
-    count, bits = ends.shape[1], int(np.log2(kinds)) + 1
-    spans = np.empty((len(parents), 2), np.int32)  # a node's paths are paths[its span]
-    paths, moved = np.empty((roots * count, 2), np.int64), np.empty((count, 2), np.int64)  # rows of (ITEM, WORD)
-    tally = np.zeros(kinds + 1, np.int32)  # by next symbol: how many paths have it, and then where the next one goes
-    seen = np.empty(kinds + 1, np.int32)  # the next symbols that occur
+    (position, roots, parents, depths, symbols, examples), (_, _, sizes, length, bits, item_bits) = tries, packing
+    count, packed, flat = paths.shape[1], (63 - item_bits) // bits, paths.flat
     for root in range(roots):
         spans[root, 0], spans[root, 1] = root * count, (root + 1) * count
-        for item in range(count):
-            paths[root * count + item, ITEM] = item
-    node, nodes, mask = 0, roots, (1 << bits) - 1
+    node, nodes, symbol_mask, item_mask = 0, roots, (1 << bits) - 1, (1 << item_bits) - 1
     while node < nodes:
         first, stop, depth = np.uint32(spans[node, 0]), np.uint32(spans[node, 1]), np.int64(depths[node])
-        root, example, branches = first // count, paths[first, ITEM], 0
-        examples[node], shift = example, bits * (depth % (63 // bits))
+        root, example = first // count, flat[first] & item_mask
+        examples[node], shift = example, item_bits + bits * (packed - 1 - depth % packed)
         if stop - first == 1 and node >= roots:  # a single path is a leaf, as deep as its substring is long
             depths[node], ends[root, example], node = min(length, sizes[example] - position - root), node, node + 1
             continue
-        if shift == 0:
-            _pack(paths[first:stop], *items, position + root + depth, min(63 // bits, length - depth), bits)
-        for place in range(first, stop):
-            key = np.uint32(paths[place, WORD] >> shift & mask)
-            if not tally[key]:
-                seen[branches], branches = key, branches + 1
-            tally[key] += 1
-        if branches == 1 and seen[0] != ENDED and node >= roots:  # the paths agree, so the node grows by a symbol
-            depths[node], tally[seen[0]] = depth + 1, 0
+        own = paths[root, first - root * count : stop - root * count]
+        if depth % packed == 0 and depth:
+            _pack(own[None], packing, position + root, depth)
+            _sort(own)
+        if node >= roots and own[0] >> shift == own[-1] >> shift and own[0] >> shift & symbol_mask != ENDED:
+            depths[node] = depth + 1  # the paths agree, so the node grows by a symbol
             continue
-        _sort(seen[:branches])
-        ended, filled = tally[ENDED], 0
-        for branch in range(branches):
-            key, size = np.uint32(seen[branch]), tally[seen[branch]]
-            if key != ENDED:
-                parents[nodes], symbols[nodes], depths[nodes] = node, key - 1, depth + 1
-                spans[nodes, 0], spans[nodes, 1], nodes = first + filled, first + filled + size, nodes + 1
-            tally[key], filled = filled, filled + size
-        if branches > 1:
-            for place in range(first, stop):
-                key = np.uint32(paths[place, WORD] >> shift & mask)
-                target = np.uint32(tally[key])
-                moved[target, ITEM], moved[target, WORD] = paths[place, ITEM], paths[place, WORD]
-                tally[key] += 1
-            for place in range(first, stop):
-                paths[place, ITEM], paths[place, WORD] = moved[place - first, ITEM], moved[place - first, WORD]
-        for place in range(first, first + ended):
-            ends[root, paths[place, ITEM]] = node
-        for branch in range(branches):
-            tally[seen[branch]] = 0
+        previous = ENDED
+        for place in range(first, stop):
+            symbol = flat[place] >> shift & symbol_mask
+            if symbol == ENDED:
+                ends[root, flat[place] & item_mask] = node
+                continue
+            if symbol != previous:
+                parents[nodes], symbols[nodes], depths[nodes], spans[nodes, 0] = node, symbol - 1, depth + 1, place
+                nodes, previous = nodes + 1, symbol
+            spans[nodes - 1, 1] = place + 1
         node += 1
     return nodes
 
 
 @jit(_nrt=False, no_cpython_wrapper=True)
 def _sort(keys: np.ndarray) -> None:
-    """Shell's sort. Numba's own takes seconds to compile, and is slow on the few children that most nodes have."""
+    """Shell's sort. Numba's own takes seconds to compile, and is slow on the few paths that most deep nodes have."""
     gap = len(keys)
     while gap > 1:
         gap = max(gap // 3, 1)
@@ -235,14 +228,18 @@ def _sort(keys: np.ndarray) -> None:
             keys[place] = key
 
 
-@jit(_nrt=False, no_cpython_wrapper=True)
-def _pack(paths, codes, starts, sizes, position, most, bits):  # type: ignore[no-untyped-def]
-    """Pack the `most` symbols from `position` in each path's word, lowest first, as their codes plus 1 or ENDED."""
-    for place in range(len(paths)):
-        item, word = np.uint64(paths[place, ITEM]), 0
-        for k in range(min(most, sizes[item] - position)):
-            word |= codes[np.uint64(starts[item] + position + k)] + 1 << bits * k
-        paths[place, WORD] = word
+@jit(_nrt=False)
+def _pack(paths: np.ndarray, packing: Packing, position: int, depth: int) -> None:
+    """Give each path its symbols from `depth` on. Those of row r start at `position + r` in their items."""
+    codes, starts, sizes, length, bits, item_bits = packing
+    packed = (63 - item_bits) // bits
+    for place in range(paths.shape[1]):
+        for root in range(len(paths)):
+            path = item = paths[root, place] & (1 << item_bits) - 1
+            at = position + root + depth
+            for k in range(min(packed, length - depth, sizes[item] - at)):
+                path |= codes[np.uint64(starts[item] + at + k)] + 1 << item_bits + bits * (packed - 1 - k)
+            paths[root, place] = path
 
 
 @jit(_nrt=False)
