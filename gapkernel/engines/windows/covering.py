@@ -135,7 +135,7 @@ class Covering:
         row_buckets, buckets = (np.empty(len(side.weights), np.int32) for side in (left, right))
         out, index = np.zeros((len(rows.sizes), len(columns.sizes))), self._empty_index(len(buckets))
         keys, weights = covering(self.weighting.length, self.levels - 1, self.size), self.weighting.weights[0]
-        hits, add_rows = Hits.empty(self.levels, out.shape[1]), _compiled(self.levels)
+        hits, add_rows = Hits.empty(self.levels, out.shape[1]), _compiled(self.levels, len(keys[0].outside))
         for key in (key for key in keys if not control[STOP]):
             _find_buckets(left, key.inside, self.symbols, row_buckets)
             _find_buckets(right, key.inside, self.symbols, buckets)
@@ -234,8 +234,10 @@ def _sort(windows: Windows, buckets: np.ndarray, outside: np.ndarray, gathered: 
 
 
 @cache
-def _compiled(levels: int) -> Any:
-    @jit(variant=str(levels), _nrt=False)
+def _compiled(levels: int, outside: int) -> Any:
+    """Compiling in the number of positions outside the key makes a large matrix a tenth quicker."""
+
+    @jit(variant=f"{levels}_{outside}", _nrt=False)
     def add_rows(rows, columns, buckets, column_buckets, key, index, triangle, hits, weights, control, out):  # type: ignore[no-untyped-def]
         """Add the pairs that this key is the first to find."""
         starts, ends, planes, last = index.starts, index.ends, index.planes, np.uint64(len(buckets) - 1)
@@ -252,7 +254,7 @@ def _compiled(levels: int) -> Any:
                     continue
                 later = min(at + np.uint64(AHEAD), last)
                 word = starts[np.uint32(max(buckets[later], 0))] >> 6
-                for k in range(len(key.outside) if len(starts) > 1 else 0):
+                for k in range(outside if len(starts) > 1 else 0):
                     plane = k * planes.shape[1] + rows.symbols[later + np.uint64(key.outside[k])]
                     prefetch(planes, plane * planes.shape[2] + word)
                     prefetch(planes, plane * planes.shape[2] + word + 2 * WORDS - 1)
@@ -260,7 +262,7 @@ def _compiled(levels: int) -> Any:
                 start, end = np.int64(starts[bucket]), np.int64(ends[bucket])
                 for entry in range(start & -8, end if start < end else 0, BITS):  # a vector starts at a whole byte
                     place = np.int64(at), entry, max(start - entry, 0), min(end - entry, BITS), weight
-                    _compare(levels, arrays, place)
+                    _compare(levels, outside, arrays, place)
                     queued += 1
                     if queued == QUEUE:
                         queued = _count(hits, index.owners, index.weights)
@@ -305,15 +307,15 @@ def _count(hits: Hits, owners: np.ndarray, weights: np.ndarray) -> int:
 
 
 @intrinsic(prefer_literal=True)
-def _compare(_: Any, levels: Any, arrays: Any, place: Any) -> Any:
+def _compare(_: Any, levels: Any, outside: Any, arrays: Any, place: Any) -> Any:
     """Compare the row's window `at` with the entries from `entry + low` to `entry + high`, and queue the hits."""
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value:
         planes, text, positions, earlier, below, masks, origins, waiting = (
             context.make_array(kind)(context, builder, array)
-            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[1]), strict=True)
+            for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[2]), strict=True)
         )
-        at, entry, low, high, weight = cgutils.unpack_tuple(builder, args[2])
+        at, entry, low, high, weight = cgutils.unpack_tuple(builder, args[3])
         emit, (_, symbols, words) = Emitter(builder, WORDS), cgutils.unpack_tuple(builder, planes.shape)
         none, every = emit.constant(I64, 0), emit.constant(I64, -1)
         first_byte = emit.at(builder.bitcast(planes.data, cgutils.voidptr_t), builder.lshr(entry, I64(3)))
@@ -321,13 +323,12 @@ def _compare(_: Any, levels: Any, arrays: Any, place: Any) -> Any:
         # equal[k] has the entries that agree at the k-th position outside the key, and within[d] those that have at
         # most d mismatches so far.
         equal = cgutils.alloca_once(builder, none.type, LONGEST)
-        within = [emit.variable(every) for _ in range(levels.literal_value)]
-        with emit.loop(positions.nitems) as k:
+        within = [every] * levels.literal_value
+        for k in range(outside.literal_value):
             symbol = builder.load(emit.at(text.data, at, builder.load(emit.at(positions.data, k))))
             plane = emit.at(first_byte, (emit.index((k, symbols), builder.zext(symbol, I64)), words, 8))
             builder.store(same := emit.load(builder.bitcast(plane, I64.as_pointer())), emit.at(equal, k))
-            for variable, (fewer, now) in zip(within, pairwise([none, *map(builder.load, within)]), strict=True):
-                builder.store(builder.or_(builder.and_(now, same), fewer), variable)
+            within = [builder.or_(builder.and_(now, same), fewer) for fewer, now in pairwise([none, *within])]
 
         # An entry is fresh if it is in the bucket and agrees on no earlier key.
         fresh = emit.variable(builder.xor(*(emit.load(emit.at(below.data, (count, WORDS))) for count in (low, high))))
@@ -339,7 +340,7 @@ def _compare(_: Any, levels: Any, arrays: Any, place: Any) -> Any:
                 builder.store(builder.and_(builder.load(agree), same), agree)
             builder.store(builder.and_(builder.load(fresh), builder.not_(builder.load(agree))), fresh)
 
-        for distance, (fewer, now) in enumerate(pairwise([none, *map(builder.load, within)])):
+        for distance, (fewer, now) in enumerate(pairwise([none, *within])):
             found, count = builder.and_(builder.xor(now, fewer), builder.load(fresh)), emit.at(waiting.data, distance)
             slot = emit.index(used := builder.load(count), distance * QUEUE)
             emit.store(found, emit.at(masks.data, (slot, WORDS)))
@@ -348,4 +349,4 @@ def _compare(_: Any, levels: Any, arrays: Any, place: Any) -> Any:
             builder.store(builder.add(used, builder.zext(some, I64)), count)
         return context.get_dummy_value()
 
-    return types.void(levels, arrays, place), codegen
+    return types.void(levels, outside, arrays, place), codegen
