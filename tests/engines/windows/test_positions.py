@@ -98,6 +98,14 @@ def test_scan(model, seams):
         assert_close(model.scan(S, width, step), model.kernel.gram(slices, X) @ V)
 
 
+@cases("table")
+def test_a_scan_of_single_windows_takes_the_table_even_with_a_center(model, seams):
+    seams.forbid("scored_windows")
+    windows = [S[at : at + model.kernel.length] for at in range(0, len(S) - model.kernel.length + 1, 3)]
+    assert_close(model.scan(S, model.kernel.length, 3), model.kernel.gram(windows, X) @ V)
+    assert len(set(model.scan(X[0] + "A" * 40, model.kernel.length)[-30:, 0])) == 1
+
+
 @cases("table Index", lambda linear: linear.length < 8)
 def test_window_scores(model):
     linear = linear_part(model.kernel)

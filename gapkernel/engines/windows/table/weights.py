@@ -112,9 +112,12 @@ class TableWeights(FeatureWeights):
     def slices(self, s: Source, begins: np.ndarray, span: int, own: np.ndarray, control: np.ndarray) -> np.ndarray:
         """The score of the `span` windows from each of `begins`."""
         windows = s.windows(1)
-        sums = np.zeros((len(windows.weights) + 1, self.outputs))
-        np.cumsum(self.at(windows.packed()) * windows.weights[:, None], axis=0, out=sums[1:])
-        return ldexp((sums[begins + span] - sums[begins]) * inverse_root(own[:, None]), self.exponents)
+        values = self.at(windows.packed()) * windows.weights[:, None]
+        raw = values[begins]
+        if span > 1:  # the other windows are a difference of running sums, whose rounding a single window is spared
+            sums = values.cumsum(axis=0, out=values)
+            raw += sums[begins + (span - 1)] - sums[begins]
+        return ldexp(raw * inverse_root(own[:, None]), self.exponents)
 
     def scan_plan(self, width: int, step: int, options: Options) -> tuple[int, int, float]:
         """The slices of one task of a scan, its threads, and the time for a base."""
