@@ -61,11 +61,9 @@ class Estimate(NamedTuple):
     pair_seconds: float
 
 
-class SharedFeatures(Engine):
+class SharedFeatures(Engine[Sequences]):
     """`direct` is another engine for the same matrix, which also gives the self-values."""
 
-    rows: Sequences
-    columns: Sequences
     window, strands = 1, 1  # a feature starts only where this many symbols are left, on each of so many strands
     in_range = True  # whether plain floats hold the features. If not, every tile goes to `direct`
 

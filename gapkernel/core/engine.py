@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from gapkernel.core.options import Options
 from gapkernel.core.tile import Band, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.numerics.wide import Wide
+
+Encoding = TypeVar("Encoding", bound=Encoded)  # that of an engine's rows and columns
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Hints:
         return replace(self, **changes)
 
 
-class Engine(ABC):
+class Engine(ABC, Generic[Encoding]):
     """A kernel bound to its rows and columns. Building one is cheap and computes nothing, and it pickles.
 
     Nothing here may depend on `n_jobs`, timings or free memory: the same call must give the same bits.
@@ -46,7 +48,7 @@ class Engine(ABC):
     hints = Hints()
     norms_from: Engine | None = None  # another engine of this matrix, which computes the self-values for this one
 
-    def __init__(self, rows: Encoded, columns: Encoded, options: Options) -> None:
+    def __init__(self, rows: Encoding, columns: Encoding, options: Options) -> None:
         self.rows, self.columns, self.options = rows, columns, replace(options, client=None)
 
     @property
@@ -91,7 +93,7 @@ class Engine(ABC):
         """An estimate of the time for the norms that `ready` computes."""
         return 0.0
 
-    def ready(self) -> None:  # noqa: B027
+    def ready(self) -> None:
         """Do the work that all blocks share. It is called on the caller's thread, before the first block."""
 
     @abstractmethod

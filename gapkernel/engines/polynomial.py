@@ -39,11 +39,8 @@ PLAIN_SQUARE = 2.0**400  # a row is multiplied as it is if its x · x lies betwe
 WIDEST_SLAB = 2**14  # the most coordinates of dense rows that are copied and multiplied at a time
 
 
-class PolynomialEngine(Engine):
+class PolynomialEngine(Engine[Vectors]):
     """(gamma · x·z + coef0)^degree. The arithmetic is always float64, since the power multiplies any error."""
-
-    rows: Vectors
-    columns: Vectors
 
     def __init__(self, degree: int, gamma: float, coef0: float, rows: Vectors, columns: Vectors, options: Options):
         super().__init__(rows, columns, options)

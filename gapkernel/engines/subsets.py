@@ -63,10 +63,7 @@ class SubsetSums:
                 yield Decimal(weight) * term
 
 
-class SubsetsEngine(Engine):
-    rows: Sequences
-    columns: Sequences
-
+class SubsetsEngine(Engine[Sequences]):
     def __init__(self, sums: SubsetSums, rows: Sequences, columns: Sequences, options: Options) -> None:
         super().__init__(rows, columns, options)
         self.sums = sums

@@ -120,14 +120,12 @@ def _to_host(device: Device, array: Any) -> np.ndarray:
 Reading = Callable[[Device, Sums], T]
 
 
-class CudaEngine(Engine):
+class CudaEngine(Engine[Sequences]):
     """An engine whose blocks are computed on `devices`, and by `on_cpu` where those cannot.
 
     It pickles, since it keeps only the devices' names and speeds, and its caches pickle as empty ones.
     """
 
-    rows: Sequences
-    columns: Sequences
     hints = Hints(least_items=512, most_items=2048)  # with fewer than 512, a tile does not fill a large GPU
 
     def __init__(self, on_cpu: Engine, devices: list[Device]) -> None:

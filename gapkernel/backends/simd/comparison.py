@@ -43,14 +43,11 @@ ENTRY_BYTES = 16  # the room given to an entry of a table of soft matches
 PAIRED_TABLE = 16  # pairs read only a sliver of their table, so it is kept this many times smaller
 
 
-class SweepEngine(Engine):
+class SweepEngine(Engine[Sequences]):
     """The engine of a recurrence with `states` numbers in a cell.
 
     `width` is None for hard matches, and otherwise the numbers that each symbol's similarities are computed from.
     """
-
-    rows: Sequences
-    columns: Sequences
 
     def __init__(
         self, rows: Sequences, columns: Sequences, options: Options, states: int, width: int | None, weighted: bool

@@ -26,14 +26,11 @@ DEFAULT_MEMORY = 2**28  # without a max_memory. Half is for a cache, and the res
 BAND = 1024  # items, if memory allows
 
 
-class DenseFeatures(Engine):
+class DenseFeatures(Engine[Sequences]):
     """Half of `memory` is for a cache, and the rest for running tiles.
 
     `direct` gives the self-values, and the blocks that are too thin to repay building their features.
     """
-
-    rows: Sequences
-    columns: Sequences
 
     def __init__(self, direct: SubsequenceEngine) -> None:
         super().__init__(direct.rows, direct.columns, direct.options)

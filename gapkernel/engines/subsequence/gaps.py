@@ -49,11 +49,8 @@ class PairSide(NamedTuple):
     gaps: np.ndarray  # by code, d as a packed number
 
 
-class GapsRecurrence(Engine):
+class GapsRecurrence(Engine[Sequences]):
     """The recurrence, with the self-values from listed features where those are quicker, as on long items."""
-
-    rows: Sequences
-    columns: Sequences
 
     def __init__(self, recurrence: Recurrence, rows: Sequences, columns: Sequences, options: Options) -> None:
         super().__init__(rows, columns, options)

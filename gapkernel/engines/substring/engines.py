@@ -104,11 +104,8 @@ def substring_engine(spectrum: Spectrum, rows: Sequences, columns: Sequences, op
     return direct
 
 
-class AutomatonEngine(Engine):
+class AutomatonEngine(Engine[Sequences]):
     """Reads each item through the other's suffix automaton, in time linear in the two."""
-
-    rows: Sequences
-    columns: Sequences
 
     def __init__(self, spectrum: Spectrum, rows: Sequences, columns: Sequences, options: Options) -> None:
         super().__init__(rows, columns, options)
@@ -236,11 +233,8 @@ class SharedSubstrings(SharedFeatures):
         return super().self_values(items, band, control)
 
 
-class StrandsEngine(Engine):
+class StrandsEngine(Engine[Sequences]):
     """Each row is compared with each strand of a column, by the engine for plain sequences."""
-
-    rows: Sequences
-    columns: Sequences
 
     def __init__(
         self, spectrum: Spectrum, alphabet: Alphabet, rows: Sequences, columns: Sequences, options: Options

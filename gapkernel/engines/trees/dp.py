@@ -28,10 +28,7 @@ LARGEST_TABLE = 2**27  # of similarities, for a single pair of trees
 INDEX_BYTES = 48  # to index a node
 
 
-class CpuTrees(Engine):
-    rows: Forest
-    columns: Forest
-
+class CpuTrees(Engine[Forest]):
     def __init__(self, recurrence: TreeRecurrence, rows: Forest, columns: Forest, options: Options) -> None:
         super().__init__(rows, columns, options)
         self.recurrence = recurrence

@@ -26,10 +26,7 @@ FEWEST_LANES = 3  # fewer columns than this are quicker one by one
 PAST_END = -2  # the code of a lane whose item has ended; a row holds nothing below ABSENT
 
 
-class AlignedRuns(Engine):
-    rows: Sequences
-    columns: Sequences
-
+class AlignedRuns(Engine[Sequences]):
     def __init__(self, length: int, shift: int, rows: Sequences, columns: Sequences, options: Options) -> None:
         super().__init__(rows, columns, options)
         self.length, self.shift = length, min(shift, max(rows.longest, columns.longest))

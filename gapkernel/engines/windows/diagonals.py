@@ -130,6 +130,18 @@ class Workspace(NamedTuple):
     counts: np.ndarray  # one for each of its factors, and spare ones for the last sweep's levels
 
 
+class Stretch(NamedTuple):
+    """The pairs of windows that one sweep takes: integers in compiled code, and their values in the emitted code."""
+
+    at: Any  # the place in the columns' symbols at which every diagonal starts
+    first: Any  # the first diagonal's place in the arc
+    steps: Any  # the pairs on each diagonal
+    length: Any  # of a window
+    width: Any  # a row of `changes` has this many cells for a symbol gained, and then as many for a symbol lost
+    paired: Any  # whether `changes` has rows for pairs of symbols
+    least: Any  # the first of the `counts` to add to
+
+
 @jit(_nrt=False)
 def _count_runs(weights: np.ndarray) -> None:
     """Replace each weight by the number of windows in a row that count from there, up to STEPS."""
@@ -194,15 +206,15 @@ def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
                         steps = min(columns.weights[at], columns.offsets[j + 1] - at)
                         for first in range(0, live if steps else 0, most if lookup else lanes):
                             for k in range(0, len(factors), levels):
-                                place = at, first, steps, length, width, paired, k
+                                stretch = Stretch(at, first, steps, length, width, paired, k)
                                 if not lookup or live <= lanes:
-                                    sweep(lanes, 1, levels, lookup, work, place)
+                                    sweep(lanes, 1, levels, lookup, work, stretch)
                                 elif live <= narrow * lanes:
-                                    sweep(lanes, narrow, levels, lookup, work, place)
+                                    sweep(lanes, narrow, levels, lookup, work, stretch)
                                 elif live <= middle * lanes:
-                                    sweep(lanes, middle, levels, lookup, work, place)
+                                    sweep(lanes, middle, levels, lookup, work, stretch)
                                 else:
-                                    sweep(lanes, wide, levels, lookup, work, place)
+                                    sweep(lanes, wide, levels, lookup, work, stretch)
                         at += max(steps, 1)
                     for k in range(len(factors)):
                         out[i, j] += factors[k] * counts[k]
@@ -216,7 +228,7 @@ def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
 
 @intrinsic(prefer_literal=True)
 def sweep(_: Any, lanes: Any, vectors: Any, levels: Any, lookup: Any, arrays: Any, numbers: Any) -> Any:
-    """`_emit_sweep`, for compiled code. Its arrays come as a `Workspace`, and its numbers as a tuple."""
+    """`_emit_sweep`, for compiled code. Its arrays come as a `Workspace`, and its numbers as a `Stretch`."""
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         pointers = (
@@ -224,23 +236,20 @@ def sweep(_: Any, lanes: Any, vectors: Any, levels: Any, lookup: Any, arrays: An
             for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[4]), strict=True)
         )
         emit, form = Emitter(builder, lanes.literal_value), (x.literal_value for x in (vectors, levels, lookup))
-        _emit_sweep(emit, *form, *pointers, *cgutils.unpack_tuple(builder, args[5]))
+        _emit_sweep(emit, Workspace(*pointers), Stretch(*cgutils.unpack_tuple(builder, args[5])), *form)
         return context.get_dummy_value()
 
     return types.void(lanes, vectors, levels, lookup, arrays, numbers), codegen
 
 
-def _emit_sweep(
-    emit: Emitter, vectors: int, levels: int, lookup: bool,
-    symbols: Value, row_of: Value, changes: Value, starts: Value, tables: Value, counts: Value,
-    at: Value, first: Value, steps: Value, length: Value, width: Value, paired: Value, least: Value,
-) -> None:  # fmt: skip
-    """Take `steps` pairs from each diagonal that starts at symbols[at] and at the places from `first` in `changes`.
+def _emit_sweep(emit: Emitter, work: Any, stretch: Stretch, vectors: int, levels: int, lookup: bool) -> None:
+    """Follow so many vectors of diagonals over the stretch. `work` is a `Workspace` of pointers.
 
     For each of the `levels`, add to counts[least + level] the number of pairs at that distance or, with `lookup`, the
-    sum of their entries in that row of `tables`. A row of `changes` holds `width` cells for a symbol gained, and then
-    as many for a symbol lost. With `lookup`, row `levels` of `tables` has the weights capped at 255.
+    sum of their entries in that row of `tables`. With `lookup`, row `levels` of `tables` has the weights capped at 255.
     """
+    symbols, row_of, changes, starts, tables, counts = work
+    at, first, steps, length, width, paired, least = stretch
     builder, element = emit.builder, changes.type.pointee
     vector = ir.VectorType(element, emit.lanes)
 

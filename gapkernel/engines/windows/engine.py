@@ -76,16 +76,13 @@ class SharedWindows(SharedFeatures):
         return window_side(Source.of(items, self.window, self.direct.joint))
 
 
-class WindowPairs(Engine):
+class WindowPairs(Engine[Sequences]):
     """Blocks from pairs of windows, in time that grows with the product of two items' sizes.
 
     A large block is quickest by a `Covering`, which skips most of the pairs that do not count. The sweeps compare all
     the pairs, and serve where the items are few or most pairs count. They cannot weigh positions, so a kernel with a
     center compares all the pairs by a covering whose one key is empty.
     """
-
-    rows: Sequences
-    columns: Sequences
 
     def __init__(
         self, weighting: Weighting, alphabet: Alphabet | None, rows: Sequences, columns: Sequences, options: Options
