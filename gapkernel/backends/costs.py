@@ -53,7 +53,6 @@ class Costs:
     automaton_pair = 20e-9  # a pair
 
     # Pairs of windows.
-    window_call = 50e-6  # the sweeps of one item with itself
     window_find = 4e-9  # reading a symbol's window
     window_tabulate = 25e-9  # entering a symbol in a row's table
     window_pair = 25e-9  # a pair of items

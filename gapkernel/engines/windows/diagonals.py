@@ -108,12 +108,20 @@ class Sweeps:
 
     def values(self, rows: Source, columns: Source, triangle: bool, control: np.ndarray, share: float) -> np.ndarray:
         """The sum for each pair, over all the row's strands and the column's first. They are this `share` of a tile."""
+        return self._fill(np.zeros((len(rows.sizes), len(columns.sizes))), rows, columns, triangle, control, share)
+
+    def own_values(self, items: Source, control: np.ndarray) -> np.ndarray:
+        return self._fill(np.zeros((len(items.sizes), 1)), items, items, True, control, 0.0)[:, 0]
+
+    def _fill(
+        self, out: np.ndarray, rows: Source, columns: Source, triangle: bool, control: np.ndarray, share: float
+    ) -> np.ndarray:
         left, right = rows.windows(self.strands), columns.windows(1)
         changes, starts = np.empty(self.changes_shape, self.lane_type), np.empty(ARC, self.lane_type)
         counts = np.zeros(len(self.factors) + self.levels, np.int64)
         work = Workspace(right.symbols, np.zeros(self.symbols, np.int64), changes, starts, self.tables, counts)
         _count_runs(right.weights)
-        out, longest = np.zeros((len(rows.sizes), len(columns.sizes))), min(columns.sizes.max(), STEPS + self.length)
+        longest = min(columns.sizes.max(), STEPS + self.length)
         compare = _compiled(self.lanes, self.levels, self.lookup)
         compare(left, right, longest, self.factors, triangle, work, control, share / max(len(left.weights), 1), out)
         return out
@@ -189,16 +197,19 @@ def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
 
     @jit(variant=f"{lanes}_{levels}_{lookup}", _nrt=False)
     def compare(rows, columns, longest, factors, triangle, work, control, share, out):  # type: ignore[no-untyped-def]
-        """The weights of the columns hold their runs, and a sweep reads at most `longest` of their symbols."""
+        """The weights of the columns hold their runs, and a sweep reads at most `longest` of their symbols.
+
+        For a `triangle`, an `out` of one column gets only the diagonal: each item with itself.
+        """
         length, width, counts = rows.length, work.changes.shape[2], work.counts
         for i in range(len(out)):
             origin, end = rows.offsets[i], rows.offsets[i + 1]
-            ring = rows.symbols[origin:end]
+            ring, lowest = rows.symbols[origin:end], i if triangle and out.shape[1] == 1 else 0
             for arc in range(0, len(ring) * (len(ring) >= length), most):
                 live = min(len(ring) - arc, most)
                 places = (most if lookup and live > lanes else live + -live % lanes) + longest
                 paired = _tabulate(ring, rows.weights[origin:end], arc, live, places, length, work)
-                for j in range(i + 1 if triangle else out.shape[1]):
+                for j in range(lowest, i + 1 if triangle else out.shape[1]):
                     at = columns.offsets[j]
                     while at <= columns.offsets[j + 1] - length:
                         if stopped(control):
@@ -217,7 +228,7 @@ def _compiled(lanes: int, levels: int, lookup: bool) -> Any:
                                     sweep(lanes, wide, levels, lookup, work, stretch)
                         at += max(steps, 1)
                     for k in range(len(factors)):
-                        out[i, j] += factors[k] * counts[k]
+                        out[i, j - lowest] += factors[k] * counts[k]
                         counts[k] = 0
                 for k in range(min(places, len(ring))):
                     work.row_of[ring[(arc + k) % len(ring)]] = 0

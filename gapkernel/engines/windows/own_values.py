@@ -43,8 +43,10 @@ class OwnValues:
     def values(self, indices: np.ndarray, control: np.ndarray) -> np.ndarray:
         """The values of these items, in the unit of `weighting.weights`."""
         values, choices = np.zeros(len(indices)), self.choices[indices]
-        screened, sizes = np.flatnonzero(choices == 0), self.source.sizes[indices]
-        calls = [screened[batch] for batch in batches(sizes[screened], BATCH)] + list(np.flatnonzero(choices)[:, None])
+        calls, sizes = [], self.source.sizes[indices]
+        for choice, way in enumerate(self.ways):
+            taken = np.flatnonzero(choices == choice)
+            calls += [taken[run] for run in batches(sizes[taken], BATCH)] if way in BATCHED else list(taken[:, None])
         for done, places in enumerate(places for places in calls if not control[STOP]):
             control[DONE], way = done / len(calls), self.ways[choices[places[0]]]
             values[places] = way(self.weighting, self.source.take(indices[places]), control)
@@ -54,16 +56,17 @@ class OwnValues:
         """Each way that this kernel and these options allow, with its time for each item. The screen comes first."""
         weighting, sizes, strands = self.weighting, self.source.sizes, self.source.strands
         yield _by_screen, (screened := sizes * (sizes * (strands / 2 * pair_seconds(weighting)) + COSTS.near_base))
-        if screened.max(initial=0) < COSTS.window_call:  # the other ways take a call for each item
-            return
         if not weighting.center:
             each = Extent(1, np.maximum(sizes - weighting.length + 1, 0))
-            yield _by_sweeps, COSTS.window_call + Sweeps.of(weighting, self.source).pair_seconds(each, each)
-        if options.engine != "dp" and (patterns := pattern_counts(weighting)):
+            reading = sizes * (strands * COSTS.window_find)
+            yield _by_sweeps, reading + Sweeps.of(weighting, self.source).pair_seconds(each, each)
+        if options.engine == "dp" or screened.max(initial=0) < min(COSTS.shared_start, COSTS.call):
+            return  # the linear ways take longer than that to start
+        if patterns := pattern_counts(weighting):
             steps = strands * sum((1 + kept / 5) * count for kept, count in patterns.items())
             start = COSTS.shared_start + sum(patterns.values()) * COSTS.shared_pattern
             yield _by_features, start + sizes * (steps * COSTS.shared_step)
-        if options.engine != "dp" and has_table(weighting.length, self.source.symbols):
+        if has_table(weighting.length, self.source.symbols):
             layout = layout_of(weighting.length, strands == 2)
             # The choice may not depend on `n_jobs`, so room is left for a table in each of 64 threads.
             if 8 * layout.cells * min(len(sizes), 64) <= (options.max_memory or np.inf):
@@ -73,15 +76,20 @@ class OwnValues:
 
 def own_bytes(strands: int, longest: int, total: int) -> int:
     """The working memory of `OwnValues.values`: a screen, and a batch of windows or the features of one item."""
-    return Screen.bytes(longest) + strands * max(5 * min(BATCH, total), (TEXT_BYTES + PLACE_BYTES + 24) * longest)
+    return Screen.bytes(longest) + strands * max(
+        Sweeps.position_bytes * min(BATCH, total), (TEXT_BYTES + PLACE_BYTES + 24) * longest
+    )
 
 
 def _by_screen(weighting: Weighting, items: Source, control: np.ndarray) -> np.ndarray:
     return _slice_values(weighting, items, int(items.sizes.max()), 1, control)[:, 0]
 
 
-def _by_sweeps(weighting: Weighting, item: Source, control: np.ndarray) -> float:
-    return Sweeps.of(weighting, item).values(item, item, True, control, 0.0)[0, 0]
+def _by_sweeps(weighting: Weighting, items: Source, control: np.ndarray) -> np.ndarray:
+    return Sweeps.of(weighting, items).own_values(items, control)
+
+
+BATCHED = _by_screen, _by_sweeps  # the other ways take one item at a time
 
 
 def _by_features(weighting: Weighting, item: Source, control: np.ndarray) -> float:

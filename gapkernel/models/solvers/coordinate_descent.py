@@ -81,7 +81,7 @@ def _solve(
                     break
         recall_gap = max(gap / RECALL, tol) if active is everyone else recall_gap
         active = everyone if gap <= recall_gap else kept
-        control[DONE] = max(share_solved(gap, dual.gap, tol), control[DONE])
+        control[DONE] = max(share_solved([gap], dual.gap, tol), control[DONE])
     return dual.balanced(weights)
 
 

@@ -157,6 +157,7 @@ def needs_float64(diagonal: np.ndarray, weights: np.ndarray, tol: float) -> bool
     return bool(np.finfo(np.float32).eps / 2 * spread > tol)
 
 
-def share_solved(errors: ArrayLike, first: float, tol: float) -> float:
+def share_solved(errors: Sequence[float], first: float, tol: float) -> float:
     """The progress of errors that must fall from `first` to `tol`. Each digit takes about as long as the one before."""
-    return max(1 - np.log(np.maximum(errors, tol) / tol).mean() / math.log(2 + first / tol), 0)
+    left = sum(math.log(max(error, tol) / tol) for error in errors) / len(errors)
+    return max(1 - left / math.log(2 + first / tol), 0)

@@ -186,7 +186,7 @@ def _conjugate_gradients(
         solution, residuals = solution + energy / curvature * direction, residuals - energy / curvature * image
         if (error := _error(residuals)) < least:
             best, least = solution, error
-        bar.update(share_solved(least, 1, tol))
+        bar.update(share_solved([least], 1, tol))
     return best, products
 
 
