@@ -49,7 +49,8 @@ class Engine(ABC, Generic[Encoding]):
     norms_from: Engine | None = None  # another engine of this matrix, which computes the self-values for this one
 
     def __init__(self, rows: Encoding, columns: Encoding, options: Options) -> None:
-        self.rows, self.columns, self.options = rows, columns, replace(options, client=None)
+        self.rows, self.columns = rows, columns
+        self.options = options if options.client is None else replace(options, client=None)
 
     @property
     def symmetric(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import Any, Literal
 
+from gapkernel.cached import cached_property
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.diagonals import MOST_LENGTH
 from gapkernel.engines.windows.weighting import Gaps
@@ -46,6 +47,6 @@ class GappedKmer(WindowKernel):
         has_alphabet = parameters.get("alphabet") is not None or parameters.get("reverse_complement")
         return parameters if has_alphabet else {**parameters, "unknown": "error"}
 
-    @property
+    @cached_property
     def _weighting(self) -> Gaps:
         return Gaps(self.length, self.informative)

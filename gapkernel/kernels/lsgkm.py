@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any, Literal
 
+from gapkernel.cached import cached_property
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, Token, encode_sequences
 from gapkernel.encoding.windows import MOST_BASES
@@ -67,7 +68,7 @@ class LSGKM(WindowKernel):
         if self.length > MOST_BASES:
             raise ValueError(f"length must be at most {MOST_BASES}, not {self.length}; GappedKmer takes longer windows")
 
-    @property
+    @cached_property
     def _weighting(self) -> CappedMismatches:
         center = Center(*self.center) if self.center else None
         return CappedMismatches(self.length, self.informative, self.mismatches, self.estimate, center=center)

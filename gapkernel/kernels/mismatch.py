@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 from typing import Literal
 
+from gapkernel.cached import cached_property
 from gapkernel.encoding.alphabet import Symbols
 from gapkernel.engines.windows.diagonals import MOST_LENGTH
 from gapkernel.engines.windows.weighting import Substitutions
@@ -44,7 +45,7 @@ class Mismatch(WindowKernel):
         if self._alphabet is None:
             raise TypeError("Mismatch needs an alphabet, such as alphabet='ACGT': its value depends on the symbols")
 
-    @property
+    @cached_property
     def _weighting(self) -> Substitutions:
         assert self._alphabet is not None
         return Substitutions(self.length, self.mismatches, len(self._alphabet.symbols))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, cast
 
 from gapkernel.advice import advice
+from gapkernel.cached import cached_property
 from gapkernel.encoding.alphabet import Alphabet, Symbols, check_alphabet
 from gapkernel.encoding.collection import Items
 from gapkernel.encoding.sequences import Sequences, encode_sequences
@@ -27,7 +28,7 @@ class SequenceKernel(Kernel):
             cause = "without an alphabet every symbol counts, so unknown='skip' skips nothing"
             raise ValueError(advice(cause, "pass $alphabet, or whichever symbols should count", alphabet="ACGT"))
 
-    @property
+    @cached_property
     def _alphabet(self) -> Alphabet | None:
         return Alphabet.of(self.alphabet, self.reverse_complement)
 

@@ -37,6 +37,8 @@ class Wide:
     def of(values: ArrayLike, exponent: ArrayLike = 0) -> Wide:
         """values · 2^exponent."""
         mantissa, own = np.frexp(np.asarray(values, np.float64))
+        if type(exponent) is int and not exponent:  # the commonest call, which small jobs make dozens of times
+            return Wide(mantissa, own.astype(np.int64))
         exponents = (own + np.asarray(exponent, np.int64)) * (mantissa != 0)
         return Wide(mantissa if mantissa.shape == exponents.shape else np.full(exponents.shape, mantissa), exponents)
 

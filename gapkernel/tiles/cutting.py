@@ -93,6 +93,8 @@ def cut(engine: Engine, tallest: int | None = None, widest: int | None = None, s
 
 def bands(items: Encoded, width: int, parts: float, least: int = 1, seam: int = 0) -> list[Band]:
     """About `parts` bands of equal work, each within a panel of `width` items, in the order of the panels."""
+    if len(items) == 1:  # cutting would be a tenth of the time of one pair
+        return [_LONE]
     per_panel = power_of_two(parts * min(width / max(len(items), 1), 1))
 
     def build() -> list[Band]:
@@ -105,6 +107,9 @@ def bands(items: Encoded, width: int, parts: float, least: int = 1, seam: int = 
 
 def band(indices: np.ndarray) -> Band:
     return Band(indices, hashlib.sha256(indices.tobytes()).digest())
+
+
+_LONE = band(np.arange(1))
 
 
 def share_of(engine: Engine, tile: Tile) -> float:

@@ -35,7 +35,7 @@ def _by_bands(
 ) -> Wide:
     """Run `compute(items, band, control)`, which costs a pair for each item, over bands that cover `items`."""
     options, squares = engine.options, np.square(items.sizes + 1.0)
-    total, values = float(squares.sum()), Wide.of(np.ones((*planes, len(items))))
+    total, values = float(squares.sum()), Wide(np.zeros(shape := (*planes, len(items))), np.zeros(shape, np.int64))
     # The cuts depend on these items alone, so that their norms have the same bits in every call.
     seconds = total * COSTS.norm_cell + len(items) * COSTS.norm_item
     parts = bands(items, WIDEST_PANEL, min(seconds / SHORTEST_TILE, ENOUGH_TILES))

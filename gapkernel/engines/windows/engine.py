@@ -118,6 +118,9 @@ class WindowPairs(Engine[Sequences]):
         if self.empty:
             return values
         rows, columns = self._sources[0].take(tile.rows.indices), self._sources[1].take(tile.columns.indices)
+        if self.seconds < COSTS.call:  # too brief to repay the choices below
+            values = self.methods[0].values(rows, columns, tile.diagonal, tile.control, 1.0)
+            return tile.scale(values, self.weighting.weights[1])
         # The two sides play different parts in the loops, so a lopsided block may be quicker as its transpose.
         extents, plans = [Extent.of(rows), Extent.of(columns)], []
         for method in self.methods:
