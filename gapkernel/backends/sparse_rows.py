@@ -11,12 +11,11 @@ which halves the memory that is read and doubles the lanes.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba.extending import intrinsic
 
-from gapkernel.backends.simd.emitter import prefetch, stopped
+from gapkernel.backends.simd.emitter import count_bits, prefetch, stopped
 from gapkernel.cached import Cache, cached_property
 from gapkernel.core.tile import Tile
 from gapkernel.jit import jit
@@ -109,17 +108,12 @@ def sparse_product(
     return out
 
 
-@intrinsic
-def _bits_set(_: Any, word: Any) -> Any:
-    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
 @jit(_nrt=False, forceinline=True)
 def _slot(present: np.ndarray, before: np.ndarray, feature: int) -> int:
     """The feature's slot, or −1 if the band lacks it."""
     word = np.uint64(feature >> 6)
     lower = present[word] << np.uint64(63 - (feature & 63))
-    return (before[word] + np.int64(_bits_set(lower)) - 1) | ~(np.int64(lower) >> 63)
+    return (before[word] + np.int64(count_bits(lower)) - 1) | ~(np.int64(lower) >> 63)
 
 
 @jit(_nrt=False)

@@ -74,6 +74,11 @@ class Sequences(Encoded):
         np.cumsum(sizes, out=self.offsets[1:])
         self.kinds = kinds  # which of str and bytes were among the items
 
+    @staticmethod
+    def empty(tokens: list[Token]) -> Sequences:
+        """No items, but a code for each of these tokens, into which other collections can be translated."""
+        return Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), tokens)
+
     def __getitem__(self, index: int) -> np.ndarray:
         return self.codes[self.offsets[index] : self.offsets[index + 1]]
 

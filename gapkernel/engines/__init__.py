@@ -1,1 +1,1 @@
-"""A folder for each family of kernels, with the code that turns encoded items into its values."""
+"""A file or a folder for each family of kernels, with the code that turns encoded items into its values."""

@@ -27,6 +27,7 @@ from gapkernel.core.options import Options
 from gapkernel.core.tile import STOP, STRIP_ENTRIES, Band, Tile, scaled
 from gapkernel.encoding.vectors import Vectors
 from gapkernel.jit import jit
+from gapkernel.numerics.compiled import kahan
 from gapkernel.numerics.wide import TOLERANCE, Wide, ldexp
 
 PLAIN_VALUE = 900  # a block is computed in plain floats if its items' self-values lie within 2 to the ± this
@@ -201,17 +202,10 @@ def _renumbered(items: Vectors, columns: Vectors) -> SparseRows:
     return SparseRows(matrix.indptr.astype(np.int64), features, values, width)
 
 
-@jit(_nrt=False, forceinline=True)
-def _add(total: float, lost: float, term: float) -> tuple[float, float]:
-    """A step of Kahan's summation. `lost` is what rounding has left out of `total` so far."""
-    term += lost
-    return total + term, term - ((total + term) - total)
-
-
 @jit(_nrt=False)
 def _add_block(total: np.ndarray, lost: np.ndarray, terms: np.ndarray) -> None:
     for k in range(len(total)):
-        total[k], lost[k] = _add(total[k], lost[k], terms[k])
+        total[k], lost[k] = kahan(total[k], lost[k], terms[k])
 
 
 @jit(_nrt=False)
@@ -222,7 +216,7 @@ def _square(row: np.ndarray, exponent: int) -> float:
         terms = 0.0
         for k in range(first, min(first + 4, len(row))):
             terms += (row[k] * factor) ** 2
-        total, lost = _add(total, lost, terms)
+        total, lost = kahan(total, lost, terms)
     return total
 
 

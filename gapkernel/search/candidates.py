@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba.extending import intrinsic
 
 from gapkernel.advice import advice
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import aligned_empty, prefetch, stopped
+from gapkernel.backends.simd.emitter import aligned_empty, count_bits, prefetch, stopped
 from gapkernel.core.blas import one_blas_thread
 from gapkernel.core.errors import UnsupportedError
 from gapkernel.core.kernel import KernelLike
@@ -262,16 +261,11 @@ def _masks_needed(bits: int, threshold: float) -> int:
     return count
 
 
-@intrinsic
-def _bits_set(_: Any, word: Any) -> Any:
-    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
 @jit(_nrt=False, forceinline=True)
 def _distance(left: np.ndarray, i: int, right: np.ndarray, j: int) -> np.int64:
     total = np.uint64(0)
     for word in range(WORDS):
-        total += _bits_set(left[np.uint64(i), word] ^ right[np.uint64(j), word])
+        total += count_bits(left[np.uint64(i), word] ^ right[np.uint64(j), word])
     return np.int64(total)
 
 
@@ -282,7 +276,7 @@ def _distances(left: np.ndarray, by_word: np.ndarray, out: np.ndarray) -> None:
         for j in range(by_word.shape[1]):
             total = np.uint64(0)
             for word in range(WORDS):
-                total += _bits_set(left[i, word] ^ by_word[word, j])
+                total += count_bits(left[i, word] ^ by_word[word, j])
             out[i, j] = np.int32(total)
 
 

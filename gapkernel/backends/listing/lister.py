@@ -82,7 +82,7 @@ class Lister:
 
     def __post_init__(self) -> None:
         self.tokens = self.tokens if self.alphabet is None else list(self.alphabet.symbols)
-        self.known = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), self.tokens)
+        self.known = Sequences.empty(self.tokens)
         self.digit_bits = (len(self.tokens) + 1).bit_length()  # the digit after the last token's is an open position
 
     def source(self, items: Any) -> Source:

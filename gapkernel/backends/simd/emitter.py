@@ -1,6 +1,6 @@
 """The instructions that Numba lacks: what this CPU's vectors are, and how to emit LLVM instructions on them.
 
-Any compiled loop may also flush denormals, prefetch, and poll its stop flag.
+Any compiled loop may also flush denormals, prefetch, count bits, and poll its stop flag.
 """
 
 from __future__ import annotations
@@ -197,6 +197,11 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index), codegen
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
 @intrinsic

@@ -1,1 +1,1 @@
-"""The subsequence kernel: its recurrence, explicit features, sketch, attribution and CUDA source."""
+"""The subsequence kernel: its recurrence, explicit features, attribution and CUDA source."""

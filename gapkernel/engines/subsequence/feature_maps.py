@@ -132,7 +132,7 @@ class PanelMap(FeatureMap):
     def ready(self, scale: Wide) -> bool:
         dense, side = self.dense, self.dense.space.rows
         codes = np.argsort(side.ranks)[np.count_nonzero(side.ranks == ABSENT) :]
-        ranked = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), [side.items.tokens[c] for c in codes.tolist()])
+        ranked = Sequences.empty([side.items.tokens[c] for c in codes.tolist()])
         starts = np.cumsum([0, *(panel.width for panel in dense.panels)])
         symbol_seconds = dense.filling_seconds(side) / max(self.items.total, 1)
         layout = PanelLayout(dense.recurrence, ranked, dense.panels, starts, dense.hints.most_items, symbol_seconds)

@@ -96,7 +96,7 @@ class CorpusMap(FeatureMap):
         text = np.insert(items.codes, items.offsets[1:], len(items.tokens))
         room = Automaton.room(len(text))
         size, _ = _interruptible(partial(build, text, room), self.setup_seconds)
-        known = Sequences(np.zeros(0, np.int32), np.zeros(0, np.int64), items.tokens)
+        known = Sequences.empty(items.tokens)
         self.corpus = Corpus(known, text, Automaton(room.states[:size], room.edges, room.order[: size - 1]), self.term)
         self.scale, self.factors = scale, self.corpus.factors(scale)
         self.owners = np.repeat(np.arange(len(items), dtype=np.int32), items.sizes + 1)

@@ -36,11 +36,6 @@ def lowest_bit(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def count_bits(_: Any, mask: Any) -> Any:
-    return mask(mask), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
-@intrinsic
 def equal_bits(_: Any, array: Any, first: Any, value: Any) -> Any:
     """A bit for each of the 64 elements from `first` that has this value."""
 

@@ -25,11 +25,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import I64, Emitter, Value, aligned_empty, prefetch, stopped
+from gapkernel.backends.simd.emitter import I64, Emitter, Value, aligned_empty, count_bits, prefetch, stopped
 from gapkernel.cached import cached_property
 from gapkernel.core.tile import DONE, STOP
 from gapkernel.encoding.windows import Source, Windows
-from gapkernel.engines.windows.bits import count_bits, equal_bits, lowest_bit
+from gapkernel.engines.windows.bits import equal_bits, lowest_bit
 from gapkernel.engines.windows.weighting import Extent, Weighting
 from gapkernel.jit import jit
 

@@ -21,10 +21,10 @@ from numba import types
 from numba.extending import intrinsic
 
 from gapkernel.backends.costs import COSTS
-from gapkernel.backends.simd.emitter import I64, Emitter, Value, call, prefetch, stopped
+from gapkernel.backends.simd.emitter import I64, Emitter, Value, call, count_bits, prefetch, stopped
 from gapkernel.core.tile import STOP
 from gapkernel.encoding.windows import Source, Windows
-from gapkernel.engines.windows.bits import LOW_BITS, all_distances, count_bits, differing_bases, lowest_bit
+from gapkernel.engines.windows.bits import LOW_BITS, all_distances, differing_bases, lowest_bit
 from gapkernel.engines.windows.screening import close_share
 from gapkernel.engines.windows.weighting import Weighting
 from gapkernel.jit import jit
