@@ -196,7 +196,7 @@ def _grow(tries: Tries, paths: np.ndarray, packing: Packing, spans: np.ndarray, 
             continue
         own = paths[root, first - root * count : stop - root * count]
         if depth % packed == 0 and depth:
-            _pack(own[None], packing, position + root, depth)
+            _pack(own[None, :], packing, position + root, depth)
             _sort(own)
         if node >= roots and own[0] >> shift == own[-1] >> shift and own[0] >> shift & symbol_mask != ENDED:
             depths[node] = depth + 1  # the paths agree, so the node grows by a symbol

@@ -118,7 +118,8 @@ class WindowPairs(Engine[Sequences]):
         if self.empty:
             return values
         rows, columns = self._sources[0].take(tile.rows.indices), self._sources[1].take(tile.columns.indices)
-        if self.seconds < COSTS.call:  # too brief to repay the choices below
+        if len(self.methods) == 1 and self.seconds < COSTS.call and not self.options.max_memory:
+            # So brief a job would not repay the choices below.
             values = self.methods[0].values(rows, columns, tile.diagonal, tile.control, 1.0)
             return tile.scale(values, self.weighting.weights[1])
         # The two sides play different parts in the loops, so a lopsided block may be quicker as its transpose.
