@@ -60,6 +60,7 @@ SEAMS = {
     "engines.windows.near.indexed_items": "CELLS",
     "engines.windows.near.slabs": "Slabs.most_items Slabs.seconds Slabs.values",
     "engines.windows.own_values": "OwnValues._costs",
+    "engines.windows.screening": "Screenings.values",
     "engines.windows.table.weights": "VARIED SORTED STRETCH TableWeights.parts",
     "encoding.matches": "BLOCK_COLUMNS",
     "engines.trees.best_fragments": "MOST_STEPS",

@@ -29,6 +29,12 @@ class Windows(NamedTuple):
         _pack(self.symbols, self.length, packed := np.empty(len(self.weights), np.int64))
         return packed
 
+    def followed_by(self, other: Windows) -> Windows:
+        size = len(self.weights)
+        symbols = np.concatenate([np.zeros(MARGIN, self.symbols.dtype), self.symbols[:size], other.symbols])[MARGIN:]
+        offsets = np.concatenate([self.offsets[:-1], size + other.offsets])
+        return Windows(symbols, np.concatenate([self.weights, other.weights]), offsets, self.length)
+
 
 class Source(NamedTuple):
     """Stretches of a collection's codes, and how to read their windows. At first each stretch is a whole item."""

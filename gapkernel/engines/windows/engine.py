@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -27,6 +26,7 @@ from gapkernel.engines.windows.covering import LONGEST, MOST_SYMBOLS, WIDEST, Co
 from gapkernel.engines.windows.diagonals import Sweeps
 from gapkernel.engines.windows.gapped import pattern_counts, window_features, window_side
 from gapkernel.engines.windows.own_values import OwnValues, own_bytes
+from gapkernel.engines.windows.screening import Screenings
 from gapkernel.engines.windows.table.convolution import has_table
 from gapkernel.engines.windows.table.feature_map import TableMap
 from gapkernel.engines.windows.weighting import Extent, Gaps, Weighting
@@ -38,7 +38,7 @@ SAMPLES = 256  # the windows of each side whose distances stand for all the othe
 INDEX_BYTES = 2**24  # the most that the windows of a block take at a time; a larger index would gain little
 LEAST_POSITIONS, MOST_ITEMS = 2**17, 1024  # in a band that is sorted, which costs less for each pair the wider it is
 
-Method = Sweeps | Covering
+Method = Sweeps | Screenings | Covering
 
 
 def windows_engine(
@@ -81,7 +81,7 @@ class WindowPairs(Engine[Sequences]):
 
     A large block is quickest by a `Covering`, which skips most of the pairs that do not count. The sweeps compare all
     the pairs, and serve where the items are few or most pairs count. They cannot weigh positions, so a kernel with a
-    center compares all the pairs by a covering whose one key is empty.
+    center screens all the pairs instead.
     """
 
     def __init__(
@@ -158,10 +158,12 @@ class WindowPairs(Engine[Sequences]):
         symbols, limit = len(self.joint.symbols), self.options.max_memory or math.inf
         large = self.strands * self.size_products > LEAST_PAIRS and self.length <= LONGEST and symbols < MOST_SYMBOLS
         large = large and min(self.rows.total, self.columns.total) > LEAST_SIDE
-        keyless = Covering(self.weighting, self.strands, symbols, 0, self._distance_chances() if large else np.zeros(1))
-        plain: Method = keyless if self.weighting.center else Sweeps.of(self.weighting, self._sources[1])
+        chances, centered = self._distance_chances() if large else np.zeros(1), self.weighting.center is not None
+        screenings = Screenings(self.weighting, self.strands, chances)
+        plain: Method = screenings if centered else Sweeps.of(self.weighting, self._sources[1])
         room = min(2 * INDEX_BYTES + 200 * max(self.rows.longest, self.columns.longest), limit / 4)
-        keyed = (replace(keyless, size=size) for size in range(1, self.length + 1))
+        sizes = range(0 if centered else 1, self.length + 1)  # an empty key beats screening where most pairs count
+        keyed = (Covering(self.weighting, self.strands, symbols, size, chances) for size in sizes)
         fitting = (covering for covering in keyed if covering.keys < math.inf and self._bytes(covering) <= room)
         best = min([plain, *fitting], key=self._matrix_pair_seconds) if large else plain
         return [plain] if best is plain else [plain, best]

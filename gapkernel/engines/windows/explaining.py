@@ -17,7 +17,7 @@ from gapkernel.core.kernel import Attribution, Contributions, Term
 from gapkernel.core.threads import run_each
 from gapkernel.encoding.alphabet import Alphabet
 from gapkernel.encoding.sequences import Sequences
-from gapkernel.encoding.windows import MARGIN, Windows, alphabet_of
+from gapkernel.encoding.windows import Windows, alphabet_of
 from gapkernel.engines.windows.screening import OTHER, Grid, Screen, next_pairs, pair_seconds
 from gapkernel.engines.windows.weighting import GAP, Neighborhood, Weighting
 from gapkernel.jit import jit
@@ -120,9 +120,7 @@ def _read(term: Term) -> tuple[Alphabet, Windows]:
     """The row's first strand, and then the columns."""
     alphabet = alphabet_of(term.kernel._alphabet, term.columns, term.row)
     row, columns = (term.kernel._weighting.source(items, alphabet) for items in (term.row, term.columns))
-    s, t, size = row.windows(1), columns.windows(columns.strands), term.row.total
-    symbols = np.pad(np.append(s.symbols[:size], t.symbols), (MARGIN, 0))[MARGIN:]
-    return alphabet, Windows(symbols, np.append(s.weights, t.weights), np.append(0, size + t.offsets), s.length)
+    return alphabet, row.windows(1).followed_by(columns.windows(columns.strands))
 
 
 def _shared_features(neighborhood: Neighborhood, both: Windows, symbols: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ with those that pass. That code is free to weigh positions, or to ask what a mut
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
 from math import comb
 from typing import Any, NamedTuple
@@ -18,9 +19,10 @@ from numba.extending import intrinsic
 
 from gapkernel.backends.costs import COSTS
 from gapkernel.backends.simd.emitter import I32, I64, Emitter, Value, stopped
-from gapkernel.encoding.windows import Windows
+from gapkernel.core.tile import DONE
+from gapkernel.encoding.windows import Source, Windows
 from gapkernel.engines.windows.bits import equal_bits, lowest_bit
-from gapkernel.engines.windows.weighting import Weighting
+from gapkernel.engines.windows.weighting import Extent, Weighting
 from gapkernel.jit import jit
 
 STEPS = 256  # the most steps of one screening
@@ -63,6 +65,36 @@ class Screen(NamedTuple):
         return PAIR.itemsize * LANES * min(longest, STEPS) + 2**15
 
 
+@dataclass(frozen=True, eq=False)
+class Screenings:
+    """Blocks by listing the close pairs. A row meets all the columns end to end, so that the lanes stay full."""
+
+    weighting: Weighting
+    strands: int
+    chances: np.ndarray  # by distance, the share of all pairs of windows, where a sample has measured it
+
+    position_bytes = 20  # at most: two copies of a row's and a column's symbol and weight, its owner, and its counts
+
+    def bytes(self, positions: int) -> int:
+        """The working memory for rows and columns that each have so many positions."""
+        return positions * self.position_bytes + Screen.bytes(positions)
+
+    def pair_seconds(self, rows: Extent, columns: Extent) -> float:
+        """The mean time for a pair of a row and a column, in a block of these sides."""
+        length, close = self.weighting.length, float(self.chances[: len(self.weighting.weights[0])].sum())
+        each = max(pair_seconds(self.weighting), COSTS.near_screen + close * COSTS.near_pair)
+        return (rows.windows + length) * (self.strands * (columns.windows + length) + LANES / columns.items) * each
+
+    def values(self, rows: Source, columns: Source, triangle: bool, control: np.ndarray, share: float) -> np.ndarray:
+        """The sum for each pair, over the row's first strand and all the column's. They are this `share` of a tile."""
+        both, weights = rows.windows(1).followed_by(columns.windows(self.strands)), self.weighting.weights[0]
+        out, screen = np.zeros((len(rows.sizes), len(columns.sizes))), Screen.of(rows.length, len(weights) - 1)
+        owners = np.arange(out.shape[1], dtype=np.uint16).repeat(self.strands * columns.sizes)
+        counts = np.zeros((out.shape[1], len(weights)), np.int64)
+        _add_rows(both, owners, triangle, screen, weights, counts, control, share, out)
+        return out
+
+
 @cache
 def close_share(length: int, reach: int) -> float:
     """The share of all pairs of windows of random DNA that are within `reach`."""
@@ -72,6 +104,25 @@ def close_share(length: int, reach: int) -> float:
 def pair_seconds(weighting: Weighting) -> float:
     """The time for each pair of windows of random DNA."""
     return COSTS.near_screen + close_share(weighting.length, len(weighting.weights[0]) - 1) * COSTS.near_pair
+
+
+@jit(_nrt=False)
+def _add_rows(windows, owners, triangle, screen, weights, counts, control, share, out):  # type: ignore[no-untyped-def]
+    """`windows` has the rows and then the columns. A row's pairs are counted by distance, so no rounding adds up."""
+    offsets, margin = windows.offsets, windows.length - 1
+    for row in range(len(out)):
+        width, first, done = row + 1 if triangle else out.shape[1], offsets[len(out)], np.int64(0)
+        own, others = offsets[row + 1] - offsets[row] - margin, offsets[len(out) + width] - first - margin
+        grid = Grid(offsets[row], own, first, others, OTHER)
+        while done >= 0 and min(own, others) > 0:
+            found, done = next_pairs(windows, grid, screen, control, done)
+            for pair in screen.pairs[:found]:
+                counts[owners[pair.j], pair.distance] += pair.weight
+        for column in range(width):
+            for distance in range(len(weights)):
+                out[row, column] += weights[distance] * counts[column, distance]
+                counts[column, distance] = 0
+        control[DONE] += share / len(out)
 
 
 @jit(_nrt=False, no_cpython_wrapper=True)

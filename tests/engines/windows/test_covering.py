@@ -1,4 +1,4 @@
-"""Blocks by a covering against the definition, and the jobs for which the planner takes one."""
+"""Blocks by a covering or by screening against the definition, and the jobs for which the planner takes each."""
 
 from itertools import combinations
 
@@ -48,6 +48,7 @@ def test_the_coverings_of_the_usual_kernels_are_the_shortest_possible(length, re
     [
         (gk.LSGKM(), 5, "ACGTN"),
         (gk.LSGKM(center=(255, 4), normalize=False), 5, "ACGTN"),
+        (gk.LSGKM(center=(255, 4), normalize=False), 0, "ACGTN"),
         (gk.GappedKmer(8, informative=4), 2, PROTEIN),
         (gk.GappedKmer(24, informative=21, reverse_complement=True), 4, "ACGT"),
         (gk.Mismatch(3, alphabet="ACDEF", unknown="skip", normalize=False), 1, "ACDEFX"),
@@ -65,6 +66,28 @@ def test_values_agree_with_the_definition(seams, taken, kernel, size, letters, r
     assert_within_promise(kernel.gram(X, engine="dp"), kernel, X)
     assert_within_promise(kernel.gram(Y, X, engine="dp"), kernel, Y, X)
     assert len(taken) >= 2 and key_sizes(taken) == {size}
+
+
+@pytest.mark.parametrize("room", [2**24, 3000], ids=["whole", "a few items at a time"])
+@pytest.mark.parametrize("stranded", [True, False])
+def test_a_small_block_with_a_center_is_screened(seams, taken, stranded, room):
+    screened, kernel = seams.spy("Screenings.values"), gk.LSGKM(center=(255, 4), reverse_complement=stranded)
+    seams.set(INDEX_BYTES=room)
+    kernel = kernel.with_options(max_memory=None if room > 3000 else "1GB")  # without one, a brief block is never split
+    X, Y = mutants(4, 36, "ACGTN"), [*mutants(2, 36, "ACGTN", seed=1), "A" * 300]
+    assert_within_promise(kernel.gram(X), kernel, X)
+    assert_within_promise(kernel.gram(Y, X), kernel, Y, X)
+    assert_within_promise(kernel.gram(X, Y), kernel, X, Y)
+    assert (len(screened) == 3 if room > 3000 else len(screened) > 6) and not taken
+
+
+def test_one_row_with_a_center_is_screened_and_equals_that_of_a_covering(seams, taken):
+    X = ["".join(row) for row in np.random.default_rng(0).choice(list("ACGT"), (256, 200))]
+    screened, K = seams.spy("Screenings.values"), gk.LSGKM(center=(50, 50)).matrix(X)
+    row = K[7]
+    assert screened and not taken
+    np.testing.assert_allclose(K.toarray()[7], row, rtol=0, atol=1e-14)
+    assert taken
 
 
 def test_a_bucket_of_many_vectors_fills_the_queue(seams, taken):
