@@ -16,6 +16,7 @@ def dna(*sizes, letters="ACGT"):
     return ["".join(rng.choice(list(letters), size)) for size in sizes]
 
 
+@cache
 def reverse_complement(text):
     return text[::-1].translate(str.maketrans("ACGT", "TGCA"))
 
@@ -62,6 +63,7 @@ def lsgkm_pairs(kernel, s, t):
                 yield i, u, agreeing, p * q * lsgkm_weight(kernel.length, kernel.informative, kernel.estimate, distance)
 
 
+@cache
 def lsgkm_hypothetical(kernel, s, t):
     """GkmExplain's hypothetical scores of s against one item, before any norms, by [position, base]."""
     scores, length = np.zeros((len(s), 4)), kernel.length

@@ -8,7 +8,7 @@ import pytest
 import gapkernel as gk
 from gapkernel.engines.windows.covering import covering
 from tests import naive_substrings  # noqa: F401  (it registers the kernels' definitions)
-from tests.contract import assert_within_promise
+from tests.contract import Definition, assert_within_promise
 from tests.naive_dna import dna, reverse_complement
 
 PROTEIN = "ACDEFGHIKLMNPQRSTVWY"
@@ -68,17 +68,22 @@ def test_values_agree_with_the_definition(seams, taken, kernel, size, letters, r
     assert len(taken) >= 2 and key_sizes(taken) == {size}
 
 
-@pytest.mark.parametrize("room", [2**24, 3000], ids=["whole", "a few items at a time"])
 @pytest.mark.parametrize("stranded", [True, False])
-def test_a_small_block_with_a_center_is_screened(seams, taken, stranded, room):
+def test_a_small_block_with_a_center_is_screened_whole_or_in_parts(seams, taken, stranded):
     screened, kernel = seams.spy("Screenings.values"), gk.LSGKM(center=(255, 4), reverse_complement=stranded)
-    seams.set(INDEX_BYTES=room)
-    kernel = kernel.with_options(max_memory=None if room > 3000 else "1GB")  # without one, a brief block is never split
     X, Y = mutants(4, 36, "ACGTN"), [*mutants(2, 36, "ACGTN", seed=1), "A" * 300]
-    assert_within_promise(kernel.gram(X), kernel, X)
-    assert_within_promise(kernel.gram(Y, X), kernel, Y, X)
-    assert_within_promise(kernel.gram(X, Y), kernel, X, Y)
-    assert (len(screened) == 3 if room > 3000 else len(screened) > 6) and not taken
+    square, oblong = Definition(kernel, X), Definition(kernel, X, Y)
+
+    def screenings(**options):
+        screened.clear()
+        square.check(kernel.gram(X, **options))
+        oblong.check(kernel.gram(X, Y, **options))
+        oblong.check(kernel.gram(Y, X, **options).T)
+        return len(screened)
+
+    assert screenings() == 3
+    seams.set(INDEX_BYTES=3000)
+    assert screenings(max_memory="1GB") > 6 and not taken  # without a limit, a brief block is never split
 
 
 def test_one_row_with_a_center_is_screened_and_equals_that_of_a_covering(seams, taken):
