@@ -14,6 +14,8 @@ settings.register_profile(
 settings.register_profile("long", parent=settings.get_profile("seeded"), derandomize=False, max_examples=500)
 settings.load_profile("seeded")
 
+gc.set_threshold(50_000)  # Numba and Hypothesis make many objects, among which the collector finds little
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
