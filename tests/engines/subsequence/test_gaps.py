@@ -127,7 +127,7 @@ def test_long_items_take_linear_time():
 @pytest.mark.parametrize(("weight", "listed"), [(1e-15, True), (1e-20, False), (1e20, False)])
 def test_only_norms_that_fit_no_float_take_the_recurrence(seams, weight, listed):
     """It is quadratic, so weights that are merely extreme must not send a long item there."""
-    kernel, X = S(8, max_gaps=1, match_weights={"a": weight}), ["ab" * 100, "a" * 200, "b"]
+    kernel, X = S(8, max_gaps=1, match_weights={"a": weight}), ["ab" * 300, "a" * 600, "b"]
     expected, compared = kernel.gram(X, engine="dp"), seams.spy("GapsRecurrence._compare")
     kernel.prepare(X)
     assert (not compared) == listed
