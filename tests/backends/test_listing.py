@@ -21,6 +21,7 @@ from gapkernel.encoding.sequences import encode_sequences
 from gapkernel.numerics.wide import Wide
 from tests import strategies
 from tests.feature_maps import assert_map_agrees, ready_map
+from tests.naive_dna import reverse_complement
 
 
 def texts(count, longest, letters, seed=0):
@@ -80,7 +81,7 @@ def test_windows_with_open_positions(alphabet, sign):
         return [s[i : i + 4] for i in range(len(s) - 3) if alphabet is None or set(s[i : i + 4]) <= set("ACGT")]
 
     def value(s, t):
-        both = [t, t[::-1].translate(str.maketrans("ACGT", "TGCA"))][: 1 + bool(alphabet and alphabet.stranded)]
+        both = [t, reverse_complement(t)][: 1 + bool(alphabet and alphabet.stranded)]
         pairs = [(u, v) for u in windows(s) for strand in both for v in windows(strand)]
         return sum(weight * all(u[i] == v[i] for i in kept) for u, v in pairs for kept, weight in weights.items())
 

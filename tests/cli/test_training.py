@@ -13,6 +13,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_score
 
 import gapkernel as gk
 from tests.formats.samples import conllu
+from tests.naive_dna import reverse_complement
 
 KERNEL, FLAGS = gk.Substring(3), "--kernel substring --length 3"
 THINGS = ["soup", "staff", "bread", "wine", "cakes", "terrace"]
@@ -267,7 +268,7 @@ def test_equal_items_and_groups_share_a_fold(run):
     [
         (lambda text: f"{text} ", ""),
         (lambda text: text[:-3] + text[-3:].lower(), ""),
-        (lambda text: text.translate(str.maketrans("ACGT", "TGCA"))[::-1], "--reverse-complement --rbf 1"),
+        (reverse_complement, "--reverse-complement --rbf 1"),
     ],
 )
 def test_a_copy_in_another_spacing_case_or_strand_shares_its_fold(run, copy, flags):
