@@ -5,7 +5,6 @@ a move in the package changes one line here. Prefer a public name, such as `plan
 """
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial, reduce
 from importlib import import_module
@@ -17,6 +16,7 @@ import pytest
 import gapkernel as gk
 from gapkernel.backends.simd import emitter
 from gapkernel.core.engine import Hints
+from gapkernel.core.threads import Pool
 from gapkernel.core.tile import DONE, STOP, new_control
 from gapkernel.engines.subsequence.cell import program
 from gapkernel.engines.subsequence.dense import DenseFeatures
@@ -26,7 +26,7 @@ from gapkernel.tiles.cutting import cut
 # The limits and steps of each module. A name that several modules have is replaced in all of them.
 SEAMS = {
     # Threads, tiles and files.
-    "core.threads": "AHEAD BRIEF PATIENCE ThreadPoolExecutor",
+    "core.threads": "AHEAD BRIEF PATIENCE Pool",
     "tiles.cutting": "tile_edge",
     "tiles.running": "digested",
     "tiles.sinks": "finish _from_gpu",
@@ -43,7 +43,7 @@ SEAMS = {
     "engines.subsequence.dp": "SubsequenceEngine.block",
     "engines.subsequence.small_jobs": "run",
     # Features and their maps.
-    "backends.listing.lister": "BATCH_NODES",
+    "backends.listing.lister": "BATCH_NODES Source.rows",
     "backends.listing.sparse_map": "LONGEST_SUM TASK_ENTRIES TASK_ITEMS SparseMap.fold",
     "backends.shared_features": "AUTO_BYTES BAND LEAST_SLAB SLAB_ROW STREAMING_BAND "
     "SharedFeatures._add SharedFeatures._fill_diagonal",
@@ -214,16 +214,16 @@ def same_on_any_threads(job):
     """The result of `job(n_jobs)`, which must have the same bits on one thread as with its parts shared among three."""
     submitted = []
 
-    class Pool(ThreadPoolExecutor):
+    class Watched(Pool):
         def submit(self, *task):
             submitted.append(self)
             return super().submit(*task)
 
     one = job(1)
     with opened() as seams:
-        seams.set(BRIEF=0, ThreadPoolExecutor=Pool)
+        seams.set(BRIEF=0, Pool=Watched)
         np.testing.assert_equal(job(3), one)
-    assert any(pool._max_workers > 1 and submitted.count(pool) > 1 for pool in submitted), "no work was shared"
+    assert any(pool.size > 1 and submitted.count(pool) > 1 for pool in submitted), "no work was shared"
     return one
 
 

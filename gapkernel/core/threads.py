@@ -7,13 +7,15 @@ yield to Ctrl-C.
 from __future__ import annotations
 
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from itertools import islice
+from queue import Empty, SimpleQueue
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +23,7 @@ import numpy as np
 from gapkernel.core.tile import DONE, STOP, Tile, new_control
 
 T = TypeVar("T")
+Mailbox = SimpleQueue[Any]  # receives the future of one task, once that is done
 
 BRIEF = 4e-3  # seconds; a job this short is done before a pool would have started
 POLL = 0.1  # seconds between looks at the progress
@@ -58,6 +61,51 @@ class Progress:
 
 def _is_watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+class Pool:
+    """Up to `threads` threads, which take tasks in order.
+
+    `ThreadPoolExecutor` is not used: its futures and semaphores take their locks in Python code, where Ctrl-C can leave
+    one held, and the job then hangs. Here the caller shares only `SimpleQueue`s with the threads, which are atomic.
+    """
+
+    def __init__(self, threads: int, name: str) -> None:
+        self.size, self._name, self._closed = threads, name, False
+        self._threads: list[Thread] = []  # with any whose start Ctrl-C broke off, which `_started` does not count
+        self._started, self._starting = 0, Lock()
+        self._tasks: SimpleQueue[Any] = SimpleQueue()
+
+    def submit(self, work: Callable[..., Any], *arguments: Any) -> Mailbox:
+        with self._starting:
+            if self._started < self.size:
+                self._threads.append(Thread(target=self._serve, name=f"{self._name}_{self._started}", daemon=True))
+                try:
+                    self._threads[-1].start()
+                except RuntimeError as error:
+                    _raise_hidden_interrupt(error)
+                    raise
+                self._started += 1
+        self._tasks.put((partial(work, *arguments), mailbox := Mailbox()))
+        return mailbox
+
+    def close(self) -> None:
+        """Drop the tasks that have not begun, and wait for the others."""
+        self._closed = True
+        for _ in self._threads:
+            self._tasks.put(None)
+        for thread in filter(Thread.is_alive, self._threads):
+            thread.join()
+
+    def _serve(self) -> None:
+        while (task := self._tasks.get()) and not self._closed:
+            (work, mailbox), future = task, Future[Any]()
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+            mailbox.put(future)
+            del task, work, mailbox, future  # so that an idle thread keeps no array alive
 
 
 def run_each(
@@ -98,11 +146,8 @@ def run_each(
                 _raise_hidden_interrupt(error)
                 raise
         else:
-            pool = ThreadPoolExecutor(threads, "gapkernel")
-            try:
-                run_in_order(wanted, collect, lambda *task: pool.submit(work, *task), share, lambda: threads, bar)
-            finally:
-                pool.shutdown(cancel_futures=True)
+            with closing(Pool(threads, "gapkernel")) as pool:
+                run_in_order(wanted, collect, partial(pool.submit, work), share, lambda: threads, bar)
         bar.update(1)
     return results
 
@@ -121,9 +166,9 @@ def _control(part: object) -> np.ndarray:
 
 
 def _raise_hidden_interrupt(error: BaseException | None) -> None:
-    """Numba reports as a SystemError a Ctrl-C that arrives while it returns several arrays."""
-    while isinstance(error, SystemError):
-        error = error.__cause__
+    """Ctrl-C becomes a SystemError while Numba returns several arrays, and a RuntimeError while a thread starts."""
+    while isinstance(error, SystemError | RuntimeError):
+        error = error.__context__
     if isinstance(error, KeyboardInterrupt):
         raise error from None
 
@@ -131,37 +176,32 @@ def _raise_hidden_interrupt(error: BaseException | None) -> None:
 def run_in_order(
     parts: Iterable[T],
     collect: Callable[[Any], object],
-    submit: Callable[[T, np.ndarray], Any],
+    submit: Callable[[T, np.ndarray], Mailbox],
     share: Callable[[T], float],
     threads: Callable[[], int],
     progress: Progress,
 ) -> None:
-    """Keep a few parts submitted for each thread, and tell them all to stop on an error or Ctrl-C.
-
-    `submit(part, control)` returns a future, of the standard library or of Dask.
-    """
+    """Keep a few parts submitted for each thread, of a pool or of Dask, and stop them all on an error or Ctrl-C."""
     waiting, finished, next_look = iter(parts), 0.0, 0.0
-    running: deque[tuple[float, np.ndarray, Any]] = deque()  # each part's share, control and future
-    news = threading.Event()
+    running: deque[tuple[float, np.ndarray, Any]] = deque()  # each part's share, control and mailbox
     try:
         while True:
             for part in islice(waiting, max(AHEAD * threads() - len(running), 0)):
                 size, control = share(part), _control(part)
                 running.append((size, control, None))  # first, so that Ctrl-C finds every part that has started
-                running[-1] = size, control, (future := submit(part, control))
-                future.add_done_callback(lambda _: news.set())
+                running[-1] = size, control, submit(part, control)
             if not running:
                 return
-            if running[0][2].done():
-                size, _, future = running.popleft()
-                collect(future.result())
-                finished += size
+            try:
+                future = running[0][2].get(timeout=POLL)
+            except Empty:
+                pass
             else:
-                news.wait(POLL)
-                news.clear()
+                finished += running.popleft()[0]
+                collect(future.result())
             if (now := time.monotonic()) >= next_look:
                 next_look = now + POLL
-                begun = (size * (1 if future.done() else control[DONE]) for size, control, future in running)
+                begun = (size * (control[DONE] if mailbox.empty() else 1) for size, control, mailbox in running)
                 progress.update(finished + sum(begun))
     finally:
         for _, control, _ in running:

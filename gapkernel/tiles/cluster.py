@@ -35,7 +35,7 @@ from distributed import Client, Future, Reschedule, SchedulerPlugin, WorkerPlugi
 from gapkernel.cached import Cache
 from gapkernel.core.engine import Engine, Hints, MakeEngine
 from gapkernel.core.options import Options
-from gapkernel.core.threads import Progress, run_in_order
+from gapkernel.core.threads import Mailbox, Progress, run_in_order
 from gapkernel.core.tile import STOP, Tile
 from gapkernel.encoding.collection import Encoded
 from gapkernel.tiles.cutting import Layout, share_of
@@ -92,10 +92,11 @@ def run_on_cluster(engine: Engine, layout: Layout, sink: Sink, tiles: Iterable[T
     client, portable = engine.options.client, sink if sink.portable else Sink()  # which sends whole blocks back
     in_flight: WeakSet[Future] = WeakSet()
 
-    def submit(batch: Batch, control: np.ndarray) -> Future:
+    def submit(batch: Batch, control: np.ndarray) -> Mailbox:
         # Pickled here, the tiles are opaque to Dask, which would otherwise search them for keys.
         in_flight.add(future := client.submit(partial(compute_tiles, name, pickle.dumps(batch[0])), pure=False))
-        return future
+        future.add_done_callback((mailbox := Mailbox()).put)
+        return mailbox
 
     def collect(pieces: bytes) -> None:
         for piece in pickle.loads(pieces):

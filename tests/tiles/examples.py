@@ -1,9 +1,12 @@
 """Kernels and corpora for the tests of the tiles, which must serve every kernel alike."""
 
 import os
+import signal
+import sys
 import time
 import traceback
 import tracemalloc
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +161,47 @@ def fork(job):
 
 def exit_code(child):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def survives_ctrl_c_anywhere(job, within):
+    """Run the job once for each place where Python can deliver a Ctrl-C, while the function named `within` runs.
+
+    The places are where a function starts or a built-in one returns. Each time, the job must raise KeyboardInterrupt,
+    unless Python dropped that in a finalizer. It all happens in a child, which an alarm ends if it hangs.
+    """
+
+    def press_at(place):
+        """Whether the job came to that place."""
+        places, depth, dropped = count(), 0, []
+
+        def profile(frame, event, _):
+            nonlocal depth
+            if frame.f_code.co_name == within:
+                depth += (event == "call") - (event == "return")
+            if depth and event in ("call", "c_return") and next(places) == place:
+                signal.raise_signal(signal.SIGINT)
+
+        sys.unraisablehook = dropped.append
+        try:
+            sys.setprofile(profile)
+            job()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        assert dropped or next(places) <= place, f"Ctrl-C was lost at place {place}"
+        return bool(dropped)
+
+    def press_everywhere():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        for place in count():
+            signal.alarm(60)
+            if not press_at(place):
+                break
+        assert place > 10
+
+    return exit_code(fork(press_everywhere)) == 0
 
 
 def wait_until(condition, poll=0.01):

@@ -10,7 +10,16 @@ import pytest
 import gapkernel as gk
 from gapkernel.core.threads import AHEAD, run_each
 from gapkernel.core.tile import STOP, new_control
-from tests.tiles.examples import Letters, distinct_words, exit_code, fork, letter_products, peak_bytes, words
+from tests.tiles.examples import (
+    Letters,
+    distinct_words,
+    exit_code,
+    fork,
+    letter_products,
+    peak_bytes,
+    survives_ctrl_c_anywhere,
+    words,
+)
 
 run = partial(run_each, threads=2, seconds=1.0)
 
@@ -83,6 +92,20 @@ def test_ctrl_c_stops_a_long_pair_within_a_second(operation, tmp_path):
         job(X)
     assert time.process_time() - pressed[0] < 1
     assert not list(tmp_path.glob("600000/*.npy*")) and not list(tmp_path.glob("600000/K.zarr/c"))
+
+
+def test_ctrl_c_at_any_place_leaves_no_lock_of_the_pool_held():
+    assert survives_ctrl_c_anywhere(lambda: run(lambda pause, _: time.sleep(pause), [0.002, 0, 0]), within="run_each")
+
+
+def test_ctrl_c_at_any_place_leaves_the_listing_threads_their_turns(seams):
+    seams.set(BRIEF=0, BATCH_NODES=1)
+    job = partial(gk.Subsequence(2).features, ["abc", "bca"])
+    # The pause keeps the worker busy with the second item while the caller collects the first.
+    seams.wrap("Source.rows", lambda rows, *arguments: time.sleep(0.002) or rows(*arguments))
+    with gk.options(n_jobs=1):
+        job()
+        assert survives_ctrl_c_anywhere(job, within="run_in_order")
 
 
 def test_a_forked_child_can_use_threads_after_its_parent_did():

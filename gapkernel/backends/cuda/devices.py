@@ -6,7 +6,6 @@ import os
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 from gapkernel.advice import advice
 from gapkernel.cached import Cache
+from gapkernel.core.threads import Pool
 
 T = TypeVar("T")
 
@@ -49,13 +49,13 @@ class Device:
         self.memory: int = properties["totalGlobalMem"]
         self.capability: int = 10 * properties["major"] + properties["minor"]
         self.users = 0
-        self.threads, self._thread = ThreadPoolExecutor(STREAMS, self.name), threading.local()
+        self.threads, self._thread = Pool(STREAMS, self.name), threading.local()
         self.verdicts, self._kernels = Cache(), Cache()  # what its tests found, and what was compiled for it
 
     def run(self, work: Callable[[], T]) -> T:
         """Call `work` with this GPU and an idle stream current. CuPy's errors become MemoryError or CudaError."""
         try:
-            return self.threads.submit(self._run_here, work).result()
+            return self.threads.submit(self._run_here, work).get().result()
         except (MemoryError, RuntimeError) as error:
             traceback.clear_frames(error.__traceback__)  # so that the failed work's arrays are freed now
             if (kind := type(error).__name__) not in OUT_OF_MEMORY:

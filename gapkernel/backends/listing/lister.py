@@ -7,11 +7,11 @@ distinct features are then sought in the large one. Batches join it in order, so
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -270,20 +270,26 @@ def list_batches(
     """Call use(items, rows, their vocabulary) for each batch on a thread, and `collect` with the results in order."""
     source.check_patterns()
     threads = options.threads_within(int(8 * LISTING_BYTES * max(BATCH_NODES, source.largest)))
-    working = threading.Semaphore(threads)  # collecting counts as one of the threads
+    turns: SimpleQueue[None] = SimpleQueue()  # a semaphore that Ctrl-C cannot leave locked
+    for _ in range(threads):
+        turns.put(None)
 
     def work(run: slice, control: np.ndarray) -> Any:
-        with working:
-            vocabulary = source.vocabulary_for(indices := np.arange(run.start, run.stop))
-            rows = source.rows(indices, scale[run], vocabulary, control)
-            return None if control[STOP] else use(run, rows, vocabulary)
+        vocabulary = source.vocabulary_for(indices := np.arange(run.start, run.stop))
+        rows = source.rows(indices, scale[run], vocabulary, control)
+        return None if control[STOP] else use(run, rows, vocabulary)
 
-    def collect_in_turn(result: Any) -> None:
-        with working:
-            collect(result)
+    def in_turn(step: Callable[..., Any], *arguments: Any) -> Any:
+        """Collecting counts as one of the threads, so it waits for a turn as the work does."""
+        try:
+            turns.get()
+            return step(*arguments)
+        finally:
+            turns.put(None)
 
     runs, progress = batches(source.loads, BATCH_NODES), Progress(options.progress, "features")
-    run_each(work, runs, collect_in_turn, threads=threads, seconds=source.seconds, progress=progress)
+    steps = partial(in_turn, work), runs, partial(in_turn, collect)
+    run_each(*steps, threads=threads, seconds=source.seconds, progress=progress)
 
 
 def named_features(lister: Lister, items: Any, scale: Callable[[], Wide], way_out: str) -> tuple[csr_array, list[Any]]:

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from gapkernel.backends.cuda import devices
+from gapkernel.core.threads import Pool
 from gapkernel.engines.subsequence.choices import fault
 
 
@@ -16,7 +17,11 @@ def install(monkeypatch):
         devices._survey.cache_clear()
         return module
 
+    pools = []  # a GPU's threads would last as long as the process
+    monkeypatch.setattr(devices, "Pool", lambda *arguments: pools.append(Pool(*arguments)) or pools[-1])
     yield install
+    for pool in pools:
+        pool.close()
     devices._survey.cache_clear()
 
 

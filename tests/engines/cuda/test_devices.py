@@ -1,17 +1,19 @@
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from string import ascii_lowercase
 
 import pytest
 
 import gapkernel as gk
-from gapkernel.backends.cuda.devices import STREAMS, CudaError
+from gapkernel.backends.cuda.devices import STREAMS, CudaError, named_devices
 from tests.engines.cuda.cases import assert_same_as_cpu, strings
 from tests.engines.cuda.emulator import Emulator, Kernel
 from tests.engines.cuda.errors import CUBLASError, CUDARuntimeError, driver_error, nvrtc_error
 from tests.seams import current
+from tests.tiles.examples import survives_ctrl_c_anywhere
 
 KERNEL = gk.Subsequence(5).with_options(engine="dp")
 SMALL, LARGE = strings([12] * 6), strings([200]) * 4000
@@ -227,3 +229,8 @@ def test_auto_allows_for_compiling(emulate):
     items = LARGE[:1000]
     assert 1 < KERNEL.plan(items, device="cpu", n_jobs=current("GPU_COSTS.cpu_threads")).seconds < 3
     assert KERNEL.plan(items).device == "cpu"
+
+
+def test_ctrl_c_at_any_place_leaves_the_gpus_threads_working(install):
+    install(Emulator())
+    assert survives_ctrl_c_anywhere(lambda: named_devices("cuda")[0].run(lambda: time.sleep(0.002)), within="run")

@@ -1,10 +1,9 @@
 """Each wait for the GPU has a case that needs it, and each case is shown to fail once its wait is taken away."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 import gapkernel as gk
+from gapkernel.backends.cuda import devices
 from gapkernel.backends.cuda.devices import named_devices
 from tests.engines.cuda.cases import engine_and_tile, strings
 from tests.engines.cuda.emulator import Device
@@ -37,7 +36,7 @@ def another_stream_reads_features_as_soon_as_they_are_cached(cupy, seams):
 def the_cache_is_dropped_while_another_stream_reads_it(cupy, seams):
     engine, tile = engine_and_tile(KERNEL, ITEMS, "features")
     expected, gemm = engine.block(tile), cupy.cublas.gemm
-    named_devices("cuda")[0].threads = ThreadPoolExecutor(1)  # a new thread has a new stream
+    named_devices("cuda")[0].threads = devices.Pool(1, "new")  # a new thread has a new stream
     cupy.cublas.gemm = lambda *arguments, **keywords: (gemm(*arguments, **keywords), engine.caches.clear())
     return (engine.block(tile) == expected).all()
 
