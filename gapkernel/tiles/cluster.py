@@ -161,14 +161,18 @@ def broadcast(client: Client, build: Callable[[], Any]) -> Iterator[str]:
         raise TypeError("client must be a synchronous dask.distributed.Client; create it without asynchronous=True")
     name, payload = _prefix(client.id) + uuid.uuid4().hex, io.BytesIO()
     _Pickler(payload).dump(build)
-    client.register_plugin(_CleanUp())
     try:
+        client.register_plugin(_CleanUp())
         client.register_plugin(Broadcast(payload.getvalue()), name)
         payload.close()
         yield name
+    except Exception as error:  # what Dask raises for a closed client depends on the call that met it
+        if client.status == "running":
+            raise
+        raise ConnectionError("the Dask client is closed, or has lost its scheduler; connect a new one") from error
     finally:
         # A closed client, or a worker that died or missed the broadcast, must not hide the call's result or error.
-        with suppress(RuntimeError, OSError, KeyError, ValueError):
+        with suppress(RuntimeError, OSError, KeyError, ValueError, AttributeError):
             client.unregister_worker_plugin(name)
 
 

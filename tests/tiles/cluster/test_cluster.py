@@ -165,6 +165,18 @@ def test_the_corpus_of_a_vanished_client_is_dropped(client):
     wait_until(lambda: not broadcasts(client))
 
 
+def test_a_client_that_closes_is_named_as_the_cause(client, log):
+    kernel, other = Letters(pause=600, log=log), Client(client.scheduler.address, set_as_default=False)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(kernel.gram, words(100), client=other)
+        wait_until(kernel.entries)
+        other.close()
+    for job in (running.result, lambda: kernel.gram(["a"], client=other)):
+        with pytest.raises(ConnectionError, match="client is closed"):
+            job()
+    wait_until(lambda: not broadcasts(client) and not any(client.processing().values()))
+
+
 def test_a_worker_killed_mid_run_loses_nothing(client, log, tmp_path):
     kernel, X = Letters(pause=0.02, log=log), words(200)
     with ThreadPoolExecutor(2) as pool:
