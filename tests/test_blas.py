@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from gapkernel.core import blas
 from gapkernel.core.blas import one_blas_thread
-from tests.tiles.examples import exit_code, fork
+from tests.tiles.examples import exit_code, fork, survives_ctrl_c_anywhere
 
 
 def counts():
@@ -60,6 +60,19 @@ def test_threads_may_leave_in_the_order_they_entered(libraries, monkeypatch):
             thread.submit(stack.close).result()
             assert inside == {1 for _ in libraries}
         assert [thread.submit(counts).result() for thread in stacks] == before
+
+
+@pytest.mark.parametrize("libraries", [blas._libraries(), [PerThread()]], ids=["installed", "per thread"])
+def test_ctrl_c_at_any_place_leaves_no_limit(libraries, monkeypatch):
+    def multiply():
+        assert counts() == before
+        with one_blas_thread():
+            pass
+
+    monkeypatch.setattr(blas, "_libraries", lambda: libraries)
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        assert survives_ctrl_c_anywhere(multiply, within="one_blas_thread")
 
 
 def test_the_caller_can_still_set_a_limit_afterwards():

@@ -19,29 +19,41 @@ Counts = dict[Any, int]  # the number of threads of each library
 PER_THREAD = ("mkl", "accelerate")  # the libraries whose limit always belongs to the thread that set it
 ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 
-# Where a limit holds for the whole process, each thread that enters pushes the counts that it found, and each that
-# leaves puts back the newest. So the last to leave puts back the first, in whichever order they leave.
-_found: list[Counts] = []
+# Where a limit holds for the whole process, every open block has the counts that the first of them found. So the last
+# to leave can put those back, in whichever order they leave.
+_found: dict[object, Counts] = {}
 _lock = threading.Lock()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Run the matrix products inside this block on the calling thread alone."""
-    with _lock:
-        own = _set({library: 1 for library in _libraries() if _limits_each_thread(library)})
-        _found.append(_set({library: 1 for library in _libraries() if library not in own}))
+    block, own = object(), Counts()
+
+    def leave() -> None:
+        with _lock:
+            _set(own | (_found[block] if _found.keys() == {block} else {}))
+            _found.pop(block, None)
+
     try:
+        with _lock:
+            own = {library: library.num_threads for library in _libraries() if _limits_each_thread(library)}
+            counts = {library: library.num_threads for library in _libraries() if library not in own}
+            _found[block] = next(iter(_found.values()), counts)
+            _set(dict.fromkeys(_libraries(), 1))
         yield
     finally:
-        with _lock:
-            _set(own | _found.pop())
+        try:
+            leave()
+        except KeyboardInterrupt:  # or the user's own products would stay on one thread for good
+            leave()
+            raise
 
 
 def _after_fork() -> None:
     """The threads that were inside do not exist in the child."""
     while _found:
-        _set(_found.pop())
+        _set(_found.popitem()[1])
     _lock.release()
 
 
@@ -66,8 +78,8 @@ class _Accelerate:
         self._framework.BLASSetThreading(self.SINGLE_THREADED if count == 1 else self.MULTI_THREADED)
 
 
-def _set(counts: Counts) -> Counts:
-    """Set these libraries' numbers of threads, and return the numbers that they had."""
+def _set(counts: Counts) -> None:
+    """Set these libraries' numbers of threads."""
     before = {library: library.num_threads for library in counts}
     for library, count in counts.items() - before.items():
         # threadpoolctl ignores all but the thread that set OpenBLAS's shared limit, until that one is cleared.
@@ -77,7 +89,6 @@ def _set(counts: Counts) -> Counts:
         library.set_num_threads(count)
         if claimed:
             library.clear_controlling_thread()
-    return before
 
 
 def _limits_each_thread(library: Any) -> bool:
