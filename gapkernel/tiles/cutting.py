@@ -102,7 +102,8 @@ def bands(items: Encoded, width: int, parts: float, least: int = 1, seam: int = 
         band_size = (items.total + len(items)) / max(len(items) / width, 1) / per_panel if per_panel > 1 else math.inf
         return [band(run) for panel in panels for run in by_size(items, np.arange(*panel), band_size, least)]
 
-    return items.memo(("bands", width, per_panel, least, seam), build)
+    # The key leaves out what changes no cut, so that a small job's norms and tiles share their bands.
+    return items.memo(("bands", min(width, len(items)), per_panel, least if per_panel > 1 else 1, seam), build)
 
 
 def band(indices: np.ndarray) -> Band:

@@ -60,6 +60,8 @@ class ArraySink(Sink):
         """Write the values to these rows and columns and, if `mirror`, their transpose to the opposite ones."""
         if self.out.size > SMALL_MATRIX:
             return scatter(np.ascontiguousarray(values), rows, columns, mirror, self.out)
+        if values.shape == self.out.shape:  # gathering is several times as quick as assigning by two indices
+            return np.copyto(self.out, values.take(rows.argsort(), axis=0).take(columns.argsort(), axis=1))
         self.out[rows[:, None], columns] = values
         if mirror:
             self.out[columns, rows[:, None]] = values
