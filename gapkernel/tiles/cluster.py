@@ -47,6 +47,7 @@ SHORTEST_BATCH, LONGEST_BATCH = 0.1, 2.0  # seconds; a task costs the scheduler 
 BATCHES_PER_THREAD = 24  # at least, so that all threads end at about the same time
 RETURNED_BYTES = 2**25  # a batch ends when its pieces reach this
 RECOUNT = 5.0  # seconds between looks at the cluster's size
+CLOSED = "the Dask client is closed, or has lost its scheduler; connect a new one"
 KEPT_BYTES = 2**25  # of freed memory, by each thread; it is the most that glibc would choose by itself
 GLIBC_DEFAULT = 2**17  # of both thresholds
 SETTINGS = {"MALLOC_TRIM_THRESHOLD_": -1, "MALLOC_MMAP_THRESHOLD_": -3}  # with their numbers in mallopt
@@ -95,7 +96,8 @@ def run_on_cluster(engine: Engine, layout: Layout, sink: Sink, tiles: Iterable[T
     def submit(batch: Batch, control: np.ndarray) -> Mailbox:
         # Pickled here, the tiles are opaque to Dask, which would otherwise search them for keys.
         in_flight.add(future := client.submit(partial(compute_tiles, name, pickle.dumps(batch[0])), pure=False))
-        future.add_done_callback((mailbox := Mailbox()).put)
+        mailbox = Mailbox()
+        future.add_done_callback(lambda done: mailbox.put(done) if _is_open(client) else None)
         return mailbox
 
     def collect(pieces: bytes) -> None:
@@ -104,6 +106,8 @@ def run_on_cluster(engine: Engine, layout: Layout, sink: Sink, tiles: Iterable[T
 
     def threads() -> int:
         """The cluster's, which change as workers join and die."""
+        if not _is_open(client):  # its futures are then never delivered
+            raise ConnectionError(CLOSED)
         return count_threads(time.monotonic() // RECOUNT)
 
     count_threads = cache(lambda period: max(sum(client.nthreads().values()), 1))
@@ -112,7 +116,8 @@ def run_on_cluster(engine: Engine, layout: Layout, sink: Sink, tiles: Iterable[T
         try:
             run_in_order(_batches(engine, tiles, sink, threads), collect, submit, itemgetter(1), threads, progress)
         finally:
-            client.cancel(list(in_flight))
+            if _is_open(client):
+                client.cancel(list(in_flight))
         progress.update(1)
 
 
@@ -167,13 +172,19 @@ def broadcast(client: Client, build: Callable[[], Any]) -> Iterator[str]:
         payload.close()
         yield name
     except Exception as error:  # what Dask raises for a closed client depends on the call that met it
-        if client.status == "running":
+        if _is_open(client):
             raise
-        raise ConnectionError("the Dask client is closed, or has lost its scheduler; connect a new one") from error
+        raise ConnectionError(CLOSED) from error
     finally:
-        # A closed client, or a worker that died or missed the broadcast, must not hide the call's result or error.
-        with suppress(RuntimeError, OSError, KeyError, ValueError, AttributeError):
-            client.unregister_worker_plugin(name)
+        # A worker that died or missed the broadcast must not hide the call's result or error.
+        with suppress(RuntimeError, OSError, KeyError, ValueError):
+            if _is_open(client):
+                client.unregister_worker_plugin(name)
+
+
+def _is_open(client: Client) -> bool:
+    """A call to a client that is closing may never return. The scheduler cleans up after that one."""
+    return client.status == "running"
 
 
 def received(name: str) -> Broadcast:

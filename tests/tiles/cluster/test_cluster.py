@@ -165,12 +165,20 @@ def test_the_corpus_of_a_vanished_client_is_dropped(client):
     wait_until(lambda: not broadcasts(client))
 
 
-def test_a_client_that_closes_is_named_as_the_cause(client, log):
+def test_a_client_that_closes_is_named_as_the_cause(client, log, monkeypatch):
     kernel, other = Letters(pause=600, log=log), Client(client.scheduler.address, set_as_default=False)
+
+    def sync_while_open(*arguments, **named):
+        if other.status != "running":
+            pytest.fail("a call to a closing client may never return")
+        return Client.sync(other, *arguments, **named)
+
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(kernel.gram, words(100), client=other)
         wait_until(kernel.entries)
+        monkeypatch.setattr(other, "sync", sync_while_open)
         other.close()
+    monkeypatch.undo()
     for job in (running.result, lambda: kernel.gram(["a"], client=other)):
         with pytest.raises(ConnectionError, match="client is closed"):
             job()
