@@ -102,7 +102,7 @@ def test_a_disk_that_fills_loses_nothing_finished_and_keeps_nothing_torn(room, p
     X, written, write_bytes = words(64), itertools.count(), Path.write_bytes
 
     def fill_up(file, data):
-        if next(written) < room:
+        if path not in file.parents or next(written) < room:  # compiled code is cached elsewhere
             return write_bytes(file, data)
         write_bytes(file, bytes(data)[:100])
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
