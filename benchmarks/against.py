@@ -1,11 +1,14 @@
 """Time this checkout beside another, job by job: `python -m benchmarks.against OTHER_CHECKOUT [--jobs GROUP]`.
 
-Each checkout has a process of its own, and they take turns, so that a slow spell of the machine falls on both.
+Each checkout has a process of its own, and they take turns, so that a slow spell of the machine falls on both. One CPU
+can be slow while another is not, so on Linux both are held to the same CPUs. The seconds are each checkout's best, and
+the ratio is the median of the turns' ratios, which is steadier than the ratio of the best times.
 """
 
 from __future__ import annotations
 
 import multiprocessing
+import os
 import string
 import sys
 import time
@@ -23,7 +26,7 @@ from benchmarks.inputs import planted_motifs
 from benchmarks.measuring import Data, flat_tree, machine, random_strings, seconds
 
 RESIDUES = "ACDEFGHIKLMNPQRSTVWY"
-ROUNDS, ENOUGH = 5, 20.0  # the turns of a job, unless they have taken this many seconds
+ROUNDS, ENOUGH = 25, 20.0  # the turns of a job, unless they have taken this many seconds
 EVERYDAY = [
     *(
         f"gk.Subsequence({parameters}).gram({items}, engine='dp', dtype='{dtype}')"
@@ -150,15 +153,17 @@ def _seconds(job: str, data: Data, threads: int) -> float:
 def main(other: Path, data: Path | None, jobs: str, only: str, threads: int) -> None:
     if not (other / "gapkernel").is_dir():
         raise click.BadParameter(f"{other} has no gapkernel folder")
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     context = multiprocessing.get_context("spawn")
     pools = [ProcessPoolExecutor(1, context, _use, (checkout,)) for checkout in (Path(__file__).parents[1], other)]
     click.echo(f"{machine()}\n\n| job | s | the other's s | × its speed |\n| --- | --- | --- | --- |")
     for job in (job for job in JOBS[jobs] if only in job):
         times: list[list[float]] = []
-        while len(times) < ROUNDS and (len(times) < 2 or np.sum(times) < ENOUGH):  # the first turn may compile
+        while len(times) <= ROUNDS and (len(times) < 2 or np.sum(times) < ENOUGH):
             times.append([pool.submit(_seconds, job, Data(data), threads).result() for pool in pools])
-        ours, theirs = np.min(times, axis=0)
-        click.echo(f"| `{job}` | {ours:.3g} | {theirs:.3g} | {theirs / ours:.2f} |")
+        ours, theirs = np.transpose(times[1:])  # the first turn may compile
+        click.echo(f"| `{job}` | {ours.min():.3g} | {theirs.min():.3g} | {np.median(theirs / ours):.2f} |")
     for pool in pools:
         pool.shutdown()
 
